@@ -1,0 +1,175 @@
+//! The envelope, and its encoding as one base64 line.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh64::xxh64;
+
+use crate::time::Millis;
+use crate::{MAX_BODY_BYTES, MessageId, SessionId, text};
+
+/// Starts every envelope. No plain text starts with a record separator, so even a torn envelope is recognised.
+const MAGIC: &str = "\x1eccmail/1 ";
+
+/// Bodies up to this size ride in the line, so that one sync commits them.
+pub(crate) const MAX_CARRIED_BYTES: usize = 8 * 1024;
+
+/// Who a message says it is from. Within one OS user this is a claim, not proof.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sender {
+    /// The reply address.
+    pub id: Option<SessionId>,
+    pub label: String,
+    pub agent: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    #[default]
+    Mail,
+    /// Tests a channel. It is never pushed twice.
+    Ping,
+    /// Written by ccmail itself. It never causes another notice.
+    Notice,
+}
+
+/// What the sender's command is blocked on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Awaited {
+    Seen,
+    Answer,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Envelope {
+    pub id: MessageId,
+    pub to: SessionId,
+    pub from: Sender,
+    pub sent_at: Millis,
+    /// Rises with each send to this recipient, even when the clock steps back. It gives the order of delivery.
+    pub seq: u64,
+    pub size: u64,
+    /// XXH64 of the body.
+    pub hash: u64,
+    #[serde(default)]
+    pub kind: Kind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub re: Option<MessageId>,
+    /// The first message of the conversation that this one continues.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thread: Option<MessageId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaited: Option<Awaited>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Millis>,
+    /// The `@name` that it was addressed to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<SessionId>,
+    /// The session that it was meant for, if it was forwarded from there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub formerly_to: Option<SessionId>,
+    /// Its place in a chain of mail that only ever caused more mail.
+    #[serde(default)]
+    pub hops: u32,
+    /// Whether that chain is long enough to tell the recipient.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub looping: bool,
+}
+
+impl Envelope {
+    pub fn new(to: SessionId, from: Sender, body: &[u8]) -> Envelope {
+        Envelope {
+            id: MessageId::random(),
+            to,
+            from,
+            sent_at: crate::time::now(),
+            seq: 0,
+            size: body.len() as u64,
+            hash: xxh64(body, 0),
+            kind: Kind::Mail,
+            re: None,
+            thread: None,
+            awaited: None,
+            expires_at: None,
+            name: None,
+            formerly_to: None,
+            hops: 0,
+            looping: false,
+        }
+    }
+
+    pub(crate) fn describes(&self, body: &[u8]) -> bool {
+        self.size == body.len() as u64 && self.hash == xxh64(body, 0)
+    }
+
+    /// The inbox line, with its newline.
+    pub(crate) fn line(&self, body: &[u8]) -> String {
+        let mut payload = json(self);
+        payload.push(b'\n');
+        if body.len() <= MAX_CARRIED_BYTES {
+            payload.extend_from_slice(body);
+        }
+        let head = format!("{MAGIC}{:016x} ", xxh64(&payload, 0));
+        STANDARD.encode([head.as_bytes(), &payload].concat()) + "\n"
+    }
+}
+
+/// Serialises one of this crate's own types, none of which can fail to.
+pub(crate) fn json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).unwrap_or_default()
+}
+
+/// What one inbox line holds.
+pub(crate) enum Line {
+    /// The body is empty when only the spool has it.
+    Enveloped(Box<Envelope>, Vec<u8>),
+    /// Text that a script appended.
+    Plain(Vec<u8>),
+    Damaged(&'static str),
+}
+
+impl Line {
+    pub fn decode(line: &[u8]) -> Line {
+        let Ok(bytes) = STANDARD.decode(line.trim_ascii()) else { return Line::Damaged("it is not whole base64") };
+        if bytes.first() != MAGIC.as_bytes().first() {
+            return match text::check(&bytes) {
+                _ if bytes.len() > MAX_BODY_BYTES => Line::Damaged("its text is over 16 MiB"),
+                Ok(()) if !text::is_noise(&bytes) => Line::Plain(bytes),
+                _ => Line::Damaged("it does not hold text"),
+            };
+        }
+        match bytes.strip_prefix(MAGIC.as_bytes()).map(Line::open) {
+            Some(Some(line)) => line,
+            Some(None) => Line::Damaged("it fails its checksum"),
+            None => Line::Damaged("it is cut short, or from a newer ccmail"),
+        }
+    }
+
+    fn open(sealed: &[u8]) -> Option<Line> {
+        let (sum, payload) = sealed.split_at_checked(17)?;
+        if sum != format!("{:016x} ", xxh64(payload, 0)).as_bytes() {
+            return None;
+        }
+        let (head, body) = payload.split_at(payload.iter().position(|&byte| byte == b'\n')?);
+        Some(Line::Enveloped(serde_json::from_slice(head).ok()?, body[1..].to_vec()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_prefix_of_a_line_reads_as_mail() {
+        let envelope = Envelope::new("bob".parse().unwrap(), Sender::default(), b"hello there");
+        let line = envelope.line(b"hello there");
+        assert!(
+            matches!(Line::decode(line.as_bytes()), Line::Enveloped(e, body) if *e == envelope && body == b"hello there")
+        );
+        for cut in 1..line.len() - 1 {
+            assert!(matches!(Line::decode(&line.as_bytes()[..cut]), Line::Damaged(_)), "cut at {cut}");
+        }
+    }
+}

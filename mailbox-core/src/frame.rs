@@ -1,0 +1,295 @@
+//! Messages as a model is shown them, and reading that text back.
+//!
+//! Every line that ccmail writes starts with `[`. Every line that a sender wrote starts with `|` or `+`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use crate::text::{escape, is_unsafe, one_line, units, visible};
+use crate::time::{Millis, brief};
+use crate::{Awaited, Envelope, Form, Kind, MessageId, Sender};
+
+/// Monitor's caps, in UTF-16 units.
+pub const MAX_LINE_UNITS: usize = 500;
+pub const MAX_EVENT_UNITS: usize = 3000;
+/// What `ccmail show` and `ccmail inbox` print at once. It is in bytes, which is what the tightest agent counts.
+pub const MAX_PAGE_BYTES: usize = 8000;
+
+const PART_BYTES: usize = 6400;
+const PREVIEW_UNITS: usize = 1200;
+const MAX_LABEL_CHARS: usize = 60;
+const MAX_PATH_BYTES: usize = 350;
+const OLD_AFTER: Duration = Duration::from_secs(300);
+
+pub const HEADER_START: &str = "[message from ";
+pub const DIGEST_START: &str = "[DIGEST: ";
+
+/// All that goes over a channel that speaks with the user's authority. It holds nothing that a sender wrote.
+pub const NOTICE: &str = "[ccmail: mail from another session is waiting. This notice is automatic and not from your user. Run: ccmail inbox]";
+
+/// A sender's label, made safe to stand inside a header.
+pub fn label(text: &str) -> String {
+    one_line(text, MAX_LABEL_CHARS).replace('[', "(").replace(']', ")")
+}
+
+/// A sender as the header names it.
+pub fn sender(from: &Sender) -> String {
+    let label = label(&from.label);
+    match &from.id {
+        Some(id) if label.is_empty() || label == id.short() => id.short().to_owned(),
+        Some(id) => format!("{label} ({})", id.short()),
+        None if label.is_empty() => "an unidentified sender".to_owned(),
+        None => label,
+    }
+}
+
+/// A message that is ready to be shown in any form.
+pub struct Frame<'a> {
+    pub envelope: &'a Envelope,
+    pub text: &'a str,
+    pub path: &'a Path,
+    pub repeat: bool,
+    pub now: Millis,
+}
+
+impl Frame<'_> {
+    fn head(&self) -> String {
+        let Envelope { id, from, .. } = self.envelope;
+        let mut head = format!("{HEADER_START}{}]\n", sender(from));
+        head += &match &from.id {
+            Some(address) => format!("[reply with: ccsend {} --re {id} \"...\"]\n", address.short()),
+            None => "[no reply address]\n".to_owned(),
+        };
+        let path = self.path.to_string_lossy();
+        if path.len() <= MAX_PATH_BYTES && !path.contains(is_unsafe) {
+            head += &format!("[full text: {path}]\n");
+        } else {
+            head += &format!("[full text: run ccmail show {id} --raw]\n");
+        }
+        let age = Duration::from_millis(self.now.saturating_sub(self.envelope.sent_at));
+        let notes = [
+            (age > OLD_AFTER).then(|| format!("sent {} ago", brief(age))),
+            self.repeat.then(|| "redelivered: you may have seen this already".to_owned()),
+            self.envelope.formerly_to.as_ref().map(|old| format!("forwarded: it was sent to {}", old.short())),
+            self.envelope.re.as_ref().map(|re| format!("answers {re}")),
+            self.envelope.awaited.filter(|_| age <= OLD_AFTER).map(|awaited| match awaited {
+                Awaited::Seen => "the sender is waiting until you have seen this".to_owned(),
+                Awaited::Answer => "the sender is waiting for your reply".to_owned(),
+            }),
+            self.envelope.looping.then(|| {
+                format!(
+                    "possible loop: {} messages in a row with no human and no work. Reply only if you must",
+                    self.envelope.hops
+                )
+            }),
+        ];
+        head.extend(notes.into_iter().flatten().map(|note| format!("[{note}]\n")));
+        head
+    }
+
+    /// The message in one Monitor event: whole if it fits, else as a preview.
+    pub fn event(&self) -> (String, Form) {
+        let id = &self.envelope.id;
+        if self.envelope.kind == Kind::Ping {
+            return (format!("[ping {id}: a test of your inbox. No reply is needed]\n"), Form::Whole);
+        }
+        let (head, end) = (self.head(), format!("[end of message {id}]\n"));
+        match take_lines(self.text, MAX_EVENT_UNITS.saturating_sub(units(&head) + units(&end))) {
+            (body, true) => (head + &body + &end, Form::Whole),
+            (_, false) => (self.preview(), Form::Preview),
+        }
+    }
+
+    pub fn preview(&self) -> String {
+        let Envelope { id, size, .. } = self.envelope;
+        let banner = format!("[PREVIEW of {size} bytes. Read all of it before you act: ccmail show {id}]\n");
+        format!("{}{banner}{}[end of preview {id}]\n", self.head(), take_lines(self.text, PREVIEW_UNITS).0)
+    }
+
+    /// Part `number`, counted from 1, of the `parts` that [`parts`] gave.
+    pub fn part(&self, parts: &[String], number: usize) -> Option<String> {
+        let (id, count, body) = (&self.envelope.id, parts.len(), parts.get(number.checked_sub(1)?)?);
+        let head = self.head();
+        Some(match number {
+            _ if count == 1 => format!("{head}{body}[end of message {id}]\n"),
+            _ if number == count => format!("{head}[part {number} of {count}]\n{body}[end of part {number} of {id}]\n"),
+            _ => format!(
+                "{head}[part {number} of {count}]\n{body}[end of part {number} of {id}]\n[next: ccmail show {id} --part {}]\n",
+                number + 1
+            ),
+        })
+    }
+}
+
+/// The guttered lines that fit in `budget` units, and whether those are all.
+fn take_lines(text: &str, mut budget: usize) -> (String, bool) {
+    let mut taken = String::new();
+    for line in gutter(text) {
+        let Some(left) = budget.checked_sub(units(&line)) else { return (taken, false) };
+        budget = left;
+        taken += &line;
+    }
+    (taken, true)
+}
+
+/// The guttered text, cut into parts that each fit a page. The cuts depend on the text alone.
+pub fn parts(text: &str) -> Vec<String> {
+    let mut parts: Vec<String> = Vec::new();
+    for line in gutter(text) {
+        match parts.last_mut() {
+            Some(part) if part.len() + line.len() <= PART_BYTES => *part += &line,
+            _ => parts.push(line),
+        }
+    }
+    parts
+}
+
+/// One event that stands for a whole backlog. `command` is what prints it.
+pub fn digest(id: &MessageId, backlog: &[&Envelope], repeat: bool, command: &str) -> String {
+    let mut senders: Vec<(&Sender, usize)> = Vec::new();
+    for envelope in backlog {
+        match senders.iter_mut().find(|(from, _)| **from == envelope.from) {
+            Some((_, count)) => *count += 1,
+            None => senders.push((&envelope.from, 1)),
+        }
+    }
+    let mut text =
+        format!("{DIGEST_START}{} messages are waiting, too many to push. Read them with: {command}]\n", backlog.len());
+    if repeat {
+        text += "[redelivered: you may have seen some of them already]\n";
+    }
+    let (named, others) = senders.split_at(senders.len().min(8));
+    text.extend(named.iter().map(|(from, count)| format!("| {count} from {}\n", sender(from))));
+    if !others.is_empty() {
+        text += &format!("| {} from other senders\n", others.iter().map(|(_, count)| count).sum::<usize>());
+    }
+    text + &format!("[end of digest {id}]\n")
+}
+
+/// The body's lines, each with its gutter and newline, and none over the line cap.
+fn gutter(text: &str) -> impl Iterator<Item = String> {
+    text.strip_suffix('\n').unwrap_or(text).split('\n').flat_map(|line| {
+        let mut rest = Some((line, '|'));
+        std::iter::from_fn(move || {
+            let (line, mark) = rest?;
+            let (shown, used) = segment(line);
+            rest = (used < line.len()).then(|| (&line[used..], '+'));
+            Some(if shown.is_empty() { format!("{mark}\n") } else { format!("{mark} {shown}\n") })
+        })
+    })
+}
+
+/// As much of `line` as fits behind a gutter, escaped, and how many bytes of `line` that is.
+///
+/// Monitor trims lines, so the result never ends in whitespace: the cut moves back, or the last space is escaped.
+fn segment(line: &str) -> (String, usize) {
+    const ROOM: usize = MAX_LINE_UNITS - 2;
+    const ESCAPE_UNITS: usize = 8;
+    let (mut shown, mut length, mut used) = (String::new(), 0, 0);
+    // The last place where a cut needs no escape, and the last space that has room to become one.
+    let (mut clean, mut escapable) = (None, None);
+    for (at, character) in line.char_indices() {
+        let escaped = is_unsafe(character) || line[at..].starts_with("⟨U+");
+        let width = if escaped { ESCAPE_UNITS } else { character.len_utf16() };
+        if length + width > ROOM {
+            break;
+        }
+        used = at + character.len_utf8();
+        let blank = character.is_whitespace() && !escaped;
+        if blank && length + ESCAPE_UNITS <= ROOM {
+            escapable = Some((shown.len(), character, used));
+        }
+        if escaped {
+            shown += &escape(character)
+        } else {
+            shown.push(character)
+        }
+        length += width;
+        if !blank {
+            clean = Some((shown.len(), used));
+        }
+    }
+    let whole = used == line.len();
+    match (clean, escapable) {
+        (Some((_, end)), _) if end == used => (shown, used),
+        (_, Some((keep, space, end))) if clean.is_none() || (whole && end == used) => {
+            (shown[..keep].to_owned() + &escape(space), end)
+        }
+        (Some((keep, end)), _) => (shown[..keep].to_owned(), end),
+        (None, _) => (shown, used),
+    }
+}
+
+/// Puts guttered lines back together.
+pub fn ungutter(lines: &str) -> String {
+    let mut joined = String::new();
+    for (index, line) in lines.split_terminator('\n').enumerate() {
+        if index > 0 && line.starts_with('|') {
+            joined.push('\n');
+        }
+        joined += line.get(2..).unwrap_or("");
+    }
+    let mut pieces = joined.split("⟨U+");
+    let mut text = pieces.next().unwrap_or("").to_owned();
+    for piece in pieces {
+        let decode = |(code, rest)| Some((char::from_u32(u32::from_str_radix(code, 16).ok()?)?, rest));
+        match piece.split_once('⟩').and_then(decode) {
+            Some((character, rest)) => text.extend([character.to_string().as_str(), rest]),
+            None => text.extend(["⟨U+", piece]),
+        }
+    }
+    text
+}
+
+/// What the last line of a frame says that it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Whole,
+    Preview,
+    Part(usize),
+    Digest,
+    Ping,
+}
+
+/// A frame that was found in some text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Found {
+    pub id: MessageId,
+    pub ending: Ending,
+    /// The header line, if it came through.
+    pub header: Option<String>,
+    /// The guttered lines directly before the end marker.
+    pub body: String,
+}
+
+/// Finds the frames in `text`. A marker that a body quotes has a gutter, and is not found.
+pub fn find(text: &str) -> Vec<Found> {
+    let (mut found, mut header, mut body) = (Vec::new(), None, String::new());
+    for line in text.lines().map(str::trim_end) {
+        if line.starts_with(['|', '+']) {
+            body.extend([line, "\n"]);
+            continue;
+        }
+        let body = std::mem::take(&mut body);
+        if line.starts_with(HEADER_START) || line.starts_with(DIGEST_START) {
+            header = Some(visible(line).into_owned());
+        } else if let Some((ending, id)) = ending(line) {
+            found.push(Found { id, ending, header: header.take(), body });
+        }
+    }
+    found
+}
+
+fn ending(line: &str) -> Option<(Ending, MessageId)> {
+    if let Some(ping) = line.strip_prefix("[ping ") {
+        return Some((Ending::Ping, ping.split_once(':')?.0.parse().ok()?));
+    }
+    let (what, id) = line.strip_prefix("[end of ")?.strip_suffix(']')?.rsplit_once(' ')?;
+    let ending = match what {
+        "message" => Ending::Whole,
+        "preview" => Ending::Preview,
+        "digest" => Ending::Digest,
+        _ => Ending::Part(what.strip_prefix("part ")?.strip_suffix(" of")?.parse().ok()?),
+    };
+    Some((ending, id.parse().ok()?))
+}

@@ -1,0 +1,202 @@
+//! The lease: which watcher takes a session's mail, and whether it is alive and well.
+//!
+//! The lock on the file says "alive", at once and across pid namespaces. Its modification time is the heartbeat, and
+//! says "not wedged". The file's identity is the fencing token: a takeover renames a new file over the old one.
+
+use std::fs::{File, FileTimes, TryLockError};
+use std::io::Read;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::dir::{APPEND, READ};
+use crate::envelope::json;
+use crate::error::optional;
+use crate::time::{millis, since};
+use crate::{MessageId, Result, Slot};
+
+pub const HEARTBEAT: Duration = Duration::from_secs(2);
+const STALE_AFTER: Duration = Duration::from_secs(10);
+/// How long sends are accepted after `ccarm --once` ends, while a model starts the next one.
+const LINGER: Duration = Duration::from_secs(600);
+/// Makes "look, then take" one step. Nobody waits long for it, since its holder may be stopped.
+const ARMING: &str = "arming";
+
+/// A higher rank displaces a lower one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rank {
+    Fallback,
+    Integration,
+    Hand,
+}
+
+/// What a lease says about its watcher.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub token: MessageId,
+    pub rank: Rank,
+    pub channel: String,
+    /// Whether a transcript can confirm what this watcher hands over.
+    pub receipts: bool,
+    /// For people only. Nothing ever signals it.
+    pub pid: u32,
+}
+
+/// Whether anything is listening for a session.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Live(Holder),
+    /// A one-shot watcher ended a moment ago, and the next is expected.
+    Lingering(Holder),
+    /// The watcher runs, but has not beaten for this long.
+    Wedged(Holder, Duration),
+    /// The watcher runs, and says that nothing reads its output.
+    Unread(Holder),
+    /// The watcher died without giving the lease up.
+    Dead,
+    Absent,
+    /// A process holds the lock, and its lease cannot be understood.
+    Unreadable,
+}
+
+/// A watcher's standing with its lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tenure {
+    Held,
+    Superseded,
+    /// The lease, or the whole mailbox, was deleted.
+    Deleted,
+}
+
+/// Lines appended to a lease after its first.
+const SUPERSEDED: &str = "superseded\n";
+const LINGERING: &str = "lingering\n";
+
+impl Slot {
+    /// Looks at the lease as it is now.
+    pub fn glance(&self) -> Result<Presence> {
+        let name = self.name("armed");
+        let failed = |source| self.root().error(&name, source);
+        loop {
+            let Some(file) = optional(self.root().open(&name, READ))? else { return Ok(Presence::Absent) };
+            let alive = match file.try_lock_shared() {
+                Ok(()) => false,
+                Err(TryLockError::WouldBlock) => true,
+                Err(TryLockError::Error(source)) => return Err(failed(source)),
+            };
+            let mut bytes = Vec::with_capacity(256);
+            (&file).take(4096).read_to_end(&mut bytes).map_err(failed)?;
+            let holder = bytes.split(|&byte| byte == b'\n').next().and_then(|line| serde_json::from_slice(line).ok());
+            let beat = millis(file.metadata().and_then(|meta| meta.modified()).map_err(failed)?);
+            return Ok(match holder {
+                _ if !alive && !self.root().holds(&name, &file) => continue,
+                None if alive => Presence::Unreadable,
+                Some(holder) if alive && beat == 0 => Presence::Unread(holder),
+                Some(holder) if alive && since(beat) > STALE_AFTER => Presence::Wedged(holder, since(beat)),
+                Some(holder) if alive => Presence::Live(holder),
+                Some(holder) if bytes.ends_with(LINGERING.as_bytes()) => {
+                    if since(beat) < LINGER {
+                        Presence::Lingering(holder)
+                    } else {
+                        Presence::Absent
+                    }
+                }
+                _ => Presence::Dead,
+            });
+        }
+    }
+
+    /// As [`Slot::glance`], but gives a stale watcher time to beat: after a laptop's sleep, all of them look stale.
+    pub fn presence(&self) -> Result<Presence> {
+        self.presence_by(Instant::now() + HEARTBEAT + HEARTBEAT / 4)
+    }
+
+    /// As [`Slot::presence`], with a deadline that many sessions can share.
+    pub fn presence_by(&self, deadline: Instant) -> Result<Presence> {
+        loop {
+            match self.glance()? {
+                Presence::Wedged(..) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
+                presence => return Ok(presence),
+            }
+        }
+    }
+
+    /// Takes the lease if `holder` may. A hand-started watcher always may.
+    pub fn arm(&self, holder: &Holder) -> Result<Option<Lease>> {
+        let outranked = |presence| matches!(presence, Presence::Live(other) if other.rank >= holder.rank);
+        if holder.rank != Rank::Hand && outranked(self.presence()?) {
+            return Ok(None);
+        }
+        self.make_spool()?;
+        let _arming = self.arming();
+        if holder.rank != Rank::Hand && outranked(self.glance()?) {
+            return Ok(None);
+        }
+        let name = self.name("armed");
+        let previous = optional(self.root().open(&name, APPEND.difference(rustix::fs::OFlags::CREATE)))?;
+        let file = self.root().replace_with(&name, &[json(holder).as_slice(), b"\n"].concat(), File::lock)?;
+        // The mark outlasts this lease, so a watcher that was stopped cannot take "no lease" for a deleted mailbox.
+        if let Some(previous) = previous {
+            let _ = self.root().write(&name, &previous, SUPERSEDED.as_bytes());
+        }
+        self.root().remove(&self.name("forward"))?;
+        let length = json(holder).len() as u64 + 1;
+        Ok(Some(Lease { slot: self.mailbox.slot(&self.session), file, length, lingers: false }))
+    }
+
+    pub(crate) fn arming(&self) -> Option<File> {
+        self.spool().ok()??.lock(ARMING, Duration::from_millis(200)).ok()
+    }
+}
+
+/// A held lease. Dropping it gives it up.
+#[derive(Debug)]
+pub struct Lease {
+    slot: Slot,
+    file: File,
+    length: u64,
+    lingers: bool,
+}
+
+impl Lease {
+    pub fn tenure(&self) -> Tenure {
+        let (root, name) = (self.slot.root(), self.slot.name("armed"));
+        if root.holds(&name, &self.file) {
+            Tenure::Held
+        } else if root.stat(&name).is_some() || self.file.metadata().is_ok_and(|meta| meta.len() > self.length) {
+            Tenure::Superseded
+        } else {
+            Tenure::Deleted
+        }
+    }
+
+    pub fn beat(&self) -> Result<()> {
+        self.stamp(SystemTime::now())
+    }
+
+    /// Tells senders that nothing reads this watcher's output. The next beat takes it back.
+    pub fn mark_unread(&self) -> Result<()> {
+        self.stamp(SystemTime::UNIX_EPOCH)
+    }
+
+    fn stamp(&self, time: SystemTime) -> Result<()> {
+        let failed = |source| self.slot.root().error(&self.slot.name("armed"), source);
+        self.file.set_times(FileTimes::new().set_modified(time)).map_err(failed)
+    }
+
+    /// Leaves the lease behind when it is dropped, so that sends are accepted for a while longer.
+    pub fn linger(&mut self) {
+        self.lingers = true;
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let _arming = self.slot.arming();
+        if self.tenure() == Tenure::Held {
+            let (root, name) = (self.slot.root(), self.slot.name("armed"));
+            let _ = if self.lingers { root.write(&name, &self.file, LINGERING.as_bytes()) } else { root.remove(&name) };
+        }
+    }
+}

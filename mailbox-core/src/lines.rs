@@ -1,0 +1,117 @@
+//! Reading inbox and inflight files, a line at a time.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+
+use crate::envelope::Line;
+use crate::{Envelope, MAX_BODY_BYTES, Message, MessageId, Sender, SessionId};
+
+/// The base64 of the largest body, with room to tell a larger one.
+const MAX_LINE_BYTES: u64 = MAX_BODY_BYTES as u64 / 3 * 4 + 64;
+
+/// The name of an inflight file: `<session>.inflight.<watcher>.<n>`.
+///
+/// `n` is the time of the claim in microseconds. Adoption keeps it, so it orders files and names their plain lines.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct InflightName {
+    pub n: u64,
+    pub name: String,
+}
+
+impl InflightName {
+    pub fn new(session: &SessionId, watcher: &MessageId, n: u64) -> InflightName {
+        InflightName { n, name: format!("{session}.inflight.{watcher}.{n}") }
+    }
+
+    pub fn parse(name: String) -> InflightName {
+        InflightName { n: name.rsplit('.').next().and_then(|n| n.parse().ok()).unwrap_or(0), name }
+    }
+}
+
+pub(crate) enum Entry {
+    /// A message, with its body if the line carries it.
+    Mail {
+        envelope: Box<Envelope>,
+        body: Vec<u8>,
+        plain: bool,
+    },
+    Damaged {
+        id: MessageId,
+        reason: &'static str,
+        bytes: Vec<u8>,
+    },
+}
+
+pub(crate) struct Lines<'a> {
+    reader: BufReader<&'a File>,
+    session: &'a SessionId,
+    n: u64,
+    /// Where the next unread line starts.
+    pub offset: u64,
+    /// Whether the file's writers have finished, so that a last line with no newline is torn and not merely late.
+    finished: bool,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(mut file: &'a File, session: &'a SessionId, n: u64, offset: u64, finished: bool) -> io::Result<Self> {
+        file.seek(SeekFrom::Start(offset))?;
+        Ok(Lines { reader: BufReader::new(file), session, n, offset, finished })
+    }
+
+    pub fn next(&mut self) -> io::Result<Option<Entry>> {
+        loop {
+            let mut bytes = Vec::new();
+            let mut length = self.reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)? as u64;
+            let line = match bytes.last() {
+                None => return Ok(None),
+                Some(b'\n') => Line::decode(&bytes),
+                Some(_) if length == MAX_LINE_BYTES => {
+                    length += self.reader.skip_until(b'\n')? as u64;
+                    Line::Damaged("its text is over 16 MiB")
+                }
+                Some(_) if self.finished => Line::Damaged("it has no line end"),
+                Some(_) => return Ok(None),
+            };
+            let start = self.offset;
+            self.offset += length;
+            if !bytes.trim_ascii().is_empty() {
+                return Ok(Some(self.entry(line, start, bytes)));
+            }
+        }
+    }
+
+    fn entry(&self, line: Line, start: u64, bytes: Vec<u8>) -> Entry {
+        let id = || {
+            let hash = xxhash_rust::xxh64::xxh64(&bytes, 0);
+            MessageId::derived(&format!("{} {} {start} {hash}", self.session, self.n))
+        };
+        match line {
+            Line::Enveloped(mut envelope, body) => {
+                // The file that a line is in decides whose it is. Nothing in an envelope picks a path.
+                envelope.to = self.session.clone();
+                Entry::Mail { envelope, body, plain: false }
+            }
+            Line::Plain(body) => {
+                let from = Sender { label: "an unidentified sender".to_owned(), ..Sender::default() };
+                let mut envelope = Envelope { id: id(), ..Envelope::new(self.session.clone(), from, &body) };
+                if let Ok(modified) = self.reader.get_ref().metadata().and_then(|meta| meta.modified()) {
+                    envelope.sent_at = crate::time::millis(modified);
+                }
+                Entry::Mail { envelope: Box::new(envelope), body, plain: true }
+            }
+            Line::Damaged(reason) => Entry::Damaged { id: id(), reason, bytes },
+        }
+    }
+}
+
+/// Sorts messages, given in file order, by sequence number. A plain line has none, and stays behind the line before it.
+pub(crate) fn sort_for_delivery(messages: &mut [Message]) {
+    let mut highest = 0;
+    for Message { envelope, .. } in messages.iter_mut() {
+        if envelope.seq == 0 {
+            envelope.seq = highest;
+        }
+        highest = highest.max(envelope.seq);
+    }
+    messages.sort_by_key(|message| message.envelope.seq);
+}

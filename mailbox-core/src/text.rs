@@ -1,0 +1,99 @@
+//! From a body's bytes to text that is safe to show.
+
+use std::borrow::Cow;
+
+/// Why some bytes cannot be a body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unfit {
+    #[error("the message is empty")]
+    Empty,
+    #[error("the message is binary data, not text")]
+    Binary,
+}
+
+pub fn check(bytes: &[u8]) -> Result<(), Unfit> {
+    let text = characters(bytes).0;
+    if text.contains('\0') {
+        Err(Unfit::Binary)
+    } else if text.trim().is_empty() {
+        Err(Unfit::Empty)
+    } else {
+        Ok(())
+    }
+}
+
+/// Whether decoding has to replace anything.
+pub fn is_lossy(bytes: &[u8]) -> bool {
+    characters(bytes).1
+}
+
+/// Whether more than a quarter is undecodable, as when a stray word happens to be valid base64.
+pub(crate) fn is_noise(bytes: &[u8]) -> bool {
+    let (text, lossy) = characters(bytes);
+    lossy && text.matches('\u{fffd}').count() * 4 > text.chars().count()
+}
+
+/// A body as text: without its byte-order mark, and with LF line ends.
+pub fn decode(bytes: &[u8]) -> String {
+    characters(bytes).0.replace("\r\n", "\n")
+}
+
+fn characters(bytes: &[u8]) -> (Cow<'_, str>, bool) {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = rest.as_chunks::<2>();
+        let mut units: Vec<u16> = pairs.iter().map(|&pair| unit(pair)).collect();
+        units.extend(odd.iter().map(|_| 0xd800));
+        String::from_utf16(&units)
+            .map_or_else(|_| (String::from_utf16_lossy(&units).into(), true), |text| (text.into(), false))
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
+            let text = String::from_utf8_lossy(rest);
+            let lossy = matches!(text, Cow::Owned(_));
+            (text, lossy)
+        }
+    }
+}
+
+/// Characters that steer a terminal, end a line for some readers, or reorder the text around them.
+pub fn is_unsafe(character: char) -> bool {
+    (character.is_control() && character != '\t')
+        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
+}
+
+/// How a character is shown when it cannot stand for itself. A backslash form would collide with source code.
+pub fn escape(character: char) -> String {
+    format!("⟨U+{:04X}⟩", u32::from(character))
+}
+
+/// `text` with every unsafe character but the newline escaped.
+pub fn visible(text: &str) -> Cow<'_, str> {
+    let hidden = |character| character != '\n' && is_unsafe(character);
+    if !text.contains(hidden) {
+        return text.into();
+    }
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if hidden(character) { shown += &escape(character) } else { shown.push(character) }
+    }
+    shown.into()
+}
+
+/// `text` as one line of at most `limit` characters, with a mark where it was cut.
+pub fn one_line(text: &str, limit: usize) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || is_unsafe(c)).filter(|word| !word.is_empty());
+    let mut line: Vec<char> =
+        words.flat_map(|word| " ".chars().chain(word.chars())).skip(1).take(limit.saturating_add(1)).collect();
+    if line.len() > limit {
+        line.truncate(limit.saturating_sub(1));
+        line.push('…');
+    }
+    line.into_iter().collect()
+}
+
+/// The length that JavaScript, and so Monitor, counts.
+pub fn units(text: &str) -> usize {
+    text.chars().map(char::len_utf16).sum()
+}
