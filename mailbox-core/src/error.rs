@@ -17,6 +17,8 @@ pub enum Error {
     BadId { what: &'static str, text: String },
     #[error("{session} already has {limit} waiting")]
     Full { session: SessionId, limit: &'static str },
+    #[error("too many messages to one recipient")]
+    TooOften { retry_in: std::time::Duration },
     #[error("another sender has held {} for too long", path.display())]
     Busy { path: PathBuf },
     #[error("the text of message {id} is missing from the spool, or was changed there")]

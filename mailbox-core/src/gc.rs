@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::dir::Dir;
+use crate::errands::ERRANDS;
 use crate::send::TALLY;
 use crate::time::since;
 use crate::{Drain, Mailbox, MessageId, Presence, Result, Slot};
@@ -73,7 +74,7 @@ impl Slot {
                     older(spool, &name, keep.max(LITTER_AGE))
                         && spool.read_id::<MessageId>(&name)?.is_none_or(|id| spool.stat(&format!("{id}.md")).is_none())
                 }
-                (Ok(_), "damaged") | (_, "rate") => older(spool, &name, keep.max(LITTER_AGE)),
+                (Ok(_), "damaged" | "asking") | (_, "rate") => older(spool, &name, keep.max(LITTER_AGE)),
                 _ if name.starts_with(".tmp.") => older(spool, &name, LITTER_AGE),
                 _ => continue,
             };
@@ -114,7 +115,11 @@ impl Slot {
             return Ok(());
         }
         ["inbox", "armed", "forward"].iter().try_for_each(|ending| root.remove(&self.name(ending)))?;
-        for name in spool.list("")?.iter().filter(|name| !name.ends_with(".md") && !name.ends_with(".log")) {
+        self.errands()?.iter().try_for_each(|id| self.finish_errand(id))?;
+        spool.remove_child(ERRANDS);
+        for name in
+            spool.list("")?.iter().filter(|name| !name.ends_with(".md") && !name.ends_with(".log") && *name != ERRANDS)
+        {
             spool.remove(name)?;
         }
         root.child("msgs")?.remove_child(self.session.as_str());

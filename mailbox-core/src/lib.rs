@@ -6,6 +6,7 @@
 mod dir;
 mod drain;
 mod envelope;
+mod errands;
 mod error;
 pub mod fault;
 pub mod frame;
@@ -24,6 +25,7 @@ pub mod time;
 
 pub use drain::Drain;
 pub use envelope::{Awaited, Envelope, Kind, Sender};
+pub use errands::{AnswerClaim, Errand};
 pub use error::{Error, Result};
 pub use gc::Pruned;
 pub use id::{MessageId, SessionId};

@@ -1,13 +1,14 @@
 //! Putting a message in. The append of its inbox line is the commit.
 
 use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use crate::dir::{APPEND, CREATE_NEW, Dir, READ};
+use crate::dir::{APPEND, CREATE_NEW, Dir, READ, UPDATE};
 use crate::envelope::MAX_CARRIED_BYTES;
 use crate::error::optional;
-use crate::{Envelope, Error, Event, Message, MessageId, Result, Slot, time};
+use crate::{Envelope, Error, Event, Kind, Message, MessageId, Result, SessionId, Slot, time};
 
 pub const MAX_BODY_BYTES: usize = 16 << 20;
 const MAX_WAITING_MESSAGES: u64 = 10_000;
@@ -22,6 +23,8 @@ pub struct Draft<'a> {
     pub body: &'a [u8],
     /// A second send with the same key to the same recipient sends nothing.
     pub key: Option<&'a str>,
+    /// How many messages this sender may send this recipient in how long.
+    pub allowance: Option<(usize, Duration)>,
 }
 
 pub struct Sent {
@@ -39,23 +42,27 @@ struct Tally {
     bytes: u64,
     inbox_bytes: u64,
     seq: u64,
+    hops: u64,
+    hops_at: u64,
 }
 
 impl Tally {
-    const UNKNOWN: Tally = Tally { messages: u64::MAX, bytes: 0, inbox_bytes: 0, seq: 0 };
+    const UNKNOWN: Tally = Tally { messages: u64::MAX, bytes: 0, inbox_bytes: 0, seq: 0, hops: 0, hops_at: 0 };
 
     fn read(file: &File) -> Tally {
-        let mut words = [[0; 8]; 4];
+        let mut words = [[0; 8]; 6];
         if file.read_exact_at(words.as_flattened_mut(), 0).is_err() {
             return Tally::UNKNOWN;
         }
-        let [messages, bytes, inbox_bytes, seq] = words.map(u64::from_le_bytes);
-        Tally { messages, bytes, inbox_bytes, seq }
+        let [messages, bytes, inbox_bytes, seq, hops, hops_at] = words.map(u64::from_le_bytes);
+        Tally { messages, bytes, inbox_bytes, seq, hops, hops_at }
     }
 
     fn write(self, file: &File) -> std::io::Result<()> {
         file.write_all_at(
-            [self.messages, self.bytes, self.inbox_bytes, self.seq].map(u64::to_le_bytes).as_flattened(),
+            [self.messages, self.bytes, self.inbox_bytes, self.seq, self.hops, self.hops_at]
+                .map(u64::to_le_bytes)
+                .as_flattened(),
             0,
         )
     }
@@ -72,13 +79,16 @@ impl Tally {
 
 impl Slot {
     /// Stores a message durably. On any error but [`Error::NotDurable`], nothing was sent.
-    pub fn send(&self, Draft { mut envelope, body, key }: Draft<'_>) -> Result<Sent> {
+    pub fn send(&self, Draft { mut envelope, body, key, allowance }: Draft<'_>) -> Result<Sent> {
         let spool = self.make_spool()?;
         let name = format!("{}.md", envelope.id);
         let committed = self.spool_body(spool, &name, body).and_then(|()| {
             let lock = spool.lock(TALLY, LOCK_PATIENCE)?;
             if let Some(earlier) = key.map(|key| self.reserve_key(spool, key, &envelope.id)).transpose()?.flatten() {
                 return Ok(Err(earlier));
+            }
+            if let Some((sender, allowance)) = envelope.from.id.as_ref().zip(allowance) {
+                self.spend(spool, sender, allowance)?;
             }
             self.commit(&lock, &mut envelope, body).map(Ok)
         });
@@ -120,14 +130,41 @@ impl Slot {
     /// The key is stored before the commit, and counts only if its message exists. So a sender that dies between the
     /// two has not used it up.
     fn reserve_key(&self, spool: &Dir, key: &str, id: &MessageId) -> Result<Option<Message>> {
-        let name = key_name(key);
-        if let Some(earlier) = spool.read_id(&name)?
-            && let Some(message) = self.mailbox.follow(&self.session, &earlier)?
-        {
-            return Ok(Some(message));
+        if let Some(earlier) = self.sent_under(key)? {
+            return Ok(Some(earlier));
         }
-        spool.replace_with(&name, id.as_str().as_bytes(), File::sync_data)?;
+        spool.replace_with(&key_name(key), id.as_str().as_bytes(), File::sync_data)?;
         spool.sync().map(|()| None)
+    }
+
+    /// The message that was sent to this session under `key`.
+    pub fn sent_under(&self, key: &str) -> Result<Option<Message>> {
+        match self.spool()?.map(|spool| spool.read_id(&key_name(key))).transpose()?.flatten() {
+            Some(id) => self.mailbox.follow(&self.session, &id),
+            None => Ok(None),
+        }
+    }
+
+    /// Counts one send against a sender's allowance, under the senders' lock. The file holds the times of its sends.
+    fn spend(&self, spool: &Dir, sender: &SessionId, (count, period): (usize, Duration)) -> Result<()> {
+        let name = format!("{sender}.rate");
+        let file = spool.open(&name, UPDATE)?;
+        let mut bytes = Vec::with_capacity(1024);
+        (&file).take(1 << 20).read_to_end(&mut bytes).map_err(|source| spool.error(&name, source))?;
+        let times: Vec<u64> = bytes.as_chunks().0.iter().map(|&time| u64::from_le_bytes(time)).collect();
+        let is_recent = |&sent: &u64| sent <= time::now() && time::since(sent) < period;
+        if times.iter().filter(|sent| is_recent(sent)).count() >= count {
+            let oldest = times.iter().copied().filter(is_recent).min().unwrap_or(0);
+            return Err(Error::TooOften { retry_in: period.saturating_sub(time::since(oldest)) });
+        }
+        let free = times.iter().position(|sent| !is_recent(sent)).unwrap_or(times.len());
+        file.write_all_at(&time::now().to_le_bytes(), free as u64 * 8).map_err(|source| spool.error(&name, source))
+    }
+
+    /// The hop count and time of the latest mail to this session.
+    pub fn latest_hops(&self) -> Option<(u32, time::Millis)> {
+        let tally = Tally::read(&self.spool().ok()??.open(TALLY, READ).ok()?);
+        Some((u32::try_from(tally.hops).ok()?, tally.hops_at)).filter(|&(hops, _)| hops > 0)
     }
 
     /// Appends the line, under the senders' lock.
@@ -147,6 +184,10 @@ impl Slot {
         if envelope.seq == 0 {
             tally.seq = tally.seq.saturating_add(1).max(time::now_micros());
             envelope.seq = tally.seq;
+        }
+
+        if envelope.kind == Kind::Mail {
+            (tally.hops, tally.hops_at) = (envelope.hops.into(), envelope.sent_at);
         }
 
         let inbox = self.open_inbox(&name)?;
@@ -210,7 +251,7 @@ impl Slot {
     /// Makes the next send recount, after mail arrived that no sender tallied.
     pub(crate) fn forget_tally(&self) -> Result<()> {
         let spool = self.make_spool()?;
-        let file = spool.open(TALLY, crate::dir::UPDATE)?;
+        let file = spool.open(TALLY, UPDATE)?;
         file.write_all_at(&Tally::UNKNOWN.messages.to_le_bytes(), 0).map_err(|source| spool.error(TALLY, source))
     }
 }

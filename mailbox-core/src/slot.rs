@@ -39,7 +39,7 @@ impl Message {
     ///
     /// Records are not synced, so a power loss can erase a push. Mail from before the last boot is always in doubt.
     pub fn may_repeat(&self) -> bool {
-        self.status.exposures > 0 || self.envelope.sent_at < time::booted_at()
+        self.status.text_exposures > 0 || self.envelope.sent_at < time::booted_at()
     }
 }
 
@@ -191,6 +191,13 @@ impl Slot {
         let mut counted = (end.map_err(|source| spool.error(&name, source))?, false);
         (message.status, message.recorded) = (fold(&bytes, Some(&mut counted)).1, true);
         Ok(counted.1)
+    }
+
+    /// Records something that is true whether or not it can be written, as inside a read-only sandbox.
+    pub fn observe(&self, message: &mut Message, event: Event) {
+        if self.record(message, event.clone()).is_err() {
+            message.status.apply(&event, time::now());
+        }
     }
 
     /// Makes a message's record survive power loss, for a state that is about to be promised to someone.

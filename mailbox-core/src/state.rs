@@ -61,6 +61,12 @@ pub struct Push {
     pub collected: bool,
 }
 
+impl Push {
+    fn carries_text(&self) -> bool {
+        !matches!(self.form, Form::Digest(_))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
@@ -96,6 +102,8 @@ pub enum Event {
     Expired,
     Cancelled,
     Unconfirmed,
+    /// A ping was given up, whether or not a channel had it.
+    Dropped,
     /// It continues in another session's mailbox.
     Moved {
         to: SessionId,
@@ -112,6 +120,8 @@ pub struct Status {
     pub changed_at: Millis,
     /// Pushes that may have reached a consumer.
     pub exposures: u32,
+    /// Those of them that carried its text.
+    pub text_exposures: u32,
     /// Pushes that a consumer is known to have taken.
     pub handovers: u32,
     pub notices: u32,
@@ -129,7 +139,7 @@ impl Status {
         self.moved_to.is_some()
             || match self.state {
                 State::Seen | State::Answered | State::Refused | State::Expired | State::Cancelled => true,
-                State::Handed => self.push.as_ref().is_some_and(|p| !p.receipts && !matches!(p.form, Form::Digest(_))),
+                State::Handed => self.push.as_ref().is_some_and(|p| !p.receipts && p.carries_text()),
                 State::Queued | State::Previewed | State::Held | State::Unconfirmed => false,
             }
     }
@@ -141,6 +151,12 @@ impl Status {
             && self.push.as_ref().is_some_and(|push| push.by == *watcher)
     }
 
+    fn expose(&mut self, push: &Push) {
+        self.exposures += 1;
+        self.text_exposures += u32::from(push.carries_text());
+        self.push = Some(push.clone());
+    }
+
     /// Applies `event` if it is legal now, and says whether it was.
     pub(crate) fn apply(&mut self, event: &Event, at: Millis) -> bool {
         use State::*;
@@ -149,20 +165,19 @@ impl Status {
         let untouched = from(&[Queued, Held, Unconfirmed]) && self.exposures == 0;
         match event {
             Event::Pushed(push) if from(&[Queued]) => {
-                self.exposures += 1;
-                self.push = Some(push.clone());
+                self.expose(push);
             }
             Event::Unpushed { by } if self.is_pushed_by(by) => {
                 self.exposures = self.exposures.saturating_sub(1);
-                self.push = None;
+                let had_text = self.push.take().is_some_and(|push| push.carries_text());
+                self.text_exposures = self.text_exposures.saturating_sub(had_text.into());
             }
             Event::Handed { by } if self.is_pushed_by(by) => {
                 self.handovers += 1;
                 self.state = Handed;
             }
             Event::Fetched(push) if from(&[Queued, Handed, Previewed, Unconfirmed]) => {
-                self.exposures += 1;
-                self.push = Some(push.clone());
+                self.expose(push);
                 if self.state == Queued || !push.receipts {
                     self.handovers += 1;
                     self.state = Handed;
@@ -182,6 +197,7 @@ impl Status {
             Event::Released if from(&[Held]) => self.state = Queued,
             Event::Refused if from(&[Queued, Held]) => self.state = Refused,
             Event::Expired if untouched => self.state = Expired,
+            Event::Dropped if open => self.state = Expired,
             Event::Cancelled if untouched => self.state = Cancelled,
             Event::Unconfirmed if from(&[Queued, Handed]) => self.state = Unconfirmed,
             Event::Moved { to } if open => self.moved_to = Some(to.clone()),

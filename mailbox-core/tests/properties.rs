@@ -97,7 +97,7 @@ proptest! {
     #[test]
     fn paced_events_never_meet_the_limiter(pauses in prop::collection::vec(prop_oneof![9 => Just(0u64), 1 => 0..9000u64], 1..120)) {
         let (mut pacer, mut now) = (Pacer::default(), Instant::now());
-        let (mut tokens, mut last) = (10.0_f64, None);
+        let (mut tokens, mut last) = (10.0_f64, None::<Instant>);
         for pause in pauses {
             now = pacer.next(now + Duration::from_millis(pause));
             if let Some(gap) = last.map(|last| now - last) {

@@ -1,0 +1,69 @@
+//! What a session is doing, from the end of its transcript.
+
+use crate::{Detail, Event, Millis, Result, Role, Source};
+
+/// The search for a session's last words gives up this far from the end.
+const MAX_LOOKBACK_BYTES: u64 = 32 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    id: String,
+    pub name: String,
+    pub input: String,
+    /// Whether it puts a question to the human.
+    pub asks: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Activity {
+    pub last_words: Option<String>,
+    /// Tool calls that have no result yet.
+    pub open_calls: Vec<Call>,
+    /// Whether the model owes a reply or a tool is running.
+    pub in_turn: bool,
+    pub turn_ended_at: Option<Millis>,
+    /// Whether any turn started or ended in what was read.
+    informed: bool,
+}
+
+impl Activity {
+    pub fn of(source: &Source) -> Result<Activity> {
+        Activity::look(source, |activity| activity.last_words.is_some())
+    }
+
+    /// As [`Activity::of`], reading no further back than it takes to tell whether a turn is open.
+    pub fn briefly(source: &Source) -> Result<Activity> {
+        Activity::look(source, |activity| activity.informed)
+    }
+
+    fn look(source: &Source, enough: impl Fn(&Activity) -> bool) -> Result<Activity> {
+        let mut activity = Activity::default();
+        for mut cursor in source.windows() {
+            let far = source.stamp.bytes - cursor.offset() >= MAX_LOOKBACK_BYTES;
+            activity = Activity::default();
+            source.read(&mut cursor, Detail::Full, &mut |event| activity.add(&event))?;
+            if far || enough(&activity) {
+                break;
+            }
+        }
+        Ok(activity)
+    }
+
+    pub fn add(&mut self, event: &Event) {
+        match event {
+            Event::Said { role: Role::Assistant, text, .. } => self.last_words = Some(text.clone()),
+            Event::Said { role: Role::Human | Role::Peer, .. } | Event::Reply(_) => {
+                (self.in_turn, self.informed) = (true, true)
+            }
+            Event::Call { id, name, input, asks, .. } => {
+                self.open_calls.push(Call { id: id.clone(), name: name.clone(), input: input.clone(), asks: *asks });
+            }
+            Event::Output { call, .. } => self.open_calls.retain(|open| open.id != *call),
+            Event::TurnEnd(time) => {
+                (self.in_turn, self.informed, self.turn_ended_at) = (false, true, time.or(self.turn_ended_at));
+                self.open_calls.clear();
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! From events to the turns of a conversation.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Cursor, Detail, Event, Millis, Result, Role, Source};
+
+/// The most titles and directories that are remembered for one transcript.
+const MAX_REMEMBERED: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Turn {
+    pub role: Role,
+    pub text: String,
+    pub time: Option<Millis>,
+    /// Whether it is on a branch that was rewound.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub abandoned: bool,
+    #[serde(skip)]
+    pub(crate) anchor: Option<u64>,
+}
+
+impl Turn {
+    /// Names the turn by its content, so that it is known again after its file is rewritten or moved.
+    pub fn fingerprint(&self) -> u64 {
+        xxhash_rust::xxh64::xxh64(self.text.as_bytes(), self.time.unwrap_or(0) * 8 + self.role as u64)
+    }
+}
+
+/// How to recognise other sessions' words inside injected text and tool results. This crate knows no mail format.
+#[derive(Clone, Copy, Debug)]
+pub struct Peers {
+    /// Text that every such passage contains, and that JSON does not escape.
+    pub marker: &'static str,
+    pub extract: fn(&str) -> Vec<String>,
+}
+
+/// What a transcript says about itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Facts {
+    /// Each title and whether a human set it, in the order of their last use.
+    pub titles: Vec<(String, bool)>,
+    /// In the order of their last use.
+    pub cwds: Vec<String>,
+}
+
+pub struct Conversation {
+    pub turns: Vec<Turn>,
+    pub cursor: Cursor,
+    pub(crate) facts: Facts,
+    peers: Peers,
+    tools: bool,
+    /// The turn that holds each anchor.
+    anchors: HashMap<u64, usize>,
+    /// Kept only when reading a window: the records in it, and whether a rewind reaches back beyond it.
+    nodes: Option<HashSet<u64>>,
+    /// The number of turns before the latest rewind whose target lies before the window.
+    unresolved: usize,
+}
+
+impl Conversation {
+    /// An empty conversation. With `tools`, each tool call becomes a turn.
+    pub fn new(peers: Peers, tools: bool) -> Conversation {
+        let (cursor, facts) = (Cursor::default(), Facts::default());
+        Conversation {
+            turns: Vec::new(),
+            cursor,
+            facts,
+            peers,
+            tools,
+            anchors: HashMap::new(),
+            nodes: None,
+            unresolved: 0,
+        }
+    }
+
+    pub(crate) fn resume(peers: Peers, turns: Vec<Turn>, cursor: Cursor, facts: Facts) -> Conversation {
+        let anchors = turns.iter().enumerate().filter_map(|(at, turn)| Some((turn.anchor?, at))).collect();
+        Conversation { turns, cursor, facts, anchors, ..Conversation::new(peers, false) }
+    }
+
+    /// Catches up with `source`, starting over if its earlier part has changed.
+    pub fn update(&mut self, source: &Source) -> Result<()> {
+        if !source.continues(&self.cursor) {
+            *self = Conversation::new(self.peers, self.tools);
+        }
+        if source.is_read(&self.cursor) { Ok(()) } else { self.read(source) }
+    }
+
+    fn read(&mut self, source: &Source) -> Result<()> {
+        let detail =
+            if self.tools || self.nodes.is_some() { Detail::Full } else { Detail::Prose { marker: self.peers.marker } };
+        let mut cursor = self.cursor.clone();
+        source.read(&mut cursor, detail, &mut |event| self.add(event))?;
+        self.cursor = cursor;
+        Ok(())
+    }
+
+    /// Reads only as much of the end of `source` as gives `count` turns that `wanted` accepts.
+    pub fn tail(
+        source: &Source,
+        peers: Peers,
+        tools: bool,
+        count: usize,
+        wanted: impl Fn(&Turn) -> bool,
+    ) -> Result<Conversation> {
+        let mut conversation = Conversation::new(peers, tools);
+        for cursor in source.windows() {
+            conversation = Conversation {
+                nodes: (cursor.offset() > 0).then(HashSet::new),
+                cursor,
+                ..Conversation::new(peers, tools)
+            };
+            conversation.read(source)?;
+            // The window's first turn is left out: what a parser carries from line to line is not known there.
+            let sure = conversation.turns.get(conversation.unresolved + 1..).unwrap_or_default();
+            if sure.iter().filter(|turn| wanted(turn)).count() >= count {
+                break;
+            }
+        }
+        conversation.nodes = None;
+        Ok(conversation)
+    }
+
+    fn add(&mut self, event: Event) {
+        match event {
+            Event::Said { role: role @ (Role::Notice | Role::Peer), text, time, anchor } => {
+                if !self.add_peers(&text, time) {
+                    self.push(role, text, time, anchor);
+                }
+            }
+            Event::Said { role, text, time, anchor } => self.push(role, text, time, anchor),
+            Event::Output { text, time, .. } => _ = self.add_peers(&text, time),
+            Event::Call { name, input, time, .. } if self.tools => {
+                let line = input.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).take(300);
+                self.push(Role::Tool, name.chars().chain(line).collect(), time, None);
+            }
+            Event::Title { text, human } => remember(&mut self.facts.titles, (text, human)),
+            Event::Cwd(cwd) => remember(&mut self.facts.cwds, cwd),
+            Event::Node(node) => self.nodes.iter_mut().for_each(|nodes| nodes.extend([node])),
+            Event::Rewind(anchor) => match self.anchors.get(&anchor) {
+                Some(&from) => self.abandon(from),
+                None if self.nodes.as_ref().is_some_and(|nodes| !nodes.contains(&anchor)) => {
+                    self.unresolved = self.turns.len()
+                }
+                None => {}
+            },
+            Event::RewindPrompts(count) => {
+                let prompts =
+                    self.turns.iter().enumerate().rev().filter(|(_, turn)| turn.role == Role::Human && !turn.abandoned);
+                if let Some(last) = count.checked_sub(1) {
+                    self.abandon(prompts.map(|(at, _)| at).nth(last).unwrap_or(0));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn abandon(&mut self, from: usize) {
+        self.turns.iter_mut().skip(from).for_each(|turn| turn.abandoned = true);
+    }
+
+    fn add_peers(&mut self, text: &str, time: Option<Millis>) -> bool {
+        let passages = if text.contains(self.peers.marker) { (self.peers.extract)(text) } else { Vec::new() };
+        let any = !passages.is_empty();
+        passages.into_iter().for_each(|passage| self.push(Role::Peer, passage, time, None));
+        any
+    }
+
+    fn push(&mut self, role: Role, text: String, time: Option<Millis>, anchor: Option<u64>) {
+        self.anchors.extend(anchor.map(|anchor| (anchor, self.turns.len())));
+        self.turns.push(Turn { role, text, time, abandoned: false, anchor });
+    }
+}
+
+fn remember<T: PartialEq>(list: &mut Vec<T>, item: T) {
+    list.retain(|known| *known != item);
+    if list.len() == MAX_REMEMBERED {
+        list.remove(1);
+    }
+    list.push(item);
+}

@@ -1,0 +1,86 @@
+//! The user's folders, from the environment.
+
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub home: PathBuf,
+    /// When set, the only folder of transcripts that is read.
+    pub root: Option<PathBuf>,
+    pub(crate) claude_homes: OnceLock<Vec<PathBuf>>,
+}
+
+impl Machine {
+    pub fn from_env() -> Machine {
+        let home = std::env::home_dir().unwrap_or_else(|| PathBuf::from("/nonexistent"));
+        Machine { home, root: path_variable("CCREAD_ROOT"), claude_homes: OnceLock::new() }
+    }
+
+    /// The folder that `variable` names, or else `default` under the home folder.
+    pub fn folder(&self, variable: &str, default: &str) -> PathBuf {
+        path_variable(variable).unwrap_or_else(|| self.home.join(default))
+    }
+
+    pub fn config_dir(&self) -> PathBuf {
+        self.folder("XDG_CONFIG_HOME", ".config").join("ccmail")
+    }
+
+    pub fn cache_dir(&self) -> PathBuf {
+        self.folder("XDG_CACHE_HOME", ".cache").join("ccmail")
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.folder("XDG_STATE_HOME", ".local/state").join("ccmail")
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder("XDG_DATA_HOME", ".local/share").join("ccmail")
+    }
+}
+
+/// A variable that is set and not empty.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into_owned())
+}
+
+pub(crate) fn path_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).and_then(|value| std::path::absolute(value).ok())
+}
+
+/// Opens a regular file. A FIFO in its place is an error, not a hang.
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    let file = OpenOptions::new().read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// Reads a settings or status file, of at most 16 MiB.
+pub(crate) fn read_small(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(2048);
+    open_regular(path)?.take(16 << 20).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub(crate) fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+/// Replaces a file that only this user may read. Readers see the old content or the new, never a mix.
+pub fn write_private(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let temporary = folder.join(format!(".tmp.{}.{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)));
+    let create = || OpenOptions::new().write(true).create_new(true).mode(0o600).open(&temporary);
+    let mut file =
+        create().or_else(|_| DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| create()))?;
+    let written =
+        parts.iter().try_for_each(|part| file.write_all(part)).and_then(|()| std::fs::rename(&temporary, path));
+    if written.is_err() {
+        let _ = std::fs::remove_file(&temporary);
+    }
+    written
+}

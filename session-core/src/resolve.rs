@@ -1,0 +1,49 @@
+//! From what a person calls a session to the sessions that it could be.
+
+use crate::Session;
+
+/// The shortest id prefix that a command may act on.
+pub const MIN_PREFIX: usize = 6;
+
+/// The sessions that `query` names by title or directory: those of the first rule that matches any.
+pub fn by_words<'a>(query: &str, sessions: &[&'a Session]) -> Vec<&'a Session> {
+    let query = query.trim().to_lowercase();
+    let rules: [&dyn Fn(&Session) -> bool; 3] = [
+        &|session| session.title.as_ref().is_some_and(|title| title.to_lowercase() == query),
+        &|session| session.title.as_ref().is_some_and(|title| has_words(title, &query)),
+        &|session| other_names(session).any(|name| has_words(&name, &query)),
+    ];
+    let matching =
+        |rule: &dyn Fn(&Session) -> bool| sessions.iter().copied().filter(|session| rule(session)).collect::<Vec<_>>();
+    rules.into_iter().map(matching).find(|found| !found.is_empty()).unwrap_or_default()
+}
+
+/// The sessions that `query` is any part of a name of. Only a reader may act on these.
+pub fn by_fragment<'a>(query: &str, sessions: &[&'a Session]) -> Vec<&'a Session> {
+    let query = query.trim().to_lowercase();
+    let named = |session: &Session| {
+        session.title.clone().into_iter().chain(other_names(session)).any(|name| name.to_lowercase().contains(&query))
+    };
+    sessions
+        .iter()
+        .copied()
+        .filter(|session| !query.is_empty() && (session.id.to_lowercase().starts_with(&query) || named(session)))
+        .collect()
+}
+
+fn other_names(session: &Session) -> impl Iterator<Item = String> {
+    session.former_titles.iter().cloned().chain(session.cwd.iter().map(|cwd| cwd.to_string_lossy().into_owned()))
+}
+
+/// Whether `text` holds `query` with no letter or digit joined to either end: `TOR-55` is not in `TOR-551`.
+fn has_words(text: &str, query: &str) -> bool {
+    let text = text.to_lowercase();
+    let joined = |outside: Option<char>, inside: Option<char>| {
+        outside.zip(inside).is_some_and(|(a, b)| a.is_alphanumeric() && b.is_alphanumeric())
+    };
+    query.contains(char::is_alphanumeric)
+        && text.char_indices().filter(|(at, _)| text[*at..].starts_with(query)).any(|(at, _)| {
+            !joined(text[..at].chars().next_back(), query.chars().next())
+                && !joined(text[at + query.len()..].chars().next(), query.chars().next_back())
+        })
+}

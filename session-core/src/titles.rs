@@ -1,0 +1,69 @@
+//! Choosing among a session's titles, and finding the caller's own without reading its transcript.
+
+use crate::event::Sink;
+use crate::{Agent, Cache, Caller, Machine, Roster, Source, claude};
+
+/// The last title that a human set, or else the last one. `titles` is oldest first.
+pub(crate) fn best(titles: &[(String, bool)]) -> Option<String> {
+    titles.iter().rev().find(|(_, human)| *human).or(titles.last()).map(|(title, _)| title.clone())
+}
+
+impl Caller {
+    /// Its transcript, found without a search where the agent's own record says where it is.
+    pub fn transcript(&self, machine: &Machine) -> Option<Source> {
+        let direct = self.client.as_ref().filter(|_| self.agent == Agent::Claude).and_then(claude::transcript_of);
+        direct.or_else(|| Roster::session(machine, Some(self.agent), &self.id)?.copies.into_iter().next())
+    }
+
+    /// Its title, at a cost that does not grow with its transcript.
+    pub fn title(&self, machine: &Machine, cache: &Cache, transcript: Option<&Source>) -> Option<String> {
+        let mut titles: Vec<(String, bool)> = self.client.iter().filter_map(|client| client.title.clone()).collect();
+        if let Some(source) = transcript {
+            titles.extend(self.agent.driver().side_titles(machine, source));
+            titles.extend(recent_titles(source, cache));
+        }
+        best(&titles)
+    }
+}
+
+/// The titles that the cache knows, and those in the parts of the file that are cheap to search.
+fn recent_titles(source: &Source, cache: &Cache) -> Vec<(String, bool)> {
+    const NEAR_BYTES: u64 = 28 << 10;
+    const FAR_BYTES: u64 = 512 << 10;
+    let Some(needle) = source.agent.traits().title_needle else {
+        return cache.peek(source).map(|summary| summary.facts.titles).unwrap_or_default();
+    };
+    let search = |start: u64, end: u64| {
+        let mut titles = Vec::new();
+        let mut note = |event| {
+            if let crate::Event::Title { text, human } = event {
+                titles.push((text, human));
+            }
+        };
+        let mut sink = Sink::new(crate::Detail::Full, &mut note);
+        let _ = source.chunks(start, end, &mut |chunk| {
+            for at in memchr::memmem::find_iter(chunk, needle) {
+                let start = memchr::memrchr(b'\n', &chunk[..at]).map_or(0, |newline| newline + 1);
+                let end = memchr::memchr(b'\n', &chunk[at..]).map_or(chunk.len(), |newline| at + newline);
+                if let Some(record) =
+                    std::str::from_utf8(&chunk[start..end]).ok().and_then(|line| serde_json::from_str(line).ok())
+                {
+                    source.agent.driver().parse(&record, &mut sink);
+                }
+            }
+            false
+        });
+        titles
+    };
+    let bytes = source.stamp.bytes;
+    // A client repeats a human's title near the end of the file, so this is the usual way out.
+    let near = search(bytes.saturating_sub(NEAR_BYTES), bytes);
+    if bytes <= NEAR_BYTES || near.iter().any(|(_, human)| *human) {
+        return near;
+    }
+    let (known, read) = match cache.peek(source).filter(|summary| source.continues(&summary.cursor)) {
+        Some(summary) => (summary.facts.titles, summary.cursor.offset()),
+        None => (search(0, NEAR_BYTES), 0),
+    };
+    [known, search(read.max(bytes.saturating_sub(FAR_BYTES)), bytes)].concat()
+}
