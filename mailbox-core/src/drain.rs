@@ -52,6 +52,11 @@ impl Drain {
         std::mem::take(&mut self.reports)
     }
 
+    /// Whether the inbox holds anything.
+    pub fn has_mail(&self) -> bool {
+        self.slot.root().stat(&self.slot.name("inbox")).is_some_and(|stat| stat.st_size > 0)
+    }
+
     /// Whether a claimed file may still grow, so that it needs another look soon.
     pub fn is_unsealed(&self) -> bool {
         self.claims.iter().any(|claim| !claim.sealed)
@@ -62,7 +67,7 @@ impl Drain {
         self.messages.retain(|message| !message.status.is_final());
         let (root, name) = (self.slot.root(), self.slot.name("inbox"));
         let expected = self.inbox.take();
-        let filled = root.stat(&name).is_some_and(|stat| stat.st_size > 0);
+        let filled = self.has_mail();
         let mut now_at = name.clone();
         if filled {
             // Refuse a planted link before giving it a new name.

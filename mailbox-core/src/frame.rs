@@ -103,7 +103,7 @@ impl Frame<'_> {
     pub fn preview(&self) -> String {
         let Envelope { id, size, .. } = self.envelope;
         let banner = format!("[PREVIEW of {size} bytes. Read all of it before you act: ccmail show {id}]\n");
-        format!("{}{banner}{}[end of preview {id}]\n", self.head(), take_lines(self.text, PREVIEW_UNITS).0)
+        format!("{}{banner}{}[end of preview {id}]\n", self.head(), preview_lines(self.text))
     }
 
     /// Part `number`, counted from 1, of the `parts` that [`parts`] gave.
@@ -119,6 +119,11 @@ impl Frame<'_> {
             ),
         })
     }
+}
+
+/// The guttered lines that a preview shows.
+pub fn preview_lines(text: &str) -> String {
+    take_lines(text, PREVIEW_UNITS).0
 }
 
 /// The guttered lines that fit in `budget` units, and whether those are all.

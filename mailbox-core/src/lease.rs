@@ -22,6 +22,11 @@ const LINGER: Duration = Duration::from_secs(600);
 /// Makes "look, then take" one step. Nobody waits long for it, since its holder may be stopped.
 const ARMING: &str = "arming";
 
+/// A deadline by which every healthy watcher will have beaten.
+pub fn patience() -> Instant {
+    Instant::now() + HEARTBEAT + HEARTBEAT / 4
+}
+
 /// A higher rank displaces a lower one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -107,12 +112,7 @@ impl Slot {
         }
     }
 
-    /// As [`Slot::glance`], but gives a stale watcher time to beat: after a laptop's sleep, all of them look stale.
-    pub fn presence(&self) -> Result<Presence> {
-        self.presence_by(Instant::now() + HEARTBEAT + HEARTBEAT / 4)
-    }
-
-    /// As [`Slot::presence`], with a deadline that many sessions can share.
+    /// As [`Slot::glance`], but gives a stale watcher until `deadline` to beat: after a laptop's sleep, all look stale.
     pub fn presence_by(&self, deadline: Instant) -> Result<Presence> {
         loop {
             match self.glance()? {
@@ -125,7 +125,7 @@ impl Slot {
     /// Takes the lease if `holder` may. A hand-started watcher always may.
     pub fn arm(&self, holder: &Holder) -> Result<Option<Lease>> {
         let outranked = |presence| matches!(presence, Presence::Live(other) if other.rank >= holder.rank);
-        if holder.rank != Rank::Hand && outranked(self.presence()?) {
+        if holder.rank != Rank::Hand && outranked(self.presence_by(patience())?) {
             return Ok(None);
         }
         self.make_spool()?;

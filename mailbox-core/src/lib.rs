@@ -29,7 +29,7 @@ pub use errands::{AnswerClaim, Errand};
 pub use error::{Error, Result};
 pub use gc::Pruned;
 pub use id::{MessageId, SessionId};
-pub use lease::{HEARTBEAT, Holder, Lease, Presence, Rank, Tenure};
+pub use lease::{HEARTBEAT, Holder, Lease, Presence, Rank, Tenure, patience};
 pub use mailbox::Mailbox;
 pub use send::{Draft, MAX_BODY_BYTES, Sent};
 pub use slot::{Message, Slot};

@@ -51,6 +51,16 @@ impl Mailbox {
         Ok(sessions)
     }
 
+    /// The sessions that have any unreleased line. Only these can have mail waiting.
+    pub fn sessions_with_lines(&self) -> Result<BTreeSet<SessionId>> {
+        let filled = |name: &String| {
+            let (session, ending) = name.split_once('.')?;
+            let has_lines = ending.starts_with("inflight.") || (ending == "inbox" && self.root.stat(name)?.st_size > 0);
+            session.parse().ok().filter(|_| has_lines)
+        };
+        Ok(self.root.list("")?.iter().filter_map(filled).collect())
+    }
+
     fn spooled(&self) -> Result<BTreeSet<SessionId>> {
         let Some(msgs) = optional(self.root.child("msgs"))? else { return Ok(BTreeSet::new()) };
         Ok(msgs.list("")?.iter().filter_map(|name| name.parse().ok()).collect())

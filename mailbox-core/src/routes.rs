@@ -78,6 +78,11 @@ impl Mailbox {
 }
 
 impl Slot {
+    /// Whether its forward is so new that its watcher may not have followed yet.
+    pub fn was_just_forwarded(&self) -> bool {
+        self.root().modified(&self.name("forward")).is_some_and(|at| crate::time::since(at) < 2 * crate::HEARTBEAT)
+    }
+
     /// Moves a message that is not final to another session, under the same id.
     pub fn move_to(&self, message: &mut Message, to: &SessionId) -> Result<()> {
         self.record(message, Event::Moved { to: to.clone() })?;

@@ -47,6 +47,8 @@ pub struct Client {
     pub liveness: Liveness,
     /// Names this run of the agent: its pid and start time, where they are recorded.
     pub key: String,
+    /// The recorded pid, which may mean nothing here.
+    pub pid: Option<u32>,
     /// The process, if it is alive and visible from here.
     pub process: Option<Process>,
     /// What the agent says that it is doing. Without its word, the transcript decides.
@@ -70,6 +72,7 @@ impl Client {
             session,
             liveness,
             key,
+            pid: None,
             process: None,
             status: None,
             status_at: None,
@@ -85,7 +88,7 @@ impl Client {
     /// Judges a recorded process. `same` tells it from a later one with its pid, and `foreign` is whether it was
     /// recorded in another pid namespace.
     pub(crate) fn judge(&mut self, pid: u32, same: impl Fn(&Process) -> bool, foreign: impl Fn() -> bool) {
-        self.process = Process::find(pid).filter(same);
+        (self.pid, self.process) = (Some(pid), Process::find(pid).filter(same));
         self.liveness = match self.process {
             Some(_) => Liveness::Alive,
             None if foreign() => Liveness::CannotTell,

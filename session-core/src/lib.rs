@@ -27,7 +27,7 @@ pub use client::{Client, Liveness, Status};
 pub use conversation::{Conversation, Peers, Turn};
 pub use event::{Detail, Event, Millis, Role, Usage};
 pub use identity::{Caller, Identity, identify};
-pub use machine::{Machine, write_private};
+pub use machine::{Machine, is_absent, read_small, write_private};
 pub use reader::{Cursor, Source};
 pub use roster::{Roster, Session};
 

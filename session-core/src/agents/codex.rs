@@ -26,6 +26,7 @@ impl Driver for Codex {
             command: "codex",
             package: "@openai/codex",
             id_variable: "CODEX_THREAD_ID",
+            sandbox_setting: Some("sandbox_workspace_write.writable_roots in Codex's config.toml"),
             ..Traits::USUAL
         }
     }

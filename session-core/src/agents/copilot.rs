@@ -25,6 +25,7 @@ impl Driver for Copilot {
             id_variable: "COPILOT_AGENT_SESSION_ID",
             pid_variable: Some("COPILOT_LOADER_PID"),
             marker_variable: Some("COPILOT_CLI"),
+            sandbox_setting: Some("sandbox.userPolicy.filesystem.readwritePaths in Copilot's settings.json"),
             ..Traits::USUAL
         }
     }

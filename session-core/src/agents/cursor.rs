@@ -20,6 +20,7 @@ impl Driver for CursorAgent {
             id_variable: "CURSOR_CONVERSATION_ID",
             marker_variable: Some("CURSOR_AGENT"),
             confirms: false,
+            sandbox_setting: Some("additionalReadwritePaths in Cursor's sandbox.json"),
             ..Traits::USUAL
         }
     }

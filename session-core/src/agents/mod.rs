@@ -57,6 +57,8 @@ pub(crate) struct Traits {
     pub confirms: bool,
     /// Text that each title record contains, in a transcript that has such records.
     pub title_needle: Option<&'static str>,
+    /// The setting that lets its sandbox write a folder.
+    pub sandbox_setting: Option<&'static str>,
 }
 
 impl Traits {
@@ -73,6 +75,7 @@ impl Traits {
         appends: true,
         confirms: true,
         title_needle: None,
+        sandbox_setting: None,
     };
 }
 
@@ -141,6 +144,11 @@ impl Agent {
     /// Whether its transcripts can serve as receipts.
     pub fn confirms(self) -> bool {
         self.traits().confirms
+    }
+
+    /// The setting that lets its sandbox write a folder.
+    pub fn sandbox_setting(self) -> Option<&'static str> {
+        self.traits().sandbox_setting
     }
 
     /// The folder that holds its settings.

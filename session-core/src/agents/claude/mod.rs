@@ -6,7 +6,7 @@ mod transcript;
 
 use std::path::{Path, PathBuf};
 
-pub use policy::{Inbound, Policy, is_one_shot, policy, saves_transcript};
+pub use policy::{Inbound, Policy, is_one_shot, saves_transcript, starts_monitors};
 pub use registry::{entry, entry_path, registries};
 
 use super::{Agent, Driver, Found, Traits, stem, words};
@@ -29,6 +29,7 @@ impl Driver for Claude {
             pid_variable: Some("CLAUDE_PID"),
             marker_variable: Some("CLAUDECODE"),
             title_needle: Some("-title\""),
+            sandbox_setting: Some("sandbox.filesystem.allowWrite in Claude Code's settings.json"),
             ..Traits::USUAL
         }
     }

@@ -16,11 +16,12 @@ pub enum Inbound {
     Refuse,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The settings in force for a session, and its client's command line.
 pub struct Policy {
-    pub inbound: Inbound,
-    /// Whether the session runs in `bypassPermissions`, or that cannot be ruled out.
-    pub may_bypass: bool,
+    /// Managed settings, `--settings` and the user's file, the weightiest first.
+    trusted: Vec<Layer>,
+    project: Vec<Layer>,
+    arguments: Option<Vec<String>>,
 }
 
 const BYPASS: &str = "bypassPermissions";
@@ -67,56 +68,69 @@ fn arguments(client: Option<&Client>) -> Option<Vec<String>> {
     process::arguments(client?.process.as_ref()?.pid)
 }
 
-/// The policy in force for a session, read afresh.
-pub fn policy(machine: &Machine, client: Option<&Client>, transcript: Option<&Source>) -> Policy {
-    let known = arguments(client);
-    let arguments = known.as_deref().unwrap_or_default();
-    let home = client.and_then(|client| client.home.clone()).unwrap_or_else(|| Agent::Claude.home(machine));
-    let cwd = client.and_then(|client| client.cwd.clone()).or_else(|| std::env::current_dir().ok()).unwrap_or_default();
+impl Policy {
+    pub fn read(machine: &Machine, client: Option<&Client>) -> Policy {
+        let known = arguments(client);
+        let arguments = known.as_deref().unwrap_or_default();
+        let home = client.and_then(|client| client.home.clone()).unwrap_or_else(|| Agent::Claude.home(machine));
+        let cwd =
+            client.and_then(|client| client.cwd.clone()).or_else(|| std::env::current_dir().ok()).unwrap_or_default();
 
-    let drop_ins = std::fs::read_dir(Path::new(MANAGED).join("managed-settings.d")).into_iter().flatten().flatten();
-    let mut managed: Vec<PathBuf> =
-        drop_ins.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|e| e == "json")).collect();
-    managed.sort_by(|a, b| b.cmp(a));
-    managed.push(Path::new(MANAGED).join("managed-settings.json"));
-    let given = flag(arguments, "--settings").map(|value| {
-        if value.trim_start().starts_with('{') { parse(value.as_bytes()) } else { layer(&cwd.join(value)) }
-    });
-    let trusted: Vec<Layer> =
-        managed.iter().map(|path| layer(path)).chain(given).chain([layer(&home.join("settings.json"))]).collect();
-    // A session that has moved into one of its worktrees keeps the settings that it started with.
-    let started_in =
-        cwd.to_str().and_then(|cwd| cwd.split_once("/.claude/worktrees/")).map(|(main, _)| PathBuf::from(main));
-    let folders = [Some(cwd.clone()), started_in]
-        .into_iter()
-        .flatten()
-        .map(|folder| folder.join(".claude"))
-        .filter(|folder| *folder != home);
-    let project: Vec<Layer> = folders
-        .flat_map(|folder| ["settings.local.json", "settings.json"].map(|name| layer(&folder.join(name))))
-        .collect();
+        let drop_ins = std::fs::read_dir(Path::new(MANAGED).join("managed-settings.d")).into_iter().flatten().flatten();
+        let mut managed: Vec<PathBuf> =
+            drop_ins.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|e| e == "json")).collect();
+        managed.sort_by(|a, b| b.cmp(a));
+        managed.push(Path::new(MANAGED).join("managed-settings.json"));
+        let given = flag(arguments, "--settings").map(|value| {
+            if value.trim_start().starts_with('{') { parse(value.as_bytes()) } else { layer(&cwd.join(value)) }
+        });
+        let trusted: Vec<Layer> =
+            managed.iter().map(|path| layer(path)).chain(given).chain([layer(&home.join("settings.json"))]).collect();
+        // A session that has moved into one of its worktrees keeps the settings that it started with.
+        let started_in =
+            cwd.to_str().and_then(|cwd| cwd.split_once("/.claude/worktrees/")).map(|(main, _)| PathBuf::from(main));
+        let folders = [Some(cwd.clone()), started_in]
+            .into_iter()
+            .flatten()
+            .map(|folder| folder.join(".claude"))
+            .filter(|folder| *folder != home);
+        let project: Vec<Layer> = folders
+            .flat_map(|folder| ["settings.local.json", "settings.json"].map(|name| layer(&folder.join(name))))
+            .collect();
 
-    // A repository's own files can tighten the user's choice, and never loosen it.
-    let chosen = trusted.iter().map(inbound).find(|&value| value != Inbound::Unset).unwrap_or(Inbound::Unset);
-    let inbound = project.iter().map(inbound).filter(|&value| value > Inbound::Unset).fold(chosen, Inbound::max);
+        Policy { trusted, project, arguments: known }
+    }
 
-    let by_default =
-        |layer: &Layer| layer.as_ref().map_or(true, |settings| settings["permissions"]["defaultMode"] == BYPASS);
-    let may_bypass = match recorded_mode(transcript, client) {
-        Some((mode, true)) => mode == BYPASS,
-        _ if known.is_none()
-            || arguments
-                .iter()
-                .any(|argument| argument.ends_with("dangerously-skip-permissions") && argument.starts_with("--")) =>
-        {
-            true
+    /// A repository's own files can tighten the user's choice, and never loosen it.
+    pub fn inbound(&self) -> Inbound {
+        let chosen = self.trusted.iter().map(inbound).find(|&value| value != Inbound::Unset).unwrap_or(Inbound::Unset);
+        self.project.iter().map(inbound).filter(|&value| value > Inbound::Unset).fold(chosen, Inbound::max)
+    }
+
+    /// Whether the session runs in `bypassPermissions`, or that cannot be ruled out.
+    pub fn may_bypass(&self, client: Option<&Client>, transcript: Option<&Source>) -> bool {
+        let by_default =
+            |layer: &Layer| layer.as_ref().map_or(true, |settings| settings["permissions"]["defaultMode"] == BYPASS);
+        let skips =
+            |argument: &String| argument.starts_with("--") && argument.ends_with("dangerously-skip-permissions");
+        match (recorded_mode(transcript, client), &self.arguments) {
+            (Some((mode, true)), _) => mode == BYPASS,
+            (_, None) => true,
+            (_, Some(arguments)) if arguments.iter().any(skips) => true,
+            (earlier, Some(arguments)) => match flag(arguments, "--permission-mode") {
+                Some(mode) => mode == BYPASS,
+                None => {
+                    self.trusted.iter().chain(&self.project).any(by_default)
+                        || earlier.is_some_and(|(mode, _)| mode == BYPASS)
+                }
+            },
         }
-        earlier => match flag(arguments, "--permission-mode") {
-            Some(mode) => mode == BYPASS,
-            None => trusted.iter().chain(&project).any(by_default) || earlier.is_some_and(|(mode, _)| mode == BYPASS),
-        },
-    };
-    Policy { inbound, may_bypass }
+    }
+
+    /// After how many days the client deletes a transcript.
+    pub fn cleanup_days(&self) -> u64 {
+        self.trusted.iter().flatten().find_map(|settings| settings["cleanupPeriodDays"].as_u64()).unwrap_or(30)
+    }
 }
 
 /// The last permission mode in the transcript, and whether this run of the client wrote it.
@@ -158,11 +172,15 @@ pub fn saves_transcript(client: Option<&Client>) -> bool {
     let own = |name| {
         client.and_then(|client| client.process.as_ref()).and_then(|process| process::variable(process.pid, name))
     };
-    let nested =
-        variable("CLAUDE_CODE_ENTRYPOINT").is_some_and(|entry| entry == "cli") && on(own("CLAUDE_CODE_CHILD_SESSION"));
+    let nested = starts_monitors() && on(own("CLAUDE_CODE_CHILD_SESSION"));
     let declined = arguments(client)
         .is_some_and(|arguments| arguments.iter().any(|argument| argument == "--no-session-persistence"));
     !(on(variable("CLAUDE_CODE_SKIP_PROMPT_HISTORY"))
         || declined
         || (nested && !on(variable("CLAUDE_CODE_FORCE_SESSION_PERSISTENCE"))))
+}
+
+/// Whether the client that started this process is the terminal one, which also starts plugin monitors.
+pub fn starts_monitors() -> bool {
+    variable("CLAUDE_CODE_ENTRYPOINT").is_some_and(|entry| entry == "cli")
 }

@@ -1,0 +1,116 @@
+//! Codex. Through its daemon, mail arrives as tool output. Without one, `codex queue` speaks as the user, and so
+//! carries only the notice.
+
+use std::os::unix::net::UnixStream;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use session_core::{Agent, Machine, codex};
+use tungstenite::{Message, WebSocket};
+
+use super::{Channel, Progress, Refusal, Style};
+
+/// Codex keeps about 10,000 bytes of a tool's output, and a UTF-16 unit is at most three.
+const EVENT_UNITS: usize = 3000;
+const PATIENCE: Duration = Duration::from_secs(4);
+
+pub struct Codex {
+    machine: Machine,
+    thread: String,
+    /// The program that started the hook, which need not be on this process's PATH.
+    program: String,
+    /// The connection that the last call of `style` made.
+    daemon: Option<Daemon>,
+}
+
+impl Codex {
+    pub fn new(machine: &Machine, thread: &str) -> Codex {
+        let program = std::env::var(PROGRAM_VARIABLE).unwrap_or_else(|_| Agent::Codex.command().to_owned());
+        Codex { machine: machine.clone(), thread: thread.to_owned(), program, daemon: None }
+    }
+
+    fn queue(&self, text: &str) -> Result<(), Refusal> {
+        let mut command = Command::new(&self.program);
+        command
+            .args(["queue", "--thread", &self.thread, "--message", text.trim_end()])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let mut child = command.spawn().map_err(|_| Refusal::Untouched)?;
+        let _ = ccmail::awaiting::poll(2 * PATIENCE, || Ok(!matches!(child.try_wait(), Ok(None))));
+        let _ = child.kill();
+        if child.wait().is_ok_and(|status| status.success()) { Ok(()) } else { Err(Refusal::InDoubt) }
+    }
+}
+
+/// Passes the Codex executable from the hook to the watcher that it detaches.
+pub const PROGRAM_VARIABLE: &str = "CCMAIL_CODEX_PROGRAM";
+
+impl Channel for Codex {
+    fn name(&self) -> &'static str {
+        "codex"
+    }
+
+    fn style(&mut self) -> Style {
+        self.daemon = Daemon::connect(&self.machine).and_then(|mut daemon| {
+            let thread = daemon.call("thread/read", json!({"threadId": self.thread})).ok()?;
+            (thread["thread"]["status"]["type"] != "notLoaded").then_some(daemon)
+        });
+        match self.daemon {
+            _ if self.has_ended() => Style::Paused,
+            Some(_) => Style::Frames { units: EVENT_UNITS, paced: true },
+            None => Style::Notice,
+        }
+    }
+
+    fn push(&mut self, text: &str, _so_far: Progress) -> Progress {
+        let output = json!({"name": "peer_mail", "namespace": "ccsend", "output": text});
+        let turn = json!({"threadId": self.thread, "input": [], "turnTrigger": "ccsend", "toolOutput": output});
+        let outcome = match self.daemon.take() {
+            Some(mut daemon) => daemon.call("turn/start", turn).map(drop),
+            None if text.trim_end() == mailbox_core::frame::NOTICE => self.queue(text),
+            None => Err(Refusal::Untouched),
+        };
+        Progress::of_call(text, outcome)
+    }
+
+    fn has_ended(&self) -> bool {
+        !codex::is_loaded(&self.machine, &self.thread)
+    }
+}
+
+/// One JSON-RPC connection to the daemon, over WebSocket.
+struct Daemon {
+    socket: WebSocket<UnixStream>,
+    calls: u64,
+}
+
+impl Daemon {
+    fn connect(machine: &Machine) -> Option<Daemon> {
+        // The link's own path can be too long for a socket address.
+        let path = Agent::Codex.home(machine).join("app-server-control/app-server-control.sock").canonicalize().ok()?;
+        let stream = UnixStream::connect(path).ok()?;
+        stream.set_read_timeout(Some(PATIENCE)).and_then(|()| stream.set_write_timeout(Some(PATIENCE))).ok()?;
+        let mut daemon = Daemon { socket: tungstenite::client("ws://localhost/", stream).ok()?.0, calls: 0 };
+        daemon
+            .call("initialize", json!({"clientInfo": {"name": "ccmail", "version": env!("CARGO_PKG_VERSION")}}))
+            .ok()?;
+        daemon.socket.send(Message::text(json!({"method": "initialized"}).to_string())).ok()?;
+        Some(daemon)
+    }
+
+    fn call(&mut self, method: &str, params: Value) -> Result<Value, Refusal> {
+        self.calls += 1;
+        let request = json!({"id": self.calls, "method": method, "params": params});
+        self.socket.send(Message::text(request.to_string())).map_err(|_| Refusal::InDoubt)?;
+        for _ in 0..10_000 {
+            let frame = self.socket.read().map_err(|_| Refusal::InDoubt)?;
+            let mut reply: Value = serde_json::from_slice(&frame.into_data()).unwrap_or_default();
+            if reply["id"] == self.calls && reply["method"].is_null() {
+                return if reply["error"].is_null() { Ok(reply["result"].take()) } else { Err(Refusal::Untouched) };
+            }
+        }
+        Err(Refusal::InDoubt)
+    }
+}

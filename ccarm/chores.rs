@@ -1,0 +1,77 @@
+//! What a watcher does in passing, at its heartbeat. None of it may end the watcher or hold up mail for long.
+
+use std::time::{Duration, Instant};
+
+use ccmail::failure::Result;
+use ccmail::recipient::Recipient;
+use ccmail::settings::Settings;
+use ccmail::world::World;
+use mailbox_core::{Drain, Event, MessageId, Pruned, SessionId, Slot, State};
+use session_core::Agent;
+
+use crate::errands::Errands;
+
+/// How long after a forward appears its old inbox is still checked, for a sender that was under way.
+const INHERIT_FOR: Duration = Duration::from_secs(30);
+const PRUNE_BUDGET: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub struct Chores {
+    errands: Errands,
+    predecessors: Vec<SessionId>,
+    inherit_until: Option<Instant>,
+    /// The sessions that today's pruning has yet to visit.
+    unpruned: Vec<SessionId>,
+}
+
+impl Chores {
+    /// Moves in the unseen mail of the ids that this session had before `/clear`.
+    pub fn inherit(&mut self, world: &World, own: &Slot, watcher: &MessageId) -> Result<()> {
+        let mailbox = own.mailbox();
+        let predecessors = mailbox.predecessors(own.session())?;
+        if predecessors != self.predecessors {
+            (self.predecessors, self.inherit_until) = (predecessors, Some(Instant::now() + INHERIT_FOR));
+        }
+        if self.inherit_until.is_none_or(|until| until < Instant::now()) {
+            return Ok(());
+        }
+        let with_lines = mailbox.sessions_with_lines()?;
+        for old in self.predecessors.iter().rev().filter(|old| with_lines.contains(old)) {
+            let mut drain = Drain::new(mailbox.slot(old), watcher.clone());
+            drain.collect(true)?;
+            let (slot, messages) = drain.messages();
+            Recipient::new(world, old, Some(Agent::Claude)).settle(slot, messages)?;
+            for message in messages.iter_mut().filter(|message| !message.status.is_final()) {
+                // The new conversation has not had the preview that the old one had.
+                if message.status.state == State::Previewed {
+                    slot.record(message, Event::Requeued)?;
+                }
+                slot.move_to(message, own.session())?;
+            }
+            drain.release()?;
+        }
+        Ok(())
+    }
+
+    pub fn run_errands(&mut self, world: &World, settings: &Settings, own: &Slot) -> Result<()> {
+        self.errands.run(world, settings, own, own)?;
+        self.predecessors
+            .iter()
+            .take(8)
+            .try_for_each(|old| self.errands.run(world, settings, &own.mailbox().slot(old), own))
+    }
+
+    /// Once a day, one watcher prunes the whole mailbox, a little at each heartbeat.
+    pub fn prune(&mut self, settings: &Settings, own: &Slot) -> Result<()> {
+        let (mailbox, started) = (own.mailbox(), Instant::now());
+        if self.unpruned.is_empty() && mailbox.take_pruning_turn() {
+            mailbox.prune_litter()?;
+            self.unpruned.extend(mailbox.sessions()?);
+        }
+        while let Some(session) = self.unpruned.pop_if(|_| started.elapsed() < PRUNE_BUDGET) {
+            // One damaged folder must not keep the others from being pruned. `ccmail gc` reports it.
+            let _ = mailbox.slot(&session).prune(settings.keep_for, false, &mut Pruned::default());
+        }
+        Ok(())
+    }
+}

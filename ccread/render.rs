@@ -1,0 +1,80 @@
+//! Sessions and turns as lines.
+
+use std::io;
+
+use ccmail::output::{Out, Tint, local, rfc3339};
+use mailbox_core::text::one_line;
+use serde_json::{Value, json};
+use session_core::{Role, Session, Turn};
+
+pub fn session_json(session: &Session) -> Value {
+    json!({
+        "id": session.id,
+        "agent": session.agent,
+        "title": session.title,
+        "cwd": session.cwd.as_ref().map(|cwd| cwd.to_string_lossy()),
+        "status": session.status,
+        "last_active": session.last_active.map(rfc3339),
+        "copies": session.copies.len(),
+        "names": session.former_titles.iter().chain(&session.title).collect::<Vec<_>>(),
+        "transcript": session.transcript().map(|source| source.path.to_string_lossy()),
+        "diverged": session.diverged,
+    })
+}
+
+pub fn turn_json(session: &str, turn: &Turn) -> Value {
+    let mut line = json!({"session": session, "role": turn.role, "text": turn.text, "time": turn.time.map(rfc3339)});
+    if turn.abandoned {
+        line["abandoned"] = json!(true);
+    }
+    line
+}
+
+pub fn title(session: &Session) -> String {
+    match (&session.title, &session.opening) {
+        (Some(title), _) => one_line(title, 70),
+        (None, Some(opening)) => format!("\"{}\"", one_line(opening, 50)),
+        (None, None) => "(untitled)".to_owned(),
+    }
+}
+
+/// Prints turns, with the date whenever it changes.
+pub struct Printer<'a> {
+    pub session: &'a str,
+    pub json: bool,
+    pub width: Option<usize>,
+    pub day: String,
+}
+
+impl Printer<'_> {
+    pub fn turn(&mut self, out: &mut Out, turn: &Turn) -> io::Result<()> {
+        let text = if self.json { &turn.text } else { turn.text.trim_matches('\n') };
+        let text = match self.width.filter(|&width| width > 0).and_then(|width| text.char_indices().nth(width)) {
+            Some((cut, _)) => format!("{}… [{} more characters]", &text[..cut], text[cut..].chars().count()),
+            None => text.to_owned(),
+        };
+        if self.json {
+            let mut line = turn_json(self.session, turn);
+            line["text"] = json!(text);
+            return out.json(&line);
+        }
+        if let Some(day) = turn.time.map(|time| local(time, "%Y-%m-%d")).filter(|day| *day != self.day) {
+            out.tinted(Tint::Dim, &format!("-- {day}"), "")?;
+            self.day = day;
+        }
+        let tint = match turn.role {
+            Role::Human => Tint::Green,
+            Role::Assistant => Tint::Cyan,
+            Role::Peer => Tint::Magenta,
+            Role::Tool | Role::Notice => Tint::Dim,
+        };
+        let time = turn.time.map_or(String::new(), |time| local(time, "%H:%M "));
+        // Further lines are indented, so that no text can pass for the start of another turn.
+        let text = text.replace("\r\n", "\n").replace('\n', "\n  ");
+        out.tinted(
+            tint,
+            &format!("{time}{}{}:", turn.role, if turn.abandoned { " (abandoned)" } else { "" }),
+            &format!(" {text}"),
+        )
+    }
+}

@@ -1,0 +1,78 @@
+//! `--list`: who can be reached.
+
+use ccmail::address::{Actor, short_ids};
+use ccmail::cli::ccsend::Args;
+use ccmail::failure::{Exit, Result};
+use ccmail::output::{Out, Tint, count, warn};
+use ccmail::overview::{self, Row};
+use ccmail::reach::Reach;
+use ccmail::world::{World, warn_skipped};
+use mailbox_core::text::one_line;
+use serde_json::json;
+
+/// How many rows that cannot be reached are shown.
+const MAX_UNREACHABLE: usize = 10;
+
+pub fn run(world: &World, args: &Args) -> Result<Exit> {
+    let me =
+        Actor::find(world, args.actor.as_ref()).inspect_err(|failure| warn(format!("warning: {}", failure.message)));
+    let me = me.ok().flatten().map(|actor| actor.id);
+    let roster = world.roster();
+    warn_skipped(&roster);
+    let mut rows = overview::rows(world, world.mailbox()?.as_ref(), roster, mailbox_core::patience())?;
+    rows.iter().filter_map(|row| row.fault.as_ref()).for_each(|fault| warn(format!("warning: {fault}")));
+    let is_me = |row: &Row| Some(&row.id) == me.as_ref();
+    if !rows.iter().any(is_me) {
+        rows.extend(me.as_ref().map(Row::blank));
+    }
+    rows.retain(|row| {
+        is_me(row)
+            || row.session.is_some()
+            || row.reach != Reach::None
+            || row.stuck
+            || row.waiting > 0
+            || !row.names.is_empty()
+    });
+    rows.sort_by_key(|row| (!is_me(row), row.reach, row.waiting == 0 && !row.status().is_running()));
+
+    let mut out = Out::default();
+    if args.json {
+        for row in &rows {
+            let (agent, title) =
+                row.session.as_ref().map_or((None, None), |session| (Some(session.agent), session.title.as_ref()));
+            out.json(&json!({
+                "id": row.id, "agent": agent, "title": title, "reach": row.reach.to_string(), "waiting": row.waiting,
+                "status": row.status(), "names": row.names, "you": is_me(row),
+            }))?;
+        }
+        return Ok(Exit::Done);
+    }
+    if rows.is_empty() {
+        warn("no sessions yet. Make your agents reachable with: ccmail setup");
+        return Ok(Exit::Done);
+    }
+    let short = short_ids(rows.iter().map(|row| row.id.as_str()));
+    let pinned = rows.iter().filter(|row| is_me(row) || row.reach != Reach::None).count();
+    let (shown, left_out) = rows.split_at(rows.len().min(pinned + MAX_UNREACHABLE));
+    let width = shown.iter().map(|row| short(row.id.as_str()).len()).max().unwrap_or(0).max(2);
+    out.tinted(Tint::Dim, &format!("{:width$}  AGENT     STATUS   REACH      WAITING  TITLE", "ID"), "")?;
+    for row in shown {
+        let (id, you) = (short(row.id.as_str()), if is_me(row) { "  <- you" } else { "" });
+        let line = format!(
+            "{id:width$}  {:8}  {:7}  {:9}  {:<7}  {}{you}",
+            row.agent(),
+            row.status(),
+            row.reach,
+            row.waiting,
+            one_line(&row.label(), 70)
+        );
+        out.line(line.trim_end())?;
+    }
+    if !left_out.is_empty() {
+        out.line(format!(
+            "{} not shown, none of them reachable. All: ccsend --list --json",
+            count(left_out.len(), "more session")
+        ))?;
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,74 @@
+//! `ccread`'s flags.
+
+use std::path::PathBuf;
+
+use session_core::Agent;
+
+use super::short_text;
+
+/// List agent sessions, and read what they said.
+#[derive(Debug, clap::Parser)]
+#[command(
+    name = "ccread",
+    version,
+    after_help = "WHEN is a date (2026-07-29, 2026/07/29, yesterday), a time (06:00), both, or an age (2h, 3d)."
+)]
+pub struct Args {
+    /// An id, an id prefix, @name, or any part of a title or directory
+    #[arg(group = "what")]
+    pub session: Option<String>,
+    /// Only sessions and turns from this time on
+    #[arg(long, value_name = "WHEN")]
+    pub since: Option<String>,
+    /// Show each live session's last words and current tool
+    #[arg(long, group = "what")]
+    pub doing: bool,
+    /// Read only this folder of Claude Code transcripts [default: $CCREAD_ROOT]
+    #[arg(long, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+    /// Only this agent's sessions
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<Agent>,
+    /// Only sessions in this repository or directory
+    #[arg(long)]
+    pub here: bool,
+    /// Only the last N turns
+    #[arg(long, value_name = "N", requires = "session")]
+    pub last: Option<usize>,
+    /// Start at this time. A bare time of day is on the session's last day
+    #[arg(long, value_name = "WHEN", requires = "session")]
+    pub from: Option<String>,
+    /// Add a line for each tool call
+    #[arg(long, requires = "session")]
+    pub tools: bool,
+    /// Only turns that match, ignoring case
+    #[arg(long, value_name = "REGEX", value_parser = short_text, allow_hyphen_values = true)]
+    pub grep: Option<String>,
+    /// Take the pattern as plain text
+    #[arg(long, requires = "grep")]
+    pub fixed: bool,
+    /// Cut each turn to N characters, with a mark. 0 means no limit
+    #[arg(long, value_name = "N")]
+    pub width: Option<usize>,
+    /// Only turns that this reader has not read before
+    #[arg(long, requires = "session")]
+    pub new: bool,
+    /// Keep printing turns as they are written
+    #[arg(long, requires = "session")]
+    pub follow: bool,
+    /// Read one of the session's subagents, or list them
+    #[arg(long, value_name = "ID", requires = "session", num_args = 0..=1, default_missing_value = "")]
+    pub subagent: Option<String>,
+    /// Search every session, or list them all
+    #[arg(long, group = "what")]
+    pub all: bool,
+    /// Find the session that made a commit
+    #[arg(long, value_name = "SHA", group = "what")]
+    pub commit: Option<String>,
+    /// Find the session that opened a pull request
+    #[arg(long, value_name = "NUMBER", group = "what")]
+    pub pr: Option<String>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    pub json: bool,
+}

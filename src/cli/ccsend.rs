@@ -1,0 +1,77 @@
+//! `ccsend`'s flags.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use mailbox_core::{MessageId, SessionId};
+
+use super::{duration, short_text};
+
+const SENDING: [&str; 9] = ["words", "file", "force", "also", "re", "ttl", "key", "ask", "notify_idle"];
+
+/// Put a message in a session's mailbox.
+#[derive(Debug, clap::Parser)]
+#[command(
+    name = "ccsend",
+    version,
+    after_help = "Exit: 0 done, 1 nothing was sent, 2 usage, 3 cannot tell, 4 sent but not confirmed (do not send again)."
+)]
+pub struct Args {
+    /// An id, an id prefix, @name, words of a title, @all or @repo
+    #[arg(required_unless_present_any = ["list", "own", "ping"])]
+    pub session: Option<String>,
+    /// The message. Put -- before words that start with a dash
+    pub words: Vec<OsString>,
+    /// Take the message from a file, or from standard input with -
+    #[arg(long, value_name = "PATH", conflicts_with = "words")]
+    pub file: Option<PathBuf>,
+    /// The sender's label [default: $CCSEND_FROM, the session's title, or the user's name]
+    #[arg(long, value_name = "LABEL")]
+    pub from: Option<String>,
+    /// Act as this session or script address
+    #[arg(long = "as", value_name = "ID")]
+    pub actor: Option<SessionId>,
+    /// Queue it even if nothing is listening
+    #[arg(long)]
+    pub force: bool,
+    /// Another recipient
+    #[arg(long, value_name = "SESSION")]
+    pub also: Vec<String>,
+    /// The message that this one answers
+    #[arg(long, value_name = "MESSAGE")]
+    pub re: Option<MessageId>,
+    /// Withdraw it if no channel has taken it by then
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub ttl: Option<Duration>,
+    /// Send nothing if this key was already used for this recipient
+    #[arg(long, value_parser = short_text)]
+    pub key: Option<String>,
+    /// Wait until the recipient's model has seen it
+    #[arg(long)]
+    pub wait: bool,
+    /// Wait for the answer, and print it
+    #[arg(long, conflicts_with = "wait")]
+    pub ask: bool,
+    /// Get one notice when the recipient is next idle, blocked or stopped
+    #[arg(long)]
+    pub notify_idle: bool,
+    /// How long to wait [default: 90s, or 8s for --ping]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub timeout: Option<Duration>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    pub json: bool,
+    /// List the sessions, and whether each can be reached
+    #[arg(long, group = "mode", conflicts_with_all = SENDING, conflicts_with_all = ["session", "wait"])]
+    pub list: bool,
+    /// Check that a watcher is listening for the caller
+    #[arg(long = "self", group = "mode", conflicts_with_all = SENDING, conflicts_with_all = ["session", "wait"])]
+    pub own: bool,
+    /// Send the caller a token, and check that its watcher hands it over
+    #[arg(long, group = "mode", conflicts_with_all = SENDING, conflicts_with = "session")]
+    pub ping: bool,
+    /// Print how SESSION arms itself
+    #[arg(long, group = "mode", conflicts_with_all = SENDING, conflicts_with = "wait")]
+    pub arm: bool,
+}

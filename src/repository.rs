@@ -1,0 +1,50 @@
+//! Git repositories, found from their files. Starting `git` once per session would cost more than all the rest.
+
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Repository {
+    /// The git directory that all of its worktrees share.
+    pub common: PathBuf,
+}
+
+impl Repository {
+    /// The repository that `directory` is in, or was in if it has been deleted.
+    pub fn around(directory: &Path) -> Option<Repository> {
+        let directory = std::path::absolute(directory).ok()?;
+        let dot_git = directory.ancestors().map(|folder| folder.join(".git")).find(|dot_git| dot_git.exists())?;
+        let pointer =
+            |file: &Path| Some(String::from_utf8(session_core::read_small(file).ok()?).ok()?.trim().to_owned());
+        let own = match pointer(&dot_git) {
+            Some(text) => dot_git.parent()?.join(text.strip_prefix("gitdir: ")?),
+            None => dot_git,
+        };
+        let common = pointer(&own.join("commondir")).map_or(own.clone(), |relative| own.join(relative));
+        Some(Repository { common: common.canonicalize().ok()? })
+    }
+
+    pub fn main_checkout(&self) -> Option<&Path> {
+        self.common.parent().filter(|_| self.common.ends_with(".git"))
+    }
+
+    /// Whether `directory` is in one of its worktrees, or in a deleted one that git still lists.
+    pub fn contains(&self, directory: &Path) -> bool {
+        Repository::around(directory).as_ref() == Some(self)
+            || (!directory.exists() && self.worktrees().iter().any(|tree| directory.starts_with(tree)))
+    }
+
+    /// Its linked worktrees.
+    pub fn worktrees(&self) -> Vec<PathBuf> {
+        let entries = std::fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten();
+        let tree = |entry: std::fs::DirEntry| {
+            Some(
+                entry
+                    .path()
+                    .join(std::fs::read_to_string(entry.path().join("gitdir")).ok()?.trim())
+                    .parent()?
+                    .to_owned(),
+            )
+        };
+        entries.filter_map(tree).collect()
+    }
+}
