@@ -59,7 +59,10 @@ impl Slot {
         let Some(spool) = self.spool()? else { return Ok(()) };
 
         let mut kept = !lines.is_empty();
-        for name in spool.list("")? {
+        let mut names = spool.list("")?;
+        // A key goes only once its message has.
+        names.sort_by_key(|name| name.ends_with(".key"));
+        for name in names {
             let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
             let body = format!("{stem}.md");
             let stale = match (stem.parse::<MessageId>(), ending) {

@@ -127,13 +127,9 @@ impl Log {
         let (set, patch) = (record.child("$set"), record.child("$patch"));
         sink.recognised |= record.get("sessionId").is_string();
         sink.title(set.get("summary").or(record.get("summary")).string().into_owned(), false);
-        // A whole list restates what is known, after a compaction or a rewind. Only what is new in it is taken.
-        for message in set.get("messages").or(record.get("messages")).objects() {
-            if !self.places.contains_key(message.word("id"))
-                && (message.word("type") != "user" || !self.restates(&message))
-            {
-                self.put(&message);
-            }
+        // A later list only restates the conversation, after a compaction or a rewind.
+        if self.steps.is_empty() {
+            set.get("messages").or(record.get("messages")).objects().for_each(|message| self.put(&message));
         }
         if record.get("id").is_string() {
             self.put(record);
@@ -149,12 +145,6 @@ impl Log {
                 self.steps[at] = Step::Removed;
             }
         }
-    }
-
-    /// Whether a message under a new id only repeats an earlier one.
-    fn restates(&self, message: &Object<'_>) -> bool {
-        let same = |step: &Step| matches!(step, Step::Message(json) if Raw(json).object().get("content").0 == message.get("content").0);
-        self.steps.iter().any(same)
     }
 
     /// Adds a message, or replaces the one with its id.

@@ -1,0 +1,36 @@
+//! Old mail goes, and undelivered mail never does.
+
+use crate::util::*;
+
+/// A mailbox with one delivered message and one waiting, both long ago.
+fn aged() -> (Home, String, String) {
+    let (home, mut ids) = (Home::new(), Vec::new());
+    ids.push(home.send(&format!("{} --force --key k delivered", uuid(1))));
+    let mut watcher = home.watch(&uuid(1));
+    until("the release", || home.state(&ids[0]) == "handed" && home.inflight() == 0);
+    watcher.kill();
+    ids.push(home.send(&format!("{} --force waiting", uuid(2))));
+    home.run("ccmail gc").ok().says("deleted 0 messages");
+    home.sh("find .claude/mailbox -type f -exec touch -t 202001010000 {} +").ok();
+    (home, ids.remove(0), ids.remove(0))
+}
+
+#[test]
+fn gc_deletes_old_mail_and_keeps_what_is_undelivered() {
+    let (home, delivered, waiting) = aged();
+    home.run("ccmail gc --dry-run").ok().says("would delete 1 message");
+    assert_eq!(home.state(&delivered), "handed");
+    home.run("ccmail gc").ok().says("deleted 1 message").says("kept 1 undelivered");
+    home.run(&format!("ccmail status {delivered}")).exits(1).says("no message");
+    assert_eq!(home.sh(&format!("find .claude/mailbox -name '{}*'", uuid(1))).out, "");
+    assert_eq!(home.run(&format!("ccmail show {waiting} --raw")).ok().out, "waiting");
+    assert!(home.mailbox(&format!("msgs/{}/{waiting}.md", uuid(2))).exists());
+}
+
+#[test]
+fn any_watcher_prunes_in_passing() {
+    let (home, delivered, waiting) = aged();
+    let _watcher = home.watch("other");
+    until("the pruning", || home.run(&format!("ccmail status {delivered}")).code == 1);
+    assert_eq!(home.state(&waiting), "queued");
+}

@@ -1,0 +1,15 @@
+//! The binaries, driven as users drive them: real processes and files, a cleared environment and a scratch HOME.
+#![allow(clippy::unwrap_used)]
+
+mod claude;
+mod delivery;
+#[cfg(debug_assertions)]
+mod faults;
+mod history;
+mod identity;
+mod input;
+mod lease;
+mod reading;
+mod receipts;
+mod transcripts;
+mod util;

@@ -1,0 +1,203 @@
+"""One isolated machine with the real agents, ccmail's binaries and the scripted model in it."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+TOOLS = Path(os.environ["CCMAIL_TOOLS"])
+BINARIES = Path(os.environ["CCMAIL_BINARIES"])
+URL = "http://127.0.0.1:8099"
+KEY = "dummy-key-for-the-mock"
+NOBODY = 65534
+PROJECT = "/home/dev/proj"
+ENVIRONMENT = {
+    "HOME": "/home/dev",
+    "USER": "dev",
+    "SHELL": "/bin/bash",
+    "LANG": "C.UTF-8",
+    "TERM": "xterm-256color",
+    "PATH": "/home/rig/bin:/home/tools/agents/node_modules/.bin:/home/tools/node/bin:/usr/bin:/bin",
+    "ANTHROPIC_API_KEY": KEY,
+    "ANTHROPIC_BASE_URL": URL,
+    "DISABLE_AUTOUPDATER": "1",
+    "PI_OFFLINE": "1",
+    "GEMINI_API_KEY": KEY,
+    "GOOGLE_GEMINI_BASE_URL": URL,
+    "OPENCODE_DISABLE_MODELS_FETCH": "1",
+    "COPILOT_OFFLINE": "true",
+    "COPILOT_MODEL": "mock",
+    "COPILOT_PROVIDER_BASE_URL": f"{URL}/v1",
+}
+
+
+def until(probe, what, timeout=60):
+    deadline = time.time() + timeout
+    while not (found := probe()):
+        assert time.time() < deadline, f"never happened: {what}"
+        time.sleep(0.1)
+    return found
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+class Box:
+    def __init__(self, directory):
+        self.dir, self.home, self.terminals = Path(directory), Path(directory) / "home", []
+        for folder in ("home/proj", "scripts", "bin"):
+            (self.dir / folder).mkdir(parents=True)
+        for name in ("ccsend", "ccarm", "ccread", "ccmail"):
+            shutil.copy(BINARIES / name, self.dir / "bin")
+        self.dir.chmod(0o755)
+        self.write("proj/README", "scratch project\n")
+        launch = Path(__file__).with_name("launch.sh")
+        self.process = subprocess.Popen([launch, self.dir, TOOLS], stdin=subprocess.DEVNULL)
+        until((self.dir / "requests.jsonl").exists, "the box's start")
+        self.init = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text().split()[0]
+        self.sh("git config --global user.name dev; git config --global user.email dev@example.com")
+        self.sh("git init -q -b main . && git add . && git commit -qm start")
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+
+    def write(self, name, content):
+        path = self.home / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else json.dumps(content, indent=2) + "\n")
+        for own in (path, *path.parents):
+            if own.is_relative_to(self.home):
+                os.chown(own, NOBODY, NOBODY)
+
+    def merge(self, name, **settings):
+        path = self.home / name
+        self.write(name, (json.loads(path.read_text()) if path.exists() else {}) | settings)
+
+    def command(self, script):
+        enter = ["nsenter", "-t", self.init, "-m", "-n", "-p", "-S", str(NOBODY), "-G", str(NOBODY)]
+        return [*enter, "env", "-i", "-C", PROJECT, *(f"{k}={v}" for k, v in ENVIRONMENT.items()), "bash", "-c", script]
+
+    def run(self, script, stdin=""):
+        return subprocess.run(self.command(script), input=stdin, capture_output=True, text=True, timeout=240, env={"PATH": "/usr/bin"})
+
+    def sh(self, script, stdin="", code=0):
+        ran = self.run(script, stdin)
+        assert ran.returncode == code, ran
+        return ran.stdout
+
+    def json(self, script, stdin="", code=0):
+        return json_lines(self.sh(script, stdin, code))
+
+    def send(self, to, body, flags="", code=0):
+        return self.json(f"ccsend {shlex.quote(to)} --json {flags} --file -", body, code)[0]
+
+    def state(self, message):
+        return self.json(f"ccmail status {message['id']} --json")[0]["state"]
+
+    def sessions(self):
+        return self.json("ccsend --list --json")
+
+    def reachable(self, agent, besides=(), reach="live"):
+        """Waits for a session of `agent` that can be reached, and returns its id."""
+        rows = lambda: (r["id"] for r in self.sessions() if (r["agent"], r["reach"]) == (agent, reach) and r["id"] not in besides)  # noqa: E731
+        return until(lambda: next(rows(), None), f"a {reach} {agent} session")
+
+    def status(self, session):
+        return next(row["status"] for row in self.sessions() if row["id"] == session)
+
+    def idle(self, session):
+        until(lambda: self.status(session) == "idle", f"{session} being idle")
+
+    def watchers(self):
+        return self.run("ps -C ccarm -o stat=,args= | grep -v ^Z").stdout.splitlines()
+
+    def tmux(self, *arguments):
+        return self.run(shlex.join(["tmux", "-u", "-f", "/dev/null", *arguments]) + " 2>/dev/null").stdout
+
+    def open(self, name, script, ready, timeout=90):
+        """Runs `script` in a terminal called `name`, until the screen shows `ready`."""
+        self.terminals.append(name)
+        self.tmux("new-session", "-d", "-s", name, "-x", "170", "-y", "50", f"{script}; echo EXITED $?; sleep 3600")
+        self.sees(name, ready, timeout)
+
+    def screen(self, name):
+        return self.tmux("capture-pane", "-p", "-t", name)
+
+    def sees(self, name, text, timeout=60):
+        until(lambda: text in self.screen(name), f"{text!r} on {name}'s screen", timeout)
+
+    def type(self, name, text):
+        """Plays the human. A client that is still starting drops keys, and one that is busy takes Enter for a paste."""
+
+        def press(keys, done):
+            self.tmux("send-keys", "-t", name, *keys)
+            deadline = time.time() + 3
+            return until(lambda: done() or time.time() > deadline, "") and done()
+
+        def cursor_line():
+            row = int(self.tmux("display", "-p", "-t", name, "#{cursor_y}"))
+            return "\n".join(self.screen(name).split("\n")[row : row + 1])
+
+        before = self.screen(name).count(text)
+        until(lambda: press(["-l", text], lambda: self.screen(name).count(text) > before or text in cursor_line()), "the typed text")
+        until(lambda: press(["Enter"], lambda: text not in cursor_line()), "the prompt being taken")
+
+    def script(self, *steps):
+        """Stores the model's replies, and returns the words that play them."""
+        name = f"s{len(list((self.dir / 'scripts').iterdir()))}"
+        (self.dir / "scripts" / f"{name}.json").write_text(json.dumps(steps))
+        return f"please @@run {name}"
+
+    def long_call(self):
+        """A step that stays in its tool call until `finish_call`."""
+        self.write("proj/hold", "#!/bin/sh\ntouch started; until [ -e finish ]; do sleep 0.1; done; rm started finish\n")
+        (self.home / "proj/hold").chmod(0o755)
+        return {"shell": "./hold"}
+
+    def in_call(self):
+        until((self.home / "proj/started").exists, "the long tool call")
+
+    def finish_call(self):
+        self.write("proj/finish", "")
+
+    def requests(self):
+        return json_lines((self.dir / "requests.jsonl").read_text())
+
+    def shown(self, needle, timeout=60):
+        """Waits until the model is shown `needle`, and returns all the input of the latest request that has it."""
+        texts = lambda: ("\n".join(item["text"] for item in request) for request in reversed(self.requests()))  # noqa: E731
+        return until(lambda: next((text for text in texts() if needle in text), None), f"the model being shown {needle!r}", timeout)
+
+    def was_shown(self, needle):
+        return any(needle in item["text"] for request in self.requests() for item in request)
+
+    def onboard_claude(self, config=None, **settings):
+        """The answers that a person gives on the first run."""
+        self.merge(f"{config or '.claude'}/settings.json", **settings)
+        self.write(
+            f"{config}/.claude.json" if config else ".claude.json",
+            {
+                "hasCompletedOnboarding": True,
+                "theme": "dark",
+                "customApiKeyResponses": {"approved": [KEY[-20:]], "rejected": []},
+                "projects": {PROJECT: {"hasTrustDialogAccepted": True}},
+            },
+        )
+
+    def claude(self, name, flags="--permission-mode default", prefix=""):
+        """Starts the terminal client, and returns its registry entry."""
+        known = [entry["pid"] for entry in self.registry()]
+        self.open(name, f"{prefix} claude {flags}", "❯")
+        return until(lambda: next((entry for entry in self.registry() if entry["pid"] not in known), None), "a registry entry")
+
+    def registry(self):
+        texts = (path.read_text() for path in self.home.glob(".claude*/sessions/*.json"))
+        return [json.loads(text) for text in texts if text.endswith("}")]
+
+    def transcript(self, session):
+        return "".join(path.read_text() for path in self.home.glob(f".claude*/projects/*/{session}.jsonl"))

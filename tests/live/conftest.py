@@ -1,0 +1,18 @@
+import tempfile
+
+import pytest
+from box import Box
+
+
+@pytest.fixture
+def box():
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
+        box = Box(directory)
+        try:
+            yield box
+            # pytest shows this only for a test that failed.
+            for name in box.terminals:
+                print(f"--- {name}\n" + "\n".join(filter(str.strip, box.screen(name).split("\n"))))
+            print(box.run("ccsend --list; ccmail log | tail; ps -C ccarm -o args=").stdout)
+        finally:
+            box.close()

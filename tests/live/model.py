@@ -1,0 +1,172 @@
+"""A scripted model on loopback, for the Anthropic, Responses, Chat Completions and Gemini APIs.
+
+Usage: model.py RUN_DIR. Each request of an agent's main loop is logged to RUN_DIR/requests.jsonl.
+
+It obeys ccmail's own pointers to the next command, and two directives in whatever it has just been shown:
+  @@reply WORD   answer with WORD, using the reply line of that message's header
+  @@run NAME     play the steps in RUN_DIR/scripts/NAME.json, one per request
+A step is {"text"}, {"shell", "with"?}, {"tool", "input"} or {"status"}. Anything else is answered with "ok".
+"""
+
+import json
+import re
+import sys
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+RUN = Path(sys.argv[1])
+LOCK = threading.Lock()
+SHELLS = {"Bash": "command", "exec_command": "cmd", "run_shell_command": "command", "bash": "command"}
+
+
+def text_of(value):
+    if isinstance(value, list):
+        return "\n".join(filter(None, map(text_of, value)))
+    if isinstance(value, dict):
+        return text_of([value.get(key) for key in ("text", "content", "parts", "output", "functionResponse", "response")])
+    return value if isinstance(value, str) else ""
+
+
+def is_model(item):
+    return item.get("role") in ("assistant", "model") or item.get("type", "").endswith("_call")
+
+
+def is_call(item):
+    parts = item.get("parts") or item.get("content") or []
+    in_parts = any(isinstance(p, dict) and (p.get("type") == "tool_use" or "functionCall" in p) for p in parts)
+    return in_parts or bool(item.get("tool_calls")) or item.get("type", "").endswith("_call")
+
+
+def tools_of(body):
+    groups = [t.get("functionDeclarations") or t.get("tools") or [t.get("function", t)] for t in body.get("tools") or []]
+    return {f.get("name"): f.get("parameters") or f.get("parametersJsonSchema") or {} for group in groups for f in group}
+
+
+def next_step(items):
+    start = max((at + 1 for at, item in enumerate(items) if is_model(item)), default=0)
+    fresh = text_of(items[start:])
+    if found := re.search(r'\[reply with: (ccsend \S+ --re \w+) "\.\.\."\](?:(?!\[end of).)*@@reply (\w+)', fresh, re.S):
+        return {"shell": f'{found[1]} "{found[2]}"'}
+    pointer = r"(?:Run|[Nn]ext|Read them with|before you act): (ccmail (?:inbox|show)[\w -]*)\]"
+    if (found := re.search(pointer, fresh)) and "@@skim" not in fresh:
+        return {"shell": found[1]}
+    played = 0
+    for item in reversed(items):
+        if is_model(item):
+            if not is_call(item):
+                break
+            played += 1
+        elif names := re.findall(r"@@run (\w+)", text_of(item)):
+            steps = json.loads((RUN / "scripts" / f"{names[-1]}.json").read_text())
+            return steps[played] if played < len(steps) else {"text": "ok"}
+    return {"text": "ok"}
+
+
+def decide(body):
+    items, tools = body.get("messages") or body.get("input") or body.get("contents"), tools_of(body)
+    shell = next((name for name in SHELLS if name in tools), None)
+    if not shell:
+        return {"text": '{"title": "Mock title"}' if "title" in json.dumps(body.get("output_config", {})) else "ok"}
+    with LOCK, (RUN / "requests.jsonl").open("a") as log:
+        log.write(json.dumps([{"role": i.get("role", "tool"), "text": text_of(i)} for i in items if not is_model(i)]) + "\n")
+    step = next_step(items)
+    if "shell" in step:
+        required = dict.fromkeys(tools[shell].get("required", []), "scripted")
+        return {"tool": shell, "input": {**required, SHELLS[shell]: step["shell"], **step.get("with", {})}}
+    return step
+
+
+def anthropic(step, body, uid):
+    if "tool" in step:
+        block = {"type": "tool_use", "id": "toolu_" + uid, "name": step["tool"], "input": {}}
+        delta, stop = {"type": "input_json_delta", "partial_json": json.dumps(step["input"])}, "tool_use"
+    else:
+        block, delta, stop = {"type": "text", "text": ""}, {"type": "text_delta", "text": step["text"]}, "end_turn"
+    message = {"id": "msg_" + uid, "type": "message", "role": "assistant", "model": body["model"], "content": []}
+    return [
+        {"type": "message_start", "message": {**message, "usage": {"input_tokens": 100, "output_tokens": 1}}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": stop, "stop_sequence": None}, "usage": {"output_tokens": 10}},
+        {"type": "message_stop"},
+    ]
+
+
+def responses(step, _body, uid):
+    if "tool" in step:
+        item = {"type": "function_call", "call_id": "call_" + uid, "name": step["tool"], "arguments": json.dumps(step["input"])}
+    else:
+        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step["text"]}]}
+    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
+    return [
+        {"type": "response.created", "response": {"id": uid}},
+        {"type": "response.output_item.done", "output_index": 0, "item": {"id": "item_" + uid, **item}},
+        {"type": "response.completed", "response": {"id": uid, "usage": usage}},
+    ]
+
+
+def chat(step, body, uid):
+    message, why = {"role": "assistant", "content": step.get("text")}, "tool_calls" if "tool" in step else "stop"
+    if "tool" in step:
+        function = {"name": step["tool"], "arguments": json.dumps(step["input"])}
+        message["tool_calls"] = [{"index": 0, "id": "call_" + uid, "type": "function", "function": function}]
+    base = {"id": uid, "created": 1, "model": body.get("model"), "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}}
+    if not body.get("stream"):
+        return {**base, "object": "chat.completion", "choices": [{"index": 0, "message": message, "finish_reason": why}]}
+    chunks = [{"delta": message, "finish_reason": None}, {"delta": {}, "finish_reason": why}]
+    return [*({**base, "object": "chat.completion.chunk", "choices": [{"index": 0, **chunk}]} for chunk in chunks), "[DONE]"]
+
+
+def gemini(step, _body, _uid):
+    part = {"functionCall": {"name": step["tool"], "args": step["input"]}} if "tool" in step else {"text": step["text"]}
+    usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
+    return {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}], "usageMetadata": usage}
+
+
+ROUTES = {
+    "/v1/messages": anthropic,
+    "/responses": responses,
+    "/chat/completions": chat,
+    ":generateContent": gemini,
+    ":streamGenerateContent": lambda *request: [gemini(*request)],
+}
+
+
+def event(fields):
+    if isinstance(fields, str):
+        return f"data: {fields}\n\n"
+    return (f"event: {fields['type']}\n" if "type" in fields else "") + f"data: {json.dumps(fields)}\n\n"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def reply(self, content, status=200):
+        stream = isinstance(content, list)
+        data = ("".join(map(event, content)) if stream else json.dumps(content)).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "text/event-stream" if stream else "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        route = next((render for ending, render in ROUTES.items() if self.path.split("?")[0].endswith(ending)), None)
+        step = decide(body) if route else {"status": 404}
+        if "status" in step:
+            self.reply({"type": "error", "error": {"type": "invalid_request_error", "message": "scripted"}}, step["status"])
+        else:
+            self.reply(route(step, body, uuid.uuid4().hex[:24]))
+
+    def do_GET(self):
+        self.reply({"object": "list", "data": [{"id": "mock", "object": "model"}], "models": []})
+
+    def log_message(self, *_):
+        pass
+
+
+server = ThreadingHTTPServer(("127.0.0.1", 8099), Handler)
+(RUN / "requests.jsonl").touch()
+server.serve_forever()
