@@ -15,7 +15,7 @@ use ccmail::world::{World, address_of};
 use mailbox_core::frame::MAX_EVENT_UNITS;
 use mailbox_core::{Rank, SessionId};
 use session_core::process::{self, Process};
-use session_core::{Agent, Client, Liveness, claude, owners};
+use session_core::{Agent, Client, Liveness, Machine, claude, owners};
 
 use crate::channel::codex::{self, Codex};
 use crate::channel::socket::Socket;
@@ -39,9 +39,16 @@ pub struct Plan {
     pub head_start: Duration,
     /// The agent's process. The watcher ends with it.
     owner: Option<Process>,
-    /// The home and pid of the Claude Code client to follow from one session id to the next.
-    followed: Option<(PathBuf, u32)>,
+    /// The client to follow from one session id to the next.
+    followed: Option<Followed>,
     _only_one: Option<OnlyOne>,
+}
+
+enum Followed {
+    /// A Claude Code home, and the pid of an entry in its registry.
+    Registry(PathBuf, u32),
+    /// A process whose session ccmail's hooks record.
+    Owner(Box<Machine>, u32),
 }
 
 impl Plan {
@@ -63,13 +70,20 @@ impl Plan {
     }
 
     pub fn registry_entry(&self) -> Option<PathBuf> {
-        self.followed.as_ref().map(|(home, pid)| claude::entry_path(home, *pid))
+        match self.followed.as_ref()? {
+            Followed::Registry(home, pid) => Some(claude::entry_path(home, *pid)),
+            Followed::Owner(..) => None,
+        }
     }
 
     /// The followed client, as it describes itself now.
     pub fn client(&self) -> Option<Client> {
-        let (home, pid) = self.followed.as_ref()?;
-        claude::entry(home, *pid).ok().flatten().filter(|client| client.liveness != Liveness::Dead)
+        match self.followed.as_ref()? {
+            Followed::Registry(home, pid) => {
+                claude::entry(home, *pid).ok().flatten().filter(|client| client.liveness != Liveness::Dead)
+            }
+            Followed::Owner(machine, pid) => owners::session_of(machine, *pid),
+        }
     }
 
     /// Catches up with `/clear` and `/resume`, and says whether the session is another one now.
@@ -121,12 +135,16 @@ fn by_hand(world: &World, args: &Args) -> Result<Planned> {
         (_, true) => ("once", Style::Collected),
         _ => ("stdout", MONITOR),
     };
-    let client =
-        actor.session.and_then(|caller| caller.client).filter(|client| inside && client.agent == Agent::Claude);
+    let client = actor.session.and_then(|caller| caller.client).filter(|_| inside);
+    let followed = |client: &Client| match &client.home {
+        Some(home) if client.agent == Agent::Claude => Some(Followed::Registry(home.clone(), client.pid?)),
+        _ => client.pid.filter(|_| client.hooked).map(|pid| Followed::Owner(Box::new(world.machine.clone()), pid)),
+    };
     let plan = Plan {
         receipts: !args.json && recipient.can_confirm(inside),
         inside,
-        followed: client.and_then(|client| Some((client.home?, client.pid?))),
+        followed: client.as_ref().and_then(followed),
+        owner: client.and_then(|client| client.process),
         ..Plan::new(actor.id, agent, Rank::Hand, args)
     };
     Ok(Some((plan, Box::new(Stdout::new(name, style)?))))
@@ -134,7 +152,7 @@ fn by_hand(world: &World, args: &Args) -> Result<Planned> {
 
 fn for_claude(world: &World, args: &Args, session: SessionId, rank: Rank) -> Plan {
     let owner = owners::nearest(Agent::Claude);
-    let followed = owner.as_ref().map(|owner| (Agent::Claude.home(&world.machine), owner.pid));
+    let followed = owner.as_ref().map(|owner| Followed::Registry(Agent::Claude.home(&world.machine), owner.pid));
     let plan = Plan { owner, followed, ..Plan::new(session, Some(Agent::Claude), rank, args) };
     // At start-up the client may not have written its registry entry yet.
     if plan.followed.is_some() {

@@ -4,12 +4,12 @@ use ccmail::address::Actor;
 use ccmail::awaiting::{self, Followed};
 use ccmail::cli::ccmail::{Inbox, Show, Status};
 use ccmail::failure::{Exit, Failure, Result};
-use ccmail::fetch::{own_push, to_json, with_frame};
+use ccmail::fetch::{self, own_push, to_json, with_frame};
 use ccmail::output::{Out, count, json_line, warn};
 use ccmail::recipient::{Gate, Recipient};
 use ccmail::world::World;
 use mailbox_core::frame::{self, Frame, MAX_PAGE_BYTES};
-use mailbox_core::{Awaited, Drain, Event, Form, Message, MessageId, Push, Slot, State};
+use mailbox_core::{Awaited, Event, Form, Message, MessageId, Push, Slot, State};
 
 /// Room on a page for the line that names the next command.
 const FOOTER_BYTES: usize = 250;
@@ -150,12 +150,7 @@ fn hand_over(slot: &Slot, message: &mut Message, push: Option<Push>, text: &str,
 
 /// The mail that the session has not seen and may see, in order.
 fn unseen(slot: &Slot, recipient: &mut Recipient, after: Option<&MessageId>) -> Result<Vec<Message>> {
-    // A script's plain line gets its lasting id only when it is claimed.
-    let mut drain = Drain::new(slot.mailbox().slot(slot.session()), MessageId::random());
-    if drain.has_mail() && drain.collect(false).is_ok() {
-        drain.reports().into_iter().for_each(|report| warn(format!("warning: {report}")));
-    }
-    let mut messages = slot.pending()?;
+    let mut messages = fetch::waiting(slot)?;
     recipient.look();
     recipient.settle(slot, &mut messages).unwrap_or_else(|failure| warn(format!("warning: {}", failure.message)));
     if let Some(after) = after {

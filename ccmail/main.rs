@@ -1,7 +1,12 @@
 //! `ccmail`: set-up, diagnosis, history and session care.
 
+mod ask;
+mod completions;
+mod doctor;
 mod gc;
+mod hook;
 mod mail;
+mod setup;
 mod whoami;
 
 use std::process::ExitCode;
@@ -14,6 +19,10 @@ use clap::Parser;
 fn main() -> ExitCode {
     let (Args { command, json }, world) = (Args::parse(), &World::from_env());
     let result = match &command {
+        Command::Setup(args) => setup::run(world, args, json),
+        Command::Doctor => doctor::run(world, json),
+        Command::Completions { shell } => completions::run(*shell),
+        Command::Hook(args) => hook::run(world, args),
         Command::Whoami => whoami::run(world, json),
         Command::Status(args) => mail::status(world, args, json),
         Command::Show(args) => mail::show(world, args, json),

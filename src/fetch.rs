@@ -2,11 +2,11 @@
 
 use mailbox_core::frame::Frame;
 use mailbox_core::time::now;
-use mailbox_core::{Form, Message, MessageId, Push, Slot, text};
+use mailbox_core::{Drain, Form, Message, MessageId, Push, Slot, text};
 use serde_json::{Value, json};
 
 use crate::address::Actor;
-use crate::output::rfc3339;
+use crate::output::{rfc3339, warn};
 use crate::recipient::Recipient;
 
 /// Calls `show` with the message as a [`Frame`].
@@ -45,4 +45,14 @@ pub fn own_push(actor: &Actor, recipient: &Recipient, form: Form) -> Option<Push
     let push =
         Push { by: MessageId::random(), form, receipts, client: own.map(|client| client.key.clone()), collected: true };
     (actor.is_caller || !receipts).then_some(push)
+}
+
+/// The messages whose state is not final, each under its lasting id.
+pub fn waiting(slot: &Slot) -> mailbox_core::Result<Vec<Message>> {
+    // A script's plain line gets its lasting id only when it is claimed.
+    let mut drain = Drain::new(slot.mailbox().slot(slot.session()), MessageId::random());
+    if drain.has_mail() && drain.collect(false).is_ok() {
+        drain.reports().into_iter().for_each(|report| warn(format!("warning: {report}")));
+    }
+    slot.pending()
 }

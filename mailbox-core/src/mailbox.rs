@@ -39,6 +39,12 @@ impl Mailbox {
         self.root.path()
     }
 
+    /// Checks that the mailbox can be written.
+    pub fn probe(&self) -> Result<()> {
+        let name = format!(".tmp.{}", MessageId::random());
+        self.root.replace(&name, b"probe").and_then(|_| self.root.remove(&name))
+    }
+
     /// One session's part of the mailbox. Nothing is created until something is written.
     pub fn slot(&self, session: &SessionId) -> Slot {
         Slot::new(self.clone(), session.clone())

@@ -256,6 +256,17 @@ impl Slot {
         Ok(messages)
     }
 
+    /// The files that hold damaged inbox lines.
+    pub fn set_aside(&self) -> Result<Vec<PathBuf>> {
+        let Some(spool) = self.spool()? else { return Ok(Vec::new()) };
+        Ok(spool
+            .list("")?
+            .iter()
+            .filter(|name| name.ends_with(".damaged"))
+            .map(|name| spool.path().join(name))
+            .collect())
+    }
+
     /// When a message was last added or first touched. It lets a poller skip a quiet session.
     pub fn last_change(&self) -> Option<Millis> {
         self.spool().ok().flatten().and_then(|spool| spool.modified("."))

@@ -37,10 +37,6 @@ impl Machine {
     pub fn state_dir(&self) -> PathBuf {
         self.folder("XDG_STATE_HOME", ".local/state").join("ccmail")
     }
-
-    pub fn data_dir(&self) -> PathBuf {
-        self.folder("XDG_DATA_HOME", ".local/share").join("ccmail")
-    }
 }
 
 /// A variable that is set and not empty.

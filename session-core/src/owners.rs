@@ -72,6 +72,16 @@ pub fn clients(machine: &Machine, prefix: &str) -> Vec<Client> {
     entries.iter().filter(|entry| entry.session.starts_with(prefix)).filter_map(|entry| entry.read().ok()).collect()
 }
 
+/// The session that a running process has open.
+pub fn session_of(machine: &Machine, pid: u32) -> Option<Client> {
+    let entries = entries(machine).ok()?;
+    entries
+        .iter()
+        .filter(|entry| entry.pid == pid)
+        .filter_map(|entry| entry.read().ok())
+        .find(|client| client.liveness == Liveness::Alive)
+}
+
 /// The nearest ancestor that is a process of `agent`.
 pub fn nearest(agent: Agent) -> Option<Process> {
     let named = agent.traits().pid_variable.and_then(crate::machine::variable).and_then(|pid| pid.parse().ok());

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use mailbox_core::{MessageId, SessionId};
 
+use session_core::Agent;
+
 use super::duration;
 
 /// Set up, diagnose and look after mail between agent sessions.
@@ -19,6 +21,18 @@ pub struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
+    /// Make the installed agents reachable, or undo that
+    Setup(Setup),
+    /// Check the installation and the mailbox, and give the fix for each fault
+    Doctor,
+    /// Print a completion script for all four commands
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// What `ccmail setup` has an agent run between the steps of a turn
+    #[command(hide = true)]
+    Hook(Hook),
     /// Print the calling session, and how it is known
     Whoami,
     /// Print what is known of messages, or go on waiting for them
@@ -77,4 +91,40 @@ pub struct Gc {
     /// Only say what would be deleted
     #[arg(long)]
     pub dry_run: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Setup {
+    /// claude, codex, pi, opencode, gemini, copilot or cursor [default: those that are installed]
+    #[arg(value_name = "AGENT")]
+    pub agents: Vec<Agent>,
+    /// Only show what would change
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask. This takes neither of the two offers below
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Undo what set-up did
+    #[arg(long)]
+    pub remove: bool,
+    /// Deliver mail to Claude Code sessions that bypass permissions
+    #[arg(long, conflicts_with = "remove")]
+    pub accept_in_bypass: bool,
+    /// Turn on the experimental Gemini CLI settings that let mail wake an idle session
+    #[arg(long, conflicts_with = "remove")]
+    pub gemini_idle_wake: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Moment {
+    Start,
+    Prompt,
+    Step,
+    Stop,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Hook {
+    pub agent: Agent,
+    pub moment: Moment,
 }

@@ -38,7 +38,7 @@ def until(probe, what, timeout=60):
     deadline = time.time() + timeout
     while not (found := probe()):
         assert time.time() < deadline, f"never happened: {what}"
-        time.sleep(0.1)
+        time.sleep(min(0.1 + (time.time() - deadline + timeout) / 100, 5))
     return found
 
 

@@ -5,7 +5,7 @@ Usage: model.py RUN_DIR. Each request of an agent's main loop is logged to RUN_D
 It obeys ccmail's own pointers to the next command, and two directives in whatever it has just been shown:
   @@reply WORD   answer with WORD, using the reply line of that message's header
   @@run NAME     play the steps in RUN_DIR/scripts/NAME.json, one per request
-A step is {"text"}, {"shell", "with"?}, {"tool", "input"} or {"status"}. Anything else is answered with "ok".
+A step is {"text"}, {"shell", "background"?}, {"tool", "input"} or {"status"}. Anything else is answered with "ok".
 """
 
 import json
@@ -19,6 +19,7 @@ from pathlib import Path
 RUN = Path(sys.argv[1])
 LOCK = threading.Lock()
 SHELLS = {"Bash": "command", "exec_command": "cmd", "run_shell_command": "command", "bash": "command"}
+BACKGROUND = {"Bash": {"run_in_background": True}, "run_shell_command": {"is_background": True}, "bash": {"mode": "async"}}
 
 
 def text_of(value):
@@ -52,6 +53,8 @@ def next_step(items):
     pointer = r"(?:Run|[Nn]ext|Read them with|before you act): (ccmail (?:inbox|show)[\w -]*)\]"
     if (found := re.search(pointer, fresh)) and "@@skim" not in fresh:
         return {"shell": found[1]}
+    if "Start in the background, then end your turn: ccarm --once]" in fresh:
+        return {"shell": "ccarm --once", "background": True}
     played = 0
     for item in reversed(items):
         if is_model(item):
@@ -74,7 +77,7 @@ def decide(body):
     step = next_step(items)
     if "shell" in step:
         required = dict.fromkeys(tools[shell].get("required", []), "scripted")
-        return {"tool": shell, "input": {**required, SHELLS[shell]: step["shell"], **step.get("with", {})}}
+        return {"tool": shell, "input": {**required, SHELLS[shell]: step["shell"], **(BACKGROUND[shell] if step.get("background") else {})}}
     return step
 
 

@@ -16,6 +16,9 @@ use crate::machine::{path_variable, read_small};
 use crate::roster::Wanted;
 use crate::{Client, Machine, Source};
 
+/// After how long a client deletes a transcript, unless `cleanupPeriodDays` says otherwise.
+pub const DEFAULT_CLEANUP_DAYS: u64 = 30;
+
 pub(crate) struct Claude;
 
 impl Driver for Claude {

@@ -126,11 +126,6 @@ impl Policy {
             },
         }
     }
-
-    /// After how many days the client deletes a transcript.
-    pub fn cleanup_days(&self) -> u64 {
-        self.trusted.iter().flatten().find_map(|settings| settings["cleanupPeriodDays"].as_u64()).unwrap_or(30)
-    }
 }
 
 /// The last permission mode in the transcript, and whether this run of the client wrote it.

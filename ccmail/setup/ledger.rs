@@ -1,0 +1,229 @@
+//! What set-up has done to each file, so that it can be brought up to date or undone exactly.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use ccmail::failure::{Failure, Result};
+use ccmail::world::World;
+use serde::{Deserialize, Serialize};
+use session_core::{Agent, is_absent, read_small, write_private};
+
+use super::edit::{Document, Entry};
+
+/// What a file should hold.
+#[derive(Clone, Debug)]
+pub enum Content {
+    /// The file is ccmail's.
+    Whole(String),
+    /// The file is the user's, and should have these in it.
+    Entries(Vec<Entry>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// The agents that need the file.
+    pub agents: BTreeSet<Agent>,
+    /// The file without ccmail's part. `None` if it did not exist.
+    before: Option<String>,
+    written: String,
+    /// The entries that set-up added. A file that is wholly ccmail's has none.
+    pub added: Vec<Entry>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Ledger {
+    pub files: BTreeMap<PathBuf, Record>,
+    /// The folders that set-up made.
+    folders: BTreeSet<PathBuf>,
+}
+
+/// One file's way from what it holds to what it should.
+pub struct Change {
+    pub path: PathBuf,
+    pub old: Option<String>,
+    pub new: Option<String>,
+    /// The entries that come and go, for the user to read.
+    pub details: Vec<String>,
+    record: Option<Record>,
+}
+
+impl Change {
+    pub fn is_needed(&self) -> bool {
+        self.old != self.new
+    }
+}
+
+fn read(path: &Path) -> Result<Option<String>> {
+    match read_small(path) {
+        Err(error) if is_absent(&error) => Ok(None),
+        other => String::from_utf8(other.map_err(Failure::at(path))?)
+            .map(Some)
+            .map_err(|_| unparseable(path)("it is not UTF-8".to_owned())),
+    }
+}
+
+fn unparseable(path: &Path) -> impl Fn(String) -> Failure {
+    move |problem| {
+        Failure::no(format!("cannot edit {}: {}", path.display(), problem.trim_end()))
+            .hint("nothing was changed. Correct that file, and run this again")
+    }
+}
+
+/// A settings file's content, for reading.
+pub fn settings(path: &Path) -> Result<serde_json::Value> {
+    Ok(Document::parse(path, &read(path)?.unwrap_or_default()).map_err(unparseable(path))?.value())
+}
+
+impl Record {
+    /// `current` without the given entries of ours.
+    fn without(&self, path: &Path, current: &str, entries: &[Entry]) -> std::result::Result<Document, String> {
+        let (mut document, before) =
+            (Document::parse(path, current)?, Document::parse(path, self.before.as_deref().unwrap_or(""))?.value());
+        entries.iter().rev().try_for_each(|entry| document.remove(entry, &before))?;
+        Ok(document)
+    }
+
+    /// `current` as it would be had set-up never run. If nobody has touched it since, that is known to the byte.
+    fn undone(&self, path: &Path, current: Option<&str>) -> Result<Option<String>> {
+        match current {
+            Some(current) if current != self.written && !self.added.is_empty() => {
+                Ok(Some(self.without(path, current, &self.added).map_err(unparseable(path))?.text()))
+            }
+            Some(_) => Ok(self.before.clone()),
+            None => Ok(None),
+        }
+    }
+}
+
+impl Ledger {
+    fn path(world: &World) -> PathBuf {
+        world.machine.state_dir().join("setup.json")
+    }
+
+    pub fn load(world: &World) -> Result<Ledger> {
+        let path = Ledger::path(world);
+        read(&path)?.map_or(Ok(Ledger::default()), |text| {
+            serde_json::from_str(&text).map_err(|error| unparseable(&path)(error.to_string()))
+        })
+    }
+
+    pub fn install(&self, path: &Path, content: &Content, agents: &BTreeSet<Agent>) -> Result<Change> {
+        let (old, known) = (read(path)?, self.files.get(path));
+        let mut record = known.cloned().unwrap_or_default();
+        record.agents.extend(agents);
+        let mut details = Vec::new();
+        match content {
+            Content::Whole(text) => {
+                if known.is_none() && old.as_ref().is_some_and(|old| old != text) {
+                    return Err(Failure::no(format!("{} exists, and ccmail setup did not write it", path.display()))
+                        .hint("nothing was changed. Move it away, and run this again"));
+                }
+                record.written.clone_from(text);
+            }
+            Content::Entries(wanted) => {
+                let before = if known.is_some() { record.undone(path, old.as_deref())? } else { old.clone() };
+                let (kept, obsolete): (Vec<Entry>, Vec<Entry>) =
+                    record.added.iter().cloned().partition(|entry| wanted.contains(entry));
+                let mut document =
+                    record.without(path, old.as_deref().unwrap_or(""), &obsolete).map_err(unparseable(path))?;
+                let present = document.value();
+                let missing: Vec<Entry> = wanted.iter().filter(|entry| !entry.is_in(&present)).cloned().collect();
+                missing.iter().try_for_each(|entry| document.add(entry)).map_err(unparseable(path))?;
+                details = describe(&obsolete, '-').chain(describe(&missing, '+')).collect();
+                if details.is_empty() {
+                    return Ok(Change {
+                        path: path.to_owned(),
+                        new: old.clone(),
+                        old,
+                        details,
+                        record: known.map(|_| record),
+                    });
+                }
+                let added = kept.into_iter().filter(|entry| !missing.contains(entry)).chain(missing.clone()).collect();
+                record = Record { before, written: document.text(), added, ..record };
+            }
+        }
+        Ok(Change { path: path.to_owned(), old, new: Some(record.written.clone()), details, record: Some(record) })
+    }
+
+    /// Undoes a file, unless an agent other than `agents` still needs it.
+    pub fn uninstall(path: &Path, record: &Record, agents: &BTreeSet<Agent>) -> Result<Change> {
+        let (old, others) = (read(path)?, &record.agents - agents);
+        let (new, record, details) = if others.is_empty() {
+            (record.undone(path, old.as_deref())?, None, describe(&record.added, '-').collect())
+        } else {
+            (old.clone(), Some(Record { agents: others, ..record.clone() }), Vec::new())
+        };
+        Ok(Change { path: path.to_owned(), old, new, details, record })
+    }
+
+    /// Makes the changes. A file's record is saved before it is written and dropped after it is undone, so a crash
+    /// leaves nothing that a second run cannot finish.
+    pub fn apply(&mut self, world: &World, changes: Vec<Change>) -> Result<()> {
+        for change in changes {
+            if change.is_needed() && read(&change.path)? != change.old {
+                return Err(Failure::no(format!("{} changed while set-up was waiting", change.path.display()))
+                    .hint("run this again"));
+            }
+            if let Some(record) = change.record.as_ref().filter(|record| self.files.get(&change.path) != Some(record)) {
+                self.folders
+                    .extend(change.path.ancestors().skip(1).take_while(|folder| !folder.exists()).map(Path::to_owned));
+                self.files.insert(change.path.clone(), record.clone());
+                self.save(world)?;
+            }
+            if change.is_needed() {
+                write(&change.path, change.new.as_deref()).map_err(Failure::at(&change.path))?;
+            }
+            if change.record.is_none() && self.files.remove(&change.path).is_some() {
+                let emptied: Vec<PathBuf> =
+                    self.folders.iter().rev().filter(|folder| fs::remove_dir(folder).is_ok()).cloned().collect();
+                self.folders.retain(|folder| !emptied.contains(folder));
+                self.save(world)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn save(&self, world: &World) -> Result<()> {
+        let path = Ledger::path(world);
+        let text = serde_json::to_vec(self).map_err(Failure::no)?;
+        if self.files.is_empty() { fs::remove_file(&path) } else { write_private(&path, &[&text]) }
+            .map_err(Failure::at(&path))
+    }
+}
+
+fn describe(entries: &[Entry], sign: char) -> impl Iterator<Item = String> {
+    entries.chunk_by(|a, b| a.key == b.key).map(move |same| {
+        format!(
+            "{sign} {}: {}",
+            same[0].key,
+            same.iter().map(|entry| entry.value.to_string()).collect::<Vec<_>>().join(", ")
+        )
+    })
+}
+
+/// Replaces or deletes the file that `path` leads to. A symlink stays one, and the file keeps its mode.
+fn write(path: &Path, content: Option<&str>) -> std::io::Result<()> {
+    let follow = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+    let target = std::iter::successors(Some(path.to_owned()), follow).take(40).last().unwrap_or_default();
+    let Some(content) = content else { return fs::remove_file(target) };
+    let old = target.metadata().ok();
+    if old.as_ref().is_some_and(|meta| meta.permissions().readonly()) {
+        return Err(std::io::Error::other("the file is read-only"));
+    } else if old.as_ref().is_some_and(|meta| meta.nlink() > 1) {
+        return fs::write(target, content);
+    }
+    fs::create_dir_all(target.parent().unwrap_or(Path::new(".")))?;
+    let temporary = target.with_extension(format!("ccmail-{}", mailbox_core::MessageId::random()));
+    let mut file = fs::File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
+    let keep_mode = |file: &fs::File| old.map_or(Ok(()), |meta| file.set_permissions(meta.permissions()));
+    let written = file
+        .write_all(content.as_bytes())
+        .and_then(|()| keep_mode(&file))
+        .and_then(|()| file.sync_all())
+        .and_then(|()| fs::rename(&temporary, target));
+    written.inspect_err(|_| drop(fs::remove_file(&temporary)))
+}
