@@ -11,7 +11,9 @@ use ccmail::world::World;
 use mailbox_core::frame::NOTICE;
 use mailbox_core::pace::{MAX_BACKLOG, Pacer};
 use mailbox_core::time::since;
-use mailbox_core::{Drain, Event, Form, HEARTBEAT, Kind, Lease, Message, MessageId, Push, Rank, Slot, State, Tenure};
+use mailbox_core::{
+    Drain, Event, Form, HEARTBEAT, Kind, Lease, MAX_HANDOVERS, Message, MessageId, Push, Rank, Slot, State, Tenure,
+};
 use session_core::Status;
 
 use crate::batch::{Batch, Packer};
@@ -20,7 +22,7 @@ use crate::plan::Plan;
 use crate::review::review;
 
 /// How long `--once` waits for its output to be read. A caller may not read until the process has ended.
-const ONCE_PATIENCE: Duration = Duration::from_secs(1);
+const ONCE_PATIENCE: Duration = Duration::from_secs(2);
 /// With more open messages than this, their records are re-read less often.
 const MANY_OPEN: usize = 200;
 
@@ -91,9 +93,10 @@ impl Courier {
             .is_some_and(|since| since.elapsed() >= self.settings.unread_after)
     }
 
-    /// Whether `--once` has started to print, and so must not time out.
+    /// Whether output is under way that a timeout must not cut.
     pub fn owes_output(&self, plan: &Plan) -> bool {
-        plan.once && self.batch.is_some()
+        !self.is_stalled()
+            && self.batch.as_ref().is_some_and(|batch| plan.once || batch.progress.written < batch.text.len())
     }
 
     pub fn collect(&mut self, adopt: bool) -> Result<bool> {
@@ -157,6 +160,12 @@ impl Courier {
                     return Ok(Step::Closed);
                 }
             } else if plan.once && !unwritten && batch.moved.elapsed() > ONCE_PATIENCE {
+                // A caller that reads only afterwards would otherwise get these on every run.
+                for message in
+                    messages.iter_mut().filter(|m| batch.holds(m.id()) && m.status.exposures >= MAX_HANDOVERS)
+                {
+                    slot.record(message, Event::Unconfirmed)?;
+                }
                 return Ok(Step::Delivered);
             } else if !fenced {
                 // No event says that a consumer has read, so look soon, and then less often.
@@ -165,10 +174,10 @@ impl Courier {
                 return Ok(Step::Sleep { until: Some(Instant::now() + pause), for_room: unwritten });
             }
         }
-        let unsealed = self.drain.is_unsealed().then(|| Instant::now() + Duration::from_millis(2));
+        let unsealed = self.drain.unsealed_for().map(|age| Instant::now() + (age / 4).max(Duration::from_micros(500)));
         let messages = self.drain.messages().1;
         let queued = !idle && messages.iter().any(is_queued);
-        if plan.once && self.delivered && !(queued && channel.style() == Style::Json) {
+        if plan.once && self.delivered && !(queued && matches!(channel.style(), Style::Json | Style::Frames { .. })) {
             return Ok(Step::Delivered);
         }
         let awaiting = plan.receipts && messages.iter().any(is_out);
@@ -187,7 +196,15 @@ impl Courier {
         if self.beats.is_multiple_of(1 + messages.len() / MANY_OPEN) {
             messages.iter_mut().try_for_each(|message| slot.refresh(message))?;
         }
-        messages.iter_mut().for_each(|message| expire(slot, message));
+        for message in messages {
+            expire(slot, message);
+            // Where no receipt can come, only an unread digest is handed and not final. A new consumer has not had it.
+            let mailbox_core::Status { state, push, handovers, .. } = &message.status;
+            let digested = *state == State::Handed && !message.status.is_final() && *handovers < MAX_HANDOVERS;
+            if digested && push.as_ref().is_some_and(|push| !push.receipts && push.by != self.watcher) {
+                slot.record(message, Event::Requeued)?;
+            }
+        }
         Ok(())
     }
 

@@ -132,7 +132,8 @@ fn by_hand(world: &World, args: &Args) -> Result<Planned> {
         (true, _) => ("json", Style::Json),
         // Gemini CLI gives a background command's output the user's authority.
         _ if inside && agent == Some(Agent::Gemini) => ("once", Style::Notice),
-        (_, true) => ("once", Style::Collected),
+        (_, true) if inside => ("once", Style::Collected),
+        (_, true) => ("once", Style::Frames { units: 48 << 10, paced: false }),
         _ => ("stdout", MONITOR),
     };
     let client = actor.session.and_then(|caller| caller.client).filter(|_| inside);

@@ -64,6 +64,15 @@ impl Wake {
         }
     }
 
+    /// Sleeps for all of `pause`, unless the watcher must exit.
+    pub fn sleep(&mut self, pause: Duration) -> Result<(), Exit> {
+        let deadline = Instant::now() + pause;
+        while Instant::now() < deadline {
+            self.wait(deadline, false, false)?;
+        }
+        Ok(())
+    }
+
     /// Sleeps until `deadline` at most. `Ok` says whether a file event ended it, and `Err` how the watcher must exit.
     pub fn wait(&mut self, deadline: Instant, for_inbox: bool, for_room: bool) -> Result<bool, Exit> {
         let mut timeout = deadline.saturating_duration_since(Instant::now());

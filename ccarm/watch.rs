@@ -1,6 +1,6 @@
 //! The watch loop: getting the lease, and serving one session for as long as it is held.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ccmail::failure::{Exit, Failure, Result};
 use ccmail::output::warn;
@@ -71,7 +71,17 @@ pub fn run(world: &World, plan: Plan, mut channel: Box<dyn Channel>) -> Result<E
                     .hint("read the mail with: ccmail inbox"));
             }
             Err(failure) if by_hand && (!watcher.established || watcher.plan.once) => return Err(failure),
-            Err(failure) => watcher.complain(&failure),
+            Err(failure) => {
+                watcher.complain(&failure);
+                // Giving up the lease is a file event too, and must not cut the pause short.
+                if let Err(exit) = watcher.wake.sleep(HEARTBEAT) {
+                    return Ok(exit);
+                }
+                if let Some(exit) = watcher.finished(channel.as_ref()) {
+                    return Ok(exit);
+                }
+                continue;
+            }
         }
         if let Some(exit) = watcher.stand_by(channel.as_ref()) {
             return Ok(exit);
@@ -165,7 +175,12 @@ impl Watcher<'_> {
             };
             let (until, for_room) = match step {
                 Step::Sleep { until, for_room } => (until, for_room),
-                Step::Delivered | Step::Closed => return Ok(End::Exit(Exit::Done)),
+                Step::Delivered => return Ok(End::Exit(Exit::Done)),
+                Step::Closed if ccmail::output::reader_gone(Duration::ZERO) => return Ok(End::Exit(Exit::Done)),
+                Step::Closed => {
+                    warn("ccarm: standard output cannot be written. The mail is kept for the next watcher");
+                    return Ok(End::Exit(Exit::No));
+                }
                 Step::Nowhere => return Ok(End::Nowhere),
             };
             if beat {

@@ -17,14 +17,13 @@ pub struct Bookmark {
 
 impl Bookmark {
     /// Each calling session is a reader, and so is the user at any plain shell.
-    pub fn path(world: &World, session: &str) -> Result<PathBuf> {
-        let reader = world.caller()?.map_or_else(|| "shell".to_owned(), |caller| caller.id);
-        Ok(world
-            .machine
-            .state_dir()
-            .join("read")
-            .join(reader)
-            .join(xxhash_rust::xxh64::xxh64(session.as_bytes(), 0).to_string()))
+    pub fn path(world: &World, session: &str) -> PathBuf {
+        let reader = match world.caller() {
+            Ok(caller) => caller.map_or_else(|| "shell".to_owned(), |caller| caller.id),
+            // A caller that cannot be named is still the same one each time that it has the same candidates.
+            Err(failure) => format!("unknown-{}", xxhash_rust::xxh64::xxh64(failure.hints.concat().as_bytes(), 0)),
+        };
+        world.machine.state_dir().join("read").join(reader).join(session)
     }
 
     pub fn load(path: &Path) -> Result<Bookmark> {

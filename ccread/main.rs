@@ -24,6 +24,7 @@ fn main() -> ExitCode {
 
 fn run(args: &Args) -> Result<Exit> {
     let mut world = World::from_env();
+    world.machine.agent = args.agent;
     if let Some(root) = &args.root {
         world.machine.root = Some(std::path::absolute(root).map_err(Failure::at(root))?);
     }
@@ -54,10 +55,7 @@ fn sessions(world: &World, args: &Args, since: Option<Millis>) -> Vec<Session> {
     let is_here =
         |cwd: &Path| repository.as_ref().map_or(cwd.starts_with(&here), |repository| repository.contains(cwd));
     let mut sessions = roster.sessions;
-    sessions.retain(|session| {
-        args.agent.is_none_or(|agent| agent == session.agent)
-            && session.last_active >= since
-            && (!args.here || session.cwd.as_deref().is_some_and(is_here))
-    });
+    sessions
+        .retain(|session| session.last_active >= since && (!args.here || session.cwd.as_deref().is_some_and(is_here)));
     sessions
 }

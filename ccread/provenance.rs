@@ -49,7 +49,8 @@ pub fn commit(world: &World, args: &Args, sha: &str, since: Option<Millis>) -> R
         needles: vec![sha[..7].to_owned()],
         mention: compile(&id, false)?,
         maker: compile(r"\bgit\b[^|;&\n]*\b(commit|cherry-pick|revert|merge|am)\b", false)?,
-        result: compile(&format!(r"\[[^\]\n]+ {id}\].*"), false)?,
+        // Git's own summary line, or a quiet commit followed by a command that prints the new head first.
+        result: compile(&format!(r"\[[^\]\n]+ {id}\].*|\A\s*(?:commit )?{id}.*"), false)?,
         pull_request: None,
     };
     report(args, &crate::sessions(world, args, since), &quarry, &format!("commit {sha}"))
@@ -58,7 +59,10 @@ pub fn commit(world: &World, args: &Args, sha: &str, since: Option<Millis>) -> R
 pub fn pull_request(world: &World, args: &Args, text: &str, since: Option<Millis>) -> Result<Exit> {
     let digits = text.trim_end_matches('/').rsplit(['#', '/']).next().unwrap_or(text);
     let number: u64 = digits.parse().map_err(|_| Failure::usage("--pr takes a pull request's number or address"))?;
-    let address = format!(r"\S*/(?:pull|merge_requests)/{number}\b");
+    let repository = text
+        .rsplit_once("/pull/")
+        .map_or(r"\S*".to_owned(), |(start, _)| regex::escape(start.rsplit("://").next().unwrap_or(start)));
+    let address = format!(r"\S*{repository}/(?:pull|merge_requests)/{number}\b");
     let quarry = Quarry {
         needles: ["/", "#", " ", ":"].map(|before| format!("{before}{number}")).to_vec(),
         mention: compile(&format!(r"{address}|#{number}\b|\b(?:pr|pull request|pr \w+) {number}\b"), false)?,
@@ -90,7 +94,7 @@ fn examine(source: &Source, quarry: &Quarry) -> session_core::Result<Option<(Rel
             }
         }
         Event::Output { call, text, .. } => match calls.remove(&call).zip(quarry.result.find(text.as_bytes())) {
-            Some((input, found)) if !text.contains("already exists") => {
+            Some((input, found)) if quarry.pull_request.is_none() || !text.contains("already exists") => {
                 note(Relation::Made, &|| {
                     format!(
                         "ran: {} -> {}",
@@ -107,7 +111,9 @@ fn examine(source: &Source, quarry: &Quarry) -> session_core::Result<Option<(Rel
         Event::Said { role, text, .. } if mentions(&text) => {
             note(Relation::Mentioned, &|| format!("{role}: {}", excerpt(&text, &quarry.mention, 160)))
         }
-        Event::PullRequest { number, url } if Some(number) == quarry.pull_request => {
+        Event::PullRequest { number, url }
+            if Some(number) == quarry.pull_request && (url.is_empty() || quarry.result.is_match(url.as_bytes())) =>
+        {
             note(Relation::Linked, &|| format!("its client linked it to {}", one_line(&url, 160)))
         }
         _ => {}

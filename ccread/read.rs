@@ -61,7 +61,7 @@ pub fn run(world: &World, args: &Args, query: &str, since: Option<Millis>) -> Re
         ));
     }
 
-    let saved_at = args.new.then(|| Bookmark::path(world, &source.id)).transpose()?;
+    let saved_at = args.new.then(|| Bookmark::path(world, &source.id));
     let mut bookmark = saved_at.as_deref().map(Bookmark::load).transpose()?.unwrap_or_default();
     let (mut out, mut limit, mut printed) = (Out::default(), args.last, false);
     let mut printer = Printer { session: target.id.as_str(), json: args.json, width: args.width, day: String::new() };

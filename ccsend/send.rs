@@ -138,11 +138,14 @@ impl Report<'_> {
 
     fn posted(&self, target: &Target, posted: &Posted) {
         let (id, state) = (posted.message.id(), posted.message.status.state);
-        let form = if posted.form(&self.mailbox, self.body) == Form::Whole { "inline" } else { "preview" };
+
         let holder = match &posted.presence {
             Presence::Live(holder) | Presence::Lingering(holder) => Some(holder),
             _ => None,
         };
+        let whole = holder.is_some_and(|holder| holder.channel == "json")
+            || posted.form(&self.mailbox, self.body) == Form::Whole;
+        let form = if whole { "inline" } else { "preview" };
         if self.args.json {
             if !self.args.wait && !self.args.ask {
                 let mut line = awaiting::to_json(&self.mailbox, &posted.message);

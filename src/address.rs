@@ -241,8 +241,10 @@ impl Actor {
     /// The session that `--as` names, or else the caller. A plain shell is `None`.
     pub fn find(world: &World, claimed: Option<&SessionId>) -> Result<Option<Actor>> {
         let Some(claimed) = claimed else { return world.caller()?.map(Actor::calling).transpose() };
-        let id = by_id(world, world.mailbox()?.as_ref(), claimed.as_str(), Purpose::Change)?
-            .map_or(claimed.clone(), |target| target.id);
+        // Only an agent session's id may be shortened. To a script, `worker1` is not short for `worker10`.
+        let is_own_address = world.mailbox()?.is_some_and(|mailbox| mailbox.slot(claimed).is_known());
+        let found = if is_own_address { None } else { by_id(world, None, claimed.as_str(), Purpose::TakeOver)? };
+        let id = found.map_or(claimed.clone(), |target| target.id);
         if let Some(caller) = world.caller().ok().flatten().filter(|caller| caller.id == id.as_str()) {
             return Actor::calling(caller).map(Some);
         }

@@ -73,19 +73,14 @@ pub fn rows(world: &World, mailbox: Option<&Mailbox>, roster: Roster, patience: 
         let with_mail = mailbox.sessions_with_lines()?;
         for id in ids {
             let (slot, row) = (mailbox.slot(&id), rows.entry(id.clone()).or_insert_with(|| blank(&id)));
-            let look = || {
-                Ok::<_, crate::failure::Failure>((
-                    reach(world, &slot, patience)?,
-                    if with_mail.contains(&id) { slot.pending()?.len() } else { 0 },
-                ))
+            let mut look = || {
+                let presence;
+                (row.reach, presence) = reach(world, &slot, patience)?;
+                row.stuck = matches!(presence, Presence::Wedged(..) | Presence::Unread(_));
+                row.waiting = if with_mail.contains(&id) { slot.pending()?.len() } else { 0 };
+                Ok::<_, crate::failure::Failure>(())
             };
-            match look() {
-                Ok(((reach, presence), waiting)) => {
-                    (row.reach, row.waiting, row.stuck) =
-                        (reach, waiting, matches!(presence, Presence::Wedged(..) | Presence::Unread(_)));
-                }
-                Err(failure) => row.fault = Some(failure.message),
-            }
+            row.fault = look().err().map(|failure| failure.message);
         }
         for (name, holder) in mailbox.names()? {
             rows.entry(holder.clone()).or_insert_with(|| blank(&holder)).names.push(name);

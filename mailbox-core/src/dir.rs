@@ -115,6 +115,10 @@ impl Dir {
         rustix::fs::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW).ok()
     }
 
+    pub fn is_file(&self, name: &str) -> bool {
+        self.stat(name).is_some_and(|stat| rustix::fs::FileType::from_raw_mode(stat.st_mode).is_file())
+    }
+
     pub fn modified(&self, name: &str) -> Option<Millis> {
         self.stat(name).map(|stat| stat.st_mtime.max(0) as u64 * 1000 + stat.st_mtime_nsec as u64 / 1_000_000)
     }

@@ -57,9 +57,9 @@ impl Drain {
         self.slot.root().stat(&self.slot.name("inbox")).is_some_and(|stat| stat.st_size > 0)
     }
 
-    /// Whether a claimed file may still grow, so that it needs another look soon.
-    pub fn is_unsealed(&self) -> bool {
-        self.claims.iter().any(|claim| !claim.sealed)
+    /// The age of the newest claimed file that may still grow, and so needs another look.
+    pub fn unsealed_for(&self) -> Option<Duration> {
+        self.claims.iter().filter(|claim| !claim.sealed).map(|claim| claim.claimed.elapsed()).min()
     }
 
     /// Claims new mail. With `adopt`, it also looks for other watchers' files. Returns whether the inbox held any.
@@ -100,6 +100,9 @@ impl Drain {
         self.claims.retain(|claim| names.binary_search(&claim.file).is_ok());
         let mine: HashSet<String> = self.claims.iter().map(|claim| claim.file.name.clone()).collect();
         for other in names.into_iter().filter(|file| !mine.contains(&file.name)) {
+            if !self.slot.root().is_file(&other.name) {
+                continue;
+            }
             let mut file = InflightName::new(&self.slot.session, &self.watcher, other.n);
             while file != other && self.slot.root().stat(&file.name).is_some() {
                 file = InflightName::new(&self.slot.session, &self.watcher, file.n.wrapping_add(1));

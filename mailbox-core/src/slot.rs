@@ -305,9 +305,12 @@ impl Slot {
             let mut vanished = false;
             for InflightName { n, name } in self.inflight_names()? {
                 if done.insert(name.clone()) {
-                    match optional(self.root().open(&name, READ))? {
-                        Some(file) => read(file, &name, n)?,
-                        None => vanished = true,
+                    match optional(self.root().open(&name, READ)) {
+                        Ok(Some(file)) => read(file, &name, n)?,
+                        Ok(None) => vanished = true,
+                        // Whatever it is, it was never an inbox.
+                        Err(Error::Untrusted { .. }) => {}
+                        Err(error) => return Err(error),
                     }
                 }
             }

@@ -12,13 +12,15 @@ pub struct Machine {
     pub home: PathBuf,
     /// When set, the only folder of transcripts that is read.
     pub root: Option<PathBuf>,
+    /// When set, the only agent whose sessions are looked for.
+    pub agent: Option<crate::Agent>,
     pub(crate) claude_homes: OnceLock<Vec<PathBuf>>,
 }
 
 impl Machine {
     pub fn from_env() -> Machine {
         let home = std::env::home_dir().unwrap_or_else(|| PathBuf::from("/nonexistent"));
-        Machine { home, root: path_variable("CCREAD_ROOT"), claude_homes: OnceLock::new() }
+        Machine { home, root: path_variable("CCREAD_ROOT"), agent: None, claude_homes: OnceLock::new() }
     }
 
     /// The folder that `variable` names, or else `default` under the home folder.

@@ -79,6 +79,8 @@ impl Roster {
 
     fn find(machine: &Machine, agents: &[Agent], wanted: Wanted<'_>) -> Roster {
         let mut found = Found::default();
+        let agents: Vec<Agent> =
+            agents.iter().copied().filter(|&agent| machine.agent.is_none_or(|only| only == agent)).collect();
         for agent in agents.iter().filter(|&&agent| machine.root.is_none() || agent == Agent::Claude) {
             agent.driver().discover(machine, wanted, &mut found);
         }
@@ -212,7 +214,11 @@ fn describe(session: &mut Session, mut copies: Vec<(Source, Summary)>, cache: &C
     if let Some(((current, summary), others)) = copies.split_first() {
         titles.clone_from(&summary.facts.titles);
         for (source, other) in others {
-            let unknown: Vec<_> = other.facts.titles.iter().filter(|title| !titles.contains(title)).cloned().collect();
+            // A copy that has the current title, and another after it, went back to that one.
+            let later =
+                other.facts.titles.iter().any(|(title, _)| Some(title) == crate::titles::best(&titles).as_ref());
+            let unknown: Vec<_> =
+                other.facts.titles.iter().filter(|title| later || !titles.contains(title)).cloned().collect();
             let at = if source.stamp.modified_ns > current.stamp.modified_ns { titles.len() } else { 0 };
             titles.splice(at..at, unknown);
         }

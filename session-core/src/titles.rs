@@ -29,7 +29,8 @@ impl Caller {
 /// The titles that the cache knows, and those in the parts of the file that are cheap to search.
 fn recent_titles(source: &Source, cache: &Cache) -> Vec<(String, bool)> {
     const NEAR_BYTES: u64 = 28 << 10;
-    const FAR_BYTES: u64 = 512 << 10;
+    const FAR_BYTES: u64 = 256 << 10;
+    const CATCH_UP_BYTES: u64 = 16 << 20;
     let Some(needle) = source.agent.traits().title_needle else {
         return cache.peek(source).map(|summary| summary.facts.titles).unwrap_or_default();
     };
@@ -65,5 +66,11 @@ fn recent_titles(source: &Source, cache: &Cache) -> Vec<(String, bool)> {
         Some(summary) => (summary.facts.titles, summary.cursor.offset()),
         None => (search(0, NEAR_BYTES), 0),
     };
+    // Catching the cache up is a cost paid once, so it is worth it for a gap of moderate size.
+    if (FAR_BYTES..CATCH_UP_BYTES).contains(&bytes.saturating_sub(read))
+        && let Ok((summary, _)) = cache.entry(source)
+    {
+        return summary.facts.titles;
+    }
     [known, search(read.max(bytes.saturating_sub(FAR_BYTES)), bytes)].concat()
 }

@@ -6,6 +6,8 @@ use session_core::Agent;
 
 use super::short_text;
 
+const LISTINGS: [&str; 4] = ["all", "doing", "commit", "pr"];
+
 /// List agent sessions, and read what they said.
 #[derive(Debug, clap::Parser)]
 #[command(
@@ -33,13 +35,13 @@ pub struct Args {
     #[arg(long)]
     pub here: bool,
     /// Only the last N turns
-    #[arg(long, value_name = "N", requires = "session")]
+    #[arg(long, value_name = "N", requires = "session", conflicts_with_all = LISTINGS)]
     pub last: Option<usize>,
     /// Start at this time. A bare time of day is on the session's last day
-    #[arg(long, value_name = "WHEN", requires = "session")]
+    #[arg(long, value_name = "WHEN", requires = "session", conflicts_with_all = LISTINGS)]
     pub from: Option<String>,
     /// Add a line for each tool call
-    #[arg(long, requires = "session")]
+    #[arg(long, requires = "session", conflicts_with_all = LISTINGS)]
     pub tools: bool,
     /// Only turns that match, ignoring case
     #[arg(long, value_name = "REGEX", value_parser = short_text, allow_hyphen_values = true)]
@@ -51,13 +53,13 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     pub width: Option<usize>,
     /// Only turns that this reader has not read before
-    #[arg(long, requires = "session")]
+    #[arg(long, requires = "session", conflicts_with_all = LISTINGS)]
     pub new: bool,
     /// Keep printing turns as they are written
-    #[arg(long, requires = "session")]
+    #[arg(long, requires = "session", conflicts_with_all = LISTINGS)]
     pub follow: bool,
     /// Read one of the session's subagents, or list them
-    #[arg(long, value_name = "ID", requires = "session", num_args = 0..=1, default_missing_value = "")]
+    #[arg(long, value_name = "ID", requires = "session", conflicts_with_all = LISTINGS, num_args = 0..=1, default_missing_value = "")]
     pub subagent: Option<String>,
     /// Search every session, or list them all
     #[arg(long, group = "what")]

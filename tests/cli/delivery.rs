@@ -327,3 +327,52 @@ fn only_the_recipients_reply_answers_a_message() {
     home.run("ccarm alice --once").ok().says(&format!("[answers {question}]"));
     home.run("ccsend alice --re zzzzzzzzzzzz what").exits(1).says("no message");
 }
+
+#[test]
+fn a_scripts_address_is_never_short_for_another() {
+    let home = Home::new();
+    let (ten, one) = (home.watch("worker10"), home.watch("worker1"));
+    home.run("ccsend worker10 --as worker1 --wait hello").ok();
+    assert!(ten.out().starts_with("[message from worker1]") && one.out().is_empty());
+}
+
+#[test]
+fn a_later_watcher_delivers_what_a_digest_only_mentioned() {
+    let home = Home::new();
+    home.append("bob", plain_line(&"x".repeat(2000)).repeat(40));
+    let mut first = home.watch("bob");
+    first.shows("[end of digest");
+    first.signal(Signal::TERM);
+    first.wait();
+    assert_eq!(home.run("ccarm bob --once").ok().out.matches("[end of message").count(), 40);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn once_gives_a_reader_that_only_reads_afterwards_three_copies_at_most() {
+    let (home, to) = (Home::new(), uuid(1));
+    let id = home.send(&format!("{to} --force hello"));
+    home.sh(&format!("ccarm {to} --once >/dev/full")).exits(1).says("cannot be written");
+    for _ in 0..3 {
+        assert_eq!(home.state(&id), "queued");
+        assert_eq!(home.spawn_to(&mut home.cmd(&format!("ccarm {to} --once")), Some(Stdio::piped())).wait(), 0);
+    }
+    assert_eq!(home.state(&id), "unconfirmed");
+}
+
+#[test]
+fn a_watcher_outlasts_a_fault_and_retries_at_its_heartbeat() {
+    let home = Home::new();
+    let watcher = home.watch("bob --json");
+    home.run("ccsend bob --wait before").ok();
+    home.sh("cd .claude/mailbox && mkdir bob.inflight.junk.1 && ln -s nowhere link && mv link bob.inbox").ok();
+    until("the complaint", || watcher.err().contains("is a symlink"));
+    // Each attempt makes a lease. In a tight loop, hardly two looks would find the mailbox unchanged.
+    let changed = || home.mailbox("").metadata().unwrap().modified().unwrap();
+    let mut looks: Vec<_> = (0..30).map(|_| (home.run("ccmail --version"), changed()).1).collect();
+    looks.dedup();
+    assert!(looks.len() < 10);
+    std::fs::remove_file(home.mailbox("bob.inbox")).unwrap();
+    home.run("ccsend bob --force --wait after").ok();
+    assert_eq!(watcher.err().matches("is a symlink").count(), 1);
+}

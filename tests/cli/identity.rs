@@ -122,7 +122,7 @@ fn a_hostile_id_in_the_environment_reaches_no_path() {
 #[test]
 fn the_header_carries_the_senders_title_wherever_it_is_in_the_file() {
     let home = Home::new();
-    let (watcher, sender, filler) = (home.watch("bob"), Claude::running(&home, 1), "x".repeat(100_000));
+    let (watcher, sender, filler) = (home.watch("bob"), Claude::running(&home, 1), "x".repeat(700_000));
     sender
         .human(&filler)
         .title("Plan [TOR-55]\n\x1b[2J")

@@ -11,5 +11,6 @@ mod input;
 mod lease;
 mod reading;
 mod receipts;
+mod setup;
 mod transcripts;
 mod util;

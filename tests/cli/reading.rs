@@ -273,3 +273,36 @@ fn the_maker_of_a_commit_or_pull_request_ranks_above_those_who_mention_it() {
     home.run("ccread --pr 1").exits(1);
     home.run("ccread --commit main").exits(2);
 }
+
+#[test]
+fn a_maker_is_found_whatever_its_message_says_and_only_in_its_own_repository() {
+    let home = Home::new();
+    let maker = Claude::stopped(&home, 1);
+    maker.tool("Bash", json!({"command": "git commit -m x"}), "[main def5678] handle file already exists");
+    maker.tool("Bash", json!({"command": "git commit -qm x && git log --oneline -2"}), "abc1234 x\n0123456 earlier");
+    maker.tool("Bash", json!({"command": "gh pr create"}), "https://github.com/o/r/pull/92");
+    for (line, relation) in [
+        ("--commit def5678", "made"),
+        ("--commit abc1234", "made"),
+        ("--commit 0123456", "mentioned"),
+        ("--pr https://github.com/o/r/pull/92", "made"),
+    ] {
+        assert_eq!(home.run(&format!("ccread --json {line}")).ok().field("relation"), relation, "{line}");
+    }
+    home.run("ccread --pr https://github.com/other/r/pull/92").exits(1);
+}
+
+#[test]
+fn the_humans_words_about_a_tag_stay_and_a_rewind_to_the_start_is_marked() {
+    let home = Home::new();
+    let session = Claude::stopped(&home, 1);
+    for text in ["<ide_foo is a tag", "why does <system-reminder> show up?\n<system-reminder>x</system-reminder>"] {
+        session.record(json!({"type": "user", "parentUuid": null, "message": {"content": text}}));
+        session.reply("ok");
+    }
+    let turns = home.run("ccread a0 --json").ok().json();
+    assert_eq!(column(&turns, "text"), ["<ide_foo is a tag", "ok", "why does <system-reminder> show up?", "ok"]);
+    assert_eq!(column(&turns, "abandoned"), ["true", "true", "null", "null"]);
+    home.run("ccread --all --grep ok --last 1").exits(2);
+    home.run("ccread a0 --agent codex").exits(1);
+}

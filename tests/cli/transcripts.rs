@@ -152,9 +152,11 @@ fn public_sessions_match_their_raw_records() {
         home.copy(&public.join(agent), &format!(".{agent}"));
     }
     assert_matches_raw_records(&home, 19);
-    for id in column(&home.run("ccread --json").json(), "id") {
+    // One of the files starts in the middle of a turn.
+    for id in column(&home.run("ccread --json").json(), "id").into_iter().filter(|id| !id.starts_with("65b75cc1")) {
         assert!(!turns(&home, &id).iter().all(|(role, _)| role == "assistant"), "{id} has no prompt");
     }
+    assert_eq!(said(&home, "019e5682", "human").iter().filter(|text| text.starts_with("! ")).count(), 2);
     for id in ["372a6cd9", "019e6d52", "ca28c1ad"] {
         let turns = home.run(&format!("ccread {id} --json")).json();
         let abandoned: Vec<_> = turns.iter().filter(|turn| turn["abandoned"] == true).collect();

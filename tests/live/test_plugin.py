@@ -185,7 +185,9 @@ def test_sending_works_from_inside_the_bash_sandbox(box):
     settings = json.loads((box.home / ".claude/settings.json").read_text())
     box.merge(".claude/settings.json", sandbox=settings["sandbox"] | {"enabled": True, "allowUnsandboxedCommands": False})
     sender, other = terminal(box), terminal(box, "other")
-    box.type("lane", box.script({"shell": f"touch ~/outside; ccsend --self; ccsend {other} --wait boxed"}))
+    box.write("proj/hold", f"touch ~/outside; ccsend --self; ccsend {other} --wait boxed")
+    (box.home / "proj/hold").chmod(0o755)
+    box.type("lane", box.script({"shell": "./hold"}))
     shown = box.shown("seen: ")
     assert "Read-only file system" in shown and "FRESH LEASE" in shown
     assert f"({sender[:8]})]" in box.shown("| boxed")

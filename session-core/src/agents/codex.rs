@@ -186,6 +186,14 @@ fn user(text: String, time: Option<Millis>, sink: &mut Sink<'_>) {
 fn item(item: &Object<'_>, metadata: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     match item.word("type") {
         "message" if item.word("role") == "assistant" => sink.reply(time),
+        // What the human runs with `!` has no event of its own.
+        "message" if item.word("role") == "user" && item.get("content").0.contains("<user_shell_command>") => {
+            let text = item.get("content").text();
+            let command = text
+                .strip_prefix("<user_shell_command>")
+                .and_then(|rest| rest.split_once("<command>")?.1.split_once("</command>"));
+            command.into_iter().for_each(|(command, _)| sink.say(Role::Human, format!("! {}", command.trim()), time));
+        }
         "function_call" | "custom_tool_call" | "local_shell_call" => {
             sink.reply(time);
             let input = item.get("arguments").or(item.get("input")).or(item.get("action"));

@@ -4,15 +4,20 @@ use crate::event::Sink;
 use crate::json::{Object, Raw, between};
 use crate::{Event, Millis, Role};
 
-/// Openings of injected text that says nothing about the conversation.
-const NOISE: [&str; 6] = [
-    "<system-reminder>",
-    "<local-command-caveat>",
-    "<ide_",
-    "<user-prompt-submit-hook>",
-    "<tick>",
-    "Caveat: The messages below",
+/// Tags around injected text that says nothing about the conversation.
+const NOISE: [&str; 7] = [
+    "system-reminder",
+    "local-command-caveat",
+    "ide_opened_file",
+    "ide_selection",
+    "ide_diagnostics",
+    "user-prompt-submit-hook",
+    "tick",
 ];
+/// Carried between lines, beside the last request's hash: the file's records name their parents.
+const LINKED: u64 = 1;
+/// The parent of a conversation's first prompt.
+const ROOT: u64 = 1;
 /// Tags around output that the human caused and did not write.
 const OUTPUTS: [&str; 4] = ["local-command-stdout", "local-command-stderr", "bash-stdout", "bash-stderr"];
 const BOOKKEEPING: [&str; 8] = [
@@ -92,11 +97,11 @@ fn assistant(record: &Object<'_>, message: &Object<'_>, time: Option<Millis>, si
         return sink.push(Event::TurnEnd(time));
     }
     // A tool can finish while its request still streams. A later call of that request has not seen its result.
-    let request = message.get("id").id_hash().unwrap_or(0);
-    if request == 0 || request != sink.carry || !content.0.contains("\"tool_use\"") {
+    let request = message.get("id").id_hash().unwrap_or(0) & !LINKED;
+    if request == 0 || request != sink.carry & !LINKED || !content.0.contains("\"tool_use\"") {
         sink.reply(time);
     }
-    sink.carry = request;
+    sink.carry = request | (sink.carry & LINKED) | u64::from(record.get("parentUuid").is_present());
     if content.is_string() {
         sink.say(Role::Assistant, content.text(), time);
     }
@@ -149,7 +154,8 @@ fn user(record: &Object<'_>, content: Raw<'_>, time: Option<Millis>, sink: &mut 
     if record.get("permissionMode").is_present() {
         sink.push(Event::PermissionMode { mode: record.string("permissionMode"), time });
     }
-    let (origin, mut parent) = (Origin::of(record, sink), record.get("parentUuid").id_hash());
+    let (origin, parent) = (Origin::of(record, sink), record.get("parentUuid"));
+    let mut parent = parent.id_hash().or((parent.0 == "null").then_some(ROOT));
     if content.is_string() {
         say(&content.string(), origin, time, &mut parent, sink);
     }
@@ -186,16 +192,7 @@ fn answers(result: Raw<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
 
 /// One block of user-role text. `parent` is taken by the record's first prompt.
 fn say(text: &str, origin: Origin, time: Option<Millis>, parent: &mut Option<u64>, sink: &mut Sink<'_>) {
-    let mut text = text;
-    // The harness can put its own blocks before and after the human's words, in one string.
-    while let Some(noise) = NOISE.iter().find(|noise| origin != Origin::Peer && text.trim_start().starts_with(**noise))
-    {
-        let tag = text.trim_start().strip_prefix('<').and_then(|rest| rest.split(['>', ' ']).next()).unwrap_or(noise);
-        text = text.split_once(&format!("</{tag}>")).map_or("", |(_, rest)| rest.trim_start());
-    }
-    if origin == Origin::Human && text.trim_end().ends_with("</system-reminder>") {
-        text = text.split_once("<system-reminder>").map_or(text, |(own, _)| own.trim_end());
-    }
+    let text = if origin == Origin::Peer { text } else { without_noise(text) };
     let start = text.trim_start();
     let opens = |tag: &str| start.strip_prefix('<').is_some_and(|rest| rest.starts_with(tag));
     if origin == Origin::Peer || opens("teammate-message") || opens("cross-session-message") {
@@ -220,7 +217,11 @@ fn say(text: &str, origin: Origin, time: Option<Millis>, parent: &mut Option<u64
     {
         sink.say(Role::Notice, text.to_owned(), time);
     } else {
-        sink.prompt(text.to_owned(), time, parent.take());
+        match parent.take() {
+            // A second prompt with no parent has rewound to the very start, unless no record has one.
+            Some(ROOT) if sink.carry & LINKED == 0 => sink.say_at(Role::Human, text.to_owned(), time, Some(ROOT)),
+            parent => sink.prompt(text.to_owned(), time, parent),
+        }
     }
 }
 
@@ -240,4 +241,20 @@ fn notification(text: &str) -> Option<String> {
         .starts_with("<task-notification>")
         .then(|| between(text, "event").or(between(text, "summary")).unwrap_or(text))?;
     Some(inside.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&"))
+}
+
+/// `text` without the whole blocks that the harness puts before and after the human's words.
+fn without_noise(mut text: &str) -> &str {
+    fn leading<'a>(text: &'a str, tag: &str) -> Option<&'a str> {
+        let inside = text.trim_start().strip_prefix('<')?.strip_prefix(tag)?.strip_prefix('>')?;
+        Some(inside.split_once(&format!("</{tag}>"))?.1.trim_start())
+    }
+    fn trailing<'a>(text: &'a str, tag: &str) -> Option<&'a str> {
+        let inside = text.trim_end().strip_suffix('>')?.strip_suffix(tag)?.strip_suffix("</")?;
+        Some(inside.rsplit_once(&format!("<{tag}>"))?.0.trim_end())
+    }
+    while let Some(rest) = NOISE.iter().find_map(|tag| leading(text, tag).or_else(|| trailing(text, tag))) {
+        text = rest;
+    }
+    text
 }

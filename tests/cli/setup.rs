@@ -1,0 +1,169 @@
+//! `ccmail setup` and `ccmail doctor`, on other people's files.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::claude::Claude;
+use crate::util::*;
+
+const ALL: &str = "ccmail setup claude codex pi opencode gemini copilot cursor --yes";
+
+/// Every file, link and folder of the agents, with modes and checksums.
+fn snapshot(home: &Home) -> String {
+    let ours = "-name mailbox -prune -o -name .local -prune -o -name logs -prune -o";
+    home.sh(&format!(
+        "find . {ours} -type f -exec cksum {{}} + -exec ls -lL {{}} + -o -print | awk '{{print $1, $NF}}' | sort"
+    ))
+    .ok()
+    .out
+}
+
+fn configured() -> Home {
+    let home = Home::new();
+    home.write("dotfiles/claude.json", "\u{feff}{\r\n\t// mine\r\n\t\"permissions\": {\"allow\": [\"Bash(ls)\", \"Bash(ccsend *)\"]},\r\n\t\"model\": \"opus\"\r\n}");
+    home.sh("chmod 640 dotfiles/claude.json; mkdir -p .claude .claude-work/projects; ln -s ../dotfiles/claude.json .claude/settings.json").ok();
+    home.write(
+        ".codex/config.toml",
+        "# mine\nmodel = 'x'   # why\n\n[sandbox_workspace_write]\nwritable_roots = [\n  \"/data\", # big\n]\n",
+    );
+    home.write(".codex/hooks.json", r#"{"hooks":{"SessionStart":[{"hooks":[{"type":"command","command":"mine"}]}]}}"#);
+    home.write(".gemini/settings.json", "{ \"experimental\": { \"modelSteering\": false } }\n");
+    home
+}
+
+#[test]
+fn setup_keeps_what_is_there_and_remove_restores_every_byte() {
+    let home = configured();
+    let before = snapshot(&home);
+    home.run(&format!("{ALL} --dry-run")).ok().says("would change").says("can mail any other path");
+    home.run("ccmail setup claude").exits(1).says("--yes");
+    assert_eq!(snapshot(&home), before);
+
+    home.run(&format!("{ALL} --gemini-idle-wake")).ok();
+    let (claude, installed) = (home.read("dotfiles/claude.json"), snapshot(&home));
+    assert!(
+        home.path(".claude/settings.json").is_symlink()
+            && home.path(".claude-work/skills/ccmail/hooks/hooks.json").exists()
+    );
+    assert!(
+        claude.starts_with("\u{feff}{\r\n\t// mine\r\n") && claude.matches("Bash(ccsend *)").count() == 1,
+        "{claude}"
+    );
+    assert!(
+        !claude.contains("crossSessionInbound") && !claude.contains("ccmail setup") && !claude.contains("ccmail *")
+    );
+    assert!(home.read(".codex/config.toml").starts_with("# mine\nmodel = 'x'   # why\n"));
+    let hooks: Value = serde_json::from_str(&home.read(".codex/hooks.json")).unwrap();
+    assert_eq!(hooks["hooks"]["SessionStart"][0]["hooks"][0]["command"], "mine");
+
+    home.run(ALL).ok().says("nothing to do");
+    assert_eq!(snapshot(&home), installed);
+    home.run("ccmail setup pi --remove --yes").ok();
+    assert!(!home.path(".pi").exists() && home.path(".agents/skills/arm-inbox/SKILL.md").exists());
+    home.run("ccmail setup --remove --yes").ok();
+    assert_eq!(snapshot(&home), before);
+}
+
+#[test]
+fn remove_keeps_what_the_user_changed_in_between() {
+    let home = configured();
+    let files = ["dotfiles/claude.json", ".codex/config.toml", ".gemini/settings.json"];
+    let edit = |text: String| {
+        text.replace("opus", "sonnet").replace("'x'", "'y'").replacen(
+            "\"experimental\"",
+            "/* new */ \"experimental\"",
+            1,
+        )
+    };
+    let expected = files.map(|file| edit(home.read(file)));
+    home.run(&format!("{ALL} --gemini-idle-wake --accept-in-bypass")).ok();
+    files.iter().for_each(|file| drop(home.write(file, edit(home.read(file)))));
+    home.run("ccmail setup --remove --yes").ok();
+    let squeeze = |text: &str| text.split_whitespace().collect::<String>();
+    assert_eq!(files.map(|file| squeeze(&home.read(file))), expected.map(|text| squeeze(&text)));
+}
+
+#[test]
+fn a_file_that_cannot_be_edited_stops_everything() {
+    for (file, content) in [
+        (".claude/settings.json", "{\"a\": "),
+        (".claude/settings.json", "[]"),
+        (".claude/settings.json", "{\"permissions\": {\"allow\": \"all\"}}"),
+        (".codex/config.toml", "model = "),
+        (".pi/agent/extensions/ccmail.js", "mine"),
+    ] {
+        let home = Home::new();
+        home.write(file, content);
+        let before = snapshot(&home);
+        home.run(ALL).exits(1).says(file).says("nothing was changed");
+        assert_eq!(snapshot(&home), before);
+    }
+}
+
+#[test]
+fn an_awkward_install_path_stays_text_and_a_move_replaces_the_hook() {
+    let (home, folder) = (Home::new(), "it's \"here\" $(x)");
+    home.run("ccmail setup codex --yes").ok();
+    fs::create_dir(home.path(folder)).unwrap();
+    home.program("cp").args(["ccmail", "ccarm"].map(|name| bin_dir().join(name))).arg(folder).run().ok();
+    home.program(home.path(folder).join("ccmail").to_str().unwrap())
+        .args(["setup", "codex", "claude", "--yes"])
+        .run()
+        .ok();
+    for file in [".codex/hooks.json", ".claude/skills/ccmail/hooks/hooks.json"] {
+        let hooks: Value = serde_json::from_str(&home.read(file)).unwrap();
+        let [hook] = &hooks["hooks"]["SessionStart"].as_array().unwrap()[..] else { panic!("{hooks}") };
+        let command = hook["hooks"][0]["command"].as_str().unwrap();
+        assert!(command.contains("here"));
+        home.sh(command).exits(1).says("no hook payload");
+    }
+}
+
+#[test]
+fn setup_finds_the_agents_and_offers_nothing_unasked() {
+    let home = Home::new();
+    let bare = |line: &str| home.cmd(line).env("PATH", bin_dir()).run();
+    bare("ccmail setup --yes").exits(1).says("found no coding agent");
+    home.write(".gemini/settings.json", "");
+    bare("ccmail setup --yes").ok().says("--gemini-idle-wake");
+    assert!(
+        !home.read(".gemini/settings.json").contains("modelSteering") && !home.path(".claude/settings.json").exists()
+    );
+}
+
+#[test]
+fn doctor_names_each_fault_with_its_fix() {
+    let home = Home::new();
+    let session = Claude::running(&home, 1);
+    let doctor = || home.cmd("ccmail doctor").env("PATH", bin_dir()).run();
+    doctor().exits(1).says("fix: ccmail setup claude");
+    home.run("ccmail setup claude --yes").ok();
+    doctor().ok().says("deletes transcripts after 30 days").says("cleanupPeriodDays");
+    home.program(bin_dir().join("ccmail").to_str().unwrap())
+        .arg("doctor")
+        .env("PATH", "/nonexistent")
+        .run()
+        .exits(1)
+        .says("ccsend is not on PATH")
+        .says("export PATH=");
+
+    session.watch().kill();
+    let id = home.send(&format!("{} --force hello", session.id));
+    doctor()
+        .exits(1)
+        .says("stale lease: its watcher is dead")
+        .says("1 message stranded")
+        .says(&format!("ccmail cancel {id}"));
+    home.write(".claude/settings.json", r#"{"disableAllHooks": true}"#);
+    doctor().exits(1).says("lacks ccmail's hooks or permissions").says("turns hooks off");
+    home.sh("chmod 777 .claude/mailbox").ok();
+    doctor().exits(1).says("chmod 700");
+}
+
+#[test]
+fn completions_cover_every_command() {
+    let home = Home::new();
+    home.write("script", home.run("ccmail completions bash").ok().says("--notify-idle").out);
+    home.cmd("bash -c").arg(". ./script && complete -p ccsend ccarm ccread ccmail").run().ok();
+}
