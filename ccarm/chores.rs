@@ -6,7 +6,7 @@ use ccmail::failure::Result;
 use ccmail::recipient::Recipient;
 use ccmail::settings::Settings;
 use ccmail::world::World;
-use mailbox_core::{Drain, Event, MessageId, Pruned, SessionId, Slot, State};
+use mailbox_core::{Drain, MessageId, Pruned, SessionId, Slot};
 use session_core::Agent;
 
 use crate::errands::Errands;
@@ -42,10 +42,6 @@ impl Chores {
             let (slot, messages) = drain.messages();
             Recipient::new(world, old, Some(Agent::Claude)).settle(slot, messages)?;
             for message in messages.iter_mut().filter(|message| !message.status.is_final()) {
-                // The new conversation has not had the preview that the old one had.
-                if message.status.state == State::Previewed {
-                    slot.record(message, Event::Requeued)?;
-                }
                 slot.move_to(message, own.session())?;
             }
             drain.release()?;

@@ -2,11 +2,15 @@
 
 mod ask;
 mod completions;
+mod coordinate;
 mod doctor;
 mod gc;
 mod hook;
+mod log;
 mod mail;
 mod setup;
+mod top;
+mod traffic;
 mod whoami;
 
 use std::process::ExitCode;
@@ -27,6 +31,11 @@ fn main() -> ExitCode {
         Command::Status(args) => mail::status(world, args, json),
         Command::Show(args) => mail::show(world, args, json),
         Command::Inbox(args) => mail::inbox(world, args, json),
+        Command::Cancel { message } => coordinate::cancel(world, message, json),
+        Command::Log(args) => log::run(world, args, json),
+        Command::Top => top::run(world),
+        Command::Name(args) => coordinate::name(world, args, json),
+        Command::Wait(args) => coordinate::wait(world, args, json),
         Command::Gc(args) => gc::run(world, args, json),
     };
     finish("ccmail", result)

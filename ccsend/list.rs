@@ -25,14 +25,7 @@ pub fn run(world: &World, args: &Args) -> Result<Exit> {
     if !rows.iter().any(is_me) {
         rows.extend(me.as_ref().map(Row::blank));
     }
-    rows.retain(|row| {
-        is_me(row)
-            || row.session.is_some()
-            || row.reach != Reach::None
-            || row.stuck
-            || row.waiting > 0
-            || !row.names.is_empty()
-    });
+    rows.retain(|row| is_me(row) || row.is_worth_listing());
     rows.sort_by_key(|row| (!is_me(row), row.reach, row.waiting == 0 && !row.status().is_running()));
 
     let mut out = Out::default();

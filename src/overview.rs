@@ -38,6 +38,11 @@ impl Row {
         }
     }
 
+    /// Whether it is more than the leftover history of a script's address.
+    pub fn is_worth_listing(&self) -> bool {
+        self.session.is_some() || self.reach != Reach::None || self.stuck || self.waiting > 0 || !self.names.is_empty()
+    }
+
     pub fn status(&self) -> Status {
         self.session.as_ref().map_or(Status::Unknown, |session| session.status)
     }

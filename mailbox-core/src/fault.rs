@@ -13,6 +13,11 @@
 use std::fs::File;
 use std::io;
 
+/// Whether `CCMAIL_FAULT` is exactly `plan`, for a fault outside the mailbox.
+pub fn is_planned(plan: &str) -> bool {
+    cfg!(debug_assertions) && std::env::var("CCMAIL_FAULT").is_ok_and(|planned| planned == plan)
+}
+
 /// Marks the moment before a change. `write` is the file and bytes about to be written, if it is a write.
 #[cfg(not(debug_assertions))]
 #[inline(always)]

@@ -99,16 +99,7 @@ impl Slot {
     fn forget(&self, spool: &Dir, keep: Duration) -> Result<()> {
         let (root, inbox) = (self.root(), self.name("inbox"));
         let recent = |dir: &Dir, name: &str| dir.modified(name).is_some_and(|modified| since(modified) < keep);
-        // A forward may be the link from a name to its holder, so it stays while any name leads through it.
-        let named = self
-            .mailbox
-            .names()?
-            .iter()
-            .any(|(_, holder)| self.mailbox.destination(&self.session).is_ok_and(|to| to == *holder));
-        if named
-            || recent(spool, TALLY)
-            || ["armed", "inbox", "forward"].iter().any(|ending| recent(root, &self.name(ending)))
-        {
+        if recent(spool, TALLY) || ["armed", "inbox", "forward"].iter().any(|ending| recent(root, &self.name(ending))) {
             return Ok(());
         }
         let (Ok(_senders), Some(_arming)) = (spool.lock(TALLY, Duration::ZERO), self.arming()) else { return Ok(()) };

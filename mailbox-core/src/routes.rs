@@ -15,6 +15,11 @@ impl Mailbox {
     /// Sends `old`'s later mail to `new`, until `old` is armed again.
     pub fn forward(&self, old: &SessionId, new: &SessionId) -> Result<()> {
         self.slot(new).make_spool()?.replace(FORMERLY, old.as_str().as_bytes())?;
+        // A name stays with the conversation that goes on, even if `old` is resumed later.
+        self.names()?
+            .iter()
+            .filter(|(_, holder)| holder == old)
+            .try_for_each(|(name, _)| self.set_name(name, Some(new)))?;
         self.root.replace(&self.slot(old).name("forward"), new.as_str().as_bytes()).map(drop)
     }
 
@@ -52,7 +57,12 @@ impl Mailbox {
     /// The session that holds `@name`.
     pub fn holder_of(&self, name: &SessionId) -> Result<Option<SessionId>> {
         let Some(names) = optional(self.root.child("names"))? else { return Ok(None) };
-        names.read_id(name.as_str())?.map(|session| self.destination(&session)).transpose()
+        names.read_id(name.as_str())
+    }
+
+    /// Makes "see who holds it, then take it" one step.
+    pub fn lock_names(&self) -> Result<File> {
+        self.root.make_child("names")?.lock(".lock", std::time::Duration::from_secs(10))
     }
 
     /// Gives `@name` to `session`, or frees it.
@@ -85,6 +95,10 @@ impl Slot {
 
     /// Moves a message that is not final to another session, under the same id.
     pub fn move_to(&self, message: &mut Message, to: &SessionId) -> Result<()> {
+        // The new conversation has not had the preview that the old one had.
+        if message.status.state == crate::State::Previewed {
+            self.record(message, Event::Requeued)?;
+        }
         self.record(message, Event::Moved { to: to.clone() })?;
         self.finish_move(message)
     }

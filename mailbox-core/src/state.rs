@@ -184,7 +184,9 @@ impl Status {
                 }
             }
             Event::Noticed if from(&[Queued]) => self.notices += 1,
-            Event::Requeued if from(&[Handed, Previewed, Unconfirmed]) => (self.state, self.push) = (Queued, None),
+            Event::Requeued if from(&[Handed, Previewed, Unconfirmed]) => {
+                (self.state, self.push, self.preview_seen) = (Queued, None, false)
+            }
             Event::Previewed { form } if from(&[Queued, Handed, Previewed, Unconfirmed]) => {
                 self.preview_seen |= *form == Form::Preview;
                 self.state = Previewed;

@@ -41,6 +41,19 @@ pub enum Command {
     Show(Show),
     /// Print the caller's unseen mail
     Inbox(Inbox),
+    /// Withdraw a message that no channel has had yet
+    Cancel {
+        /// A message id
+        message: MessageId,
+    },
+    /// Print who told whom what
+    Log(Log),
+    /// Watch every session and the traffic, in a terminal
+    Top,
+    /// Take the address @NAME
+    Name(Name),
+    /// Block until a session has been shown its mail and is idle, waiting or stopped
+    Wait(Wait),
     /// Delete old mail. Undelivered mail is never deleted
     Gc(Gc),
 }
@@ -127,4 +140,43 @@ pub enum Moment {
 pub struct Hook {
     pub agent: Agent,
     pub moment: Moment,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Log {
+    /// Only mail to or from this session
+    pub session: Option<String>,
+    /// Only the conversation that this message is in
+    #[arg(long, value_name = "MESSAGE")]
+    pub thread: Option<MessageId>,
+    /// Only the last N messages [default: 50, or all with --json or --thread]
+    #[arg(long, value_name = "N")]
+    pub last: Option<usize>,
+    /// Keep printing new messages, and each change of state
+    #[arg(long)]
+    pub follow: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Name {
+    /// Letters, digits, _ and -. Case is ignored
+    pub name: String,
+    /// Take it from a running session
+    #[arg(long)]
+    pub force: bool,
+    /// Give it up
+    #[arg(long)]
+    pub release: bool,
+    /// Act as this session or script address
+    #[arg(long = "as", value_name = "ID")]
+    pub actor: Option<SessionId>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Wait {
+    /// An id, an id prefix, @name or words of a title
+    pub session: String,
+    /// How long to wait
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "90s")]
+    pub timeout: Duration,
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod claude;
+mod coordination;
 mod delivery;
 #[cfg(debug_assertions)]
 mod faults;
@@ -12,5 +13,6 @@ mod lease;
 mod reading;
 mod receipts;
 mod setup;
+mod top;
 mod transcripts;
 mod util;

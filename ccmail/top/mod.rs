@@ -1,0 +1,83 @@
+//! `ccmail top`: every session and the traffic between them, for the person who runs the lanes.
+
+mod app;
+mod draw;
+mod snapshot;
+
+use std::io::IsTerminal;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::TryRecvError;
+use std::time::Duration;
+
+use ccmail::failure::{Exit, Failure, Result};
+use ccmail::world::World;
+use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyEventKind};
+use ratatui::crossterm::execute;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use app::App;
+
+const KEY_WAIT: Duration = Duration::from_millis(100);
+
+pub fn run(world: &World) -> Result<Exit> {
+    if !std::io::stdout().is_terminal() || !std::io::stdin().is_terminal() {
+        return Err(Failure::no("top needs a terminal")
+            .hint("for plain text: ccsend --list, ccread --doing, ccmail log --follow"));
+    }
+    let signal = Arc::new(AtomicUsize::new(0));
+    for number in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register_usize(number, Arc::clone(&signal), number as usize)?;
+    }
+    // ratatui's own panic hook, which `try_init` puts in front of this one, restores the rest.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        restore_modes();
+        report(panic);
+    }));
+    let outcome = ratatui::try_init().map_err(Failure::from).and_then(|mut terminal| {
+        execute!(std::io::stdout(), EnableBracketedPaste)?;
+        let outcome = interact(world, &mut terminal, &signal);
+        // Its destructor would print to a terminal that may be gone.
+        std::mem::forget(terminal);
+        outcome
+    });
+    restore_modes();
+    let _ = ratatui::try_restore();
+    outcome
+}
+
+fn restore_modes() {
+    let _ = execute!(std::io::stdout(), DisableBracketedPaste, ratatui::crossterm::cursor::Show);
+}
+
+fn interact(world: &World, terminal: &mut ratatui::DefaultTerminal, signal: &AtomicUsize) -> Result<Exit> {
+    let (mut app, snapshots, mut changed) = (App::new(world), snapshot::stream(world.clone()), true);
+    loop {
+        if std::mem::take(&mut changed) {
+            terminal.draw(|frame| draw::draw(frame, &mut app))?;
+            assert!(!mailbox_core::fault::is_planned("panic:top"), "a planned fault");
+        }
+        match signal.load(Ordering::Relaxed) as i32 {
+            0 => {}
+            SIGINT => return Ok(Exit::Interrupted),
+            _ => return Ok(Exit::Terminated),
+        }
+        match snapshots.try_recv() {
+            Ok(snapshot) => {
+                app.update(snapshot);
+                changed = true;
+            }
+            Err(TryRecvError::Disconnected) => return Err(Failure::no("top's reader has stopped")),
+            Err(TryRecvError::Empty) => {}
+        }
+        if event::poll(KEY_WAIT)? {
+            changed = true;
+            match event::read()? {
+                Event::Key(key) if key.kind == KeyEventKind::Press && !app.press(key) => return Ok(Exit::Done),
+                Event::Paste(text) => app.write(&text),
+                _ => {}
+            }
+        }
+    }
+}

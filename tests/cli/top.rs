@@ -1,0 +1,113 @@
+//! `ccmail top`, in a real terminal.
+
+use unicode_width::UnicodeWidthStr;
+
+use crate::claude::Claude;
+use crate::util::*;
+
+struct Terminal<'a>(&'a Home);
+
+impl<'a> Terminal<'a> {
+    /// Runs `command` at 80×24, and then reports whether the terminal's modes are as they were.
+    fn start(home: &'a Home, command: &str) -> Option<Terminal<'a>> {
+        if home.sh("command -v tmux").code != 0 {
+            assert!(std::env::var_os("CI").is_none(), "CI needs tmux");
+            eprintln!("skipped: tmux is not installed");
+            return None;
+        }
+        let script = format!(
+            "before=$(stty -g); {command}; echo exit=$?; [ $before = $(stty -g) ] && echo modes-restored; sleep 600"
+        );
+        let terminal = Terminal(home);
+        terminal.tmux(&["new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", &script]);
+        Some(terminal)
+    }
+
+    fn tmux(&self, arguments: &[&str]) -> String {
+        self.0.cmd("tmux -u -f /dev/null -S tmux.sock").env("LANG", "C.UTF-8").args(arguments).run().out
+    }
+
+    fn keys(&self, keys: &[&str]) -> &Self {
+        self.tmux(&[&["send-keys"], keys].concat());
+        self
+    }
+
+    #[track_caller]
+    fn shows(&self, text: &str) -> String {
+        until_some(text, || Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| screen.contains(text)))
+    }
+
+    #[track_caller]
+    fn assert_restored(&self, exit: &str) {
+        assert!(self.shows("modes-restored").contains(exit));
+        assert_eq!(self.tmux(&["display", "-p", "#{alternate_on} #{cursor_flag}"]), "0 1\n");
+    }
+}
+
+impl Drop for Terminal<'_> {
+    fn drop(&mut self) {
+        self.tmux(&["kill-server"]);
+    }
+}
+
+/// The cell at which `word` starts, on the line that holds `marker`.
+fn cell_of(screen: &str, marker: &str, word: &str) -> usize {
+    screen.lines().find(|line| line.contains(marker)).unwrap().split(word).next().unwrap().width()
+}
+
+#[test]
+fn top_shows_two_hundred_sessions_and_lets_one_read_and_write() {
+    let home = Home::new();
+    (3..=200).for_each(|number| _ = Claude::stopped(&home, number).title(&format!("lane {number}")).reply("done"));
+    let (calm, asking) = (Claude::running(&home, 1), Claude::running(&home, 2));
+    calm.title("支払い処理の書き直し 😀 と移行").human("go").reply("移行は完了しました\x1b[2J");
+    asking.title("schema").call("AskUserQuestion", serde_json::json!({"questions": [{"question": "Which one?"}]}));
+    asking.set_status("waiting");
+    let watcher = calm.watch();
+    let Some(terminal) = Terminal::start(&home, "ccmail top") else { return };
+
+    let screen = terminal.shows("q quit");
+    let lines: Vec<&str> = screen.lines().collect();
+    assert!(
+        lines[0].contains("200 sessions")
+            && lines[2].starts_with("! schema")
+            && lines[2].contains("Which one?")
+            && lines[3].contains("支払い"),
+        "{screen}"
+    );
+    assert_eq!(cell_of(&screen, "支払い", "claude"), cell_of(&screen, "SESSION", "AGENT"));
+    terminal.keys(&["End"]).shows("–200 of 200");
+    terminal.keys(&["Home", "Down", "Enter"]).shows("移行は完了しました⟨U+001B⟩[2J");
+    terminal.keys(&["w", "please rebase 中", "Enter"]).shows("✓ accepted");
+    watcher.shows("| please rebase 中\n");
+
+    terminal.keys(&["q"]).shows("MESSAGE");
+    home.send(&format!("{} --from CI build-failed", calm.id));
+    terminal.shows("build-failed");
+    assert!(terminal.keys(&["Tab", "Enter"]).shows("CI → a0000001").contains("Thread"));
+    terminal.keys(&["q"]).shows("MESSAGE");
+    for (width, height) in [("9", "3"), ("1", "1"), ("160", "50")] {
+        terminal.tmux(&["resize-window", "-x", width, "-y", height]);
+    }
+    let screen = terminal.shows("😀 と移行");
+    assert_eq!(cell_of(&screen, "支払い", "claude"), 43);
+    terminal.keys(&["q"]).assert_restored("exit=0");
+}
+
+#[test]
+fn top_restores_the_terminal_on_a_signal_and_needs_one() {
+    let home = Home::new();
+    home.run("ccmail top").exits(1).says("needs a terminal");
+    let Some(terminal) = Terminal::start(&home, "sh -c 'echo $$ >pid; exec ccmail top'") else { return };
+    terminal.shows("0 sessions");
+    home.sh("kill $(cat pid)").ok();
+    terminal.assert_restored("exit=143");
+}
+
+#[cfg(debug_assertions)]
+#[test]
+fn top_restores_the_terminal_on_a_panic() {
+    let home = Home::new();
+    Terminal::start(&home, "CCMAIL_FAULT=panic:top ccmail top")
+        .inspect(|terminal| terminal.assert_restored("exit=101"));
+}
