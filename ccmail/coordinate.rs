@@ -38,36 +38,8 @@ pub fn cancel(world: &World, id: &MessageId, json: bool) -> Result<Exit> {
 }
 
 pub fn name(world: &World, args: &Name, json: bool) -> Result<Exit> {
-    let (name, actor, mailbox) =
-        (address::parse_name(&args.name)?, Actor::require(world, args.actor.as_ref())?, world.create_mailbox()?);
-    let _one_at_a_time = mailbox.lock_names()?;
-    let other = mailbox.holder_of(&name)?.filter(|holder| *holder != actor.id);
-    let mut moved = 0;
-    if let Some(holder) = &other {
-        let mut recipient = Recipient::new(world, holder, None);
-        let has_client = recipient.look().is_some_and(|session| !session.clients.is_empty());
-        // A one-shot watcher's lease lingers after its agent has stopped.
-        let listens = reach::reach(world, &mailbox.slot(holder), mailbox_core::patience())?.0;
-        let running = has_client
-            || listens == Reach::Live
-            || (listens == Reach::NextTurn && recipient.status() != Status::Stopped);
-        if (running || args.release) && !args.force {
-            return Err(Failure::no(format!(
-                "@{name} belongs to {}{}",
-                holder.short(),
-                if running { ", which is running" } else { "" }
-            ))
-            .hint("to go ahead anyway, add --force"));
-        }
-        if !running && !args.release {
-            moved = hand_down(&mailbox, &mut recipient, holder, &name, &actor.id)?;
-        }
-    }
-    mailbox.set_name(&name, (!args.release).then_some(&actor.id))?;
-    // A sender may have looked the name up just before it changed.
-    if let Some(holder) = other.filter(|_| !args.release && !args.force) {
-        moved += hand_down(&mailbox, &mut Recipient::new(world, &holder, None), &holder, &name, &actor.id)?;
-    }
+    let (name, actor) = (address::parse_name(&args.name)?, Actor::require(world, args.actor.as_ref())?);
+    let moved = assign(world, &name, &actor.id, args.release, args.force)?;
     let mut out = Out::default();
     match (json, args.release) {
         (true, _) => out.json(&json!({"name": name, "id": (!args.release).then_some(&actor.id), "moved": moved})),
@@ -78,6 +50,40 @@ pub fn name(world: &World, args: &Name, json: bool) -> Result<Exit> {
         (false, false) => out.line(format!("@{name} reaches {}", actor.id.short())),
     }?;
     Ok(Exit::Done)
+}
+
+/// Gives `@name` to `actor`, or frees it. Returns how many messages had waited for the name.
+pub fn assign(world: &World, name: &SessionId, actor: &SessionId, release: bool, force: bool) -> Result<usize> {
+    let mailbox = world.create_mailbox()?;
+    let _one_at_a_time = mailbox.lock_names()?;
+    let other = mailbox.holder_of(name)?.filter(|holder| holder != actor);
+    let mut moved = 0;
+    if let Some(holder) = &other {
+        let mut recipient = Recipient::new(world, holder, None);
+        let has_client = recipient.look().is_some_and(|session| !session.clients.is_empty());
+        // A one-shot watcher's lease lingers after its agent has stopped.
+        let listens = reach::reach(world, &mailbox.slot(holder), mailbox_core::patience())?.0;
+        let running = has_client
+            || listens == Reach::Live
+            || (listens == Reach::NextTurn && recipient.status() != Status::Stopped);
+        if (running || release) && !force {
+            return Err(Failure::no(format!(
+                "@{name} belongs to {}{}",
+                holder.short(),
+                if running { ", which is running" } else { "" }
+            ))
+            .hint("to go ahead anyway, add --force"));
+        }
+        if !running && !release {
+            moved = hand_down(&mailbox, &mut recipient, holder, name, actor)?;
+        }
+    }
+    mailbox.set_name(name, (!release).then_some(actor))?;
+    // A sender may have looked the name up just before it changed.
+    if let Some(holder) = other.filter(|_| !release && !force) {
+        moved += hand_down(&mailbox, &mut Recipient::new(world, &holder, None), &holder, name, actor)?;
+    }
+    Ok(moved)
 }
 
 /// Moves the unseen mail that was addressed to `name` from its old holder to its new one.

@@ -9,10 +9,12 @@ use ccmail::output::{Out, count, json_line, warn};
 use ccmail::recipient::{Gate, Recipient};
 use ccmail::world::World;
 use mailbox_core::frame::{self, Frame, MAX_PAGE_BYTES};
+use mailbox_core::time::since;
 use mailbox_core::{Awaited, Event, Form, Message, MessageId, Push, Slot, State};
 
 /// Room on a page for the line that names the next command.
 const FOOTER_BYTES: usize = 250;
+const TRANSCRIPT_LAG: std::time::Duration = std::time::Duration::from_secs(2);
 
 pub fn status(world: &World, args: &Status, json: bool) -> Result<Exit> {
     let (mut followed, mut missing) = (Vec::new(), false);
@@ -160,6 +162,17 @@ fn unseen(slot: &Slot, recipient: &mut Recipient, after: Option<&MessageId>) -> 
             .map_or_else(|| seq().map(|seq| messages.partition_point(|message| message.envelope.seq < seq)), Ok)?;
         messages.drain(..skip);
     }
+    // Some agents write their transcript a moment late. What a command has only just printed gets time to show in it.
+    let is_recent = |message: &Message| {
+        let collected = message.status.push.as_ref().is_some_and(|push| push.collected && push.form == Form::Whole);
+        collected
+            && message.status.state == State::Handed
+            && !message.status.is_final()
+            && since(message.status.changed_at) < TRANSCRIPT_LAG
+    };
+    awaiting::poll(TRANSCRIPT_LAG, || {
+        Ok(!messages.iter().any(is_recent) || recipient.settle(slot, &mut messages).is_err())
+    })?;
     messages.retain(|message| !message.status.is_final());
     // Mail that no watcher has judged yet is held to the strictest rule that one would apply.
     let holding = messages.iter().any(|message| message.status.state == State::Held);

@@ -1,6 +1,7 @@
 //! `ccmail`: set-up, diagnosis, history and session care.
 
 mod ask;
+mod care;
 mod completions;
 mod coordinate;
 mod doctor;
@@ -36,6 +37,14 @@ fn main() -> ExitCode {
         Command::Top => top::run(world),
         Command::Name(args) => coordinate::name(world, args, json),
         Command::Wait(args) => coordinate::wait(world, args, json),
+        Command::Resume(args) => care::launch::resume(world, args, json),
+        Command::New(args) => care::launch::new(world, args, json),
+        Command::Open(args) => care::desktop::open(world, args, json),
+        Command::Rename(args) => care::rename::run(world, args, json),
+        Command::Recover(args) => care::recover::run(world, args, json),
+        Command::Converge(args) => care::converge::run(world, args, json),
+        Command::Adopt(args) => care::adopt::run(world, args, json),
+        Command::Checkpoint(args) => care::checkpoint::run(world, args, json),
         Command::Gc(args) => gc::run(world, args, json),
     };
     finish("ccmail", result)

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use ccmail::address::short_ids;
+use ccmail::checkpoint::{self, Snapshot};
 use ccmail::cli::ccread::Args;
 use ccmail::failure::{Exit, Failure, Result};
 use ccmail::output::{Out, Tint, count, warn};
@@ -12,10 +13,11 @@ use regex::bytes::Regex;
 use serde_json::json;
 use session_core::{Detail, Event, Millis, Session, Source, claude, parallel};
 
-use crate::render::{session_json, title};
+use crate::render::{Printer, session_json, title, turn_json};
 use crate::search::{compile, excerpt};
 
 const MAX_MENTIONS: usize = 10;
+const CHECKPOINT_TURNS: usize = 20;
 
 struct Quarry {
     /// Raw text without which a transcript need not be parsed.
@@ -53,7 +55,29 @@ pub fn commit(world: &World, args: &Args, sha: &str, since: Option<Millis>) -> R
         result: compile(&format!(r"\[[^\]\n]+ {id}\].*|\A\s*(?:commit )?{id}.*"), false)?,
         pull_request: None,
     };
-    report(args, &crate::sessions(world, args, since), &quarry, &format!("commit {sha}"))
+    let checkpoints =
+        checkpoint::Notes::here().and_then(|notes| Ok(notes.on(&notes.commit(&sha)?))).unwrap_or_default();
+    let reported = report(args, &crate::sessions(world, args, since), &quarry, &format!("commit {sha}"));
+    checkpoints.iter().try_for_each(|snapshot| show_checkpoint(args, snapshot))?;
+    if checkpoints.is_empty() { reported } else { Ok(Exit::Done) }
+}
+
+fn show_checkpoint(args: &Args, snapshot: &Snapshot) -> Result<()> {
+    let (mut out, total) = (Out::default(), snapshot.turns.len());
+    let shown =
+        &snapshot.turns[total.saturating_sub(args.last.unwrap_or(if args.json { total } else { CHECKPOINT_TURNS }))..];
+    if args.json {
+        let mut line = snapshot.summary();
+        (line["relation"], line["conversation"]) =
+            (json!("checkpoint"), shown.iter().map(|turn| turn_json(&snapshot.session, turn)).collect());
+        return Ok(out.json(&line)?);
+    }
+    out.tinted(Tint::Bold, "checkpoint", &format!(" {}", snapshot.describe()))?;
+    if shown.len() < total {
+        out.line(format!("{} not shown. All: add --last {total}", count(total - shown.len(), "earlier turn")))?;
+    }
+    let mut printer = Printer { session: &snapshot.session, json: false, width: args.width, day: String::new() };
+    Ok(shown.iter().try_for_each(|turn| printer.turn(&mut out, turn))?)
 }
 
 pub fn pull_request(world: &World, args: &Args, text: &str, since: Option<Millis>) -> Result<Exit> {

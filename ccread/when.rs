@@ -9,7 +9,7 @@ use session_core::Millis;
 /// Parses `text` in the local zone. A bare time of day falls on the day of `anchor`, or today.
 pub fn parse(text: &str, anchor: Option<Millis>) -> Result<Millis> {
     let day_of = anchor.and_then(|anchor| Timestamp::from_millisecond(anchor as i64).ok());
-    let at = parse_in(text, Timestamp::now(), day_of, &TimeZone::system())
+    let at = parse_in(text, Timestamp::now(), day_of, ccmail::output::zone())
         .map_err(|problem| Failure::usage(format!("{:?} {problem}", mailbox_core::text::one_line(text, 60))))?;
     Ok(at.as_millisecond().max(0) as Millis)
 }

@@ -5,6 +5,7 @@
 
 pub mod address;
 pub mod awaiting;
+pub mod checkpoint;
 pub mod cli;
 pub mod failure;
 pub mod fetch;

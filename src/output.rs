@@ -88,10 +88,18 @@ pub fn rfc3339(time: Millis) -> String {
         .to_string()
 }
 
+/// The user's time zone. Asking jiff for it lists the whole zone database, which takes longer than most commands do.
+pub fn zone() -> &'static jiff::tz::TimeZone {
+    static ZONE: std::sync::OnceLock<jiff::tz::TimeZone> = std::sync::OnceLock::new();
+    let from_file = || jiff::tz::TimeZone::tzif("localtime", &std::fs::read("/etc/localtime").ok()?).ok();
+    ZONE.get_or_init(|| {
+        std::env::var_os("TZ").is_none().then(from_file).flatten().unwrap_or_else(jiff::tz::TimeZone::system)
+    })
+}
+
 /// A time in the user's zone, formatted by `strftime` rules.
 pub fn local(time: Millis, format: &str) -> String {
-    static ZONE: std::sync::LazyLock<jiff::tz::TimeZone> = std::sync::LazyLock::new(jiff::tz::TimeZone::system);
-    let zoned = jiff::Timestamp::from_millisecond(time as i64).map(|at| at.to_zoned_datetime(ZONE.clone()));
+    let zoned = jiff::Timestamp::from_millisecond(time as i64).map(|at| at.to_zoned_datetime(zone().clone()));
     zoned.map_or_else(|_| "?".to_owned(), |at| at.strftime(format).to_string())
 }
 

@@ -1,6 +1,9 @@
 //! Git repositories, found from their files. Starting `git` once per session would cost more than all the rest.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+
+use crate::failure::{Failure, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Repository {
@@ -21,6 +24,13 @@ impl Repository {
         };
         let common = pointer(&own.join("commondir")).map_or(own.clone(), |relative| own.join(relative));
         Some(Repository { common: common.canonicalize().ok()? })
+    }
+
+    /// Keeps two of ccmail's commands from working on it at once. git takes no notice of this lock.
+    pub fn lock(&self) -> Result<File> {
+        let folder = File::open(&self.common).map_err(Failure::at(&self.common))?;
+        let locked = crate::awaiting::poll(std::time::Duration::from_secs(30), || Ok(folder.try_lock().is_ok()))?;
+        if locked { Ok(folder) } else { Err(Failure::no("another ccmail command has had this repository for 30 s")) }
     }
 
     pub fn main_checkout(&self) -> Option<&Path> {

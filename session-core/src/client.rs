@@ -53,6 +53,8 @@ pub struct Client {
     pub process: Option<Process>,
     /// What the agent says that it is doing. Without its word, the transcript decides.
     pub status: Option<Status>,
+    /// Whether it says that a background command or a monitor is running.
+    pub background: bool,
     pub status_at: Option<Millis>,
     pub waiting_for: Option<String>,
     pub started_at: Option<Millis>,
@@ -75,6 +77,7 @@ impl Client {
             pid: None,
             process: None,
             status: None,
+            background: false,
             status_at: None,
             waiting_for: None,
             started_at: None,

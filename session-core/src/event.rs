@@ -37,6 +37,19 @@ pub struct Usage {
     pub cache_read_input_tokens: u64,
 }
 
+impl Usage {
+    /// Joins each count with the same count of `other`.
+    #[must_use]
+    pub fn combine(self, other: Usage, join: fn(u64, u64) -> u64) -> Usage {
+        Usage {
+            input_tokens: join(self.input_tokens, other.input_tokens),
+            output_tokens: join(self.output_tokens, other.output_tokens),
+            cache_creation_input_tokens: join(self.cache_creation_input_tokens, other.cache_creation_input_tokens),
+            cache_read_input_tokens: join(self.cache_read_input_tokens, other.cache_read_input_tokens),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     /// Text in the conversation. `anchor` is the place that a rewind to just before it would name.
@@ -172,7 +185,7 @@ impl<'a> Sink<'a> {
     pub fn output(&mut self, call: &str, raw: &str, text: impl FnOnce() -> String, time: Option<Millis>) {
         self.active(time);
         let wanted = match self.detail {
-            Detail::Prose { marker } => memchr::memmem::find(raw.as_bytes(), marker.as_bytes()).is_some(),
+            Detail::Prose { marker } => crate::json::Raw(raw).contains(marker),
             Detail::Full => true,
         };
         if wanted {

@@ -34,6 +34,11 @@ impl<'a> Raw<'a> {
         self.0.starts_with('"')
     }
 
+    /// Whether the undecoded JSON holds `text`. Inside a string, a quote is escaped and so matches none.
+    pub fn contains(self, text: &str) -> bool {
+        memchr::memmem::find(self.0.as_bytes(), text.as_bytes()).is_some()
+    }
+
     /// This value, or `other` if it is absent.
     pub fn or(self, other: Raw<'a>) -> Raw<'a> {
         if self.is_present() { self } else { other }
@@ -75,7 +80,9 @@ impl<'a> Raw<'a> {
     }
 
     pub fn objects(self) -> impl Iterator<Item = Object<'a>> {
-        self.items().into_iter().map(Raw::object)
+        // One pass serves the usual list, which holds nothing but objects.
+        let uniform = self.0.starts_with('[').then(|| serde_json::from_str::<Vec<Object>>(self.0).ok()).flatten();
+        uniform.unwrap_or_else(|| self.items().into_iter().map(Raw::object).collect()).into_iter()
     }
 
     /// The text of message content: a string, or the `text` of each block in a list.
@@ -124,7 +131,11 @@ pub(crate) struct Object<'a>(pub Vec<(Raw<'a>, Raw<'a>)>);
 
 impl<'a> Object<'a> {
     pub fn get(&self, key: &str) -> Raw<'a> {
-        self.0.iter().rev().find(|(name, _)| name.word() == key).map_or(Raw::default(), |(_, value)| *value)
+        self.0
+            .iter()
+            .rev()
+            .find(|(name, _)| name.0.len() == key.len() + 2 && name.word() == key)
+            .map_or(Raw::default(), |(_, value)| *value)
     }
 
     pub fn word(&self, key: &str) -> &'a str {

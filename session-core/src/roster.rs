@@ -23,6 +23,8 @@ pub struct Session {
     pub former_titles: Vec<String>,
     pub opening: Option<String>,
     pub cwd: Option<PathBuf>,
+    /// Every directory that its records name, the latest last.
+    pub directories: Vec<PathBuf>,
     pub last_active: Option<Millis>,
     /// Whether another copy holds turns that the current one lacks.
     pub diverged: bool,
@@ -170,6 +172,7 @@ fn blank(agent: Agent, id: &str) -> Session {
         former_titles: Vec::new(),
         opening: None,
         cwd: None,
+        directories: Vec::new(),
         last_active: None,
         diverged: false,
         unknown_shape: false,
@@ -224,6 +227,7 @@ fn describe(session: &mut Session, mut copies: Vec<(Source, Summary)>, cache: &C
         }
         session.opening.clone_from(&summary.opening);
         session.cwd = session.agent.driver().directory(current, &summary.facts.cwds);
+        session.directories = summary.facts.cwds.iter().map(PathBuf::from).collect();
         session.last_active = summary.cursor.last_active;
         session.unknown_shape = summary.cursor.is_unknown_shape();
         if !session.agent.traits().confirms && summary.turns > 0 {

@@ -1,5 +1,6 @@
 //! `ccmail`'s subcommands and flags.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use mailbox_core::{MessageId, SessionId};
@@ -54,6 +55,22 @@ pub enum Command {
     Name(Name),
     /// Block until a session has been shown its mail and is idle, waiting or stopped
     Wait(Wait),
+    /// Continue a stopped session, in its own account and directory
+    Resume(Resume),
+    /// Start a Claude Code session under an id that is printed first
+    New(New),
+    /// Open a Claude Code session in Claude Desktop
+    Open(Open),
+    /// Give a Claude Code session a title
+    Rename(Rename),
+    /// Copy a Claude Code session whose directory is gone to one that exists
+    Recover(Recover),
+    /// Make this repository's Claude Code sessions resumable from its main checkout
+    Converge(Converge),
+    /// End an idle Claude Code session in another terminal, and continue it here
+    Adopt(Adopt),
+    /// Attach a session's conversation to the current commit, as a local git note
+    Checkpoint(Checkpoint),
     /// Delete old mail. Undelivered mail is never deleted
     Gc(Gc),
 }
@@ -179,4 +196,122 @@ pub struct Wait {
     /// How long to wait
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "90s")]
     pub timeout: Duration,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Resume {
+    /// An id, an id prefix, @name or words of a title
+    pub session: String,
+    /// Run one headless turn and print the reply. Unlike mail, TEXT speaks as the user
+    #[arg(long, value_name = "TEXT", value_parser = prompt, allow_hyphen_values = true)]
+    pub prompt: Option<String>,
+    /// Only say what would be done
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct New {
+    /// Its title and, if that is one word, its @name
+    #[arg(long, value_parser = title)]
+    pub name: Option<String>,
+    /// Its first prompt, which speaks as the user. Without a terminal, that one turn runs headless
+    #[arg(long, value_name = "TEXT", value_parser = prompt, allow_hyphen_values = true)]
+    pub prompt: Option<String>,
+    /// Open Claude Desktop on this directory instead, with the prompt filled in and unsent
+    #[arg(long, conflicts_with = "name")]
+    pub desktop: bool,
+    /// Only print the link
+    #[arg(long, requires = "desktop")]
+    pub print: bool,
+    /// Only say what would be done
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Open {
+    /// An id, an id prefix, @name or words of a title
+    pub session: String,
+    /// Only print the link
+    #[arg(long, visible_alias = "dry-run")]
+    pub print: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Rename {
+    /// An id, an id prefix, @name or words of a title
+    pub session: String,
+    /// One line of at most 200 characters
+    #[arg(value_parser = title)]
+    pub title: String,
+    /// Only say what would be done
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Recover {
+    /// An id, an id prefix, @name or words of a title
+    pub session: String,
+    /// Where to resume it from [default: its repository's main checkout, or this directory]
+    #[arg(long, value_name = "DIR")]
+    pub into: Option<PathBuf>,
+    /// Only say what would be done
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Converge {
+    /// Also link the sessions of worktrees that still exist
+    #[arg(long)]
+    pub live_worktrees: bool,
+    /// Remove the links that converge made for this repository
+    #[arg(long, conflicts_with = "live_worktrees")]
+    pub undo: bool,
+    /// Print only what went wrong
+    #[arg(long, short)]
+    pub quiet: bool,
+    /// Only say what would be done
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Adopt {
+    /// An id, an id prefix, @name or words of a title
+    pub session: String,
+    /// Run one headless turn and print the reply. Unlike mail, TEXT speaks as the user
+    #[arg(long, value_name = "TEXT", value_parser = prompt, allow_hyphen_values = true)]
+    pub prompt: Option<String>,
+    /// Allow ending another process with no terminal to ask at. Nothing else implies this
+    #[arg(long)]
+    pub allow_foreign_session: bool,
+    /// At a terminal, do not ask. This overrides no veto
+    #[arg(long, short, visible_alias = "force")]
+    pub yes: bool,
+    /// Only say what would be done
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Checkpoint {
+    /// An id, an id prefix, @name or words of a title [default: the caller]
+    pub session: Option<String>,
+    /// Only say what would be done
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+fn title(text: &str) -> Result<String, String> {
+    let fits = (1..=200).contains(&text.trim().chars().count()) && !text.contains(mailbox_core::text::is_unsafe);
+    fits.then(|| text.trim().to_owned()).ok_or_else(|| "give one line of 1 to 200 characters".to_owned())
+}
+
+fn prompt(text: &str) -> Result<String, String> {
+    (!text.trim().is_empty() && text.len() <= 100_000)
+        .then(|| text.to_owned())
+        .ok_or_else(|| "give 1 to 100,000 bytes".to_owned())
 }

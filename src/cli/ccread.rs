@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long)]
     pub here: bool,
     /// Only the last N turns
-    #[arg(long, value_name = "N", requires = "session", conflicts_with_all = LISTINGS)]
+    #[arg(long, value_name = "N", requires = "what", conflicts_with_all = ["all", "doing", "pr"])]
     pub last: Option<usize>,
     /// Start at this time. A bare time of day is on the session's last day
     #[arg(long, value_name = "WHEN", requires = "session", conflicts_with_all = LISTINGS)]

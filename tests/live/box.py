@@ -55,6 +55,7 @@ class Box:
             shutil.copy(BINARIES / name, self.dir / "bin")
         self.dir.chmod(0o755)
         self.write("proj/README", "scratch project\n")
+        self.write(".profile", f"export PATH={ENVIRONMENT['PATH']}\n")
         launch = Path(__file__).with_name("launch.sh")
         self.process = subprocess.Popen([launch, self.dir, TOOLS], stdin=subprocess.DEVNULL)
         until((self.dir / "requests.jsonl").exists, "the box's start")

@@ -13,6 +13,7 @@ def box():
             # pytest shows this only for a test that failed.
             for name in box.terminals:
                 print(f"--- {name}\n" + "\n".join(filter(str.strip, box.screen(name).split("\n"))))
+            print(*(request[-1] for request in box.requests()[-5:]), sep="\n")
             print(box.run("ccsend --list; ccmail log | tail; ps -C ccarm -o args=").stdout)
         finally:
             box.close()

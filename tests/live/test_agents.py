@@ -5,7 +5,7 @@ from box import PROJECT, URL, until
 
 CONFIGS = {
     "codex": {
-        ".codex/config.toml": f'model = "mock"\nmodel_provider = "mock"\ncheck_for_update_on_startup = false\n'
+        ".codex/config.toml": f'model = "mock"\nmodel_provider = "mock"\ncheck_for_update_on_startup = false\ndisable_paste_burst = true\n'
         f'[model_providers.mock]\nname = "mock"\nbase_url = "{URL}/v1"\nwire_api = "responses"\n'
         f'[projects."{PROJECT}"]\ntrust_level = "trusted"\n'
     },
@@ -28,8 +28,8 @@ CONFIGS = {
             "model": {"name": "gemini-2.5-flash"},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
             "privacy": {"usageStatisticsEnabled": False},
-            "tools": {"allowed": ["run_shell_command(./hold)"]},
         },
+        ".gemini/policies/hold.toml": '[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = "./hold"\ndecision = "allow"\npriority = 1\n',
         ".gemini/trustedFolders.json": {PROJECT: "TRUST_FOLDER"},
     },
     "copilot": {},

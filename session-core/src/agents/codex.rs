@@ -100,7 +100,7 @@ impl Driver for Codex {
         titles(machine).remove(&source.id).unwrap_or_default()
     }
 
-    fn resume(&self, id: &str, prompt: Option<&str>) -> Option<Vec<String>> {
+    fn resume(&self, id: &str, prompt: Option<&str>) -> Vec<String> {
         prompt.map_or_else(
             || words(["resume", id]),
             |prompt| words(["exec", "resume", "--skip-git-repo-check", id, "--", prompt]),

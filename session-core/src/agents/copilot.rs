@@ -128,7 +128,7 @@ impl Driver for Copilot {
         title.map(|title| (title, false)).into_iter().collect()
     }
 
-    fn resume(&self, id: &str, prompt: Option<&str>) -> Option<Vec<String>> {
+    fn resume(&self, id: &str, prompt: Option<&str>) -> Vec<String> {
         let session = format!("--resume={id}");
         prompt.map_or_else(|| words([&session]), |prompt| words([&session, "--silent", &format!("--prompt={prompt}")]))
     }

@@ -59,7 +59,7 @@ impl Driver for CursorAgent {
         sink.recognised = true;
     }
 
-    fn resume(&self, id: &str, prompt: Option<&str>) -> Option<Vec<String>> {
+    fn resume(&self, id: &str, prompt: Option<&str>) -> Vec<String> {
         prompt.map_or_else(|| words(["--resume", id]), |prompt| words(["--resume", id, "--print", "--", prompt]))
     }
 }

@@ -89,7 +89,7 @@ impl Driver for Gemini {
         marked.or_else(|| registered_root(project))
     }
 
-    fn resume(&self, id: &str, prompt: Option<&str>) -> Option<Vec<String>> {
+    fn resume(&self, id: &str, prompt: Option<&str>) -> Vec<String> {
         prompt.map_or_else(|| words(["--resume", id]), |prompt| words(["--resume", id, &format!("--prompt={prompt}")]))
     }
 }

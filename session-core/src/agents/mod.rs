@@ -108,7 +108,7 @@ pub(crate) trait Driver: Sync {
     }
 
     /// The arguments that resume a session, for one headless turn if there is a prompt.
-    fn resume(&self, id: &str, prompt: Option<&str>) -> Option<Vec<String>>;
+    fn resume(&self, id: &str, prompt: Option<&str>) -> Vec<String>;
 }
 
 impl Agent {
@@ -157,7 +157,7 @@ impl Agent {
     }
 
     /// The arguments that resume a session, for one headless turn if there is a prompt.
-    pub fn resume_arguments(self, id: &str, prompt: Option<&str>) -> Option<Vec<String>> {
+    pub fn resume_arguments(self, id: &str, prompt: Option<&str>) -> Vec<String> {
         self.driver().resume(id, prompt)
     }
 
@@ -254,8 +254,8 @@ fn stem(name: &str) -> Option<&str> {
     name.strip_suffix(".jsonl").or(name.strip_suffix(".jsonl.zst"))
 }
 
-fn words<const N: usize>(words: [&str; N]) -> Option<Vec<String>> {
-    Some(words.map(str::to_owned).to_vec())
+fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
+    words.map(str::to_owned).to_vec()
 }
 
 /// Whether a block of user-role text is wrapped in a tag of the harness's own, as `<environment_context>` is.

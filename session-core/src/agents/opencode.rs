@@ -59,7 +59,7 @@ impl Driver for Opencode {
         title.into_iter().collect()
     }
 
-    fn resume(&self, id: &str, prompt: Option<&str>) -> Option<Vec<String>> {
+    fn resume(&self, id: &str, prompt: Option<&str>) -> Vec<String> {
         prompt.map_or_else(|| words(["--session", id]), |prompt| words(["run", "--session", id, "--", prompt]))
     }
 }

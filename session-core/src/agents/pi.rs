@@ -61,7 +61,7 @@ impl Driver for Pi {
         sink.recognised = true;
     }
 
-    fn resume(&self, id: &str, prompt: Option<&str>) -> Option<Vec<String>> {
+    fn resume(&self, id: &str, prompt: Option<&str>) -> Vec<String> {
         // pi takes a leading `-` for a flag and a leading `@` for a file, and has no `--`.
         prompt.map_or_else(
             || words(["--session", id]),

@@ -1,11 +1,15 @@
 //! Claude Code: its account homes, and where their transcripts are.
 
+mod care;
 mod policy;
 mod registry;
 mod transcript;
 
 use std::path::{Path, PathBuf};
 
+pub use care::{
+    INHERITED_VARIABLES, home_of, is_subagent_worktree, mcp_commands, project_folder, title_record, with_cwd,
+};
 pub use policy::{Inbound, Policy, is_one_shot, saves_transcript, starts_monitors};
 pub use registry::{entry, entry_path, registries};
 
@@ -89,7 +93,7 @@ impl Driver for Claude {
         title.into_iter().filter(|title| !title.is_empty()).map(|title| (title, true)).collect()
     }
 
-    fn resume(&self, id: &str, prompt: Option<&str>) -> Option<Vec<String>> {
+    fn resume(&self, id: &str, prompt: Option<&str>) -> Vec<String> {
         prompt.map_or_else(|| words(["--resume", id]), |prompt| words(["--resume", id, "--print", "--", prompt]))
     }
 }

@@ -76,6 +76,7 @@ fn read(path: &Path, home: &Path, pid: u32) -> io::Result<Client> {
             "waiting" => Some(Status::Waiting),
             _ => None,
         },
+        background: entry.word("status") == "shell",
         status_at: entry.get("statusUpdatedAt").time(),
         waiting_for: text("waitingFor"),
         started_at,

@@ -2,7 +2,7 @@
 
 use crate::event::Sink;
 use crate::json::{Object, Raw, between};
-use crate::{Event, Millis, Role};
+use crate::{Detail, Event, Millis, Role};
 
 /// Tags around injected text that says nothing about the conversation.
 const NOISE: [&str; 7] = [
@@ -72,6 +72,15 @@ fn conversation(kind: &str, record: &Object<'_>, sink: &mut Sink<'_>) {
     node(record, sink);
     sink.set_cwd(&record.get("cwd").string());
     let time = record.get("timestamp").time();
+    // Most bytes are in records that only carry tool traffic. Searching one is far quicker than taking it apart.
+    if let (Detail::Prose { marker }, "user") = (sink.detail, kind)
+        && message.contains("\"tool_result\"")
+        && !message.contains("\"text\"")
+        && !message.contains(marker)
+    {
+        sink.active(time);
+        return answers(record.get("toolUseResult"), time, sink);
+    }
     match kind {
         "user" => user(record, message.object().get("content"), time, sink),
         "assistant" => assistant(record, &message.object(), time, sink),
@@ -101,11 +110,12 @@ fn assistant(record: &Object<'_>, message: &Object<'_>, time: Option<Millis>, si
     if request == 0 || request != sink.carry & !LINKED || !content.0.contains("\"tool_use\"") {
         sink.reply(time);
     }
+    sink.active(time);
     sink.carry = request | (sink.carry & LINKED) | u64::from(record.get("parentUuid").is_present());
     if content.is_string() {
         sink.say(Role::Assistant, content.text(), time);
     }
-    for block in content.objects() {
+    for block in (sink.is_full() || content.contains("\"text\"")).then(|| content.objects()).into_iter().flatten() {
         match block.word("type") {
             "text" => sink.say(Role::Assistant, block.string("text"), time),
             "tool_use" => sink.call(block.word("id"), block.word("name"), || block.get("input").main_argument(), time),
@@ -177,7 +187,7 @@ fn user(record: &Object<'_>, content: Raw<'_>, time: Option<Millis>, sink: &mut 
 
 /// The human's answers to AskUserQuestion.
 fn answers(result: Raw<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
-    if memchr::memmem::find(result.0.as_bytes(), b"\"answers\"").is_some() {
+    if result.contains("\"answers\"") {
         let result = result.object();
         let answers = result
             .child("answers")
