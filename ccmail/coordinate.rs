@@ -61,11 +61,8 @@ pub fn assign(world: &World, name: &SessionId, actor: &SessionId, release: bool,
     if let Some(holder) = &other {
         let mut recipient = Recipient::new(world, holder, None);
         let has_client = recipient.look().is_some_and(|session| !session.clients.is_empty());
-        // A one-shot watcher's lease lingers after its agent has stopped.
-        let listens = reach::reach(world, &mailbox.slot(holder), mailbox_core::patience())?.0;
-        let running = has_client
-            || listens == Reach::Live
-            || (listens == Reach::NextTurn && recipient.status() != Status::Stopped);
+        let running =
+            has_client || reach::reach(world, &mailbox.slot(holder), mailbox_core::patience())?.0 != Reach::None;
         if (running || release) && !force {
             return Err(Failure::no(format!(
                 "@{name} belongs to {}{}",

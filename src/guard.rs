@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use mailbox_core::Slot;
+use mailbox_core::frame::NOTICE_START;
 use mailbox_core::time::since;
 use session_core::{Detail, Event, Role, Source};
 
@@ -20,7 +21,9 @@ pub fn next_hop(own: &Slot, transcript: Option<&Source>) -> u32 {
         for mut cursor in source.windows().take(6) {
             let (mut worked, mut reached_back) = (false, false);
             let mut note = |event| match event {
-                Event::Said { role: Role::Human, time, .. } => worked |= time > Some(at),
+                Event::Said { role: Role::Human, text, time, .. } => {
+                    worked |= time > Some(at) && !text.starts_with(NOTICE_START)
+                }
                 Event::Call { name, input, time, .. } => worked |= time > Some(at) && !is_ours(&name, &input),
                 Event::Reply(Some(time)) => reached_back |= time < at,
                 _ => {}

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use mailbox_core::time::brief;
 use mailbox_core::{Presence, Slot};
-use session_core::{Liveness, owners};
+use session_core::{Liveness, Roster, Status, owners};
 
 use crate::failure::Result;
 use crate::world::World;
@@ -36,9 +36,13 @@ pub fn reach(world: &World, slot: &Slot, patience: Instant) -> Result<(Reach, Pr
             client.session == slot.session().as_str() && client.hooked && client.liveness != Liveness::Dead
         })
     };
+    let has_stopped = || {
+        Roster::session(&world.machine, None, slot.session().as_str())
+            .is_some_and(|session| session.status == Status::Stopped)
+    };
     let reach = match presence {
         Presence::Live(_) => Reach::Live,
-        Presence::Lingering(_) => Reach::NextTurn,
+        Presence::Lingering(_) if !has_stopped() => Reach::NextTurn,
         _ if hooked() => Reach::NextTurn,
         _ => Reach::None,
     };
@@ -49,7 +53,7 @@ pub fn reach(world: &World, slot: &Slot, patience: Instant) -> Result<(Reach, Pr
 pub fn explain(presence: &Presence) -> String {
     match presence {
         Presence::Live(holder) => format!("a watcher is listening ({}, pid {})", holder.channel, holder.pid),
-        Presence::Lingering(_) => "its one-shot watcher has ended, and mail waits for the next".to_owned(),
+        Presence::Lingering(_) => "its one-shot watcher has ended".to_owned(),
         Presence::Wedged(holder, silent) => {
             format!("its watcher (pid {}) is wedged: it runs, with no heartbeat for {}", holder.pid, brief(*silent))
         }

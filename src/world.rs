@@ -15,6 +15,7 @@ use crate::settings::Settings;
 /// How a conversation shows mail: under its header, without the gutter.
 pub const PEERS: Peers = Peers {
     marker: "[end of ",
+    notice: frame::NOTICE_START,
     extract: |text| {
         let passage = |found: frame::Found| {
             let cut = if matches!(found.ending, Ending::Preview | Ending::Part(_)) { " […]" } else { "" };

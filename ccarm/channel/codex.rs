@@ -2,6 +2,7 @@
 //! carries only the notice.
 
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -53,12 +54,18 @@ impl Channel for Codex {
     }
 
     fn style(&mut self) -> Style {
-        self.daemon = Daemon::connect(&self.machine).and_then(|mut daemon| {
+        // The link's own path can be too long for a socket address.
+        let socket =
+            Agent::Codex.home(&self.machine).join("app-server-control/app-server-control.sock").canonicalize().ok();
+        let deserted = socket.as_deref().is_some_and(is_deserted);
+        self.daemon = socket.and_then(|socket| Daemon::connect(&socket)).and_then(|mut daemon| {
             let thread = daemon.call("thread/read", json!({"threadId": self.thread})).ok()?;
             (thread["thread"]["status"]["type"] != "notLoaded").then_some(daemon)
         });
         match self.daemon {
             _ if self.has_ended() => Style::Paused,
+            // A turn would run with nobody watching.
+            Some(_) if deserted => Style::Paused,
             Some(_) => Style::Frames { units: EVENT_UNITS, paced: true },
             None => Style::Notice,
         }
@@ -80,6 +87,15 @@ impl Channel for Codex {
     }
 }
 
+/// Whether the daemon is known to have no front end at all.
+///
+/// A thread stays loaded for a minute after its user quits, and the daemon does not say who is attached to which. Linux
+/// lists the listening socket and each accepted connection under one path, so one entry means that all users have quit.
+fn is_deserted(socket: &Path) -> bool {
+    let (table, path) = (std::fs::read("/proc/net/unix").unwrap_or_default(), socket.as_os_str().as_encoded_bytes());
+    table.split(|&byte| byte == b'\n').filter(|line| line.ends_with(path)).count() == 1
+}
+
 /// One JSON-RPC connection to the daemon, over WebSocket.
 struct Daemon {
     socket: WebSocket<UnixStream>,
@@ -87,9 +103,7 @@ struct Daemon {
 }
 
 impl Daemon {
-    fn connect(machine: &Machine) -> Option<Daemon> {
-        // The link's own path can be too long for a socket address.
-        let path = Agent::Codex.home(machine).join("app-server-control/app-server-control.sock").canonicalize().ok()?;
+    fn connect(path: &Path) -> Option<Daemon> {
         let stream = UnixStream::connect(path).ok()?;
         stream.set_read_timeout(Some(PATIENCE)).and_then(|()| stream.set_write_timeout(Some(PATIENCE))).ok()?;
         let mut daemon = Daemon { socket: tungstenite::client("ws://localhost/", stream).ok()?.0, calls: 0 };

@@ -119,6 +119,13 @@ impl Run<'_> {
                 wanted.push((source, link));
             }
         }
+        if wanted.iter().any(|(source, _)| {
+            live.iter().any(|tree| !tree.exists() && source.path.starts_with(claude::project_folder(&home, tree)))
+        }) {
+            warn(
+                "note: git still lists a deleted worktree, and its sessions stay out of the picker until you run: git worktree prune",
+            );
+        }
         let is_live_file = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().ends_with(".live.jsonl");
         self.outcome.live_files = folders
             .iter()

@@ -34,12 +34,12 @@ pub fn run(world: &World, args: &Rename, json: bool) -> Result<Exit> {
     let now = address::described(world, id).filter(is_titled).ok_or_else(|| {
         Failure::no("the title was appended, and another was written after it").hint("run this again")
     })?;
-    // A client repeats the title that its user gave it, after each turn.
+    // A client repeats its title after each turn. Whether it first takes up ours depends on its version.
     if let Some((old, _)) =
         now.clients.iter().filter_map(|client| client.title.as_ref()).find(|(old, human)| *human && old != title)
     {
-        return Err(Failure::no(format!(
-            "the title is in the transcript, but the running client has the title {old:?}, and may write that back"
+        return Err(Failure::cannot_tell(format!(
+            "the title is in the transcript, but the running client still goes by {old:?}, and may write that back"
         ))
         .hint(format!("in that session, type: /rename {title}")));
     }

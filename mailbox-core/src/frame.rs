@@ -22,6 +22,7 @@ const MAX_PATH_BYTES: usize = 350;
 const OLD_AFTER: Duration = Duration::from_secs(300);
 
 pub const HEADER_START: &str = "[message from ";
+pub const NOTICE_START: &str = "[ccmail: ";
 pub const DIGEST_START: &str = "[DIGEST: ";
 
 /// All that goes over a channel that speaks with the user's authority. It holds nothing that a sender wrote.

@@ -33,6 +33,8 @@ impl Turn {
 pub struct Peers {
     /// Text that every such passage contains, and that JSON does not escape.
     pub marker: &'static str,
+    /// How an automatic notice starts. Some agents record one as if the human had typed it.
+    pub notice: &'static str,
     pub extract: fn(&str) -> Vec<String>,
 }
 
@@ -125,6 +127,11 @@ impl Conversation {
 
     fn add(&mut self, event: Event) {
         match event {
+            Event::Said { role: Role::Human | Role::Peer, text, time, anchor }
+                if text.starts_with(self.peers.notice) =>
+            {
+                self.push(Role::Notice, text, time, anchor)
+            }
             Event::Said { role: role @ (Role::Notice | Role::Peer), text, time, anchor } => {
                 if !self.add_peers(&text, time) {
                     self.push(role, text, time, anchor);

@@ -34,3 +34,31 @@ fn any_watcher_prunes_in_passing() {
     until("the pruning", || home.run(&format!("ccmail status {delivered}")).code == 1);
     assert_eq!(home.state(&waiting), "queued");
 }
+
+/// The fixture was written by the first release, and is never edited.
+#[test]
+fn a_mailbox_of_format_1_opens_whole() {
+    let home = Home::new();
+    home.copy(&std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/mailbox-1"), ".claude/mailbox");
+    home.sh("chmod -R go-rwx .claude/mailbox").ok();
+    let mut log: Vec<String> = home
+        .run("ccmail log --json")
+        .ok()
+        .json()
+        .iter()
+        .filter(|line| line["body"].is_string())
+        .map(|line| format!("{} {} {}", line["to"], line["state"], &line["body"].to_string()[..6]))
+        .collect();
+    log.sort();
+    let expected = [
+        r#""alice" "queued" "reply"#,
+        r#""bob" "answered" "asked"#,
+        r#""bob" "cancelled" "oops!"#,
+        r#""bob" "queued" "keyed"#,
+        r#""bob" "queued" "large"#,
+    ];
+    assert_eq!(log, expected);
+    home.run("ccsend @reviewer --key k keyed").ok().says("nothing was sent");
+    let waiting = column(&home.run("ccarm bob --once --json").ok().json(), "body");
+    assert_eq!(waiting, ["keyed".to_owned(), "large".repeat(2000), "plain".to_owned()]);
+}

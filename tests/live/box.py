@@ -84,7 +84,9 @@ class Box:
         return [*enter, "env", "-i", "-C", PROJECT, *(f"{k}={v}" for k, v in ENVIRONMENT.items()), "bash", "-c", script]
 
     def run(self, script, stdin=""):
-        return subprocess.run(self.command(script), input=stdin, capture_output=True, text=True, timeout=240, env={"PATH": "/usr/bin"})
+        return subprocess.run(
+            self.command(script), input=stdin, capture_output=True, text=True, timeout=240, env={"PATH": "/usr/bin"}
+        )
 
     def sh(self, script, stdin="", code=0):
         ran = self.run(script, stdin)
@@ -105,7 +107,9 @@ class Box:
 
     def reachable(self, agent, besides=(), reach="live"):
         """Waits for a session of `agent` that can be reached, and returns its id."""
-        rows = lambda: (r["id"] for r in self.sessions() if (r["agent"], r["reach"]) == (agent, reach) and r["id"] not in besides)  # noqa: E731
+        rows = lambda: (
+            r["id"] for r in self.sessions() if (r["agent"], r["reach"]) == (agent, reach) and r["id"] not in besides
+        )  # noqa: E731
         return until(lambda: next(rows(), None), f"a {reach} {agent} session")
 
     def status(self, session):
@@ -145,7 +149,10 @@ class Box:
             return "\n".join(self.screen(name).split("\n")[row : row + 1])
 
         before = self.screen(name).count(text)
-        until(lambda: press(["-l", text], lambda: self.screen(name).count(text) > before or text in cursor_line()), "the typed text")
+        until(
+            lambda: press(["-l", text], lambda: self.screen(name).count(text) > before or text in cursor_line()),
+            "the typed text",
+        )
         until(lambda: press(["Enter"], lambda: text not in cursor_line()), "the prompt being taken")
 
     def script(self, *steps):
@@ -156,7 +163,9 @@ class Box:
 
     def long_call(self):
         """A step that stays in its tool call until `finish_call`."""
-        self.write("proj/hold", "#!/bin/sh\ntouch started; until [ -e finish ]; do sleep 0.1; done; rm started finish\n")
+        self.write(
+            "proj/hold", "#!/bin/sh\ntouch started; until [ -e finish ]; do sleep 0.1; done; rm started finish\n"
+        )
         (self.home / "proj/hold").chmod(0o755)
         return {"shell": "./hold"}
 
@@ -172,7 +181,11 @@ class Box:
     def shown(self, needle, timeout=60):
         """Waits until the model is shown `needle`, and returns all the input of the latest request that has it."""
         texts = lambda: ("\n".join(item["text"] for item in request) for request in reversed(self.requests()))  # noqa: E731
-        return until(lambda: next((text for text in texts() if needle in text), None), f"the model being shown {needle!r}", timeout)
+        return until(
+            lambda: next((text for text in texts() if needle in text), None),
+            f"the model being shown {needle!r}",
+            timeout,
+        )
 
     def was_shown(self, needle):
         return any(needle in item["text"] for request in self.requests() for item in request)
@@ -194,7 +207,9 @@ class Box:
         """Starts the terminal client, and returns its registry entry."""
         known = [entry["pid"] for entry in self.registry()]
         self.open(name, f"{prefix} claude {flags}", "❯")
-        return until(lambda: next((entry for entry in self.registry() if entry["pid"] not in known), None), "a registry entry")
+        return until(
+            lambda: next((entry for entry in self.registry() if entry["pid"] not in known), None), "a registry entry"
+        )
 
     def registry(self):
         texts = (path.read_text() for path in self.home.glob(".claude*/sessions/*.json"))

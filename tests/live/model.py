@@ -19,14 +19,20 @@ from pathlib import Path
 RUN = Path(sys.argv[1])
 LOCK = threading.Lock()
 SHELLS = {"Bash": "command", "exec_command": "cmd", "run_shell_command": "command", "bash": "command"}
-BACKGROUND = {"Bash": {"run_in_background": True}, "run_shell_command": {"is_background": True}, "bash": {"mode": "async"}}
+BACKGROUND = {
+    "Bash": {"run_in_background": True},
+    "run_shell_command": {"is_background": True},
+    "bash": {"mode": "async"},
+}
 
 
 def text_of(value):
     if isinstance(value, list):
         return "\n".join(filter(None, map(text_of, value)))
     if isinstance(value, dict):
-        return text_of([value.get(key) for key in ("text", "content", "parts", "output", "functionResponse", "response")])
+        return text_of(
+            [value.get(key) for key in ("text", "content", "parts", "output", "functionResponse", "response")]
+        )
     return value if isinstance(value, str) else ""
 
 
@@ -41,14 +47,20 @@ def is_call(item):
 
 
 def tools_of(body):
-    groups = [t.get("functionDeclarations") or t.get("tools") or [t.get("function", t)] for t in body.get("tools") or []]
-    return {f.get("name"): f.get("parameters") or f.get("parametersJsonSchema") or {} for group in groups for f in group}
+    groups = [
+        t.get("functionDeclarations") or t.get("tools") or [t.get("function", t)] for t in body.get("tools") or []
+    ]
+    return {
+        f.get("name"): f.get("parameters") or f.get("parametersJsonSchema") or {} for group in groups for f in group
+    }
 
 
 def next_step(items):
     start = max((at + 1 for at, item in enumerate(items) if is_model(item)), default=0)
     fresh = text_of(items[start:])
-    if found := re.search(r'\[reply with: (ccsend \S+ --re \w+) "\.\.\."\](?:(?!\[end of).)*@@reply (\w+)', fresh, re.S):
+    if found := re.search(
+        r'\[reply with: (ccsend \S+ --re \w+) "\.\.\."\](?:(?!\[end of).)*@@reply (\w+)', fresh, re.S
+    ):
         return {"shell": f'{found[1]} "{found[2]}"'}
     pointer = r"(?:Run|[Nn]ext|Read them with|before you act): (ccmail (?:inbox|show)[\w -]*)\]"
     if (found := re.search(pointer, fresh)) and "@@skim" not in fresh:
@@ -73,11 +85,20 @@ def decide(body):
     if not shell:
         return {"text": '{"title": "Mock title"}' if "title" in json.dumps(body.get("output_config", {})) else "ok"}
     with LOCK, (RUN / "requests.jsonl").open("a") as log:
-        log.write(json.dumps([{"role": i.get("role", "tool"), "text": text_of(i)} for i in items if not is_model(i)]) + "\n")
+        log.write(
+            json.dumps([{"role": i.get("role", "tool"), "text": text_of(i)} for i in items if not is_model(i)]) + "\n"
+        )
     step = next_step(items)
     if "shell" in step:
         required = dict.fromkeys(tools[shell].get("required", []), "scripted")
-        return {"tool": shell, "input": {**required, SHELLS[shell]: step["shell"], **(BACKGROUND[shell] if step.get("background") else {})}}
+        return {
+            "tool": shell,
+            "input": {
+                **required,
+                SHELLS[shell]: step["shell"],
+                **(BACKGROUND[shell] if step.get("background") else {}),
+            },
+        }
     return step
 
 
@@ -93,14 +114,23 @@ def anthropic(step, body, uid):
         {"type": "content_block_start", "index": 0, "content_block": block},
         {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": stop, "stop_sequence": None}, "usage": {"output_tokens": 10}},
+        {
+            "type": "message_delta",
+            "delta": {"stop_reason": stop, "stop_sequence": None},
+            "usage": {"output_tokens": 10},
+        },
         {"type": "message_stop"},
     ]
 
 
 def responses(step, _body, uid):
     if "tool" in step:
-        item = {"type": "function_call", "call_id": "call_" + uid, "name": step["tool"], "arguments": json.dumps(step["input"])}
+        item = {
+            "type": "function_call",
+            "call_id": "call_" + uid,
+            "name": step["tool"],
+            "arguments": json.dumps(step["input"]),
+        }
     else:
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step["text"]}]}
     usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
@@ -116,17 +146,32 @@ def chat(step, body, uid):
     if "tool" in step:
         function = {"name": step["tool"], "arguments": json.dumps(step["input"])}
         message["tool_calls"] = [{"index": 0, "id": "call_" + uid, "type": "function", "function": function}]
-    base = {"id": uid, "created": 1, "model": body.get("model"), "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}}
+    base = {
+        "id": uid,
+        "created": 1,
+        "model": body.get("model"),
+        "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15},
+    }
     if not body.get("stream"):
-        return {**base, "object": "chat.completion", "choices": [{"index": 0, "message": message, "finish_reason": why}]}
+        return {
+            **base,
+            "object": "chat.completion",
+            "choices": [{"index": 0, "message": message, "finish_reason": why}],
+        }
     chunks = [{"delta": message, "finish_reason": None}, {"delta": {}, "finish_reason": why}]
-    return [*({**base, "object": "chat.completion.chunk", "choices": [{"index": 0, **chunk}]} for chunk in chunks), "[DONE]"]
+    return [
+        *({**base, "object": "chat.completion.chunk", "choices": [{"index": 0, **chunk}]} for chunk in chunks),
+        "[DONE]",
+    ]
 
 
 def gemini(step, _body, _uid):
     part = {"functionCall": {"name": step["tool"], "args": step["input"]}} if "tool" in step else {"text": step["text"]}
     usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
-    return {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}], "usageMetadata": usage}
+    return {
+        "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
+        "usageMetadata": usage,
+    }
 
 
 ROUTES = {
@@ -159,7 +204,9 @@ class Handler(BaseHTTPRequestHandler):
         route = next((render for ending, render in ROUTES.items() if self.path.split("?")[0].endswith(ending)), None)
         step = decide(body) if route else {"status": 404}
         if "status" in step:
-            self.reply({"type": "error", "error": {"type": "invalid_request_error", "message": "scripted"}}, step["status"])
+            self.reply(
+                {"type": "error", "error": {"type": "invalid_request_error", "message": "scripted"}}, step["status"]
+            )
         else:
             self.reply(route(step, body, uuid.uuid4().hex[:24]))
 

@@ -10,14 +10,24 @@ CONFIGS = {
         f'[projects."{PROJECT}"]\ntrust_level = "trusted"\n'
     },
     "pi": {
-        ".pi/agent/models.json": {"providers": {"mock": {"baseUrl": f"{URL}/v1", "api": "openai-completions", "apiKey": "x", "models": [{"id": "mock"}]}}},
+        ".pi/agent/models.json": {
+            "providers": {
+                "mock": {"baseUrl": f"{URL}/v1", "api": "openai-completions", "apiKey": "x", "models": [{"id": "mock"}]}
+            }
+        },
         ".pi/agent/settings.json": {"defaultProvider": "mock", "defaultModel": "mock"},
     },
     "opencode": {
         ".config/opencode/opencode.json": {
             "autoupdate": False,
             "model": "mock/mock",
-            "provider": {"mock": {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{URL}/v1", "apiKey": "x"}, "models": {"mock": {}}}},
+            "provider": {
+                "mock": {
+                    "npm": "@ai-sdk/openai-compatible",
+                    "options": {"baseURL": f"{URL}/v1", "apiKey": "x"},
+                    "models": {"mock": {}},
+                }
+            },
         },
         # With no network, opencode's own `npm install` of its plugin types would retry for over a minute.
         ".npmrc": "fetch-retries=0\n",
@@ -56,7 +66,10 @@ def start(box, agent, flags="", prefix="", reach="live"):
     command, ready, _ = TERMINALS[agent]
     if agent == "codex":
         box.open(agent, f"{prefix} {command} {flags}", "ooks")
-        until(lambda: ready in box.screen(agent) and "ooks" not in box.screen(agent) or trust_hooks(box), "trusting the hook")
+        until(
+            lambda: ready in box.screen(agent) and "ooks" not in box.screen(agent) or trust_hooks(box),
+            "trusting the hook",
+        )
     else:
         box.open(agent, f"{prefix} {command} {flags}", ready, 180)
     box.type(agent, "hello there")
@@ -103,7 +116,9 @@ def test_wake_mid_turn_receipt_reply_and_exit(box, agent):
     assert shown.count(NOTICE) - notices <= 2
     # Where a channel has the user's authority, nothing that a sender wrote goes over it.
     if agent != "gemini":
-        assert not any("mid-turn" in item["text"] for item in box.requests()[-1] if item["role"] in ("user", "developer"))
+        assert not any(
+            "mid-turn" in item["text"] for item in box.requests()[-1] if item["role"] in ("user", "developer")
+        )
 
     turns = box.json(f"ccread {session} --json")
     assert [turn["role"] for turn in turns if "is a < b?\n    indented" in turn["text"]] == ["peer"]
@@ -111,6 +126,16 @@ def test_wake_mid_turn_receipt_reply_and_exit(box, agent):
     settled(box, agent, session)
     box.type(agent, TERMINALS[agent][2])
     until(lambda: not box.watchers(), "the watcher's end", 120)
+
+
+def test_no_turn_starts_in_a_codex_thread_whose_only_user_has_quit(box):
+    install(box, "codex")
+    session = start(box, "codex")
+    box.type("codex", "/quit")
+    box.sees("codex", "EXITED")
+    before = len(box.requests())
+    assert box.send(session, "anyone there?", "--force --wait --timeout 5", code=4)["state"] == "queued"
+    assert len(box.requests()) == before
 
 
 def test_codex_without_a_daemon_gets_a_notice(box):
@@ -147,7 +172,10 @@ def test_an_agent_inside_another_never_sends_as_the_outer_one(box, agent):
     install(box, agent)
     box.onboard_claude(permissions={"allow": ["Bash(./hold)"]})
     outer, to = box.claude("outer")["sessionId"], "11111111-2222-4333-8444-555555555555"
-    box.write("proj/hold", f"{inner} '{box.script({'shell': f'ccsend {to} --force hi'})}' </dev/null >inner.log 2>&1; touch ended")
+    box.write(
+        "proj/hold",
+        f"{inner} '{box.script({'shell': f'ccsend {to} --force hi'})}' </dev/null >inner.log 2>&1; touch ended",
+    )
     (box.home / "proj/hold").chmod(0o755)
     box.type("outer", box.script({"shell": "./hold"}))
     until((box.home / "proj/ended").exists, "the inner run", 180)

@@ -22,7 +22,9 @@ def test_a_heredoc_wakes_an_idle_session_with_its_layout(box, session):
     lines = ["run `make` with $HOME and $(id) & <b>", "", "    indented 中文 😀", "\ttabbed"]
     before = len(box.requests())
     box.sh(f"ccsend {session} --wait --file - <<'EOF'\n" + "\n".join(lines) + "\nEOF")
-    assert "\n".join(f"| {line}".rstrip() for line in lines) + "\n[end of message" in html.unescape(box.shown("indented"))
+    assert "\n".join(f"| {line}".rstrip() for line in lines) + "\n[end of message" in html.unescape(
+        box.shown("indented")
+    )
     assert len(box.requests()) == before + 1
 
 
@@ -34,7 +36,9 @@ def test_a_burst_of_forty_arrives_whole(box, session):
 
 
 def test_every_size_up_to_the_caps_passes_uncut(box, session):
-    head = len(box.send(session, "probe")["path"]) + len("[message from dev]\n[no reply address]\n[full text: ]\n[end of message 123456789012]\n")
+    head = len(box.send(session, "probe")["path"]) + len(
+        "[message from dev]\n[no reply address]\n[full text: ]\n[end of message 123456789012]\n"
+    )
     full = "\n".join(["😀" * 249] * 5 + ["x" * (3000 - head - 5 * 501 - 3)])
     message = box.send(session, full)
     assert (message["form"], box.send(session, full + "x")["form"]) == ("inline", "preview")

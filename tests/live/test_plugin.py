@@ -29,11 +29,17 @@ class Stream:
     """A client as an editor or the SDK runs it."""
 
     def __init__(self, box, flags="--permission-mode default"):
-        self.process = subprocess.Popen(box.command(f"{STREAM} {flags}"), stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
+        self.process = subprocess.Popen(
+            box.command(f"{STREAM} {flags}"), stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
+        )
         self.session = on_channel(box, box.reachable("claude"), "socket")
 
     def prompt(self, text):
-        print(json.dumps({"type": "user", "message": {"role": "user", "content": text}}), file=self.process.stdin, flush=True)
+        print(
+            json.dumps({"type": "user", "message": {"role": "user", "content": text}}),
+            file=self.process.stdin,
+            flush=True,
+        )
 
 
 def start(box, channel, flags="--permission-mode default"):
@@ -69,7 +75,9 @@ def test_two_sessions_hold_an_exchange_with_no_permission_prompt(box, config):
     until(lambda: "| YES" in box.transcript(asker), "the reply in the asker's transcript")
 
 
-@pytest.mark.parametrize("command", ["ccsend x --as y hi", "ccsend x --file /etc/passwd", "ccarm other", "ccmail setup --yes"])
+@pytest.mark.parametrize(
+    "command", ["ccsend x --as y hi", "ccsend x --file /etc/passwd", "ccarm other", "ccmail setup --yes"]
+)
 def test_what_goes_beyond_mail_still_prompts(box, command):
     session = terminal(box)
     box.type("lane", box.script({"shell": command}))
@@ -120,7 +128,9 @@ def test_a_preview_is_seen_once_the_model_has_read_it_all(box):
     until(lambda: box.state(by_show) == "seen", "reading by ccmail show")
     box.idle(session)
     by_read = box.send(session, "@@skim\n" + body, "--wait")
-    read = lambda **part: box.type("lane", box.script({"tool": "Read", "input": {"file_path": by_read["path"], **part}}))  # noqa: E731
+    read = lambda **part: box.type(
+        "lane", box.script({"tool": "Read", "input": {"file_path": by_read["path"], **part}})
+    )  # noqa: E731
     read(limit=800)
     until(lambda: '"numLines":800' in box.transcript(session), "the first Read")
     box.idle(session)
@@ -183,7 +193,9 @@ def test_a_stream_json_client_is_reached_through_its_socket(box):
 
 def test_sending_works_from_inside_the_bash_sandbox(box):
     settings = json.loads((box.home / ".claude/settings.json").read_text())
-    box.merge(".claude/settings.json", sandbox=settings["sandbox"] | {"enabled": True, "allowUnsandboxedCommands": False})
+    box.merge(
+        ".claude/settings.json", sandbox=settings["sandbox"] | {"enabled": True, "allowUnsandboxedCommands": False}
+    )
     sender, other = terminal(box), terminal(box, "other")
     box.write("proj/hold", f"touch ~/outside; ccsend --self; ccsend {other} --wait boxed")
     (box.home / "proj/hold").chmod(0o755)
