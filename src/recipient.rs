@@ -138,14 +138,13 @@ impl Recipient {
                     slot.observe(message, Event::Seen);
                     self.ledger.forget(message.id());
                 }
-                Some(Receipt::Previewed(form)) => {
+                Some(Receipt::Previewed(form))
                     if message.status.state != State::Previewed
-                        || (form == Form::Preview && !message.status.preview_seen)
-                    {
-                        slot.observe(message, Event::Previewed { form });
-                    }
+                        || (form == Form::Preview && !message.status.preview_seen) =>
+                {
+                    slot.observe(message, Event::Previewed { form });
                 }
-                None => {}
+                Some(Receipt::Previewed(_)) | None => {}
             }
         }
         Ok(())

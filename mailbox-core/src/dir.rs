@@ -119,6 +119,7 @@ impl Dir {
         self.stat(name).is_some_and(|stat| rustix::fs::FileType::from_raw_mode(stat.st_mode).is_file())
     }
 
+    #[allow(clippy::unnecessary_cast, reason = "the field's type differs between systems")]
     pub fn modified(&self, name: &str) -> Option<Millis> {
         self.stat(name).map(|stat| stat.st_mtime.max(0) as u64 * 1000 + stat.st_mtime_nsec as u64 / 1_000_000)
     }

@@ -133,7 +133,8 @@ impl Conversation {
                 self.push(Role::Notice, text, time, anchor)
             }
             Event::Said { role: role @ (Role::Notice | Role::Peer), text, time, anchor } => {
-                if !self.add_peers(&text, time) {
+                let was_mail = self.add_peers(&text, time);
+                if !was_mail {
                     self.push(role, text, time, anchor);
                 }
             }

@@ -85,7 +85,13 @@ class Box:
 
     def run(self, script, stdin=""):
         return subprocess.run(
-            self.command(script), input=stdin, capture_output=True, text=True, timeout=240, env={"PATH": "/usr/bin"}
+            self.command(script),
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=240,
+            check=False,
+            env={"PATH": "/usr/bin"},
         )
 
     def sh(self, script, stdin="", code=0):
@@ -109,7 +115,7 @@ class Box:
         """Waits for a session of `agent` that can be reached, and returns its id."""
         rows = lambda: (
             r["id"] for r in self.sessions() if (r["agent"], r["reach"]) == (agent, reach) and r["id"] not in besides
-        )  # noqa: E731
+        )
         return until(lambda: next(rows(), None), f"a {reach} {agent} session")
 
     def status(self, session):
@@ -180,7 +186,7 @@ class Box:
 
     def shown(self, needle, timeout=60):
         """Waits until the model is shown `needle`, and returns all the input of the latest request that has it."""
-        texts = lambda: ("\n".join(item["text"] for item in request) for request in reversed(self.requests()))  # noqa: E731
+        texts = lambda: ("\n".join(item["text"] for item in request) for request in reversed(self.requests()))
         return until(
             lambda: next((text for text in texts() if needle in text), None),
             f"the model being shown {needle!r}",

@@ -59,7 +59,7 @@ def next_step(items):
     start = max((at + 1 for at, item in enumerate(items) if is_model(item)), default=0)
     fresh = text_of(items[start:])
     if found := re.search(
-        r'\[reply with: (ccsend \S+ --re \w+) "\.\.\."\](?:(?!\[end of).)*@@reply (\w+)', fresh, re.S
+        r'\[reply with: (ccsend \S+ --re \w+) "\.\.\."\](?:(?!\[end of).)*@@reply (\w+)', fresh, re.DOTALL
     ):
         return {"shell": f'{found[1]} "{found[2]}"'}
     pointer = r"(?:Run|[Nn]ext|Read them with|before you act): (ccmail (?:inbox|show)[\w -]*)\]"

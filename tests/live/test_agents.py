@@ -1,6 +1,7 @@
 """Codex, pi, opencode, Gemini CLI and Copilot CLI, each from an empty HOME and `ccmail setup`."""
 
 import pytest
+
 from box import PROJECT, URL, until
 
 CONFIGS = {

@@ -1,6 +1,7 @@
 """Session care, with the real clients."""
 
 import pytest
+
 from box import until
 from test_agents import TERMINALS, install, start
 

@@ -1,6 +1,7 @@
 """Names, asking and idleness, with the real Claude Code and the plugin."""
 
 import pytest
+
 from box import until
 
 

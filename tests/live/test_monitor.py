@@ -3,6 +3,7 @@
 import html
 
 import pytest
+
 from box import until
 
 

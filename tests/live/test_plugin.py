@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+
 from box import until
 
 STREAM = "claude -p --verbose --input-format stream-json --output-format stream-json"
@@ -130,7 +131,7 @@ def test_a_preview_is_seen_once_the_model_has_read_it_all(box):
     by_read = box.send(session, "@@skim\n" + body, "--wait")
     read = lambda **part: box.type(
         "lane", box.script({"tool": "Read", "input": {"file_path": by_read["path"], **part}})
-    )  # noqa: E731
+    )
     read(limit=800)
     until(lambda: '"numLines":800' in box.transcript(session), "the first Read")
     box.idle(session)
@@ -265,7 +266,7 @@ def test_an_upgrade_does_not_break_a_running_session(box):
 @pytest.mark.slow
 def test_an_idle_session_is_woken_after_35_minutes_with_no_turn_spent(box):
     session = terminal(box)
-    age = lambda: int(box.sh(f"ps -o etimes= -p {box.registry()[0]['pid']}"))  # noqa: E731
+    age = lambda: int(box.sh(f"ps -o etimes= -p {box.registry()[0]['pid']}"))
     until(lambda: age() > 35 * 60, "35 minutes", 40 * 60)
     assert box.requests() == []
     assert box.send(on_channel(box, session, "plugin monitor"), "still there?", "--wait")["state"] == "seen"

@@ -83,7 +83,7 @@ impl Driver for Codex {
             "function_call" | "function_call_output" | "reasoning" | "local_shell_call" => {
                 item(record, &Object::default(), time, sink)
             }
-            "" if record.get("id").is_string() && record.get("instructions").0 != "" => sink.active(time),
+            "" if record.get("id").is_string() && !record.get("instructions").0.is_empty() => sink.active(time),
             _ => return,
         }
         sink.recognised = true;
