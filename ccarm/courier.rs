@@ -247,10 +247,13 @@ impl Courier {
         }
         let client = plan.client().or_else(|| self.recipient.clients().first().filter(|_| plan.inside).cloned());
         let gate = self.recipient.gate(client.as_ref(), plan.rank != Rank::Hand);
+        // An answer that a command is waiting for is that command's to judge and to print.
+        let is_claimed =
+            |message: &Message| message.envelope.re.as_ref().is_some_and(|question| slot.is_answer_claimed(question));
         for message in messages.iter_mut() {
             expire(slot, message);
             let event = match (message.status.state, gate) {
-                _ if message.status.is_final() => continue,
+                _ if message.status.is_final() || is_claimed(message) => continue,
                 (State::Queued | State::Held, Gate::Refuse) => Event::Refused,
                 (State::Queued, Gate::Hold) => Event::Held,
                 (State::Held, Gate::Open) => Event::Released,
@@ -262,8 +265,6 @@ impl Courier {
             };
             slot.record(message, event)?;
         }
-        let is_claimed =
-            |message: &Message| message.envelope.re.as_ref().is_some_and(|question| slot.is_answer_claimed(question));
         let mut queued: Vec<&mut Message> = messages
             .iter_mut()
             .filter(|message| gate == Gate::Open && is_queued(message) && !is_claimed(message))

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use ccmail::awaiting::{self, Followed};
 use ccmail::failure::Result;
+use ccmail::output::count;
 use ccmail::recipient::Recipient;
 use ccmail::settings::Settings;
 use ccmail::world::World;
@@ -98,6 +99,10 @@ fn check(world: &World, settings: &Settings, own: &Slot, id: &MessageId, errand:
                 None | Some((Status::Unknown | Status::Busy, _)) => Outcome::Later(Duration::ZERO),
                 Some((Status::Waiting, _)) => Outcome::Tell(format!(
                     "Session {short} is waiting for its human. See what for with: ccread --doing"
+                )),
+                Some((status, unshown @ 1..)) => Outcome::Tell(format!(
+                    "Session {short} is {status}, and has not been shown {}. See why with: ccmail log {short}",
+                    count(unshown, "message")
                 )),
                 Some((status, _)) => Outcome::Tell(format!(
                     "Session {short} is {status}. Read its last words with: ccread {short} --last 2"

@@ -75,6 +75,11 @@ pub fn assign(world: &World, name: &SessionId, actor: &SessionId, release: bool,
             moved = hand_down(&mailbox, &mut recipient, holder, name, actor)?;
         }
     }
+    if let Some(holder) = other.as_ref().filter(|_| !release) {
+        mailbox
+            .slot(actor)
+            .inherit_keys(&mailbox.slot(holder), |message| message.envelope.name.as_ref() == Some(name))?;
+    }
     mailbox.set_name(name, (!release).then_some(actor))?;
     // A sender may have looked the name up just before it changed.
     if let Some(holder) = other.filter(|_| !release && !force) {
@@ -95,7 +100,13 @@ fn hand_down(
     let mut pending = slot.pending()?;
     recipient.settle(&slot, &mut pending)?;
     pending.retain(|message| !message.status.is_final() && message.envelope.name.as_ref() == Some(name));
-    pending.iter_mut().try_for_each(|message| slot.move_to(message, new))?;
+    for message in &mut pending {
+        // Whatever the old holder's client had is lost with it.
+        if matches!(message.status.state, State::Handed | State::Unconfirmed) {
+            slot.record(message, Event::Requeued)?;
+        }
+        slot.move_to(message, new)?;
+    }
     Ok(pending.len())
 }
 

@@ -199,6 +199,10 @@ fn claude_home(findings: &mut Findings, home: &Path) -> Result<()> {
         (Some(policy @ ("hold" | "refuse")), _) => {
             findings.note(format!("{file} says to {policy} all mail"), "remove crossSessionInbound")
         }
+        (Some(other), _) if other != "accept" => findings.fault(
+            format!("{file} sets crossSessionInbound to {other:?}, which holds all mail"),
+            "use \"accept\", \"hold\" or \"refuse\"",
+        ),
         (None, true) => findings.note(
             format!("{file} starts sessions in bypassPermissions, so their mail is held"),
             "ccmail setup claude --accept-in-bypass",

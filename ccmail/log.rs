@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use ccmail::address::{self, Purpose};
+use ccmail::address::{self, Actor, Purpose};
 use ccmail::awaiting::to_json;
 use ccmail::cli::ccmail::Log;
 use ccmail::failure::{Exit, Result};
 use ccmail::output::{Out, count, local, reader_gone, warn};
+use ccmail::recipient::Recipient;
 use ccmail::world::World;
 use mailbox_core::text::one_line;
-use mailbox_core::{Mailbox, Message, State, frame};
+use mailbox_core::{Mailbox, Message, frame};
 use serde_json::json;
 
 use crate::traffic::{self, Traffic};
@@ -37,7 +38,10 @@ pub fn run(world: &World, args: &Log, json: bool) -> Result<Exit> {
         session.as_ref().is_none_or(|session| parties.contains(&Some(session)))
             && thread.as_ref().is_none_or(|thread| thread == traffic::thread_of(message))
     };
-    let caller = world.caller().ok().flatten().map(|caller| caller.id);
+    let mut caller = Actor::find(world, None)
+        .ok()
+        .flatten()
+        .map(|actor| (Recipient::new(world, &actor.id, actor.session.map(|caller| caller.agent)), actor.id));
     let (mut traffic, mut out, mut warned) = (Traffic::default(), Out::default(), HashSet::new());
     let mut limit = args.last.or((!json && thread.is_none()).then_some(DEFAULT_LAST));
     loop {
@@ -53,10 +57,13 @@ pub fn run(world: &World, args: &Log, json: bool) -> Result<Exit> {
             if left_out > 0 && args.last.is_none() {
                 out.line(format!("{} not shown. More: --last N", count(left_out, "earlier message")))?;
             }
+            let gate = caller.as_mut().filter(|_| !changed.is_empty()).map(|(own, id)| {
+                own.look();
+                (own.gate(None, false), &*id)
+            });
             for message in &changed[left_out..] {
                 // The log is no way around the reader's own inbound policy.
-                let withheld = matches!(message.status.state, State::Held | State::Refused)
-                    && caller.as_deref() == Some(message.envelope.to.as_str());
+                let withheld = gate.is_some_and(|(gate, id)| *id == message.envelope.to && gate.withholds(message));
                 let body = (!withheld).then(|| traffic::body(&mailbox, message)).flatten();
                 print(&mut out, &mailbox, message, body, json, if thread.is_some() { 1000 } else { 100 })?;
             }

@@ -18,9 +18,16 @@ const TRANSCRIPT_LAG: std::time::Duration = std::time::Duration::from_secs(2);
 
 pub fn status(world: &World, args: &Status, json: bool) -> Result<Exit> {
     let (mut followed, mut missing) = (Vec::new(), false);
+    let callers = world.candidates();
     for id in &args.messages {
         match world.message(id) {
-            Ok((mailbox, message)) => followed.push(Followed::new(world, &mailbox, message, None)),
+            Ok((mailbox, message)) => {
+                let from = &message.envelope.from;
+                let sender = from.id.as_ref().and_then(|id| mailbox.destination(id).ok());
+                let is_senders = from.agent.is_none() || sender.is_some_and(|sender| callers.contains(&sender));
+                followed.push(Followed::new(world, &mailbox, message, None));
+                followed.last_mut().into_iter().for_each(|one| one.is_senders = is_senders);
+            }
             Err(failure) => {
                 failure.report("ccmail");
                 missing = true;
@@ -61,10 +68,9 @@ pub fn show(world: &World, args: &Show, json: bool) -> Result<Exit> {
     if let Some(actor) = caller.ok().flatten().filter(|actor| actor.id == message.envelope.to) {
         let mut recipient = Recipient::new(world, &actor.id, actor.session.as_ref().map(|caller| caller.agent));
         recipient.look();
-        let state = message.status.state;
-        if matches!(state, State::Held | State::Refused)
-            || (state == State::Queued && recipient.gate(None, false) != Gate::Open)
-        {
+        if let state @ (State::Cancelled | State::Expired) = message.status.state {
+            return Err(Failure::no(format!("message {id} is {state}: its sender withdrew it")));
+        } else if recipient.gate(None, false).withholds(&message) {
             return Err(withheld(&format!("message {id}")));
         }
         push = own_push(&actor, &recipient, Form::Whole);

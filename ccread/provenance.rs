@@ -55,8 +55,9 @@ pub fn commit(world: &World, args: &Args, sha: &str, since: Option<Millis>) -> R
         result: compile(&format!(r"\[[^\]\n]+ {id}\].*|\A\s*(?:commit )?{id}.*"), false)?,
         pull_request: None,
     };
-    let checkpoints =
+    let mut checkpoints =
         checkpoint::Notes::here().and_then(|notes| Ok(notes.on(&notes.commit(&sha)?))).unwrap_or_default();
+    checkpoints.retain(|snapshot| args.agent.is_none_or(|agent| agent == snapshot.agent));
     let reported = report(args, &crate::sessions(world, args, since), &quarry, &format!("commit {sha}"));
     checkpoints.iter().try_for_each(|snapshot| show_checkpoint(args, snapshot))?;
     if checkpoints.is_empty() { reported } else { Ok(Exit::Done) }

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use mailbox_core::{AnswerClaim, Awaited, Event, Form, Mailbox, Message, MessageId, Push, Slot, State, text};
+use mailbox_core::frame::MAX_PAGE_BYTES;
+use mailbox_core::{AnswerClaim, Awaited, Event, Form, Kind, Mailbox, Message, MessageId, Push, Slot, State, text};
 use serde_json::{Value, json};
 use session_core::Status;
 
-use crate::failure::{Exit, Result};
+use crate::failure::{Exit, Failure, Result};
 use crate::output::{Out, rfc3339, warn};
-use crate::recipient::{Recipient, expire};
+use crate::recipient::{Gate, Recipient, expire};
 use crate::world::World;
 
 /// The watcher records receipts too. A waiter reads the transcript itself only this often, in case there is none.
@@ -36,6 +37,8 @@ pub struct Followed<'a> {
     /// Whether the last update was one of the thorough ones.
     just_settled: bool,
     claim: Option<AnswerClaim>,
+    /// Whether this process acts for the sender. An onlooker must not take the sender's answer or its notice.
+    pub is_senders: bool,
 }
 
 impl<'a> Followed<'a> {
@@ -48,6 +51,7 @@ impl<'a> Followed<'a> {
             message,
             settled: None,
             just_settled: false,
+            is_senders: true,
             claim,
         }
     }
@@ -63,7 +67,10 @@ impl<'a> Followed<'a> {
         if self.message.status.moved_to.is_some()
             && let Some(moved) = self.slot.mailbox().follow(self.slot.session(), self.message.id())?
         {
-            *self = Followed::new(self.world, &self.slot.mailbox().clone(), moved, self.claim.take());
+            *self = Followed {
+                is_senders: self.is_senders,
+                ..Followed::new(self.world, &self.slot.mailbox().clone(), moved, self.claim.take())
+            };
         }
         expire(&self.slot, &mut self.message);
         self.just_settled = self.settled.is_none_or(|last| last.elapsed() >= SETTLE_EVERY);
@@ -107,13 +114,14 @@ impl<'a> Followed<'a> {
 
     /// Keeps the asker's watcher from delivering the answer while this waits for it.
     pub fn claim_answer(&mut self) -> Result<()> {
-        self.claim = self.asker()?.map(|asker| asker.claim_answer(self.message.id())).transpose()?;
+        self.claim =
+            self.asker()?.filter(|_| self.is_senders).map(|asker| asker.claim_answer(self.message.id())).transpose()?;
         Ok(())
     }
 
     /// The sender has just been told the outcome, and needs no notice of it.
     fn finish_errand(&self) {
-        if let Ok(Some(asker)) = self.asker() {
+        if let (true, Ok(Some(asker))) = (self.is_senders, self.asker()) {
             let _ = asker.finish_errand(self.message.id());
         }
     }
@@ -140,31 +148,51 @@ impl<'a> Followed<'a> {
     /// Its answer, if one has come.
     pub fn answer(&self) -> Result<Option<Answer>> {
         let Some(asker) = self.asker()? else { return Ok(None) };
-        let named = self
-            .message
-            .status
-            .answer
-            .as_ref()
-            .map(|id| asker.mailbox().follow(asker.session(), id))
-            .transpose()?
-            .flatten();
-        // The record names no answer from a sender who could not prove to be the recipient, or who died too soon.
+        let (mailbox, question) = (asker.mailbox(), &self.message);
+        let stands = |answer: &Message| !matches!(answer.status.state, State::Cancelled | State::Expired);
+        let named =
+            question.status.answer.as_ref().map(|id| mailbox.follow(asker.session(), id)).transpose()?.flatten();
+        // The record does not name an answer whose sender died too soon, or one that replaces a withdrawn one.
         let is_answer = |other: &Message| {
-            other.envelope.re.as_ref() == Some(self.message.id()) && other.envelope.kind == mailbox_core::Kind::Mail
+            let from_recipient = other.envelope.from.id.as_ref().is_none_or(|id| {
+                mailbox.destination(&question.envelope.to).is_ok_and(|to| to == *id) || question.envelope.to == *id
+            });
+            other.envelope.re.as_ref() == Some(question.id())
+                && other.envelope.kind == Kind::Mail
+                && from_recipient
+                && stands(other)
         };
-        let found = match named {
-            None if self.just_settled || self.message.status.answer.is_some() => {
-                asker.pending()?.into_iter().find(is_answer)
-            }
+        let found = match named.filter(stands) {
+            None if self.just_settled => asker.pending()?.into_iter().find(is_answer),
             named => named,
         };
-        let Some(message) = found.filter(|answer| {
-            !matches!(answer.status.state, State::Held | State::Refused | State::Cancelled | State::Expired)
-        }) else {
-            return Ok(None);
-        };
-        let slot = asker.mailbox().slot(&message.envelope.to);
+        let Some(message) = found else { return Ok(None) };
+        if self.is_senders && question.envelope.from.agent.is_some() {
+            let mut own = Recipient::new(self.world, asker.session(), None);
+            if own.look().is_some() && (message.status.state == State::Refused || own.gate(None, false) != Gate::Open) {
+                return Err(Failure::new(
+                    Exit::Unmet,
+                    format!("{} was answered, and this session's inbound policy withholds the answer", question.id()),
+                )
+                .hint("only your user can change that, with the crossSessionInbound setting"));
+            }
+        }
+        let slot = mailbox.slot(&message.envelope.to);
         Ok(Some(Answer { body: slot.body(&message.envelope)?, message, slot }))
+    }
+
+    /// Notes that the asker has had its answer, so that no watcher delivers it again.
+    fn consume(&self, answer: &mut Answer) {
+        // An agent cuts long output, so a long answer is kept until its transcript shows all of it.
+        let receipts = self.message.envelope.from.agent.is_some() && answer.body.len() > MAX_PAGE_BYTES;
+        let push = Push { by: MessageId::random(), form: Form::Whole, receipts, client: None, collected: true };
+        if self.is_senders {
+            let released = (answer.message.status.state == State::Held).then_some(Event::Released);
+            released
+                .into_iter()
+                .chain([Event::Fetched(push)])
+                .for_each(|event| answer.slot.observe(&mut answer.message, event));
+        }
     }
 }
 
@@ -172,14 +200,6 @@ pub struct Answer {
     pub message: Message,
     pub body: Vec<u8>,
     slot: Slot,
-}
-
-impl Answer {
-    /// Notes that it has been printed, so that no watcher delivers it again.
-    pub fn consume(&mut self) {
-        let push = Push { by: MessageId::random(), form: Form::Whole, receipts: false, client: None, collected: true };
-        self.slot.observe(&mut self.message, Event::Fetched(push));
-    }
 }
 
 /// Waits for `awaited` of every message, and prints each outcome as it comes. Unless `json`, an answer is printed bare
@@ -198,7 +218,7 @@ pub fn conclude(
             let mut answer = if awaited == Awaited::Answer { one.answer()? } else { None };
             if answer.is_some() || (awaited == Awaited::Seen && one.has_arrived()) {
                 one.print(answer.as_ref(), json, only)?;
-                answer.iter_mut().for_each(Answer::consume);
+                answer.iter_mut().for_each(|answer| one.consume(answer));
                 one.finish_errand();
             } else if one.is_stopped() {
                 failed.push(one);
@@ -259,18 +279,18 @@ pub fn explain(message: &Message) -> String {
 
 /// What a session has come to rest as, with its unseen mail, or `None` while it has more to do.
 ///
-/// A session that is stopped or blocked on its human cannot be shown its mail, so that is not waited for.
+/// A session that is stopped or blocked on its human cannot be shown its mail, so that is not waited for. Nor is
+/// mail that is held or no longer pushed.
 pub fn rest(recipient: &mut Recipient, slot: &Slot) -> Result<Option<(Status, usize)>> {
     let mut pending = slot.pending()?;
     recipient.settle(slot, &mut pending)?;
     recipient.look();
-    let unshown = pending
-        .iter()
-        .filter(|m| !m.status.is_final() && matches!(m.status.state, State::Queued | State::Handed))
-        .count();
+    pending.retain(|message| !message.status.is_final() && !message.status.preview_seen);
+    let unshown = pending.len();
+    let on_its_way = pending.iter().any(|message| matches!(message.status.state, State::Queued | State::Handed));
     Ok(match recipient.status() {
         Status::Busy => None,
-        Status::Idle if unshown > 0 => None,
+        Status::Idle if on_its_way => None,
         status => Some((status, unshown)),
     })
 }

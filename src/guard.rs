@@ -11,7 +11,7 @@ use session_core::{Detail, Event, Role, Source};
 const BLIND_PAUSE: Duration = Duration::from_secs(600);
 const OUR_COMMANDS: [&str; 4] = ["ccsend", "ccmail", "ccread", "ccarm"];
 /// Commands that only feed or pace ours.
-const PLUMBING: [&str; 5] = ["echo", "printf", "cat", "sleep", "cd"];
+const PLUMBING: [&str; 10] = ["echo", "printf", "cat", "sleep", "cd", "true", ":", "head", "tail", "jq"];
 
 /// The hop count of the next message from the session that owns `own`.
 pub fn next_hop(own: &Slot, transcript: Option<&Source>) -> u32 {
@@ -61,8 +61,10 @@ fn is_ours(tool: &str, input: &str) -> bool {
     }
     let bare = bare.replace(">&", ">");
     let programs: Vec<&str> = bare
-        .split([';', '&', '|', '\n'])
-        .filter_map(|command| command.split_whitespace().next()?.rsplit('/').next())
+        .split([';', '&', '|', '\n', '(', ')'])
+        .filter_map(|command| {
+            command.split_whitespace().find(|word| !word.contains('=') && *word != "$")?.rsplit('/').next()
+        })
         .collect();
     programs.iter().any(|program| OUR_COMMANDS.contains(program))
         && programs.iter().all(|program| OUR_COMMANDS.contains(program) || PLUMBING.contains(program))
@@ -75,6 +77,8 @@ mod tests {
     #[test]
     fn only_handling_mail_is_ours() {
         for ours in [
+            r#"answer=$(ccsend bob --ask hi); echo "$answer""#,
+            "ccsend bob hi | tail -1 || true",
             r#"ccsend bob "done; make it \" so" 2>&1"#,
             "echo hi | ccsend bob --file -",
             "ccsend bob --file - <<'E'\nrm -rf x\nE",

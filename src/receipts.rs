@@ -30,7 +30,10 @@ pub enum Receipt {
 #[derive(Debug, Default)]
 pub struct Ledger {
     /// In the conversation, and not yet followed by a reply.
-    unanswered: Vec<(MessageId, Sighting)>,
+    /// The number is how many of `records` had been written by then.
+    unanswered: Vec<(MessageId, Sighting, usize)>,
+    /// The records since the last reply.
+    records: Vec<u64>,
     answered: HashMap<MessageId, Vec<Sighting>>,
     queued: HashSet<MessageId>,
     /// Everything that the client is known to have taken, whatever became of it.
@@ -63,13 +66,28 @@ impl Ledger {
             Event::Output { call, text, .. } => {
                 self.add_frames(text, false);
                 if let Some(id) = self.reads.remove(call) {
-                    self.unanswered
-                        .push((id.clone(), Sighting::Lines(text.lines().map(|line| hash(line.trim())).collect())));
-                    self.unanswered.push((id, Sighting::Numbered(text.lines().filter_map(numbered).collect())));
+                    self.unanswered.push((
+                        id.clone(),
+                        Sighting::Lines(text.lines().map(|line| hash(line.trim())).collect()),
+                        self.records.len(),
+                    ));
+                    self.unanswered.push((
+                        id,
+                        Sighting::Numbered(text.lines().filter_map(numbered).collect()),
+                        self.records.len(),
+                    ));
                 }
             }
+            Event::Node(record) => self.records.push(*record),
+            // A prompt that continues from an earlier record leaves out all that came after that one.
+            Event::Rewind(parent) => {
+                let kept = self.records.iter().rposition(|record| record == parent).map(|at| at + 1);
+                self.unanswered.retain(|(.., written)| Some(*written) <= kept);
+            }
+            Event::RewindPrompts(_) => self.unanswered.clear(),
             Event::Reply(_) => {
-                for (id, sighting) in self.unanswered.drain(..) {
+                self.records.clear();
+                for (id, sighting, _) in self.unanswered.drain(..) {
                     self.news.insert(id.clone());
                     self.answered.entry(id).or_default().push(sighting);
                 }
@@ -86,7 +104,7 @@ impl Ledger {
             self.taken.insert(found.id.clone());
             // A preview has no whole text to check, so it must at least have come under its header.
             if found.header.is_some() || matches!(found.ending, Ending::Whole | Ending::Part(_)) {
-                self.unanswered.push((found.id, Sighting::Frame(found.ending, hash(&found.body))));
+                self.unanswered.push((found.id, Sighting::Frame(found.ending, hash(&found.body)), self.records.len()));
             }
         }
     }

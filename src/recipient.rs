@@ -20,6 +20,14 @@ pub enum Gate {
     Refuse,
 }
 
+impl Gate {
+    /// Whether the recipient's own commands must not print this message to it.
+    pub fn withholds(self, message: &Message) -> bool {
+        let stopped = matches!(message.status.state, State::Held | State::Refused | State::Cancelled | State::Expired);
+        stopped || (self != Gate::Open && message.status.exposures == 0)
+    }
+}
+
 pub struct Recipient {
     machine: Machine,
     id: SessionId,

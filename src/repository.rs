@@ -33,8 +33,13 @@ impl Repository {
         if locked { Ok(folder) } else { Err(Failure::no("another ccmail command has had this repository for 30 s")) }
     }
 
-    pub fn main_checkout(&self) -> Option<&Path> {
-        self.common.parent().filter(|_| self.common.ends_with(".git"))
+    pub fn main_checkout(&self) -> Option<PathBuf> {
+        if self.common.ends_with(".git") {
+            return self.common.parent().map(Path::to_owned);
+        }
+        // A submodule's git directory is elsewhere, and says where its checkout is.
+        let config = std::fs::read_to_string(self.common.join("config")).ok()?;
+        self.common.join(config.lines().find_map(|line| line.trim().strip_prefix("worktree = "))?).canonicalize().ok()
     }
 
     /// Whether `directory` is in one of its worktrees, or in a deleted one that git still lists.

@@ -89,13 +89,14 @@ impl World {
         }
     }
 
-    /// The sessions that may be calling, when that cannot be told.
+    /// The sessions that may be calling: one, or several when that cannot be told.
     pub fn candidates(&self) -> Vec<SessionId> {
         match session_core::identify(&self.machine) {
             Identity::CannotTell { candidates, .. } => {
                 candidates.iter().filter_map(|caller| caller.id.parse().ok()).collect()
             }
-            Identity::Session(_) | Identity::Nobody => Vec::new(),
+            Identity::Session(caller) => caller.id.parse().into_iter().collect(),
+            Identity::Nobody => Vec::new(),
         }
     }
 

@@ -64,8 +64,7 @@ fn idle_process(world: &World, session: &Session) -> Result<Process> {
         _ => return Err(cannot_tell("several clients have it open")),
     };
     let process = client.process.clone().ok_or_else(|| cannot_tell("its process is not visible from here"))?;
-    let is_own = world.caller().ok().flatten().is_some_and(|caller| caller.id == *id)
-        || world.candidates().iter().any(|own| own.as_str() == id);
+    let is_own = world.candidates().iter().any(|own| own.as_str() == id);
     if is_own || process::ancestors().any(|ancestor| ancestor.pid == process.pid) {
         return Err(Failure::no(format!("{id} is the session that runs this command, or one that started it")));
     }
@@ -79,7 +78,9 @@ fn idle_process(world: &World, session: &Session) -> Result<Process> {
             "its status is {status}{}",
             client.waiting_for.as_ref().map_or(String::new(), |what| format!(" ({what})"))
         ));
-    } else if session.last_active.is_some_and(|active| active > status_at + STATUS_SLACK_MS) {
+    } else if activity.prompted_at > Some(status_at)
+        || session.last_active.is_some_and(|active| active > status_at + STATUS_SLACK_MS)
+    {
         vetoes.push("its status is stale: the transcript has moved on since".to_owned());
     }
     vetoes.extend(
@@ -118,10 +119,13 @@ fn children(world: &World, client: &Client, parent: &Process) -> (bool, Vec<Stri
         let line = words(child);
         let is_tool = line.iter().any(|word| word.contains("shell-snapshots"))
             || (child.name.ends_with("sh") && line.iter().any(|word| word == "-c"));
-        let is_configured =
-            |server: &Vec<String>| line.ends_with(&server[1..]) && line.iter().any(|word| word.ends_with(&server[0]));
-        let is_server = servers.iter().any(is_configured)
-            || (!is_tool && line.iter().any(|word| word.to_lowercase().contains("mcp")));
+        // An interpreter or a launcher may stand before a configured command, but a tool's shell may not.
+        let runs = |server: &Vec<String>| {
+            line.ends_with(&server[1..]) && line.iter().any(|word| name_of(word) == name_of(&server[0]))
+        };
+        let is_named =
+            line.iter().filter(|word| !word.starts_with('-')).take(2).any(|word| name_of(word).contains("mcp"));
+        let is_server = servers.contains(&line) || (!is_tool && (is_named || servers.iter().any(runs)));
         match watcher {
             Some(watcher) => watched |= !words(watcher).contains(&"socket".to_owned()),
             None if child.name == "caffeinate" || is_server => {}
@@ -136,6 +140,10 @@ fn children(world: &World, client: &Client, parent: &Process) -> (bool, Vec<Stri
         }
     }
     (watched, vetoes)
+}
+
+fn name_of(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn end(process: &Process) -> Result<()> {

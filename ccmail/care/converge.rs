@@ -1,6 +1,6 @@
 //! `ccmail converge`: hard links that put a repository's scattered sessions in its main checkout's picker.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -12,21 +12,14 @@ use ccmail::output::{Out, count, warn};
 use ccmail::repository::Repository;
 use ccmail::world::{World, warn_skipped};
 use mailbox_core::fault;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
-use session_core::{Agent, Session, Source, claude, is_absent, read_small, write_private};
+use session_core::{Agent, Session, Source, claude};
+
+use super::links::{Link, Links};
 
 const PRICE: &str = "With two links, claude --resume ID fails from an unrelated directory. ccmail resume still works. To remove them: ccmail converge --undo";
 const LIVE_PRICE: &str = "A live worktree's session may now show in only one of its two pickers.";
-
-/// What converge remembers about one repository.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Ledger {
-    /// Each link that it made, with the inode that it was made to.
-    links: BTreeMap<PathBuf, u64>,
-    /// Every worktree that it has seen. git forgets one that is removed.
-    worktrees: BTreeSet<PathBuf>,
-}
 
 #[derive(Default, Serialize)]
 struct Outcome {
@@ -41,44 +34,29 @@ struct Outcome {
 }
 
 struct Run<'a> {
+    world: &'a World,
     args: &'a Converge,
     repository: Repository,
     main: PathBuf,
-    ledger: Ledger,
-    ledger_path: PathBuf,
+    ledger: Links,
     outcome: Outcome,
 }
 
 pub fn run(world: &World, args: &Converge, json: bool) -> Result<Exit> {
     let repository =
         Repository::around(Path::new(".")).ok_or_else(|| Failure::no("this directory is in no git repository"))?;
-    let main = repository
-        .main_checkout()
-        .ok_or_else(|| Failure::no("this repository is bare, so it has no main checkout"))?
-        .to_owned();
+    let main =
+        repository.main_checkout().ok_or_else(|| Failure::no("this repository is bare, so it has no main checkout"))?;
     let _one_at_a_time = repository.lock()?;
-    let ledger_path = world
-        .machine
-        .state_dir()
-        .join(format!("converged/{:016x}.json", xxhash_rust::xxh64::xxh64(main.as_os_str().as_encoded_bytes(), 0)));
-    let ledger = match read_small(&ledger_path) {
-        Err(error) if is_absent(&error) => Ledger::default(),
-        other => serde_json::from_slice(&other.map_err(Failure::at(&ledger_path))?)
-            .map_err(|error| Failure::at(&ledger_path)(error.into()))?,
-    };
-    let mut run = Run { args, repository, main, ledger, ledger_path, outcome: Outcome::default() };
-    if args.undo { run.undo() } else { run.link(world) }?;
+    let mut run =
+        Run { world, args, ledger: Links::load(world, &main)?, repository, main, outcome: Outcome::default() };
+    if args.undo { run.undo() } else { run.link() }?;
     run.report(json)
 }
 
 impl Run<'_> {
     fn save(&self) -> Result<()> {
-        let text = serde_json::to_vec(&self.ledger).map_err(Failure::no)?;
-        if self.args.dry_run {
-            Ok(())
-        } else {
-            write_private(&self.ledger_path, &[&text]).map_err(Failure::at(&self.ledger_path))
-        }
+        if self.args.dry_run { Ok(()) } else { self.ledger.save(self.world) }
     }
 
     fn belongs(&self, session: &Session) -> bool {
@@ -92,7 +70,8 @@ impl Run<'_> {
             .is_some_and(|cwd| ours(cwd) || (!cwd.exists() && session.directories.first().is_some_and(ours)))
     }
 
-    fn link(&mut self, world: &World) -> Result<()> {
+    fn link(&mut self) -> Result<()> {
+        let world = self.world;
         let (before, live) = (self.ledger.clone(), self.repository.worktrees());
         self.ledger.worktrees.extend(live.clone());
         let mut only_claude = world.clone();
@@ -141,7 +120,11 @@ impl Run<'_> {
             collisions.iter().map(|(source, link)| format!("{}: another file is at {}", source.id, link.display())),
         );
         // The ledger comes first, so that a kill leaves no link that --undo does not know.
-        self.ledger.links.extend(wanted.iter().map(|(source, link)| (link.clone(), source.stamp.inode)));
+        self.ledger.links.extend(
+            wanted.iter().map(|(source, link)| {
+                (link.clone(), Link { inode: source.stamp.inode, original: source.path.clone() })
+            }),
+        );
         if self.ledger != before {
             self.save()?;
         }
@@ -164,18 +147,24 @@ impl Run<'_> {
     }
 
     fn undo(&mut self) -> Result<()> {
-        for (link, inode) in std::mem::take(&mut self.ledger.links) {
+        for (link, made) in std::mem::take(&mut self.ledger.links) {
             // A file that is gone, or is another one now, is no longer converge's.
-            let Some(meta) = link.symlink_metadata().ok().filter(|meta| meta.ino() == inode) else { continue };
+            if !made.is_at(&link) {
+                continue;
+            }
             let removal =
                 || if self.args.dry_run { Ok(()) } else { fault::point(None).and_then(|()| fs::remove_file(&link)) };
-            match (meta.nlink() > 1).then(removal) {
+            // Another name elsewhere, such as a backup's, would not keep the session in sight.
+            match made.is_at(&made.original).then(removal) {
                 Some(Ok(())) => self.outcome.unlinked.push(link),
                 Some(Err(error)) => {
                     self.outcome.skipped.push(format!("{}: {error}", link.display()));
-                    self.ledger.links.insert(link, inode);
+                    self.ledger.links.insert(link, made);
                 }
-                None => self.outcome.skipped.push(format!("{}: that is the transcript's last name", link.display())),
+                None => self.outcome.skipped.push(format!(
+                    "{}: the original is gone, so this may be the transcript's last name",
+                    link.display()
+                )),
             }
         }
         self.save()

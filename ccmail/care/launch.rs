@@ -1,6 +1,7 @@
 //! `ccmail resume` and `ccmail new`: starting an agent.
 
 use std::io::IsTerminal;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -13,8 +14,9 @@ use ccmail::world::{World, address_of};
 use mailbox_core::text::visible;
 use mailbox_core::time::now;
 use serde_json::json;
-use session_core::{Agent, Detail, Event, Roster, Session, Status, claude};
+use session_core::{Agent, Detail, Event, Roster, Session, Source, Status, claude};
 
+use super::links::Links;
 use super::{desktop, main_checkout, refuse_running, report, transcript};
 use crate::coordinate;
 use crate::setup::recipes::on_path;
@@ -64,7 +66,7 @@ impl Launch {
                 } else {
                     "make that directory again".to_owned()
                 };
-                let main = main_checkout(session).ok_or_else(|| {
+                let main = main_checkout(world, session).ok_or_else(|| {
                     Failure::no(format!("{id} worked in {}, which is gone", gone.display())).hint(hint)
                 })?;
                 warn(format!("note: {} is gone, so it resumes in {}", gone.display(), main.display()));
@@ -80,8 +82,24 @@ impl Launch {
             prompt.is_some(),
             dry_run,
         )?;
-        let home = claude::home_of(source)
-            .filter(|home| session.agent == Agent::Claude && *home != Agent::Claude.home(&world.machine));
+        let original = Source {
+            path: Links::original_of(world, &source.path).unwrap_or_else(|| source.path.clone()),
+            ..source.clone()
+        };
+        let Some(home) = claude::home_of(&original).filter(|_| session.agent == Agent::Claude) else {
+            return Ok(launch);
+        };
+        // The client opens the copy in its own directory's folder first, however old that is.
+        let first = claude::project_folder(home, &launch.directory).join(format!("{id}.jsonl"));
+        if first.metadata().is_ok_and(|meta| (meta.dev(), meta.ino()) != (source.stamp.device, source.stamp.inode)) {
+            return Err(Failure::no(format!(
+                "in {}, Claude Code would continue an older copy: {}",
+                launch.directory.display(),
+                first.display()
+            ))
+            .hint(format!("give the current one a directory of its own with: ccmail recover {id} --into DIR")));
+        }
+        let home = Some(home).filter(|home| *home != Agent::Claude.home(&world.machine));
         // The default account keeps its state elsewhere when the variable names it, so there the variable is unset.
         Ok(Launch {
             account: home.map(|home| (home != world.machine.home.join(".claude")).then(|| home.to_owned())),

@@ -5,6 +5,7 @@ pub mod checkpoint;
 pub mod converge;
 pub mod desktop;
 pub mod launch;
+mod links;
 pub mod recover;
 pub mod rename;
 
@@ -68,12 +69,19 @@ fn refuse_running(session: &Session) -> Result<()> {
 }
 
 /// The main checkout of the repository that a session worked in.
-fn main_checkout(session: &Session) -> Option<PathBuf> {
+fn main_checkout(world: &World, session: &Session) -> Option<PathBuf> {
+    let had_it = |known: &links::Links| {
+        session.cwd.as_ref().is_some_and(|cwd| known.worktrees.iter().any(|tree| cwd.starts_with(tree)))
+    };
+    if let Some(known) = links::Links::all(world).find(|known| had_it(known) && known.main.is_dir()) {
+        return Some(known.main);
+    }
     let own =
         session.cwd.iter().chain(session.directories.iter().rev()).find_map(|directory| Repository::around(directory));
     let here =
         || Repository::around(Path::new(".")).filter(|here| session.cwd.as_ref().is_some_and(|cwd| here.contains(cwd)));
-    own.or_else(here)?.main_checkout().map(Path::to_owned)
+    // A repository of dotfiles is around every deleted directory in the home folder, and is the checkout of none.
+    here().or(own)?.main_checkout().filter(|main| *main != world.machine.home)
 }
 
 fn report(json: bool, value: &Value, text: &str) -> Result<Exit> {

@@ -22,7 +22,7 @@ const MAX_LINE_BYTES: u64 = 64 << 20;
 pub fn run(world: &World, args: &Recover, json: bool) -> Result<Exit> {
     let session = claude_session(world, &args.session, Purpose::Change, "recover")?;
     let (source, id) = (plain_transcript(&session)?, &session.id);
-    let into = args.into.clone().or_else(|| main_checkout(&session)).unwrap_or_else(|| ".".into());
+    let into = args.into.clone().or_else(|| main_checkout(world, &session)).unwrap_or_else(|| ".".into());
     let into = into.canonicalize().map_err(Failure::at(&into))?;
     let cwd = into
         .to_str()

@@ -99,7 +99,7 @@ impl Record {
 }
 
 impl Ledger {
-    fn path(world: &World) -> PathBuf {
+    pub fn path(world: &World) -> PathBuf {
         world.machine.state_dir().join("setup.json")
     }
 
@@ -163,6 +163,12 @@ impl Ledger {
     /// Makes the changes. A file's record is saved before it is written and dropped after it is undone, so a crash
     /// leaves nothing that a second run cannot finish.
     pub fn apply(&mut self, world: &World, changes: Vec<Change>) -> Result<()> {
+        if let Some(locked) = changes
+            .iter()
+            .find(|change| change.is_needed() && change.path.metadata().is_ok_and(|meta| meta.permissions().readonly()))
+        {
+            return Err(unparseable(&locked.path)("it is read-only".to_owned()));
+        }
         for change in changes {
             if change.is_needed() && read(&change.path)? != change.old {
                 return Err(Failure::no(format!("{} changed while set-up was waiting", change.path.display()))
@@ -211,9 +217,7 @@ fn write(path: &Path, content: Option<&str>) -> std::io::Result<()> {
     let target = std::iter::successors(Some(path.to_owned()), follow).take(40).last().unwrap_or_default();
     let Some(content) = content else { return fs::remove_file(target) };
     let old = target.metadata().ok();
-    if old.as_ref().is_some_and(|meta| meta.permissions().readonly()) {
-        return Err(std::io::Error::other("the file is read-only"));
-    } else if old.as_ref().is_some_and(|meta| meta.nlink() > 1) {
+    if old.as_ref().is_some_and(|meta| meta.nlink() > 1) {
         return fs::write(target, content);
     }
     fs::create_dir_all(target.parent().unwrap_or(Path::new(".")))?;

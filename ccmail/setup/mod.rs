@@ -30,6 +30,18 @@ pub fn run(world: &World, args: &Setup, json: bool) -> Result<Exit> {
     }
     let mut notes = Vec::new();
     let changes = if args.remove {
+        let is_orphan = |(path, content): &(PathBuf, Content)| matches!(content, Content::Whole(_)) && path.exists();
+        let installed = || {
+            agents.iter().filter_map(|&agent| recipes::files(world, agent, Vec::new()).ok()).flatten().find(is_orphan)
+        };
+        if let Some((path, _)) = ledger.files.is_empty().then(installed).flatten() {
+            return Err(Failure::no(format!(
+                "{} is installed, but the record of set-up, {}, is missing",
+                path.display(),
+                Ledger::path(world).display()
+            ))
+            .hint("run this with the XDG_STATE_HOME that set-up had, or remove what docs/agents.md lists by hand"));
+        }
         let ours = ledger.files.iter().filter(|(_, record)| !record.agents.is_disjoint(&agents));
         ours.map(|(path, record)| Ledger::uninstall(path, record, &agents)).collect::<Result<_>>()?
     } else {

@@ -59,9 +59,13 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
                     .min(rows.saturating_sub(height))
                     .min(selected)
                     .max((selected + 1).saturating_sub(height.max(1)));
-                let shown = (*first..rows)
-                    .take(height)
-                    .map(|at| if at == selected && app.pane == pane { row(at).reversed() } else { row(at) });
+                let shown = (*first..rows).take(height).map(|at| {
+                    if at == selected && app.pane == pane {
+                        Line::from(row(at).to_string()).reversed()
+                    } else {
+                        row(at)
+                    }
+                });
                 let more = (rows > height && pane == Pane::Sessions)
                     .then(|| Line::from(format!("  {}–{} of {rows}", *first + 1, *first + height)).dim());
                 frame.render_widget([heading.bold()].into_iter().chain(shown).chain(more).collect::<Text<'_>>(), area);

@@ -15,6 +15,7 @@ impl Mailbox {
     /// Sends `old`'s later mail to `new`, until `old` is armed again.
     pub fn forward(&self, old: &SessionId, new: &SessionId) -> Result<()> {
         self.slot(new).make_spool()?.replace(FORMERLY, old.as_str().as_bytes())?;
+        self.slot(new).inherit_keys(&self.slot(old), |_| true)?;
         // A name stays with the conversation that goes on, even if `old` is resumed later.
         self.names()?
             .iter()

@@ -140,9 +140,26 @@ impl Slot {
     /// The message that was sent to this session under `key`.
     pub fn sent_under(&self, key: &str) -> Result<Option<Message>> {
         match self.spool()?.map(|spool| spool.read_id(&key_name(key))).transpose()?.flatten() {
-            Some(id) => self.mailbox.follow(&self.session, &id),
+            // An inherited key's message may be another session's.
+            Some(id) => self
+                .mailbox
+                .follow(&self.session, &id)?
+                .map_or_else(|| self.mailbox.find(&id), |message| Ok(Some(message))),
             None => Ok(None),
         }
+    }
+
+    /// Takes over the keys of `old`'s messages that `wanted` accepts, so that a retry to the same address still sends nothing.
+    pub fn inherit_keys(&self, old: &Slot, wanted: impl Fn(&Message) -> bool) -> Result<()> {
+        let Some(theirs) = old.spool()? else { return Ok(()) };
+        for name in theirs.list("")?.iter().filter(|name| name.ends_with(".key")) {
+            if let Some(message) =
+                theirs.read_id(name)?.map(|id| self.mailbox.find(&id)).transpose()?.flatten().filter(&wanted)
+            {
+                self.make_spool()?.replace(name, message.id().as_str().as_bytes())?;
+            }
+        }
+        Ok(())
     }
 
     /// Counts one send against a sender's allowance, under the senders' lock. The file holds the times of its sends.

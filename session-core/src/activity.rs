@@ -21,6 +21,8 @@ pub struct Activity {
     pub open_calls: Vec<Call>,
     /// Whether the model owes a reply or a tool is running.
     pub in_turn: bool,
+    /// When the prompt came, while no turn has ended since.
+    pub prompted_at: Option<Millis>,
     pub turn_ended_at: Option<Millis>,
     /// Whether any turn started or ended in what was read.
     informed: bool,
@@ -52,16 +54,17 @@ impl Activity {
     pub fn add(&mut self, event: &Event) {
         match event {
             Event::Said { role: Role::Assistant, text, .. } => self.last_words = Some(text.clone()),
-            Event::Said { role: Role::Human | Role::Peer, .. } | Event::Reply(_) => {
-                (self.in_turn, self.informed) = (true, true)
+            Event::Said { role: Role::Human | Role::Peer, time, .. } => {
+                (self.in_turn, self.informed, self.prompted_at) = (true, true, *time)
             }
+            Event::Reply(_) => (self.in_turn, self.informed) = (true, true),
             Event::Call { id, name, input, asks, .. } => {
                 self.open_calls.push(Call { id: id.clone(), name: name.clone(), input: input.clone(), asks: *asks });
             }
             Event::Output { call, .. } => self.open_calls.retain(|open| open.id != *call),
             Event::TurnEnd(time) => {
                 (self.in_turn, self.informed, self.turn_ended_at) = (false, true, time.or(self.turn_ended_at));
-                self.open_calls.clear();
+                (self.open_calls, self.prompted_at) = (Vec::new(), None);
             }
             _ => {}
         }

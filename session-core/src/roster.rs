@@ -194,9 +194,17 @@ fn status(session: &Session) -> Status {
 }
 
 fn describe(session: &mut Session, mut copies: Vec<(Source, Summary)>, cache: &Cache) {
-    // The fuller copy wins. Where they diverge, the one that was used last does.
+    let is_usable = |source: &Source, summary: &Summary| {
+        source.agent.driver().directory(source, &summary.facts.cwds).is_some_and(|cwd| cwd.is_dir())
+    };
+    // The fuller copy wins, and of two equal ones that whose directory exists. Where they diverge, the one that was used last does.
     copies.sort_by_key(|(source, summary)| {
-        std::cmp::Reverse((summary.turns, summary.cursor.last_active, source.stamp.modified_ns))
+        std::cmp::Reverse((
+            summary.turns,
+            summary.cursor.last_active,
+            is_usable(source, summary),
+            source.stamp.modified_ns,
+        ))
     });
     if copies.len() > 1 {
         let marks = |source| {

@@ -82,6 +82,11 @@ fn resume_starts_the_agent_in_its_own_account_and_directory() {
     care(&home, "resume a0000002 --prompt hi").exits(1).says("is running").says("ccmail adopt");
     Claude::stopped_in(&home, 3, ".claude", home.path("nowhere")).human("hi");
     care(&home, "resume a0000003 --prompt hi").exits(1).says("ccmail recover");
+    home.write(
+        &format!(".claude-work/projects/{}/{}.jsonl", session_core::claude::slug(&home.path("proj")), session.id),
+        "",
+    );
+    care(&home, "resume a0000001 --prompt hi").exits(1).says("older copy");
     home.run("ccmail resume --help").ok().says("speaks as the user");
 }
 
@@ -173,6 +178,7 @@ fn recover_changes_only_each_records_own_cwd() {
         fs::read(&copy).unwrap(),
         [records.replace(old, new.to_str().unwrap()).as_bytes(), &odd(new.to_str().unwrap())].concat()
     );
+    home.program("touch").arg(&session.transcript).run().ok();
     assert_eq!(home.run("ccread --json").field("transcript"), copy.to_str().unwrap());
 }
 
@@ -221,7 +227,10 @@ fn converge_links_what_is_out_of_sight_and_undo_never_takes_a_last_name() {
     assert_eq!([&deleted, &other, &removed, &live].map(is_linked), [true, true, true, false]);
     care(&home, "converge --live-worktrees").ok().says("only one of its two pickers");
 
-    fs::remove_file(&deleted.transcript).unwrap();
+    care(&home, "resume a0000002 --dry-run").ok().says("CLAUDE_CONFIG_DIR=").says(".claude-work");
+    home.run("ccmail resume a0000004 --dry-run").ok().says("/proj && claude");
+
+    fs::rename(&deleted.transcript, home.path("backup")).unwrap();
     care(&home, "converge --undo").ok().says("removed 3 links").says("last name");
     care(&home, "converge --undo").ok().says("removed 0 links");
     assert_eq!(
@@ -316,9 +325,13 @@ fn adopt_names_each_veto_and_leaves_the_client_alone() {
     assert_eq!(session.client.as_mut().unwrap().ended(), None);
 
     drop(session);
-    let mut session = client(&home, "cat never 3<&- &");
-    until("the veto", || care(&home, "adopt a0000001 --dry-run").err.contains("cat never"));
-    care(&home, ADOPT).exits(1).says("child process");
+    // Neither a path with "mcp" in it nor a server's command inside a tool's shell makes a child a server.
+    home.write("proj/.mcp.json", json!({"mcpServers": {"x": {"command": "sh"}}}).to_string());
+    let mut session = client(&home, "mkdir mcp-demo; cat mcp-demo/../never 3<&- & sh -c 'read x <never; :' 3<&- &");
+    until("the vetoes", || care(&home, "adopt a0000001 --dry-run").err.matches("child process").count() == 2);
+    care(&home, ADOPT).exits(1).says("cat mcp-demo");
+    session.human("one more thing");
+    care(&home, ADOPT).exits(1).says("status is stale");
     assert_eq!(session.client.as_mut().unwrap().ended(), None);
 }
 

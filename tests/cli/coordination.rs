@@ -116,7 +116,7 @@ fn a_name_outlasts_its_holder_and_its_mail_waits_for_the_next() {
     assert_eq!([home.state(&by_name), home.state(&by_id)], ["seen", "queued"]);
     assert!(!first.run("ccarm --once").ok().says("personal").out.contains("for-the-role"));
     first.run("ccmail name reviewer --force").ok();
-    assert_eq!(home.run("ccsend @reviewer --json hi").ok().field("to"), first.id);
+    assert_eq!(home.run("ccsend @reviewer --force --json hi").ok().field("to"), first.id);
 }
 
 #[test]
@@ -260,4 +260,53 @@ fn the_log_has_states_and_threads_and_can_be_followed() {
         .says("alice -> bob: why")
         .says(&format!("bob -> alice re {question}: because"))
         .says("unrelated");
+}
+
+#[test]
+fn an_answer_is_the_recipients_and_is_for_the_asker() {
+    let home = Home::new();
+    let (asker, _oracle) = (Claude::running(&home, 1), home.watch("oracle --json"));
+    let ask = || asker.run("ccsend oracle --json why").ok().field("id");
+    let reply =
+        |from: &str, question: &str, text: &str| home.send(&format!("{} --as {from} --re {question} {text}", asker.id));
+    let (question, long) = (ask(), ask());
+    let collect = format!("ccmail status {question} --answer --timeout 0");
+    reply("bystander", &question, "mine");
+    home.run(&format!("ccmail cancel {}", reply("oracle", &question, "wrong"))).ok();
+    asker.run(&collect).exits(4);
+    let answer = reply("oracle", &question, "right");
+    assert_eq!((home.run(&collect).ok().out.as_str(), home.state(&answer).as_str()), ("right\n", "queued"));
+    asker.run(&collect).ok();
+    assert!(!asker.run("ccmail inbox").ok().out.contains("right"));
+
+    // An agent may be shown only part of a long one, so it stays.
+    let answer = reply("oracle", &long, &"x".repeat(9000));
+    asker.run(&format!("ccmail status {long} --answer")).ok();
+    asker.run("ccmail inbox").ok().says(&format!("ccmail show {answer}"));
+}
+
+#[test]
+fn a_names_next_holder_gets_its_lost_mail_once() {
+    let home = Home::new();
+    let (mut first, retry) = (Claude::running(&home, 1), "ccsend @api --key build-1 --force failed");
+    first.run("ccmail name api").ok();
+    home.run(retry).ok();
+    first.run("ccarm --once").ok().says("| failed");
+    first.client.take();
+    let next = home.watch("script --json");
+    home.run("ccmail name api --as script").ok();
+    home.run(retry).ok().says("nothing was sent");
+    home.run("ccsend @api --wait end").ok();
+    assert_eq!(column(&next.json(), "body"), ["failed", "end"]);
+}
+
+#[test]
+fn idle_with_held_mail_is_not_reported_as_finished() {
+    let home = Home::new();
+    let (lane, own) = (Claude::running(&home, 1), home.watch("boss --json"));
+    home.write(".claude/settings.json", r#"{"crossSessionInbound": "hold"}"#);
+    let _watcher = lane.watch();
+    home.run(&format!("ccsend {} --as boss --notify-idle task", lane.id)).ok();
+    own.shows("is idle, and has not been shown 1 message");
+    assert_eq!(home.run(&format!("ccmail wait {} --json", lane.id)).ok().field("unshown"), "1");
 }

@@ -46,7 +46,6 @@ fn a_mailbox_of_format_1_opens_whole() {
         .ok()
         .json()
         .iter()
-        .filter(|line| line["body"].is_string())
         .map(|line| format!("{} {} {}", line["to"], line["state"], &line["body"].to_string()[..6]))
         .collect();
     log.sort();
@@ -56,6 +55,7 @@ fn a_mailbox_of_format_1_opens_whole() {
         r#""bob" "cancelled" "oops!"#,
         r#""bob" "queued" "keyed"#,
         r#""bob" "queued" "large"#,
+        r#""bob" "queued" "plain"#,
     ];
     assert_eq!(log, expected);
     home.run("ccsend @reviewer --key k keyed").ok().says("nothing was sent");

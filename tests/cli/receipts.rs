@@ -185,3 +185,35 @@ fn no_receipt_is_promised_where_none_can_come() {
     }
     home.run(&format!("ccarm {}", session.id)).exits(1).says("running agent session").says("--force");
 }
+
+#[test]
+fn a_reply_on_a_branch_without_the_mail_is_no_receipt() {
+    let home = Home::new();
+    let session = Claude::running(&home, 1);
+    let (id, event) = deliver(session.human("one").reply("two"), &session.watch(), "hello");
+    session.wake(&event).record(json!({"type": "user", "parentUuid": "u2", "message": {"content": "rewound"}}));
+    session.reply("three");
+    assert_eq!(home.state(&id), "handed");
+    session.wake(&event).human("not rewound").reply("four");
+    assert_eq!(home.state(&id), "seen");
+}
+
+#[test]
+fn no_command_is_a_way_around_the_policy() {
+    let home = Home::new();
+    let (session, oracle) = (Claude::running(&home, 1), home.watch("oracle --json"));
+    home.write(".claude/settings.json", r#"{"crossSessionInbound": "refuse"}"#);
+    let [waiting, withdrawn] = [(); 2].map(|()| home.send(&format!("{} --force secret", session.id)));
+    home.run(&format!("ccmail cancel {withdrawn}")).ok();
+    let question = session.run("ccsend oracle --json why").ok().field("id");
+    oracle.shows("why");
+    home.send(&format!("{} --as oracle --re {question} secret", session.id));
+    for (line, code) in [
+        ("log".to_owned(), 0),
+        (format!("show {waiting}"), 1),
+        (format!("show {withdrawn}"), 1),
+        (format!("status {question} --answer"), 4),
+    ] {
+        assert!(!session.run(&format!("ccmail {line}")).exits(code).out.contains("secret"), "{line}");
+    }
+}

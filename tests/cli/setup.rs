@@ -59,6 +59,7 @@ fn setup_keeps_what_is_there_and_remove_restores_every_byte() {
 
     home.run(ALL).ok().says("nothing to do");
     assert_eq!(snapshot(&home), installed);
+    home.cmd("ccmail setup --remove --yes").env("XDG_STATE_HOME", "other").run().exits(1).says("is missing");
     home.run("ccmail setup pi --remove --yes").ok();
     assert!(!home.path(".pi").exists() && home.path(".agents/skills/arm-inbox/SKILL.md").exists());
     home.run("ccmail setup --remove --yes").ok();
@@ -155,8 +156,8 @@ fn doctor_names_each_fault_with_its_fix() {
         .says("stale lease: its watcher is dead")
         .says("1 message stranded")
         .says(&format!("ccmail cancel {id}"));
-    home.write(".claude/settings.json", r#"{"disableAllHooks": true}"#);
-    doctor().exits(1).says("lacks ccmail's hooks or permissions").says("turns hooks off");
+    home.write(".claude/settings.json", r#"{"disableAllHooks": true, "crossSessionInbound": "Accept"}"#);
+    doctor().exits(1).says("lacks ccmail's hooks or permissions").says("turns hooks off").says("holds all mail");
     home.sh("chmod 777 .claude/mailbox").ok();
     doctor().exits(1).says("chmod 700");
 }

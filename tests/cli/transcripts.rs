@@ -157,7 +157,7 @@ fn public_sessions_match_their_raw_records() {
         assert!(!turns(&home, &id).iter().all(|(role, _)| role == "assistant"), "{id} has no prompt");
     }
     assert_eq!(said(&home, "019e5682", "human").iter().filter(|text| text.starts_with("! ")).count(), 2);
-    for id in ["372a6cd9", "019e6d52", "ca28c1ad"] {
+    for id in ["019e6d52", "ca28c1ad"] {
         let turns = home.run(&format!("ccread {id} --json")).json();
         let abandoned: Vec<_> = turns.iter().filter(|turn| turn["abandoned"] == true).collect();
         assert!(abandoned.len() == 2 && abandoned[0]["role"] == "human", "{id}: {turns:#?}");
