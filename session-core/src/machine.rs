@@ -56,11 +56,12 @@ pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
 }
 
-/// Reads a settings or status file, of at most 16 MiB.
+/// Reads a settings or status file. One over 16 MiB is an error, since its start could pass for all of it.
 pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
+    const MAX_BYTES: usize = 16 << 20;
     let mut bytes = Vec::with_capacity(2048);
-    open_regular(path)?.take(16 << 20).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    open_regular(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_BYTES { Err(io::Error::other("it is over 16 MiB")) } else { Ok(bytes) }
 }
 
 pub fn is_absent(error: &io::Error) -> bool {

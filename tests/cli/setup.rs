@@ -103,6 +103,15 @@ fn a_file_that_cannot_be_edited_stops_everything() {
 }
 
 #[test]
+fn a_file_over_the_limit_is_refused_and_never_cut() {
+    // Any start of this parses, so only its length shows that something is missing.
+    let (home, config) = (Home::new(), format!("# {}\nmodel = \"mine\"\n", "x".repeat(16 << 20)));
+    home.write(".codex/config.toml", &config);
+    home.run("ccmail setup codex --yes").exits(1).says("config.toml: it is over 16 MiB");
+    assert!(home.read(".codex/config.toml") == config);
+}
+
+#[test]
 fn an_awkward_install_path_stays_text_and_a_move_replaces_the_hook() {
     let (home, folder) = (Home::new(), "it's \"here\" $(x)");
     home.run("ccmail setup codex --yes").ok();
