@@ -7,8 +7,11 @@ use clap_complete::Shell;
 /// One script that completes all four commands.
 pub fn run(shell: Shell) -> Result<Exit> {
     let mut script = Vec::new();
-    for mut command in ccmail::cli::commands() {
-        let name = command.get_name().to_owned();
+    for whole in ccmail::cli::commands() {
+        // The generators would offer the subcommands that only hooks run.
+        let offered = whole.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()).cloned();
+        let mut command = clap::Command::default().args(whole.get_arguments().cloned()).subcommands(offered);
+        let name = whole.get_name().to_owned();
         clap_complete::generate(shell, &mut command, name, &mut script);
     }
     Out::default().raw(&script)?;

@@ -1,6 +1,6 @@
 //! `ccmail cancel`, `name` and `wait`.
 
-use ccmail::address::{self, Actor, Purpose};
+use ccmail::address::{self, Actor, Purpose, Target};
 use ccmail::awaiting::{self, Followed};
 use ccmail::cli::ccmail::{Name, Wait};
 use ccmail::failure::{Exit, Failure, Result};
@@ -111,7 +111,10 @@ fn hand_down(
 }
 
 pub fn wait(world: &World, args: &Wait, json: bool) -> Result<Exit> {
-    let (target, mailbox) = (address::resolve(world, &args.session, Purpose::Change)?, world.create_mailbox()?);
+    let mailbox = world.create_mailbox()?;
+    // A script's address is no session, but "cannot tell" is truer of it than "not found".
+    let address = args.session.parse().ok().filter(|id| mailbox.slot(id).is_known()).map(Target::of);
+    let target = address.map_or_else(|| address::resolve(world, &args.session, Purpose::Change), Ok)?;
     if world.caller().ok().flatten().is_some_and(|caller| caller.id == target.id.as_str()) {
         return Err(Failure::no("a session is busy for as long as it waits, so it cannot wait for itself"));
     }

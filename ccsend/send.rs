@@ -158,11 +158,30 @@ impl Report<'_> {
             return;
         }
         if posted.repeated {
+            // A name may have passed to another session since.
+            let to = &posted.message.envelope.to;
+            let target = if *to == target.id { target } else { &Target::of(to.clone()) };
             return self.verdict(
                 Tint::Green,
                 "✓ accepted",
                 &format!(" earlier for {target} as {id}, now {state}. Same --key, so nothing was sent again"),
             );
+        }
+        match &posted.question {
+            Some((_, true)) => {
+                return self.verdict(
+                    Tint::Green,
+                    "✓ accepted",
+                    &format!(" for {target} as {id}: its --ask is waiting for this"),
+                );
+            }
+            Some((question, false)) if posted.reach == Reach::None => {
+                let rest = format!(
+                    " for {target} as {id}: its --ask has ended, so it is kept for: ccmail status {question} --answer"
+                );
+                return self.verdict(Tint::Yellow, "⏸ queued", &rest);
+            }
+            _ => {}
         }
         let mut rest = format!(" for {target} as {id}, {}", if form == "inline" { form } else { "as a preview" });
         if posted.message.envelope.formerly_to.is_some() {

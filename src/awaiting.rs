@@ -154,9 +154,7 @@ impl<'a> Followed<'a> {
             question.status.answer.as_ref().map(|id| mailbox.follow(asker.session(), id)).transpose()?.flatten();
         // The record does not name an answer whose sender died too soon, or one that replaces a withdrawn one.
         let is_answer = |other: &Message| {
-            let from_recipient = other.envelope.from.id.as_ref().is_none_or(|id| {
-                mailbox.destination(&question.envelope.to).is_ok_and(|to| to == *id) || question.envelope.to == *id
-            });
+            let from_recipient = other.envelope.from.id.as_ref().is_none_or(|id| mailbox.is_recipient(id, question));
             other.envelope.re.as_ref() == Some(question.id())
                 && other.envelope.kind == Kind::Mail
                 && from_recipient

@@ -89,6 +89,8 @@ pub struct Posted {
     pub presence: Presence,
     /// Whether an earlier send had the same key, so that this one sent nothing.
     pub repeated: bool,
+    /// The question that it answers, if that was sent with `--ask`, and whether that command still waits.
+    pub question: Option<(MessageId, bool)>,
     pub claim: Option<AnswerClaim>,
 }
 
@@ -167,6 +169,14 @@ impl<'a> Post<'a> {
         let asker = letter.re.as_ref().and_then(|re| re.envelope.from.id.as_ref());
         let to_asker =
             asker.map(|asker| self.mailbox.destination(asker)).transpose()?.is_some_and(|asker| asker == target.id);
+        let can_answer = |question: &&Message| {
+            to_asker && self.author.sender.id.as_ref().is_none_or(|id| self.mailbox.is_recipient(id, question))
+        };
+        let question = letter.re.as_ref().filter(|re| re.envelope.awaited == Some(Awaited::Answer)).filter(can_answer);
+        let question = question.map(|question| (question.id().clone(), self.mailbox.is_awaited(question)));
+        if matches!(question, Some((_, true))) {
+            reach = Reach::Live;
+        }
         let retried = || letter.key.is_some_and(|key| matches!(slot.sent_under(key), Ok(Some(_))));
         if reach == Reach::None && !letter.force && !to_asker && !retried() {
             return Ok(Outcome::Unreachable(presence));
@@ -201,16 +211,21 @@ impl<'a> Post<'a> {
                 .add_errand(&id, &Errand::Mail { to: target.id.clone(), at: now(), reachable: reach != Reach::None });
         }
         self.mark_answered(sent.message.id(), to_asker);
-        Ok(Outcome::Posted(Box::new(Posted { message: sent.message, reach, presence, repeated: sent.repeated, claim })))
+        Ok(Outcome::Posted(Box::new(Posted {
+            message: sent.message,
+            reach,
+            presence,
+            repeated: sent.repeated,
+            question,
+            claim,
+        })))
     }
 
     /// `answered` is final, so a follow-up or a bystander's remark must not end a message's delivery.
     fn mark_answered(&mut self, answer: &MessageId, to_asker: bool) {
         let Some(question) = &mut self.letter.re else { return };
         let from_recipient = match &self.author.sender.id {
-            Some(id) => {
-                self.mailbox.destination(&question.envelope.to).is_ok_and(|to| to == *id) || question.envelope.to == *id
-            }
+            Some(id) => self.mailbox.is_recipient(id, question),
             None => to_asker && question.status.text_exposures > 0,
         };
         if from_recipient {

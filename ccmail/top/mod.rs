@@ -7,10 +7,11 @@ mod snapshot;
 use std::io::IsTerminal;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::TryRecvError;
+use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
 use std::time::Duration;
 
 use ccmail::failure::{Exit, Failure, Result};
+use ccmail::output::reader_gone;
 use ccmail::world::World;
 use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyEventKind};
 use ratatui::crossterm::execute;
@@ -51,14 +52,23 @@ fn restore_modes() {
     let _ = execute!(std::io::stdout(), DisableBracketedPaste, ratatui::crossterm::cursor::Show);
 }
 
+/// What the person does. It has a thread of its own, because crossterm's read never returns from a closed terminal.
+fn input() -> Receiver<std::io::Result<Event>> {
+    let (sender, events) = sync_channel(64);
+    std::thread::spawn(move || while sender.send(event::read()).is_ok() {});
+    events
+}
+
 fn interact(world: &World, terminal: &mut ratatui::DefaultTerminal, signal: &AtomicUsize) -> Result<Exit> {
     let (mut app, snapshots, mut changed) = (App::new(world), snapshot::stream(world.clone()), true);
+    let events = input();
     loop {
         if std::mem::take(&mut changed) {
             terminal.draw(|frame| draw::draw(frame, &mut app))?;
             assert!(!mailbox_core::fault::is_planned("panic:top"), "a planned fault");
         }
         match signal.load(Ordering::Relaxed) as i32 {
+            0 if reader_gone(Duration::ZERO) => return Ok(Exit::Done),
             0 => {}
             SIGINT => return Ok(Exit::Interrupted),
             _ => return Ok(Exit::Terminated),
@@ -71,9 +81,9 @@ fn interact(world: &World, terminal: &mut ratatui::DefaultTerminal, signal: &Ato
             Err(TryRecvError::Disconnected) => return Err(Failure::no("top's reader has stopped")),
             Err(TryRecvError::Empty) => {}
         }
-        if event::poll(KEY_WAIT)? {
+        if let Ok(event) = events.recv_timeout(KEY_WAIT) {
             changed = true;
-            match event::read()? {
+            match event? {
                 Event::Key(key) if key.kind == KeyEventKind::Press && !app.press(key) => return Ok(Exit::Done),
                 Event::Paste(text) => app.write(&text),
                 _ => {}

@@ -8,7 +8,7 @@ use crate::dir::{READ, UPDATE};
 use crate::envelope::json;
 use crate::error::optional;
 use crate::time::Millis;
-use crate::{MessageId, Result, SessionId, Slot};
+use crate::{Mailbox, Message, MessageId, Result, SessionId, Slot};
 
 pub(crate) const ERRANDS: &str = "errands";
 
@@ -34,6 +34,19 @@ impl Drop for AnswerClaim {
         if let Ok(Some(spool)) = self.slot.spool() {
             let _ = spool.remove(&self.name);
         }
+    }
+}
+
+impl Mailbox {
+    /// Whether a command is waiting for an answer to `question`.
+    pub fn is_awaited(&self, question: &Message) -> bool {
+        let asker = question.envelope.from.id.as_ref().and_then(|asker| self.destination(asker).ok());
+        asker.is_some_and(|asker| self.slot(&asker).is_answer_claimed(question.id()))
+    }
+
+    /// Whether mail from `sender` can answer `question`: it is the recipient, under its old id or its new one.
+    pub fn is_recipient(&self, sender: &SessionId, question: &Message) -> bool {
+        question.envelope.to == *sender || self.destination(&question.envelope.to).is_ok_and(|to| to == *sender)
     }
 }
 

@@ -67,7 +67,10 @@ impl Slot {
             let body = format!("{stem}.md");
             let stale = match (stem.parse::<MessageId>(), ending) {
                 _ if unreleased.contains(stem) => false,
-                (Ok(id), "log") => older(spool, &name, keep) && self.recorded(&id)?.is_none_or(|m| m.status.is_final()),
+                (Ok(id), "log") => {
+                    older(spool, &name, keep)
+                        && self.recorded(&id)?.is_none_or(|m| m.status.is_final() && !self.mailbox.is_awaited(&m))
+                }
                 // With a record, it goes when that does. With neither record nor line, its sender died before the commit.
                 (Ok(id), "md") if spool.stat(&format!("{id}.log")).is_none() => {
                     older(spool, &name, keep.max(LITTER_AGE)) && self.find(&id)?.is_none()

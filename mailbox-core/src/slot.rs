@@ -167,7 +167,10 @@ impl Slot {
     /// Re-reads a message's state.
     pub fn refresh(&self, message: &mut Message) -> Result<()> {
         let (recorded, status) = fold(&self.record_bytes(message.id())?, None);
-        (message.status, message.recorded) = (status, recorded.is_some());
+        // A record that has been pruned does not take a final state back.
+        if recorded.is_some() || !message.status.is_final() {
+            (message.status, message.recorded) = (status, recorded.is_some());
+        }
         Ok(())
     }
 

@@ -11,10 +11,10 @@ fn nth(watcher: &Running, at: usize) -> Value {
     until_some("a message", || watcher.json().get(at).cloned())
 }
 
-fn answer(home: &Home, question: &Value, text: &str) {
+fn answer(home: &Home, question: &Value, text: &str) -> Ran {
     let [to, asker, id] =
         [&question["to"], &question["from"]["id"], &question["id"]].map(|field| field.as_str().unwrap());
-    home.run(&format!("ccsend {asker} --as {to} --re {id} {text}")).ok();
+    home.run(&format!("ccsend {asker} --as {to} --re {id} {text}")).ok()
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn ask_prints_only_the_answer_and_the_askers_watcher_does_not() {
     let (oracle, own) = (home.watch("oracle --json"), home.watch("asker --json"));
     for (at, line) in ["ccsend oracle --ask why", "ccsend oracle --as asker --ask why"].into_iter().enumerate() {
         let mut asker = home.spawn(&mut home.cmd(line));
-        answer(&home, &nth(&oracle, at), "because");
+        answer(&home, &nth(&oracle, at), "because").says("✓ accepted").says("its --ask is waiting");
         assert_eq!((asker.wait(), asker.out()), (0, "because\n".to_owned()));
     }
     home.heartbeats("asker");
@@ -35,7 +35,7 @@ fn a_late_answer_is_not_lost() {
     let home = Home::new();
     let (oracle, own) = (home.watch("oracle --json"), home.watch("asker --json"));
     let timed_out = home.run("ccsend oracle --ask --timeout 0 why").exits(4);
-    answer(&home, &nth(&oracle, 0), "late");
+    answer(&home, &nth(&oracle, 0), "late").says("⏸ queued").says("it is kept for: ccmail status");
     assert_eq!(home.run(timed_out.err.trim_end().rsplit("with: ").next().unwrap()).ok().out, "late\n");
 
     let mut killed = home.spawn(&mut home.cmd("ccsend oracle --as asker --ask why"));
@@ -309,4 +309,22 @@ fn idle_with_held_mail_is_not_reported_as_finished() {
     home.run(&format!("ccsend {} --as boss --notify-idle task", lane.id)).ok();
     own.shows("is idle, and has not been shown 1 message");
     assert_eq!(home.run(&format!("ccmail wait {} --json", lane.id)).ok().field("unshown"), "1");
+}
+
+#[test]
+fn a_retry_names_the_session_that_got_the_first_message() {
+    let home = Home::new();
+    let _watchers = ["first", "next"].map(|id| home.watch(id));
+    home.run("ccmail name api --as first").ok();
+    home.run("ccsend @api --key k --wait hi").ok();
+    home.run("ccmail name api --as next --force").ok();
+    home.run("ccsend @api --key k hi").ok().says("accepted earlier for first as");
+}
+
+#[test]
+fn wait_cannot_tell_when_a_script_is_idle() {
+    let home = Home::new();
+    let _watcher = home.watch("ci-bot");
+    home.run("ccmail wait ci-bot").exits(3).says("no agent reports its status");
+    home.run(&format!("ccmail wait {}", uuid(1))).exits(1).says("no session matches");
 }

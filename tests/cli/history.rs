@@ -28,6 +28,18 @@ fn gc_deletes_old_mail_and_keeps_what_is_undelivered() {
 }
 
 #[test]
+fn gc_keeps_a_question_while_its_asker_waits() {
+    let home = Home::new();
+    let oracle = home.watch("oracle --json");
+    let mut asker = home.spawn(&mut home.cmd("ccsend oracle --as asker --ask why"));
+    let id = until_some("the question", || column(&oracle.json(), "id").pop());
+    until("the release", || home.inflight() == 0);
+    home.run("ccmail gc --older-than 0").ok().says("deleted 0 messages");
+    home.send(&format!("asker --as oracle --re {id} because"));
+    assert_eq!((asker.wait(), asker.out()), (0, "because\n".to_owned()));
+}
+
+#[test]
 fn any_watcher_prunes_in_passing() {
     let (home, delivered, waiting) = aged();
     let _watcher = home.watch("other");

@@ -176,4 +176,8 @@ fn completions_cover_every_command() {
     let home = Home::new();
     home.write("script", home.run("ccmail completions bash").ok().says("--notify-idle").out);
     home.cmd("bash -c").arg(". ./script && complete -p ccsend ccarm ccread ccmail").run().ok();
+    for shell in ["bash", "zsh", "fish"] {
+        let script = home.run(&format!("ccmail completions {shell}")).ok().says("checkpoint").says("json").out;
+        assert!(["\"hook\"", "(hook)", "'hook:", ",hook)"].iter().all(|hidden| !script.contains(hidden)), "{shell}");
+    }
 }

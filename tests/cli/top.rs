@@ -111,3 +111,15 @@ fn top_restores_the_terminal_on_a_panic() {
     Terminal::start(&home, "CCMAIL_FAULT=panic:top ccmail top")
         .inspect(|terminal| terminal.assert_restored("exit=101"));
 }
+
+#[test]
+fn top_ends_with_its_terminal_whether_or_not_it_is_signalled() {
+    for start in ["", "setsid -w"].into_iter().take(if cfg!(target_os = "linux") { 2 } else { 1 }) {
+        let home = Home::new();
+        let command = format!("{start} sh -c 'echo $$ >pid; exec ccmail top'");
+        let Some(terminal) = Terminal::start(&home, &command) else { return };
+        terminal.shows("0 sessions");
+        drop(terminal);
+        until("top's end", || home.sh("ps -o state= -p $(cat pid) | grep -v Z").code == 1);
+    }
+}
