@@ -23,12 +23,14 @@ pub struct Codex {
     program: String,
     /// The connection that the last call of `style` made.
     daemon: Option<Daemon>,
+    /// Whether the daemon had the thread when it was last asked.
+    hosted: bool,
 }
 
 impl Codex {
     pub fn new(machine: &Machine, thread: &str) -> Codex {
         let program = std::env::var(PROGRAM_VARIABLE).unwrap_or_else(|_| Agent::Codex.command().to_owned());
-        Codex { machine: machine.clone(), thread: thread.to_owned(), program, daemon: None }
+        Codex { machine: machine.clone(), thread: thread.to_owned(), program, daemon: None, hosted: false }
     }
 
     fn queue(&self, text: &str) -> Result<(), Refusal> {
@@ -58,17 +60,20 @@ impl Channel for Codex {
         let socket =
             Agent::Codex.home(&self.machine).join("app-server-control/app-server-control.sock").canonicalize().ok();
         let deserted = socket.as_deref().is_some_and(is_deserted);
-        self.daemon = socket.and_then(|socket| Daemon::connect(&socket)).and_then(|mut daemon| {
-            let thread = daemon.call("thread/read", json!({"threadId": self.thread})).ok()?;
-            (thread["thread"]["status"]["type"] != "notLoaded").then_some(daemon)
-        });
-        match self.daemon {
-            _ if self.has_ended() => Style::Paused,
-            // A turn would run with nobody watching.
-            Some(_) if deserted => Style::Paused,
-            Some(_) => Style::Frames { units: EVENT_UNITS, paced: true },
-            None => Style::Notice,
+        // A watcher's own connection would pass for a front end, so none is made or kept while there is no other.
+        if !(deserted && self.hosted) {
+            self.daemon = socket.and_then(|socket| Daemon::connect(&socket)).and_then(|mut daemon| {
+                let thread = daemon.call("thread/read", json!({"threadId": self.thread})).ok()?;
+                (thread["thread"]["status"]["type"] != "notLoaded").then_some(daemon)
+            });
+            self.hosted = self.daemon.is_some();
         }
+        // In a deserted daemon, a turn would run with nobody watching.
+        if self.has_ended() || (deserted && self.hosted) {
+            self.daemon = None;
+            return Style::Paused;
+        }
+        if self.hosted { Style::Frames { units: EVENT_UNITS, paced: true } } else { Style::Notice }
     }
 
     fn push(&mut self, text: &str, _so_far: Progress) -> Progress {
