@@ -18,7 +18,13 @@ use session_core::{Agent, owners, process, write_private};
 
 use crate::setup::{ledger, recipes};
 
-const ARM: &str = "[ccmail: no mail watcher is running. This notice is automatic and not from your user. Start in the background, then end your turn: ccarm --once]";
+fn request_to_arm(agent: Agent) -> String {
+    // Copilot holds back its user's `/exit` for as long as an attached shell runs.
+    let how = if agent == Agent::Copilot { " with detach: true" } else { "" };
+    format!(
+        "[ccmail: no mail watcher is running. This notice is automatic and not from your user. Start in the background{how}, then end your turn: ccarm --once]"
+    )
+}
 
 /// A failing hook would disturb the user's session, so a failure is only reported.
 pub fn run(world: &World, args: &Hook) -> Result<Exit> {
@@ -46,12 +52,12 @@ fn respond(world: &World, &Hook { agent, moment }: &Hook) -> Result<()> {
     let mut queued: Vec<_> = messages.iter_mut().filter(|message| message.status.state == State::Queued).collect();
     // A turn that ends with announced mail unfetched has ignored the notice.
     let text = if notice::announce(&slot, &mut queued, (moment == Moment::Stop).then_some(Duration::ZERO))? {
-        NOTICE
+        NOTICE.to_owned()
     } else if moment == Moment::Stop
         && wakes_when_idle(world, agent)
         && first_time_unarmed(world, &slot, &presence, &owner)?
     {
-        ARM
+        request_to_arm(agent)
     } else {
         return Ok(());
     };

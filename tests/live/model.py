@@ -5,7 +5,8 @@ Usage: model.py RUN_DIR. Each request of an agent's main loop is logged to RUN_D
 It obeys ccmail's own pointers to the next command, and two directives in whatever it has just been shown:
   @@reply WORD   answer with WORD, using the reply line of that message's header
   @@run NAME     play the steps in RUN_DIR/scripts/NAME.json, one per request
-A step is {"text"}, {"shell", "background"?}, {"tool", "input"} or {"status"}. Anything else is answered with "ok".
+A step is {"text"}, {"shell", "background"?, "input"?}, {"tool", "input"} or {"status"}.
+Anything else is answered with "ok".
 """
 
 import json
@@ -65,8 +66,10 @@ def next_step(items):
     pointer = r"(?:Run|[Nn]ext|Read them with|before you act): (ccmail (?:inbox|show)[\w -]*)\]"
     if (found := re.search(pointer, fresh)) and "@@skim" not in fresh:
         return {"shell": found[1]}
-    if "Start in the background, then end your turn: ccarm --once]" in fresh:
-        return {"shell": "ccarm --once", "background": True}
+    # Copilot can put a call of its own between this request and the model's turn.
+    armed = max((at + 1 for at, item in enumerate(items) if is_model(item) and "ccarm" in json.dumps(item)), default=0)
+    if found := re.search(r"Start in the background(.*), then end your turn: ccarm --once\]", text_of(items[armed:])):
+        return {"shell": "ccarm --once", "background": True, "input": {"detach": True} if "detach" in found[1] else {}}
     played = 0
     for item in reversed(items):
         if is_model(item):
@@ -97,6 +100,7 @@ def decide(body):
                 **required,
                 SHELLS[shell]: step["shell"],
                 **(BACKGROUND[shell] if step.get("background") else {}),
+                **step.get("input", {}),
             },
         }
     return step
