@@ -85,6 +85,26 @@ fn all_names_exactly_the_one_of_fifty_whose_consumer_is_stuck() {
 }
 
 #[test]
+fn all_names_a_watcher_that_is_already_known_to_be_stuck() {
+    let home = Home::new();
+    let (_fine, stuck) = (home.watch("fine"), home.watch("stuck"));
+    stuck.signal(Signal::STOP);
+    until("a stale lease", || home.run("ccsend --self --as stuck").code != 0);
+    let ran = home.run("ccsend @all hello").says("stuck").says("wedged");
+    assert_ne!(ran.code, 0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn mail_that_is_written_and_not_yet_read_is_too_late_to_cancel() {
+    let home = Home::new();
+    let mut watcher = home.armed("bob", home.spawn_to(&mut home.cmd("ccarm bob"), Some(Stdio::piped())));
+    let id = home.send("bob hello");
+    std::io::Read::read_exact(watcher.child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+    home.run(&format!("ccmail cancel {id}")).exits(1).says("too late").says("on its way");
+}
+
+#[test]
 fn repo_is_every_worktree_of_the_senders_repository() {
     let home = Home::new();
     home.sh("git init -q main && git init -q other && cd main && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m x && git worktree add -q ../lane").ok();

@@ -78,7 +78,7 @@ fn a_drain_loses_nothing_at_any_point() {
 
 #[test]
 fn a_watcher_stopped_at_any_point_blocks_nobody() {
-    let to = uuid(1);
+    let (to, mut wrote_after_losing_the_lease) = (uuid(1), Vec::new());
     at_every_point("stop", |fault| {
         let (home, mut expected) = backlog(&to);
         let mut first = home.spawn(home.cmd(&format!("ccarm {to} --json --timeout 0")).env("CCMAIL_FAULT", fault));
@@ -86,12 +86,17 @@ fn a_watcher_stopped_at_any_point_blocks_nobody() {
         if first.ended().is_some() {
             return false;
         }
+        let had_armed =
+            home.run(&format!("ccsend --self --as {to}")).out.contains(&format!("pid {}", first.child.id()));
         let (before, second) = (first.json(), home.watch(&format!("{to} --json")));
         home.run(&format!("ccsend {to} --wait a-2")).ok();
         first.signal(Signal::CONT);
         assert_eq!(first.wait(), 0, "{fault}");
         // Stopped just before its own arming or its own write, it finishes that one step.
         let late = first.json().split_off(before.len());
+        if had_armed && !late.is_empty() {
+            wrote_after_losing_the_lease.push(fault.to_owned());
+        }
         assert!(
             late.iter()
                 .all(|line| second.json().iter().any(|copy| copy["id"] == line["id"] && copy["redelivered"] == true)),
@@ -105,6 +110,7 @@ fn a_watcher_stopped_at_any_point_blocks_nobody() {
         assert_nothing_lost(&[before, second.json(), third].concat(), &expected);
         true
     });
+    assert_eq!(wrote_after_losing_the_lease.len(), 1, "{wrote_after_losing_the_lease:?}");
 }
 
 #[test]
