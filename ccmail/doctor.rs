@@ -165,11 +165,7 @@ fn integration(findings: &mut Findings, world: &World, agent: Agent, version: Op
     match agent {
         Agent::Claude => recipes::claude_homes(world).iter().try_for_each(|home| claude_home(findings, home)),
         Agent::Codex if stale.is_empty() => {
-            let config = ledger::settings(&agent.home(&world.machine).join("config.toml"))?;
-            if config["hooks"]["state"]
-                .as_object()
-                .is_none_or(|trusted| !trusted.keys().any(|key| key.contains(":session_start:")))
-            {
+            if !codex_trusts_hook(&agent.home(&world.machine))? {
                 findings.fault(
                     "Codex has not been told to trust ccmail's hook".to_owned(),
                     "start codex, and trust the hook when it asks",
@@ -177,8 +173,33 @@ fn integration(findings: &mut Findings, world: &World, agent: Agent, version: Op
             }
             Ok(())
         }
+        Agent::Gemini | Agent::Copilot => {
+            let path = agent.home(&world.machine).join("settings.json");
+            let settings = ledger::settings(&path)?;
+            let (key, off) = match agent {
+                Agent::Gemini => ("hooksConfig.enabled", settings["hooksConfig"]["enabled"] == false),
+                _ => ("disableAllHooks", settings["disableAllHooks"] == true),
+            };
+            if off {
+                findings
+                    .fault(format!("{} turns hooks off, so no mail arrives", path.display()), format!("remove {key}"));
+            }
+            Ok(())
+        }
         _ => Ok(()),
     }
+}
+
+/// Codex records trust under a hook's place in its file.
+fn codex_trusts_hook(home: &Path) -> Result<bool> {
+    let (hooks, config) = (ledger::settings(&home.join("hooks.json"))?, ledger::settings(&home.join("config.toml"))?);
+    let is_ours = |group: &serde_json::Value| {
+        group["hooks"][0]["command"].as_str().is_some_and(|command| command.ends_with(" --via codex"))
+    };
+    let place = hooks["hooks"]["SessionStart"].as_array().and_then(|groups| groups.iter().position(is_ours));
+    Ok(place.zip(config["hooks"]["state"].as_object()).is_some_and(|(place, trusted)| {
+        trusted.keys().any(|key| key.ends_with(&format!("hooks.json:session_start:{place}:0")))
+    }))
 }
 
 fn claude_home(findings: &mut Findings, home: &Path) -> Result<()> {

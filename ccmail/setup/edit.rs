@@ -35,10 +35,32 @@ impl Entry {
     pub fn is_in(&self, settings: &Value) -> bool {
         let found = lookup(settings, &self.keys());
         if self.in_list {
-            found.as_array().is_some_and(|list| list.contains(&self.value))
+            found.as_array().is_some_and(|list| list.iter().any(|element| self.is(element)))
         } else {
             *found == self.value
         }
+    }
+
+    /// A hook is known by its command, whatever timeout or matcher the user has given it.
+    pub fn is(&self, element: &Value) -> bool {
+        *element == self.value || command(element).is_some_and(|theirs| command(&self.value) == Some(theirs))
+    }
+
+    /// The hooks in `settings` that run what this one does, from any folder.
+    pub fn copies_in(&self, settings: &Value) -> Vec<Entry> {
+        let call = |hook| command(hook).and_then(|command| command.rsplit('/').next()).map(|end| end.replace('\'', ""));
+        let list = lookup(settings, &self.keys()).as_array().into_iter().flatten();
+        list.filter(|hook| call(hook).is_some() && call(hook) == call(&self.value))
+            .map(|hook| if self.is(hook) { self.clone() } else { Entry::add(&self.key, hook.clone()) })
+            .collect()
+    }
+}
+
+/// The command of a hook group that has only one.
+fn command(group: &Value) -> Option<&str> {
+    match &group["hooks"].as_array()?[..] {
+        [only] => only["command"].as_str(),
+        _ => None,
     }
 }
 
@@ -140,7 +162,7 @@ impl Document {
         if !entry.is_in(&self.value()) {
             return Ok(());
         } else if entry.in_list {
-            self.delete(&keys, Some(&entry.value));
+            self.delete(&keys, Some(entry));
         } else if lookup(before, &keys).is_null() {
             self.delete(&keys, None);
         } else {
@@ -158,7 +180,7 @@ impl Document {
     }
 
     /// Deletes a key, or one `element` of the list under it.
-    fn delete(&mut self, keys: &[&str], element: Option<&Value>) -> Option<()> {
+    fn delete(&mut self, keys: &[&str], element: Option<&Entry>) -> Option<()> {
         let (last, parents) = keys.split_last()?;
         match &mut self.tree {
             Tree::Json(root) => {
@@ -169,11 +191,11 @@ impl Document {
                     last,
                 )?;
                 match element {
-                    Some(_) => found
+                    Some(element) => found
                         .array_value()?
                         .elements()
                         .into_iter()
-                        .rfind(|node| node.to_serde_value().as_ref() == element)?
+                        .rfind(|node| node.to_serde_value().is_some_and(|value| element.is(&value)))?
                         .remove(),
                     None => found.remove(),
                 }
@@ -185,14 +207,20 @@ impl Document {
                     .as_table_like_mut()?;
                 match element {
                     Some(element) => {
-                        table.get_mut(last)?.as_array_mut()?.retain(|value| value.as_str() != element.as_str())
+                        table.get_mut(last)?.as_array_mut()?.retain(|value| value.as_str() != element.value.as_str())
                     }
+                    // The comment above a table would go with it.
+                    None if has_comment(table.get(last)?) => {}
                     None => drop(table.remove(last)),
                 }
             }
         }
         Some(())
     }
+}
+
+fn has_comment(item: &Item) -> bool {
+    item.as_table().and_then(|table| table.decor().prefix()?.as_str()).is_some_and(|above| above.contains('#'))
 }
 
 /// Of two properties with one name, the last is the one that counts.

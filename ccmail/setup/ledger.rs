@@ -78,6 +78,12 @@ pub fn settings(path: &Path) -> Result<serde_json::Value> {
 }
 
 impl Record {
+    /// What to say before a file that is wholly ccmail's is replaced or deleted.
+    fn warning(&self, current: Option<&str>) -> Option<String> {
+        let edited = self.added.is_empty() && current.is_some_and(|current| current != self.written);
+        edited.then(|| "it was edited after set-up, and those edits are discarded".to_owned())
+    }
+
     /// `current` without the given entries of ours.
     fn without(&self, path: &Path, current: &str, entries: &[Entry]) -> std::result::Result<Document, String> {
         let (mut document, before) =
@@ -121,10 +127,18 @@ impl Ledger {
                     return Err(Failure::no(format!("{} exists, and ccmail setup did not write it", path.display()))
                         .hint("nothing was changed. Move it away, and run this again"));
                 }
+                details.extend(known.and_then(|known| known.warning(old.as_deref())));
                 record.written.clone_from(text);
             }
             Content::Entries(wanted) => {
-                let before = if known.is_some() { record.undone(path, old.as_deref())? } else { old.clone() };
+                let mut before = if known.is_some() { record.undone(path, old.as_deref())? } else { old.clone() };
+                // ccmail's hooks can be here with no record, as when settings were copied from another machine.
+                let found = Document::parse(path, before.as_deref().unwrap_or("")).map_err(unparseable(path))?.value();
+                let strays: Vec<Entry> = wanted.iter().flat_map(|entry| entry.copies_in(&found)).collect();
+                if let Some(text) = before.as_mut().filter(|_| !strays.is_empty()) {
+                    *text = record.without(path, text, &strays).map_err(unparseable(path))?.text();
+                    record.added.extend(strays.clone());
+                }
                 let (kept, obsolete): (Vec<Entry>, Vec<Entry>) =
                     record.added.iter().cloned().partition(|entry| wanted.contains(entry));
                 let mut document =
@@ -133,7 +147,7 @@ impl Ledger {
                 let missing: Vec<Entry> = wanted.iter().filter(|entry| !entry.is_in(&present)).cloned().collect();
                 missing.iter().try_for_each(|entry| document.add(entry)).map_err(unparseable(path))?;
                 details = describe(&obsolete, '-').chain(describe(&missing, '+')).collect();
-                if details.is_empty() {
+                if details.is_empty() && strays.is_empty() {
                     return Ok(Change {
                         path: path.to_owned(),
                         new: old.clone(),
@@ -153,7 +167,11 @@ impl Ledger {
     pub fn uninstall(path: &Path, record: &Record, agents: &BTreeSet<Agent>) -> Result<Change> {
         let (old, others) = (read(path)?, &record.agents - agents);
         let (new, record, details) = if others.is_empty() {
-            (record.undone(path, old.as_deref())?, None, describe(&record.added, '-').collect())
+            (
+                record.undone(path, old.as_deref())?,
+                None,
+                describe(&record.added, '-').chain(record.warning(old.as_deref())).collect(),
+            )
         } else {
             (old.clone(), Some(Record { agents: others, ..record.clone() }), Vec::new())
         };

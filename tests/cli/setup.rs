@@ -86,6 +86,55 @@ fn remove_keeps_what_the_user_changed_in_between() {
 }
 
 #[test]
+fn a_hook_is_known_after_an_edit_and_with_no_record_of_it() {
+    let (file, program) = (".codex/hooks.json", bin_dir().join("ccarm").display().to_string());
+    let timeout = ("\"type\"", "\"timeout\": 30, \"type\"");
+    for ((old, new), copied) in [(timeout, false), (timeout, true), ((&program, "'/else where/ccarm'"), true)] {
+        let home = Home::new();
+        home.write(file, r#"{"hooks": {"SessionStart": [{"hooks": [{"command": "mine"}]}]}}"#);
+        home.run("ccmail setup codex --yes").ok();
+        assert!(home.read(file).contains(old));
+        home.write(file, home.read(file).replace(old, new));
+        if copied {
+            fs::remove_dir_all(home.path(".local/state")).unwrap();
+        }
+        home.run("ccmail setup codex --yes").ok();
+        assert_eq!((home.read(file).matches("--via").count(), home.read(file).contains(&program)), (1, true));
+        home.run("ccmail setup --remove --yes").ok();
+        assert_eq!((home.read(file).matches("--via").count(), home.read(file).contains("mine")), (0, true));
+    }
+}
+
+#[test]
+fn the_users_own_words_are_kept_or_their_loss_is_announced() {
+    let (home, config, skill) = (Home::new(), ".codex/config.toml", ".agents/skills/arm-inbox/SKILL.md");
+    home.run("ccmail setup codex --yes").ok();
+    home.write(config, format!("# my note\n{}", home.read(config)));
+    home.write(skill, "mine");
+    for flags in ["--dry-run", "--remove --yes"] {
+        home.run(&format!("ccmail setup codex {flags}")).ok().says("those edits are discarded");
+    }
+    assert!(home.read(config).contains("# my note") && !home.read(config).contains("mailbox"));
+}
+
+#[test]
+fn doctor_finds_hooks_that_will_not_run() {
+    let home = Home::new();
+    let doctor = || home.cmd("ccmail doctor").env("PATH", bin_dir()).run();
+    let trust = |place| format!("[hooks.state.'/h/hooks.json:session_start:{place}:0']\ntrusted_hash = 'x'\n");
+    home.write(".codex/hooks.json", r#"{"hooks": {"SessionStart": [{"hooks": [{"command": "mine"}]}]}}"#);
+    home.write(".codex/config.toml", trust(0));
+    home.run("ccmail setup codex gemini copilot --yes").ok();
+    doctor().exits(1).says("trust ccmail's hook");
+    home.write(".codex/config.toml", home.read(".codex/config.toml") + &trust(1));
+    doctor().ok();
+    home.write(".copilot/settings.json", r#"{"disableAllHooks": true}"#);
+    let gemini = home.read(".gemini/settings.json").replacen('{', r#"{"hooksConfig": {"enabled": false},"#, 1);
+    home.write(".gemini/settings.json", gemini);
+    doctor().exits(1).says("remove disableAllHooks").says("remove hooksConfig.enabled");
+}
+
+#[test]
 fn a_file_that_cannot_be_edited_stops_everything() {
     for (file, content) in [
         (".claude/settings.json", "{\"a\": "),
