@@ -84,7 +84,7 @@ impl Ledger {
                 let kept = self.records.iter().rposition(|record| record == parent).map(|at| at + 1);
                 self.unanswered.retain(|(.., written)| Some(*written) <= kept);
             }
-            Event::RewindPrompts(_) => self.unanswered.clear(),
+            Event::RewindPrompts(_) | Event::Compacted => self.unanswered.clear(),
             Event::Reply(_) => {
                 self.records.clear();
                 for (id, sighting, _) in self.unanswered.drain(..) {

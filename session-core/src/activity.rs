@@ -24,6 +24,8 @@ pub struct Activity {
     /// When the prompt came, while no turn has ended since.
     pub prompted_at: Option<Millis>,
     pub turn_ended_at: Option<Millis>,
+    /// When the latest prompt or reply came.
+    moved_at: Option<Millis>,
     /// Whether any turn started or ended in what was read.
     informed: bool,
 }
@@ -51,13 +53,20 @@ impl Activity {
         Ok(activity)
     }
 
+    /// Whether the last turn was left by a client from before `started_at`, and so is not running.
+    pub(crate) fn predates(&self, started_at: Option<Millis>) -> bool {
+        self.moved_at.is_some() && self.moved_at < started_at
+    }
+
     pub fn add(&mut self, event: &Event) {
         match event {
             Event::Said { role: Role::Assistant, text, .. } => self.last_words = Some(text.clone()),
+            // A command that the human runs with `!` asks nothing of the model.
+            Event::Said { role: Role::Human, text, time, .. } if text.starts_with("! ") => self.prompted_at = *time,
             Event::Said { role: Role::Human | Role::Peer, time, .. } => {
-                (self.in_turn, self.informed, self.prompted_at) = (true, true, *time)
+                (self.in_turn, self.informed, self.prompted_at, self.moved_at) = (true, true, *time, *time)
             }
-            Event::Reply(_) => (self.in_turn, self.informed) = (true, true),
+            Event::Reply(time) => (self.in_turn, self.informed, self.moved_at) = (true, true, *time),
             Event::Call { id, name, input, asks, .. } => {
                 self.open_calls.push(Call { id: id.clone(), name: name.clone(), input: input.clone(), asks: *asks });
             }

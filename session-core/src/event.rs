@@ -80,6 +80,8 @@ pub enum Event {
     /// The model answered a request, so it saw all that came before.
     Reply(Option<Millis>),
     TurnEnd(Option<Millis>),
+    /// A summary has replaced the conversation, so a later reply says nothing about what came before.
+    Compacted,
     Title {
         text: String,
         human: bool,
@@ -165,6 +167,11 @@ impl<'a> Sink<'a> {
             self.push(Event::Rewind(parent));
         }
         self.say_at(Role::Human, text, time, parent);
+    }
+
+    pub fn compacted(&mut self, time: Option<Millis>) {
+        self.push(Event::Compacted);
+        self.say(Role::Notice, "Conversation compacted".to_owned(), time);
     }
 
     pub fn reply(&mut self, time: Option<Millis>) {

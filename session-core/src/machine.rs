@@ -83,3 +83,8 @@ pub fn write_private(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     }
     written
 }
+
+pub(crate) fn modified_at(path: &Path) -> Option<crate::Millis> {
+    let since_epoch = path.metadata().ok()?.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
+    since_epoch.as_millis().try_into().ok()
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::machine::{is_absent, read_small};
+use crate::machine::{is_absent, modified_at, read_small};
 use crate::process::{self, Process};
 use crate::{Agent, Client, Liveness, Machine, is_valid_id, write_private};
 
@@ -49,7 +49,9 @@ impl Entry {
                 || record.namespace != process::namespace(),
             );
         }
-        Ok(Client { cwd: record.cwd, hooked: record.hooked, ..client })
+        // The other agents' records are made after the first prompt.
+        let started_at = matches!(record.agent, Agent::Pi | Agent::Gemini).then(|| modified_at(&self.path)).flatten();
+        Ok(Client { cwd: record.cwd, hooked: record.hooked, started_at, ..client })
     }
 }
 

@@ -180,14 +180,15 @@ fn blank(agent: Agent, id: &str) -> Session {
 }
 
 fn status(session: &Session) -> Status {
-    let from_transcript = || match session.transcript().map(Activity::briefly) {
+    let from_transcript = |client: &Client| match session.transcript().map(Activity::briefly) {
+        Some(Ok(activity)) if activity.predates(client.started_at) => Status::Idle,
         Some(Ok(activity)) if activity.open_calls.iter().any(|call| call.asks) => Status::Waiting,
         Some(Ok(activity)) if activity.in_turn => Status::Busy,
         Some(Ok(_)) | None => Status::Idle,
         Some(Err(_)) => Status::Unknown,
     };
     let of_client = |client: &Client| match client.liveness {
-        Liveness::Alive => client.status.unwrap_or_else(from_transcript),
+        Liveness::Alive => client.status.unwrap_or_else(|| from_transcript(client)),
         Liveness::CannotTell | Liveness::Dead => Status::Unknown,
     };
     session.clients.iter().map(of_client).min().unwrap_or(session.status)

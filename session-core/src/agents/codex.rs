@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::{Agent, Driver, Found, Traits, is_tagged, stem, words};
 use crate::event::Sink;
 use crate::json::{Object, Raw};
-use crate::machine::{open_regular, read_small};
+use crate::machine::{modified_at, open_regular, read_small};
 use crate::roster::Wanted;
 use crate::{Client, Cursor, Event, Liveness, Machine, Millis, Role, Session, Source};
 
@@ -64,6 +64,7 @@ impl Driver for Codex {
             if let Some(key) = lock_holder(&path).filter(|_| is_session) {
                 found.clients.push(Client {
                     home: Some(home.clone()),
+                    started_at: modified_at(&path),
                     ..Client::new(Agent::Codex, id.to_owned(), key, Liveness::Alive)
                 });
             }
@@ -77,7 +78,7 @@ impl Driver for Codex {
             "turn_context" => sink.set_cwd(&payload.string("cwd")),
             "event_msg" => event(&payload, time, sink),
             "response_item" => item(&payload, &record.child("metadata"), time, sink),
-            "compacted" => sink.say(Role::Notice, "Conversation compacted".to_owned(), time),
+            "compacted" => sink.compacted(time),
             // The oldest rollouts hold bare items, after a header with the only timestamp.
             "message" => bare_message(record, time, sink),
             "function_call" | "function_call_output" | "reasoning" | "local_shell_call" => {
@@ -185,6 +186,7 @@ fn user(text: String, time: Option<Millis>, sink: &mut Sink<'_>) {
 /// A `response_item`. Its messages repeat the events' prose, so only its tool traffic is taken.
 fn item(item: &Object<'_>, metadata: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     match item.word("type") {
+        "message" if metadata.get("compaction_output").is_true() => {}
         "message" if item.word("role") == "assistant" => sink.reply(time),
         // What the human runs with `!` has no event of its own.
         "message" if item.word("role") == "user" && item.get("content").0.contains("<user_shell_command>") => {

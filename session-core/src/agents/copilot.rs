@@ -109,7 +109,7 @@ impl Driver for Copilot {
                     time,
                 );
             }
-            "session.compaction_complete" => sink.say(Role::Notice, "Conversation compacted".to_owned(), time),
+            "session.compaction_complete" => sink.compacted(time),
             "abort" | "session.error" | "session.shutdown" => sink.push(Event::TurnEnd(time)),
             _ => {}
         }

@@ -122,10 +122,18 @@ fn conversation(source: &Source, sink: &mut Sink<'_>) -> rusqlite::Result<()> {
         .prepare("SELECT id, time_created, data FROM message WHERE session_id = ?1 ORDER BY time_created, id")?;
     let mut parts = database.prepare("SELECT data FROM part WHERE message_id = ?1 ORDER BY id")?;
     let mut rows = messages.query([&source.id])?;
+    let mut failed_at = None;
     while let Some(row) = rows.next()? {
         let (id, created, data): (String, i64, String) = (row.get(0)?, row.get(1)?, row.get(2)?);
         let parts = parts.query_map([id], |row| row.get(0))?.collect::<rusqlite::Result<Vec<String>>>()?;
-        message(&Raw(&data).object(), &parts, Raw(&created.to_string()).time(), sink);
+        let (data, time) = (Raw(&data).object(), Raw(&created.to_string()).time());
+        message(&data, &parts, time, sink);
+        if data.word("role") == "assistant" {
+            failed_at = data.child("time").get("completed").time().filter(|_| data.get("error").is_present());
+        } else if failed_at.is_some() && time <= failed_at {
+            // It was waiting behind a turn that was interrupted, and starts none of its own.
+            sink.push(Event::TurnEnd(failed_at));
+        }
     }
     Ok(())
 }
@@ -133,8 +141,9 @@ fn conversation(source: &Source, sink: &mut Sink<'_>) -> rusqlite::Result<()> {
 fn message(message: &Object<'_>, parts: &[String], time: Option<Millis>, sink: &mut Sink<'_>) {
     let assistant = message.word("role") == "assistant";
     let failed = message.get("error").is_present();
-    // The row is made before the request. Only a part shows that the model answered.
-    if assistant && !failed && !parts.is_empty() {
+    // The row is made before the request, and also for a command that the human runs with `!`.
+    let started = || parts.iter().any(|part| Raw(part).object().word("type") == "step-start");
+    if assistant && !failed && !parts.is_empty() && (!message.word("finish").is_empty() || started()) {
         sink.reply(time);
     }
     for part in parts.iter().map(|part| Raw(part).object()) {
@@ -143,7 +152,7 @@ fn message(message: &Object<'_>, parts: &[String], time: Option<Millis>, sink: &
             "text" if assistant => sink.say(Role::Assistant, part.string("text"), time),
             "text" if part.get("metadata").is_present() => sink.say(Role::Peer, part.string("text"), time),
             "text" => sink.say(Role::Human, part.string("text"), time),
-            "compaction" => sink.say(Role::Notice, "Conversation compacted".to_owned(), time),
+            "compaction" => sink.compacted(time),
             "tool" => {
                 let (state, call) = (part.child("state"), part.word("callID"));
                 sink.call(call, part.word("tool"), || state.get("input").main_argument(), time);

@@ -55,7 +55,7 @@ impl Driver for Pi {
             "session_info" => sink.title(record.string("name"), true),
             "message" => message(record, time, sink),
             "custom_message" => sink.say(Role::Peer, record.get("content").text(), time),
-            "compaction" => sink.say(Role::Notice, "Conversation compacted".to_owned(), time),
+            "compaction" => sink.compacted(time),
             _ => return,
         }
         sink.recognised = true;

@@ -93,7 +93,7 @@ fn conversation(kind: &str, record: &Object<'_>, sink: &mut Sink<'_>) {
         }
         _ => match record.word("subtype") {
             "turn_duration" => sink.push(Event::TurnEnd(time)),
-            "compact_boundary" => sink.say(Role::Notice, "Conversation compacted".to_owned(), time),
+            "compact_boundary" => sink.compacted(time),
             _ => {}
         },
     }
