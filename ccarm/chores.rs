@@ -3,11 +3,10 @@
 use std::time::{Duration, Instant};
 
 use ccmail::failure::Result;
-use ccmail::recipient::Recipient;
 use ccmail::settings::Settings;
+use ccmail::succession;
 use ccmail::world::World;
-use mailbox_core::{Drain, MessageId, Pruned, SessionId, Slot};
-use session_core::Agent;
+use mailbox_core::{MessageId, Pruned, SessionId, Slot};
 
 use crate::errands::Errands;
 
@@ -27,26 +26,14 @@ pub struct Chores {
 impl Chores {
     /// Moves in the unseen mail of the ids that this session had before `/clear`.
     pub fn inherit(&mut self, world: &World, own: &Slot, watcher: &MessageId) -> Result<()> {
-        let mailbox = own.mailbox();
-        let predecessors = mailbox.predecessors(own.session())?;
+        let predecessors = own.mailbox().predecessors(own.session())?;
         if predecessors != self.predecessors {
             (self.predecessors, self.inherit_until) = (predecessors, Some(Instant::now() + INHERIT_FOR));
         }
         if self.inherit_until.is_none_or(|until| until < Instant::now()) {
             return Ok(());
         }
-        let with_lines = mailbox.sessions_with_lines()?;
-        for old in self.predecessors.iter().rev().filter(|old| with_lines.contains(old)) {
-            let mut drain = Drain::new(mailbox.slot(old), watcher.clone());
-            drain.collect(true)?;
-            let (slot, messages) = drain.messages();
-            Recipient::new(world, old, Some(Agent::Claude)).settle(slot, messages)?;
-            for message in messages.iter_mut().filter(|message| !message.status.is_final()) {
-                slot.move_to(message, own.session())?;
-            }
-            drain.release()?;
-        }
-        Ok(())
+        succession::inherit(world, own, &self.predecessors, watcher)
     }
 
     pub fn run_errands(&mut self, world: &World, settings: &Settings, own: &Slot) -> Result<()> {

@@ -11,6 +11,7 @@ use ccmail::cli::ccarm::{Args, Via};
 use ccmail::failure::{Failure, Result};
 use ccmail::hook::Payload;
 use ccmail::recipient::Recipient;
+use ccmail::succession::succeed;
 use ccmail::world::{World, address_of};
 use mailbox_core::frame::MAX_EVENT_UNITS;
 use mailbox_core::{Rank, SessionId};
@@ -171,13 +172,7 @@ fn by_socket(world: &World, args: &Args) -> Result<Planned> {
     };
     let previous = owners::record(&world.machine, Agent::Claude, payload.session.as_str(), &owner, false)?;
     if let Some(old) = previous.filter(|_| payload.source.as_deref() == Some("clear")) {
-        let old = address_of(&old)?;
-        // Another client that still has the old id open keeps its mail.
-        let mut before = Recipient::new(world, &old, Some(Agent::Claude));
-        before.look();
-        if before.clients().iter().all(|client| client.pid == Some(owner.pid) || client.liveness != Liveness::Alive) {
-            world.create_mailbox()?.forward(&old, &payload.session)?;
-        }
+        succeed(world, Agent::Claude, &owner, &old, &payload.session)?;
     }
     plan._only_one = OnlyOne::take(world, &format!("socket-{}-{}", owner.pid, owner.start))?;
     if claude::starts_monitors() {
@@ -224,9 +219,13 @@ fn for_codex(world: &World, args: &Args) -> Result<Planned> {
 fn by_extension(world: &World, args: &Args, agent: Agent) -> Result<Planned> {
     let session = args.id.clone().ok_or_else(|| Failure::usage("an extension has to give the session's id"))?;
     let owner = process::ancestors().next();
-    owner
-        .iter()
-        .try_for_each(|owner| owners::record(&world.machine, agent, session.as_str(), owner, false).map(drop))?;
+    if let Some(owner) = &owner {
+        let previous = owners::record(&world.machine, agent, session.as_str(), owner, false)?;
+        // pi's extension sets this after `/new`, and not after a switch to another session.
+        if let Some(old) = previous.filter(|_| std::env::var("CCMAIL_SESSION_START").is_ok_and(|why| why == "new")) {
+            succeed(world, agent, owner, &old, &session)?;
+        }
+    }
     Ok(Some((
         Plan { owner, ..Plan::new(session, Some(agent), Rank::Integration, args) },
         Box::new(Stdout::new("extension", Style::Notice)?),

@@ -10,9 +10,9 @@ use ccmail::hook::Payload;
 use ccmail::output::Out;
 use ccmail::recipient::expire;
 use ccmail::world::World;
-use ccmail::{fetch, notice};
+use ccmail::{fetch, notice, succession};
 use mailbox_core::frame::NOTICE;
-use mailbox_core::{Presence, Slot, State};
+use mailbox_core::{MessageId, Presence, Slot, State};
 use serde_json::json;
 use session_core::{Agent, owners, process, write_private};
 
@@ -33,12 +33,16 @@ pub fn run(world: &World, args: &Hook) -> Result<Exit> {
 }
 
 fn respond(world: &World, &Hook { agent, moment }: &Hook) -> Result<()> {
-    let session = Payload::read()?.session;
+    let Payload { session, source } = Payload::read()?;
     let owner =
         owners::nearest(agent).ok_or_else(|| Failure::no(format!("this hook was not started by {}", agent.title())))?;
     let prompts = |word: &String| word == "-p" || word == "--prompt" || word.starts_with("--prompt=");
     let one_shot = process::arguments(owner.pid).is_some_and(|words| words.iter().any(prompts));
-    owners::record(&world.machine, agent, session.as_str(), &owner, !one_shot)?;
+    let previous = owners::record(&world.machine, agent, session.as_str(), &owner, !one_shot)?;
+    // Copilot says "new" after `/clear` too.
+    if let Some(old) = previous.filter(|_| matches!(source.as_deref(), Some("clear" | "new"))) {
+        succession::succeed(world, agent, &owner, &old, &session)?;
+    }
     if one_shot || moment == Moment::Start {
         return Ok(());
     }
@@ -47,6 +51,7 @@ fn respond(world: &World, &Hook { agent, moment }: &Hook) -> Result<()> {
     if matches!(presence, Presence::Live(_)) {
         return Ok(());
     }
+    succession::inherit(world, &slot, &slot.mailbox().predecessors(&session)?, &MessageId::random())?;
     let mut messages = fetch::waiting(&slot)?;
     messages.iter_mut().for_each(|message| expire(&slot, message));
     let mut queued: Vec<_> = messages.iter_mut().filter(|message| message.status.state == State::Queued).collect();

@@ -20,4 +20,5 @@ pub mod receipts;
 pub mod recipient;
 pub mod repository;
 pub mod settings;
+pub mod succession;
 pub mod world;

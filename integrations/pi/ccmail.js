@@ -7,29 +7,41 @@ const CCARM = "@CCARM_PATH@";
 /**
  * @typedef {{ hasUI: boolean, sessionManager: { getSessionId(): string } }} Context
  * @typedef {object} Pi
- * @property {(event: string, handler: (event: unknown, context: Context) => void) => void} on
+ * @property {(event: string, handler: (event: { reason?: string }, context: Context) => void) => void} on
  * @property {(message: object, options: object) => void} sendMessage
  */
 
 /** @param {Pi} pi */
 export default function (pi) {
-  /** @type {() => void} */
-  let stop = () => {};
-  pi.on("session_shutdown", () => stop());
-  pi.on("session_start", (_event, context) => {
-    stop();
+  /** @type {(() => void) | undefined} */
+  let stop;
+
+  /** @type {(context: Context, reason?: string) => void} */
+  const watch = (context, reason = "") => {
+    stop?.();
     // A one-shot run gets no watcher, and so no extra turn.
     if (!context.hasUI) return;
-    const watcher = spawn(CCARM, [context.sessionManager.getSessionId(), "--via", "pi"], { stdio: ["ignore", "pipe", "ignore"] });
-    // A missing binary must not crash pi. `ccmail doctor` reports it.
-    watcher.on("error", () => {});
+    const watcher = spawn(CCARM, [context.sessionManager.getSessionId(), "--via", "pi"], {
+      stdio: ["ignore", "pipe", "ignore"],
+      env: { ...process.env, CCMAIL_SESSION_START: reason },
+    });
     const lines = createInterface({ input: watcher.stdout });
     lines.on("line", (content) =>
       pi.sendMessage({ customType: "ccmail", content, display: true }, { triggerTurn: true, deliverAs: "steer" }),
     );
-    stop = () => {
+    const end = () => {
       lines.close();
       watcher.kill();
+      if (stop === end) stop = undefined;
     };
+    stop = end;
+    // After a failure, the next prompt starts another. A missing binary must not crash pi.
+    watcher.on("error", end).on("exit", end);
+  };
+
+  pi.on("session_shutdown", () => stop?.());
+  pi.on("session_start", ({ reason }, context) => watch(context, reason));
+  pi.on("before_agent_start", (_event, context) => {
+    if (!stop) watch(context);
   });
 }

@@ -187,6 +187,14 @@ ROUTES = {
 }
 
 
+def with_usage(content, step):
+    """While RUN_DIR/full exists, the next call of `ccmail inbox` reports a full context."""
+    if "ccmail inbox" not in json.dumps(step) or not (RUN / "full").exists():
+        return content
+    (RUN / "full").unlink()
+    return json.loads(re.sub(r'("(?:prompt|input|total)_tokens": )\d+', r"\g<1>127000", json.dumps(content)))
+
+
 def event(fields):
     if isinstance(fields, str):
         return f"data: {fields}\n\n"
@@ -212,7 +220,7 @@ class Handler(BaseHTTPRequestHandler):
                 {"type": "error", "error": {"type": "invalid_request_error", "message": "scripted"}}, step["status"]
             )
         else:
-            self.reply(route(step, body, uuid.uuid4().hex[:24]))
+            self.reply(with_usage(route(step, body, uuid.uuid4().hex[:24]), step))
 
     def do_GET(self):
         self.reply({"object": "list", "data": [{"id": "mock", "object": "model"}], "models": []})

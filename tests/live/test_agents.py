@@ -106,6 +106,7 @@ def test_wake_mid_turn_receipt_reply_and_exit(box, agent):
 
     box.type(agent, box.script(box.long_call()))
     box.in_call()
+    until(lambda: box.status(session) == "busy", "being listed as busy")
     notices = box.shown("a plain one").count(NOTICE)
     sent = [box.send(session, f"mid-turn {number}")["id"] for number in range(3)]
     box.finish_call()
