@@ -59,8 +59,9 @@ impl Channel for Codex {
         // The link's own path can be too long for a socket address.
         let socket =
             Agent::Codex.home(&self.machine).join("app-server-control/app-server-control.sock").canonicalize().ok();
-        let deserted = socket.as_deref().is_some_and(is_deserted);
         // A watcher's own connection would pass for a front end, so none is made or kept while there is no other.
+        self.daemon = None;
+        let deserted = socket.as_deref().is_some_and(is_deserted);
         if !(deserted && self.hosted) {
             self.daemon = socket.and_then(|socket| Daemon::connect(&socket)).and_then(|mut daemon| {
                 let thread = daemon.call("thread/read", json!({"threadId": self.thread})).ok()?;
@@ -95,10 +96,12 @@ impl Channel for Codex {
 /// Whether the daemon is known to have no front end at all.
 ///
 /// A thread stays loaded for a minute after its user quits, and the daemon does not say who is attached to which. Linux
-/// lists the listening socket and each accepted connection under one path, so one entry means that all users have quit.
+/// lists the listening socket and each accepted connection under one path. A connection is listed until the daemon
+/// gets round to closing it, but has a third reference only while its other end is open.
 fn is_deserted(socket: &Path) -> bool {
     let (table, path) = (std::fs::read("/proc/net/unix").unwrap_or_default(), socket.as_os_str().as_encoded_bytes());
-    table.split(|&byte| byte == b'\n').filter(|line| line.ends_with(path)).count() == 1
+    let mut entries = table.split(|&byte| byte == b'\n').filter(|line| line.ends_with(path)).peekable();
+    entries.peek().is_some() && entries.all(|line| line.split(|&byte| byte == b' ').nth(1) == Some(b"00000002"))
 }
 
 /// One JSON-RPC connection to the daemon, over WebSocket.
@@ -131,5 +134,22 @@ impl Daemon {
             }
         }
         Err(Refusal::InDoubt)
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_front_end_is_gone_before_the_daemon_has_noticed() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("daemon");
+        assert!(!is_deserted(&path));
+        let daemon = std::os::unix::net::UnixListener::bind(&path).unwrap();
+        let (front_end, _accepted) = (UnixStream::connect(&path).unwrap(), daemon.accept().unwrap());
+        assert!(!is_deserted(&path));
+        drop(front_end);
+        assert!(is_deserted(&path));
     }
 }

@@ -108,7 +108,8 @@ def test_mail_survives_sigkill_and_a_stopped_session(box):
     until(lambda: not box.watchers(), "the watchers' end")
     box.send(session, "refused", code=1)
     forced = box.send(session, "sent while stopped", "--force")
-    assert (box.state(lost), box.was_shown("queued in the client")) == ("handed", False)
+    # The watcher may have noticed the death, and queued it again, before it ended.
+    assert box.state(lost) in ("handed", "queued") and not box.was_shown("queued in the client")
 
     terminal(box, "resumed", f"--permission-mode default --resume {session}")
     box.sh(f"ccmail status {lost['id']} {forced['id']} --wait")
