@@ -52,6 +52,8 @@ fn history() {
     (0..10_000).for_each(|_| _ = time(&mut full.cmd("ccsend luna old")));
     time(&mut full.cmd("ccsend luna --wait last"));
     until(|| full.output(&mut full.sh("ls .claude/mailbox | grep inflight")).is_empty());
+    // A history is old. The kernel is still writing this one out.
+    time(&mut full.cmd("sync"));
     let [new, old] = race(300, [empty.cmd("ccsend luna hello"), full.cmd("ccsend luna hello")]);
     figure("back-to-back send, empty history", new, "ms");
     target("with 10,000 messages in the history, times that", old / new, ..=1.2);
