@@ -1,5 +1,7 @@
 //! `--all --grep`: one pattern over every session's prose.
 
+use std::sync::Mutex;
+
 use ccmail::address::short_ids;
 use ccmail::cli::ccread::Args;
 use ccmail::failure::{Exit, Failure, Result};
@@ -24,14 +26,17 @@ pub fn compile(pattern: &str, fixed: bool) -> Result<Regex> {
 pub fn run(args: &Args, world: &World, pattern: &Regex, since: Option<Millis>) -> Result<Exit> {
     let (sessions, cache) = (crate::sessions(world, args, since), world.cache());
     let short = short_ids(sessions.iter().map(|session| session.id.as_str()));
+    // Threads that share a regex contend for its scratch space, and a new copy has to build its automaton again.
+    let spare = Mutex::new(Vec::new());
     let search = |session: &Session| {
-        let pattern = pattern.clone();
+        let pattern = spare.lock().ok().and_then(|mut spare| spare.pop()).unwrap_or_else(|| pattern.clone());
         let mut turns: Vec<Turn> = Vec::new();
         for copy in session.copies.iter().take(if session.diverged { usize::MAX } else { 1 }) {
             let mut found = cache.prose(copy)?.turns(|text| pattern.is_match(text));
             found.retain(|turn| (turn.time.is_none() || turn.time >= since) && !turns.contains(turn));
             turns.extend(found);
         }
+        let _ = spare.lock().map(|mut spare| spare.push(pattern));
         Ok::<_, session_core::Error>(turns)
     };
     let (mut out, mut any, mut bytes) = (Out::default(), false, 0);
