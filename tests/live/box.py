@@ -151,8 +151,9 @@ class Box:
             return until(lambda: done() or time.time() > deadline, "") and done()
 
         def cursor_line():
-            row = int(self.tmux("display", "-p", "-t", name, "#{cursor_y}"))
-            return "\n".join(self.screen(name).split("\n")[row : row + 1])
+            """An Enter that was taken for a paste leaves the cursor on a blank line, below the text."""
+            row, lines = int(self.tmux("display", "-p", "-t", name, "#{cursor_y}")), self.screen(name).split("\n")
+            return "".join(lines[row : row + 1]).strip() or "".join(lines[row - 1 : row])
 
         before = self.screen(name).count(text)
         until(

@@ -99,7 +99,7 @@ def test_an_idle_session_is_adopted_and_a_busy_one_is_not(box):
     )
     box.type("lane", "remember MARMALADE " + box.script(box.long_call()))
     box.in_call()
-    until(lambda: "./hold" in box.transcript(session), "the call's record")
+    until(lambda: "./hold" in box.run(f"ccread {session} --tools").stdout, "the call's record")
     refused = box.run(adopt)
     assert refused.returncode == 1 and "status is busy" in refused.stderr and "./hold" in refused.stderr
     box.finish_call()
