@@ -57,8 +57,8 @@ fn respond(world: &World, &Hook { agent, moment }: &Hook) -> Result<()> {
     let mut queued: Vec<_> = messages.iter_mut().filter(|message| message.status.state == State::Queued).collect();
     // A turn that ends with announced mail unfetched has ignored the notice, unless a watcher's is still on its way.
     let in_transit = agent == Agent::Gemini && matches!(presence, Presence::Lingering(_));
-    let patience = if in_transit { world.settings().unwrap_or_default().redeliver_after } else { Duration::ZERO };
-    let text = if notice::announce(&slot, &mut queued, (moment == Moment::Stop).then_some(patience))? {
+    let patience = || if in_transit { world.settings().unwrap_or_default().redeliver_after } else { Duration::ZERO };
+    let text = if notice::announce(&slot, &mut queued, (moment == Moment::Stop).then(patience))? {
         NOTICE.to_owned()
     } else if moment == Moment::Stop
         && wakes_when_idle(world, agent)

@@ -85,6 +85,5 @@ pub fn write_private(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
 }
 
 pub(crate) fn modified_at(path: &Path) -> Option<crate::Millis> {
-    let since_epoch = path.metadata().ok()?.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
-    since_epoch.as_millis().try_into().ok()
+    (crate::reader::Stamp::of(&path.metadata().ok()?).modified_ns / 1_000_000).try_into().ok()
 }
