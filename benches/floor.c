@@ -1,5 +1,5 @@
 /* The least that a durable mailbox can do: `floor send FILE TEXT` appends a line and syncs it,
- * and `floor watch FILE` prints what is appended. */
+ * and `floor watch FILE` prints what is appended. With no arguments it does nothing. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,7 +14,7 @@ int main(int argc, char **argv) {
         return file < 0 || write(file, buffer, length) != length || fdatasync(file) != 0;
     }
     if (argc != 3) {
-        return 2;
+        return argc == 1 ? 0 : 2;
     }
     int file = open(argv[2], O_RDONLY | O_CREAT, 0600);
     int events = inotify_init();

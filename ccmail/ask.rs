@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 
-use ccmail::failure::Result;
+use engine::failure::Result;
 use mailbox_core::text::visible;
 
 pub fn is_possible() -> bool {

@@ -1,8 +1,9 @@
 //! `ccmail completions`.
 
-use ccmail::failure::{Exit, Result};
+use ccmail::exit::Exit;
 use ccmail::output::Out;
 use clap_complete::Shell;
+use engine::failure::Result;
 
 /// One script that completes all four commands.
 pub fn run(shell: Shell) -> Result<Exit> {

@@ -1,37 +1,22 @@
 //! `ccmail gc`.
 
 use ccmail::cli::ccmail::Gc;
-use ccmail::failure::{Exit, Result};
-use ccmail::output::{Out, count, warn};
-use ccmail::recipient::Recipient;
-use ccmail::world::World;
-use mailbox_core::Pruned;
+use ccmail::cli::effect;
+use ccmail::exit::{Exit, report_failure};
+use ccmail::output::{Format, Out};
+use engine::context::Context;
+use engine::failure::Result;
+use engine::history::gc::prune;
+use engine::wording::count;
+use mailbox_core::internal::Pruned;
 use serde_json::json;
 
-pub fn run(world: &World, args: &Gc, json: bool) -> Result<Exit> {
-    let keep = args.older_than.map_or_else(|| world.settings().map(|settings| settings.keep_for), Ok)?;
-    let (mut total, mut exit) = (Pruned::default(), Exit::Done);
-    if let Some(mailbox) = world.mailbox()? {
-        let with_lines = mailbox.sessions_with_lines()?;
-        for session in mailbox.sessions()? {
-            let slot = mailbox.slot(&session);
-            // A watcher that died may have left receipts unrecorded, and those make mail final.
-            if !args.dry_run && with_lines.contains(&session) {
-                let _ =
-                    slot.pending().map(|mut pending| Recipient::new(world, &session, None).settle(&slot, &mut pending));
-            }
-            if let Err(error) = slot.prune(keep, args.dry_run, &mut total) {
-                warn(format!("ccmail: {error}"));
-                exit = Exit::No;
-            }
-        }
-        if !args.dry_run {
-            mailbox.prune_litter()?;
-        }
-    }
-    let Pruned { messages, bytes, waiting } = total;
+pub fn run(context: &Context, args: &Gc, format: Format) -> Result<Exit> {
+    let keep = args.older_than.map_or_else(|| context.settings().map(|settings| settings.keep_for), Ok)?;
+    let (Pruned { messages, bytes, waiting }, failures) = prune(context, keep, effect(args.dry_run))?;
+    failures.iter().for_each(|failure| report_failure("ccmail", failure));
     let mut out = Out::default();
-    if json {
+    if format.is_json() {
         out.json(&json!({"deleted": messages, "bytes": bytes, "undelivered": waiting, "dry_run": args.dry_run}))?;
     } else {
         let verb = if args.dry_run { "would delete" } else { "deleted" };
@@ -40,5 +25,5 @@ pub fn run(world: &World, args: &Gc, json: bool) -> Result<Exit> {
             count(messages as usize, "message")
         ))?;
     }
-    Ok(exit)
+    Ok(if failures.is_empty() { Exit::Done } else { Exit::No })
 }

@@ -1,71 +1,86 @@
 //! `ccmail log`: who told whom what.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use ccmail::address::{self, Actor, Purpose};
-use ccmail::awaiting::to_json;
-use ccmail::cli::ccmail::Log;
-use ccmail::failure::{Exit, Result};
-use ccmail::output::{Out, count, local, reader_gone, warn};
-use ccmail::recipient::Recipient;
-use ccmail::world::World;
-use mailbox_core::text::one_line;
-use mailbox_core::{Mailbox, Message, frame};
-use serde_json::json;
-
-use crate::traffic::{self, Traffic};
+use ccmail::cli::ccmail::LogArgs;
+use ccmail::exit::Exit;
+use ccmail::outcomes::state_json;
+use ccmail::output::{Format, Out, local, warn};
+use engine::addressing::address::{self, Purpose};
+use engine::addressing::name_book::NameBook;
+use engine::context::Context;
+use engine::delivering::json::sender_json;
+use engine::delivering::viewer::Viewer;
+use engine::failure::Result;
+use engine::history::latest::Latest;
+use engine::history::spread::Spread;
+use engine::history::traffic::{self, Listed, Traffic};
+use engine::platform::reader_gone;
+use engine::wording::count;
+use mailbox_core::internal::{Layout, Message};
+use mailbox_core::{Mailbox, MessageId, State, frame};
+use serde_json::{Value, json};
 
 const DEFAULT_LAST: usize = 50;
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
-pub fn run(world: &World, args: &Log, json: bool) -> Result<Exit> {
+pub fn run(context: &Context, args: &LogArgs, format: Format) -> Result<Exit> {
     let session = args
         .session
         .as_ref()
-        .map(|query| address::resolve(world, query, Purpose::Send { sender: None }))
+        .map(|query| address::resolve(context, query, Purpose::Send { sender: None }))
         .transpose()?
         .map(|target| target.id);
-    let thread = args
-        .thread
-        .as_ref()
-        .map(|id| world.message(id))
-        .transpose()?
-        .map(|(_, message)| traffic::thread_of(&message).clone());
+    let thread =
+        args.thread.as_ref().map(|id| context.message(id)).transpose()?.map(|(_, message)| message.thread().clone());
     let wanted = |message: &Message| {
         let envelope = &message.envelope;
-        let parties = [Some(&envelope.to), envelope.from.id.as_ref(), envelope.formerly_to.as_ref()];
+        let recipient = message.recipient();
+        let parties = [Some(&recipient), envelope.from.id.as_ref(), envelope.formerly_to.as_ref()];
         session.as_ref().is_none_or(|session| parties.contains(&Some(session)))
-            && thread.as_ref().is_none_or(|thread| thread == traffic::thread_of(message))
+            && thread.as_ref().is_none_or(|thread| thread == message.thread())
     };
-    let mut caller = Actor::find(world, None)
-        .ok()
-        .flatten()
-        .map(|actor| (Recipient::new(world, &actor.id, actor.session.map(|caller| caller.agent)), actor.id));
-    let (mut traffic, mut out, mut warned) = (Traffic::default(), Out::default(), HashSet::new());
-    let mut limit = args.last.or((!json && thread.is_none()).then_some(DEFAULT_LAST));
+    let layout =
+        if format.is_json() { Layout::Bare } else { Layout::Excerpt(if thread.is_some() { 1000 } else { 100 }) };
+    let (mut traffic, mut out, mut warned) = (Traffic::new(context), Out::default(), HashSet::new());
+    let mut limit = args.last.or((!format.is_json() && thread.is_none()).then_some(DEFAULT_LAST));
     loop {
-        if let Some(mailbox) = world.mailbox()? {
-            let mut changed = traffic.update(world, &mailbox)?;
-            traffic
-                .faults
-                .iter()
-                .filter(|fault| warned.insert((*fault).clone()))
-                .for_each(|fault| warn(format!("warning: skipped {fault}")));
-            changed.retain(wanted);
-            let left_out = changed.len().saturating_sub(limit.take().unwrap_or(usize::MAX));
-            if left_out > 0 && args.last.is_none() {
-                out.line(format!("{} not shown. More: --last N", count(left_out, "earlier message")))?;
+        if let Some(mailbox) = context.mailbox()?.as_ref().map(Mailbox::surveyed).transpose()? {
+            let mut latest = Latest::new(limit.take());
+            let (names, mut spreads) = (NameBook::read(&mailbox), HashMap::<MessageId, Spread>::new());
+            traffic.update(&mailbox, |message| {
+                if !wanted(&message) {
+                    return;
+                }
+                // A program gets each recipient's message. For a reader, the first stands for all.
+                if let Some(broadcast) = message.envelope.broadcast.as_ref().filter(|_| !format.is_json()) {
+                    let spread = spreads.entry(broadcast.id.clone()).or_default();
+                    spread.add(message.status.state);
+                    if spread.total() > 1 {
+                        return;
+                    }
+                }
+                latest.add(message);
+            })?;
+            for fault in traffic.faults.iter().filter(|fault| warned.insert((*fault).clone())) {
+                warn(format!("warning: skipped {fault}"));
             }
-            let gate = caller.as_mut().filter(|_| !changed.is_empty()).map(|(own, id)| {
-                own.look();
-                (own.gate(None, false), &*id)
-            });
-            for message in &changed[left_out..] {
-                // The log is no way around the reader's own inbound policy.
-                let withheld = gate.is_some_and(|(gate, id)| *id == message.envelope.to && gate.withholds(message));
-                let body = (!withheld).then(|| traffic::body(&mailbox, message)).flatten();
-                print(&mut out, &mailbox, message, body, json, if thread.is_some() { 1000 } else { 100 })?;
+            if latest.left_out > 0 && args.last.is_none() {
+                out.line(format!("{} not shown. More: --last N", count(latest.left_out, "earlier message")))?;
+            }
+            let mut viewer = None;
+            for (mut message, state) in latest.oldest_first(&mailbox) {
+                let body =
+                    traffic::list(viewer.get_or_insert_with(|| Viewer::new(context, &mailbox)), &mut message, layout);
+                // When following, a state that has changed since is the next update's to report.
+                if args.follow || (state == State::Seen && !message.status.is_final()) {
+                    message.status.state = state;
+                }
+                match format {
+                    Format::Json => out.json(&as_json(&mailbox, &message, body, &names))?,
+                    Format::Text => out.line(row(&message, body, &names, &spreads))?,
+                }
             }
             out.flush()?;
         }
@@ -75,35 +90,38 @@ pub fn run(world: &World, args: &Log, json: bool) -> Result<Exit> {
     }
 }
 
-fn print(
-    out: &mut Out,
-    mailbox: &Mailbox,
-    message: &Message,
-    body: Option<String>,
-    json: bool,
-    width: usize,
-) -> std::io::Result<()> {
+fn as_json(mailbox: &Mailbox, message: &Message, body: Listed, names: &NameBook) -> Value {
     let envelope = &message.envelope;
-    if json {
-        let mut line = to_json(mailbox, message);
-        for (field, value) in [
-            ("from", json!(envelope.from)),
-            ("re", json!(envelope.re)),
-            ("thread", json!(traffic::thread_of(message))),
-            ("kind", json!(envelope.kind)),
-            ("body", json!(body)),
-        ] {
-            line[field] = value;
-        }
-        return out.json(&line);
+    let (body, repeat) = if let Listed::Text { text, repeat } = body { (Some(text), repeat) } else { (None, false) };
+    let mut line = state_json(mailbox, message, names);
+    for (field, value) in [
+        ("from", sender_json(&envelope.from)),
+        ("re", json!(envelope.re)),
+        ("thread", json!(message.thread())),
+        ("kind", json!(envelope.kind)),
+        ("body", json!(body)),
+        ("redelivered", json!(repeat)),
+        ("broadcast", json!(envelope.broadcast)),
+    ] {
+        line[field] = value;
     }
-    let re = envelope.re.as_ref().map_or(String::new(), |re| format!(" re {re}"));
-    let text = body.map_or_else(|| traffic::placeholder(message), |body| one_line(&body, width));
+    line
+}
+
+fn row(message: &Message, body: Listed, names: &NameBook, spreads: &HashMap<MessageId, Spread>) -> String {
+    let envelope = &message.envelope;
+    let spread =
+        envelope.broadcast.as_ref().and_then(|broadcast| Some((&broadcast.group, spreads.get(&broadcast.id)?)));
+    let (state, to) = match spread {
+        Some((group, spread)) if spread.total() > 1 => ("broadcast".to_owned(), format!("@{group} ({spread})")),
+        _ => (message.status.state.to_string(), names.label(&message.recipient())),
+    };
+    let remarks = [
+        envelope.re.as_ref().map(|re| format!(" re {re}")),
+        envelope.quiet.then(|| " (quiet)".to_owned()),
+        (!envelope.attachments.is_empty()).then(|| format!(" with {}", count(envelope.attachments.len(), "file"))),
+    ];
     let (time, from) = (local(envelope.sent_at, "%m-%d %H:%M:%S"), frame::sender(&envelope.from));
-    out.line(format!(
-        "{time}  {}  {:11}  {from} -> {}{re}: {text}",
-        message.id(),
-        message.status.state,
-        envelope.to.short()
-    ))
+    let remarks: String = remarks.into_iter().flatten().collect();
+    format!("{time}  {}  {state:11}  {from} -> {to}{remarks}: {}", message.id(), body.describe(message))
 }

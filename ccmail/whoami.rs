@@ -1,13 +1,14 @@
 //! `ccmail whoami`.
 
-use ccmail::failure::{Exit, Result};
-use ccmail::output::Out;
-use ccmail::world::World;
+use ccmail::exit::Exit;
+use ccmail::output::{Format, Out};
+use engine::context::Context;
+use engine::failure::Result;
 use serde_json::json;
 
-pub fn run(world: &World, json: bool) -> Result<Exit> {
-    let (caller, mut out) = (world.session_caller()?, Out::default());
-    if json {
+pub fn run(context: &Context, format: Format) -> Result<Exit> {
+    let (caller, mut out) = (context.session_caller()?, Out::default());
+    if format.is_json() {
         out.json(&json!({"id": caller.id, "agent": caller.agent, "evidence": caller.evidence}))?;
     } else {
         out.line(format!("{}  {}  known from {}", caller.id, caller.agent, caller.evidence))?;

@@ -4,50 +4,84 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use ccmail::address::short_ids;
-use ccmail::cli::ccread::Args;
-use ccmail::failure::{Exit, Result};
-use ccmail::output::{Out, Tint, count, warn};
-use ccmail::world::World;
+use ccmail::cli::ccread::ReadArgs;
+use ccmail::exit::Exit;
+use ccmail::output::{Out, Tint, short_ids, warn};
+use engine::addressing::overview::Row;
+use engine::context::Context;
+use engine::failure::Result;
+use engine::links::far_sessions::{self, Extent};
+use engine::wording::{count, rfc3339};
+use mailbox_core::SessionId;
 use mailbox_core::text::one_line;
 use mailbox_core::time::{brief, since};
 use serde_json::json;
-use session_core::{Activity, Session, Status};
+use session_core::{Activity, Millis, Session, Status};
 
-use crate::render::{session_json, title};
+use crate::render::{session_json, short_path, title};
 
 const ACTIVE_WITHIN: Duration = Duration::from_secs(300);
 const RECENT_WITHIN: Duration = Duration::from_secs(86_400);
 /// How many sessions that are not running the plain list shows.
 const MAX_ROWS: usize = 40;
 
-fn mark(session: &Session) -> &'static str {
-    match session.last_active.map(since) {
+fn mark(last_active: Option<Millis>) -> &'static str {
+    match last_active.map(since) {
         Some(age) if age < ACTIVE_WITHIN => "active",
         Some(age) if age < RECENT_WITHIN => "recent",
         _ => "stale",
     }
 }
 
-fn age(session: &Session) -> String {
-    session.last_active.map_or_else(|| "-".to_owned(), |at| brief(since(at)))
+fn age(last_active: Option<Millis>) -> String {
+    last_active.map_or_else(|| "-".to_owned(), |at| brief(since(at)))
 }
 
-pub fn run(world: &World, args: &Args, sessions: &[Session]) -> Result<Exit> {
+/// Each name, with the session that holds it.
+pub struct Addresses(Vec<(SessionId, SessionId)>);
+
+impl Addresses {
+    pub fn read(context: &Context) -> Addresses {
+        let names = context.mailbox().ok().flatten().and_then(|mailbox| mailbox.names().ok());
+        Addresses(names.into_iter().flatten().collect())
+    }
+
+    pub fn of(&self, session: &Session) -> Vec<String> {
+        let held = self.0.iter().filter(|(_, holder)| holder.as_str() == session.id);
+        held.map(|(name, _)| format!("@{name}")).collect()
+    }
+
+    pub fn with_title(&self, session: &Session) -> String {
+        self.of(session).into_iter().chain([title(session)]).collect::<Vec<_>>().join("  ")
+    }
+}
+
+/// The other hosts' sessions that `--hosts` adds.
+pub fn far_rows(context: &Context, args: &ReadArgs, since: Option<Millis>) -> Result<Vec<Row>> {
+    let mut rows = if args.hosts { far_sessions::rows(context, Extent::All)? } else { Vec::new() };
+    let is_wanted = |agent: String| args.agent.is_none_or(|wanted| wanted.name() == agent);
+    rows.retain(|row| row.agent().is_some_and(is_wanted) && row.last_active() >= since);
+    rows.sort_by_key(|row| std::cmp::Reverse(row.last_active()));
+    Ok(rows)
+}
+
+fn far_json(row: &Row) -> serde_json::Value {
+    let (host, id) = row.id.located();
+    json!({
+        "id": id, "agent": row.agent(), "title": row.title(), "cwd": null, "status": row.status(),
+        "last_active": row.last_active().map(rfc3339), "names": Vec::from_iter(row.title()), "host": host,
+        "mark": mark(row.last_active()), "addresses": Vec::from_iter(row.names.iter().map(|name| row.id.spell_name(name))),
+    })
+}
+
+pub fn run(context: &Context, args: &ReadArgs, sessions: &[Session], far: &[Row]) -> Result<Exit> {
     let mut out = Out::default();
     let mut exists: HashMap<&Path, bool> = HashMap::new();
     for cwd in sessions.iter().filter_map(|session| session.cwd.as_deref()) {
         exists.entry(cwd).or_insert_with(|| !cwd.metadata().is_err_and(|error| session_core::is_absent(&error)));
     }
     let is_gone = |session: &Session| session.cwd.as_deref().is_some_and(|cwd| exists.get(cwd) == Some(&false));
-    let names = world.mailbox().ok().flatten().and_then(|mailbox| mailbox.names().ok()).unwrap_or_default();
-    let addresses = |session: &Session| {
-        names
-            .iter()
-            .filter(|(_, holder)| holder.as_str() == session.id)
-            .map(|(name, _)| format!("@{name}"))
-            .collect::<Vec<_>>()
-    };
+    let addresses = Addresses::read(context);
     for session in sessions.iter().filter(|session| session.unknown_shape).take(10) {
         warn(format!(
             "warning: {} is not in a format that ccread knows",
@@ -58,12 +92,13 @@ pub fn run(world: &World, args: &Args, sessions: &[Session]) -> Result<Exit> {
         for session in sessions {
             let mut line = session_json(session);
             (line["mark"], line["cwd_gone"], line["addresses"]) =
-                (json!(mark(session)), json!(is_gone(session)), json!(addresses(session)));
+                (json!(mark(session.last_active)), json!(is_gone(session)), json!(addresses.of(session)));
             out.json(&line)?;
         }
+        far.iter().try_for_each(|row| out.json(&far_json(row)))?;
         return Ok(Exit::Done);
     }
-    if sessions.is_empty() {
+    if sessions.is_empty() && far.is_empty() {
         warn("no sessions found");
         return Ok(Exit::Done);
     }
@@ -74,46 +109,56 @@ pub fn run(world: &World, args: &Args, sessions: &[Session]) -> Result<Exit> {
         .filter(|(at, session)| *at < limit || session.status.is_running())
         .map(|(_, s)| s)
         .collect();
-    let short = short_ids(sessions.iter().map(|session| session.id.as_str()));
-    let width = shown.iter().map(|session| short(&session.id).len()).max().unwrap_or(0);
+    let far_shown: Vec<&Row> = far
+        .iter()
+        .enumerate()
+        .filter(|(at, row)| *at < limit || row.status().is_running())
+        .map(|(_, row)| row)
+        .collect();
+    let far_ids = || far_shown.iter().map(|row| row.id.as_str());
+    let short = short_ids(sessions.iter().map(|session| session.id.as_str()).chain(far_ids()));
+    let ids = shown.iter().map(|session| session.id.as_str()).chain(far_ids());
+    let width = ids.map(|id| short(id).len()).max().unwrap_or(0);
+    let line = |id: &str, agent: &str, status: Status, at: Option<Millis>, rest: &str| {
+        format!("{:width$}  {agent:8}  {status:7}  {:6} {:>4}  {rest}", short(id), mark(at), age(at))
+    };
     out.tinted(Tint::Dim, &format!("{:width$}  AGENT     STATUS   LAST ACTIVE  TITLE, DIRECTORY", "ID"), "")?;
     for session in &shown {
-        let cwd = session.cwd.as_deref().map(|cwd| {
-            cwd.strip_prefix(&world.machine.home).map_or(cwd.to_owned(), |inside| Path::new("~").join(inside))
-        });
         let notes = [
-            cwd.map(|cwd| one_line(&cwd.to_string_lossy(), 200)),
+            session.cwd.as_deref().map(|cwd| short_path(context, cwd)),
             is_gone(session).then(|| "[directory gone]".to_owned()),
+            session.error.as_ref().map(|error| format!("[failed: {}]", one_line(error, 80))),
+            session.continues_in.as_ref().map(|next| format!("[goes on as {}]", short(next))),
             (session.copies.len() > 1).then(|| {
                 format!("[{} copies{}]", session.copies.len(), if session.diverged { ", diverged" } else { "" })
             }),
         ];
         let rest: Vec<String> =
-            addresses(session).into_iter().chain([title(session)]).chain(notes.into_iter().flatten()).collect();
-        out.line(format!(
-            "{:width$}  {:8}  {:7}  {:6} {:>4}  {}",
-            short(&session.id),
-            session.agent,
-            session.status,
-            mark(session),
-            age(session),
-            rest.join("  ")
-        ))?;
+            [addresses.with_title(session)].into_iter().chain(notes.into_iter().flatten()).collect();
+        out.line(line(&session.id, session.agent.name(), session.status, session.last_active, &rest.join("  ")))?;
     }
-    if shown.len() < sessions.len() {
-        out.line(format!("{} not shown. All: ccread --all", count(sessions.len() - shown.len(), "older session")))?;
+    for row in &far_shown {
+        let (agent, label) = (row.agent().unwrap_or_default(), one_line(&row.label(), 100));
+        out.line(line(row.id.as_str(), &agent, row.status(), row.last_active(), &label))?;
+    }
+    let left_out = sessions.len() + far.len() - shown.len() - far_shown.len();
+    if left_out > 0 {
+        let hosts = if args.hosts { " --hosts" } else { "" };
+        out.line(format!("{} not shown. All: ccread --all{hosts}", count(left_out, "older session")))?;
     }
     Ok(Exit::Done)
 }
 
-pub fn doing(args: &Args, sessions: &[Session]) -> Result<Exit> {
+pub fn doing(context: &Context, args: &ReadArgs, sessions: &[Session]) -> Result<Exit> {
+    let addresses = Addresses::read(context);
     let mut out = Out::default();
     let short = short_ids(sessions.iter().map(|session| session.id.as_str()));
     // Where no agent reports a status, fresh words are the best sign of life.
     let mut live: Vec<&Session> = sessions
         .iter()
         .filter(|s| {
-            s.status.is_running() || (s.status == Status::Unknown && (mark(s) == "active" || args.since.is_some()))
+            s.status.is_running()
+                || (s.status == Status::Unknown && (mark(s.last_active) == "active" || args.since.is_some()))
         })
         .collect();
     live.sort_by_key(|session| session.status);
@@ -124,7 +169,7 @@ pub fn doing(args: &Args, sessions: &[Session]) -> Result<Exit> {
         let activity =
             session.transcript().map(Activity::of).transpose().inspect_err(|error| warn(format!("warning: {error}")));
         let activity = activity.ok().flatten().unwrap_or_default();
-        let question = activity.open_calls.iter().find(|call| call.asks).map(|call| call.input.clone());
+        let question = activity.question().map(str::to_owned);
         let blocked = question.or_else(|| {
             session.clients.iter().find(|client| client.status == Some(Status::Waiting))?.waiting_for.clone()
         });
@@ -133,16 +178,26 @@ pub fn doing(args: &Args, sessions: &[Session]) -> Result<Exit> {
             let mut line = session_json(session);
             (line["last_words"], line["tool"], line["blocked_on"]) =
                 (json!(activity.last_words), json!(tool), json!(blocked));
+            line["addresses"] = json!(addresses.of(session));
             out.json(&line)?;
             continue;
         }
         out.tinted(
             Tint::Bold,
             &short(&session.id),
-            &format!("  {}  {}  {}  {}", session.agent, session.status, age(session), title(session)),
+            &format!(
+                "  {}  {}  {}  {}",
+                session.agent,
+                session.status,
+                age(session.last_active),
+                addresses.with_title(session)
+            ),
         )?;
         let width = args.width.map_or(240, |width| if width == 0 { usize::MAX } else { width });
-        for (label, text) in [("said", activity.last_words), ("running", tool), ("blocked on", blocked)] {
+        let error = session.error.clone();
+        for (label, text) in
+            [("said", activity.last_words), ("running", tool), ("blocked on", blocked), ("failed", error)]
+        {
             text.map_or(Ok(()), |text| out.line(format!("  {label}: {}", one_line(&text, width))))?;
         }
     }

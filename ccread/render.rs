@@ -1,8 +1,12 @@
 //! Sessions and turns as lines.
 
 use std::io;
+use std::path::Path;
 
-use ccmail::output::{Out, Tint, local, rfc3339};
+use ccmail::output::{Out, Tint, local};
+use engine::context::Context;
+use engine::wording::rfc3339;
+use mailbox_core::SessionId;
 use mailbox_core::text::one_line;
 use serde_json::{Value, json};
 use session_core::{Role, Session, Turn};
@@ -14,11 +18,14 @@ pub fn session_json(session: &Session) -> Value {
         "title": session.title,
         "cwd": session.cwd.as_ref().map(|cwd| cwd.to_string_lossy()),
         "status": session.status,
+        "error": session.error,
         "last_active": session.last_active.map(rfc3339),
         "copies": session.copies.len(),
         "names": session.former_titles.iter().chain(&session.title).collect::<Vec<_>>(),
         "transcript": session.transcript().map(|source| source.path.to_string_lossy()),
+        "continues_in": session.continues_in,
         "diverged": session.diverged,
+        "host": null,
     })
 }
 
@@ -38,15 +45,21 @@ pub fn title(session: &Session) -> String {
     }
 }
 
+/// A path on one line, with `~` for the home folder.
+pub fn short_path(context: &Context, path: &Path) -> String {
+    let path = path.strip_prefix(&context.machine().home).map_or(path.to_owned(), |inside| Path::new("~").join(inside));
+    one_line(&path.to_string_lossy(), 200)
+}
+
 /// Prints turns, with the date whenever it changes.
-pub struct Printer<'a> {
-    pub session: &'a str,
+pub struct TurnPrinter {
+    pub session: SessionId,
     pub json: bool,
     pub width: Option<usize>,
     pub day: String,
 }
 
-impl Printer<'_> {
+impl TurnPrinter {
     pub fn turn(&mut self, out: &mut Out, turn: &Turn) -> io::Result<()> {
         let text = if self.json { &turn.text } else { turn.text.trim_matches('\n') };
         let text = match self.width.filter(|&width| width > 0).and_then(|width| text.char_indices().nth(width)) {
@@ -54,8 +67,9 @@ impl Printer<'_> {
             None => text.to_owned(),
         };
         if self.json {
-            let mut line = turn_json(self.session, turn);
-            line["text"] = json!(text);
+            let (host, session) = self.session.located();
+            let mut line = turn_json(session.as_str(), turn);
+            (line["text"], line["host"]) = (json!(text), json!(host));
             return out.json(&line);
         }
         if let Some(day) = turn.time.map(|time| local(time, "%Y-%m-%d")).filter(|day| *day != self.day) {

@@ -1,6 +1,8 @@
 //! Times as people type them.
 
-use ccmail::failure::{Failure, Result};
+use ccmail::output::zone;
+use engine::failure::{Failure, Result};
+use engine::settings::duration;
 use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
@@ -9,7 +11,7 @@ use session_core::Millis;
 /// Parses `text` in the local zone. A bare time of day falls on the day of `anchor`, or today.
 pub fn parse(text: &str, anchor: Option<Millis>) -> Result<Millis> {
     let day_of = anchor.and_then(|anchor| Timestamp::from_millisecond(anchor as i64).ok());
-    let at = parse_in(text, Timestamp::now(), day_of, ccmail::output::zone())
+    let at = parse_in(text, Timestamp::now(), day_of, zone())
         .map_err(|problem| Failure::usage(format!("{:?} {problem}", mailbox_core::text::one_line(text, 60))))?;
     Ok(at.as_millisecond().max(0) as Millis)
 }
@@ -31,9 +33,7 @@ fn parse_in(
         return Err(format!("is ambiguous. Write {text}s for seconds, or a date as 2026-07-29"));
     }
     // Not in lower case, where `3M`, three months, would be three minutes.
-    if let Ok(age) = ccmail::cli::duration(text.trim_end_matches(" ago"))
-        .or_else(|_| ccmail::cli::duration(lower.trim_end_matches(" ago")))
-    {
+    if let Ok(age) = duration(text.trim_end_matches(" ago")).or_else(|_| duration(lower.trim_end_matches(" ago"))) {
         return Ok(now.checked_sub(age).unwrap_or(Timestamp::UNIX_EPOCH));
     }
     let date_of = |at: Timestamp| at.to_zoned_datetime(zone.clone()).date();

@@ -5,26 +5,36 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use ccmail::cli::ccsend::Args;
-use ccmail::failure::{Failure, Result};
+use ccmail::cli::ccsend::SendArgs;
 use ccmail::output::warn;
-use mailbox_core::MAX_BODY_BYTES;
-use mailbox_core::text::{self, Unfit};
+use engine::failure::{Failure, Result};
+use engine::sending::attachments;
+use mailbox_core::internal::{AttachedFile, MAX_BODY_BYTES};
+use mailbox_core::{BadBody, text};
+
+/// The body, if there is one, and the attachments. Attachments alone get a body that names them.
+pub fn with_attachments(args: &SendArgs) -> Result<(Option<Vec<u8>>, Vec<AttachedFile>)> {
+    if args.attach.iter().chain(&args.file).filter(|path| *path == Path::new("-")).count() > 1 {
+        return Err(Failure::usage("standard input can be read only once"));
+    }
+    let (body, files) = (read(args)?, attachments::read(&args.attach)?);
+    let names: Vec<String> = files.iter().map(|file| file.describe().name()).collect();
+    let stand_in = (!names.is_empty()).then(|| format!("Attached: {}", names.join(", ")).into_bytes());
+    Ok((body.or(stand_in), files))
+}
 
 /// The body's exact bytes, or `None` if the command gives no body at all.
-pub fn read(args: &Args) -> Result<Option<Vec<u8>>> {
+fn read(args: &SendArgs) -> Result<Option<Vec<u8>>> {
     let body = match &args.file {
         Some(path) => from_file(path)?,
         None if args.words.is_empty() => return Ok(None),
         None => args.words.iter().map(|word| word.as_bytes()).collect::<Vec<_>>().join(&b' '),
     };
-    if body.len() > MAX_BODY_BYTES {
-        return Err(Failure::no("the message is over 16 MiB").hint("save it in a file, and send the path"));
-    }
-    text::check(&body).map_err(|unfit| {
-        Failure::no(unfit).hint(match unfit {
-            Unfit::Empty => "give some words, or --file PATH, or --file - for standard input",
-            Unfit::Binary => "send the file's path instead",
+    text::check(&body).map_err(|reason| {
+        Failure::no(reason).hint(match reason {
+            BadBody::TooLarge => "save it in a file, and send the path",
+            BadBody::Binary => "send it with --attach, or send the file's path",
+            _ => "give some words, or --file PATH, or --file - for standard input",
         })
     })?;
     if text::is_lossy(&body) {

@@ -1,26 +1,32 @@
 //! `--list`: who can be reached.
 
-use ccmail::address::{Actor, short_ids};
-use ccmail::cli::ccsend::Args;
-use ccmail::failure::{Exit, Result};
-use ccmail::output::{Out, Tint, count, warn};
-use ccmail::overview::{self, Row};
-use ccmail::reach::Reach;
-use ccmail::world::{World, warn_skipped};
+use ccmail::cli::ccsend::SendArgs;
+use ccmail::exit::Exit;
+use ccmail::output::{Out, Tint, short_ids, warn};
+use engine::addressing::actor::Actor;
+use engine::addressing::overview::{self, Row};
+use engine::addressing::reach::Reach;
+use engine::context::Context;
+use engine::failure::Result;
+use engine::links::far_sessions::{self, Extent};
+use engine::wording::count;
 use mailbox_core::text::one_line;
 use serde_json::json;
 
 /// How many rows that cannot be reached are shown.
 const MAX_UNREACHABLE: usize = 10;
 
-pub fn run(world: &World, args: &Args) -> Result<Exit> {
+pub fn run(context: &Context, args: &SendArgs) -> Result<Exit> {
     let me =
-        Actor::find(world, args.actor.as_ref()).inspect_err(|failure| warn(format!("warning: {}", failure.message)));
+        Actor::find(context, args.actor.as_ref()).inspect_err(|failure| warn(format!("warning: {}", failure.message)));
     let me = me.ok().flatten().map(|actor| actor.id);
-    let roster = world.roster();
-    warn_skipped(&roster);
-    let mut rows = overview::rows(world, world.mailbox()?.as_ref(), roster, mailbox_core::patience())?;
+    let roster = context.roster();
+    let mut rows =
+        overview::rows(context, context.mailbox()?.as_ref(), roster, mailbox_core::internal::heartbeat_deadline())?;
     rows.iter().filter_map(|row| row.fault.as_ref()).for_each(|fault| warn(format!("warning: {fault}")));
+    if args.hosts {
+        rows.extend(far_sessions::rows(context, Extent::Reachable)?);
+    }
     let is_me = |row: &Row| Some(&row.id) == me.as_ref();
     if !rows.iter().any(is_me) {
         rows.extend(me.as_ref().map(Row::blank));
@@ -31,11 +37,10 @@ pub fn run(world: &World, args: &Args) -> Result<Exit> {
     let mut out = Out::default();
     if args.json {
         for row in &rows {
-            let (agent, title) =
-                row.session.as_ref().map_or((None, None), |session| (Some(session.agent), session.title.as_ref()));
+            let (host, id) = row.id.located();
             out.json(&json!({
-                "id": row.id, "agent": agent, "title": title, "reach": row.reach.to_string(), "waiting": row.waiting,
-                "status": row.status(), "names": row.names, "you": is_me(row),
+                "id": id, "agent": row.agent(), "title": row.title(), "reach": row.reach, "waiting": row.waiting,
+                "status": row.status(), "names": row.names, "you": is_me(row), "host": host,
             }))?;
         }
         return Ok(Exit::Done);
@@ -53,7 +58,7 @@ pub fn run(world: &World, args: &Args) -> Result<Exit> {
         let (id, you) = (short(row.id.as_str()), if is_me(row) { "  <- you" } else { "" });
         let line = format!(
             "{id:width$}  {:8}  {:7}  {:9}  {:<7}  {}{you}",
-            row.agent(),
+            row.agent().as_deref().unwrap_or("-"),
             row.status(),
             row.reach,
             row.waiting,

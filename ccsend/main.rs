@@ -1,26 +1,31 @@
 //! `ccsend`: put a message in a session's mailbox.
 
+mod arguments;
 mod body;
 mod checks;
 mod list;
-mod recipients;
+mod report;
 mod send;
 
 use std::process::ExitCode;
 
-use ccmail::cli::ccsend::Args;
-use ccmail::failure::finish;
-use ccmail::world::World;
-use clap::Parser;
+use ccmail::cli::ccsend::SendArgs;
+use ccmail::exit::{Exit, finish};
+use engine::context::Context;
+use engine::failure::Result;
 
 fn main() -> ExitCode {
-    let (args, world) = (Args::parse(), World::from_env());
+    finish("ccsend", run(&ccmail::context("ccsend")))
+}
+
+fn run(context: &Context) -> Result<Exit> {
+    let args = arguments::parse(context)?;
     let command = match &args {
-        Args { list: true, .. } => list::run,
-        Args { own: true, .. } => checks::own,
-        Args { ping: true, .. } => checks::ping,
-        Args { arm: true, .. } => checks::arm,
+        SendArgs { list: true, .. } => list::run,
+        SendArgs { own: true, .. } => checks::own,
+        SendArgs { ping: true, .. } => checks::ping,
+        SendArgs { arm: true, .. } => checks::arm,
         _ => send::run,
     };
-    finish("ccsend", command(&world, &args))
+    command(context, &args)
 }

@@ -1,9 +1,10 @@
 #!/bin/sh
 # Builds the binaries, and sends one message to a real watcher in a temporary mailbox. No agent is needed.
+# CCMAIL_BINARIES names a folder of installed binaries to use instead.
 set -eu
 cd "$(dirname "$0")/.."
-cargo build --locked --quiet --bins
-bin=$(cd "${CARGO_TARGET_DIR:-target}/debug" && pwd)
+[ -n "${CCMAIL_BINARIES:-}" ] || cargo build --locked --quiet --bins
+bin=$(cd "${CCMAIL_BINARIES:-${CARGO_TARGET_DIR:-target}/debug}" && pwd)
 home=$(mktemp -d)
 trap 'rm -rf "$home"' EXIT
 run() { env -i HOME="$home" PATH="$bin:/usr/bin:/bin" "$@"; }

@@ -1,11 +1,12 @@
 //! Printing. Nothing that a sender or a transcript wrote reaches the terminal as a control sequence.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
-use std::time::{Duration, UNIX_EPOCH};
+use std::sync::{Mutex, PoisonError};
 
-use mailbox_core::text::{is_unsafe, one_line, visible};
+use engine::delivering::json::json_line;
+use mailbox_core::SessionId;
+use mailbox_core::text::{one_line, visible};
 use mailbox_core::time::Millis;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
@@ -19,18 +20,58 @@ pub enum Tint {
     Cyan = 36,
 }
 
-/// Standard output, buffered. It is flushed when dropped.
+/// Whether a command prints for people and models, or for programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+impl Format {
+    pub fn is_json(self) -> bool {
+        self == Format::Json
+    }
+
+    /// Prints a command's one result.
+    pub fn print(self, value: &serde_json::Value, text: impl Display) -> io::Result<()> {
+        if self.is_json() { Out::default().json(value) } else { Out::default().line(text) }
+    }
+}
+
+/// The first failure to flush an [`Out`] that was dropped.
+static UNWRITTEN: Mutex<Option<io::Error>> = Mutex::new(None);
+
+/// Standard output, buffered. It is flushed when dropped, and if that fails, so does the command.
 pub struct Out {
     writer: BufWriter<StdoutLock<'static>>,
+    is_the_result: bool,
 }
 
 impl Default for Out {
     fn default() -> Out {
-        Out { writer: BufWriter::new(io::stdout().lock()) }
+        Out { writer: BufWriter::new(io::stdout().lock()), is_the_result: true }
     }
 }
 
+impl Drop for Out {
+    fn drop(&mut self) {
+        if let (Err(error), true) = (self.writer.flush(), self.is_the_result) {
+            UNWRITTEN.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+        }
+    }
+}
+
+/// Fails if any result could not be written.
+pub fn all_written() -> io::Result<()> {
+    UNWRITTEN.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(()), Err)
+}
+
 impl Out {
+    /// For a command whose exit code says what it did, which stays true whether or not the words can be written.
+    pub fn for_verdict() -> Out {
+        Out { writer: BufWriter::new(io::stdout().lock()), is_the_result: false }
+    }
+
     pub fn line(&mut self, text: impl Display) -> io::Result<()> {
         writeln!(self.writer, "{}", visible(&text.to_string()))
     }
@@ -63,29 +104,9 @@ pub fn wants_colour() -> bool {
     std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-/// One object on one line. JSON allows some control characters raw, and here those are escaped too.
-pub fn json_line(value: &serde_json::Value) -> String {
-    let text = value.to_string();
-    if !text.contains(is_unsafe) {
-        return text + "\n";
-    }
-    let mut line = String::with_capacity(text.len() + 16);
-    for character in text.chars() {
-        if is_unsafe(character) { line += &format!("\\u{:04x}", u32::from(character)) } else { line.push(character) }
-    }
-    line + "\n"
-}
-
 /// Writes a line to standard error. Failing to is nobody's concern.
 pub fn warn(text: impl Display) {
     let _ = io::stderr().write_all(format!("{}\n", visible(&text.to_string())).as_bytes());
-}
-
-/// A time in RFC 3339 UTC, with milliseconds where it has any.
-pub fn rfc3339(time: Millis) -> String {
-    let at = UNIX_EPOCH + Duration::from_millis(time.min(253_402_300_799_000));
-    if time.is_multiple_of(1000) { humantime::format_rfc3339_seconds(at) } else { humantime::format_rfc3339_millis(at) }
-        .to_string()
 }
 
 /// The user's time zone. Asking jiff for it lists the whole zone database, which takes longer than most commands do.
@@ -118,30 +139,23 @@ pub fn cell(text: &str, columns: usize) -> String {
     line + &" ".repeat(padding)
 }
 
-/// `word` as a POSIX shell reads it back.
-pub fn quote(word: &str) -> Cow<'_, str> {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-./@:=+,".contains(&byte);
-    if !word.is_empty() && word.bytes().all(plain) {
-        word.into()
-    } else {
-        format!("'{}'", word.replace('\'', "'\\''")).into()
+/// Ids for a listing: each as short as is usual, and longer where two would look the same.
+pub fn short_ids<'a>(ids: impl Iterator<Item = &'a str>) -> impl Fn(&str) -> String {
+    let mut sorted: Vec<String> = ids.map(str::to_owned).collect();
+    sorted.sort();
+    move |id| {
+        let parsed = id.parse::<SessionId>().ok();
+        let (host, bare) = parsed.as_ref().map_or((None, None), |id| (id.located().0, Some(id.located().1)));
+        // A far session's id starts with what stands for its host.
+        let start = bare.as_ref().map_or(0, |bare| id.len() - bare.as_str().len());
+        let usual = bare.map_or(id.len(), |bare| start + bare.short().len());
+        let at = sorted.partition_point(|other| other.as_str() < id);
+        let neighbours = sorted[at.saturating_sub(1)..].iter().take(3).filter(|other| *other != id);
+        let shared = neighbours
+            .map(|other| other.bytes().zip(id.bytes()).take_while(|(a, b)| a == b).count() + 1)
+            .max()
+            .unwrap_or(0);
+        let short = id.get(start..usual.max(shared)).unwrap_or(&id[start..]);
+        host.map_or_else(|| short.to_owned(), |host| format!("{short}@{host}"))
     }
-}
-
-/// `3 messages`, `1 message`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// Whether the reader of standard output has gone, waiting up to `patience` for it to.
-pub fn reader_gone(patience: Duration) -> bool {
-    use rustix::event::{PollFd, PollFlags, Timespec, poll};
-    let stdout = io::stdout();
-    let mut watched = [PollFd::new(&stdout, PollFlags::HUP)];
-    let polled = poll(&mut watched, Timespec::try_from(patience).ok().as_ref());
-    if watched[0].revents().contains(PollFlags::NVAL) {
-        // macOS cannot poll a terminal.
-        std::thread::sleep(patience);
-    }
-    polled.is_ok() && watched[0].revents().intersects(PollFlags::HUP | PollFlags::ERR)
 }

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 
 static MISSED: AtomicBool = AtomicBool::new(false);
 
@@ -63,6 +64,16 @@ impl Home {
     }
 }
 
+/// A small seeded generator.
+pub struct Dice(pub usize);
+
+impl Dice {
+    pub fn below(&mut self, limit: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 33) % limit
+    }
+}
+
 pub fn until(mut done: impl FnMut() -> bool) {
     let started = Instant::now();
     while !done() {
@@ -95,23 +106,13 @@ impl Watcher {
             .0
     }
 
-    /// A number from `/proc/PID/status`.
     pub fn status(&self, field: &str) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix(field))
-            .unwrap()
-            .split_whitespace()
-            .nth(1)
-            .unwrap()
-            .parse()
-            .unwrap()
+        process_status(self.child.id(), field)
     }
 
     pub fn kill(&mut self) {
         if self.child.try_wait().unwrap().is_none() {
-            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+            let _ = killpg(Pid::from_raw(self.child.id() as i32), Signal::SIGKILL);
             self.child.wait().unwrap();
         }
     }
@@ -121,6 +122,20 @@ impl Drop for Watcher {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// A number from `/proc/PID/status`.
+pub fn process_status(pid: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse().unwrap()
+}
+
+/// The CPU time of a process's threads.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let statistics = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    statistics.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
 }
 
 pub fn millis(duration: Duration) -> f64 {

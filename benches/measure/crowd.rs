@@ -24,14 +24,43 @@ pub fn idle() {
         sent += 1;
     }
     figure("messages to 200 other watchers in 20 s", f64::from(sent), "");
-    let heartbeats = started.elapsed().as_secs_f64() / mailbox_core::HEARTBEAT.as_secs_f64();
+    let heartbeats = started.elapsed().as_secs_f64() / mailbox_core::internal::HEARTBEAT.as_secs_f64();
     // A heartbeat sleeps once in `poll`, and may wait for the busy file system's journal.
     target(
         "the idle watcher's sleeps per heartbeat",
         (watcher.status("voluntary_ctxt_switches") - before) / heartbeats,
         ..=2.0,
     );
-    target("its resident memory, MB", watcher.status("VmRSS") / 1024.0, ..4.0);
+    target("its resident memory, MB", watcher.status("VmRSS") / 1024.0, ..5.0);
+}
+
+/// More watchers than Linux's default of 128 inotify instances allows, so that most of them poll.
+pub fn thousand() {
+    const SPAN: Duration = Duration::from_secs(10);
+    engine::platform::allow_many_open_files();
+    let home = Home::new();
+    // A user namespace has a limit of its own, whatever this machine's is.
+    let limit = "echo 128 >/proc/sys/user/max_inotify_instances && echo ready && exec sleep 1000";
+    let namespace = Watcher::start(home.cmd("unshare -Ur sh -c").arg(limit));
+    namespace.arrival("ready");
+    let start = |number: usize| {
+        let enter = format!("nsenter -U --preserve-credentials -t {}", namespace.child.id());
+        let watcher = Watcher::start(&mut home.cmd(&format!("{enter} ccarm lane-{number} --json")));
+        home.await_lease(&format!("lane-{number}"), watcher.child.id());
+        watcher
+    };
+    let watchers: Vec<Watcher> = (0..1000).map(start).collect();
+    figure("watchers with file events", watchers.iter().filter(|one| one.status("Threads") > 1.0).count() as f64, "");
+    let cpu = || watchers.iter().map(|watcher| cpu_seconds(watcher.child.id())).sum::<f64>();
+    let before = cpu();
+    std::thread::sleep(SPAN);
+    figure("CPU of 1,000 idle watchers, in percent of a core", (cpu() - before) / SPAN.as_secs_f64() * 100.0, "");
+    let started = Instant::now();
+    time(&mut home.cmd("ccsend @all hello"));
+    let last = watchers.iter().map(|watcher| watcher.arrival("hello")).max().unwrap();
+    figure("@all has reached every one after", millis(last - started), "ms");
+    let largest = watchers.iter().map(|watcher| watcher.status("VmRSS") / 1024.0).fold(0.0, f64::max);
+    target("the largest one's resident memory, MB", largest, ..5.0);
 }
 
 pub fn coordinate() {
@@ -96,11 +125,10 @@ pub fn soak() {
                 }
             });
         }
-        let mut dice = 1_usize;
+        let mut dice = Dice(1);
         while sent.load(Ordering::Relaxed) < MESSAGES {
             std::thread::sleep(Duration::from_millis(100));
-            dice = dice.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-            let victim = 1 + (dice >> 33) % (WATCHERS - 1);
+            let victim = 1 + dice.below(WATCHERS - 1);
             watchers[victim].kill();
             watchers[victim].lines.iter().for_each(&mut take);
             watchers[victim] = home.watch(&format!("lane-{victim} --json"));

@@ -9,13 +9,34 @@ const ROUNDS: usize = 60;
 const PAUSE: Duration = Duration::from_millis(150);
 
 pub fn speed() {
+    let [floor, hcom, latency] = compare(&Home::new(), || {});
+    target("send, times the floor's", floor, ..=1.5);
+    target("send, times faster than hcom's", hcom, 3.0..);
+    target("latency, times faster than hcom's", latency, 4.0..);
+}
+
+/// ext4 with no journal passes over each inode that was freed lately, every time that it makes a file.
+pub fn after_churn() {
     let home = Home::new();
+    let churn = || {
+        let paths = (0..20_000).map(|number| home.path(&format!(".claude/mailbox/msgs/luna/churn{number}")));
+        paths.clone().for_each(|path| std::fs::write(path, "x").unwrap());
+        paths.for_each(|path| std::fs::remove_file(path).unwrap());
+    };
+    let [_, hcom, latency] = compare(&home, churn);
+    target("send, times faster than hcom's", hcom, 3.0..);
+    target("latency, times faster than hcom's", latency, 3.0..);
+}
+
+/// Returns a send's time over the floor's, and hcom's time and latency over ours. `prepare` runs once all are watching.
+fn compare(home: &Home, prepare: impl Fn()) -> [f64; 3] {
     time(&mut home.sh("mkdir -p .hcom/.tmp/flags && touch .hcom/.tmp/flags/update_check && hcom start --as luna"));
     let mut watchers = [
         Watcher::start(&mut home.cmd("floor watch floor.inbox")),
         home.watch("luna"),
         Watcher::start(&mut home.sh("while hcom listen --name luna --json; do :; done")),
     ];
+    prepare();
     let senders = ["floor send floor.inbox", "ccsend luna", "hcom send --from s1 @luna --"];
     let (mut sends, mut latencies) = (<[Vec<f64>; 3]>::default(), <[Vec<f64>; 3]>::default());
     for round in 0..ROUNDS / 6 * 7 {
@@ -40,13 +61,29 @@ pub fn speed() {
         figure(&format!("{name}: send"), sends[at], "ms");
         figure(&format!("{name}: from spawn to the watcher's output"), latencies[at], "ms");
     }
-    target("send, times the floor's", sends[1] / sends[0], ..=2.5);
-    target("send, times faster than hcom's", sends[2] / sends[1], 2.5..);
-    target("latency, times faster than hcom's", latencies[2] / latencies[1], 2.5..);
-    history();
+    [sends[1] / sends[0], sends[2] / sends[1], latencies[2] / latencies[1]]
 }
 
-fn history() {
+/// The hook of a tool call, in a session that has a watcher and no mail.
+pub fn hook() {
+    const SESSION: &str = "a0000000-0000-4000-8000-000000000000";
+    let home = Home::new();
+    let _watchers: Vec<Watcher> =
+        (0..20).map(|lane| home.watch(&format!("lane{lane}"))).chain([home.watch(SESSION)]).collect();
+    let payload = serde_json::json!({
+        "session_id": SESSION, "hook_event_name": "PostToolBatch", "cwd": "/work",
+        "tool_calls": [{"tool_name": "Bash", "tool_input": {"command": "ls"}, "tool_response": "a file\n".repeat(300)}],
+    });
+    std::fs::write(home.path("payload"), payload.to_string()).unwrap();
+    let run = |line: &str| time(home.cmd(line).stdin(std::fs::File::open(home.path("payload")).unwrap()));
+    let rounds: Vec<[f64; 2]> = (0..1000).map(|_| ["floor", "ccmail hook claude call"].map(run)).collect();
+    let [nothing, hook] = [0, 1].map(|at| median(rounds.iter().map(|round| round[at]).collect()));
+    figure("a static program that does nothing", nothing, "ms");
+    figure("the hook", hook, "ms");
+    target("  times that", hook / nothing, ..=1.5);
+}
+
+pub fn history() {
     let (empty, full) = (Home::new(), Home::new());
     let _watchers = [empty.watch("luna --json"), full.watch("luna --json")];
     (0..10_000).for_each(|_| _ = time(&mut full.cmd("ccsend luna old")));

@@ -5,19 +5,30 @@
 
 mod bench;
 mod crowd;
+mod growth;
+mod links;
 mod mail;
 mod read;
 
 fn main() -> std::process::ExitCode {
-    let all: [(&str, fn()); 5] = [
+    // The first three come before any that deletes many files, which slows the file system for minutes.
+    let all: &[(&str, fn())] = &[
         ("mail", mail::speed),
-        ("idle", crowd::idle),
+        ("hook", mail::hook),
+        ("links", links::run),
         ("read", read::run),
+        ("churn", mail::after_churn),
+        ("history", mail::history),
+        ("idle", crowd::idle),
+        ("thousand", crowd::thousand),
         ("coordinate", crowd::coordinate),
+        ("many", read::many),
+        ("growth", growth::run),
         ("soak", crowd::soak),
+        ("fleet", links::fleet),
     ];
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    for (name, run) in all.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name)) {
+    for (name, run) in all.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name)) {
         println!("\n{name}");
         run();
     }

@@ -1,16 +1,34 @@
-//! A thousand sessions and a gigabyte, beside rg and csift.
+//! A thousand sessions and a gigabyte, beside rg.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use serde_json::json;
 
 use crate::bench::*;
 
 const SESSIONS: usize = 1000;
-const WORDS: &str = "the build fails when parser reads a token from cache and we should retry with new schema because tests pass \
-    on main but lock order differs so I will check migration then update handler for each request in queue";
+const VOCABULARY: usize = 30_000;
+
+/// Made-up words of two to ten letters, in which letters are about as common as they are in English.
+static WORDS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    const LETTERS: &[u8] =
+        b"eeeeeeeeeeeetttttttttaaaaaaaaoooooooiiiiiiinnnnnnnsssssshhhhhhrrrrrrddddllllcccuuummwwffggyyppbvkjxqz";
+    let mut dice = Dice(7);
+    let word = |rank: usize| {
+        (0..2 + rank.max(1).ilog2() / 3 + dice.below(5) as u32)
+            .map(|_| LETTERS[dice.below(LETTERS.len())] as char)
+            .collect()
+    };
+    (0..VOCABULARY).map(word).collect()
+});
+
+/// Ranks in proportion to how often their words are used, by Zipf's law.
+static URN: LazyLock<Vec<u16>> = LazyLock::new(|| {
+    (0..VOCABULARY).flat_map(|rank| std::iter::repeat_n(rank as u16, VOCABULARY / (rank + 1))).collect()
+});
 
 fn id(number: usize) -> String {
     format!("{:08x}-0000-4000-8000-{number:012x}", (number as u32).wrapping_mul(2_654_435_761))
@@ -18,12 +36,9 @@ fn id(number: usize) -> String {
 
 /// Writes a Claude Code transcript in which prose is about 2% of the bytes. Session 500 has the rare word.
 fn transcript(home: &Home, number: usize, bytes: usize) -> PathBuf {
-    let (words, mut dice): (Vec<&str>, _) = (WORDS.split_whitespace().collect(), number + 1);
+    let mut dice = Dice(number + 1);
     let mut text = |count: usize, separator: &str| {
-        let mut word = || {
-            dice = dice.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-            words[(dice >> 33) % words.len()]
-        };
+        let mut word = || WORDS[URN[dice.below(URN.len())] as usize].as_str();
         (0..count / 8).map(|_| [(); 8].map(|()| word()).join(" ")).collect::<Vec<_>>().join(separator)
     };
     let path = home.path(&format!(".claude/projects/-work-repo{}/{}.jsonl", number % 50, id(number)));
@@ -59,48 +74,55 @@ fn transcript(home: &Home, number: usize, bytes: usize) -> PathBuf {
     path
 }
 
+/// Most sessions are small and a few are large. Returns their megabytes.
+fn fill(home: &Home, count: usize) -> f64 {
+    let numbers: Vec<usize> = (0..count).collect();
+    let write = |&number: &usize| transcript(home, number, if number % 20 == 0 { 12_000_000 } else { 420_000 });
+    let files = session_core::parallel::map(&numbers, write);
+    time(&mut home.cmd("sync"));
+    files.iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() as f64 / 1e6
+}
+
+const SEARCH: &str = "ccread --all --grep zanzibar";
+
 pub fn run() {
     let home = Home::new();
-    // Most sessions are small and a few are large.
-    let files: Vec<PathBuf> = (0..SESSIONS)
-        .map(|number| transcript(&home, number, if number % 20 == 0 { 12_000_000 } else { 420_000 }))
-        .collect();
-    time(&mut home.cmd("sync"));
-    figure("1,000 sessions", files.iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() as f64 / 1e6, "MB");
-    let rg = || home.cmd("rg -i -l zanzibar .claude/projects");
-    let build = |_| {
+    figure("1,000 sessions", fill(&home, SESSIONS), "MB");
+    let first_run = |_| {
         let _ = fs::remove_dir_all(home.path(".cache"));
-        time(&mut home.cmd("ccread"))
+        time(&mut home.cmd(SEARCH))
     };
-    let build = median((0..5).map(build).collect());
-    assert!(home.output(&mut home.cmd("ccread --all --grep zanzibar")).contains(&id(500)[..8]));
+    let first_run = median((0..3).map(first_run).collect());
+    assert!(home.output(&mut home.cmd(SEARCH)).contains(&id(500)[..8]));
     let _watcher = home.watch(&format!("{} --json", id(55)));
-    let [rg, csift, grep, list, by_title] = race(
-        15,
-        [
-            rg(),
-            home.cmd("csift search zanzibar"),
-            home.cmd("ccread --all --grep zanzibar"),
-            home.cmd("ccread"),
-            home.cmd("ccsend TOR-55 hello"),
-        ],
-    );
-    for (what, value) in [
-        ("rg -i -l", rg),
-        ("csift search", csift),
-        ("ccread --all --grep", grep),
-        ("ccread, the list", list),
-        ("ccsend by title", by_title),
-        ("building the cache", build),
-    ] {
-        figure(what, value, "ms");
+    let names = ["rg -i -l zanzibar .claude/projects", SEARCH, "ccread", "ccsend TOR-55 hello"];
+    let times @ [rg, ..] = race(15, names.map(|line| home.cmd(line)));
+    figure(names[0], rg, "ms");
+    for (name, time) in names.iter().zip(times).skip(1) {
+        figure(name, time, "ms");
+        target("  times faster than rg", rg / time, 10.0..);
     }
-    target("--all --grep, times faster than rg", rg / grep, 3.0..);
-    target("the list, as a share of rg's time", list / rg, ..=0.25);
-    target("a send by title, as a share of rg's time", by_title / rg, ..=0.25);
-    target("building the cache, times rg's time", build / rg, ..=10.0);
+    figure("the first search, which builds the cache", first_run, "ms");
+    target("  times rg's time", first_run / rg, ..=10.0);
+    figure(
+        "a search for a pattern that no sieve rules out",
+        race(5, [home.cmd("ccread --all --grep z.n.i.a.")])[0],
+        "ms",
+    );
     large(&home);
-    memory(&home, &files);
+}
+
+/// Ten times the sessions, each with words of its own.
+pub fn many() {
+    let homes = [Home::new(), Home::new()];
+    fill(&homes[0], SESSIONS);
+    figure("10,000 sessions", fill(&homes[1], 10 * SESSIONS), "MB");
+    target("peak MB of the first search", peak(&homes[1], SEARCH), ..100.0);
+    let [few, many] = race(15, homes.each_ref().map(|home| home.cmd(SEARCH)));
+    figure("the search", many, "ms");
+    target("  times that of 1,000 sessions", many / few, ..=12.0);
+    target("  its peak MB", peak(&homes[1], SEARCH), ..100.0);
+    target("peak MB of a search that matches every turn", peak(&homes[1], "ccread --all --grep e"), ..100.0);
 }
 
 /// What must not grow with a transcript.
@@ -129,15 +151,4 @@ fn large(home: &Home) {
 fn peak(home: &Home, line: &str) -> f64 {
     time(&mut home.cmd(&format!("time -f %M -o peak {line}")));
     fs::read_to_string(home.path("peak")).unwrap().trim().parse::<f64>().unwrap() / 1024.0
-}
-
-/// Ten times the size. Each file gets nine more names, each a session of its own, which spares the disk.
-fn memory(home: &Home, files: &[PathBuf]) {
-    let beside = |file: &Path, number| file.with_file_name(format!("{}.jsonl", id(number)));
-    (2 * SESSIONS..11 * SESSIONS).for_each(|number| {
-        fs::hard_link(&files[number % SESSIONS], beside(&files[number % SESSIONS], number)).unwrap()
-    });
-    target("peak MB at 10 GB: building the cache", peak(home, "ccread"), ..100.0);
-    target("peak MB at 10 GB: a search for a rare word", peak(home, "ccread --all --grep zanzibar"), ..100.0);
-    target("peak MB at 10 GB: a search that matches every turn", peak(home, "ccread --all --grep e"), ..100.0);
 }

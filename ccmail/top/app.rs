@@ -1,17 +1,26 @@
 //! `top`'s state, and what each key does to it.
 
-use ccmail::address::Target;
-use ccmail::failure::{Failure, Result};
-use ccmail::output::local;
-use ccmail::post::{Author, Letter, Outcome, Post};
-use ccmail::reach;
-use ccmail::world::{PEERS, World};
-use mailbox_core::{Message, MessageId, SessionId, frame, text};
-use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use session_core::Conversation;
+use std::collections::HashMap;
 
-use super::snapshot::Snapshot;
-use crate::traffic;
+use ccmail::output::local;
+use engine::addressing::actor::Actor;
+use engine::addressing::address::Target;
+use engine::addressing::name_book::NameBook;
+use engine::addressing::reach;
+use engine::context::{Context, PEERS};
+use engine::delivering::human;
+use engine::delivering::viewer::Viewer;
+use engine::failure::{Failure, Result};
+use engine::history::traffic::{self, Listed};
+use engine::sending::author::Author;
+use engine::sending::post::{Letter, Outcome, Post};
+use mailbox_core::internal::{Layout, Message};
+use mailbox_core::{MessageId, SessionId, frame, text};
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use session_core::{Conversation, ToolCalls};
+
+use crate::top::far;
+use crate::top::snapshot::{Exchange, Lane, Screenful, needs_human};
 
 const MAX_TURNS: usize = 200;
 const MAX_DRAFT_BYTES: usize = 64 << 10;
@@ -29,36 +38,40 @@ enum Subject {
 }
 
 /// A conversation or a thread that has been opened.
-pub struct Reader {
+pub struct OpenText {
     subject: Subject,
     pub title: String,
     /// Each passage's heading and text, oldest first.
     pub passages: Vec<(String, String)>,
+    /// The whole texts of a thread, each fetched once.
+    texts: HashMap<MessageId, String>,
     /// Lines scrolled back from the end.
     pub back: usize,
 }
 
-pub struct Draft {
+pub struct TypedMessage {
     pub to: Target,
+    /// The message that it answers.
+    pub re: Option<Message>,
     pub text: String,
 }
 
 pub struct App<'a> {
-    world: &'a World,
-    pub snapshot: Option<Snapshot>,
+    context: &'a Context,
+    pub snapshot: Option<Screenful>,
     pub pane: Pane,
     /// The selected row of each pane, and the first that is in view.
     pub selected: [usize; 2],
     pub first: [usize; 2],
-    pub reader: Option<Reader>,
-    pub draft: Option<Draft>,
+    pub reader: Option<OpenText>,
+    pub draft: Option<TypedMessage>,
     pub notice: Option<String>,
 }
 
 impl<'a> App<'a> {
-    pub fn new(world: &'a World) -> App<'a> {
+    pub fn new(context: &'a Context) -> App<'a> {
         App {
-            world,
+            context,
             snapshot: None,
             pane: Pane::Sessions,
             selected: [0; 2],
@@ -70,7 +83,7 @@ impl<'a> App<'a> {
     }
 
     /// The selection stays on its row as rows move, unless it was at the top.
-    pub fn update(&mut self, new: Snapshot) {
+    pub fn update(&mut self, new: Screenful) {
         if let Some(old) = &self.snapshot {
             let [lane, message] = self.selected;
             let lane = old
@@ -82,7 +95,7 @@ impl<'a> App<'a> {
                 .mail
                 .get(message)
                 .filter(|_| message > 0)
-                .and_then(|(old, _)| new.mail.iter().position(|(message, _)| message.id() == old.id()));
+                .and_then(|old| new.mail.iter().position(|one| one.message.id() == old.message.id()));
             self.selected = [lane.unwrap_or(0), message.unwrap_or(0)];
         }
         self.snapshot = Some(new);
@@ -105,7 +118,7 @@ impl<'a> App<'a> {
             (_, Some(_)) => {}
             (KeyCode::Char('q') | KeyCode::Esc, None) if self.reader.is_some() => self.reader = None,
             (KeyCode::Char('q'), None) => return false,
-            (KeyCode::Char('w'), None) => self.draft = self.addressee().map(|to| Draft { to, text: String::new() }),
+            (KeyCode::Char('w'), None) => self.draft = self.new_draft(),
             (KeyCode::Tab | KeyCode::BackTab, None) if self.reader.is_none() => {
                 self.pane = if self.pane == Pane::Sessions { Pane::Traffic } else { Pane::Sessions }
             }
@@ -146,38 +159,72 @@ impl<'a> App<'a> {
     }
 
     fn message(&self) -> Option<&Message> {
-        self.snapshot.as_ref()?.mail.get(self.selected[Pane::Traffic as usize]).map(|(message, _)| message)
+        self.snapshot.as_ref()?.mail.get(self.selected[Pane::Traffic as usize]).map(|one| &one.message)
+    }
+
+    /// The session that is selected, while that pane has the keys.
+    pub fn lane(&self) -> Option<&Lane> {
+        let lanes = &self.snapshot.as_ref().filter(|_| self.pane == Pane::Sessions && self.reader.is_none())?.lanes;
+        lanes.get(self.selected[Pane::Sessions as usize])
+    }
+
+    /// The mail to `@human` that is open or selected, or that the selected session has sent.
+    pub fn question(&self) -> Option<&Message> {
+        let snapshot = self.snapshot.as_ref()?;
+        let mut to_human =
+            snapshot.mail.iter().map(|one| &one.message).filter(|message| message.envelope.to.is_human());
+        let lane_of = |id: &SessionId| snapshot.lanes.iter().find(|lane| lane.row.id == *id);
+        match (self.reader.as_ref().map(|reader| &reader.subject), self.lane()) {
+            (Some(Subject::Thread(thread)), _) => to_human.find(|message| message.thread() == thread),
+            (Some(Subject::Conversation(id)), _) => lane_of(id)?.question.as_ref(),
+            (None, Some(lane)) if lane.row.id.is_human() => to_human.rfind(|message| needs_human(message)),
+            (None, Some(lane)) => lane.question.as_ref(),
+            (None, None) => self.message().filter(|message| message.envelope.to.is_human()),
+        }
+    }
+
+    fn new_draft(&self) -> Option<TypedMessage> {
+        let re = self.question().filter(|question| question.envelope.from.id.is_some());
+        let to = match re.and_then(|question| question.envelope.from.id.as_ref()) {
+            Some(asker) => self.target(asker),
+            None => self.addressee()?,
+        };
+        Some(TypedMessage { to, re: re.cloned(), text: String::new() })
     }
 
     /// The session that is open or selected. In the traffic, that is a message's recipient.
     fn addressee(&self) -> Option<Target> {
         let snapshot = self.snapshot.as_ref()?;
         let id = match (self.reader.as_ref().map(|reader| &reader.subject), self.pane) {
-            (Some(Subject::Conversation(id)), _) => id,
+            (Some(Subject::Conversation(id)), _) => id.clone(),
             (Some(Subject::Thread(thread)), _) => {
-                &snapshot.mail.iter().rfind(|(message, _)| traffic::thread_of(message) == thread)?.0.envelope.to
+                snapshot.mail.iter().rfind(|one| one.message.thread() == thread)?.message.recipient()
             }
-            (None, Pane::Sessions) => &snapshot.lanes.get(self.selected[Pane::Sessions as usize])?.row.id,
-            (None, Pane::Traffic) => &self.message()?.envelope.to,
+            (None, Pane::Sessions) => snapshot.lanes.get(self.selected[Pane::Sessions as usize])?.row.id.clone(),
+            (None, Pane::Traffic) => self.message()?.recipient(),
         };
-        let title = snapshot
-            .lanes
-            .iter()
-            .find(|lane| lane.row.id == *id)
-            .map(|lane| lane.row.label())
-            .filter(|label| !label.is_empty());
-        Some(Target { title, ..Target::of(id.clone()) })
+        Some(self.target(&id))
+    }
+
+    fn target(&self, id: &SessionId) -> Target {
+        let lane = self.snapshot.iter().flat_map(|snapshot| &snapshot.lanes).find(|lane| lane.row.id == *id);
+        Target { title: lane.map(|lane| lane.row.label()).filter(|label| !label.is_empty()), ..Target::of(id.clone()) }
     }
 
     fn open(&mut self) {
-        let opened = match self.pane {
-            Pane::Sessions => self.addressee().map(|target| (target.to_string(), Subject::Conversation(target.id))),
-            Pane::Traffic => self
-                .message()
-                .map(traffic::thread_of)
-                .map(|thread| (format!("Thread {thread}"), Subject::Thread(thread.clone()))),
+        let message = if self.pane == Pane::Traffic { self.message() } else { self.question() };
+        let opened = match message.map(Message::thread) {
+            Some(thread) => Some((format!("Thread {thread}"), Subject::Thread(thread.clone()))),
+            None if self.pane == Pane::Traffic => None,
+            None => self.addressee().map(|target| (target.to_string(), Subject::Conversation(target.id))),
         };
-        self.reader = opened.map(|(title, subject)| Reader { subject, title, passages: Vec::new(), back: 0 });
+        self.reader = opened.map(|(title, subject)| OpenText {
+            subject,
+            title,
+            passages: Vec::new(),
+            texts: HashMap::new(),
+            back: 0,
+        });
         self.reread();
     }
 
@@ -185,15 +232,23 @@ impl<'a> App<'a> {
         let (Some(reader), Some(snapshot)) = (&mut self.reader, &self.snapshot) else { return };
         let clock = |time: Option<u64>| time.map_or(String::new(), |time| local(time, "%H:%M "));
         reader.passages = match &reader.subject {
+            // Another host's is read once, since the keys wait for its answer.
+            Subject::Conversation(id) if id.is_link() && !reader.passages.is_empty() => return,
             Subject::Conversation(id) => {
                 let source = snapshot
                     .lanes
                     .iter()
                     .find(|lane| lane.row.id == *id)
                     .and_then(|lane| lane.row.session.as_ref()?.transcript());
-                let turns = source
-                    .and_then(|source| Conversation::tail(source, PEERS, false, MAX_TURNS, |_| true).ok())
-                    .map_or(Vec::new(), |tail| tail.turns);
+                let turns = match id.far().map(|(host, id)| far::last_turns(self.context, &host, &id, MAX_TURNS)) {
+                    Some(Ok(turns)) => turns,
+                    Some(Err(failure)) => return reader.passages.push(("not read".to_owned(), failure.message)),
+                    None => source
+                        .and_then(|source| {
+                            Conversation::tail(source, PEERS, ToolCalls::Omitted, MAX_TURNS, |_| true).ok()
+                        })
+                        .map_or(Vec::new(), |tail| tail.turns),
+                };
                 let heading = |turn: &session_core::Turn| {
                     format!("{}{}{}", clock(turn.time), turn.role, if turn.abandoned { " (abandoned)" } else { "" })
                 };
@@ -204,31 +259,37 @@ impl<'a> App<'a> {
                     .collect()
             }
             Subject::Thread(thread) => {
-                let mailbox = self.world.mailbox().ok().flatten();
-                let passage = |(message, start): &(Message, String)| {
+                let mailbox = self.context.mailbox().ok().flatten();
+                let mut viewer = mailbox.as_ref().map(|mailbox| Viewer::new(self.context, mailbox));
+                let names = mailbox.as_ref().map(NameBook::read).unwrap_or_default();
+                let texts = &mut reader.texts;
+                let passage = |Exchange { message, text: start, .. }: &Exchange| {
                     let (envelope, state) = (&message.envelope, message.status.state);
                     let heading = format!(
                         "{}{} → {} · {state} · {}",
                         clock(Some(envelope.sent_at)),
                         frame::sender(&envelope.from),
-                        envelope.to.short(),
+                        names.label(&message.recipient()),
                         envelope.id
                     );
-                    (
-                        heading,
-                        mailbox
-                            .as_ref()
-                            .and_then(|mailbox| traffic::body(mailbox, message))
-                            .unwrap_or_else(|| start.clone()),
-                    )
+                    // Opening the person's mail is the person's reading of it.
+                    if let Some(mailbox) = mailbox.as_ref().filter(|_| !texts.contains_key(message.id()))
+                        && let Ok(Some((text, repeat))) = human::read(mailbox, &mut message.clone())
+                    {
+                        texts.insert(message.id().clone(), Listed::Text { text, repeat }.describe(message));
+                    }
+                    if let Some(viewer) = viewer.as_mut().filter(|_| !texts.contains_key(message.id()))
+                        && let whole @ Listed::Text { .. } = traffic::list(viewer, &mut message.clone(), Layout::Bare)
+                    {
+                        texts.insert(message.id().clone(), whole.describe(message));
+                    }
+                    let body =
+                        mailbox.as_ref().map(|mailbox| mailbox.for_session(&envelope.to).body_path(&envelope.id));
+                    let files = body.iter().flat_map(|body| envelope.attached_paths(body));
+                    let files: String = files.map(|(_, path)| format!("\n[attachment: {}]", path.display())).collect();
+                    (heading, format!("{}{files}", texts.get(message.id()).unwrap_or(start).trim_end()))
                 };
-                snapshot
-                    .mail
-                    .iter()
-                    .rev()
-                    .filter(|(message, _)| traffic::thread_of(message) == thread)
-                    .map(passage)
-                    .collect()
+                snapshot.mail.iter().rev().filter(|one| one.message.thread() == thread).map(passage).collect()
             }
         };
     }
@@ -237,10 +298,9 @@ impl<'a> App<'a> {
     fn send(&mut self) -> Result<String> {
         let Some(draft) = &mut self.draft else { return Ok(String::new()) };
         text::check(draft.text.as_bytes()).map_err(Failure::no)?;
-        let author = Author::new(self.world, None, None);
-        let outcome =
-            Post::new(self.world, &author, Letter { body: draft.text.as_bytes(), force: true, ..Letter::default() })?
-                .send(&mut draft.to)?;
+        let author = Author::new(self.context, Some(&Actor::human()), None, &NameBook::default());
+        let letter = Letter { body: draft.text.as_bytes(), re: draft.re.clone(), force: true, ..Letter::default() };
+        let outcome = Post::new(self.context, &author, letter)?.send(&mut draft.to)?;
         let said = match outcome {
             Outcome::Posted(posted) if posted.reach != reach::Reach::None => {
                 format!("✓ accepted for {} as {}", draft.to, posted.message.id())

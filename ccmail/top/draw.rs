@@ -1,9 +1,10 @@
 //! Drawing `top`. Every piece of foreign text goes through `cell` or `wrap`, which leave no control character in it.
 
-use ccmail::output::{cell, count, local, wants_colour};
-use ccmail::reach::Reach;
+use ccmail::output::{cell, local, wants_colour};
+use engine::addressing::reach::Reach;
+use engine::wording::count;
 use mailbox_core::text::{one_line, visible};
-use mailbox_core::{Message, SessionId, State, frame};
+use mailbox_core::{SessionId, State, frame};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
@@ -11,8 +12,10 @@ use ratatui::text::{Line, Span, Text};
 use session_core::Status;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::app::{App, Draft, Pane, Reader};
-use super::snapshot::{Lane, Snapshot};
+use crate::top::app::{App, OpenText, Pane, TypedMessage};
+use crate::top::snapshot::{Alert, Exchange, Lane, Screenful, label};
+
+const DETAIL_LINES: usize = 3;
 
 fn colour(colour: Color) -> Style {
     if wants_colour() { Style::new().fg(colour) } else { Style::new() }
@@ -24,9 +27,11 @@ fn column(text: &str, width: usize, style: Style) -> Span<'static> {
 }
 
 pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
-    let [head, body, foot] = Layout::vertical([
+    let detail = app.lane().map(|lane| detail(lane, frame.area().width.into())).unwrap_or_default();
+    let [head, body, below, foot] = Layout::vertical([
         Constraint::Length(1),
         Constraint::Fill(1),
+        Constraint::Length(detail.len() as u16),
         Constraint::Length(1 + u16::from(app.draft.is_some())),
     ])
     .areas(frame.area());
@@ -41,11 +46,15 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
     );
     frame.render_widget(Line::from(vec!["ccmail top".bold(), summary.into(), attention]), head);
 
+    frame.render_widget(Text::from(detail), below);
+    let write = if app.question().is_some() { "w answer" } else { "w write" };
+
     match &mut app.reader {
         Some(reader) => read(frame, body, reader),
         None => {
-            let for_lanes =
-                (snapshot.lanes.len().max(1) as u16).saturating_add(2).min(body.height.saturating_mul(3) / 5);
+            let spare = usize::from(body.height).saturating_sub(snapshot.mail.len().max(3) + 1) as u16;
+            let most = spare.max(body.height.saturating_mul(3) / 5);
+            let for_lanes = (snapshot.lanes.len().max(1) as u16).saturating_add(2).min(most);
             let [upper, lower] = Layout::vertical([Constraint::Length(for_lanes), Constraint::Fill(1)]).areas(body);
             let width = usize::from(body.width);
             let mut list = |pane: Pane,
@@ -85,9 +94,9 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
     }
 
     let keys = match (&app.draft, &app.reader) {
-        (Some(_), _) => "Enter send   Esc discard",
-        (None, Some(_)) => "↑↓ scroll   w write   Esc back",
-        (None, None) => "↑↓ select   Tab other pane   Enter open   w write   q quit",
+        (Some(_), _) => "Enter send   Esc discard".to_owned(),
+        (None, Some(_)) => format!("↑↓ scroll   {write}   Esc back"),
+        (None, None) => format!("↑↓ select   Tab other pane   Enter open   {write}   q quit"),
     };
     let said = app
         .notice
@@ -102,6 +111,20 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
         prompt.into_iter().chain([said.unwrap_or_else(|| keys.dim().into())]).collect::<Text<'_>>(),
         foot,
     );
+}
+
+/// What the selected session needs, with more room than its row has.
+fn detail(lane: &Lane, width: usize) -> Vec<Line<'static>> {
+    let (advice, words) = match (lane.alert, &lane.overlap) {
+        (Some(Alert::Dialog), _) => ("Go to its terminal, since mail cannot answer a dialog", &lane.words),
+        (Some(Alert::Asks), _) => ("It asks you", &lane.words),
+        (Some(Alert::Unread), _) => ("Mail for you", &lane.words),
+        (Some(Alert::Failed), _) => ("Its last turn failed", &lane.words),
+        (_, Some(overlap)) => ("Edited by others too (edits made through a shell are not seen)", overlap),
+        _ => return Vec::new(),
+    };
+    let lines = wrap(&format!("{advice}: {words}"), width).into_iter().take(DETAIL_LINES);
+    lines.map(|line| Line::styled(line, colour(Color::Yellow))).collect()
 }
 
 /// Lays `cells` out in `widths`, and gives the last cell what is left.
@@ -123,7 +146,7 @@ fn mail_line(cells: [(String, Style); 5], width: usize) -> Line<'static> {
     line(cells, &[8, party, party, 11], width)
 }
 
-fn lane(Lane { row, alert, last_words }: &Lane, width: usize) -> Line<'static> {
+fn lane(Lane { row, alert, words, .. }: &Lane, width: usize) -> Line<'static> {
     let status = match row.status() {
         Status::Waiting => colour(Color::Yellow).bold(),
         Status::Busy => colour(Color::Cyan),
@@ -133,17 +156,17 @@ fn lane(Lane { row, alert, last_words }: &Lane, width: usize) -> Line<'static> {
     let (plain, alarm) = (Style::new(), colour(Color::Yellow).bold());
     let cells = [
         (alert.map_or("", |_| "!").to_owned(), alarm),
-        (Some(row.label()).filter(|label| !label.is_empty()).unwrap_or_else(|| row.id.short().to_owned()), plain),
-        (row.agent(), plain),
+        (label(row), plain),
+        (row.agent().unwrap_or_else(|| "-".to_owned()), plain),
         (row.status().to_string(), status),
         (row.reach.to_string(), if row.reach == Reach::None { plain.dim() } else { plain }),
         (if row.waiting > 0 { row.waiting.to_string() } else { String::new() }, alarm),
-        alert.map_or((last_words.clone(), plain), |alert| (format!("[{alert}] {last_words}"), colour(Color::Yellow))),
+        alert.map_or((words.clone(), plain), |alert| (format!("[{}] {words}", alert.text()), colour(Color::Yellow))),
     ];
     lane_line(cells, width)
 }
 
-fn mail(snapshot: &Snapshot, (message, text): &(Message, String), width: usize) -> Line<'static> {
+fn mail(snapshot: &Screenful, Exchange { message, text, spread }: &Exchange, width: usize) -> Line<'static> {
     let label = |id: &SessionId| {
         snapshot
             .lanes
@@ -155,22 +178,33 @@ fn mail(snapshot: &Snapshot, (message, text): &(Message, String), width: usize) 
     let state = match message.status.state {
         State::Seen | State::Answered => colour(Color::Green),
         State::Queued | State::Handed | State::Previewed => colour(Color::Cyan),
-        State::Held | State::Refused | State::Expired | State::Cancelled | State::Unconfirmed => colour(Color::Yellow),
+        _ => colour(Color::Yellow),
     };
     let (envelope, plain) = (&message.envelope, Style::new());
+    let (to, progress) = match envelope.broadcast.as_ref().zip(spread.as_ref()) {
+        Some((broadcast, spread)) => {
+            (format!("@{}", broadcast.group), format!("{}/{} seen", spread.seen(), spread.total()))
+        }
+        None if envelope.to.is_human() => ("@human".to_owned(), message.status.state.to_string()),
+        None => {
+            let to = message.recipient();
+            (label(&to).unwrap_or_else(|| to.short().into_owned()), message.status.state.to_string())
+        }
+    };
     let cells = [
         (local(envelope.sent_at, "%H:%M:%S"), plain.dim()),
         (envelope.from.id.as_ref().and_then(label).unwrap_or_else(|| frame::sender(&envelope.from)), plain),
-        (label(&envelope.to).unwrap_or_else(|| envelope.to.short().to_owned()), plain),
-        (message.status.state.to_string(), state),
+        (to, plain),
+        (progress, state),
         (format!("{}{text}", if envelope.re.is_some() { "↳ " } else { "" }), plain),
     ];
     mail_line(cells, width)
 }
 
 /// The draft's addressee, and as much of its end as fits.
-fn prompt(draft: &Draft, width: usize) -> Line<'static> {
-    let to = format!("To {}: ", cell(&draft.to.to_string(), width / 2).trim_end());
+fn prompt(draft: &TypedMessage, width: usize) -> Line<'static> {
+    let verb = if draft.re.is_some() { "Answer" } else { "To" };
+    let to = format!("{verb} {}: ", cell(&draft.to.to_string(), width / 2).trim_end());
     let mut room = width.saturating_sub(to.width() + 1);
     let shown = visible(&draft.text).replace('\n', "↵").replace('\t', " ");
     let end: Vec<char> = shown
@@ -181,7 +215,7 @@ fn prompt(draft: &Draft, width: usize) -> Line<'static> {
     Line::from(vec![to.bold(), end.into_iter().rev().collect::<String>().into()])
 }
 
-fn read(frame: &mut Frame<'_>, area: Rect, reader: &mut Reader) {
+fn read(frame: &mut Frame<'_>, area: Rect, reader: &mut OpenText) {
     let (width, height) = (usize::from(area.width), usize::from(area.height).saturating_sub(1));
     let mut lines: Vec<Line<'_>> = Vec::new();
     for (heading, text) in &reader.passages {

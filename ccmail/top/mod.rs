@@ -2,6 +2,7 @@
 
 mod app;
 mod draw;
+mod far;
 mod snapshot;
 
 use std::io::IsTerminal;
@@ -10,18 +11,21 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
 use std::time::Duration;
 
-use ccmail::failure::{Exit, Failure, Result};
-use ccmail::output::reader_gone;
-use ccmail::world::World;
+use ccmail::cli::ccmail::Top;
+use ccmail::exit::Exit;
+use engine::context::Context;
+use engine::failure::{Failure, Result};
+use engine::platform::reader_gone;
 use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyEventKind};
 use ratatui::crossterm::execute;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use app::App;
+use crate::top::app::App;
+use crate::top::far::FarRows;
 
 const KEY_WAIT: Duration = Duration::from_millis(100);
 
-pub fn run(world: &World) -> Result<Exit> {
+pub fn run(context: &Context, args: &Top) -> Result<Exit> {
     if !std::io::stdout().is_terminal() || !std::io::stdin().is_terminal() {
         return Err(Failure::no("top needs a terminal")
             .hint("for plain text: ccsend --list, ccread --doing, ccmail log --follow"));
@@ -38,7 +42,7 @@ pub fn run(world: &World) -> Result<Exit> {
     }));
     let outcome = ratatui::try_init().map_err(Failure::from).and_then(|mut terminal| {
         execute!(std::io::stdout(), EnableBracketedPaste)?;
-        let outcome = interact(world, &mut terminal, &signal);
+        let outcome = interact(context, args, &mut terminal, &signal);
         // Its destructor would print to a terminal that may be gone.
         std::mem::forget(terminal);
         outcome
@@ -59,8 +63,14 @@ fn input() -> Receiver<std::io::Result<Event>> {
     events
 }
 
-fn interact(world: &World, terminal: &mut ratatui::DefaultTerminal, signal: &AtomicUsize) -> Result<Exit> {
-    let (mut app, snapshots, mut changed) = (App::new(world), snapshot::stream(world.clone()), true);
+fn interact(
+    context: &Context,
+    args: &Top,
+    terminal: &mut ratatui::DefaultTerminal,
+    signal: &AtomicUsize,
+) -> Result<Exit> {
+    let (mut app, snapshots, mut changed) =
+        (App::new(context), snapshot::stream(context.clone(), args.hosts.then(|| FarRows::follow(context))), true);
     let events = input();
     loop {
         if std::mem::take(&mut changed) {

@@ -1,18 +1,25 @@
 //! What `top` shows. It is gathered on a thread of its own, so that keys are never kept waiting.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::{Duration, Instant};
 
-use ccmail::failure::Result;
-use ccmail::overview::{self, Row};
-use ccmail::reach::Reach;
-use ccmail::world::World;
+use engine::addressing::overview::{self, Row};
+use engine::addressing::reach::Reach;
+use engine::context::Context;
+use engine::delivering::viewer::Viewer;
+use engine::failure::Result;
+use engine::history::spread::Spread;
+use engine::history::traffic::{self, Listed, Traffic};
+use engine::notices::halt::blocked_on;
+use engine::reading::edits::{Overlap, Overlaps};
+use mailbox_core::internal::{Awaited, Layout, Message};
 use mailbox_core::text::one_line;
-use mailbox_core::{Message, MessageId};
-use session_core::{Activity, Roster, Source, Status};
+use mailbox_core::time::Millis;
+use mailbox_core::{Mailbox, MessageId, State};
+use session_core::{Activity, Session, Stamp, Status};
 
-use crate::traffic::{self, Traffic};
+use crate::top::far::FarRows;
 
 const REFRESH: Duration = Duration::from_millis(500);
 const MAX_MESSAGES: usize = 500;
@@ -20,36 +27,86 @@ const WORDS_CHARS: usize = 300;
 
 pub struct Lane {
     pub row: Row,
-    /// Why it needs a person, if it does.
-    pub alert: Option<&'static str>,
-    pub last_words: String,
+    pub alert: Option<Alert>,
+    /// What the alert is about, or else its last words.
+    pub words: String,
+    /// Its oldest question to `@human` that has no answer yet.
+    pub question: Option<Message>,
+    /// The files that other running sessions have edited too, and who those are.
+    pub overlap: Option<String>,
+}
+
+/// Why a session needs a person, the most pressing first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Alert {
+    Dialog,
+    Asks,
+    Failed,
+    Unread,
+    Stuck,
+    Stranded,
+    Unarmed,
+    Overlap,
+}
+
+impl Alert {
+    pub fn text(self) -> &'static str {
+        match self {
+            Alert::Dialog => "needs you",
+            Alert::Asks => "asks you",
+            Alert::Failed => "failed",
+            Alert::Unread => "unread",
+            Alert::Stuck => "watcher stuck",
+            Alert::Stranded => "mail stranded",
+            Alert::Unarmed => "not armed",
+            Alert::Overlap => "overlap",
+        }
+    }
+}
+
+/// A row of the traffic.
+pub struct Exchange {
+    pub message: Message,
+    /// The start of its text.
+    pub text: String,
+    /// The states of all the messages that it stands for, if it is a broadcast.
+    pub spread: Option<Spread>,
 }
 
 #[derive(Default)]
-pub struct Snapshot {
+pub struct Screenful {
     /// Those that need attention come first.
     pub lanes: Vec<Lane>,
-    /// The newest first, each with the start of its text.
-    pub mail: Vec<(Message, String)>,
+    /// The newest first.
+    pub mail: Vec<Exchange>,
     pub fault: Option<String>,
 }
 
-#[derive(Default)]
 struct Gatherer {
     traffic: Traffic,
-    words: HashMap<String, (Source, String)>,
-    texts: HashMap<MessageId, String>,
+    latest: BTreeMap<(Millis, u64, MessageId), Message>,
+    activities: HashMap<String, (Stamp, Activity)>,
+    texts: HashMap<MessageId, Listed>,
+    overlaps: Overlaps,
+    far: Option<FarRows>,
 }
 
-pub fn stream(world: World) -> Receiver<Snapshot> {
+pub fn stream(context: Context, far: Option<FarRows>) -> Receiver<Screenful> {
     let (sender, snapshots) = sync_channel(1);
     std::thread::spawn(move || {
-        let mut gatherer = Gatherer::default();
+        let mut gatherer = Gatherer {
+            traffic: Traffic::new(&context),
+            latest: BTreeMap::new(),
+            activities: HashMap::new(),
+            texts: HashMap::new(),
+            overlaps: Overlaps::default(),
+            far,
+        };
         loop {
             let started = Instant::now();
             let snapshot = gatherer
-                .gather(&world)
-                .unwrap_or_else(|failure| Snapshot { fault: Some(failure.message), ..Snapshot::default() });
+                .gather(&context)
+                .unwrap_or_else(|failure| Screenful { fault: Some(failure.message), ..Screenful::default() });
             if sender.send(snapshot).is_err() {
                 return;
             }
@@ -60,59 +117,150 @@ pub fn stream(world: World) -> Receiver<Snapshot> {
     snapshots
 }
 
-fn alert(row: &Row) -> Option<&'static str> {
-    if row.status() == Status::Waiting {
-        Some("needs you")
-    } else if row.stuck || row.fault.is_some() {
-        Some("watcher stuck")
+/// What is wrong with the way that mail takes to a session.
+fn mail_alert(row: &Row) -> Option<Alert> {
+    if row.stuck || row.fault.is_some() {
+        Some(Alert::Stuck)
     } else if row.reach == Reach::None && row.waiting > 0 {
-        Some("mail stranded")
+        Some(if row.id.is_human() { Alert::Unread } else { Alert::Stranded })
     } else {
-        (row.reach == Reach::None && row.status().is_running()).then_some("not armed")
+        (row.reach == Reach::None && row.status().is_running()).then_some(Alert::Unarmed)
     }
 }
 
-impl Gatherer {
-    fn gather(&mut self, world: &World) -> Result<Snapshot> {
-        let (mailbox, mut mail) = (world.mailbox()?, Vec::new());
-        if let Some(mailbox) = &mailbox {
-            self.traffic.update(world, mailbox)?;
-            let mut latest: Vec<&Message> = self.traffic.messages.values().collect();
-            latest.sort_unstable_by_key(|message| std::cmp::Reverse((message.envelope.sent_at, message.envelope.seq)));
-            for message in latest.into_iter().take(MAX_MESSAGES) {
-                let read = || {
-                    traffic::body(mailbox, message)
-                        .map_or_else(|| traffic::placeholder(message), |body| one_line(&body, WORDS_CHARS))
-                };
-                mail.push((message.clone(), self.texts.remove(message.id()).unwrap_or_else(read)));
+/// For each session, its first few overlaps in words.
+fn by_session(overlaps: &[Overlap], rows: &[Row]) -> HashMap<String, String> {
+    let labels: HashMap<&str, String> = rows.iter().map(|row| (row.id.as_str(), label(row))).collect();
+    let mut words = HashMap::<String, String>::new();
+    for Overlap { file, editors, same_checkout } in overlaps {
+        let place = if *same_checkout { "same checkout" } else { "separate worktrees" };
+        for editor in editors {
+            let said = words.entry(editor.session.clone()).or_default();
+            if said.len() < WORDS_CHARS {
+                let others = editors.iter().filter(|other| other.session != editor.session);
+                let others: Vec<&str> =
+                    others.filter_map(|other| Some(labels.get(&*other.session)?.as_str())).collect();
+                let separator = if said.is_empty() { "" } else { "; " };
+                *said += &format!("{separator}{} with {} ({place})", file.path.display(), others.join(", "));
             }
-            self.texts = mail.iter().map(|(message, text)| (message.id().clone(), text.clone())).collect();
         }
+    }
+    words
+}
 
-        let roster = Roster::load(&world.machine, &world.cache(), &|_, _| {});
-        let fault = roster.skipped.first().map(ToString::to_string).or(self.traffic.faults.first().cloned());
-        let rows =
-            overview::rows(world, mailbox.as_ref(), roster, Instant::now())?.into_iter().filter(Row::is_worth_listing);
-        let mut lanes: Vec<Lane> =
-            rows.map(|row| Lane { alert: alert(&row), last_words: self.last_words(&row), row }).collect();
+pub fn label(row: &Row) -> String {
+    match (row.label(), row.id.far()) {
+        (label, _) if label.is_empty() => row.id.short().into_owned(),
+        (label, Some((host, _))) if !label.starts_with('@') => format!("{host}: {label}"),
+        (label, _) => label,
+    }
+}
+
+/// Whether the person has yet to read it, or to answer it if it was sent with `--ask`.
+pub fn needs_human(message: &Message) -> bool {
+    let is_open = match message.status.state {
+        State::Answered | State::Cancelled | State::Expired => false,
+        _ => !message.status.is_final() || message.envelope.awaited == Some(Awaited::Answer),
+    };
+    message.envelope.to.is_human() && is_open
+}
+
+fn oldest_for_human(mail: &[Exchange]) -> String {
+    mail.iter().rfind(|one| needs_human(&one.message)).map_or(String::new(), |one| one.text.clone())
+}
+
+impl Gatherer {
+    fn gather(&mut self, context: &Context) -> Result<Screenful> {
+        let mailbox = context.mailbox()?;
+        let mail =
+            mailbox.as_ref().map(|mailbox| self.mail(context, &mailbox.surveyed()?)).transpose()?.unwrap_or_default();
+        let roster = context.finder.roster(&context.cache(), &|_, _| {});
+        let (far_rows, far_faults) = self.far.as_ref().map(FarRows::latest).unwrap_or_default();
+        let fault = self.traffic.faults.first().or(far_faults.first()).cloned();
+        let fault = roster.skipped.first().map(ToString::to_string).or(fault);
+        let mut rows = overview::rows(context, mailbox.as_ref(), roster, Instant::now())?;
+        rows.extend(far_rows);
+        rows.retain(Row::is_worth_listing);
+        let sessions: Vec<&Session> = rows.iter().filter_map(|row| row.session.as_ref()).collect();
+        let mut overlaps = by_session(&self.overlaps.update(context, &sessions), &rows);
+        let lane = |row: Row| {
+            let overlap = overlaps.remove(row.id.as_str());
+            self.lane(row, &mail, overlap)
+        };
+        let mut lanes: Vec<Lane> = rows.into_iter().map(lane).collect();
         // Busy and idle share a rank, and ids break ties, so that rows do not jump about at every turn.
         lanes.sort_by_cached_key(|Lane { row, alert, .. }| {
             let present = row.status().is_running() || row.reach != Reach::None;
             let recency = std::cmp::Reverse(if present { None } else { row.last_active() });
-            (row.status() != Status::Waiting, alert.is_none(), row.waiting == 0, !present, recency, row.id.clone())
+            (alert.is_none(), *alert, row.waiting == 0, !present, recency, row.id.clone())
         });
-        Ok(Snapshot { lanes, mail, fault })
+        Ok(Screenful { lanes, mail, fault })
     }
 
-    fn last_words(&mut self, row: &Row) -> String {
-        let Some(source) = row.session.as_ref().and_then(|session| session.transcript()) else { return String::new() };
-        if let Some((_, words)) = self.words.get(&source.id).filter(|(known, _)| known.stamp == source.stamp) {
-            return words.clone();
+    fn mail(&mut self, context: &Context, mailbox: &Mailbox) -> Result<Vec<Exchange>> {
+        self.traffic.update(mailbox, |message| {
+            self.latest.insert((message.envelope.sent_at, message.envelope.seq, message.id().clone()), message);
+            if self.latest.len() > MAX_MESSAGES {
+                self.latest.pop_first();
+            }
+        })?;
+        let (mut viewer, mut mail, mut earlier) = (None, Vec::new(), std::mem::take(&mut self.texts));
+        let mut broadcasts = HashMap::<MessageId, usize>::new();
+        for message in self.latest.values_mut().rev() {
+            let row =
+                message.envelope.broadcast.as_ref().map(|one| *broadcasts.entry(one.id.clone()).or_insert(mail.len()));
+            if let Some(Exchange { spread: Some(spread), .. }) = row.and_then(|row| mail.get_mut(row)) {
+                spread.add(message.status.state);
+                continue;
+            }
+            let listed = earlier.remove(message.id()).unwrap_or_else(|| {
+                let viewer = viewer.get_or_insert_with(|| Viewer::new(context, mailbox));
+                traffic::list(viewer, message, Layout::Excerpt(WORDS_CHARS))
+            });
+            // What was withheld is asked for again, since the policy may change.
+            if !matches!(listed, Listed::Withheld) {
+                self.texts.insert(message.id().clone(), listed.clone());
+            }
+            let mut spread = row.map(|_| Spread::default());
+            spread.iter_mut().for_each(|spread| spread.add(message.status.state));
+            mail.push(Exchange { message: message.clone(), text: listed.describe(message), spread });
         }
-        let activity = Activity::of(source).unwrap_or_default();
-        let question = activity.open_calls.into_iter().find(|call| call.asks).map(|call| call.input);
-        let words = one_line(&question.or(activity.last_words).unwrap_or_default(), WORDS_CHARS);
-        self.words.insert(source.id.clone(), (source.clone(), words.clone()));
-        words
+        Ok(mail)
+    }
+
+    fn lane(&mut self, row: Row, mail: &[Exchange], overlap: Option<String>) -> Lane {
+        let is_from_here = |one: &&Exchange| one.message.envelope.from.id.as_ref() == Some(&row.id);
+        let asked = mail.iter().filter(|one| needs_human(&one.message)).rfind(is_from_here);
+        let unknown = Activity::default();
+        let activity = row.session.as_ref().and_then(|session| self.activity(session)).unwrap_or(&unknown);
+        let (alert, words) = match (row.session.as_ref(), asked, &activity.error) {
+            (Some(session), ..) if session.status == Status::Waiting => {
+                (Some(Alert::Dialog), blocked_on(session, activity))
+            }
+            (_, Some(asked), _) => (Some(Alert::Asks), asked.text.clone()),
+            (.., Some(error)) if row.status() == Status::Idle => (Some(Alert::Failed), error.clone()),
+            _ => match (mail_alert(&row), &overlap) {
+                (Some(Alert::Unread), _) => (Some(Alert::Unread), oldest_for_human(mail)),
+                (None, Some(overlap)) => (Some(Alert::Overlap), overlap.clone()),
+                (alert, _) => (alert, activity.last_words.clone().unwrap_or_default()),
+            },
+        };
+        Lane {
+            alert,
+            words: one_line(&words, WORDS_CHARS),
+            question: asked.map(|one| one.message.clone()),
+            overlap,
+            row,
+        }
+    }
+
+    fn activity(&mut self, session: &Session) -> Option<&Activity> {
+        let source = session.transcript()?;
+        if self.activities.get(&source.id).is_none_or(|(stamp, _)| *stamp != source.stamp) {
+            let mut activity = Activity::of(source).unwrap_or_default();
+            activity.last_words = activity.last_words.map(|words| one_line(&words, WORDS_CHARS));
+            self.activities.insert(source.id.clone(), (source.stamp, activity));
+        }
+        self.activities.get(&source.id).map(|(_, activity)| activity)
     }
 }

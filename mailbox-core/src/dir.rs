@@ -2,27 +2,33 @@
 //!
 //! A sandboxed agent can write the mailbox while an unsandboxed watcher reads it. Checking a path and then using it
 //! would leave a gap, so every operation here is relative to the folder's descriptor.
+//!
+//! A file with a second hard link is never written. The link may be a backup's (`cp -al`), or may have been planted to
+//! reach a file outside, and the two look the same. Its writer replaces it with a copy first.
 
 use std::fs::{File, Metadata, TryLockError};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use rustix::fs::{AtFlags, Mode, OFlags, Stat};
-use rustix::io::Errno;
+use nix::errno::Errno;
+use nix::fcntl::{self, AtFlags, OFlag};
+use nix::sys::stat::{self, FileStat, Mode, SFlag};
+use nix::unistd::{self, UnlinkatFlags};
 
 use crate::error::optional;
-use crate::time::Millis;
-use crate::{Error, MessageId, Result, fault};
+use crate::filesystem::{retry_creation, sync_all, sync_data};
+use crate::time::{Millis, millis};
+use crate::{Distrust, Error, MessageId, Result, fault};
 
-pub(crate) const READ: OFlags = OFlags::RDONLY;
-pub(crate) const APPEND: OFlags = OFlags::RDWR.union(OFlags::APPEND).union(OFlags::CREATE);
-pub(crate) const UPDATE: OFlags = OFlags::RDWR.union(OFlags::CREATE);
-pub(crate) const CREATE_NEW: OFlags = APPEND.union(OFlags::EXCL);
+pub(crate) const READ: OFlag = OFlag::O_RDONLY;
+pub(crate) const APPEND: OFlag = OFlag::O_RDWR.union(OFlag::O_APPEND).union(OFlag::O_CREAT);
+pub(crate) const UPDATE: OFlag = OFlag::O_RDWR.union(OFlag::O_CREAT);
+pub(crate) const CREATE_NEW: OFlag = UPDATE.union(OFlag::O_EXCL);
 
 /// The most that is read of any file that is not a body or an inbox.
-const MAX_NOTE_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_NOTE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Dir {
@@ -33,8 +39,8 @@ pub(crate) struct Dir {
 impl Dir {
     /// Opens the mailbox itself. This one path is the user's choice, so it may be a symlink.
     pub fn root(path: &Path) -> Result<Dir> {
-        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-        match rustix::fs::open(path, flags, Mode::empty()) {
+        let flags = OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+        match fcntl::open(path, flags, Mode::empty()) {
             Ok(handle) => Dir { handle: handle.into(), path: path.to_owned() }.trusted(),
             Err(errno) => Err(Error::Io { path: path.to_owned(), source: errno.into() }),
         }
@@ -57,12 +63,12 @@ impl Dir {
         Error::Io { path, source: source.into() }
     }
 
-    fn open_error(&self, name: &str, errno: Errno) -> Error {
-        let is_link = |stat: Stat| rustix::fs::FileType::from_raw_mode(stat.st_mode).is_symlink();
-        if errno != Errno::NOENT && self.stat(name).is_some_and(is_link) {
-            return Error::Untrusted { path: self.path.join(name), reason: "is a symlink" };
+    fn open_error(&self, name: &str, source: impl Into<io::Error>) -> Error {
+        let (source, is_link) = (source.into(), |stat: FileStat| file_type(&stat) == SFlag::S_IFLNK);
+        if source.kind() != io::ErrorKind::NotFound && self.stat(name).is_some_and(is_link) {
+            return Error::Untrusted { path: self.path.join(name), reason: Distrust::Symlink };
         }
-        self.error(name, errno)
+        self.error(name, source)
     }
 
     /// Whether this folder is still the one at its path.
@@ -74,9 +80,8 @@ impl Dir {
     }
 
     pub fn child(&self, name: &str) -> Result<Dir> {
-        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let handle =
-            rustix::fs::openat(&self.handle, name, flags, Mode::empty()).map_err(|e| self.open_error(name, e))?;
+        let flags = OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let handle = fcntl::openat(&self.handle, name, flags, Mode::empty()).map_err(|e| self.open_error(name, e))?;
         Dir { handle: handle.into(), path: self.path.join(name) }.trusted()
     }
 
@@ -84,8 +89,8 @@ impl Dir {
         if let Some(child) = optional(self.child(name))? {
             return Ok(child);
         }
-        self.change(name, || match rustix::fs::mkdirat(&self.handle, name, Mode::RWXU) {
-            Err(Errno::EXIST) => Ok(()),
+        self.change(name, || match stat::mkdirat(&self.handle, name, Mode::S_IRWXU) {
+            Err(Errno::EEXIST) => Ok(()),
             other => Ok(other?),
         })?;
         self.sync()?;
@@ -93,40 +98,79 @@ impl Dir {
     }
 
     /// Opens a regular file. `NONBLOCK` keeps a planted FIFO from hanging the open.
-    pub fn open(&self, name: &str, flags: OFlags) -> Result<File> {
-        if flags.contains(OFlags::CREATE) {
+    pub fn open(&self, name: &str, flags: OFlag) -> Result<File> {
+        let all = flags | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK;
+        let open = || Ok(fcntl::openat(&self.handle, name, all, Mode::S_IRUSR | Mode::S_IWUSR)?);
+        let opened = if flags.contains(OFlag::O_CREAT) {
             self.change(name, || Ok(()))?;
-        }
-        let all = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        let opened = rustix::fs::openat(&self.handle, name, all, Mode::RUSR | Mode::WUSR);
-        let file = File::from(opened.map_err(|errno| self.open_error(name, errno))?);
-        let meta = file.metadata().map_err(|source| self.error(name, source))?;
-        let reason = if !meta.is_file() {
-            "is not a regular file"
-        } else if meta.nlink() > 1 && flags.contains(OFlags::RDWR) {
-            "is a hard link"
+            retry_creation(open)
         } else {
-            return Ok(file);
+            open()
         };
-        Err(Error::Untrusted { path: self.path.join(name), reason })
+        let file = File::from(opened.map_err(|source| self.open_error(name, source))?);
+        let meta = file.metadata().map_err(|source| self.error(name, source))?;
+        if meta.is_file() {
+            Ok(file)
+        } else {
+            Err(Error::Untrusted { path: self.path.join(name), reason: Distrust::NotAFile })
+        }
     }
 
-    pub fn stat(&self, name: &str) -> Option<Stat> {
-        rustix::fs::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW).ok()
+    /// Opens a file to read it and to lock it exclusively, which NFS allows only if it is open for writing too.
+    pub fn open_lockable(&self, name: &str) -> Result<File> {
+        match self.open(name, OFlag::O_RDWR) {
+            // What cannot be written can still be read, and other file systems lock it all the same.
+            Err(Error::Io { source, .. }) if source.kind() != io::ErrorKind::NotFound => self.open(name, READ),
+            opened => opened,
+        }
+    }
+
+    /// Opens a file to write it, unless it has another hard link.
+    pub fn open_unshared(&self, name: &str, flags: OFlag) -> Result<Option<File>> {
+        let file = self.open(name, flags)?;
+        Ok((!self.is_shared(name, &file)?).then_some(file))
+    }
+
+    pub fn is_shared(&self, name: &str, file: &File) -> Result<bool> {
+        Ok(file.metadata().map_err(|source| self.error(name, source))?.nlink() > 1)
+    }
+
+    /// Puts a copy in the place of `shared`, which the caller has locked. The copy is returned, locked too.
+    pub fn unshare(&self, name: &str, mut shared: &File) -> Result<File> {
+        let mut bytes = Vec::new();
+        let read = shared.rewind().and_then(|()| shared.take(MAX_NOTE_BYTES).read_to_end(&mut bytes));
+        read.map_err(|source| self.error(name, source))?;
+        self.replace_with(name, &bytes, |copy| copy.lock().and_then(|()| sync_data(copy)))
+    }
+
+    pub fn stat(&self, name: &str) -> Option<FileStat> {
+        stat::fstatat(&self.handle, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()
     }
 
     pub fn is_file(&self, name: &str) -> bool {
-        self.stat(name).is_some_and(|stat| rustix::fs::FileType::from_raw_mode(stat.st_mode).is_file())
+        self.stat(name).is_some_and(|stat| file_type(&stat) == SFlag::S_IFREG)
     }
 
     #[allow(clippy::unnecessary_cast, reason = "the field's type differs between systems")]
     pub fn modified(&self, name: &str) -> Option<Millis> {
-        self.stat(name).map(|stat| stat.st_mtime.max(0) as u64 * 1000 + stat.st_mtime_nsec as u64 / 1_000_000)
+        let stat = self.stat(name)?;
+        Some(millis(UNIX_EPOCH + Duration::new(stat.st_mtime.max(0) as u64, stat.st_mtime_nsec as u32)))
+    }
+
+    /// Whether two names lead to the same file.
+    pub fn is_one_file(&self, name: &str, other: &str) -> bool {
+        self.stat(name).is_some_and(|a| self.stat(other).is_some_and(|b| (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino)))
     }
 
     /// Whether `name` is, right now, the file that `file` has open.
     pub fn holds(&self, name: &str, file: &File) -> bool {
-        matches!((self.stat(name), rustix::fs::fstat(file)), (Some(a), Ok(b)) if (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino))
+        matches!((self.stat(name), stat::fstat(file)), (Some(a), Ok(b)) if (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino))
+    }
+
+    /// Whether `name` is, right now, the only name of the file that `file` has open.
+    pub fn holds_alone(&self, name: &str, file: &File) -> bool {
+        // The count is read first, because unsharing lowers it in the same step as it takes the name away.
+        matches!(self.is_shared(name, file), Ok(false)) && self.holds(name, file)
     }
 
     pub fn read_up_to(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
@@ -171,24 +215,38 @@ impl Dir {
     }
 
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
-        self.change(from, || Ok(rustix::fs::renameat(&self.handle, from, &self.handle, to)?))
+        self.change(from, || Ok(fcntl::renameat(&self.handle, from, &self.handle, to)?))
+    }
+
+    /// Moves an empty file to `to` in `folder`, with the time of a new one. Says whether it has: it replaces nothing.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    pub fn move_as_new(&self, from: &str, folder: &Dir, to: &str) -> bool {
+        let (now, itself) = (nix::sys::time::TimeSpec::UTIME_NOW, stat::UtimensatFlags::NoFollowSymlink);
+        self.stat(from).is_some_and(|stat| (file_type(&stat), stat.st_size, stat.st_nlink) == (SFlag::S_IFREG, 0, 1))
+            && stat::utimensat(&self.handle, from, &now, &now, itself).is_ok()
+            && fcntl::renameat2(&self.handle, from, &folder.handle, to, fcntl::RenameFlags::RENAME_NOREPLACE).is_ok()
+    }
+
+    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+    pub fn move_as_new(&self, _from: &str, _folder: &Dir, _to: &str) -> bool {
+        false
     }
 
     pub fn remove(&self, name: &str) -> Result<()> {
-        optional(self.change(name, || Ok(rustix::fs::unlinkat(&self.handle, name, AtFlags::empty())?))).map(drop)
+        optional(self.change(name, || Ok(unistd::unlinkat(&self.handle, name, UnlinkatFlags::NoRemoveDir)?))).map(drop)
     }
 
     /// Removes a child folder if it is empty.
     pub fn remove_child(&self, name: &str) {
-        let _ = rustix::fs::unlinkat(&self.handle, name, AtFlags::REMOVEDIR);
+        let _ = unistd::unlinkat(&self.handle, name, UnlinkatFlags::RemoveDir);
     }
 
     pub fn sync_file(&self, name: &str, file: &File) -> Result<()> {
-        self.change(name, || file.sync_data())
+        self.change(name, || sync_data(file))
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.change("", || self.handle.sync_all())
+        self.change("", || sync_all(&self.handle))
     }
 
     fn change(&self, name: &str, act: impl FnOnce() -> io::Result<()>) -> Result<()> {
@@ -197,11 +255,21 @@ impl Dir {
 
     /// The names in this folder that start with `prefix`.
     pub fn list(&self, prefix: &str) -> Result<Vec<String>> {
+        self.list_where(|name| name.starts_with(prefix))
+    }
+
+    pub fn list_ending(&self, ending: &str) -> Result<Vec<String>> {
+        self.list_where(|name| name.ends_with(ending))
+    }
+
+    pub fn list_where(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        for entry in rustix::fs::Dir::read_from(&self.handle).map_err(|errno| self.error("", errno))? {
+        // The folder is opened again, because a listing moves the position that threads with one descriptor share.
+        let listing = nix::dir::Dir::openat(&self.handle, ".", OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty());
+        for entry in listing.map_err(|errno| self.error("", errno))? {
             let entry = entry.map_err(|errno| self.error("", errno))?;
             match entry.file_name().to_str() {
-                Ok(name) if name.starts_with(prefix) && name != "." && name != ".." => names.push(name.to_owned()),
+                Ok(name) if wanted(name) && name != "." && name != ".." => names.push(name.to_owned()),
                 _ => {}
             }
         }
@@ -209,15 +277,29 @@ impl Dir {
     }
 
     /// Takes the exclusive lock on `name`. The wait is bounded, because a holder may have been stopped.
-    pub fn lock(&self, name: &str, patience: Duration) -> Result<File> {
+    pub fn lock(&self, name: &str, timeout: Duration) -> Result<File> {
+        self.lock_with(name, timeout, File::try_lock)
+    }
+
+    /// As [`Dir::lock`], for a lock that others may share.
+    pub fn lock_shared(&self, name: &str, timeout: Duration) -> Result<File> {
+        self.lock_with(name, timeout, File::try_lock_shared)
+    }
+
+    fn lock_with(
+        &self,
+        name: &str,
+        timeout: Duration,
+        try_lock: fn(&File) -> std::result::Result<(), TryLockError>,
+    ) -> Result<File> {
         let started = Instant::now();
         let mut file = self.open(name, UPDATE)?;
         loop {
-            match file.try_lock() {
+            match try_lock(&file) {
                 Ok(()) if self.holds(name, &file) => return Ok(file),
                 Ok(()) => file = self.open(name, UPDATE)?,
                 Err(TryLockError::Error(source)) => return Err(self.error(name, source)),
-                Err(TryLockError::WouldBlock) if started.elapsed() >= patience => {
+                Err(TryLockError::WouldBlock) if started.elapsed() >= timeout => {
                     return Err(Error::Busy { path: self.path.join(name) });
                 }
                 Err(TryLockError::WouldBlock) => {
@@ -228,13 +310,22 @@ impl Dir {
             }
         }
     }
+
+    /// Whether any process has a lock on `name`.
+    pub fn is_locked(&self, name: &str) -> bool {
+        self.open_lockable(name).is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+    }
 }
 
-fn distrust(meta: &Metadata) -> Option<&'static str> {
-    if meta.uid() != rustix::process::geteuid().as_raw() {
-        Some("belongs to another user")
+fn file_type(stat: &FileStat) -> SFlag {
+    SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT
+}
+
+fn distrust(meta: &Metadata) -> Option<Distrust> {
+    if meta.uid() != unistd::geteuid().as_raw() {
+        Some(Distrust::OtherOwner)
     } else if meta.mode() & 0o022 != 0 {
-        Some("can be written by other users")
+        Some(Distrust::WritableByOthers)
     } else {
         None
     }

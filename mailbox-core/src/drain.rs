@@ -6,15 +6,21 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::time::{Duration, Instant};
 
-use crate::dir::{APPEND, READ};
+use crate::dir::{Dir, READ, UPDATE};
 use crate::error::optional;
-use crate::lines::{Entry, InflightName, Lines, sort_for_delivery};
-use crate::{Error, Message, MessageId, Result, Slot, time};
+use crate::filesystem::sync_data;
+use crate::lines::{InflightName, LineEntry, Lines, Writers, sort_for_delivery};
+use crate::spares::Spare;
+use crate::{
+    Error, MAX_HANDOVERS, Message, MessageId, MessageStatus, RecordEvent, Result, SessionMailbox, State, time,
+};
 
 /// How long a claimed file is kept for a script that opened it as the inbox, with no lock, and has yet to write.
 const LATE_WRITE_GRACE: Duration = Duration::from_secs(1);
+/// How often one collection looks for files that another process keeps renaming.
+const MAX_LOOKS: usize = 5;
 
-struct Claim {
+struct ClaimedFile {
     file: InflightName,
     offset: u64,
     /// Whether `ccsend` can no longer append to it.
@@ -23,28 +29,46 @@ struct Claim {
     claimed: Instant,
 }
 
+/// When a collection looks for files that other watchers left, which takes a listing of the whole mailbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Adoption {
+    Always,
+    /// Only if somebody else has claimed the inbox since the last collection.
+    IfDisturbed,
+}
+
 pub struct Drain {
-    slot: Slot,
+    session_mailbox: SessionMailbox,
     watcher: MessageId,
     /// The inbox as last seen. If another file is there now, someone else claimed this one.
     inbox: Option<File>,
-    claims: Vec<Claim>,
+    claims: Vec<ClaimedFile>,
     messages: Vec<Message>,
     reports: Vec<String>,
+    /// Whether a file was renamed or deleted by someone else before it could be read.
+    missed_file: bool,
 }
 
 impl Drain {
-    pub fn new(slot: Slot, watcher: MessageId) -> Drain {
-        Drain { slot, watcher, inbox: None, claims: Vec::new(), messages: Vec::new(), reports: Vec::new() }
+    pub fn new(session_mailbox: SessionMailbox, watcher: MessageId) -> Drain {
+        Drain {
+            session_mailbox,
+            watcher,
+            inbox: None,
+            claims: Vec::new(),
+            messages: Vec::new(),
+            reports: Vec::new(),
+            missed_file: false,
+        }
     }
 
-    pub fn slot(&self) -> &Slot {
-        &self.slot
+    pub fn session_mailbox(&self) -> &SessionMailbox {
+        &self.session_mailbox
     }
 
     /// The claimed messages, in the order of delivery. Those that became final stay until the next `collect`.
-    pub fn messages(&mut self) -> (&Slot, &mut [Message]) {
-        (&self.slot, &mut self.messages)
+    pub fn messages(&mut self) -> (&SessionMailbox, &mut [Message]) {
+        (&self.session_mailbox, &mut self.messages)
     }
 
     /// Takes the reports of what was set aside since the last call.
@@ -54,7 +78,7 @@ impl Drain {
 
     /// Whether the inbox holds anything.
     pub fn has_mail(&self) -> bool {
-        self.slot.root().stat(&self.slot.name("inbox")).is_some_and(|stat| stat.st_size > 0)
+        self.session_mailbox.root().stat(&self.session_mailbox.name("inbox")).is_some_and(|stat| stat.st_size > 0)
     }
 
     /// The age of the newest claimed file that may still grow, and so needs another look.
@@ -62,53 +86,83 @@ impl Drain {
         self.claims.iter().filter(|claim| !claim.sealed).map(|claim| claim.claimed.elapsed()).min()
     }
 
-    /// Claims new mail. With `adopt`, it also looks for other watchers' files. Returns whether the inbox held any.
-    pub fn collect(&mut self, adopt: bool) -> Result<bool> {
+    /// Claims new mail. Returns whether the inbox held any.
+    pub fn collect(&mut self, adoption: Adoption) -> Result<bool> {
         self.messages.retain(|message| !message.status.is_final());
-        let (root, name) = (self.slot.root(), self.slot.name("inbox"));
-        let expected = self.inbox.take();
-        let filled = self.has_mail();
-        let mut now_at = name.clone();
-        if filled {
-            // Refuse a planted link before giving it a new name.
-            optional(root.open(&name, READ))?;
-            let n = self.claims.last().map_or(0, |claim| claim.file.n.saturating_add(1)).max(time::now_micros());
-            let file = InflightName::new(&self.slot.session, &self.watcher, n);
-            if optional(root.rename(&name, &file.name))?.is_some() {
-                now_at.clone_from(&file.name);
-                self.claims.push(Claim::new(file));
-            }
-        }
+        let (expected, filled) = (self.inbox.take(), self.has_mail());
+        let claimed_as = if filled { self.claim(expected.as_ref())? } else { None };
+        let (root, name) = (self.session_mailbox.root(), self.session_mailbox.name("inbox"));
+        let now_at = claimed_as.unwrap_or_else(|| name.clone());
         let undisturbed = expected.as_ref().is_some_and(|inbox| root.holds(&now_at, inbox));
-        self.inbox = if undisturbed && !filled { expected } else { Some(root.open(&name, APPEND)?) };
-        if adopt || !undisturbed {
-            self.adopt()?;
+        if let Some(spool) = filled.then(|| self.session_mailbox.spool().ok()?).flatten() {
+            Spare::Inbox.take(&spool, root, &name);
         }
-        // Newest first: a sender's later line is then never read without its earlier one.
+        self.inbox = if undisturbed && !filled { expected } else { Some(root.open(&name, UPDATE)?) };
         let mut found = Vec::new();
-        for at in (0..self.claims.len()).rev() {
-            if !self.claims[at].sealed {
-                found.push(self.read(at, false)?);
+        for look in 0..MAX_LOOKS {
+            self.missed_file = false;
+            if adoption == Adoption::Always || !undisturbed || look > 0 {
+                self.adopt()?;
+            }
+            // Newest first: a sender's later line is then never read without its earlier one.
+            for at in (0..self.claims.len()).rev() {
+                if !self.claims[at].sealed {
+                    found.push((self.claims[at].file.n, self.read(at, Writers::MayGoOn)?));
+                }
+            }
+            // `gc` adopts files too. Going on without one would deliver later mail ahead of what it holds.
+            if !self.missed_file {
+                break;
             }
         }
-        self.admit(found.into_iter().rev().flatten());
+        found.sort_by_key(|(n, _)| *n);
+        self.admit(found.into_iter().flat_map(|(_, messages)| messages));
         Ok(filled)
     }
 
+    /// Renames the inbox, and returns its new name, unless somebody else came first.
+    fn claim(&mut self, expected: Option<&File>) -> Result<Option<String>> {
+        let (root, name) = (self.session_mailbox.root(), self.session_mailbox.name("inbox"));
+        let _turn = self.session_mailbox.claiming_turn();
+        // Opening it refuses a planted link before that gets a new name.
+        let Some(inbox) = optional(root.open(&name, READ))? else { return Ok(None) };
+        let n = if expected.is_some_and(|expected| root.holds(&name, expected)) {
+            // Nobody else has claimed anything since the last collection, which saves listing the mailbox.
+            InflightName::number_after(self.claims.last().map(|claim| &claim.file))
+        } else {
+            self.session_mailbox.next_claim_number(&inbox)?
+        };
+        let file = InflightName::new(&self.session_mailbox.session, &self.watcher, n);
+        let Some(()) = optional(root.rename(&name, &file.name))? else { return Ok(None) };
+        self.claims.push(ClaimedFile::new(file.clone()));
+        Ok(Some(file.name))
+    }
+
     fn adopt(&mut self) -> Result<()> {
-        let names = self.slot.inflight_names()?;
-        self.claims.retain(|claim| names.binary_search(&claim.file).is_ok());
+        // A surveyed mailbox is only being tidied, so a file that the survey lacks can wait for the next time.
+        let names = match &self.session_mailbox.mailbox.survey {
+            Some(survey) => survey.listed(&self.session_mailbox),
+            None => self.session_mailbox.inflight_names()?,
+        };
+        self.claims.retain(|claim| {
+            names.binary_search(&claim.file).is_ok() || self.session_mailbox.root().is_file(&claim.file.name)
+        });
         let mine: HashSet<String> = self.claims.iter().map(|claim| claim.file.name.clone()).collect();
-        for other in names.into_iter().filter(|file| !mine.contains(&file.name)) {
-            if !self.slot.root().is_file(&other.name) {
+        let others: Vec<InflightName> = names.into_iter().filter(|file| !mine.contains(&file.name)).collect();
+        let _turn = (!others.is_empty()).then(|| self.session_mailbox.claiming_turn());
+        for other in others {
+            if !self.session_mailbox.root().is_file(&other.name) {
+                self.missed_file |= self.session_mailbox.root().stat(&other.name).is_none();
                 continue;
             }
-            let mut file = InflightName::new(&self.slot.session, &self.watcher, other.n);
-            while file != other && self.slot.root().stat(&file.name).is_some() {
-                file = InflightName::new(&self.slot.session, &self.watcher, file.n.wrapping_add(1));
+            let mut file = InflightName::new(&self.session_mailbox.session, &self.watcher, other.n);
+            while file != other && self.session_mailbox.root().stat(&file.name).is_some() {
+                file = InflightName::new(&self.session_mailbox.session, &self.watcher, file.n.wrapping_add(1));
             }
-            if optional(self.slot.root().rename(&other.name, &file.name))?.is_some() {
-                self.claims.push(Claim::new(file));
+            if optional(self.session_mailbox.root().rename(&other.name, &file.name))?.is_some() {
+                self.claims.push(ClaimedFile::new(file));
+            } else {
+                self.missed_file = true;
             }
         }
         self.claims.sort_by_key(|claim| claim.file.n);
@@ -125,12 +179,13 @@ impl Drain {
     }
 
     /// Reads the new lines of one claim, and returns those of its messages that are not final.
-    fn read(&mut self, at: usize, finished: bool) -> Result<Vec<Message>> {
-        let (slot, claim) = (&self.slot, &mut self.claims[at]);
-        let failed = |source| slot.root().error(&claim.file.name, source);
-        let file = match optional(slot.root().open(&claim.file.name, READ)) {
+    fn read(&mut self, at: usize, writers: Writers) -> Result<Vec<Message>> {
+        let (session_mailbox, claim) = (&self.session_mailbox, &mut self.claims[at]);
+        let failed = |source| session_mailbox.root().error(&claim.file.name, source);
+        let file = match optional(session_mailbox.root().open_lockable(&claim.file.name)) {
             Ok(Some(file)) => file,
             gone_or_planted @ (Ok(None) | Err(Error::Untrusted { .. })) => {
+                self.missed_file |= gone_or_planted.is_ok();
                 self.reports.extend(gone_or_planted.err().map(|error| format!("ignored: {error}")));
                 claim.sealed = true;
                 return Ok(Vec::new());
@@ -139,20 +194,21 @@ impl Drain {
         };
         // Once this lock has been had, any `ccsend` that comes later finds that the file is no longer the inbox.
         let sealed = claim.sealed || file.try_lock().is_ok();
+        let writers = if sealed { writers } else { Writers::MayGoOn };
         let mut lines =
-            Lines::new(&file, &slot.session, claim.file.n, claim.offset, finished && sealed).map_err(failed)?;
+            Lines::new(&file, &session_mailbox.session, claim.file.n, claim.offset, writers).map_err(failed)?;
         let mut found = Vec::new();
         while let Some(entry) = lines.next().map_err(failed)? {
             match entry {
-                Entry::Mail { envelope, body, plain } => {
+                LineEntry::Mail { envelope, body, plain } => {
                     let id = envelope.id.clone();
                     claim.ids.push(id.clone());
-                    match slot.load(*envelope) {
-                        Ok(message) if message.status.is_final() => slot.finish_move(&message)?,
+                    match session_mailbox.load(*envelope) {
+                        Ok(mut message) if message.status.is_final() => session_mailbox.finish_move(&mut message)?,
                         Ok(message) => {
-                            if plain && !slot.has_spooled(&id)? {
-                                slot.restore(&id, &body)?;
-                                slot.forget_tally()?;
+                            if plain && !session_mailbox.has_spooled(&id)? {
+                                session_mailbox.restore(&id, &body)?;
+                                session_mailbox.forget_tally()?;
                             }
                             found.push(message);
                         }
@@ -162,10 +218,11 @@ impl Drain {
                         Err(error) => return Err(error),
                     }
                 }
-                Entry::Damaged { id, reason, bytes } => {
-                    let (spool, name) = (slot.make_spool()?, format!("{id}.damaged"));
-                    spool.replace_with(&name, &bytes, File::sync_data)?;
-                    let path = spool.path().join(name);
+                LineEntry::Damaged { id, reason, bytes } => {
+                    let name = format!("{id}.damaged");
+                    let keep =
+                        |spool: &Dir| spool.replace_with(&name, &bytes, sync_data).map(|_| spool.path().join(&name));
+                    let path = session_mailbox.in_spool(keep)?;
                     self.reports.push(format!("an inbox line was set aside because {reason}: {}", path.display()));
                 }
             }
@@ -179,22 +236,29 @@ impl Drain {
         let ripe: Vec<usize> = (0..self.claims.len()).filter(|&at| self.claims[at].is_ripe()).collect();
         for &at in &ripe {
             let claim = &self.claims[at];
-            if self.slot.root().stat(&claim.file.name).is_some_and(|stat| stat.st_size as u64 != claim.offset) {
-                let late = self.read(at, true)?;
+            if self
+                .session_mailbox
+                .root()
+                .stat(&claim.file.name)
+                .is_some_and(|stat| stat.st_size as u64 != claim.offset)
+            {
+                let late = self.read(at, Writers::Finished)?;
                 self.admit(late.into_iter());
             }
         }
         let open: HashSet<&MessageId> =
             self.messages.iter().filter(|m| !m.status.is_final()).map(Message::id).collect();
         // The records have the last word: a message whose record cannot be trusted is not in memory at all.
-        let is_final = |id: &MessageId| match self.slot.recorded(id) {
-            Ok(Some(message)) => message.status.is_final() && self.slot.finish_move(&message).is_ok(),
+        let is_final = |id: &MessageId| match self.session_mailbox.recorded(id) {
+            Ok(Some(mut message)) => {
+                message.status.is_final() && self.session_mailbox.finish_move(&mut message).is_ok()
+            }
             Ok(None) | Err(_) => false,
         };
         for &at in ripe.iter().rev() {
             let claim = &self.claims[at];
             if !claim.ids.iter().any(|id| open.contains(id)) && claim.ids.iter().all(is_final) {
-                self.slot.root().remove(&claim.file.name)?;
+                self.session_mailbox.root().remove(&claim.file.name)?;
                 self.claims.remove(at);
             }
         }
@@ -202,13 +266,26 @@ impl Drain {
     }
 }
 
-impl Claim {
-    fn new(file: InflightName) -> Claim {
-        Claim { file, offset: 0, sealed: false, ids: Vec::new(), claimed: Instant::now() }
+impl ClaimedFile {
+    fn new(file: InflightName) -> ClaimedFile {
+        ClaimedFile { file, offset: 0, sealed: false, ids: Vec::new(), claimed: Instant::now() }
     }
 
     /// Whether nothing more is expected to be written to it.
     fn is_ripe(&self) -> bool {
-        self.sealed && self.claimed.elapsed().max(time::since(self.file.n / 1000)) >= LATE_WRITE_GRACE
+        self.sealed && self.claimed.elapsed().max(time::distance(self.file.n / 1000)) >= LATE_WRITE_GRACE
+    }
+}
+
+impl SessionMailbox {
+    /// Queues a message again if a watcher other than `own` only mentioned it in a digest, which no receipt can follow.
+    pub fn requeue_unread_digest(&self, message: &mut Message, own: Option<&MessageId>) -> Result<()> {
+        let MessageStatus { state, push, handovers, .. } = &message.status;
+        // Where no receipt can come, nothing else is handed and not final.
+        let is_open = *state == State::Handed && !message.status.is_final() && *handovers < MAX_HANDOVERS;
+        if is_open && push.as_ref().is_some_and(|push| !push.receipts && Some(&push.by) != own) {
+            self.record(message, RecordEvent::Requeued)?;
+        }
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
 
 use crate::time::Millis;
-use crate::{MAX_BODY_BYTES, MessageId, SessionId, text};
+use crate::{Attachment, BadBody, FarRoute, Host, MessageId, SessionId, text};
 
 /// Starts every envelope. No plain text starts with a record separator, so even a torn envelope is recognised.
 const MAGIC: &str = "\x1eccmail/1 ";
@@ -21,6 +21,19 @@ pub struct Sender {
     pub id: Option<SessionId>,
     pub label: String,
     pub agent: Option<String>,
+    /// The names that it held when it sent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<SessionId>,
+    /// The link that it came by. The receiving side stamps it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Host>,
+}
+
+impl Sender {
+    /// The sender of a script's plain line.
+    pub(crate) fn unidentified() -> Sender {
+        Sender { label: "an unidentified sender".to_owned(), ..Sender::default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +53,15 @@ pub enum Kind {
 pub enum Awaited {
     Seen,
     Answer,
+}
+
+/// One send to a whole group. Each recipient has a message of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Broadcast {
+    /// What those messages share.
+    pub id: MessageId,
+    /// The group's name, without its `@`.
+    pub group: SessionId,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +98,32 @@ pub struct Envelope {
     /// Whether that chain is long enough to tell the recipient.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub looping: bool,
+    /// How often it has moved to another session. Of two records of one message, this tells the later.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub moves: u32,
+    /// When its body's file was created, in nanoseconds. Another time there now means that the mailbox is a copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spooled_ns: Option<u64>,
+    /// Whether it must start no turn, and so waits for one that runs anyway.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub quiet: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub broadcast: Option<Broadcast>,
+    /// Where it goes from here, if `to` is a host's outbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub far: Option<FarRoute>,
+    /// How long it was on its way before it came to this machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub travelled_ms: Option<u64>,
+    /// Whether it may have come by its link before, and been shown, with no trace of that left.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub maybe_shown: bool,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl Envelope {
@@ -97,10 +145,23 @@ impl Envelope {
             formerly_to: None,
             hops: 0,
             looping: false,
+            moves: 0,
+            spooled_ns: None,
+            quiet: false,
+            attachments: Vec::new(),
+            broadcast: None,
+            far: None,
+            travelled_ms: None,
+            maybe_shown: false,
         }
     }
 
-    pub(crate) fn describes(&self, body: &[u8]) -> bool {
+    /// The bytes of its body and its attachments.
+    pub fn weight(&self) -> u64 {
+        self.attachments.iter().fold(self.size, |bytes, attachment| bytes.saturating_add(attachment.size))
+    }
+
+    pub fn describes(&self, body: &[u8]) -> bool {
         self.size == body.len() as u64 && self.hash == xxh64(body, 0)
     }
 
@@ -135,7 +196,7 @@ impl Line {
         let Ok(bytes) = STANDARD.decode(line.trim_ascii()) else { return Line::Damaged("it is not whole base64") };
         if bytes.first() != MAGIC.as_bytes().first() {
             return match text::check(&bytes) {
-                _ if bytes.len() > MAX_BODY_BYTES => Line::Damaged("its text is over 16 MiB"),
+                Err(BadBody::TooLarge) => Line::Damaged("its text is over 16 MiB"),
                 Ok(()) if !text::is_noise(&bytes) => Line::Plain(bytes),
                 _ => Line::Damaged("it does not hold text"),
             };

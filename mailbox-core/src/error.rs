@@ -5,32 +5,103 @@ use std::path::PathBuf;
 
 use crate::{MessageId, SessionId};
 
+/// The result of a call to the mailbox.
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// Why a call failed. Unless it is [`Error::NotDurable`], a send that fails has sent nothing.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum Error {
+    /// The file or folder at `path` could not be used.
     #[error("{}: {source}", path.display())]
     Io { path: PathBuf, source: io::Error },
+    /// What is at `path` may have been put there to mislead, and was not used.
     #[error("{} {reason}", path.display())]
-    Untrusted { path: PathBuf, reason: &'static str },
+    Untrusted { path: PathBuf, reason: Distrust },
+    /// `text` is not a valid id of the kind that `what` describes.
     #[error("{text:?} is not a valid {what}")]
     BadId { what: &'static str, text: String },
+    /// The body is not one that can be sent.
+    #[error(transparent)]
+    BadBody(#[from] BadBody),
+    /// `session` has as much mail waiting as it may have.
     #[error("{session} already has {limit} waiting")]
     Full { session: SessionId, limit: &'static str },
-    #[error("too many messages to one recipient")]
-    TooOften { retry_in: std::time::Duration },
-    #[error("another sender has held {} for too long", path.display())]
+    /// The mailbox knows no address `session`.
+    #[error("no session has the whole id {session}")]
+    NoSuchSession { session: SessionId },
+    /// The file system ignores case, so `session` would share its mail with `known`.
+    #[error("{session} differs from {known} only by case, which this file system ignores")]
+    CaseClash { session: SessionId, known: SessionId },
+    /// The mailbox at `path`, or a receiver's part of it, was deleted or replaced since it was opened.
+    #[error("{} was deleted or replaced: open it again", path.display())]
+    Gone { path: PathBuf },
+    /// No session holds `@name`.
+    #[error("no session has the name @{name}")]
+    NoSuchName { name: SessionId },
+    /// Message `id` never existed, or has been pruned.
+    #[error("there is no message {id}")]
+    NoSuchMessage { id: MessageId },
+    /// An agent's watcher has the mail of `session`, or another reader has taken it over.
+    #[error("the mail of {session} is another watcher's")]
+    Taken { session: SessionId },
+    /// Another process, which may have been stopped, holds the lock on `path`.
+    #[error("another process has held {} for too long", path.display())]
     Busy { path: PathBuf },
+    /// The text of message `id` is gone from the disk, or was changed there.
     #[error("the text of message {id} is missing from the spool, or was changed there")]
     BodyLost { id: MessageId },
-    /// The line was appended, could not be synced, and a watcher took it before it could be withdrawn.
+    /// Message `id` went out, and may not survive power loss. Do not send it again.
     #[error("message {id} went out, but could not be synced to disk: {source}")]
     NotDurable { id: MessageId, source: Box<Error> },
+    #[doc(hidden)]
+    #[error("too many messages to one recipient")]
+    TooOften { retry_in: std::time::Duration },
+    #[doc(hidden)]
+    #[error("{} cannot be claimed, so a script's message in it has no lasting id", path.display())]
+    Unclaimed { path: PathBuf },
+    #[doc(hidden)]
+    #[error("message {id} has {parts} part{}", if *parts == 1 { "" } else { "s" })]
+    NoSuchPart { id: MessageId, parts: usize },
+}
+
+/// Why a file or folder of the mailbox is not trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Distrust {
+    /// It belongs to another user.
+    #[error("belongs to another user")]
+    OtherOwner,
+    /// Other users can write it.
+    #[error("can be written by other users")]
+    WritableByOthers,
+    /// It is a symlink, which could lead out of the mailbox.
+    #[error("is a symlink")]
+    Symlink,
+    /// It is a FIFO, a device or a folder, where a file belongs.
+    #[error("is not a regular file")]
+    NotAFile,
+}
+
+/// Why some bytes cannot be a message's body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BadBody {
+    /// It holds nothing but white space.
+    #[error("the message is empty")]
+    Empty,
+    /// It holds a NUL character.
+    #[error("the message is binary data, not text")]
+    Binary,
+    /// It is over 16 MiB.
+    #[error("the message is over 16 MiB")]
+    TooLarge,
 }
 
 impl Error {
     /// The operating system's reason, where there is one.
-    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+    pub(crate) fn io_kind(&self) -> Option<io::ErrorKind> {
         match self {
             Error::Io { source, .. } => Some(source.kind()),
             _ => None,

@@ -1,4 +1,4 @@
-//! The seam for crash tests. Release builds compile it to nothing.
+//! The seam for crash tests. It compiles to nothing, except in a debug build with the `faults` feature.
 //!
 //! Every change to the mailbox, and every write to a channel, first passes [`point`].
 //! `CCMAIL_FAULT=ACTION:N` acts on a process's Nth point:
@@ -7,28 +7,46 @@
 //! - `tear`: SIGKILL, after half of the bytes if the change is a write.
 //! - `stop`: SIGSTOP, before the change.
 //! - `full`: that change and all later ones fail, as on a full disk.
+//! - `readonly`: the same, as on a read-only one.
+//!
+//! `CCMAIL_FAULT_CLOCK=PATH` names a file that holds a signed number of milliseconds. It is read afresh and added at
+//! each reading of the wall clock or of a file's time, so writing it steps the clock of running processes.
 //!
 //! Power loss is modelled by the tests, which delete what was never synced.
 
 use std::fs::File;
 use std::io;
+use std::time::{Duration, SystemTime};
+
+const IS_ENABLED: bool = cfg!(all(feature = "faults", debug_assertions));
+
+/// `time`, moved by the planned step of the clock.
+pub(crate) fn stepped(time: SystemTime) -> SystemTime {
+    let planned = || std::fs::read_to_string(std::env::var_os("CCMAIL_FAULT_CLOCK")?).ok()?.trim().parse::<i64>().ok();
+    match IS_ENABLED.then(planned).flatten() {
+        Some(step_ms) if step_ms < 0 => time - Duration::from_millis(step_ms.unsigned_abs()),
+        Some(step_ms) => time + Duration::from_millis(step_ms.unsigned_abs()),
+        None => time,
+    }
+}
 
 /// Whether `CCMAIL_FAULT` is exactly `plan`, for a fault outside the mailbox.
 pub fn is_planned(plan: &str) -> bool {
-    cfg!(debug_assertions) && std::env::var("CCMAIL_FAULT").is_ok_and(|planned| planned == plan)
+    IS_ENABLED && std::env::var("CCMAIL_FAULT").is_ok_and(|planned| planned == plan)
 }
 
 /// Marks the moment before a change. `write` is the file and bytes about to be written, if it is a write.
-#[cfg(not(debug_assertions))]
+#[cfg(not(all(feature = "faults", debug_assertions)))]
 #[inline(always)]
 pub fn point(_write: Option<(&File, &[u8])>) -> io::Result<()> {
     Ok(())
 }
 
 /// Marks the moment before a change. `write` is the file and bytes about to be written, if it is a write.
-#[cfg(debug_assertions)]
+#[cfg(all(feature = "faults", debug_assertions))]
 pub fn point(write: Option<(&File, &[u8])>) -> io::Result<()> {
-    use rustix::process::{Signal, getpid, kill_process};
+    use nix::errno::Errno;
+    use nix::sys::signal::{Signal, raise};
     use std::io::Write;
     use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -39,13 +57,14 @@ pub fn point(write: Option<(&File, &[u8])>) -> io::Result<()> {
     };
     let here = PASSED.fetch_add(1, Ordering::Relaxed) + 1;
     match action {
-        "full" if here >= target => Err(rustix::io::Errno::NOSPC.into()),
-        "stop" if here == target => Ok(kill_process(getpid(), Signal::STOP)?),
+        "full" if here >= target => Err(Errno::ENOSPC.into()),
+        "readonly" if here >= target => Err(Errno::EROFS.into()),
+        "stop" if here == target => Ok(raise(Signal::SIGSTOP)?),
         "kill" | "tear" if here == target => {
             if let ("tear", Some((mut file, bytes))) = (action, write) {
                 file.write_all(&bytes[..bytes.len() / 2])?;
             }
-            Ok(kill_process(getpid(), Signal::KILL)?)
+            Ok(raise(Signal::SIGKILL)?)
         }
         _ => Ok(()),
     }

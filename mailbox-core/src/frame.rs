@@ -2,12 +2,12 @@
 //!
 //! Every line that ccmail writes starts with `[`. Every line that a sender wrote starts with `|` or `+`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::text::{escape, is_unsafe, one_line, units, visible};
 use crate::time::{Millis, brief};
-use crate::{Awaited, Envelope, Form, Kind, MessageId, Sender};
+use crate::{Attachment, Awaited, Envelope, Form, Kind, MessageId, Sender, preview};
 
 /// Monitor's caps, in UTF-16 units.
 pub const MAX_LINE_UNITS: usize = 500;
@@ -16,9 +16,11 @@ pub const MAX_EVENT_UNITS: usize = 3000;
 pub const MAX_PAGE_BYTES: usize = 8000;
 
 const PART_BYTES: usize = 6400;
-const PREVIEW_UNITS: usize = 1200;
 const MAX_LABEL_CHARS: usize = 60;
 const MAX_PATH_BYTES: usize = 350;
+/// If attachments' lines would be longer than this with a path each, their folder is given once.
+const MAX_ATTACHMENT_LINES_BYTES: usize = 700;
+const MAX_HEADLINE_WORDS_CHARS: usize = 48;
 const OLD_AFTER: Duration = Duration::from_secs(300);
 
 pub const HEADER_START: &str = "[message from ";
@@ -33,15 +35,54 @@ pub fn label(text: &str) -> String {
     one_line(text, MAX_LABEL_CHARS).replace('[', "(").replace(']', ")")
 }
 
+/// A sender's names and label. A label that only repeats a name is left out.
+fn called(from: &Sender) -> String {
+    let is_new = !from.names.iter().any(|name| name.as_str().eq_ignore_ascii_case(&from.label));
+    let words =
+        from.names.iter().map(|name| at_host(&format!("@{name}"), from)).chain(is_new.then(|| from.label.clone()));
+    label(&words.collect::<Vec<_>>().join(" "))
+}
+
+fn at_host(word: &str, from: &Sender) -> String {
+    from.host.as_ref().map_or_else(|| word.to_owned(), |host| format!("{word}@{host}"))
+}
+
 /// A sender as the header names it.
 pub fn sender(from: &Sender) -> String {
-    let label = label(&from.label);
+    let label = called(from);
     match &from.id {
-        Some(id) if label.is_empty() || label == id.short() => id.short().to_owned(),
+        Some(id) if label.is_empty() || label == id.short() => id.short().into_owned(),
         Some(id) => format!("{label} ({})", id.short()),
-        None if label.is_empty() => "an unidentified sender".to_owned(),
-        None => label,
+        None => {
+            let label = if label.is_empty() { "an unidentified sender".to_owned() } else { label };
+            from.host.as_ref().map_or_else(|| label.clone(), |host| format!("{label} (on {host})"))
+        }
     }
+}
+
+/// Who wrote and what about, for a client that shows its user only an event's first line.
+///
+/// It is all the sender's words, so it has a gutter. `more` is how many other messages the event holds.
+pub fn headline(from: &Sender, text: &str, more: usize) -> String {
+    let who = match from.names.first() {
+        Some(name) => at_host(&format!("@{name}"), from),
+        None if from.label.trim().is_empty() => sender(from),
+        None => from.host.as_ref().map_or_else(|| from.label.clone(), |host| format!("{host}: {}", from.label)),
+    };
+    let first_line = text.lines().find(|line| !line.trim().is_empty()).unwrap_or("");
+    let words = one_line(first_line, MAX_HEADLINE_WORDS_CHARS);
+    let cut = words.strip_suffix('…').and_then(|cut| cut.rsplit_once(' ')).map(|(whole, _)| format!("{whole} …"));
+    let others = if more > 0 { format!(" (+{more} more)") } else { String::new() };
+    format!("| {}: {}{others}\n", one_line(&who, 24), cut.unwrap_or(words))
+}
+
+/// Whether a frame may leave out what a model has no use for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trim {
+    /// A program may read it.
+    Nothing,
+    /// A message that is shown whole does not give its path.
+    ForModel,
 }
 
 /// A message that is ready to be shown in any form.
@@ -54,24 +95,62 @@ pub struct Frame<'a> {
 }
 
 impl Frame<'_> {
-    fn head(&self) -> String {
+    fn has_printable_path(&self) -> bool {
+        let path = self.path.to_string_lossy();
+        path.len() <= MAX_PATH_BYTES && !path.contains(is_unsafe)
+    }
+
+    fn attachment_lines(&self) -> String {
+        let (id, files) = (&self.envelope.id, self.envelope.attached_paths(self.path));
+        let lines = |folder: &Path| -> String {
+            let line = |(attachment, path): &(&Attachment, PathBuf)| {
+                let path = path.strip_prefix(folder).unwrap_or(path);
+                format!("[attachment: {} ({} bytes)]\n", path.display(), attachment.size)
+            };
+            files.iter().map(line).collect()
+        };
+        let (with_paths, folder) = (lines(Path::new("")), self.path.parent().unwrap_or(self.path));
+        if files.is_empty() || (self.has_printable_path() && with_paths.len() <= MAX_ATTACHMENT_LINES_BYTES) {
+            with_paths
+        } else if self.has_printable_path() {
+            format!("[attachments are in {}]\n{}", folder.display(), lines(folder))
+        } else {
+            format!("[print an attachment with: ccmail show {id} --attachment NUMBER]\n{}", lines(folder))
+        }
+    }
+
+    fn head(&self, trim: Trim) -> String {
+        self.head_with(trim, &self.attachment_lines())
+    }
+
+    fn head_with(&self, trim: Trim, attachment_lines: &str) -> String {
         let Envelope { id, from, .. } = self.envelope;
         let mut head = format!("{HEADER_START}{}]\n", sender(from));
         head += &match &from.id {
             Some(address) => format!("[reply with: ccsend {} --re {id} \"...\"]\n", address.short()),
             None => "[no reply address]\n".to_owned(),
         };
-        let path = self.path.to_string_lossy();
-        if path.len() <= MAX_PATH_BYTES && !path.contains(is_unsafe) {
-            head += &format!("[full text: {path}]\n");
-        } else {
-            head += &format!("[full text: run ccmail show {id} --raw]\n");
+        match trim {
+            Trim::Nothing if self.has_printable_path() => head += &format!("[full text: {}]\n", self.path.display()),
+            Trim::Nothing => head += &format!("[full text: run ccmail show {id} --raw]\n"),
+            Trim::ForModel => {}
         }
-        let age = Duration::from_millis(self.now.saturating_sub(self.envelope.sent_at));
+        head += attachment_lines;
+        let here_ms = self.now.saturating_sub(self.envelope.sent_at);
+        let age = Duration::from_millis(here_ms.saturating_add(self.envelope.travelled_ms.unwrap_or(0)));
         let notes = [
             (age > OLD_AFTER).then(|| format!("sent {} ago", brief(age))),
             self.repeat.then(|| "redelivered: you may have seen this already".to_owned()),
             self.envelope.formerly_to.as_ref().map(|old| format!("forwarded: it was sent to {}", old.short())),
+            from.id
+                .as_ref()
+                .is_some_and(|id| id.located().1.is_human())
+                .then(|| "the sender's name is only a claim".to_owned()),
+            self.envelope.broadcast.as_ref().map(|broadcast| {
+                let is_question = self.envelope.awaited == Some(Awaited::Answer);
+                let group = one_line(broadcast.group.as_str(), 8);
+                format!("broadcast to @{group}{}", if is_question { "" } else { ": no reply is needed" })
+            }),
             self.envelope.re.as_ref().map(|re| format!("answers {re}")),
             self.envelope.awaited.filter(|_| age <= OLD_AFTER).map(|awaited| match awaited {
                 Awaited::Seen => "the sender is waiting until you have seen this".to_owned(),
@@ -88,47 +167,61 @@ impl Frame<'_> {
         head
     }
 
-    /// The message in one Monitor event: whole if it fits, else as a preview.
-    pub fn event(&self) -> (String, Form) {
+    /// The message in one Monitor event: whole if it fits, else as a preview. Trimming does not change which.
+    pub fn event(&self, trim: Trim) -> (String, Form) {
         let id = &self.envelope.id;
         if self.envelope.kind == Kind::Ping {
             return (format!("[ping {id}: a test of your inbox. No reply is needed]\n"), Form::Whole);
         }
-        let (head, end) = (self.head(), format!("[end of message {id}]\n"));
+        let (head, end) = (self.head(Trim::Nothing), format!("[end of message {id}]\n"));
         match take_lines(self.text, MAX_EVENT_UNITS.saturating_sub(units(&head) + units(&end))) {
-            (body, true) => (head + &body + &end, Form::Whole),
+            (body, true) => (self.head(trim) + &body + &end, Form::Whole),
             (_, false) => (self.preview(), Form::Preview),
         }
+    }
+
+    pub fn whole(&self) -> String {
+        format!(
+            "{}{}[end of message {}]\n",
+            self.head(Trim::Nothing),
+            gutter(self.text).collect::<String>(),
+            self.envelope.id
+        )
     }
 
     pub fn preview(&self) -> String {
         let Envelope { id, size, .. } = self.envelope;
         let banner = format!("[PREVIEW of {size} bytes. Read all of it before you act: ccmail show {id}]\n");
-        format!("{}{banner}{}[end of preview {id}]\n", self.head(), preview_lines(self.text))
+        format!(
+            "{}{banner}{}[end of preview {id}]\n",
+            self.head(Trim::Nothing),
+            preview::lines(self.envelope, self.text)
+        )
     }
 
     /// Part `number`, counted from 1, of the `parts` that [`parts`] gave.
     pub fn part(&self, parts: &[String], number: usize) -> Option<String> {
         let (id, count, body) = (&self.envelope.id, parts.len(), parts.get(number.checked_sub(1)?)?);
-        let head = self.head();
-        Some(match number {
-            _ if count == 1 => format!("{head}{body}[end of message {id}]\n"),
-            _ if number == count => format!("{head}[part {number} of {count}]\n{body}[end of part {number} of {id}]\n"),
+        let rest = match number {
+            _ if count == 1 => format!("{body}[end of message {id}]\n"),
+            _ if number == count => format!("[part {number} of {count}]\n{body}[end of part {number} of {id}]\n"),
             _ => format!(
-                "{head}[part {number} of {count}]\n{body}[end of part {number} of {id}]\n[next: ccmail show {id} --part {}]\n",
+                "[part {number} of {count}]\n{body}[end of part {number} of {id}]\n[next: ccmail show {id} --part {}]\n",
                 number + 1
             ),
-        })
+        };
+        let (head, files) = (self.head(Trim::Nothing), self.envelope.attachments.len());
+        if files == 0 || head.len() + rest.len() <= MAX_PAGE_BYTES {
+            return Some(head + &rest);
+        }
+        // The cuts cannot move, since receipts rest on them, so the list of attachments gives way.
+        let pointer = format!("[attachments 1 to {files}: ccmail show {id} --attachment NUMBER]\n");
+        Some(self.head_with(Trim::Nothing, &pointer) + &rest)
     }
 }
 
-/// The guttered lines that a preview shows.
-pub fn preview_lines(text: &str) -> String {
-    take_lines(text, PREVIEW_UNITS).0
-}
-
 /// The guttered lines that fit in `budget` units, and whether those are all.
-fn take_lines(text: &str, mut budget: usize) -> (String, bool) {
+pub(crate) fn take_lines(text: &str, mut budget: usize) -> (String, bool) {
     let mut taken = String::new();
     for line in gutter(text) {
         let Some(left) = budget.checked_sub(units(&line)) else { return (taken, false) };
@@ -173,7 +266,7 @@ pub fn digest(id: &MessageId, backlog: &[&Envelope], repeat: bool, command: &str
 }
 
 /// The body's lines, each with its gutter and newline, and none over the line cap.
-fn gutter(text: &str) -> impl Iterator<Item = String> {
+pub(crate) fn gutter(text: &str) -> impl Iterator<Item = String> {
     text.strip_suffix('\n').unwrap_or(text).split('\n').flat_map(|line| {
         let mut rest = Some((line, '|'));
         std::iter::from_fn(move || {
@@ -230,10 +323,10 @@ fn segment(line: &str) -> (String, usize) {
 pub fn ungutter(lines: &str) -> String {
     let mut joined = String::new();
     for (index, line) in lines.split_terminator('\n').enumerate() {
-        if index > 0 && line.starts_with('|') {
+        if index > 0 && !line.starts_with('+') {
             joined.push('\n');
         }
-        joined += line.get(2..).unwrap_or("");
+        joined += if line == preview::GAP { line } else { line.get(2..).unwrap_or("") };
     }
     let mut pieces = joined.split("⟨U+");
     let mut text = pieces.next().unwrap_or("").to_owned();
@@ -259,7 +352,7 @@ pub enum Ending {
 
 /// A frame that was found in some text.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Found {
+pub struct FoundFrame {
     pub id: MessageId,
     pub ending: Ending,
     /// The header line, if it came through.
@@ -269,10 +362,10 @@ pub struct Found {
 }
 
 /// Finds the frames in `text`. A marker that a body quotes has a gutter, and is not found.
-pub fn find(text: &str) -> Vec<Found> {
+pub fn find(text: &str) -> Vec<FoundFrame> {
     let (mut found, mut header, mut body) = (Vec::new(), None, String::new());
     for line in text.lines().map(str::trim_end) {
-        if line.starts_with(['|', '+']) {
+        if line.starts_with(['|', '+']) || line == preview::GAP {
             body.extend([line, "\n"]);
             continue;
         }
@@ -280,7 +373,7 @@ pub fn find(text: &str) -> Vec<Found> {
         if line.starts_with(HEADER_START) || line.starts_with(DIGEST_START) {
             header = Some(visible(line).into_owned());
         } else if let Some((ending, id)) = ending(line) {
-            found.push(Found { id, ending, header: header.take(), body });
+            found.push(FoundFrame { id, ending, header: header.take(), body });
         }
     }
     found

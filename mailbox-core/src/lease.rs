@@ -12,18 +12,18 @@ use serde::{Deserialize, Serialize};
 use crate::dir::{APPEND, READ};
 use crate::envelope::json;
 use crate::error::optional;
-use crate::time::{millis, since};
-use crate::{MessageId, Result, Slot};
+use crate::time::{distance, millis};
+use crate::{MessageId, Result, SessionMailbox};
 
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
 const STALE_AFTER: Duration = Duration::from_secs(10);
 /// How long sends are accepted after `ccarm --once` ends, while a model starts the next one.
 const LINGER: Duration = Duration::from_secs(600);
 /// Makes "look, then take" one step. Nobody waits long for it, since its holder may be stopped.
-const ARMING: &str = "arming";
+pub(crate) const ARMING: &str = "arming";
 
 /// A deadline by which every healthy watcher will have beaten.
-pub fn patience() -> Instant {
+pub fn heartbeat_deadline() -> Instant {
     Instant::now() + HEARTBEAT + HEARTBEAT / 4
 }
 
@@ -33,7 +33,29 @@ pub fn patience() -> Instant {
 pub enum Rank {
     Fallback,
     Integration,
-    Hand,
+    /// Started by a model, a person or a program, and not by an integration.
+    #[serde(rename = "hand")]
+    Manual,
+}
+
+/// The way by which a watcher's mail goes out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChannelName {
+    /// Whole messages, for a program.
+    Json,
+    /// Frames or notices, for a model. The name is for people only.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl std::fmt::Display for ChannelName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            ChannelName::Json => "json",
+            ChannelName::Other(name) => name,
+        })
+    }
 }
 
 /// What a lease says about its watcher.
@@ -41,7 +63,7 @@ pub enum Rank {
 pub struct Holder {
     pub token: MessageId,
     pub rank: Rank,
-    pub channel: String,
+    pub channel: ChannelName,
     /// Whether a transcript can confirm what this watcher hands over.
     pub receipts: bool,
     /// For people only. Nothing ever signals it.
@@ -49,7 +71,8 @@ pub struct Holder {
 }
 
 /// Whether anything is listening for a session.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Presence {
     Live(Holder),
     /// A one-shot watcher ended a moment ago, and the next is expected.
@@ -63,6 +86,8 @@ pub enum Presence {
     Absent,
     /// A process holds the lock, and its lease cannot be understood.
     Unreadable,
+    /// It is on another host, which cannot be asked, for this reason.
+    OutOfTouch(String),
 }
 
 /// A watcher's standing with its lease.
@@ -78,9 +103,9 @@ pub enum Tenure {
 const SUPERSEDED: &str = "superseded\n";
 const LINGERING: &str = "lingering\n";
 
-impl Slot {
+impl SessionMailbox {
     /// Looks at the lease as it is now.
-    pub fn glance(&self) -> Result<Presence> {
+    pub fn presence(&self) -> Result<Presence> {
         let name = self.name("armed");
         let failed = |source| self.root().error(&name, source);
         loop {
@@ -93,15 +118,16 @@ impl Slot {
             let mut bytes = Vec::with_capacity(256);
             (&file).take(4096).read_to_end(&mut bytes).map_err(failed)?;
             let holder = bytes.split(|&byte| byte == b'\n').next().and_then(|line| serde_json::from_slice(line).ok());
-            let beat = millis(file.metadata().and_then(|meta| meta.modified()).map_err(failed)?);
+            let modified = file.metadata().and_then(|meta| meta.modified()).map_err(failed)?;
+            let beat = millis(modified);
             return Ok(match holder {
                 _ if !alive && !self.root().holds(&name, &file) => continue,
                 None if alive => Presence::Unreadable,
-                Some(holder) if alive && beat == 0 => Presence::Unread(holder),
-                Some(holder) if alive && since(beat) > STALE_AFTER => Presence::Wedged(holder, since(beat)),
+                Some(holder) if alive && modified == SystemTime::UNIX_EPOCH => Presence::Unread(holder),
+                Some(holder) if alive && distance(beat) > STALE_AFTER => Presence::Wedged(holder, distance(beat)),
                 Some(holder) if alive => Presence::Live(holder),
                 Some(holder) if bytes.ends_with(LINGERING.as_bytes()) => {
-                    if since(beat) < LINGER {
+                    if distance(beat) < LINGER {
                         Presence::Lingering(holder)
                     } else {
                         Presence::Absent
@@ -112,10 +138,10 @@ impl Slot {
         }
     }
 
-    /// As [`Slot::glance`], but gives a stale watcher until `deadline` to beat: after a laptop's sleep, all look stale.
+    /// As [`SessionMailbox::presence`], but gives a stale watcher until `deadline` to beat: after a laptop's sleep, all look stale.
     pub fn presence_by(&self, deadline: Instant) -> Result<Presence> {
         loop {
-            match self.glance()? {
+            match self.presence()? {
                 Presence::Wedged(..) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
                 presence => return Ok(presence),
             }
@@ -124,25 +150,27 @@ impl Slot {
 
     /// Takes the lease if `holder` may. A hand-started watcher always may.
     pub fn arm(&self, holder: &Holder) -> Result<Option<Lease>> {
+        self.reserve_spelling()?;
         let outranked = |presence| matches!(presence, Presence::Live(other) if other.rank >= holder.rank);
-        if holder.rank != Rank::Hand && outranked(self.presence_by(patience())?) {
+        if holder.rank != Rank::Manual && outranked(self.presence_by(heartbeat_deadline())?) {
             return Ok(None);
         }
-        self.make_spool()?;
+        self.in_spool(|_| Ok(()))?;
         let _arming = self.arming();
-        if holder.rank != Rank::Hand && outranked(self.glance()?) {
+        if holder.rank != Rank::Manual && outranked(self.presence()?) {
             return Ok(None);
         }
         let name = self.name("armed");
-        let previous = optional(self.root().open(&name, APPEND.difference(rustix::fs::OFlags::CREATE)))?;
+        let previous =
+            optional(self.root().open_unshared(&name, APPEND.difference(nix::fcntl::OFlag::O_CREAT)))?.flatten();
         let file = self.root().replace_with(&name, &[json(holder).as_slice(), b"\n"].concat(), File::lock)?;
         // The mark outlasts this lease, so a watcher that was stopped cannot take "no lease" for a deleted mailbox.
         if let Some(previous) = previous {
             let _ = self.root().write(&name, &previous, SUPERSEDED.as_bytes());
         }
-        self.root().remove(&self.name("forward"))?;
+        self.stop_forwarding()?;
         let length = json(holder).len() as u64 + 1;
-        Ok(Some(Lease { slot: self.mailbox.slot(&self.session), file, length, lingers: false }))
+        Ok(Some(Lease { session_mailbox: self.mailbox.for_session(&self.session), file, length, lingers: false }))
     }
 
     pub(crate) fn arming(&self) -> Option<File> {
@@ -153,7 +181,7 @@ impl Slot {
 /// A held lease. Dropping it gives it up.
 #[derive(Debug)]
 pub struct Lease {
-    slot: Slot,
+    session_mailbox: SessionMailbox,
     file: File,
     length: u64,
     lingers: bool,
@@ -161,7 +189,7 @@ pub struct Lease {
 
 impl Lease {
     pub fn tenure(&self) -> Tenure {
-        let (root, name) = (self.slot.root(), self.slot.name("armed"));
+        let (root, name) = (self.session_mailbox.root(), self.session_mailbox.name("armed"));
         if root.holds(&name, &self.file) {
             Tenure::Held
         } else if root.stat(&name).is_some() || self.file.metadata().is_ok_and(|meta| meta.len() > self.length) {
@@ -181,7 +209,7 @@ impl Lease {
     }
 
     fn stamp(&self, time: SystemTime) -> Result<()> {
-        let failed = |source| self.slot.root().error(&self.slot.name("armed"), source);
+        let failed = |source| self.session_mailbox.root().error(&self.session_mailbox.name("armed"), source);
         self.file.set_times(FileTimes::new().set_modified(time)).map_err(failed)
     }
 
@@ -193,9 +221,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let _arming = self.slot.arming();
+        let _arming = self.session_mailbox.arming();
         if self.tenure() == Tenure::Held {
-            let (root, name) = (self.slot.root(), self.slot.name("armed"));
+            let (root, name) = (self.session_mailbox.root(), self.session_mailbox.name("armed"));
             let _ = if self.lingers { root.write(&name, &self.file, LINGERING.as_bytes()) } else { root.remove(&name) };
         }
     }

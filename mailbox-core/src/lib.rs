@@ -1,36 +1,129 @@
-//! The file mailbox. It knows no agent and never prints. `docs/protocol.md` lists every on-disk state.
+//! Send mail to coding-agent sessions, and receive theirs, through the file mailbox that ccmail's commands use.
 //!
-//! This crate is internal to ccmail's binaries and offers no public Rust API.
-#![doc(hidden)]
+//! There is no daemon, and no binary has to be installed. Once [`Mailbox::send`] has returned, the message survives the
+//! death of any process, and power loss. A [`Receiver`] gives each message out until it is acknowledged, and labels
+//! any possible repeat.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use mailbox_core::{Mailbox, Outgoing, State};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! // `Mailbox::open_default()` opens the one that `ccsend` and `ccarm` use.
+//! let mailbox = Mailbox::open(folder.path().join("mailbox"))?;
+//! let mut receiver = mailbox.receiver(&"ci-bot".parse()?)?;
+//! let id = mailbox.send(Outgoing::new("ci-bot".parse()?, "run the tests").label("release script"))?.id;
+//!
+//! // A message that is dropped comes again.
+//! drop(receiver.receive(Duration::ZERO)?);
+//! let message = receiver.receive(Duration::from_secs(60))?.ok_or("no mail")?;
+//! assert_eq!((message.text(), message.is_redelivered()), ("run the tests", true));
+//!
+//! message.acknowledge()?;
+//! assert_eq!(mailbox.state(&id)?, State::Handed);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Only what is documented here is stable. `docs/protocol.md`, in ccmail's repository, lists every state on disk.
+#![deny(missing_docs, clippy::print_stdout, clippy::print_stderr)]
 
-mod dir;
-mod drain;
-mod envelope;
-mod errands;
+mod api;
 mod error;
-pub mod fault;
-pub mod frame;
-mod gc;
 mod id;
-mod lease;
-mod lines;
 mod mailbox;
-pub mod pace;
-mod routes;
-mod send;
-mod slot;
-mod state;
-pub mod text;
-pub mod time;
 
-pub use drain::Drain;
-pub use envelope::{Awaited, Envelope, Kind, Sender};
-pub use errands::{AnswerClaim, Errand};
-pub use error::{Error, Result};
-pub use gc::Pruned;
+#[doc(hidden)]
+mod admission;
+#[doc(hidden)]
+mod arrivals;
+#[doc(hidden)]
+mod attachment;
+#[doc(hidden)]
+mod dir;
+#[doc(hidden)]
+mod drain;
+#[doc(hidden)]
+mod envelope;
+#[doc(hidden)]
+pub mod evidence;
+#[doc(hidden)]
+mod far;
+#[doc(hidden)]
+pub mod fault;
+#[doc(hidden)]
+pub mod filesystem;
+#[doc(hidden)]
+pub mod frame;
+#[doc(hidden)]
+mod gc;
+#[doc(hidden)]
+mod handover;
+#[doc(hidden)]
+mod lease;
+#[doc(hidden)]
+mod lines;
+#[doc(hidden)]
+mod preview;
+#[doc(hidden)]
+mod record;
+#[doc(hidden)]
+mod ride;
+#[doc(hidden)]
+mod routes;
+#[doc(hidden)]
+mod scan;
+#[doc(hidden)]
+mod send;
+#[doc(hidden)]
+mod session_mailbox;
+#[doc(hidden)]
+mod spares;
+#[doc(hidden)]
+mod spelling;
+#[doc(hidden)]
+mod state;
+#[doc(hidden)]
+mod subscriptions;
+#[doc(hidden)]
+mod survey;
+#[doc(hidden)]
+mod switchboard;
+#[doc(hidden)]
+pub mod text;
+#[doc(hidden)]
+pub mod time;
+#[doc(hidden)]
+mod withdraw;
+
+pub use api::{Accepted, Address, Incoming, Outgoing, Receiver, State};
+pub use error::{BadBody, Distrust, Error, Result};
 pub use id::{MessageId, SessionId};
-pub use lease::{HEARTBEAT, Holder, Lease, Presence, Rank, Tenure, patience};
 pub use mailbox::Mailbox;
-pub use send::{Draft, MAX_BODY_BYTES, Sent};
-pub use slot::{Message, Slot};
-pub use state::{Event, Form, MAX_HANDOVERS, Push, State, Status};
+
+/// What ccmail's engine needs beyond the documented API. It may change in any release, as may every hidden item.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::admission::{Admission, Gate, ReaderRole};
+    pub use crate::arrivals::{Arrival, LinkFolder, REMEMBERED_FOR};
+    pub use crate::attachment::{AttachedFile, Attachment, MAX_ATTACHED_BYTES, MAX_ATTACHMENTS};
+    pub use crate::drain::{Adoption, Drain};
+    pub use crate::envelope::{Awaited, Broadcast, Envelope, Kind, Sender};
+    pub use crate::far::{FarRoute, FarStatus, FormerIds, Recall, Report};
+    pub use crate::frame::Trim;
+    pub use crate::gc::{Pruned, Pruning};
+    pub use crate::handover::{Claimed, Consumer, Handover, Layout, Parcel, Sealed, Ticket};
+    pub use crate::id::Host;
+    pub use crate::lease::{ChannelName, HEARTBEAT, Holder, Lease, Presence, Rank, Tenure, heartbeat_deadline};
+    pub use crate::record::Message;
+    pub use crate::ride::Ride;
+    pub use crate::routes::{Heir, MAX_FORWARDS};
+    pub use crate::scan::Index;
+    pub use crate::send::{Draft, MAX_BODY_BYTES, Sent};
+    pub use crate::session_mailbox::{Pin, SessionMailbox};
+    pub use crate::state::{Form, HoldReason, MAX_HANDOVERS, Manner, MessageStatus, Push, RecordEvent};
+    pub use crate::subscriptions::{AnswerClaim, Subscription, WatchFile};
+    pub use crate::switchboard::{MAX_ANSWER_BYTES, Signal, Switchboard};
+}
+
+use internal::*;

@@ -9,6 +9,9 @@ use crate::{Envelope, MAX_BODY_BYTES, Message, MessageId, Sender, SessionId};
 /// The base64 of the largest body, with room to tell a larger one.
 const MAX_LINE_BYTES: u64 = MAX_BODY_BYTES as u64 / 3 * 4 + 64;
 
+/// Stands for the `n` of the inbox, which nobody has claimed yet.
+pub(crate) const UNCLAIMED: u64 = 0;
+
 /// The name of an inflight file: `<session>.inflight.<watcher>.<n>`.
 ///
 /// `n` is the time of the claim in microseconds. Adoption keeps it, so it orders files and names their plain lines.
@@ -23,12 +26,17 @@ impl InflightName {
         InflightName { n, name: format!("{session}.inflight.{watcher}.{n}") }
     }
 
+    /// The number of a claim that is made now, given the latest earlier one.
+    pub fn number_after(latest: Option<&InflightName>) -> u64 {
+        latest.map_or(0, |file| file.n.saturating_add(1)).max(crate::time::now_micros())
+    }
+
     pub fn parse(name: String) -> InflightName {
         InflightName { n: name.rsplit('.').next().and_then(|n| n.parse().ok()).unwrap_or(0), name }
     }
 }
 
-pub(crate) enum Entry {
+pub(crate) enum LineEntry {
     /// A message, with its body if the line carries it.
     Mail {
         envelope: Box<Envelope>,
@@ -42,23 +50,29 @@ pub(crate) enum Entry {
     },
 }
 
+/// Whether a file can still grow. Once it cannot, a last line with no newline is torn, and not merely late.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Writers {
+    MayGoOn,
+    Finished,
+}
+
 pub(crate) struct Lines<'a> {
     reader: BufReader<&'a File>,
     session: &'a SessionId,
     n: u64,
     /// Where the next unread line starts.
     pub offset: u64,
-    /// Whether the file's writers have finished, so that a last line with no newline is torn and not merely late.
-    finished: bool,
+    writers: Writers,
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(mut file: &'a File, session: &'a SessionId, n: u64, offset: u64, finished: bool) -> io::Result<Self> {
+    pub fn new(mut file: &'a File, session: &'a SessionId, n: u64, offset: u64, writers: Writers) -> io::Result<Self> {
         file.seek(SeekFrom::Start(offset))?;
-        Ok(Lines { reader: BufReader::new(file), session, n, offset, finished })
+        Ok(Lines { reader: BufReader::new(file), session, n, offset, writers })
     }
 
-    pub fn next(&mut self) -> io::Result<Option<Entry>> {
+    pub fn next(&mut self) -> io::Result<Option<LineEntry>> {
         loop {
             let mut bytes = Vec::new();
             let mut length = self.reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)? as u64;
@@ -69,7 +83,7 @@ impl<'a> Lines<'a> {
                     length += self.reader.skip_until(b'\n')? as u64;
                     Line::Damaged("its text is over 16 MiB")
                 }
-                Some(_) if self.finished => Line::Damaged("it has no line end"),
+                Some(_) if self.writers == Writers::Finished => Line::Damaged("it has no line end"),
                 Some(_) => return Ok(None),
             };
             let start = self.offset;
@@ -80,7 +94,7 @@ impl<'a> Lines<'a> {
         }
     }
 
-    fn entry(&self, line: Line, start: u64, bytes: Vec<u8>) -> Entry {
+    fn entry(&self, line: Line, start: u64, bytes: Vec<u8>) -> LineEntry {
         let id = || {
             let hash = xxhash_rust::xxh64::xxh64(&bytes, 0);
             MessageId::derived(&format!("{} {} {start} {hash}", self.session, self.n))
@@ -89,17 +103,17 @@ impl<'a> Lines<'a> {
             Line::Enveloped(mut envelope, body) => {
                 // The file that a line is in decides whose it is. Nothing in an envelope picks a path.
                 envelope.to = self.session.clone();
-                Entry::Mail { envelope, body, plain: false }
+                LineEntry::Mail { envelope, body, plain: false }
             }
             Line::Plain(body) => {
-                let from = Sender { label: "an unidentified sender".to_owned(), ..Sender::default() };
+                let from = Sender::unidentified();
                 let mut envelope = Envelope { id: id(), ..Envelope::new(self.session.clone(), from, &body) };
                 if let Ok(modified) = self.reader.get_ref().metadata().and_then(|meta| meta.modified()) {
                     envelope.sent_at = crate::time::millis(modified);
                 }
-                Entry::Mail { envelope: Box::new(envelope), body, plain: true }
+                LineEntry::Mail { envelope: Box::new(envelope), body, plain: true }
             }
-            Line::Damaged(reason) => Entry::Damaged { id: id(), reason, bytes },
+            Line::Damaged(reason) => LineEntry::Damaged { id: id(), reason, bytes },
         }
     }
 }

@@ -1,42 +1,68 @@
 //! The mailbox as a whole: opening it, and finding sessions and messages in it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
-use std::rc::Rc;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::dir::Dir;
 use crate::error::optional;
+use crate::filesystem::sync_all;
 use crate::routes::MAX_FORWARDS;
-use crate::{Error, Message, MessageId, Result, SessionId, Slot};
+use crate::survey::Survey;
+use crate::{Error, Message, MessageId, Result, SessionId, SessionMailbox};
 
+/// One user's mailbox: a folder that any number of processes share. A clone is cheap, and any thread may use one.
 #[derive(Clone, Debug)]
 pub struct Mailbox {
-    pub(crate) root: Rc<Dir>,
+    pub(crate) root: Arc<Dir>,
+    pub(crate) survey: Option<Arc<Survey>>,
 }
 
 impl Mailbox {
-    /// Opens the mailbox at `path`, creating it if need be.
-    pub fn create(path: &Path) -> Result<Mailbox> {
-        if let Some(mailbox) = Mailbox::open(path)? {
+    /// Opens the mailbox that ccmail's commands use: the one at `$CCREAD_MAILBOX`, or else `~/.claude/mailbox`.
+    pub fn open_default() -> Result<Mailbox> {
+        Mailbox::open(Mailbox::path_under(&std::env::home_dir().unwrap_or_else(|| PathBuf::from("/nonexistent"))))
+    }
+
+    /// Opens the mailbox at `path`, creating it if need be. One that another user owns or can write is refused.
+    pub fn open(path: impl AsRef<Path>) -> Result<Mailbox> {
+        let given = path.as_ref();
+        let path = &std::path::absolute(given).map_err(|source| Error::Io { path: given.to_owned(), source })?;
+        if let Some(mailbox) = Mailbox::open_existing(path)? {
             return Ok(mailbox);
         }
         let failed = |source| Error::Io { path: path.to_owned(), source };
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
         if let Some(parent) = path.parent() {
-            std::fs::File::open(parent).and_then(|parent| parent.sync_all()).map_err(failed)?;
+            std::fs::File::open(parent).and_then(|parent| sync_all(&parent)).map_err(failed)?;
         }
-        Ok(Mailbox { root: Rc::new(Dir::root(path)?) })
+        Ok(Mailbox { root: Arc::new(Dir::root(path)?), survey: None })
     }
 
-    /// Opens the mailbox at `path`, if there is one.
-    pub fn open(path: &Path) -> Result<Option<Mailbox>> {
-        Ok(optional(Dir::root(path))?.map(|root| Mailbox { root: Rc::new(root) }))
-    }
-
+    /// The folder that it is in.
     pub fn path(&self) -> &Path {
         self.root.path()
+    }
+}
+
+#[doc(hidden)]
+impl Mailbox {
+    /// Opens the mailbox at `path`, if there is one.
+    pub fn open_existing(path: &Path) -> Result<Option<Mailbox>> {
+        Ok(optional(Dir::root(path))?.map(|root| Mailbox { root: Arc::new(root), survey: None }))
+    }
+
+    /// Where the mailbox of the user with this home folder is.
+    pub fn path_under(home: &Path) -> PathBuf {
+        let chosen = std::env::var_os("CCREAD_MAILBOX").and_then(|path| std::path::absolute(path).ok());
+        chosen.unwrap_or_else(|| home.join(".claude/mailbox"))
+    }
+
+    /// The same mailbox, ready for one visit to each of many sessions. Its answers are as current as any others.
+    pub fn surveyed(&self) -> Result<Mailbox> {
+        Ok(Mailbox { root: Arc::clone(&self.root), survey: Some(Arc::new(Survey::take(&self.root)?)) })
     }
 
     /// Checks that the mailbox can be written.
@@ -46,8 +72,8 @@ impl Mailbox {
     }
 
     /// One session's part of the mailbox. Nothing is created until something is written.
-    pub fn slot(&self, session: &SessionId) -> Slot {
-        Slot::new(self.clone(), session.clone())
+    pub fn for_session(&self, session: &SessionId) -> SessionMailbox {
+        SessionMailbox::new(self.clone(), session.clone())
     }
 
     /// Every session that has a lease, mail or history here.
@@ -76,24 +102,68 @@ impl Mailbox {
     pub fn find(&self, id: &MessageId) -> Result<Option<Message>> {
         for session in self.spooled()? {
             // Another session's damaged folder must not hide this message.
-            if self.slot(&session).has_spooled(id).unwrap_or(false)
+            if self.for_session(&session).has_spooled(id).unwrap_or(false)
                 && let Some(message) = self.follow(&session, id)?
             {
                 return Ok(Some(message));
             }
         }
         // After a power loss, only the inbox line may be left.
-        Ok(self.sessions()?.iter().find_map(|session| self.follow(session, id).ok().flatten()))
+        let mailbox = self.surveyed()?;
+        Ok(self.sessions()?.iter().find_map(|session| mailbox.follow(session, id).ok().flatten()))
+    }
+
+    /// Finds many messages by their ids alone, in one pass over the mailbox.
+    pub fn find_all(&self, ids: &HashSet<MessageId>) -> Result<HashMap<MessageId, Message>> {
+        let mut found = HashMap::new();
+        self.visit_all(ids, |message| {
+            // A message that has moved has a record in each session that it was in.
+            if message.status.moved_to.is_none() || !found.contains_key(message.id()) {
+                found.insert(message.id().clone(), message);
+            }
+        })?;
+        Ok(found)
+    }
+
+    /// Visits the messages that have one of `ids`, in one pass over the mailbox.
+    pub(crate) fn visit_all(&self, ids: &HashSet<MessageId>, mut visit: impl FnMut(Message)) -> Result<()> {
+        let mailbox = self.surveyed()?;
+        for session in self.sessions()? {
+            // Another session's damaged folder must not hide these messages.
+            let _ = mailbox.for_session(&session).visit_history(|id| ids.contains(id), &mut visit);
+        }
+        Ok(())
+    }
+
+    /// Follows a message that has moved to where it is now, finishing any move that is under way or was cut short.
+    pub fn catch_up(&self, message: &mut Message) -> Result<()> {
+        for _ in 0..MAX_FORWARDS {
+            if message.status.moved_to.is_none() || message.status.pruned {
+                break;
+            }
+            self.for_session(&message.envelope.to).finish_move(message)?;
+            match self.follow(&message.envelope.to, message.id())? {
+                Some(moved) if moved.status != message.status => *message = moved,
+                Some(_) => break,
+                None => message.status.pruned = true,
+            }
+        }
+        Ok(())
     }
 
     /// Finds a message that was sent to `session`, wherever it has moved since.
     pub fn follow(&self, session: &SessionId, id: &MessageId) -> Result<Option<Message>> {
-        let Some(mut message) = self.slot(session).find(id)? else { return Ok(None) };
+        let Some(mut message) = self.for_session(session).find(id)? else { return Ok(None) };
         for _ in 0..MAX_FORWARDS {
             let Some(next) = &message.status.moved_to else { break };
-            match self.slot(next).find(id)? {
+            match self.for_session(next).find(id)? {
+                // A record with fewer moves is from an earlier stay there, so this move is still under way.
+                Some(earlier) if earlier.envelope.moves < message.envelope.moves => break,
                 Some(moved) => message = moved,
-                None => break,
+                None => {
+                    message.status.pruned = message.status.copied;
+                    break;
+                }
             }
         }
         Ok(Some(message))

@@ -1,14 +1,22 @@
 //! Putting a message in. The append of its inbox line is the commit.
 
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek};
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
+use crate::attachment::{AttachedFile, spool_attachments};
 use crate::dir::{APPEND, CREATE_NEW, Dir, READ, UPDATE};
 use crate::envelope::MAX_CARRIED_BYTES;
 use crate::error::optional;
-use crate::{Envelope, Error, Event, Kind, Message, MessageId, Result, SessionId, Slot, time};
+use crate::filesystem::sync_data;
+use crate::lines::LineEntry;
+use crate::session_mailbox::created_ns;
+use crate::spares::Spare;
+use crate::{
+    Envelope, Error, FarRoute, Kind, Message, MessageId, RecordEvent, Result, SessionId, SessionMailbox, time,
+};
 
 pub const MAX_BODY_BYTES: usize = 16 << 20;
 const MAX_WAITING_MESSAGES: u64 = 10_000;
@@ -16,15 +24,22 @@ const MAX_WAITING_BYTES: u64 = 1 << 30;
 
 /// The senders' lock, which also holds the [`Tally`]. No watcher takes it to deliver.
 pub(crate) const TALLY: &str = "tally";
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Draft<'a> {
     pub envelope: Envelope,
     pub body: &'a [u8],
+    pub files: &'a [AttachedFile],
     /// A second send with the same key to the same recipient sends nothing.
     pub key: Option<&'a str>,
     /// How many messages this sender may send this recipient in how long.
     pub allowance: Option<(usize, Duration)>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(envelope: Envelope, body: &'a [u8]) -> Draft<'a> {
+        Draft { envelope, body, files: &[], key: None, allowance: None }
+    }
 }
 
 pub struct Sent {
@@ -77,52 +92,62 @@ impl Tally {
     }
 }
 
-impl Slot {
+impl SessionMailbox {
     /// Stores a message durably. On any error but [`Error::NotDurable`], nothing was sent.
-    pub fn send(&self, Draft { mut envelope, body, key, allowance }: Draft<'_>) -> Result<Sent> {
-        let spool = self.make_spool()?;
-        let name = format!("{}.md", envelope.id);
-        let committed = self.spool_body(spool, &name, body).and_then(|()| {
-            let lock = spool.lock(TALLY, LOCK_PATIENCE)?;
-            if let Some(earlier) = key.map(|key| self.reserve_key(spool, key, &envelope.id)).transpose()?.flatten() {
-                return Ok(Err(earlier));
-            }
-            if let Some((sender, allowance)) = envelope.from.id.as_ref().zip(allowance) {
-                self.spend(spool, sender, allowance)?;
-            }
-            self.commit(&lock, &mut envelope, body).map(Ok)
-        });
-        if !matches!(committed, Ok(Ok(_))) {
-            let _ = spool.remove(&name);
+    pub fn send(&self, draft: Draft<'_>) -> Result<Sent> {
+        match self.session.far() {
+            Some((host, to)) => self.mailbox.send_far(&host, to, draft),
+            None => self.store(draft),
         }
-        let inbox = match committed? {
-            Ok(inbox) => inbox,
-            Err(earlier) => {
+    }
+
+    pub(crate) fn store(&self, Draft { mut envelope, body, files, key, allowance }: Draft<'_>) -> Result<Sent> {
+        self.reserve_spelling()?;
+        let name = format!("{}.md", envelope.id);
+        envelope.attachments = files.iter().map(AttachedFile::describe).collect();
+        let stored = self.in_spool(|spool| spool_body(spool, &name, body)).and_then(|spooled_ns| {
+            envelope.spooled_ns = spooled_ns;
+            self.in_spool(|spool| {
+                spool_attachments(spool, &envelope, files.iter().map(|file| Some(&file.bytes[..])))?;
+                let lock = lock_tally(spool)?;
+                if let Some(earlier) = key.map(|key| self.reserve_key(spool, key, &envelope.id)).transpose()?.flatten()
+                {
+                    return Ok(Stored::Earlier(Box::new(earlier)));
+                }
+                if let Some((sender, allowance)) = envelope.from.id.as_ref().zip(allowance) {
+                    // An outbox serves many recipients, and an allowance is for one.
+                    let of_far = |far: &FarRoute| MessageId::derived(&format!("{sender} {}", far.to)).to_string();
+                    self.spend(spool, &envelope.far.as_ref().map_or_else(|| sender.to_string(), of_far), allowance)?;
+                }
+                self.commit(&lock, &mut envelope, body).map(Stored::In)
+            })
+        });
+        if !matches!(stored, Ok(Stored::In(_))) {
+            for name in envelope.attached_names().map(|(_, name)| name).chain([name]) {
+                let _ = self.in_spool(|spool| spool.remove(&name));
+            }
+        }
+        let inbox = match stored? {
+            Stored::In(inbox) => inbox,
+            Stored::Earlier(earlier) => {
                 // The first sender may have died before its sync.
-                self.sync_lines()?;
-                return Ok(Sent { message: earlier, repeated: true });
+                self.mailbox.for_session(&earlier.envelope.to).sync_lines()?;
+                return Ok(Sent { message: *earlier, repeated: true });
             }
         };
         // The locks are free by now: the watcher delivers, and other senders append, while this one waits for the disk.
         let mut message = Message::unrecorded(envelope);
+        if let Some(host) = self.session.outbox_of() {
+            self.mailbox.ring_link(&host);
+        }
         match self.sync_inbox(&inbox) {
             Ok(()) => Ok(Sent { message, repeated: false }),
-            Err(error) if matches!(self.record(&mut message, Event::Cancelled), Ok(true)) => {
-                let _ = key.map(|key| spool.remove(&key_name(key)));
+            Err(error) if matches!(self.record(&mut message, RecordEvent::Cancelled), Ok(true)) => {
+                let _ = key.map(|key| self.in_spool(|spool| spool.remove(&key_name(key))));
                 Err(error)
             }
             Err(error) => Err(Error::NotDurable { id: message.envelope.id, source: Box::new(error) }),
         }
-    }
-
-    fn spool_body(&self, spool: &Dir, name: &str, body: &[u8]) -> Result<()> {
-        let file = spool.open(name, CREATE_NEW)?;
-        spool.write(name, &file, body)?;
-        if body.len() > MAX_CARRIED_BYTES {
-            spool.sync_file(name, &file)?;
-            spool.sync()?;
-        }
-        Ok(())
     }
 
     /// Returns the message already sent under `key`, or else binds the key to `id`.
@@ -133,8 +158,13 @@ impl Slot {
         if let Some(earlier) = self.sent_under(key)? {
             return Ok(Some(earlier));
         }
-        spool.replace_with(&key_name(key), id.as_str().as_bytes(), File::sync_data)?;
+        spool.replace_with(&key_name(key), id.as_str().as_bytes(), sync_data)?;
         spool.sync().map(|()| None)
+    }
+
+    /// Makes `key` one more key of a message that has been sent.
+    pub(crate) fn bind_key(&self, key: &str, id: &MessageId) -> Result<()> {
+        self.in_spool(|spool| self.reserve_key(spool, key, id)).map(drop)
     }
 
     /// The message that was sent to this session under `key`.
@@ -149,25 +179,52 @@ impl Slot {
         }
     }
 
-    /// Takes over the keys of `old`'s messages that `wanted` accepts, so that a retry to the same address still sends nothing.
-    pub fn inherit_keys(&self, old: &Slot, wanted: impl Fn(&Message) -> bool) -> Result<()> {
+    /// Takes over `old`'s keys, so that a retry to the same address still sends nothing. With a `name`, it takes only
+    /// those of messages to that name.
+    pub(crate) fn inherit_keys(&self, old: &SessionMailbox, name: Option<&SessionId>) -> Result<()> {
         let Some(theirs) = old.spool()? else { return Ok(()) };
-        for name in theirs.list("")?.iter().filter(|name| name.ends_with(".key")) {
-            if let Some(message) =
-                theirs.read_id(name)?.map(|id| self.mailbox.find(&id)).transpose()?.flatten().filter(&wanted)
-            {
-                self.make_spool()?.replace(name, message.id().as_str().as_bytes())?;
-            }
+        let mut keys = HashMap::new();
+        for key in theirs.list_ending(".key")? {
+            keys.extend(theirs.read_id::<MessageId>(&key)?.map(|id| (id, key)));
+        }
+        if name.is_some() && !keys.is_empty() {
+            // A key that `old` inherited belongs to a message in any earlier holder's folder.
+            let mut to_name = HashSet::new();
+            self.mailbox.visit_all(&keys.keys().cloned().collect(), |message| {
+                to_name.extend((message.envelope.name.as_ref() == name).then_some(message.envelope.id));
+            })?;
+            keys.retain(|id, _| to_name.contains(id));
+        }
+        for (id, key) in keys {
+            self.in_spool(|spool| spool.replace(&key, id.as_str().as_bytes()))?;
         }
         Ok(())
     }
 
+    /// Makes later mail to this session sort behind all that `old` has been sent, whatever the clock does meanwhile.
+    pub(crate) fn continue_sequence_of(&self, old: &SessionMailbox) -> Result<()> {
+        let Some(theirs) = old.tally() else { return Ok(()) };
+        self.in_spool(|spool| {
+            let lock = lock_tally(spool)?;
+            let tally = Tally::read(&lock);
+            Tally { seq: tally.seq.max(theirs.seq), ..tally }.write(&lock).map_err(|source| spool.error(TALLY, source))
+        })
+    }
+
+    fn tally(&self) -> Option<Tally> {
+        Some(Tally::read(&self.spool().ok()??.open(TALLY, READ).ok()?))
+    }
+
     /// Counts one send against a sender's allowance, under the senders' lock. The file holds the times of its sends.
-    fn spend(&self, spool: &Dir, sender: &SessionId, (count, period): (usize, Duration)) -> Result<()> {
+    fn spend(&self, spool: &Dir, sender: &str, (count, period): (usize, Duration)) -> Result<()> {
         let name = format!("{sender}.rate");
-        let file = spool.open(&name, UPDATE)?;
+        let mut file = spool.open(&name, UPDATE)?;
+        if spool.is_shared(&name, &file)? {
+            file = spool.unshare(&name, &file)?;
+        }
         let mut bytes = Vec::with_capacity(1024);
-        (&file).take(1 << 20).read_to_end(&mut bytes).map_err(|source| spool.error(&name, source))?;
+        let read = file.rewind().and_then(|()| (&file).take(1 << 20).read_to_end(&mut bytes));
+        read.map_err(|source| spool.error(&name, source))?;
         let times: Vec<u64> = bytes.as_chunks().0.iter().map(|&time| u64::from_le_bytes(time)).collect();
         let is_recent = |&sent: &u64| sent <= time::now() && time::since(sent) < period;
         if times.iter().filter(|sent| is_recent(sent)).count() >= count {
@@ -180,30 +237,35 @@ impl Slot {
 
     /// The hop count and time of the latest mail to this session.
     pub fn latest_hops(&self) -> Option<(u32, time::Millis)> {
-        let tally = Tally::read(&self.spool().ok()??.open(TALLY, READ).ok()?);
+        let tally = self.tally()?;
         Some((u32::try_from(tally.hops).ok()?, tally.hops_at)).filter(|&(hops, _)| hops > 0)
     }
 
+    /// When this session was last sent mail that can start a turn, other than by ccmail itself.
+    pub fn last_woken_at(&self) -> Option<time::Millis> {
+        Some(self.tally()?.hops_at).filter(|&at| at > 0)
+    }
+
     /// Appends the line, under the senders' lock.
-    fn commit(&self, lock: &File, envelope: &mut Envelope, body: &[u8]) -> Result<Inbox> {
+    fn commit(&self, lock: &File, envelope: &mut Envelope, body: &[u8]) -> Result<OpenInbox> {
         let name = self.name("inbox");
         let failed = |source| self.root().error(&name, source);
         let mut tally = Tally::read(lock);
         let length = self.root().stat(&name).map_or(0, |stat| stat.st_size as u64);
-        if tally.exceeded(envelope.size).is_some() || ![0, tally.inbox_bytes].contains(&length) {
-            let pending = self.pending()?;
-            tally.messages = pending.len() as u64;
-            tally.bytes = pending.iter().fold(0, |sum, message| sum.saturating_add(message.envelope.size));
+        // A message that moves was let in once. Refusing it now would leave it with neither session.
+        let is_new = envelope.moves == 0;
+        if is_new && (tally.exceeded(envelope.weight()).is_some() || ![0, tally.inbox_bytes].contains(&length)) {
+            (tally.messages, tally.bytes) = self.count_waiting()?;
         }
-        if let Some(limit) = tally.exceeded(envelope.size) {
+        if let Some(limit) = tally.exceeded(envelope.weight()).filter(|_| is_new) {
             return Err(Error::Full { session: self.session.clone(), limit });
         }
         if envelope.seq == 0 {
-            tally.seq = tally.seq.saturating_add(1).max(time::now_micros());
-            envelope.seq = tally.seq;
+            envelope.seq = tally.seq.saturating_add(1).max(time::now_micros());
         }
+        tally.seq = tally.seq.max(envelope.seq);
 
-        if envelope.kind == Kind::Mail {
+        if envelope.kind == Kind::Mail && !envelope.quiet {
             (tally.hops, tally.hops_at) = (envelope.hops.into(), envelope.sent_at);
         }
 
@@ -215,7 +277,7 @@ impl Slot {
         }
         // A torn line is closed with a character outside base64, so that it cannot pass for a shorter whole one.
         let line = if last == [b'\n'] { envelope.line(body) } else { format!("!\n{}", envelope.line(body)) };
-        let (messages, bytes) = (tally.messages + 1, tally.bytes + envelope.size);
+        let (messages, bytes) = (tally.messages.saturating_add(1), tally.bytes.saturating_add(envelope.weight()));
         Tally { messages, bytes, inbox_bytes: start + line.len() as u64, ..tally }.write(lock).map_err(failed)?;
         if let Err(error) = self.root().write(&name, &inbox.file, line.as_bytes()) {
             take_back(&inbox.file, start, line.as_bytes());
@@ -225,24 +287,51 @@ impl Slot {
         Ok(inbox)
     }
 
+    /// Fails as a send would, if the session has as much mail waiting as it may have.
+    pub fn check_room(&self) -> Result<()> {
+        let Some(mut tally) = self.tally().filter(|tally| tally.exceeded(1).is_some()) else { return Ok(()) };
+        (tally.messages, tally.bytes) = self.count_waiting()?;
+        tally.exceeded(1).map_or(Ok(()), |limit| Err(Error::Full { session: self.session.clone(), limit }))
+    }
+
+    /// The messages that are not final, and their bytes.
+    fn count_waiting(&self) -> Result<(u64, u64)> {
+        let (mut counted, mut messages, mut bytes) = (HashSet::new(), 0, 0_u64);
+        self.scan(&mut |entry, _| {
+            if let LineEntry::Mail { envelope, .. } = entry
+                && counted.insert(envelope.id.clone())
+            {
+                let message = self.load(*envelope)?;
+                if !message.status.is_final() {
+                    (messages, bytes) = (messages + 1, bytes.saturating_add(message.envelope.weight()));
+                }
+            }
+            Ok(())
+        })?;
+        Ok((messages, bytes))
+    }
+
     /// Opens the inbox with a shared lock on it, which keeps a watcher that claims the file from releasing it.
-    fn open_inbox(&self, name: &str) -> Result<Inbox> {
+    fn open_inbox(&self, name: &str) -> Result<OpenInbox> {
         for _ in 0..1000 {
             let created = self.root().stat(name).is_none();
-            let file = self.root().open(name, APPEND)?;
+            let Some(file) = self.root().open_unshared(name, APPEND)? else {
+                self.claim_inbox()?;
+                continue;
+            };
             if file.try_lock_shared().is_ok() && self.root().holds(name, &file) {
-                return Ok(Inbox { file, created });
+                return Ok(OpenInbox { file, created });
             }
         }
         Err(Error::Busy { path: self.inbox_path() })
     }
 
-    fn sync_inbox(&self, inbox: &Inbox) -> Result<()> {
+    fn sync_inbox(&self, inbox: &OpenInbox) -> Result<()> {
         self.root().sync_file(&self.name("inbox"), &inbox.file)?;
         if inbox.created { self.root().sync() } else { Ok(()) }
     }
 
-    fn sync_lines(&self) -> Result<()> {
+    pub(crate) fn sync_lines(&self) -> Result<()> {
         let inflight = self.inflight_names()?.into_iter().map(|file| file.name);
         for name in std::iter::once(self.name("inbox")).chain(inflight) {
             if let Some(file) = optional(self.root().open(&name, READ))? {
@@ -253,27 +342,70 @@ impl Slot {
     }
 
     /// Takes in a message from another session's mailbox, with its record so far. Doing so twice is harmless.
-    pub(crate) fn take_in(&self, mut envelope: Envelope, body: &[u8], record: &[u8]) -> Result<()> {
-        let spool = self.make_spool()?;
-        let lock = spool.lock(TALLY, LOCK_PATIENCE)?;
-        spool.replace_with(&format!("{}.md", envelope.id), body, File::sync_data)?;
-        // A record that ends in a move is from an earlier stay here.
-        if self.recorded(&envelope.id)?.is_none_or(|earlier| earlier.status.moved_to.is_some()) {
-            spool.replace(&format!("{}.log", envelope.id), record)?;
-        }
-        spool.sync()?;
-        self.sync_inbox(&self.commit(&lock, &mut envelope, body)?)
+    pub(crate) fn take_in(&self, mut envelope: Envelope, from: &SessionMailbox, record: &[u8]) -> Result<()> {
+        let (body, files) = (&from.body(&envelope)?.bytes, from.attached_bytes(&envelope)?);
+        let inbox = self.in_spool(|spool| {
+            spool_attachments(spool, &envelope, files.iter().map(Option::as_deref))?;
+            let lock = lock_tally(spool)?;
+            spool.replace_with(&format!("{}.md", envelope.id), body, sync_data)?;
+            let is_earlier_stay =
+                |here: Message| here.status.moved_to.is_some() && here.envelope.moves < envelope.moves;
+            if self.recorded(&envelope.id)?.is_none_or(is_earlier_stay) {
+                spool.replace(&format!("{}.log", envelope.id), record)?;
+            }
+            spool.sync()?;
+            self.commit(&lock, &mut envelope, body)
+        })?;
+        self.sync_inbox(&inbox)
     }
 
     /// Makes the next send recount, after mail arrived that no sender tallied.
     pub(crate) fn forget_tally(&self) -> Result<()> {
-        let spool = self.make_spool()?;
-        let file = spool.open(TALLY, UPDATE)?;
-        file.write_all_at(&Tally::UNKNOWN.messages.to_le_bytes(), 0).map_err(|source| spool.error(TALLY, source))
+        self.in_spool(|spool| match spool.open_unshared(TALLY, UPDATE)? {
+            Some(file) => write_unknown(spool, &file),
+            // The sender that unshares it recounts.
+            None => Ok(()),
+        })
     }
 }
 
-struct Inbox {
+/// Writes a new body, and returns its file's time of birth.
+fn spool_body(spool: &Dir, name: &str, body: &[u8]) -> Result<Option<u64>> {
+    let is_spare = body.len() <= MAX_CARRIED_BYTES && Spare::Body.take(spool, spool, name);
+    let mut file = spool.open(name, if is_spare { UPDATE } else { CREATE_NEW })?;
+    if is_spare && spool.is_shared(name, &file)? {
+        file = spool.replace(name, b"")?;
+    }
+    spool.write(name, &file, body)?;
+    if body.len() > MAX_CARRIED_BYTES {
+        spool.sync_file(name, &file)?;
+        spool.sync()?;
+    }
+    Ok(created_ns(&file))
+}
+
+/// Takes the senders' lock, on a file that may be written.
+fn lock_tally(spool: &Dir) -> Result<File> {
+    let lock = spool.lock(TALLY, LOCK_TIMEOUT)?;
+    if !spool.is_shared(TALLY, &lock)? {
+        return Ok(lock);
+    }
+    let copy = spool.unshare(TALLY, &lock)?;
+    write_unknown(spool, &copy).map(|()| copy)
+}
+
+fn write_unknown(spool: &Dir, tally: &File) -> Result<()> {
+    tally.write_all_at(&Tally::UNKNOWN.messages.to_le_bytes(), 0).map_err(|source| spool.error(TALLY, source))
+}
+
+/// How a send ended, before its sync.
+enum Stored {
+    In(OpenInbox),
+    /// An earlier message has the same key.
+    Earlier(Box<Message>),
+}
+
+struct OpenInbox {
     file: File,
     created: bool,
 }

@@ -2,21 +2,18 @@
 
 use std::borrow::Cow;
 
-/// Why some bytes cannot be a body.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unfit {
-    #[error("the message is empty")]
-    Empty,
-    #[error("the message is binary data, not text")]
-    Binary,
-}
+use crate::{BadBody, MAX_BODY_BYTES};
 
-pub fn check(bytes: &[u8]) -> Result<(), Unfit> {
+/// Checks that `bytes` can be a body.
+pub fn check(bytes: &[u8]) -> Result<(), BadBody> {
+    if bytes.len() > MAX_BODY_BYTES {
+        return Err(BadBody::TooLarge);
+    }
     let text = characters(bytes).0;
     if text.contains('\0') {
-        Err(Unfit::Binary)
+        Err(BadBody::Binary)
     } else if text.trim().is_empty() {
-        Err(Unfit::Empty)
+        Err(BadBody::Empty)
     } else {
         Ok(())
     }
@@ -34,8 +31,11 @@ pub(crate) fn is_noise(bytes: &[u8]) -> bool {
 }
 
 /// A body as text: without its byte-order mark, and with LF line ends.
+///
+/// A lone CR ends a line only in a body that has no other line end, but for a last one that a shell has added.
 pub fn decode(bytes: &[u8]) -> String {
-    characters(bytes).0.replace("\r\n", "\n")
+    let text = characters(bytes).0.replace("\r\n", "\n");
+    if text.strip_suffix('\n').unwrap_or(&text).contains('\n') { text } else { text.replace('\r', "\n") }
 }
 
 fn characters(bytes: &[u8]) -> (Cow<'_, str>, bool) {

@@ -1,15 +1,13 @@
 //! Seeded properties of framing and pacing, against a model of Monitor.
 #![allow(clippy::unwrap_used)]
 
-use std::path::Path;
-use std::time::{Duration, Instant};
-
+use mailbox_core::MessageId;
 use mailbox_core::frame::{self, Ending, Frame};
-use mailbox_core::pace::{MAX_BACKLOG, Pacer};
+use mailbox_core::internal::{AttachedFile, Awaited, Broadcast, Envelope, Form, Sender, Trim};
 use mailbox_core::text::{self, units};
-use mailbox_core::{Awaited, Envelope, Form, MessageId, Sender};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use std::path::Path;
 
 /// What Monitor makes of some output, and what a reader gets by undoing its entities.
 fn through_monitor(output: &str) -> String {
@@ -36,11 +34,17 @@ fn hostile(most: usize) -> impl Strategy<Value = String> {
 
 fn envelope(label: String, body: &str, notes: bool) -> Envelope {
     let long = || "s".repeat(128).parse().ok();
-    let mut envelope =
-        Envelope::new("bob".parse().unwrap(), Sender { id: long(), label, agent: None }, body.as_bytes());
+    let mut envelope = Envelope::new(
+        "bob".parse().unwrap(),
+        Sender { id: long(), label: label.clone(), ..Sender::default() },
+        body.as_bytes(),
+    );
     if notes {
         (envelope.re, envelope.formerly_to) = (Some(MessageId::random()), long());
         (envelope.awaited, envelope.looping, envelope.hops) = (Some(Awaited::Answer), true, u32::MAX);
+        envelope.from.names = long().into_iter().collect();
+        envelope.broadcast = long().map(|group| Broadcast { id: MessageId::random(), group });
+        envelope.attachments = vec![AttachedFile { name: label.repeat(60), bytes: Vec::new() }.describe(); 8];
     }
     envelope
 }
@@ -55,7 +59,7 @@ proptest! {
         let envelope = envelope(label, &body, notes);
         let frame = Frame { envelope: &envelope, text: &text, path: Path::new(&path), repeat: notes, now: envelope.sent_at };
 
-        let (event, form) = frame.event();
+        let (event, form) = frame.event(Trim::Nothing);
         prop_assert!(units(&event) <= 3000);
         let found = frame::find(&through_monitor(&event));
         prop_assert_eq!(found.len(), 1);
@@ -65,7 +69,10 @@ proptest! {
             prop_assert_eq!(frame::ungutter(&found[0].body), expected);
         } else {
             prop_assert_eq!(found[0].ending, Ending::Preview);
-            prop_assert!(event.contains("\n[PREVIEW ") && expected.starts_with(&frame::ungutter(&found[0].body)));
+            prop_assert!(event.contains("\n[PREVIEW "));
+            let (start, end) = found[0].body.split_once("\n[…]\n").unwrap_or(("", ""));
+            prop_assert!(expected.starts_with(&frame::ungutter(start)));
+            prop_assert!(expected.trim_end().ends_with(&frame::ungutter(end)));
         }
 
         let parts = frame::parts(&text);
@@ -79,10 +86,12 @@ proptest! {
     }
 
     #[test]
-    fn nothing_a_sender_writes_reads_as_a_header_or_an_end(body in hostile(20), label in hostile(12)) {
-        let envelope = envelope(label, &body, false);
+    fn nothing_a_sender_writes_reads_as_a_header_or_an_end(body in hostile(20), label in hostile(12), notes: bool) {
+        let envelope = envelope(label, &body, notes);
         let text = text::decode(body.as_bytes());
-        let event = Frame { envelope: &envelope, text: &text, path: Path::new("/m"), repeat: false, now: 0 }.event().0;
+        let event = Frame { envelope: &envelope, text: &text, path: Path::new("/m"), repeat: false, now: 0 }.event(Trim::Nothing).0;
+        let headline = frame::headline(&envelope.from, &text, 0);
+        prop_assert!(headline.starts_with("| ") && !headline.trim_end().contains(text::is_unsafe) && headline.lines().count() == 1);
         let digest = frame::digest(&envelope.id, &[&envelope], false, "ccmail inbox");
         // Split on everything that any reader takes for a line end.
         let count = |output: &str, start: &str| {
@@ -93,30 +102,6 @@ proptest! {
         prop_assert_eq!(event.lines().next().unwrap().matches(['[', ']']).count(), 2);
         prop_assert!(!event.contains(|c: char| c.is_control() && c != '\n' && c != '\t'));
     }
-
-    #[test]
-    fn paced_events_never_meet_the_limiter(pauses in prop::collection::vec(prop_oneof![9 => Just(0u64), 1 => 0..9000u64], 1..120)) {
-        let (mut pacer, mut now) = (Pacer::default(), Instant::now());
-        let (mut tokens, mut last) = (10.0_f64, None::<Instant>);
-        for pause in pauses {
-            now = pacer.next(now + Duration::from_millis(pause));
-            if let Some(gap) = last.map(|last| now - last) {
-                prop_assert!(gap > Duration::from_millis(200));
-                tokens = (tokens + (gap.as_secs_f64() / 2.0)).min(10.0);
-            }
-            tokens -= 1.0;
-            prop_assert!(tokens >= 1.0, "no event was to spare");
-            pacer.spend(now);
-            last = Some(now);
-        }
-    }
-}
-
-#[test]
-fn a_lone_event_goes_at_once_and_a_backlog_is_bounded() {
-    let now = Instant::now();
-    assert_eq!(Pacer::default().next(now), now);
-    assert_eq!(Pacer::default().capacity(now, MAX_BACKLOG), 22);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! What a session is doing, from the end of its transcript.
 
-use crate::{Detail, Event, Millis, Result, Role, Source};
+use crate::error::Result;
+use crate::event::{Detail, Event, Millis, Role};
+use crate::transcript::Source;
 
 /// The search for a session's last words gives up this far from the end.
 const MAX_LOOKBACK_BYTES: u64 = 32 << 20;
@@ -24,23 +26,25 @@ pub struct Activity {
     /// When the prompt came, while no turn has ended since.
     pub prompted_at: Option<Millis>,
     pub turn_ended_at: Option<Millis>,
-    /// When the latest prompt or reply came.
-    moved_at: Option<Millis>,
-    /// Whether any turn started or ended in what was read.
+    /// The API error in which the last turn ended.
+    pub error: Option<String>,
+    /// When the latest prompt, reply or API error came.
+    pub moved_at: Option<Millis>,
+    /// Whether a prompt or a reply was read. A turn's end alone does not show whether it failed, or when it last moved.
     informed: bool,
 }
 
 impl Activity {
     pub fn of(source: &Source) -> Result<Activity> {
-        Activity::look(source, |activity| activity.last_words.is_some())
+        Activity::read_back(source, |activity| activity.last_words.is_some())
     }
 
-    /// As [`Activity::of`], reading no further back than it takes to tell whether a turn is open.
+    /// As [`Activity::of`], reading back only to the latest prompt or reply.
     pub fn briefly(source: &Source) -> Result<Activity> {
-        Activity::look(source, |activity| activity.informed)
+        Activity::read_back(source, |activity| activity.informed)
     }
 
-    fn look(source: &Source, enough: impl Fn(&Activity) -> bool) -> Result<Activity> {
+    fn read_back(source: &Source, enough: impl Fn(&Activity) -> bool) -> Result<Activity> {
         let mut activity = Activity::default();
         for mut cursor in source.windows() {
             let far = source.stamp.bytes - cursor.offset() >= MAX_LOOKBACK_BYTES;
@@ -58,11 +62,19 @@ impl Activity {
         self.moved_at.is_some() && self.moved_at < started_at
     }
 
+    /// What an open call asks the human.
+    pub fn question(&self) -> Option<&str> {
+        self.open_calls.iter().find(|call| call.asks).map(|call| call.input.as_str())
+    }
+
     pub fn add(&mut self, event: &Event) {
+        if event.clears_error() {
+            self.error = None;
+        }
         match event {
+            Event::Failed(error, time) => (self.error, self.moved_at) = (Some(error.clone()), time.or(self.moved_at)),
             Event::Said { role: Role::Assistant, text, .. } => self.last_words = Some(text.clone()),
-            // A command that the human runs with `!` asks nothing of the model.
-            Event::Said { role: Role::Human, text, time, .. } if text.starts_with("! ") => self.prompted_at = *time,
+            Event::ShellCommand { time, .. } => self.prompted_at = *time,
             Event::Said { role: Role::Human | Role::Peer, time, .. } => {
                 (self.in_turn, self.informed, self.prompted_at, self.moved_at) = (true, true, *time, *time)
             }
@@ -72,7 +84,7 @@ impl Activity {
             }
             Event::Output { call, .. } => self.open_calls.retain(|open| open.id != *call),
             Event::TurnEnd(time) => {
-                (self.in_turn, self.informed, self.turn_ended_at) = (false, true, time.or(self.turn_ended_at));
+                (self.in_turn, self.turn_ended_at) = (false, time.or(self.turn_ended_at));
                 (self.open_calls, self.prompted_at) = (Vec::new(), None);
             }
             _ => {}

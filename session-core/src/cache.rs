@@ -1,20 +1,29 @@
 //! Titles and prose, kept per transcript so that a list or a search reads 2% of the bytes.
 //!
 //! An entry is one file, replaced whole: a line of JSON, then the turns. Any doubt about it means reading the
-//! transcript again, and a cache that cannot be written only costs time.
+//! transcript again, and a cache that cannot be written only costs time. Two packs spare opening most entries: one has
+//! their first lines, and the other their sieves.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use crate::conversation::Facts;
-use crate::machine::open_regular;
-use crate::{Agent, Conversation, Cursor, Machine, Peers, Result, Role, Source, Turn, hash, write_private};
+use crate::conversation::{Conversation, Facts, Peers, ToolCalls, Turn};
+use crate::error::Result;
+use crate::event::Role;
+use crate::id::hash;
+use crate::machine::{Machine, open_regular, write_private};
+use crate::pack::{Label, Pack, Record, is_worth_writing};
+use crate::parallel;
+use crate::sieve::{self, Needs};
+use crate::transcript::{Cursor, Source, Stamp};
 
 /// Raise this when a parser's output or the layout changes.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 5;
 const ROLES: [Role; 5] = [Role::Human, Role::Assistant, Role::Peer, Role::Tool, Role::Notice];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,30 +53,77 @@ impl Prose {
         Prose(bytes)
     }
 
+    /// Each turn's flags, time and anchor, and its UTF-8 text.
+    fn encoded_turns(&self) -> impl Iterator<Item = ([u64; 3], &[u8])> {
+        let mut rest = self.0.as_slice();
+        std::iter::from_fn(move || {
+            let (head, tail) = rest.split_first_chunk::<32>()?;
+            let [flags, time, anchor, length] = std::array::from_fn(|at| u64::from_le_bytes(head.as_chunks().0[at]));
+            let text;
+            (text, rest) = tail.split_at_checked(length as usize)?;
+            Some(([flags, time, anchor], text))
+        })
+    }
+
     /// The turns whose UTF-8 text `wanted` accepts. The others are never copied.
     pub fn turns(&self, wanted: impl Fn(&[u8]) -> bool) -> Vec<Turn> {
-        let (mut rest, mut turns) = (self.0.as_slice(), Vec::new());
-        while let Some((head, tail)) = rest.split_first_chunk::<32>() {
-            let [flags, time, anchor, length] = std::array::from_fn(|at| u64::from_le_bytes(head.as_chunks().0[at]));
-            let (Some((text, tail)), Some(&role)) =
-                (tail.split_at_checked(length as usize), ROLES.get(flags as usize / 2))
-            else {
-                break;
-            };
-            rest = tail;
-            if wanted(text) {
-                let (time, anchor) = ((time != 0).then_some(time), (anchor != 0).then_some(anchor));
-                turns.push(Turn {
-                    role,
-                    text: String::from_utf8_lossy(text).into_owned(),
-                    time,
-                    abandoned: flags % 2 == 1,
-                    anchor,
-                });
-            }
-        }
-        turns
+        let decode = |([flags, time, anchor], text): ([u64; 3], &[u8])| {
+            Some(Turn {
+                role: *ROLES.get(flags as usize / 2)?,
+                text: String::from_utf8_lossy(text).into_owned(),
+                time: (time != 0).then_some(time),
+                abandoned: flags % 2 == 1,
+                anchor: (anchor != 0).then_some(anchor),
+            })
+        };
+        self.encoded_turns().filter(|(_, text)| wanted(text)).map_while(decode).collect()
     }
+
+    fn sieve(&self) -> Vec<u8> {
+        sieve::of(self.encoded_turns().filter_map(|(_, text)| std::str::from_utf8(text).ok()), self.0.len())
+    }
+}
+
+/// One search's way to the prose of many transcripts. Dropping it saves the sieves that it has made.
+pub struct Sifting {
+    cache: Cache,
+    /// Whether each transcript that has a sieve may hold a match.
+    verdicts: HashMap<Label, bool>,
+    /// `None` while so few sieves are missing that none is made.
+    new_sieves: Option<Mutex<Vec<Record>>>,
+}
+
+impl Sifting {
+    pub fn rules_out(&self, source: &Source) -> bool {
+        self.verdicts.get(&label(source)) == Some(&false)
+    }
+
+    pub fn prose(&self, source: &Source) -> Result<Prose> {
+        let (prose, label) = (self.cache.prose(source)?, label(source));
+        if let Some(new_sieves) = self.new_sieves.as_ref().filter(|_| !self.verdicts.contains_key(&label)) {
+            let sieve = prose.sieve();
+            let _ = new_sieves.lock().map(|mut new_sieves| new_sieves.push((label, sieve)));
+        }
+        Ok(prose)
+    }
+}
+
+impl Drop for Sifting {
+    fn drop(&mut self) {
+        if let Some(Ok(new_sieves)) = self.new_sieves.take().map(Mutex::into_inner) {
+            self.cache.sieves().add(&new_sieves);
+        }
+    }
+}
+
+fn key(source: &Source) -> u64 {
+    hash([source.path.as_os_str().as_encoded_bytes(), source.id.as_bytes()].concat())
+}
+
+fn label(source: &Source) -> Label {
+    let Stamp { device, inode, bytes, modified_ns, changed_ns } = source.stamp;
+    let words = [FORMAT.into(), device, inode, bytes, modified_ns as u64, changed_ns as u64];
+    Label { key: key(source), version: hash(words.map(u64::to_le_bytes).as_flattened()) }
 }
 
 #[derive(Clone, Debug)]
@@ -81,17 +137,73 @@ impl Cache {
         Cache { folder: machine.cache_dir().join("transcripts"), peers }
     }
 
-    fn key(source: &Source) -> String {
-        format!("{:016x}", hash([source.path.as_os_str().as_encoded_bytes(), source.id.as_bytes()].concat()))
+    fn path_of(&self, source: &Source) -> PathBuf {
+        self.folder.join(format!("{:016x}", key(source)))
+    }
+
+    fn heads(&self) -> Pack {
+        Pack(self.folder.with_file_name("heads"))
+    }
+
+    fn sieves(&self) -> Pack {
+        Pack(self.folder.with_file_name("sieves"))
+    }
+
+    /// The summary of each of `sources` as it is now. `progress` gets the bytes read and to be read.
+    pub(crate) fn summaries(
+        &self,
+        sources: &[&Source],
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> impl Iterator<Item = Result<Summary>> + use<> {
+        let mut summaries: Vec<Option<Result<Summary>>> = sources.iter().map(|_| None).collect();
+        // The pack is longer to read than a few entries are.
+        if is_worth_writing(sources.len(), sources.len()) {
+            let places: HashMap<Label, usize> = sources.iter().map(|source| label(source)).zip(0..).collect();
+            self.heads().scan(|label, head| {
+                if let Some(&at) = places.get(&label) {
+                    summaries[at] = serde_json::from_slice(head).ok().map(Ok);
+                }
+            });
+        }
+        let lacking =
+            |summaries: &[Option<_>]| Vec::from_iter((0..sources.len()).filter(|&at| summaries[at].is_none()));
+        let unpacked = lacking(&summaries);
+        let peek = |&at: &usize| self.peek(sources[at]).filter(|summary| sources[at].is_read(&summary.cursor));
+        unpacked.iter().zip(parallel::map(&unpacked, peek)).for_each(|(&at, summary)| summaries[at] = summary.map(Ok));
+
+        let stale = lacking(&summaries);
+        let (total, done) = (stale.iter().map(|&at| sources[at].stamp.bytes).sum(), AtomicU64::new(0));
+        let catch_up = |&at: &usize| {
+            let (summary, bytes) = (self.entry(sources[at]).map(|(summary, _)| summary), sources[at].stamp.bytes);
+            progress(done.fetch_add(bytes, Ordering::Relaxed) + bytes, total);
+            summary
+        };
+        stale.iter().zip(parallel::map(&stale, catch_up)).for_each(|(&at, summary)| summaries[at] = Some(summary));
+
+        let packable = |&at: &usize| Some((sources[at], summaries[at].as_ref()?.as_ref().ok()?));
+        if is_worth_writing(unpacked.iter().filter_map(packable).count(), sources.len()) {
+            let record = |(source, summary)| Some((label(source), serde_json::to_vec::<Summary>(summary).ok()?));
+            self.heads().add(&Vec::from_iter(unpacked.iter().filter_map(packable).filter_map(record)));
+        }
+        summaries.into_iter().flatten()
+    }
+
+    /// Starts a search of `sources` for text that meets `needs`.
+    pub fn sift<'a>(&self, sources: impl Iterator<Item = &'a Source>, needs: &Needs) -> Sifting {
+        let mut verdicts = HashMap::new();
+        self.sieves().scan(|label, sieve| _ = verdicts.insert(label, needs.may_be_met_by(sieve)));
+        let has_sieve: Vec<bool> = sources.map(|source| verdicts.contains_key(&label(source))).collect();
+        let is_worth_it = is_worth_writing(has_sieve.iter().filter(|has| !**has).count(), has_sieve.len());
+        Sifting { cache: self.clone(), verdicts, new_sieves: is_worth_it.then(Mutex::default) }
     }
 
     /// The entry's first line, however out of date it is.
     pub(crate) fn peek(&self, source: &Source) -> Option<Summary> {
-        open(&self.folder.join(Cache::key(source))).map(|(summary, _)| summary)
+        open(&self.path_of(source)).map(|(summary, _)| summary)
     }
 
     fn load(&self, source: &Source) -> Option<(Summary, Prose)> {
-        let (summary, mut reader) = open(&self.folder.join(Cache::key(source)))?;
+        let (summary, mut reader) = open(&self.path_of(source))?;
         let mut prose = Vec::new();
         reader.read_to_end(&mut prose).ok()?;
         (hash(&prose) == summary.prose_hash).then_some((summary, Prose(prose)))
@@ -104,7 +216,7 @@ impl Cache {
             Some((summary, prose)) => {
                 Conversation::resume(self.peers, prose.turns(|_| true), summary.cursor, summary.facts)
             }
-            None => Conversation::new(self.peers, false),
+            None => Conversation::new(self.peers, ToolCalls::Omitted),
         };
         conversation.update(source)?;
         let Conversation { turns, cursor, facts, .. } = conversation;
@@ -115,7 +227,7 @@ impl Cache {
         let summary =
             Summary { format: FORMAT, path, cursor, facts, turns: turns.len(), opening, prose_hash: hash(&prose.0) };
         if let Ok(head) = serde_json::to_vec(&summary) {
-            let _ = write_private(&self.folder.join(Cache::key(source)), &[&head, b"\n", &prose.0]);
+            let _ = write_private(&self.path_of(source), &[&head, b"\n", &prose.0]);
         }
         Ok((summary, prose))
     }
@@ -125,11 +237,11 @@ impl Cache {
     }
 
     /// Drops the entries whose transcripts are gone. `current` is all that was just found.
-    pub(crate) fn sweep(&self, current: &[Source]) {
-        let keys: HashSet<String> = current.iter().map(Cache::key).collect();
+    pub(crate) fn sweep(&self, current: &[&Source]) {
+        let keys: HashSet<u64> = current.iter().map(|source| key(source)).collect();
         // A database outlives the sessions that are deleted from it.
         let databases: HashSet<&Path> =
-            current.iter().filter(|s| s.agent == Agent::Opencode).map(|s| s.path.as_path()).collect();
+            current.iter().filter(|s| s.agent.facts().shares_file).map(|s| s.path.as_path()).collect();
         for entry in std::fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
             let gone = if name.starts_with('.') {
@@ -141,9 +253,12 @@ impl Cache {
                 let lost = |(summary, _): (Summary, _)| {
                     !Path::new(&summary.path).exists() || databases.contains(Path::new(&summary.path))
                 };
-                !keys.contains(&name) && open(&entry.path()).is_none_or(lost)
+                !u64::from_str_radix(&name, 16).is_ok_and(|key| keys.contains(&key))
+                    && open(&entry.path()).is_none_or(lost)
             };
             if gone {
+                // They hold its title and its words too.
+                [self.heads(), self.sieves()].iter().for_each(Pack::delete);
                 let _ = std::fs::remove_file(entry.path());
             }
         }

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::process::Process;
-use crate::{Agent, Millis};
+use crate::agent::Agent;
+use crate::event::Millis;
+use crate::process::{Inspection, Process};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     /// Blocked on its human.
@@ -36,7 +37,7 @@ impl fmt::Display for Status {
 pub enum Liveness {
     Alive,
     Dead,
-    /// It was recorded in another pid namespace.
+    /// It was recorded in another pid namespace, or its process cannot be inspected.
     CannotTell,
 }
 
@@ -53,6 +54,8 @@ pub struct Client {
     pub process: Option<Process>,
     /// What the agent says that it is doing. Without its word, the transcript decides.
     pub status: Option<Status>,
+    /// Whether its process runs with no conversation open: it has yet to be given one, or has passed its own on.
+    pub dormant: bool,
     /// Whether it says that a background command or a monitor is running.
     pub background: bool,
     pub status_at: Option<Millis>,
@@ -63,12 +66,14 @@ pub struct Client {
     pub title: Option<(String, bool)>,
     /// The agent's home folder that holds this evidence.
     pub home: Option<PathBuf>,
+    /// Where its hook or extension has said that its transcript is.
+    pub transcript: Option<PathBuf>,
     /// Whether ccmail's hooks run in it.
     pub hooked: bool,
 }
 
 impl Client {
-    pub(crate) fn new(agent: Agent, session: String, key: String, liveness: Liveness) -> Client {
+    pub fn new(agent: Agent, session: String, key: String, liveness: Liveness) -> Client {
         Client {
             agent,
             session,
@@ -77,6 +82,7 @@ impl Client {
             pid: None,
             process: None,
             status: None,
+            dormant: false,
             background: false,
             status_at: None,
             waiting_for: None,
@@ -84,18 +90,19 @@ impl Client {
             cwd: None,
             title: None,
             home: None,
+            transcript: None,
             hooked: false,
         }
     }
 
-    /// Judges a recorded process. `same` tells it from a later one with its pid, and `foreign` is whether it was
-    /// recorded in another pid namespace.
-    pub(crate) fn judge(&mut self, pid: u32, same: impl Fn(&Process) -> bool, foreign: impl Fn() -> bool) {
-        (self.pid, self.process) = (Some(pid), Process::find(pid).filter(same));
-        self.liveness = match self.process {
-            Some(_) => Liveness::Alive,
-            None if foreign() => Liveness::CannotTell,
-            None => Liveness::Dead,
+    /// Judges a recorded process. `same` tells it from a later one with its pid, and `unsure` is whether a
+    /// mismatch proves nothing, as for a pid from another namespace.
+    pub fn judge(&mut self, pid: u32, same: impl Fn(&Process) -> bool, unsure: impl Fn() -> bool) {
+        self.pid = Some(pid);
+        (self.liveness, self.process) = match Process::inspect(pid) {
+            Inspection::Running(process) if same(&process) => (Liveness::Alive, Some(process)),
+            Inspection::Running(_) | Inspection::Gone if !unsure() => (Liveness::Dead, None),
+            Inspection::Running(_) | Inspection::Gone | Inspection::Hidden => (Liveness::CannotTell, None),
         };
     }
 }

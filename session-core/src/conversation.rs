@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cursor, Detail, Event, Millis, Result, Role, Source};
+use crate::error::Result;
+use crate::event::{Detail, Event, Millis, Role};
+use crate::transcript::{Cursor, Source};
 
 /// The most titles and directories that are remembered for one transcript.
 const MAX_REMEMBERED: usize = 64;
@@ -45,6 +47,18 @@ pub(crate) struct Facts {
     pub titles: Vec<(String, bool)>,
     /// In the order of their last use.
     pub cwds: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub continues_in: Option<String>,
+    /// The API error in which the last turn ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// Whether each tool call becomes a turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ToolCalls {
+    Omitted,
+    Included,
 }
 
 pub struct Conversation {
@@ -52,18 +66,23 @@ pub struct Conversation {
     pub cursor: Cursor,
     pub(crate) facts: Facts,
     peers: Peers,
-    tools: bool,
+    tools: ToolCalls,
     /// The turn that holds each anchor.
     anchors: HashMap<u64, usize>,
+    /// The anchor for the next turn, if that brings none of its own.
+    mark: Option<u64>,
     /// Kept only when reading a window: the records in it, and whether a rewind reaches back beyond it.
     nodes: Option<HashSet<u64>>,
-    /// The number of turns before the latest rewind whose target lies before the window.
+    /// The number of turns before the latest record that refers to something before the window.
     unresolved: usize,
+    /// A rewind that waits for the next event, since a prompt that is only a replay rewinds nothing.
+    rewind: Option<u64>,
+    /// The latest time of any turn.
+    latest: Option<Millis>,
 }
 
 impl Conversation {
-    /// An empty conversation. With `tools`, each tool call becomes a turn.
-    pub fn new(peers: Peers, tools: bool) -> Conversation {
+    pub fn new(peers: Peers, tools: ToolCalls) -> Conversation {
         let (cursor, facts) = (Cursor::default(), Facts::default());
         Conversation {
             turns: Vec::new(),
@@ -72,14 +91,18 @@ impl Conversation {
             peers,
             tools,
             anchors: HashMap::new(),
+            mark: None,
             nodes: None,
             unresolved: 0,
+            rewind: None,
+            latest: None,
         }
     }
 
     pub(crate) fn resume(peers: Peers, turns: Vec<Turn>, cursor: Cursor, facts: Facts) -> Conversation {
         let anchors = turns.iter().enumerate().filter_map(|(at, turn)| Some((turn.anchor?, at))).collect();
-        Conversation { turns, cursor, facts, anchors, ..Conversation::new(peers, false) }
+        let latest = turns.iter().filter_map(|turn| turn.time).max();
+        Conversation { turns, cursor, facts, anchors, latest, ..Conversation::new(peers, ToolCalls::Omitted) }
     }
 
     /// Catches up with `source`, starting over if its earlier part has changed.
@@ -91,10 +114,14 @@ impl Conversation {
     }
 
     fn read(&mut self, source: &Source) -> Result<()> {
-        let detail =
-            if self.tools || self.nodes.is_some() { Detail::Full } else { Detail::Prose { marker: self.peers.marker } };
+        let detail = if self.tools == ToolCalls::Included || self.nodes.is_some() {
+            Detail::Full
+        } else {
+            Detail::Prose { marker: self.peers.marker }
+        };
         let mut cursor = self.cursor.clone();
         source.read(&mut cursor, detail, &mut |event| self.add(event))?;
+        self.apply_rewind();
         self.cursor = cursor;
         Ok(())
     }
@@ -103,7 +130,7 @@ impl Conversation {
     pub fn tail(
         source: &Source,
         peers: Peers,
-        tools: bool,
+        tools: ToolCalls,
         count: usize,
         wanted: impl Fn(&Turn) -> bool,
     ) -> Result<Conversation> {
@@ -126,6 +153,12 @@ impl Conversation {
     }
 
     fn add(&mut self, event: Event) {
+        if !matches!(event, Event::Said { .. }) {
+            self.apply_rewind();
+        }
+        if event.clears_error() {
+            self.facts.error = None;
+        }
         match event {
             Event::Said { role: Role::Human | Role::Peer, text, time, anchor }
                 if text.starts_with(self.peers.notice) =>
@@ -139,21 +172,29 @@ impl Conversation {
                 }
             }
             Event::Said { role, text, time, anchor } => self.push(role, text, time, anchor),
+            Event::ShellCommand { command, time } => self.push(Role::Human, format!("! {command}"), time, None),
             Event::Output { text, time, .. } => _ = self.add_peers(&text, time),
-            Event::Call { name, input, time, .. } if self.tools => {
+            Event::Call { name, input, time, .. } if self.tools == ToolCalls::Included => {
                 let line = input.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).take(300);
                 self.push(Role::Tool, name.chars().chain(line).collect(), time, None);
             }
             Event::Title { text, human } => remember(&mut self.facts.titles, (text, human)),
             Event::Cwd(cwd) => remember(&mut self.facts.cwds, cwd),
-            Event::Node(node) => self.nodes.iter_mut().for_each(|nodes| nodes.extend([node])),
-            Event::Rewind(anchor) => match self.anchors.get(&anchor) {
-                Some(&from) => self.abandon(from),
-                None if self.nodes.as_ref().is_some_and(|nodes| !nodes.contains(&anchor)) => {
-                    self.unresolved = self.turns.len()
+            Event::Failed(error, _) => self.facts.error = Some(error),
+            Event::ContinuedIn(id) => self.facts.continues_in = Some(id),
+            Event::Reply(_) => self.facts.continues_in = None,
+            Event::Node(node) => {
+                if let Some(nodes) = &mut self.nodes {
+                    nodes.insert(node);
                 }
-                None => {}
-            },
+            }
+            Event::Branch(anchors) => self.keep_branch(&anchors),
+            Event::Mark(anchor) => {
+                self.anchors.insert(anchor, self.turns.len());
+                self.mark = Some(anchor);
+            }
+            Event::Dangling if self.nodes.is_some() => self.unresolved = self.turns.len(),
+            Event::Rewind(anchor) => self.rewind = Some(anchor),
             Event::RewindPrompts(count) => {
                 let prompts =
                     self.turns.iter().enumerate().rev().filter(|(_, turn)| turn.role == Role::Human && !turn.abandoned);
@@ -165,8 +206,27 @@ impl Conversation {
         }
     }
 
+    fn apply_rewind(&mut self) {
+        let Some(anchor) = self.rewind.take() else { return };
+        match self.anchors.get(&anchor) {
+            Some(&from) => self.abandon(from),
+            None if self.nodes.as_ref().is_some_and(|nodes| !nodes.contains(&anchor)) => {
+                self.unresolved = self.turns.len()
+            }
+            None => {}
+        }
+    }
+
     fn abandon(&mut self, from: usize) {
         self.turns.iter_mut().skip(from).for_each(|turn| turn.abandoned = true);
+    }
+
+    fn keep_branch(&mut self, anchors: &HashSet<u64>) {
+        let mut abandoned = false;
+        for turn in &mut self.turns {
+            abandoned = turn.anchor.map_or(abandoned, |anchor| !anchors.contains(&anchor));
+            turn.abandoned = abandoned;
+        }
     }
 
     fn add_peers(&mut self, text: &str, time: Option<Millis>) -> bool {
@@ -177,6 +237,18 @@ impl Conversation {
     }
 
     fn push(&mut self, role: Role, text: String, time: Option<Millis>, anchor: Option<u64>) {
+        // After a compaction, a client can write old records again, under their old times.
+        if time.is_some() && time < self.latest {
+            if self.turns.iter().any(|turn| turn.time == time && turn.role == role && turn.text == text) {
+                self.rewind = None;
+                return;
+            } else if role == Role::Assistant && self.nodes.is_some() {
+                self.unresolved = self.turns.len();
+            }
+        }
+        self.apply_rewind();
+        self.latest = self.latest.max(time);
+        let anchor = anchor.or(self.mark.take());
         self.anchors.extend(anchor.map(|anchor| (anchor, self.turns.len())));
         self.turns.push(Turn { role, text, time, abandoned: false, anchor });
     }

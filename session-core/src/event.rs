@@ -1,5 +1,6 @@
 //! What a transcript says, in one vocabulary for every agent.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -59,6 +60,11 @@ pub enum Event {
         time: Option<Millis>,
         anchor: Option<u64>,
     },
+    /// A command that the human ran in the agent's shell. It asks nothing of the model.
+    ShellCommand {
+        command: String,
+        time: Option<Millis>,
+    },
     /// A tool call, with its main argument. `asks` is whether it puts a question to the human.
     Call {
         id: String,
@@ -73,6 +79,17 @@ pub enum Event {
         text: String,
         time: Option<Millis>,
     },
+    /// A call that changes these files if it succeeds. Only [`Detail::Edits`] has it.
+    EditProposed {
+        call: String,
+        paths: Vec<String>,
+    },
+    /// How a call ended. One that was refused has not succeeded. Only [`Detail::Edits`] has it.
+    Outcome {
+        call: String,
+        succeeded: bool,
+        time: Option<Millis>,
+    },
     /// The client has queued this text for the model.
     Queued(String),
     /// The client has taken this text off its queue.
@@ -80,19 +97,32 @@ pub enum Event {
     /// The model answered a request, so it saw all that came before.
     Reply(Option<Millis>),
     TurnEnd(Option<Millis>),
+    /// A request to the model failed, with this error. Some clients record a failure that they go on to retry.
+    Failed(String, Option<Millis>),
     /// A summary has replaced the conversation, so a later reply says nothing about what came before.
     Compacted,
+    /// A summary has replaced only what came before this [`Event::Node`].
+    CompactedBefore(u64),
+    /// The anchors on the branch that the conversation is on now. Each other turn is abandoned, and these no longer are.
+    /// A turn with no anchor goes with the one before it.
+    Branch(HashSet<u64>),
     Title {
         text: String,
         human: bool,
     },
     Cwd(String),
+    /// The conversation goes on under this id, unless more of it follows here.
+    ContinuedIn(String),
     PermissionMode {
         mode: String,
         time: Option<Millis>,
     },
     /// A record that a later one can name as its anchor.
     Node(u64),
+    /// Gives this anchor to whichever turn comes next.
+    Mark(u64),
+    /// A record refers to something from before the place where reading began.
+    Dangling,
     /// Abandons the turn with this anchor and all after it.
     Rewind(u64),
     /// Abandons this many of the latest prompts and all after them.
@@ -109,6 +139,13 @@ pub enum Event {
     },
 }
 
+impl Event {
+    /// Whether the conversation has gone on since any earlier [`Event::Failed`].
+    pub(crate) fn clears_error(&self) -> bool {
+        matches!(self, Event::Reply(_) | Event::Said { role: Role::Human | Role::Peer, .. })
+    }
+}
+
 /// How much to decode. Tool traffic is 98% of the bytes, and most readers need none of it.
 #[derive(Clone, Copy, Debug)]
 pub enum Detail {
@@ -116,100 +153,7 @@ pub enum Detail {
     Prose {
         marker: &'static str,
     },
+    /// Which files were edited. Other events may be left out.
+    Edits,
     Full,
-}
-
-/// Where a parser puts what it finds.
-pub(crate) struct Sink<'a> {
-    pub detail: Detail,
-    pub emit: &'a mut dyn FnMut(Event),
-    /// One word that a parser may carry from line to line. It is saved with the cursor.
-    pub carry: u64,
-    pub last_active: Option<Millis>,
-    /// Whether any record had a shape that the parser knows.
-    pub recognised: bool,
-    /// Whether the file is a subagent's own, where side-chain records are the conversation.
-    pub subagent: bool,
-    pub cwd: String,
-}
-
-impl<'a> Sink<'a> {
-    pub fn new(detail: Detail, emit: &'a mut dyn FnMut(Event)) -> Sink<'a> {
-        Sink { detail, emit, carry: 0, last_active: None, recognised: false, subagent: false, cwd: String::new() }
-    }
-
-    pub fn is_full(&self) -> bool {
-        matches!(self.detail, Detail::Full)
-    }
-
-    pub fn push(&mut self, event: Event) {
-        (self.emit)(event);
-    }
-
-    pub fn active(&mut self, time: Option<Millis>) {
-        self.last_active = self.last_active.max(time);
-    }
-
-    pub fn say(&mut self, role: Role, text: String, time: Option<Millis>) {
-        self.say_at(role, text, time, None);
-    }
-
-    pub fn say_at(&mut self, role: Role, text: String, time: Option<Millis>, anchor: Option<u64>) {
-        if !text.trim().is_empty() {
-            self.active(time);
-            self.push(Event::Said { role, text, time, anchor });
-        }
-    }
-
-    /// A prompt in a tree of records. An earlier prompt with the same parent was rewound.
-    pub fn prompt(&mut self, text: String, time: Option<Millis>, parent: Option<u64>) {
-        if let Some(parent) = parent {
-            self.push(Event::Rewind(parent));
-        }
-        self.say_at(Role::Human, text, time, parent);
-    }
-
-    pub fn compacted(&mut self, time: Option<Millis>) {
-        self.push(Event::Compacted);
-        self.say(Role::Notice, "Conversation compacted".to_owned(), time);
-    }
-
-    pub fn reply(&mut self, time: Option<Millis>) {
-        self.active(time);
-        self.push(Event::Reply(time));
-    }
-
-    pub fn call(&mut self, id: &str, name: &str, input: impl FnOnce() -> String, time: Option<Millis>) {
-        self.active(time);
-        if self.is_full() {
-            let asks =
-                ["AskUserQuestion", "ExitPlanMode", "request_user_input", "ask_user", "question"].contains(&name);
-            self.push(Event::Call { id: id.to_owned(), name: name.to_owned(), input: input(), asks, time });
-        }
-    }
-
-    /// A tool result. `raw` is its undecoded JSON, and `text` is called only if someone wants it.
-    pub fn output(&mut self, call: &str, raw: &str, text: impl FnOnce() -> String, time: Option<Millis>) {
-        self.active(time);
-        let wanted = match self.detail {
-            Detail::Prose { marker } => crate::json::Raw(raw).contains(marker),
-            Detail::Full => true,
-        };
-        if wanted {
-            self.push(Event::Output { call: call.to_owned(), text: text(), time });
-        }
-    }
-
-    pub fn title(&mut self, text: String, human: bool) {
-        if !text.trim().is_empty() {
-            self.push(Event::Title { text: text.trim().chars().take(1000).collect(), human });
-        }
-    }
-
-    pub fn set_cwd(&mut self, cwd: &str) {
-        if !cwd.is_empty() && cwd != self.cwd {
-            cwd.clone_into(&mut self.cwd);
-            self.push(Event::Cwd(cwd.to_owned()));
-        }
-    }
 }

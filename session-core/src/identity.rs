@@ -3,9 +3,18 @@
 //! An environment variable names an ancestor, not the caller: an agent started from inside another inherits the outer
 //! one's. So the ancestors are walked, nearest first, until one is known to own a session.
 
-use crate::machine::variable;
+use std::path::PathBuf;
+
+use crate::agent::Agent;
+use crate::client::{Client, Liveness};
+use crate::discovery::TornEntry;
+use crate::error::ReadError;
+use crate::finder::Finder;
+use crate::id::is_valid_id;
+use crate::machine::{Machine, variable};
+use crate::owners;
 use crate::process::{self, Process};
-use crate::{Agent, Client, Liveness, Machine, claude, is_valid_id, owners};
+use crate::reader::Reader;
 
 #[derive(Clone, Debug)]
 pub struct Caller {
@@ -14,6 +23,8 @@ pub struct Caller {
     pub evidence: String,
     /// The agent's own record of the session, if there is one.
     pub client: Option<Client>,
+    /// That record, if it cannot be read just now.
+    pub torn_entry: Option<TornEntry>,
 }
 
 #[derive(Clone, Debug)]
@@ -35,22 +46,42 @@ struct Claim {
 }
 
 impl Claim {
-    fn gather(agent: Agent) -> Option<Claim> {
-        let traits = agent.traits();
-        let id = variable(traits.id_variable);
-        let pid = traits.pid_variable.and_then(variable).and_then(|pid| pid.parse().ok());
-        (id.is_some() || traits.marker_variable.and_then(variable).is_some()).then_some(Claim { agent, id, pid })
+    fn gather(machine: &Machine, reader: &dyn Reader) -> Option<Claim> {
+        let (agent, facts) = (reader.agent(), reader.agent().facts());
+        let id = variable(facts.id_variable).map(|id| reader.parent_of_caller(machine, &id).unwrap_or(id));
+        let pid = facts.pid_variable.and_then(variable).and_then(|pid| pid.parse().ok());
+        (id.is_some() || facts.marker_variable.and_then(variable).is_some()).then_some(Claim { agent, id, pid })
     }
 
     fn caller(&self, how: &str) -> Result<Caller, String> {
-        let name = self.agent.traits().id_variable;
+        let name = self.agent.facts().id_variable;
         match &self.id {
-            Some(id) if is_valid_id(id) => {
-                Ok(Caller { id: id.clone(), agent: self.agent, evidence: format!("{name}, {how}"), client: None })
-            }
+            Some(id) if is_valid_id(id) => Ok(Caller {
+                id: id.clone(),
+                agent: self.agent,
+                evidence: format!("{name}, {how}"),
+                client: None,
+                torn_entry: None,
+            }),
             Some(_) => Err(format!("{name} does not hold a valid session id")),
             None => Err(format!("this runs inside {}, which did not say in which session", self.agent.title())),
         }
+    }
+}
+
+/// One folder in which an agent's clients describe themselves.
+struct Registry {
+    reader: &'static dyn Reader,
+    home: PathBuf,
+}
+
+impl Registry {
+    fn entry(&self, pid: u32) -> crate::error::Result<Option<Client>> {
+        self.reader.registry_entry(&self.home, pid)
+    }
+
+    fn torn_entry(&self, error: &ReadError) -> Option<TornEntry> {
+        error.is_torn().then(|| TornEntry { agent: self.reader.agent(), path: error.path.clone() })
     }
 }
 
@@ -62,26 +93,31 @@ enum Ancestor {
     Other,
 }
 
-pub fn identify(machine: &Machine) -> Identity {
-    let claims: Vec<Claim> = Agent::ALL.into_iter().filter_map(Claim::gather).collect();
+pub fn identify(finder: &Finder) -> Identity {
+    let claims: Vec<Claim> =
+        finder.readers().iter().filter_map(|&reader| Claim::gather(&finder.machine, reader)).collect();
     let mut candidates: Vec<Caller> = claims.iter().filter_map(|claim| claim.caller("unconfirmed").ok()).collect();
-    match decide(machine, &claims, &mut candidates) {
+    match decide(finder, &claims, &mut candidates) {
         Ok(Some(caller)) => Identity::Session(Box::new(caller)),
         Ok(None) => Identity::Nobody,
         Err(reason) => Identity::CannotTell { reason, candidates },
     }
 }
 
-fn decide(machine: &Machine, claims: &[Claim], candidates: &mut Vec<Caller>) -> Result<Option<Caller>, String> {
-    let records = owners::entries(machine).map_err(|error| format!("the owner records cannot be read: {error}"))?;
-    let registries = claude::registries(machine);
+fn decide(finder: &Finder, claims: &[Claim], candidates: &mut Vec<Caller>) -> Result<Option<Caller>, String> {
+    let records =
+        owners::entries(&finder.machine).map_err(|error| format!("the owner records cannot be read: {error}"))?;
+    let mut registries = Vec::new();
+    for &reader in finder.readers() {
+        registries.extend(reader.registries(&finder.machine).into_iter().map(|home| Registry { reader, home }));
+    }
     // With no claim and no record, no ancestor can turn out to be an owner.
     if claims.is_empty() && records.is_empty() && registries.is_empty() {
         return Ok(None);
     }
     let mut stranger = None;
     for process in process::ancestors() {
-        match (examine(&process, claims, &registries, &records)?, stranger) {
+        match (examine(finder.agents(), &process, claims, &registries, &records)?, stranger) {
             (Ancestor::Owner(caller), None) => return Ok(Some(*caller)),
             (Ancestor::Owner(caller), Some(agent)) => {
                 candidates.retain(|candidate| candidate.id != caller.id);
@@ -100,11 +136,15 @@ fn decide(machine: &Machine, claims: &[Claim], candidates: &mut Vec<Caller>) -> 
         [only] => {
             let mut caller = only.caller("the only claim")?;
             // Inside a sandbox the client's process is out of sight, and its registry entry is not.
-            let entry = |pid| registries.iter().find_map(|home| claude::entry(home, pid).ok().flatten());
-            caller.client = only
-                .pid
-                .and_then(entry)
-                .filter(|client| client.session == caller.id && client.liveness != Liveness::Dead);
+            for registry in &registries {
+                match only.pid.map_or(Ok(None), |pid| registry.entry(pid)) {
+                    Ok(Some(client)) if client.session == caller.id && client.liveness != Liveness::Dead => {
+                        return Ok(Some(Caller { client: Some(client), torn_entry: None, ..caller }));
+                    }
+                    Ok(_) => {}
+                    Err(error) => caller.torn_entry = registry.torn_entry(&error),
+                }
+            }
             Ok(Some(caller))
         }
         _ => Err("the variables of several agents are set, and none is known to be the nearest".to_owned()),
@@ -112,10 +152,11 @@ fn decide(machine: &Machine, claims: &[Claim], candidates: &mut Vec<Caller>) -> 
 }
 
 fn examine(
+    agents: &[Agent],
     process: &Process,
     claims: &[Claim],
-    registries: &[std::path::PathBuf],
-    records: &[owners::Entry],
+    registries: &[Registry],
+    records: &[owners::OwnerFile],
 ) -> Result<Ancestor, String> {
     let pid = process.pid;
     let owner = |client: Client, evidence: &str| {
@@ -125,28 +166,31 @@ fn examine(
             agent: client.agent,
             evidence,
             client: Some(client),
+            torn_entry: None,
         }))
     };
     let mut named = claims.iter().find(|claim| claim.pid == Some(pid));
-    let mut unreadable = None;
-    let mut stale = false;
-    for home in registries {
-        match claude::entry(home, pid) {
+    let (mut unreadable, mut torn_entry) = (None, None);
+    for registry in registries {
+        match registry.entry(pid) {
             Ok(Some(client)) if client.liveness == Liveness::Alive => return Ok(owner(client, "the registry entry")),
-            Ok(entry) => stale |= entry.is_some(),
-            Err(error) => unreadable = Some(error.to_string()),
+            // The variable names this pid, and the registry shows that it meant an earlier process.
+            Ok(Some(stale)) => named = named.filter(|claim| claim.agent != stale.agent),
+            Ok(None) => {}
+            Err(error) => (unreadable, torn_entry) = (Some(error.to_string()), registry.torn_entry(&error)),
         }
     }
-    // The variable names this pid, and the registry shows that it meant an earlier process.
-    named = named.filter(|claim| !(stale && claim.agent == Agent::Claude));
     for record in records.iter().filter(|record| record.pid == pid) {
-        match record.read() {
+        match record.read(agents) {
             Ok(client) if client.liveness != Liveness::Alive => {}
-            Ok(client) if client.agent.traits().shares_process => {
+            Ok(client) if client.agent.facts().shares_process => {
                 let claim = claims.iter().find(|claim| claim.agent == client.agent);
-                named = Some(
-                    claim.ok_or_else(|| format!("{} process {pid} holds several sessions", client.agent.title()))?,
-                );
+                let claim =
+                    claim.ok_or_else(|| format!("{} process {pid} holds several sessions", client.agent.title()))?;
+                if client.hooked && claim.id.as_ref() == Some(&client.session) {
+                    return Ok(owner(client, "the owner record"));
+                }
+                named = Some(claim);
             }
             Ok(client) => return Ok(owner(client, "the owner record")),
             Err(error) => unreadable = Some(format!("the owner record of process {pid}: {error}")),
@@ -156,17 +200,18 @@ fn examine(
         (Some(claim), _) => claim,
         (None, Some(error)) => return Err(format!("an unreadable record could hide a nearer session: {error}")),
         (None, None) => {
-            let Some(agent) = Agent::of_process(process) else { return Ok(Ancestor::Other) };
-            match claims.iter().find(|claim| claim.agent == agent && agent.traits().pid_variable.is_none()) {
+            let Some(agent) = Agent::of_process(agents, process) else { return Ok(Ancestor::Other) };
+            match claims.iter().find(|claim| claim.agent == agent && agent.facts().pid_variable.is_none()) {
                 Some(claim) => claim,
                 None => return Ok(Ancestor::Stranger(agent)),
             }
         }
     };
     // An agent started by another of its kind has the outer session's id in its own environment.
-    let traits = claim.agent.traits();
-    if traits.may_inherit_id && claim.id.is_some() && process::variable(pid, traits.id_variable) == claim.id {
-        return Err(format!("{} was inherited by the nearest {} process", traits.id_variable, claim.agent.title()));
+    let facts = claim.agent.facts();
+    if facts.may_inherit_id && claim.id.is_some() && process::variable(pid, facts.id_variable) == claim.id {
+        return Err(format!("{} was inherited by the nearest {} process", facts.id_variable, claim.agent.title()));
     }
-    claim.caller(&format!("set by ancestor process {pid}")).map(|caller| Ancestor::Owner(Box::new(caller)))
+    let caller = claim.caller(&format!("set by ancestor process {pid}"))?;
+    Ok(Ancestor::Owner(Box::new(Caller { torn_entry, ..caller })))
 }

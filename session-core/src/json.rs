@@ -9,11 +9,12 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::Millis;
+use crate::event::Millis;
+use crate::id::hash;
 
 /// An undecoded value. The default stands for one that is absent.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Raw<'a>(pub &'a str);
+pub struct Raw<'a>(pub &'a str);
 
 impl<'de: 'a, 'a> Deserialize<'de> for Raw<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -68,7 +69,7 @@ impl<'a> Raw<'a> {
     }
 
     pub fn id_hash(self) -> Option<u64> {
-        Some(self.word()).filter(|id| !id.is_empty()).map(crate::hash)
+        Some(self.word()).filter(|id| !id.is_empty()).map(hash)
     }
 
     pub fn items(self) -> Vec<Raw<'a>> {
@@ -127,7 +128,7 @@ impl<'a> Raw<'a> {
 
 /// An object's fields, one level deep.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Object<'a>(pub Vec<(Raw<'a>, Raw<'a>)>);
+pub struct Object<'a>(pub Vec<(Raw<'a>, Raw<'a>)>);
 
 impl<'a> Object<'a> {
     pub fn get(&self, key: &str) -> Raw<'a> {
@@ -195,7 +196,7 @@ impl Visitor<'_> for Lossy {
 }
 
 /// The text between `<tag>` and the last `</tag>`.
-pub(crate) fn between<'a>(text: &'a str, tag: &str) -> Option<&'a str> {
+pub fn between<'a>(text: &'a str, tag: &str) -> Option<&'a str> {
     let rest = text.split_once(&format!("<{tag}>"))?.1;
     Some(rest.rsplit_once(&format!("</{tag}>")).map_or(rest, |(inside, _)| inside))
 }

@@ -1,53 +1,58 @@
-//! Coding-agent sessions: who is calling, which sessions exist, and what they said. It knows no mail and never prints.
+//! Coding-agent sessions: who is calling, which sessions exist, and what they said. It knows no mail and no agent.
 //!
 //! This crate is internal to ccmail's binaries and offers no public Rust API.
 #![doc(hidden)]
+#![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod activity;
-mod agents;
+mod agent;
+mod backlog;
 mod cache;
 mod client;
 mod conversation;
+mod discovery;
+mod edits;
+mod error;
 mod event;
+mod finder;
+mod id;
 mod identity;
-mod json;
+pub mod json;
 mod machine;
-pub mod owners;
+mod owners;
+mod pack;
 pub mod parallel;
+pub mod platform;
 pub mod process;
 mod reader;
 pub mod resolve;
 mod roster;
+mod session;
+mod sieve;
+mod sink;
+mod skipped;
 mod titles;
+mod transcript;
 
 pub use activity::{Activity, Call};
-pub use agents::{Agent, claude, codex};
-pub use cache::{Cache, Prose};
+pub use agent::{Agent, AgentFacts, AgentPart};
+pub use backlog::Backlog;
+pub use cache::{Cache, Prose, Sifting};
 pub use client::{Client, Liveness, Status};
-pub use conversation::{Conversation, Peers, Turn};
+pub use conversation::{Conversation, Peers, ToolCalls, Turn};
+pub use discovery::{Found, TornEntry, Wanted};
+pub use edits::{Edit, EditReader, NewEdits};
+pub use error::{ReadError, Result};
 pub use event::{Detail, Event, Millis, Role, Usage};
+pub use finder::Finder;
+pub use id::{hash, is_valid_id};
 pub use identity::{Caller, Identity, identify};
-pub use machine::{Machine, is_absent, read_small, write_private};
-pub use reader::{Cursor, Source};
-pub use roster::{Roster, Session};
-
-/// A file that could not be read.
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {source}", path.display())]
-pub struct Error {
-    pub path: std::path::PathBuf,
-    pub source: std::io::Error,
-}
-
-pub type Result<T> = std::result::Result<T, Error>;
-
-/// Whether `id` may name a session, and so be part of a path.
-pub fn is_valid_id(id: &str) -> bool {
-    id.len() <= 128
-        && id.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
-}
-
-pub(crate) fn hash(bytes: impl AsRef<[u8]>) -> u64 {
-    xxhash_rust::xxh64::xxh64(bytes.as_ref(), 0)
-}
+pub use machine::{Machine, is_absent, modified_at, open_regular, path_variable, read_small, variable, write_private};
+pub use owners::Ownership;
+pub use reader::Reader;
+pub use roster::Roster;
+pub use session::Session;
+pub use sieve::Needs;
+pub use sink::Sink;
+pub use skipped::Skipped;
+pub use transcript::{Cursor, Source, Stamp, TranscriptFormat};

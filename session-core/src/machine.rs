@@ -4,23 +4,21 @@ use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::event::Millis;
 
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub home: PathBuf,
     /// When set, the only folder of transcripts that is read.
     pub root: Option<PathBuf>,
-    /// When set, the only agent whose sessions are looked for.
-    pub agent: Option<crate::Agent>,
-    pub(crate) claude_homes: OnceLock<Vec<PathBuf>>,
 }
 
 impl Machine {
     pub fn from_env() -> Machine {
         let home = std::env::home_dir().unwrap_or_else(|| PathBuf::from("/nonexistent"));
-        Machine { home, root: path_variable("CCREAD_ROOT"), agent: None, claude_homes: OnceLock::new() }
+        Machine { home, root: path_variable("CCREAD_ROOT") }
     }
 
     /// The folder that `variable` names, or else `default` under the home folder.
@@ -42,17 +40,17 @@ impl Machine {
 }
 
 /// A variable that is set and not empty.
-pub(crate) fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into_owned())
 }
 
-pub(crate) fn path_variable(name: &str) -> Option<PathBuf> {
+pub fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).and_then(|value| std::path::absolute(value).ok())
 }
 
 /// Opens a regular file. A FIFO in its place is an error, not a hang.
-pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
-    let file = OpenOptions::new().read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32).open(path)?;
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let file = OpenOptions::new().read(true).custom_flags(nix::fcntl::OFlag::O_NONBLOCK.bits()).open(path)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
 }
 
@@ -66,6 +64,15 @@ pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
 
 pub fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+/// Whether the file at `path` has a name that differs from the one in `path` by case, which its file system ignores.
+pub(crate) fn is_misspelled(path: &Path) -> bool {
+    let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return false };
+    // Listing the folder is slow, so one look-up first rules out the usual file system.
+    let ignores_case = folder.join(name.to_ascii_uppercase()).exists();
+    ignores_case
+        && std::fs::read_dir(folder).is_ok_and(|entries| entries.flatten().all(|entry| entry.file_name() != name))
 }
 
 /// Replaces a file that only this user may read. Readers see the old content or the new, never a mix.
@@ -84,6 +91,6 @@ pub fn write_private(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     written
 }
 
-pub(crate) fn modified_at(path: &Path) -> Option<crate::Millis> {
-    (crate::reader::Stamp::of(&path.metadata().ok()?).modified_ns / 1_000_000).try_into().ok()
+pub fn modified_at(path: &Path) -> Option<Millis> {
+    path.metadata().ok()?.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_millis().try_into().ok()
 }

@@ -1,47 +1,52 @@
 //! Which process owns which session, as ccmail's hooks record it for agents that keep no registry of their own.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::machine::{is_absent, modified_at, read_small};
+use crate::agent::Agent;
+use crate::client::{Client, Liveness};
+use crate::id::is_valid_id;
+use crate::machine::{Machine, is_absent, modified_at, read_small, write_private};
 use crate::process::{self, Process};
-use crate::{Agent, Client, Liveness, Machine, is_valid_id, write_private};
 
 /// How long a dead owner's record is kept, as evidence that its session has stopped.
 const KEEP: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Serialize, Deserialize)]
-struct Record {
-    agent: Agent,
+struct OwnerRecord {
+    agent: String,
     session: String,
     start: u64,
     namespace: Option<String>,
     cwd: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    transcript: Option<PathBuf>,
     hooked: bool,
     /// Whether the process has gone on to another session.
     left: bool,
 }
 
 /// A record's file, named `<pid>.<session>`.
-pub(crate) struct Entry {
+pub(crate) struct OwnerFile {
     pub pid: u32,
     session: String,
     path: PathBuf,
 }
 
-impl Entry {
-    fn record(&self) -> io::Result<Record> {
-        let record: Record = serde_json::from_slice(&read_small(&self.path)?)?;
+impl OwnerFile {
+    fn record(&self) -> io::Result<OwnerRecord> {
+        let record: OwnerRecord = serde_json::from_slice(&read_small(&self.path)?)?;
         if is_valid_id(&record.session) { Ok(record) } else { Err(io::Error::other("it holds an invalid session id")) }
     }
 
-    pub fn read(&self) -> io::Result<Client> {
+    pub fn read(&self, agents: &[Agent]) -> io::Result<Client> {
         let record = self.record()?;
-        let mut client =
-            Client::new(record.agent, record.session, format!("{}@{}", self.pid, record.start), Liveness::Dead);
+        let agent = agents.iter().copied().find(|agent| agent.name() == record.agent);
+        let agent = agent.ok_or_else(|| io::Error::other("it names an unknown agent"))?;
+        let mut client = Client::new(agent, record.session, format!("{}@{}", self.pid, record.start), Liveness::Dead);
         if !record.left {
             client.judge(
                 self.pid,
@@ -49,13 +54,12 @@ impl Entry {
                 || record.namespace != process::namespace(),
             );
         }
-        // The other agents' records are made after the first prompt.
-        let started_at = matches!(record.agent, Agent::Pi | Agent::Gemini).then(|| modified_at(&self.path)).flatten();
-        Ok(Client { cwd: record.cwd, hooked: record.hooked, started_at, ..client })
+        let started_at = agent.facts().owner_recorded_at_start.then(|| modified_at(&self.path)).flatten();
+        Ok(Client { cwd: record.cwd, transcript: record.transcript, hooked: record.hooked, started_at, ..client })
     }
 }
 
-pub(crate) fn entries(machine: &Machine) -> io::Result<Vec<Entry>> {
+pub(crate) fn entries(machine: &Machine) -> io::Result<Vec<OwnerFile>> {
     let listing = match std::fs::read_dir(machine.state_dir().join("owners")) {
         Err(error) if is_absent(&error) => return Ok(Vec::new()),
         other => other?,
@@ -63,45 +67,45 @@ pub(crate) fn entries(machine: &Machine) -> io::Result<Vec<Entry>> {
     let entry = |entry: std::fs::DirEntry| {
         let name = entry.file_name();
         let (pid, session) = name.to_str()?.split_once('.')?;
-        Some(Entry { pid: pid.parse().ok()?, session: session.to_owned(), path: entry.path() })
+        Some(OwnerFile { pid: pid.parse().ok()?, session: session.to_owned(), path: entry.path() })
     };
     Ok(listing.flatten().filter_map(entry).collect())
 }
 
 /// The recorded owners of the sessions whose ids start with `prefix`.
-pub fn clients(machine: &Machine, prefix: &str) -> Vec<Client> {
+pub(crate) fn clients(machine: &Machine, agents: &[Agent], prefix: &str) -> Vec<Client> {
     let entries = entries(machine).unwrap_or_default();
-    entries.iter().filter(|entry| entry.session.starts_with(prefix)).filter_map(|entry| entry.read().ok()).collect()
-}
-
-/// The session that a running process has open.
-pub fn session_of(machine: &Machine, pid: u32) -> Option<Client> {
-    let entries = entries(machine).ok()?;
     entries
         .iter()
-        .filter(|entry| entry.pid == pid)
-        .filter_map(|entry| entry.read().ok())
-        .find(|client| client.liveness == Liveness::Alive)
+        .filter(|entry| entry.session.starts_with(prefix))
+        .filter_map(|entry| entry.read(agents).ok())
+        .collect()
 }
 
-/// The nearest ancestor that is a process of `agent`.
-pub fn nearest(agent: Agent) -> Option<Process> {
-    let named = agent.traits().pid_variable.and_then(crate::machine::variable).and_then(|pid| pid.parse().ok());
-    process::ancestors().find(|process| Some(process.pid) == named || Agent::of_process(process) == Some(agent))
+/// That a process has a session open.
+pub struct Ownership<'a> {
+    pub agent: Agent,
+    pub session: &'a str,
+    pub owner: &'a Process,
+    /// Where the agent says that the session's transcript is. A setting or a flag can put it anywhere.
+    pub transcript: Option<&'a Path>,
+    /// Whether ccmail's hooks announce mail in it.
+    pub hooked: bool,
 }
 
-/// Records that `owner` has `session` open, and returns the session that it had open before, if that was another.
-pub fn record(
+/// Records `ownership`, and returns the session that its process had open before, if that `is_replaced`.
+pub(crate) fn record(
     machine: &Machine,
-    agent: Agent,
-    session: &str,
-    owner: &Process,
-    hooked: bool,
+    agents: &[Agent],
+    ownership: &Ownership<'_>,
+    is_replaced: &dyn Fn(&str) -> bool,
 ) -> io::Result<Option<String>> {
+    let &Ownership { agent, session, owner, transcript, hooked } = ownership;
+    let transcript = transcript.filter(|path| path.is_absolute() && path.to_str().is_some());
     if !is_valid_id(session) {
         return Err(io::Error::other("invalid session id"));
     }
-    let mut previous = None;
+    let (mut previous, mut is_recorded) = (None, false);
     for entry in entries(machine)? {
         let Ok(record) = entry.record() else { continue };
         let ours = entry.pid == owner.pid && record.start == owner.start && !record.left;
@@ -112,17 +116,30 @@ pub fn record(
                 .and_then(|meta| meta.modified())
                 .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > KEEP))
         };
-        if ours && record.session == session && record.hooked >= hooked {
-            return Ok(None);
-        } else if ours && record.session != session && !agent.traits().shares_process {
+        let knows_transcript = transcript.is_none() || record.transcript.as_deref() == transcript;
+        if ours && record.session == session && record.hooked >= hooked && knows_transcript {
+            is_recorded = true;
+        } else if ours && record.session != session && is_replaced(&record.session) {
             previous = Some(record.session.clone());
-            write_private(&entry.path, &[&serde_json::to_vec(&Record { left: true, ..record })?])?;
-        } else if old() && entry.read().is_ok_and(|client| client.liveness != Liveness::Alive) {
+            write_private(&entry.path, &[&serde_json::to_vec(&OwnerRecord { left: true, ..record })?])?;
+        } else if old() && entry.read(agents).is_ok_and(|client| client.liveness != Liveness::Alive) {
             let _ = std::fs::remove_file(&entry.path);
         }
     }
+    if is_recorded {
+        return Ok(previous);
+    }
     let (namespace, cwd) = (process::namespace(), std::env::current_dir().ok().filter(|cwd| cwd.to_str().is_some()));
-    let record = Record { agent, session: session.to_owned(), start: owner.start, namespace, cwd, hooked, left: false };
+    let record = OwnerRecord {
+        agent: agent.name().to_owned(),
+        session: session.to_owned(),
+        start: owner.start,
+        namespace,
+        cwd,
+        transcript: transcript.map(Path::to_owned),
+        hooked,
+        left: false,
+    };
     write_private(
         &machine.state_dir().join(format!("owners/{}.{session}", owner.pid)),
         &[&serde_json::to_vec(&record)?],

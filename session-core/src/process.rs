@@ -1,6 +1,19 @@
 //! Processes, named by pid and start time so that a reused pid is never taken for the old one.
 
-pub use system::{all, arguments, namespace, variable};
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
+#[cfg(any(target_os = "macos", test))]
+mod macos_records;
+
+#[cfg(target_os = "linux")]
+use linux as system;
+#[cfg(target_os = "macos")]
+use macos as system;
+use nix::errno::Errno;
+use nix::unistd::Pid;
+pub use system::{all, arguments, namespace};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
@@ -11,117 +24,81 @@ pub struct Process {
     pub name: String,
 }
 
+/// What the system says about a pid.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Inspection {
+    Running(Process),
+    /// No process has it, or one that has ended and awaits its parent.
+    Gone,
+    /// A process may have it, and the system will not say which: a sandbox, or another user, is in the way.
+    Hidden,
+}
+
 impl Process {
-    /// A running process. One that has ended and awaits its parent counts as gone.
-    pub fn find(pid: u32) -> Option<Process> {
-        system::find(pid)
+    pub fn inspect(pid: u32) -> Inspection {
+        // To `kill`, zero and negative numbers are groups.
+        let Ok(number @ 1..) = i32::try_from(pid) else { return Inspection::Gone };
+        match system::inspect(pid) {
+            // A start time of zero is one that was withheld.
+            Inspection::Hidden | Inspection::Running(Process { start: 0, .. }) => {
+                // With no signal, this only asks whether the pid is in use.
+                match nix::sys::signal::kill(Pid::from_raw(number), None) {
+                    Err(Errno::ESRCH) => Inspection::Gone,
+                    _ => Inspection::Hidden,
+                }
+            }
+            known => known,
+        }
     }
 
+    /// A running process that can be inspected. `None` does not show that there is none.
+    pub fn find(pid: u32) -> Option<Process> {
+        match Process::inspect(pid) {
+            Inspection::Running(process) => Some(process),
+            Inspection::Gone | Inspection::Hidden => None,
+        }
+    }
+
+    /// Whether it is known to run still.
     pub fn is_running(&self) -> bool {
         Process::find(self.pid).is_some_and(|now| now.start == self.start)
     }
+
+    /// Whether it is known to have ended. A hidden process has not, and is not running either.
+    pub fn has_ended(&self) -> bool {
+        match Process::inspect(self.pid) {
+            Inspection::Running(now) => now.start != self.start,
+            Inspection::Gone => true,
+            Inspection::Hidden => false,
+        }
+    }
+
+    /// When it started, in seconds since the epoch.
+    pub fn started_at_s(&self) -> Option<u64> {
+        system::epoch_seconds(self.start)
+    }
+
+    /// Whether `ps -o lstart` could have printed `text` for it. `None` if that cannot be told.
+    pub fn fits_lstart(&self, text: &str) -> Option<bool> {
+        // The text names no time zone. Every zone is a whole number of quarter hours from UTC, and at most 14 hours.
+        const QUARTER_HOUR_S: u64 = 15 * 60;
+        const MAX_OFFSET_S: u64 = 14 * 3600;
+        const ROUNDING_S: u64 = 1;
+        let words = text.split_whitespace().skip(1).collect::<Vec<_>>().join(" ");
+        let printed = jiff::Timestamp::strptime("%b %d %H:%M:%S %Y %z", words + " +0000").ok()?;
+        let as_utc = u64::try_from(printed.as_second()).ok()?;
+        let offset = as_utc.abs_diff(self.started_at_s()?);
+        Some(offset <= MAX_OFFSET_S + ROUNDING_S && (offset + ROUNDING_S) % QUARTER_HOUR_S <= 2 * ROUNDING_S)
+    }
 }
 
-/// This process's ancestors, the nearest first.
+/// This process's ancestors, the nearest first, as far as they can be inspected.
 pub fn ancestors() -> impl Iterator<Item = Process> {
     std::iter::successors(Process::find(std::os::unix::process::parent_id()), |child| Process::find(child.parent))
         .take(256)
 }
 
-#[cfg(target_os = "linux")]
-mod system {
-    use std::io::Read;
-
-    use super::Process;
-
-    pub fn find(pid: u32) -> Option<Process> {
-        let mut stat = [0; 1024];
-        let length = std::fs::File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut stat).ok()?;
-        let stat = String::from_utf8_lossy(&stat[..length]);
-        let (name, fields) = stat.split_once('(')?.1.rsplit_once(") ")?;
-        let mut fields = fields.split(' ');
-        fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
-        let parent = fields.next()?.parse().ok()?;
-        Some(Process { pid, parent, start: fields.nth(17)?.parse().ok()?, name: name.to_owned() })
-    }
-
-    pub fn all() -> Vec<Process> {
-        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries.filter_map(|entry| find(entry.file_name().to_str()?.parse().ok()?)).collect()
-    }
-
-    fn strings(pid: u32, file: &str) -> Option<Vec<String>> {
-        let bytes = std::fs::read(format!("/proc/{pid}/{file}")).ok()?;
-        let strings = bytes.split(|&byte| byte == 0).filter(|string| !string.is_empty());
-        Some(strings.map(|string| String::from_utf8_lossy(string).into_owned()).collect())
-    }
-
-    pub fn arguments(pid: u32) -> Option<Vec<String>> {
-        strings(pid, "cmdline").filter(|arguments| !arguments.is_empty())
-    }
-
-    /// One variable of the environment that a process was started with.
-    pub fn variable(pid: u32, name: &str) -> Option<String> {
-        strings(pid, "environ")?.iter().find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
-    }
-
-    /// This process's pid namespace. A pid from another one proves nothing here.
-    pub fn namespace() -> Option<String> {
-        Some(std::fs::read_link("/proc/self/ns/pid").ok()?.to_string_lossy().into_owned())
-    }
-}
-
-#[cfg(target_os = "macos")]
-mod system {
-    use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
-
-    use super::Process;
-
-    fn look<T>(pid: u32, kind: ProcessRefreshKind, read: impl FnOnce(&sysinfo::Process) -> Option<T>) -> Option<T> {
-        let (mut system, pid) = (System::new(), Pid::from_u32(pid));
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, kind);
-        read(system.process(pid)?)
-    }
-
-    fn convert(process: &sysinfo::Process) -> Option<Process> {
-        (process.status() != ProcessStatus::Zombie && process.pid().as_u32() != 0).then(|| Process {
-            pid: process.pid().as_u32(),
-            parent: process.parent().map_or(0, Pid::as_u32),
-            start: process.start_time(),
-            name: process.name().to_string_lossy().into_owned(),
-        })
-    }
-
-    pub fn find(pid: u32) -> Option<Process> {
-        look(pid, ProcessRefreshKind::nothing(), convert)
-    }
-
-    pub fn all() -> Vec<Process> {
-        let mut system = System::new();
-        system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing());
-        system.processes().values().filter_map(convert).collect()
-    }
-
-    pub fn arguments(pid: u32) -> Option<Vec<String>> {
-        look(pid, ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always), |process| {
-            let arguments: Vec<_> =
-                process.cmd().iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
-            (!arguments.is_empty()).then_some(arguments)
-        })
-    }
-
-    /// One variable of the environment that a process was started with.
-    pub fn variable(pid: u32, name: &str) -> Option<String> {
-        look(pid, ProcessRefreshKind::nothing().with_environ(UpdateKind::Always), |process| {
-            process
-                .environ()
-                .iter()
-                .find_map(|entry| Some(entry.to_str()?.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
-        })
-    }
-
-    /// macOS has no pid namespaces.
-    pub fn namespace() -> Option<String> {
-        None
-    }
+/// One variable of the environment that a process was started with.
+pub fn variable(pid: u32, name: &str) -> Option<String> {
+    system::environment(pid)?.iter().find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
 }

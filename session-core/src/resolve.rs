@@ -1,6 +1,6 @@
 //! From what a person calls a session to the sessions that it could be.
 
-use crate::Session;
+use crate::session::Session;
 
 /// The shortest id prefix that a command may act on.
 pub const MIN_PREFIX: usize = 6;

@@ -1,28 +1,28 @@
-//! Choosing among a session's titles, and finding the caller's own without reading its transcript.
+//! Finding the caller's own transcript and title, without a search and without reading all of it.
 
-use crate::event::Sink;
-use crate::{Agent, Cache, Caller, Machine, Roster, Source, claude};
-
-/// The last title that a human set, or else the last one. `titles` is oldest first.
-pub(crate) fn best(titles: &[(String, bool)]) -> Option<String> {
-    titles.iter().rev().find(|(_, human)| *human).or(titles.last()).map(|(title, _)| title.clone())
-}
+use crate::cache::Cache;
+use crate::event::{Detail, Event};
+use crate::finder::Finder;
+use crate::identity::Caller;
+use crate::session::best_title;
+use crate::sink::Sink;
+use crate::transcript::Source;
 
 impl Caller {
     /// Its transcript, found without a search where the agent's own record says where it is.
-    pub fn transcript(&self, machine: &Machine) -> Option<Source> {
-        let direct = self.client.as_ref().filter(|_| self.agent == Agent::Claude).and_then(claude::transcript_of);
-        direct.or_else(|| Roster::session(machine, Some(self.agent), &self.id)?.copies.into_iter().next())
+    pub fn transcript(&self, finder: &Finder) -> Option<Source> {
+        let direct = self.client.as_ref().and_then(|client| finder.reader(self.agent)?.transcript_of(client));
+        direct.or_else(|| finder.session(Some(self.agent), &self.id)?.copies.into_iter().next())
     }
 
     /// Its title, at a cost that does not grow with its transcript.
-    pub fn title(&self, machine: &Machine, cache: &Cache, transcript: Option<&Source>) -> Option<String> {
+    pub fn title(&self, finder: &Finder, cache: &Cache, transcript: Option<&Source>) -> Option<String> {
         let mut titles: Vec<(String, bool)> = self.client.iter().filter_map(|client| client.title.clone()).collect();
-        if let Some(source) = transcript {
-            titles.extend(self.agent.driver().side_titles(machine, source));
+        if let Some((source, reader)) = transcript.zip(finder.reader(self.agent)) {
+            titles.extend(reader.side_titles(&finder.machine, source));
             titles.extend(recent_titles(source, cache));
         }
-        best(&titles)
+        best_title(&titles)
     }
 }
 
@@ -31,17 +31,17 @@ fn recent_titles(source: &Source, cache: &Cache) -> Vec<(String, bool)> {
     const NEAR_BYTES: u64 = 28 << 10;
     const FAR_BYTES: u64 = 256 << 10;
     const CATCH_UP_BYTES: u64 = 16 << 20;
-    let Some(needle) = source.agent.traits().title_needle else {
+    let Some(needle) = source.agent.facts().title_needle else {
         return cache.peek(source).map(|summary| summary.facts.titles).unwrap_or_default();
     };
     let search = |start: u64, end: u64| {
         let mut titles = Vec::new();
         let mut note = |event| {
-            if let crate::Event::Title { text, human } = event {
+            if let Event::Title { text, human } = event {
                 titles.push((text, human));
             }
         };
-        let mut sink = Sink::new(crate::Detail::Full, &mut note);
+        let mut sink = Sink::new(source, Detail::Full, &mut note);
         let _ = source.chunks(start, end, &mut |chunk| {
             for at in memchr::memmem::find_iter(chunk, needle) {
                 let start = memchr::memrchr(b'\n', &chunk[..at]).map_or(0, |newline| newline + 1);
@@ -49,7 +49,7 @@ fn recent_titles(source: &Source, cache: &Cache) -> Vec<(String, bool)> {
                 if let Some(record) =
                     std::str::from_utf8(&chunk[start..end]).ok().and_then(|line| serde_json::from_str(line).ok())
                 {
-                    source.agent.driver().parse(&record, &mut sink);
+                    source.format.parse(&record, &mut sink);
                 }
             }
             false

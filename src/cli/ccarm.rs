@@ -2,19 +2,10 @@
 
 use std::time::Duration;
 
+use clap::builder::PossibleValuesParser;
 use mailbox_core::SessionId;
 
 use super::duration;
-
-/// The integration that started a watcher.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Via {
-    Monitor,
-    Socket,
-    Codex,
-    Pi,
-    Opencode,
-}
 
 /// Watch a session's mailbox, and print each message as it arrives.
 #[derive(Debug, clap::Parser)]
@@ -23,7 +14,7 @@ pub enum Via {
     version,
     after_help = "Exit: 0 superseded or its reader went away, 1 failed or --once timed out, 2 usage, 3 cannot tell who is calling."
 )]
-pub struct Args {
+pub struct ArmArgs {
     /// A session's id, or any address for a script [default: the caller]
     pub id: Option<SessionId>,
     /// Wait for mail, print what is waiting, and exit
@@ -39,6 +30,10 @@ pub struct Args {
     #[arg(long)]
     pub json: bool,
     /// Run as an agent's integration. Only what `ccmail setup` installs passes this
-    #[arg(long, value_name = "CHANNEL", conflicts_with_all = ["once", "json", "force"])]
-    pub via: Option<Via>,
+    #[arg(long, value_name = "CHANNEL", conflicts_with_all = ["once", "json", "force"], value_parser = integrations())]
+    pub via: Option<String>,
+}
+
+fn integrations() -> PossibleValuesParser {
+    PossibleValuesParser::new(agents::INTEGRATIONS.iter().map(|integration| integration.name()))
 }

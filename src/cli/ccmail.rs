@@ -1,18 +1,22 @@
 //! `ccmail`'s subcommands and flags.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use mailbox_core::{MessageId, SessionId};
-
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use engine::addressing::actor::Claim;
+use engine::delivering::hooks::Moment;
+use mailbox_core::MessageId;
 use session_core::Agent;
 
 use super::duration;
+use super::link::LinkArgs;
 
 /// Set up, diagnose and look after mail between agent sessions.
 #[derive(Debug, clap::Parser)]
 #[command(name = "ccmail", version, disable_help_subcommand = true)]
-pub struct Args {
+pub struct MailArgs {
     #[command(subcommand)]
     pub command: Command,
     /// Print one JSON object a line
@@ -25,7 +29,11 @@ pub enum Command {
     /// Make the installed agents reachable, or undo that
     Setup(Setup),
     /// Check the installation and the mailbox, and give the fix for each fault
-    Doctor,
+    Doctor {
+        /// Instead, try the promises on this machine and file system, in a scratch mailbox
+        #[arg(long)]
+        self_test: bool,
+    },
     /// Print a completion script for all four commands
     Completions {
         /// The shell
@@ -34,30 +42,43 @@ pub enum Command {
     /// What `ccmail setup` has an agent run between the steps of a turn
     #[command(hide = true)]
     Hook(Hook),
+    /// What a watcher starts to run notify_command
+    #[command(hide = true)]
+    Ring,
     /// Print the calling session, and how it is known
     Whoami,
     /// Print what is known of messages, or go on waiting for them
-    Status(Status),
+    Status(StatusArgs),
     /// Print one message
     Show(Show),
-    /// Print the caller's unseen mail
-    Inbox(Inbox),
+    /// Print the caller's unseen mail, or in a plain shell that of @human
+    Inbox(InboxArgs),
     /// Withdraw a message that no channel has had yet
     Cancel {
         /// A message id
         message: MessageId,
+        /// If it is too late to withdraw it, stop keeping it
+        #[arg(long)]
+        force: bool,
+        /// Every recipient's copy, if it is a broadcast
+        #[arg(long)]
+        all: bool,
     },
     /// Print who told whom what
-    Log(Log),
+    Log(LogArgs),
     /// Watch every session and the traffic, in a terminal
-    Top,
+    Top(Top),
+    /// List the links to other machines and containers, or change them
+    Link(LinkArgs),
     /// Take the address @NAME
     Name(Name),
-    /// Block until a session has been shown its mail and is idle, waiting or stopped
+    /// Block until sessions have been shown their mail and are idle, waiting or stopped
     Wait(Wait),
+    /// Get a notice each time a session finishes, blocks, fails or stops. A plain shell prints them
+    Watch(Watch),
     /// Continue a stopped session, in its own account and directory
     Resume(Resume),
-    /// Start a Claude Code session under an id that is printed first
+    /// Start a session, and first print its id if the agent lets that be chosen
     New(New),
     /// Open a Claude Code session in Claude Desktop
     Open(Open),
@@ -76,7 +97,7 @@ pub enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Status {
+pub struct StatusArgs {
     /// Message ids
     #[arg(required = true, value_name = "MESSAGE")]
     pub messages: Vec<MessageId>,
@@ -101,16 +122,19 @@ pub struct Show {
     /// Print the exact bytes, with no frame and no limit
     #[arg(long, conflicts_with = "part")]
     pub raw: bool,
+    /// Print the exact bytes of this attachment, from 1
+    #[arg(long, value_name = "N", conflicts_with_all = ["part", "raw"])]
+    pub attachment: Option<usize>,
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Inbox {
+pub struct InboxArgs {
     /// Start behind this message
     #[arg(long, value_name = "MESSAGE")]
     pub after: Option<MessageId>,
-    /// Act as this session or script address
+    /// Act as this session, @name or script address
     #[arg(long = "as", value_name = "ID")]
-    pub actor: Option<SessionId>,
+    pub actor: Option<Claim>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -125,8 +149,7 @@ pub struct Gc {
 
 #[derive(Debug, clap::Args)]
 pub struct Setup {
-    /// claude, codex, pi, opencode, gemini, copilot or cursor [default: those that are installed]
-    #[arg(value_name = "AGENT")]
+    #[arg(value_name = "AGENT", value_parser = agents::named, help = agents_help())]
     pub agents: Vec<Agent>,
     /// Only show what would change
     #[arg(long)]
@@ -137,7 +160,7 @@ pub struct Setup {
     /// Undo what set-up did
     #[arg(long)]
     pub remove: bool,
-    /// Deliver mail to Claude Code sessions that bypass permissions
+    /// Deliver mail to sessions that may act with no permission prompt
     #[arg(long, conflicts_with = "remove")]
     pub accept_in_bypass: bool,
     /// Turn on the experimental Gemini CLI settings that let mail wake an idle session
@@ -145,22 +168,43 @@ pub struct Setup {
     pub gemini_idle_wake: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Moment {
-    Start,
-    Prompt,
-    Step,
-    Stop,
+impl Setup {
+    /// The flags that were given of those that take an offer.
+    pub fn offer_flags(&self) -> impl Iterator<Item = &'static str> {
+        let flags = [
+            self.accept_in_bypass.then_some("--accept-in-bypass"),
+            self.gemini_idle_wake.then_some("--gemini-idle-wake"),
+        ];
+        flags.into_iter().flatten()
+    }
+}
+
+fn agents_help() -> String {
+    let mut names: Vec<&str> = agents::all().map(Agent::name).collect();
+    let last = names.pop().unwrap_or_default();
+    format!("{} or {last} [default: those that are installed]", names.join(", "))
 }
 
 #[derive(Debug, clap::Args)]
 pub struct Hook {
+    #[arg(value_parser = agents::named)]
     pub agent: Agent,
+    #[arg(value_parser = moments())]
     pub moment: Moment,
 }
 
+impl Hook {
+    /// The hook that `arguments` call, if they are just as set-up writes them. Every tool call runs one, and building
+    /// clap's tree of subcommands would be most of its work.
+    pub fn recognise(arguments: &[OsString]) -> Option<Hook> {
+        let [command, agent, moment] = arguments else { return None };
+        let hook = Hook { agent: agents::named(agent.to_str()?).ok()?, moment: moment_named(moment.to_str()?)? };
+        (command == "hook").then_some(hook)
+    }
+}
+
 #[derive(Debug, clap::Args)]
-pub struct Log {
+pub struct LogArgs {
     /// Only mail to or from this session
     pub session: Option<String>,
     /// Only the conversation that this message is in
@@ -175,6 +219,13 @@ pub struct Log {
 }
 
 #[derive(Debug, clap::Args)]
+pub struct Top {
+    /// Add the sessions of the linked hosts
+    #[arg(long)]
+    pub hosts: bool,
+}
+
+#[derive(Debug, clap::Args)]
 pub struct Name {
     /// Letters, digits, _ and -. Case is ignored
     pub name: String,
@@ -184,34 +235,66 @@ pub struct Name {
     /// Give it up
     #[arg(long)]
     pub release: bool,
-    /// Act as this session or script address
+    /// Act as this session, @name or script address
     #[arg(long = "as", value_name = "ID")]
-    pub actor: Option<SessionId>,
+    pub actor: Option<Claim>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Watch {
+    /// Each an id, an id prefix, @name, words of a title, or @repo [default: list the watches]
+    #[arg(value_name = "SESSION")]
+    pub sessions: Vec<String>,
+    /// End these watches, or all
+    #[arg(long)]
+    pub stop: bool,
+    /// Act as this session, @name or script address
+    #[arg(long = "as", value_name = "ID")]
+    pub actor: Option<Claim>,
 }
 
 #[derive(Debug, clap::Args)]
 pub struct Wait {
-    /// An id, an id prefix, @name or words of a title
-    pub session: String,
+    /// Each an id, an id prefix, @name or words of a title
+    #[arg(required = true, value_name = "SESSION", num_args = 1..=1000)]
+    pub sessions: Vec<String>,
+    /// Return as soon as one has
+    #[arg(long)]
+    pub any: bool,
     /// How long to wait
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "90s")]
     pub timeout: Duration,
 }
 
 #[derive(Debug, clap::Args)]
+#[command(override_usage = "ccmail resume [OPTIONS] <SESSION> [-- <AGENT_ARGUMENTS>...]")]
 pub struct Resume {
     /// An id, an id prefix, @name or words of a title
-    pub session: String,
+    #[arg(required_unless_present = "arguments")]
+    session: Option<String>,
     /// Run one headless turn and print the reply. Unlike mail, TEXT speaks as the user
     #[arg(long, value_name = "TEXT", value_parser = prompt, allow_hyphen_values = true)]
     pub prompt: Option<String>,
     /// Only say what would be done
     #[arg(long)]
     pub dry_run: bool,
+    /// Passed on to the agent
+    #[arg(last = true, value_name = "AGENT_ARGUMENTS")]
+    arguments: Vec<String>,
+}
+
+impl Resume {
+    /// SESSION may itself follow `--`, as it must if it starts with a hyphen.
+    pub fn session_and_arguments(&self) -> Option<(&String, &[String])> {
+        self.session.as_ref().map(|session| (session, &*self.arguments)).or(self.arguments.split_first())
+    }
 }
 
 #[derive(Debug, clap::Args)]
 pub struct New {
+    /// The agent to start
+    #[arg(long, value_name = "NAME", value_parser = agents::named, default_value = "claude")]
+    pub agent: Agent,
     /// Its title and, if that is one word, its @name
     #[arg(long, value_parser = title)]
     pub name: Option<String>,
@@ -219,7 +302,7 @@ pub struct New {
     #[arg(long, value_name = "TEXT", value_parser = prompt, allow_hyphen_values = true)]
     pub prompt: Option<String>,
     /// Open Claude Desktop on this directory instead, with the prompt filled in and unsent
-    #[arg(long, conflicts_with = "name")]
+    #[arg(long, conflicts_with_all = ["name", "agent", "arguments"])]
     pub desktop: bool,
     /// Only print the link
     #[arg(long, requires = "desktop")]
@@ -227,6 +310,9 @@ pub struct New {
     /// Only say what would be done
     #[arg(long)]
     pub dry_run: bool,
+    /// Passed on to the agent
+    #[arg(last = true, value_name = "AGENT_ARGUMENTS")]
+    pub arguments: Vec<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -314,4 +400,20 @@ fn prompt(text: &str) -> Result<String, String> {
     (!text.trim().is_empty() && text.len() <= 100_000)
         .then(|| text.to_owned())
         .ok_or_else(|| "give 1 to 100,000 bytes".to_owned())
+}
+
+const MOMENTS: [(&str, Moment); 5] = [
+    ("start", Moment::Start),
+    ("prompt", Moment::Prompt),
+    ("call", Moment::Call),
+    ("step", Moment::Step),
+    ("stop", Moment::Stop),
+];
+
+fn moment_named(name: &str) -> Option<Moment> {
+    MOMENTS.iter().find(|(known, _)| *known == name).map(|(_, moment)| *moment)
+}
+
+fn moments() -> impl TypedValueParser<Value = Moment> {
+    PossibleValuesParser::new(MOMENTS.map(|(name, _)| name)).try_map(|name| moment_named(&name).ok_or("no such moment"))
 }

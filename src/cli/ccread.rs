@@ -6,7 +6,7 @@ use session_core::Agent;
 
 use super::short_text;
 
-const LISTINGS: [&str; 4] = ["all", "doing", "commit", "pr"];
+const LISTINGS: [&str; 6] = ["all", "doing", "commit", "pr", "file", "overlap"];
 
 /// List agent sessions, and read what they said.
 #[derive(Debug, clap::Parser)]
@@ -15,8 +15,8 @@ const LISTINGS: [&str; 4] = ["all", "doing", "commit", "pr"];
     version,
     after_help = "WHEN is a date (2026-07-29, 2026/07/29, yesterday), a time (06:00), both, or an age (2h, 3d)."
 )]
-pub struct Args {
-    /// An id, an id prefix, @name, or any part of a title or directory
+pub struct ReadArgs {
+    /// An id, an id prefix, @name, or any part of a title or directory. Add @HOST for a linked host
     #[arg(group = "what")]
     pub session: Option<String>,
     /// Only sessions and turns from this time on
@@ -29,13 +29,16 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
     /// Only this agent's sessions
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = agents::named)]
     pub agent: Option<Agent>,
     /// Only sessions in this repository or directory
     #[arg(long)]
     pub here: bool,
+    /// Add the sessions of the linked hosts to the list
+    #[arg(long, conflicts_with_all = ["session", "doing", "here", "grep", "commit", "pr", "file", "overlap"])]
+    pub hosts: bool,
     /// Only the last N turns
-    #[arg(long, value_name = "N", requires = "what", conflicts_with_all = ["all", "doing", "pr"])]
+    #[arg(long, value_name = "N", requires = "what", conflicts_with_all = ["all", "doing", "pr", "file", "overlap"])]
     pub last: Option<usize>,
     /// Start at this time. A bare time of day is on the session's last day
     #[arg(long, value_name = "WHEN", requires = "session", conflicts_with_all = LISTINGS)]
@@ -70,6 +73,12 @@ pub struct Args {
     /// Find the session that opened a pull request
     #[arg(long, value_name = "NUMBER", group = "what")]
     pub pr: Option<String>,
+    /// List the sessions that edited a file, in any worktree. Edits made through a shell are not seen
+    #[arg(long, value_name = "PATH", group = "what", conflicts_with = "grep")]
+    pub file: Option<PathBuf>,
+    /// List the files that two running sessions have both edited. It locks nothing, and sees no shell's edits
+    #[arg(long, group = "what", conflicts_with = "grep")]
+    pub overlap: bool,
     /// Print one JSON object a line
     #[arg(long)]
     pub json: bool,

@@ -4,11 +4,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use mailbox_core::{MessageId, SessionId};
+use engine::addressing::actor::Claim;
+use mailbox_core::MessageId;
 
 use super::{duration, short_text};
 
-const SENDING: [&str; 9] = ["words", "file", "force", "also", "re", "ttl", "key", "ask", "notify_idle"];
+const SENDING: [&str; 11] =
+    ["words", "file", "attach", "no_wake", "force", "also", "re", "ttl", "key", "ask", "notify_idle"];
 
 /// Put a message in a session's mailbox.
 #[derive(Debug, clap::Parser)]
@@ -17,21 +19,27 @@ const SENDING: [&str; 9] = ["words", "file", "force", "also", "re", "ttl", "key"
     version,
     after_help = "Exit: 0 done, 1 nothing was sent, 2 usage, 3 cannot tell, 4 sent but not confirmed (do not send again)."
 )]
-pub struct Args {
-    /// An id, an id prefix, @name, words of a title, @all or @repo
-    #[arg(required_unless_present_any = ["list", "own", "ping"])]
+pub struct SendArgs {
+    /// An id, an id prefix, @name, words of a title, @human, @all or @repo. Add @HOST for a linked host [default with --re: that message's sender]
+    #[arg(required_unless_present_any = ["list", "own", "ping", "re"])]
     pub session: Option<String>,
-    /// The message. Put -- before words that start with a dash
+    /// The message, best as one quoted argument, or - for standard input
     pub words: Vec<OsString>,
     /// Take the message from a file, or from standard input with -
     #[arg(long, value_name = "PATH", conflicts_with = "words")]
     pub file: Option<PathBuf>,
+    /// Send a copy of a file too, or of standard input with -. At most 8, of 16 MiB together
+    #[arg(long, value_name = "PATH")]
+    pub attach: Vec<PathBuf>,
+    /// Start no turn: wait for one that runs anyway, or for other mail
+    #[arg(long, conflicts_with_all = ["wait", "ask"])]
+    pub no_wake: bool,
     /// The sender's label [default: $CCSEND_FROM, the session's title, or the user's name]
     #[arg(long, value_name = "LABEL")]
     pub from: Option<String>,
-    /// Act as this session or script address
+    /// Act as this session, @name or script address
     #[arg(long = "as", value_name = "ID")]
-    pub actor: Option<SessionId>,
+    pub actor: Option<Claim>,
     /// Queue it even if nothing is listening
     #[arg(long)]
     pub force: bool,
@@ -65,6 +73,9 @@ pub struct Args {
     /// List the sessions, and whether each can be reached
     #[arg(long, group = "mode", conflicts_with_all = SENDING, conflicts_with_all = ["session", "wait"])]
     pub list: bool,
+    /// With --list, add the sessions of the linked hosts
+    #[arg(long, requires = "list", conflicts_with_all = ["session", "own", "ping", "arm"])]
+    pub hosts: bool,
     /// Check that a watcher is listening for the caller
     #[arg(long = "self", group = "mode", conflicts_with_all = SENDING, conflicts_with_all = ["session", "wait"])]
     pub own: bool,

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 
 use serde_json::json;
 
@@ -48,7 +49,7 @@ fn machine() -> Home {
     home
 }
 
-fn script(home: &Home, name: &str, body: &str) {
+pub fn script(home: &Home, name: &str, body: &str) {
     // Written by another process, so that no thread here holds it open for writing when it is run.
     home.shell(&format!("mkdir -p bin && cat >bin/{name}")).feed(format!("#!/bin/sh\n{body}\n").as_bytes()).ok();
     fs::set_permissions(home.path("bin").join(name), fs::Permissions::from_mode(0o755)).unwrap();
@@ -83,7 +84,7 @@ fn resume_starts_the_agent_in_its_own_account_and_directory() {
     Claude::stopped_in(&home, 3, ".claude", home.path("nowhere")).human("hi");
     care(&home, "resume a0000003 --prompt hi").exits(1).says("ccmail recover");
     home.write(
-        &format!(".claude-work/projects/{}/{}.jsonl", session_core::claude::slug(&home.path("proj")), session.id),
+        &format!(".claude-work/projects/{}/{}.jsonl", agents::claude::homes::slug(&home.path("proj")), session.id),
         "",
     );
     care(&home, "resume a0000001 --prompt hi").exits(1).says("older copy");
@@ -288,8 +289,19 @@ fn a_kill_at_any_point_harms_no_transcript_and_a_second_run_finishes() {
 
 const ADOPT: &str = "adopt a0000001 --prompt hi --allow-foreign-session";
 
+/// Gives later children the default action for the signals that `adopt` sends.
+///
+/// A script's background job starts with SIGINT ignored. Its children inherit that, and a shell cannot trap a signal
+/// that was ignored on entry. A handler is reset by `exec` instead, so this installs one that acts as the default does.
+fn stop_ignoring_signals() {
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal as i32, Arc::new(true.into())).unwrap();
+    }
+}
+
 /// An idle session whose client is a shell that runs `body`.
 fn client<'a>(home: &'a Home, body: &str) -> Claude<'a> {
+    stop_ignoring_signals();
     let mut session = Claude::stopped(home, 1);
     home.sh("rm -f ready; [ -p never ] || mkfifo never").ok();
     // Every process here blocks on a pipe that the client holds open, and so ends with it.

@@ -28,7 +28,8 @@ impl<'a> Claude<'a> {
     pub fn stopped_in(home: &'a Home, number: u32, account: &str, cwd: PathBuf) -> Claude<'a> {
         let id = uuid(number);
         std::fs::create_dir_all(home.path(account).join("sessions")).unwrap();
-        let transcript = home.write(&format!("{account}/projects/{}/{id}.jsonl", session_core::claude::slug(&cwd)), "");
+        let transcript =
+            home.write(&format!("{account}/projects/{}/{id}.jsonl", agents::claude::homes::slug(&cwd)), "");
         Claude { home, id, cwd, transcript, client: None, records: Cell::new(0) }
     }
 
@@ -48,14 +49,15 @@ impl<'a> Claude<'a> {
         self.client.as_ref().unwrap().child.id()
     }
 
+    /// Its client's registry entry, relative to the home.
+    pub fn entry(&self) -> String {
+        format!(".claude/sessions/{}.json", self.pid())
+    }
+
     pub fn set_status(&self, status: &str) {
         let (start, now) = (session_core::process::Process::find(self.pid()).unwrap().start, mailbox_core::time::now());
         let entry = json!({"pid": self.pid(), "sessionId": self.id, "cwd": self.cwd, "procStart": start.to_string(), "startedAt": now, "status": status, "statusUpdatedAt": now});
-        std::fs::rename(
-            self.home.write(".claude/entry", entry.to_string()),
-            self.home.path(&format!(".claude/sessions/{}.json", self.pid())),
-        )
-        .unwrap();
+        std::fs::rename(self.home.write(".claude/entry", entry.to_string()), self.home.path(&self.entry())).unwrap();
     }
 
     /// A command as the session's Bash tool runs it.
@@ -87,7 +89,7 @@ impl<'a> Claude<'a> {
     /// Appends a conversation record, with the fields that all of them have.
     pub fn record(&self, mut record: Value) {
         let number = self.records.replace(self.records.get() + 1);
-        let time = ccmail::output::rfc3339(mailbox_core::time::now());
+        let time = engine::wording::rfc3339(mailbox_core::time::now());
         for (key, value) in [
             ("parentUuid", json!(format!("u{number}"))),
             ("uuid", json!(format!("u{}", number + 1))),
@@ -115,6 +117,19 @@ impl<'a> Claude<'a> {
         let message = json!({"id": format!("msg{}", self.records.get()), "content": [{"type": "text", "text": text}], "stop_reason": "end_turn", "usage": usage});
         self.record(json!({"message": message, "type": "assistant"}));
         self
+    }
+
+    /// Ends the turn in an API error.
+    pub fn fail(&self, error: &str) -> &Self {
+        let message = json!({"content": [{"type": "text", "text": error}]});
+        self.record(json!({"type": "assistant", "isApiErrorMessage": true, "message": message}));
+        self
+    }
+
+    /// Opens a dialog that asks the human.
+    pub fn ask(&self, question: &str) {
+        self.call("AskUserQuestion", json!({"questions": [{"question": question}]}));
+        self.set_status("waiting");
     }
 
     pub fn call(&self, tool: &str, input: Value) -> String {

@@ -88,7 +88,7 @@ fn all_names_exactly_the_one_of_fifty_whose_consumer_is_stuck() {
 fn all_names_a_watcher_that_is_already_known_to_be_stuck() {
     let home = Home::new();
     let (_fine, stuck) = (home.watch("fine"), home.watch("stuck"));
-    stuck.signal(Signal::STOP);
+    stuck.signal(Signal::SIGSTOP);
     until("a stale lease", || home.run("ccsend --self --as stuck").code != 0);
     let ran = home.run("ccsend @all hello").says("stuck").says("wedged");
     assert_ne!(ran.code, 0);
@@ -146,14 +146,14 @@ fn the_reported_state_matches_what_was_printed_in_races_with_delivery() {
     let mut outcomes = Vec::new();
     for round in 0..120 {
         // The watcher starts on the message at about the moment that it is withdrawn.
-        watcher.signal(Signal::STOP);
+        watcher.signal(Signal::SIGSTOP);
         let id = home.send(&format!(
             "bob {}x",
             if round % 2 == 0 { format!("--ttl {}ms ", dice.below(30)) } else { String::new() }
         ));
         let mut cancel = (round % 2 == 1).then(|| home.spawn(&mut home.cmd(&format!("ccmail cancel {id}"))));
         (0..dice.below(3)).for_each(|_| drop(home.state(&id)));
-        watcher.signal(Signal::CONT);
+        watcher.signal(Signal::SIGCONT);
         let in_time = cancel.as_mut().map(|cancel| cancel.wait() == 0);
         home.run(&format!("ccmail status {id} --wait"));
         outcomes.push((id, in_time));
@@ -347,4 +347,15 @@ fn wait_cannot_tell_when_a_script_is_idle() {
     let _watcher = home.watch("ci-bot");
     home.run("ccmail wait ci-bot").exits(3).says("no agent reports its status");
     home.run(&format!("ccmail wait {}", uuid(1))).exits(1).says("no session matches");
+}
+
+#[test]
+fn status_of_many_messages_finds_each_where_it_is_now() {
+    let home = Home::new();
+    home.run("ccmail name api --as first").ok();
+    let ids: Vec<String> = (0..12).map(|number| home.send(&format!("@api --force {number}"))).collect();
+    home.run("ccmail name api --as next").ok();
+    let ran = home.run(&format!("ccmail status --json {} zzzzzzzzzzzz", ids.join(" "))).exits(1).says("no message zzz");
+    assert_eq!(column(&ran.json(), "id"), ids);
+    assert_eq!(column(&ran.json(), "to"), ["next"; 12]);
 }

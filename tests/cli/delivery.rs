@@ -42,7 +42,7 @@ fn json_has_every_field_and_the_whole_body() {
     watcher.shows("redelivered");
     let line = &watcher.json()[0];
     assert_eq!((&line["body"], &line["re"], &line["redelivered"]), (&json!(body), &json!(null), &json!(false)));
-    assert_eq!(line["from"], json!({"id": null, "label": "dev", "agent": null}));
+    assert_eq!(line["from"], json!({"id": null, "label": "dev", "agent": null, "names": [], "host": null}));
     assert_eq!(
         (line["id"].as_str().unwrap(), line["path"].as_str().unwrap()),
         (&*sent.field("id"), &*sent.field("path"))
@@ -113,15 +113,15 @@ fn a_second_watcher_gets_everything_and_the_first_exits() {
 fn a_stopped_watcher_that_was_superseded_delivers_nothing() {
     let home = Home::new();
     let mut first = home.watch("bob --json");
-    first.signal(Signal::STOP);
+    first.signal(Signal::SIGSTOP);
     home.send("bob a-0");
     let mut second = home.watch("bob --json");
     second.shows("a-0");
     // Even with no lease left in its place, the first must not take that for a deleted mailbox.
-    second.signal(Signal::TERM);
+    second.signal(Signal::SIGTERM);
     assert_eq!(second.wait(), 143);
     home.send("bob --force a-1");
-    first.signal(Signal::CONT);
+    first.signal(Signal::SIGCONT);
     assert_eq!((first.wait(), first.out()), (0, String::new()));
     assert_nothing_lost(&[second.json(), home.run("ccarm bob --json --once").ok().json()].concat(), &bodies("a", 2));
 }
@@ -276,7 +276,7 @@ fn once_prints_what_waits_and_sends_are_accepted_until_the_next() {
     home.send("bob two");
     assert_eq!(
         home.run("ccsend --list --json").ok().json()[0],
-        json!({"id": "bob", "agent": null, "title": null, "reach": "next-turn", "waiting": 2, "status": "unknown", "names": [], "you": false})
+        json!({"id": "bob", "agent": null, "title": null, "reach": "next-turn", "waiting": 2, "status": "unknown", "names": [], "you": false, "host": null})
     );
     home.run("ccarm bob --once").ok().says("| one\n").says("| two\n");
     home.run("ccarm bob --once --timeout 0.05").exits(1);
@@ -342,7 +342,7 @@ fn a_later_watcher_delivers_what_a_digest_only_mentioned() {
     home.append("bob", plain_line(&"x".repeat(2000)).repeat(40));
     let mut first = home.watch("bob");
     first.shows("[end of digest");
-    first.signal(Signal::TERM);
+    first.signal(Signal::SIGTERM);
     first.wait();
     assert_eq!(home.run("ccarm bob --once").ok().out.matches("[end of message").count(), 40);
 }

@@ -13,15 +13,19 @@ fn read(relative: &str) -> String {
     fs::read_to_string(project(relative)).unwrap()
 }
 
+/// The words that run `command`, and each command below it.
+fn with_subcommands(command: &clap::Command) -> Vec<String> {
+    let (name, shown) = (command.get_name(), command.get_subcommands().filter(|sub| !sub.is_hide_set()));
+    let below = shown.flat_map(with_subcommands).map(|words| format!("{name} {words}"));
+    std::iter::once(name.to_owned()).chain(below).collect()
+}
+
 /// To rewrite the page, run this with `UPDATE_DOCS=1`.
 #[test]
 fn the_command_reference_is_the_help() {
     let (home, mut page) = (Home::new(), "# Commands\n\nThis page is generated from `--help`. [The reference](reference.md) has the output formats and limits.\n".to_owned());
     for command in ccmail::cli::commands() {
-        let name = command.get_name();
-        let subcommands =
-            command.get_subcommands().filter(|sub| !sub.is_hide_set()).map(|sub| format!("{name} {}", sub.get_name()));
-        for line in [name.to_owned()].into_iter().chain(subcommands) {
+        for line in with_subcommands(&command) {
             let help = home.run(&format!("{line} --help")).ok().out;
             page += &format!(
                 "\n## {line}\n\n```text\n{}```\n",
@@ -71,6 +75,8 @@ fn every_command_in_the_skills_the_readme_and_the_guide_parses() {
         ("skills/working-with-other-sessions/SKILL.md", 18),
         ("README.md", 6),
         ("docs/guide.md", 40),
+        ("docs/links.md", 20),
+        ("docs/install.md", 3),
     ] {
         let commands = commands_in(&read(page));
         assert!(commands.len() >= at_least, "{page} has only {}", commands.len());
@@ -85,10 +91,8 @@ fn every_command_in_the_skills_the_readme_and_the_guide_parses() {
 fn the_tested_versions_are_the_pinned_ones() {
     let pinned: serde_json::Value = serde_json::from_str(&read("tests/live/package.json")).unwrap();
     for version in pinned["dependencies"].as_object().unwrap().values().map(|version| version.as_str().unwrap()) {
-        assert!(
-            read("docs/agents.md").contains(version) && read("ccmail/setup/recipes.rs").contains(version),
-            "{version}"
-        );
+        let is_tested = agents::INSTALLERS.iter().any(|installer| installer.tested_version() == Some(version));
+        assert!(read("docs/agents.md").contains(version) && is_tested, "{version}");
     }
 }
 
@@ -96,5 +100,5 @@ fn the_tested_versions_are_the_pinned_ones() {
 fn the_documented_settings_are_the_defaults() {
     let (home, reference) = (Home::new(), read("docs/reference.md"));
     let example = home.write("config.toml", reference.split("```toml").nth(1).unwrap().split("```").next().unwrap());
-    assert_eq!(ccmail::settings::Settings::load(&example).unwrap(), ccmail::settings::Settings::default());
+    assert_eq!(engine::settings::Settings::load(&example).unwrap(), engine::settings::Settings::default());
 }

@@ -90,7 +90,7 @@ fn a_watcher_stopped_at_any_point_blocks_nobody() {
             home.run(&format!("ccsend --self --as {to}")).out.contains(&format!("pid {}", first.child.id()));
         let (before, second) = (first.json(), home.watch(&format!("{to} --json")));
         home.run(&format!("ccsend {to} --wait a-2")).ok();
-        first.signal(Signal::CONT);
+        first.signal(Signal::SIGCONT);
         assert_eq!(first.wait(), 0, "{fault}");
         // Stopped just before its own arming or its own write, it finishes that one step.
         let late = first.json().split_off(before.len());
@@ -123,7 +123,7 @@ fn a_sender_stopped_at_any_point_blocks_no_watcher() {
         let (watcher, stopped) = (home.watch(&format!("{to} --json")), sender.ended().is_none());
         watcher.shows("a-0");
         if stopped {
-            sender.signal(Signal::CONT);
+            sender.signal(Signal::SIGCONT);
         }
         assert_eq!(sender.wait(), 0);
         watcher.shows("a-1");

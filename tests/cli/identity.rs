@@ -23,7 +23,7 @@ fn machine() -> Home {
 fn whoami(home: &Home, layers: &[(&str, &str)]) -> Ran {
     let innermost = "ccmail whoami --json".to_owned();
     let nest = |inner: String, (program, setup): &(&str, &str)| {
-        format!("{program} -c {}", ccmail::output::quote(&format!(". ./register; {setup}; {inner}; exit $?")))
+        format!("{program} -c {}", engine::wording::quote(&format!(". ./register; {setup}; {inner}; exit $?")))
     };
     home.sh(&layers.iter().rev().fold(innermost, nest))
 }

@@ -101,14 +101,15 @@ fn at_most_ten_thousand_messages_wait() {
 
 #[test]
 fn at_most_a_gibibyte_waits() {
-    use mailbox_core::{Draft, Envelope, Mailbox, Sender};
+    use mailbox_core::Mailbox;
+    use mailbox_core::internal::{Draft, Envelope, Sender};
     let home = Home::new();
     // The limit goes by the sizes in the envelopes, which spares this test a gibibyte of disk.
     let envelope = Envelope { size: (1 << 30) - 3, ..Envelope::new("bob".parse().unwrap(), Sender::default(), b"x") };
-    Mailbox::create(&home.mailbox(""))
+    Mailbox::open(home.mailbox(""))
         .unwrap()
-        .slot(&envelope.to.clone())
-        .send(Draft { envelope, body: b"x", key: None, allowance: None })
+        .for_session(&envelope.to.clone())
+        .send(Draft::new(envelope, b"x"))
         .unwrap();
     home.run("ccsend bob --force four").exits(1).says("1 GiB");
     home.send("bob --force two");

@@ -17,12 +17,13 @@ fn self_says_no_lease_at_once_after_a_kill() {
 fn a_stopped_watcher_is_wedged_until_it_is_continued() {
     let home = Home::new();
     let watcher = home.watch("bob");
-    watcher.signal(Signal::STOP);
-    until_some("a stale lease", || Some(home.run("ccsend --self --as bob")).filter(|ran| ran.code != 0))
+    watcher.signal(Signal::SIGSTOP);
+    until("the stop", || watcher.is_stopped());
+    home.sh("touch -m -t 202001010000 .claude/mailbox/bob.armed && ccsend --self --as bob")
         .exits(1)
         .says("NO LEASE")
         .says("wedged");
-    watcher.signal(Signal::CONT);
+    watcher.signal(Signal::SIGCONT);
     home.run("ccsend --self --as bob").ok();
 }
 
@@ -47,7 +48,7 @@ fn self_is_right_from_another_pid_namespace() {
 #[test]
 fn signals_end_a_watcher_with_their_codes() {
     let home = Home::new();
-    for (signal, code) in [(Signal::INT, 130), (Signal::TERM, 143)] {
+    for (signal, code) in [(Signal::SIGINT, 130), (Signal::SIGTERM, 143)] {
         let mut watcher = home.watch("bob");
         watcher.signal(signal);
         assert_eq!(watcher.wait(), code);

@@ -1,20 +1,59 @@
 //! The binaries, driven as users drive them: real processes and files, a cleared environment and a scratch HOME.
 #![allow(clippy::unwrap_used)]
 
+mod addressing;
+mod attachments;
 mod care;
+#[path = "../checker/mod.rs"]
+mod checker;
 mod claude;
 mod coordination;
+mod copilot;
+mod cursor;
 mod delivery;
 mod docs;
+mod edits;
+mod errors;
+mod evidence;
 #[cfg(debug_assertions)]
 mod faults;
+mod gemini;
+mod handover;
 mod history;
+mod human;
 mod identity;
 mod input;
+mod kilo;
+mod launching;
 mod lease;
+mod library;
+mod links;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod macos;
+mod made_up_agent;
+mod opencode;
+mod pi;
+mod policy;
+mod promises;
+mod quiet;
+mod qwen;
 mod reading;
 mod receipts;
+mod records;
+mod repeats;
+mod rewriting;
+mod scenes;
+mod searching;
 mod setup;
+mod slips;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod spares;
+mod surprises;
 mod top;
+mod trace;
 mod transcripts;
+#[cfg(target_os = "linux")]
+mod upgrade;
+mod upkeep;
 mod util;
+mod watching;

@@ -1,5 +1,7 @@
 //! `seen` is claimed only on the transcript's word, and what is lost is repeated.
 
+use std::time::{Duration, Instant};
+
 use serde_json::json;
 
 use crate::claude::{Claude, notification};
@@ -113,6 +115,37 @@ fn queued_mail_waits_while_its_client_lives_and_is_repeated_after_it_dies() {
     session.set_status("busy");
     let repeat = session.watch().shows(&format!("[end of message {queued}]"));
     assert!(repeat.contains("[redelivered") && !repeat.contains(&seen));
+}
+
+#[test]
+fn an_event_waits_for_a_client_that_may_still_join_it_to_the_last() {
+    let home = Home::new();
+    let session = Claude::running(&home, 1);
+    let watcher = session.watch();
+    let start = Instant::now();
+    deliver(&session, &watcher, "read, and never queued");
+    deliver(&session, &watcher, "the next");
+    assert!(start.elapsed() >= Duration::from_millis(1400));
+}
+
+#[test]
+fn a_repeat_is_not_taken_for_queued_because_its_first_push_was() {
+    let home = Home::new();
+    home.settings("redeliver_after = 2");
+    let session = Claude::running(&home, 1);
+    let watcher = session.watch();
+    let mut before_the_repeat = Instant::now();
+    let (_, event) = deliver(&session, &watcher, "cut");
+    session.wake(&event.replace("| cut", "| c")).reply("ok");
+    until("the repeat", || {
+        let (now, has_come) = (Instant::now(), watcher.out().contains("[redelivered"));
+        if !has_come {
+            before_the_repeat = now;
+        }
+        has_come
+    });
+    deliver(&session, &watcher, "the next");
+    assert!(before_the_repeat.elapsed() >= Duration::from_millis(1400));
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn configured() -> Home {
 fn setup_keeps_what_is_there_and_remove_restores_every_byte() {
     let home = configured();
     let before = snapshot(&home);
-    home.run(&format!("{ALL} --dry-run")).ok().says("would change").says("can mail any other path");
+    home.run(&format!("{ALL} --dry-run")).ok().says("would change").says("still does for --as");
     home.run("ccmail setup claude").exits(1).says("--yes");
     assert_eq!(snapshot(&home), before);
 

@@ -61,8 +61,7 @@ fn top_shows_two_hundred_sessions_and_lets_one_read_and_write() {
     (3..=200).for_each(|number| _ = Claude::stopped(&home, number).title(&format!("lane {number}")).reply("done"));
     let (calm, asking) = (Claude::running(&home, 1), Claude::running(&home, 2));
     calm.title("支払い処理の書き直し 😀 と移行").human("go").reply("移行は完了しました\x1b[2J");
-    asking.title("schema").call("AskUserQuestion", serde_json::json!({"questions": [{"question": "Which one?"}]}));
-    asking.set_status("waiting");
+    asking.title("schema").ask("Which one?");
     let watcher = calm.watch();
     let Some(terminal) = Terminal::start(&home, "ccmail top") else { return };
 
@@ -122,4 +121,61 @@ fn top_ends_with_its_terminal_whether_or_not_it_is_signalled() {
         drop(terminal);
         until("top's end", || home.sh("ps -o state= -p $(cat pid) | grep -v Z").code == 1);
     }
+}
+
+/// The command line of `top`, as the session's own shell runs it.
+fn top_in(session: &Claude<'_>) -> String {
+    format!("CLAUDE_CODE_SESSION_ID={} CLAUDE_PID={} ccmail top", session.id, session.pid())
+}
+
+#[test]
+fn top_is_no_way_around_the_policy() {
+    let home = Home::new();
+    let session = Claude::running(&home, 1);
+    crate::scenes::stopped_by_policy(&session, "refuse");
+    let Some(terminal) = Terminal::start(&home, &top_in(&session)) else { return };
+    let screens = terminal.shows("refused") + &terminal.keys(&["Tab", "Enter"]).shows("Thread");
+    assert!(!screens.contains("secret"), "{screens}");
+}
+
+#[test]
+fn what_top_showed_its_recipient_cannot_be_cancelled() {
+    let home = Home::new();
+    let session = Claude::running(&home, 1);
+    let id = home.send(&format!("{} --force --from CI hello", session.id));
+    let Some(terminal) = Terminal::start(&home, &top_in(&session)) else { return };
+    let screens = terminal.shows("CI") + &terminal.keys(&["Tab", "Enter"]).shows("Thread");
+    let cancel = home.run(&format!("ccmail cancel {id}"));
+    assert!(!screens.contains("hello") || cancel.code == 1, "{screens}{cancel:#?}");
+}
+
+#[test]
+fn the_person_answers_a_question_and_is_told_what_mail_cannot_answer() {
+    let home = Home::new();
+    let (asker, blocked) = (Claude::running(&home, 1), Claude::running(&home, 2));
+    blocked.title("schema").ask("Drop the table?");
+    let mut ask = home.spawn(asker.title("api").cmd("ccsend @human --ask").arg("Postgres or SQLite?"));
+    let Some(terminal) = Terminal::start(&home, "ccmail top") else { return };
+    terminal.shows("[asks you] Postgres");
+    terminal.shows("mail cannot answer a dialog: Drop the table?");
+    assert!(terminal.keys(&["Down"]).shows("It asks you: Postgres or SQLite?").contains("w answer"));
+    terminal.keys(&["w", "SQLite", "Enter"]);
+    assert_eq!((ask.wait(), ask.out().trim_end()), (0, "SQLite"));
+    until("the alert's end", || !terminal.shows("api").contains("asks you"));
+}
+
+#[test]
+fn top_shows_overlaps_and_a_broadcast_as_one_row() {
+    let home = Home::new();
+    let lanes = [1, 2].map(|number| Claude::running(&home, number));
+    // Two edits with one call id and one time would be a fork's copy of the same edit.
+    lanes[1].human("go");
+    for (lane, title) in lanes.iter().zip(["api", "web"]) {
+        lane.title(title).tool("Edit", serde_json::json!({"file_path": "/db.rs"}), "done");
+    }
+    let _watchers = lanes.each_ref().map(Claude::watch);
+    home.run("ccsend @all --no-wake main-moved").ok();
+    let Some(terminal) = Terminal::start(&home, "ccmail top") else { return };
+    assert!(terminal.shows("[overlap] /db.rs").contains("/db.rs with web"));
+    assert_eq!(terminal.shows("0/2 seen").matches("main-moved").count(), 1);
 }

@@ -8,11 +8,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
-pub use rustix::process::Signal;
+pub use nix::sys::signal::Signal;
 use serde_json::Value;
 
+/// A command that runs for this long is killed, so that a hang fails its test and not the whole run.
+const HANG: Duration = Duration::from_secs(180);
+
 pub fn bin_dir() -> &'static Path {
-    Path::new(env!("CARGO_BIN_EXE_ccsend")).parent().unwrap()
+    assert_cmd::cargo::cargo_bin!("ccsend").parent().unwrap()
 }
 
 /// Waits for `probe` to give something.
@@ -95,9 +98,14 @@ impl Run for Command {
     }
 
     fn feed(&mut self, input: &[u8]) -> Ran {
-        let mut child = self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let _ = child.stdin.take().unwrap().write_all(input);
-        let output = child.wait_with_output().unwrap();
+        // Every command of a test starts from a cleared environment, so its own variables are all of them.
+        let mut command = assert_cmd::Command::new(self.get_program());
+        command
+            .args(self.get_args())
+            .env_clear()
+            .envs(self.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.current_dir(self.get_current_dir().unwrap());
+        let output = command.write_stdin(input).timeout(HANG).output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Ran { code: code(output.status), out: text(&output.stdout), err: text(&output.stderr) }
     }
@@ -129,7 +137,7 @@ impl Running {
     }
 
     pub fn signal(&self, signal: Signal) {
-        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal).unwrap();
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
 
     pub fn is_stopped(&self) -> bool {

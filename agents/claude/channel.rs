@@ -1,0 +1,99 @@
+//! The two ways in which Claude Code starts a watcher: as a plugin monitor, and from its SessionStart hook.
+
+use std::time::Duration;
+
+use engine::addressing::forwarding::{Opening, follow_transcript, note_opened};
+use engine::context::{Context, address_of};
+use engine::delivering::payload::Payload;
+use engine::delivering::plan::{FollowedClient, Integration, MONITOR, OnlyOne, Plan, Planned, WatchRequest};
+use engine::delivering::stdout_channel::StdoutChannel;
+use engine::failure::Result;
+use engine::waiting::poll;
+use mailbox_core::SessionId;
+use mailbox_core::internal::Rank;
+use session_core::{Client, Ownership, Reader};
+
+use super::policy::{self, Policy};
+use super::{AGENT, Claude};
+use crate::claude::socket::Socket;
+
+/// How long the socket waits in a client that also starts monitors, to let the better channel take over.
+const MONITOR_HEAD_START: Duration = Duration::from_secs(3);
+
+pub(crate) struct ViaMonitor;
+
+impl Integration for ViaMonitor {
+    fn name(&self) -> &'static str {
+        "monitor"
+    }
+
+    fn plan(&self, context: &Context, request: &WatchRequest) -> Result<Option<Planned>> {
+        let (plan, _) =
+            following_client(context, request, address_of(&context.session_caller()?.id)?, Rank::Integration);
+        Ok(Some((Plan { has_headline: true, ..plan }, Box::new(StdoutChannel::new("plugin monitor", MONITOR)?))))
+    }
+}
+
+/// Runs as the SessionStart hook, which fires again on `/clear`, `/resume` and `/compact`.
+pub(crate) struct ViaSocket;
+
+impl Integration for ViaSocket {
+    fn name(&self) -> &'static str {
+        "socket"
+    }
+
+    fn plan(&self, context: &Context, request: &WatchRequest) -> Result<Option<Planned>> {
+        let Payload { session, source, .. } = Payload::read()?;
+        let (mut plan, client) = following_client(context, request, session.clone(), Rank::Fallback);
+        let Some(owner) = plan.owner.clone().filter(|_| !policy::is_one_shot(client.as_ref())) else {
+            return Ok(None);
+        };
+        let opening = match source.as_deref() {
+            Some("clear") => Opening::Replaces,
+            // This is the one sure sign that a cleared id is open again, since the registry may only be lagging.
+            Some("resume") => Opening::Resumes,
+            _ => Opening::Other,
+        };
+        note_opened(
+            context,
+            &Ownership { agent: AGENT, session: session.as_str(), owner: &owner, transcript: None, hooked: false },
+            opening,
+        )?;
+        if let Some(old) = client.and_then(|client| Claude.moved_from(&client)) {
+            // The old client may still be on its way out. If it stays for long, the next send to it does this.
+            let (mailbox, old) = (context.create_mailbox()?, address_of(&old)?);
+            poll(MONITOR_HEAD_START, || follow_transcript(context, &mailbox, &old))?;
+        }
+        plan.only_one = OnlyOne::take(context, &format!("socket-{}-{}", owner.pid, owner.start))?;
+        if policy::starts_monitors() {
+            plan.head_start = MONITOR_HEAD_START;
+        }
+        let Some(socket) = Socket::from_env().filter(|_| plan.only_one.is_some()) else { return Ok(None) };
+        Ok(Some((plan, Box::new(socket))))
+    }
+}
+
+/// A plan that ends with the client that started this process, and follows it from one session id to the next.
+///
+/// That client comes with it, since a second look might meet a rewrite of its registry entry.
+fn following_client(
+    context: &Context,
+    request: &WatchRequest,
+    session: SessionId,
+    rank: Rank,
+) -> (Plan, Option<Client>) {
+    let (owner, home) = (context.finder.nearest_process(AGENT), AGENT.home(context.machine()));
+    let followed = owner.as_ref().map(|owner| FollowedClient::Registry { reader: &Claude, home, pid: owner.pid });
+    let plan = Plan { owner, followed, ..Plan::new(session, Some(AGENT), rank, request) };
+    // At start-up the client may not have written its registry entry yet.
+    let mut own = None;
+    if plan.followed.is_some() {
+        let _ = poll(Duration::from_secs(2), || {
+            own = plan.client();
+            Ok(own.is_some())
+        });
+    }
+    let client = own.clone().or_else(|| context.finder.session(Some(AGENT), plan.session.as_str())?.clients.pop());
+    Policy::read(context.machine(), client.as_ref()).note_start();
+    (Plan { receipts: policy::saves_transcript(own.as_ref()), ..plan }, own)
+}

@@ -1,0 +1,112 @@
+//! Where Claude Code keeps its sessions.
+
+use std::path::{Path, PathBuf};
+
+use session_core::json::Object;
+use session_core::{Client, Found, Machine, Reader, Sink, Source, Status, TranscriptFormat, Wanted, read_small};
+
+use super::jobs::Job;
+use super::{Claude, registry, transcript};
+use crate::claude::homes::{account_homes, slug, task_homes};
+use crate::common::stem;
+
+impl Reader for Claude {
+    fn discover(&self, machine: &Machine, wanted: Wanted<'_>, found: &mut Found) {
+        let readable = registry::discover(machine, wanted, found);
+        let roots = machine.root.clone().map_or_else(
+            || {
+                let homes = account_homes(machine).iter().cloned().chain(task_homes(machine, found));
+                homes.map(|home| home.join("projects")).collect()
+            },
+            |root| vec![root],
+        );
+        for root in roots {
+            let has_registry = root.parent().is_some_and(|home| readable.iter().any(|readable| readable == home));
+            let without_client = if has_registry { Status::Stopped } else { Status::Unknown };
+            for (_, folder) in found.list(&root) {
+                if wanted.exact {
+                    for ending in ["jsonl", "jsonl.zst"] {
+                        found.add(
+                            &Claude,
+                            wanted.prefix,
+                            folder.join(format!("{}.{ending}", wanted.prefix)),
+                            without_client,
+                        );
+                    }
+                    continue;
+                }
+                for (name, path) in found.list(&folder) {
+                    // Older clients keep subagents' files beside the sessions'.
+                    if let Some(id) = stem(&name).filter(|id| wanted.accepts(id) && !id.starts_with("agent-")) {
+                        found.add(&Claude, id, path, without_client);
+                    }
+                }
+            }
+        }
+    }
+
+    fn side_titles(&self, _machine: &Machine, source: &Source) -> Vec<(String, bool)> {
+        let bytes = read_small(&source.path.with_file_name(&source.id).join("custom-title.json")).unwrap_or_default();
+        let title = serde_json::from_slice::<Object>(&bytes).map(|file| file.string("customTitle"));
+        title.into_iter().filter(|title| !title.is_empty()).map(|title| (title, true)).collect()
+    }
+
+    fn registries(&self, machine: &Machine) -> Vec<PathBuf> {
+        registry::registries(machine)
+    }
+
+    fn registry_path(&self, home: &Path, pid: u32) -> Option<PathBuf> {
+        Some(registry::entry_path(home, pid))
+    }
+
+    fn registry_entry(&self, home: &Path, pid: u32) -> session_core::Result<Option<Client>> {
+        registry::entry(home, pid)
+    }
+
+    fn moved_from(&self, client: &Client) -> Option<String> {
+        Job::of(client)?.moved_from_session_id
+    }
+
+    /// A running client's transcript, if it is where the client's directory says.
+    fn transcript_of(&self, client: &Client) -> Option<Source> {
+        let path =
+            client.home.as_ref()?.join(format!("projects/{}/{}.jsonl", slug(client.cwd.as_ref()?), client.session));
+        let mut found = Found::default();
+        found.add(&Claude, &client.session, path, Status::Stopped);
+        found.sources.pop().map(|(source, _)| source)
+    }
+}
+
+impl TranscriptFormat for Claude {
+    fn parse(&self, record: &Object<'_>, sink: &mut Sink<'_>) {
+        transcript::parse(record, sink);
+    }
+
+    /// Records follow the shell into subfolders. The session's own directory is the one that names its folder.
+    fn directory(&self, source: &Source, recorded: &[String]) -> Option<PathBuf> {
+        let folder = source.path.parent()?.file_name()?.to_str()?;
+        let own =
+            (recorded.len() > 1).then(|| recorded.iter().rev().find(|cwd| slug(Path::new(cwd)) == folder)).flatten();
+        own.or(recorded.last()).map(PathBuf::from)
+    }
+
+    fn subagents(&self, session: &Source) -> Vec<(Source, String)> {
+        let (mut found, top) = (Found::default(), session.path.with_file_name(&session.id).join("subagents"));
+        let workflows = found.list(&top.join("workflows")).into_iter().map(|(_, run)| run);
+        for folder in workflows.chain([top]) {
+            for (name, path) in found.list(&folder) {
+                if let Some(id) = stem(&name).filter(|stem| *stem != "journal") {
+                    found.add(&Claude, id.trim_start_matches("agent-"), path, Status::Unknown);
+                }
+            }
+        }
+        found.sources.sort_by_key(|(source, _)| source.stamp.modified_ns);
+        let described = |(source, _): (Source, Status)| {
+            let meta = read_small(&source.path.with_extension("meta.json")).unwrap_or_default();
+            let meta = serde_json::from_slice::<Object>(&meta).unwrap_or_default();
+            let description = meta.get("description").or(meta.get("agentType")).string().into_owned();
+            (Source { subagent: true, ..source }, description)
+        };
+        found.sources.into_iter().map(described).collect()
+    }
+}

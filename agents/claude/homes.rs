@@ -1,0 +1,56 @@
+//! Claude Code's account homes, and the folders in them.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use session_core::{Found, Machine, path_variable};
+
+/// Every account's home: the configured one, the default, and the default's siblings that hold transcripts.
+pub fn account_homes(machine: &Machine) -> &'static [PathBuf] {
+    static HOMES: OnceLock<Vec<PathBuf>> = OnceLock::new();
+    HOMES.get_or_init(|| {
+        let listing = std::fs::read_dir(&machine.home).into_iter().flatten().flatten();
+        let named = listing.filter(|entry| {
+            entry.file_name().to_str().is_some_and(|name| name.starts_with(".claude") && name != ".claude")
+        });
+        let mut siblings: Vec<PathBuf> =
+            named.map(|entry| entry.path()).filter(|home| home.join("projects").is_dir()).collect();
+        siblings.sort();
+        let mut homes = Vec::new();
+        for home in path_variable("CLAUDE_CONFIG_DIR").into_iter().chain([machine.home.join(".claude")]).chain(siblings)
+        {
+            if !homes.contains(&home) {
+                homes.push(home);
+            }
+        }
+        homes
+    })
+}
+
+/// The homes that Claude Desktop's Cowork makes, one for each task. They are only read.
+pub(super) fn task_homes(machine: &Machine, found: &mut Found) -> Vec<PathBuf> {
+    let mut folders = vec![machine.home.join("Library/Application Support/Claude/local-agent-mode-sessions")];
+    // The levels are the organisation, the account and the task.
+    for _ in 0..3 {
+        folders = folders.iter().flat_map(|folder| found.list(folder)).map(|(_, path)| path).collect();
+    }
+    folders.into_iter().map(|task| task.join(".claude")).collect()
+}
+
+/// The name of the folder that holds a directory's transcripts.
+pub fn slug(directory: &Path) -> String {
+    let path = directory.to_string_lossy();
+    let plain = |unit: u16| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric).map_or('-', char::from);
+    let slug: String = path.encode_utf16().map(plain).collect();
+    if slug.len() <= 200 {
+        return slug;
+    }
+    let mut hash =
+        path.encode_utf16().fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into())).unsigned_abs();
+    let mut digits = Vec::new();
+    while hash > 0 || digits.is_empty() {
+        digits.extend(char::from_digit(hash % 36, 36));
+        hash /= 36;
+    }
+    format!("{}-{}", &slug[..200], digits.iter().rev().collect::<String>())
+}

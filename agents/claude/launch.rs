@@ -1,0 +1,62 @@
+//! Starting a Claude Code session, and resuming one in the account that has it.
+
+use std::os::unix::fs::MetadataExt;
+
+use engine::care::launch::{Launch, Launcher, Presets, Prompt, Target};
+use engine::care::links::Links;
+use engine::context::Context;
+use engine::failure::{Failure, Result};
+use session_core::Source;
+
+use super::{AGENT, Claude};
+use crate::claude::care::files::{home_of, project_folder};
+use crate::common::words;
+
+impl Launcher for Claude {
+    fn arguments(&self, target: Target<'_>, prompt: Prompt<'_>, passed: &[String]) -> Vec<String> {
+        let session = match target {
+            Target::Existing(id) => words(["--resume", id]),
+            Target::New { id, title } => {
+                [words(["--session-id", id]), title.map_or(Vec::new(), |title| vec![format!("--name={title}")])]
+                    .concat()
+            }
+        };
+        let prompt = match prompt {
+            Prompt::None => Vec::new(),
+            Prompt::Opening(text) => words(["--", text]),
+            Prompt::Headless(text) => words(["--print", "--", text]),
+        };
+        [&session, passed, &prompt].concat()
+    }
+
+    fn presets(&self) -> Presets {
+        Presets::IdAndTitle
+    }
+
+    fn prepare(&self, context: &Context, source: &Source, launch: &mut Launch) -> Result<()> {
+        let path = Links::original_of(context, &source.path).unwrap_or_else(|| source.path.clone());
+        let (original, id) = (Source { path, ..source.clone() }, &source.id);
+        let Some(home) = home_of(&original) else { return Ok(()) };
+        // The client opens the copy in its own directory's folder first, however old that is.
+        let first = project_folder(home, &launch.directory).join(format!("{id}.jsonl"));
+        if first.metadata().is_ok_and(|meta| (meta.dev(), meta.ino()) != (source.stamp.device, source.stamp.inode)) {
+            let (directory, first) = (launch.directory.display(), first.display());
+            return Err(Failure::no(format!("in {directory}, Claude Code would continue an older copy: {first}"))
+                .hint(format!("give the current one a directory of its own with: ccmail recover {id} --into DIR")));
+        }
+        if home != AGENT.home(context.machine()) {
+            // The default account keeps its state elsewhere when the variable names it, so there the variable is unset.
+            let is_default = home == context.machine().home.join(".claude");
+            launch.variable = Some(("CLAUDE_CONFIG_DIR", (!is_default).then(|| home.to_owned())));
+        }
+        Ok(())
+    }
+
+    fn hint_for_lost_directory(&self, id: &str) -> String {
+        format!("give it another with: ccmail recover {id} --into DIR")
+    }
+
+    fn takeover_command(&self, id: &str) -> Option<String> {
+        Some(format!("ccmail adopt {id}"))
+    }
+}

@@ -1,0 +1,92 @@
+//! Claude Code.
+
+mod call_hook;
+pub mod care;
+mod channel;
+mod discovery;
+mod edits;
+pub mod homes;
+mod jobs;
+mod launch;
+mod policy;
+mod registry;
+mod setup;
+mod socket;
+mod transcript;
+mod wrappers;
+
+use engine::addressee::{Addressee, BypassCheck, Obstacle};
+use mailbox_core::SessionId;
+use mailbox_core::internal::Gate;
+use session_core::{Agent, AgentFacts, AgentPart, Client, Machine, Source};
+
+use crate::claude::policy::{Inbound, Policy};
+
+pub(crate) use channel::{ViaMonitor, ViaSocket};
+
+pub(crate) const AGENT: Agent = Agent(&AgentFacts {
+    name: "claude",
+    title: "Claude Code",
+    command: "claude",
+    package: "@anthropic-ai/claude-code",
+    home: |machine| machine.folder("CLAUDE_CONFIG_DIR", ".claude"),
+    id_variable: "CLAUDE_CODE_SESSION_ID",
+    pid_variable: Some("CLAUDE_PID"),
+    marker_variable: Some("CLAUDECODE"),
+    title_needle: Some("-title\""),
+    sandbox_setting: Some("sandbox.filesystem.allowWrite in Claude Code's settings.json"),
+    inherited_variables: &[
+        "CLAUDE_CODE_CHILD_SESSION",
+        "CLAUDE_CODE_ENTRYPOINT",
+        "CLAUDE_CODE_SESSION_ATTENDED",
+        "CLAUDE_CODE_MESSAGING_SOCKET",
+        "CLAUDE_CODE_MESSAGING_TOKEN",
+    ],
+    has_registry: true,
+    reads_root: true,
+    question_tools: &["AskUserQuestion", "ExitPlanMode"],
+    mail_tools: &["ToolSearch", "Skill"],
+    ..AgentFacts::USUAL
+});
+
+#[derive(Debug)]
+pub(crate) struct Claude;
+
+impl AgentPart for Claude {
+    fn agent(&self) -> Agent {
+        AGENT
+    }
+}
+
+impl Addressee for Claude {
+    fn gate(&self, machine: &Machine, client: Option<&Client>, bypass: BypassCheck<'_>) -> Gate {
+        let policy = Policy::read(machine, client);
+        match (policy.inbound(), bypass) {
+            (Inbound::Refuse, _) => Gate::Refuse,
+            (Inbound::Hold, _) => Gate::Hold,
+            (Inbound::Accept, _) => Gate::Open,
+            (Inbound::Unset, BypassCheck::Read(transcript)) if policy.bypass_risk(client, transcript).is_none() => {
+                Gate::Open
+            }
+            (Inbound::Unset, _) => Gate::AskedOnly,
+        }
+    }
+
+    fn obstacle(&self, machine: &Machine, client: Option<&Client>, transcript: Option<&Source>) -> Option<Obstacle> {
+        Policy::read(machine, client).obstacle(client, transcript)
+    }
+
+    fn saves_transcript(&self, client: Option<&Client>) -> bool {
+        policy::saves_transcript(client)
+    }
+
+    fn arming(&self, session: &SessionId) -> String {
+        format!(
+            "in that session, run /arm-inbox, or give the Monitor tool the command: ccarm {session}. To arm every session: ccmail setup"
+        )
+    }
+
+    fn foreign_id(&self, query: &str) -> Option<&'static str> {
+        query.starts_with("local_").then_some("one of Claude Desktop's own ids")
+    }
+}

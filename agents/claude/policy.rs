@@ -1,0 +1,309 @@
+//! What a client's user allows in from other sessions, and how that client was started.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use engine::addressee::Obstacle;
+use engine::repository::Repository;
+use mailbox_core::internal::Gate;
+use mailbox_core::time::since;
+use serde_json::Value;
+use session_core::{
+    Client, Detail, Event, Machine, Source, hash, is_absent, modified_at, process, read_small, variable, write_private,
+};
+
+use super::AGENT;
+use super::jobs::Job;
+
+/// The `crossSessionInbound` setting, from the loosest to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Inbound {
+    Accept,
+    Unset,
+    Hold,
+    Refuse,
+}
+
+/// The settings in force for a session, and its client's command line.
+pub struct Policy {
+    /// Managed settings, `--settings` and the user's file, the weightiest first.
+    trusted: Vec<Layer>,
+    project: Vec<Layer>,
+    arguments: Option<Vec<String>>,
+    /// The file that says that the client started in `bypassPermissions` by default, if it did.
+    start_note: Option<PathBuf>,
+    /// What `--settings` says, and the file that keeps it for commands from which a sandbox hides the command line.
+    flag_note: Option<(Inbound, PathBuf)>,
+}
+
+pub(super) const ACCEPT_COMMAND: &str = "ccmail setup claude --accept-in-bypass";
+const KEEP_START_NOTES: Duration = Duration::from_secs(365 * 86_400);
+const FLAG_PLACE: &str = "its --settings";
+pub(super) const BYPASS: &str = "bypassPermissions";
+
+#[cfg(target_os = "macos")]
+const MANAGED: &str = "/Library/Application Support/ClaudeCode";
+#[cfg(not(target_os = "macos"))]
+const MANAGED: &str = "/etc/claude-code";
+
+/// One source of settings.
+struct Layer {
+    /// Its file, or its flag.
+    place: String,
+    /// `None` if it exists and cannot be understood.
+    settings: Option<Value>,
+}
+
+impl Layer {
+    fn parse(place: String, bytes: &[u8]) -> Layer {
+        let (text, options) = (String::from_utf8_lossy(bytes), jsonc_parser::ParseOptions::default());
+        Layer {
+            place,
+            settings: jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &options).ok(),
+        }
+    }
+
+    fn read(path: &Path) -> Layer {
+        let place = path.display().to_string();
+        match read_small(path) {
+            Ok(bytes) => Layer::parse(place, &bytes),
+            Err(error) => Layer { place, settings: is_absent(&error).then_some(Value::Null) },
+        }
+    }
+
+    /// The value of `--settings`. A file is relative to where the client started, which it may have left for a worktree.
+    fn given(value: &str, cwd: &Path, client: Option<&Client>) -> Layer {
+        let place = FLAG_PLACE.to_owned();
+        if value.trim_start().starts_with('{') {
+            return Layer::parse(place, value.as_bytes());
+        }
+        let shells = client.and_then(|client| process::variable(client.pid?, "PWD")).map(PathBuf::from);
+        let folders = [started_in(cwd), Some(cwd), shells.as_deref()];
+        let path = folders.into_iter().flatten().map(|folder| folder.join(value)).find(|path| path.exists());
+        path.map_or(Layer { place, settings: None }, |path| Layer::read(&path))
+    }
+
+    fn inbound(&self) -> Inbound {
+        match self.settings.as_ref().map(|settings| &settings["crossSessionInbound"]) {
+            Some(Value::Null) => Inbound::Unset,
+            Some(value) if value == "accept" => Inbound::Accept,
+            Some(value) if value == "refuse" => Inbound::Refuse,
+            Some(_) | None => Inbound::Hold,
+        }
+    }
+
+    fn has_permission(&self, key: &str, value: &str) -> bool {
+        self.settings.as_ref().is_some_and(|settings| settings["permissions"][key] == value)
+    }
+}
+
+/// The value of `--flag VALUE` or `--flag=VALUE`.
+fn flag<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
+    arguments.iter().enumerate().rev().find_map(|(at, argument)| match argument.strip_prefix(name)? {
+        "" => arguments.get(at + 1).map(String::as_str),
+        rest => rest.strip_prefix('='),
+    })
+}
+
+fn arguments(client: Option<&Client>) -> Option<Vec<String>> {
+    let own = process::arguments(client?.process.as_ref()?.pid)?;
+    match Job::of(client?) {
+        Some(job) => Some([own, job.respawn_flags?].concat()),
+        None => Some(own),
+    }
+}
+
+impl Policy {
+    pub fn read(machine: &Machine, client: Option<&Client>) -> Policy {
+        let known = arguments(client);
+        let arguments = known.as_deref().unwrap_or_default();
+        let home = client.and_then(|client| client.home.clone()).unwrap_or_else(|| AGENT.home(machine));
+        let cwd =
+            client.and_then(|client| client.cwd.clone()).or_else(|| std::env::current_dir().ok()).unwrap_or_default();
+
+        let drop_ins = std::fs::read_dir(Path::new(MANAGED).join("managed-settings.d")).into_iter().flatten().flatten();
+        let mut managed: Vec<PathBuf> =
+            drop_ins.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|e| e == "json")).collect();
+        managed.sort_by(|a, b| b.cmp(a));
+        managed.push(Path::new(MANAGED).join("managed-settings.json"));
+        let note =
+            |folder| client.map(|client| machine.state_dir().join(format!("{folder}/{:016x}", hash(&client.key))));
+        let given = match known {
+            Some(_) => flag(arguments, "--settings").map(|value| Layer::given(value, &cwd, client)),
+            None => note("inbound").map(|note| Layer { place: FLAG_PLACE.to_owned(), ..Layer::read(&note) }),
+        };
+        let flag_note = given.as_ref().map(Layer::inbound).zip(note("inbound"));
+        let users = home.join("settings.json");
+        let trusted = managed.iter().map(|path| Layer::read(path)).chain(given).chain([Layer::read(&users)]).collect();
+        let project = project_files(&cwd).iter().filter(|path| **path != users).map(|path| Layer::read(path)).collect();
+        Policy { trusted, project, arguments: known, start_note: note("bypass"), flag_note }
+    }
+
+    fn bypass_default(&self) -> Option<&Layer> {
+        self.trusted.iter().chain(&self.project).find(|layer| layer.has_permission("defaultMode", BYPASS))
+    }
+
+    /// Notes what later readers of the policy cannot find out.
+    ///
+    /// A client that starts in `bypassPermissions` by default can stay there after that setting has changed.
+    pub fn note_start(&self) {
+        if let Some((layer, note)) = self.bypass_default().zip(self.start_note.as_ref()) {
+            write_note(note, &layer.place);
+        }
+        match &self.flag_note {
+            Some((Inbound::Hold, note)) => write_note(note, r#"{"crossSessionInbound": "hold"}"#),
+            Some((Inbound::Refuse, note)) => write_note(note, r#"{"crossSessionInbound": "refuse"}"#),
+            Some((Inbound::Accept | Inbound::Unset, _)) | None => {}
+        }
+    }
+
+    /// The layer that decides. A repository's own files can tighten the user's choice, and never loosen it.
+    fn deciding_layer(&self) -> Option<&Layer> {
+        let chosen = self.trusted.iter().find(|layer| layer.inbound() != Inbound::Unset);
+        let tighter = self.project.iter().filter(|layer| layer.inbound() > Inbound::Unset);
+        chosen.into_iter().chain(tighter).max_by_key(|layer| layer.inbound())
+    }
+
+    pub fn inbound(&self) -> Inbound {
+        self.deciding_layer().map_or(Inbound::Unset, Layer::inbound)
+    }
+
+    /// Why the session may be in `bypassPermissions` now, if that cannot be ruled out.
+    ///
+    /// Shift+Tab switches to that mode, with no record until the next prompt, in any client that was started able to.
+    pub fn bypass_risk(&self, client: Option<&Client>, transcript: Option<&Source>) -> Option<String> {
+        let recorded = recorded_mode(transcript, client);
+        if recorded.as_ref().is_some_and(|mode| mode.is_bypass && mode.is_from_this_run) {
+            return Some("it has been in bypassPermissions mode since it started".to_owned());
+        }
+        let Some(arguments) = &self.arguments else {
+            // From a sandbox, a client's command line is out of sight.
+            let is_unknown = client.is_some() || recorded.is_none_or(|mode| !mode.is_from_this_run);
+            return is_unknown.then(|| "its permission mode cannot be told".to_owned());
+        };
+        let given = flag(arguments, "--permission-mode");
+        let skips = |word: &&String| word.starts_with("--") && word.ends_with("dangerously-skip-permissions");
+        let cause = if let Some(word) = arguments.iter().find(skips) {
+            format!("it was started with {word}")
+        } else if given == Some(BYPASS) {
+            format!("it was started with --permission-mode {BYPASS}")
+        } else if given.is_some() {
+            return None;
+        } else if let Some(layer) = self.bypass_default() {
+            format!("{} sets defaultMode to {BYPASS}", layer.place)
+        } else if self.start_note.as_ref().is_some_and(|note| note.exists()) {
+            format!("defaultMode was {BYPASS} when it started")
+        } else if recorded.is_some_and(|mode| mode.is_bypass) {
+            "it was last run without permission prompts".to_owned()
+        } else {
+            return None;
+        };
+        Some(format!("{cause}, so it can be in {BYPASS} mode with no record of that"))
+    }
+
+    /// What keeps unasked mail from the session, in words.
+    pub fn obstacle(&self, client: Option<&Client>, transcript: Option<&Source>) -> Option<Obstacle> {
+        let Some(layer) = self.deciding_layer() else {
+            let why = self.bypass_risk(client, transcript)?;
+            let lift = format!("{ACCEPT_COMMAND}, or start the session so that it cannot bypass permissions");
+            return Some(Obstacle { gate: Gate::AskedOnly, why, lift });
+        };
+        let gate = match layer.inbound() {
+            Inbound::Accept | Inbound::Unset => return None,
+            Inbound::Hold => Gate::Hold,
+            Inbound::Refuse => Gate::Refuse,
+        };
+        let place = &layer.place;
+        let (why, lift) = match layer.settings.as_ref().map(|settings| &settings["crossSessionInbound"]) {
+            Some(value) => (format!("{place} sets crossSessionInbound to {value}"), "remove that setting"),
+            None => (format!("{place} cannot be read"), "correct that file"),
+        };
+        Some(Obstacle { gate, why, lift: lift.to_owned() })
+    }
+}
+
+/// Writes `note`, and removes the old ones beside it.
+fn write_note(note: &Path, text: &str) {
+    let is_old = |path: &PathBuf| modified_at(path).is_some_and(|at| since(at) > KEEP_START_NOTES);
+    let others = note.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+    others.map(|entry| entry.path()).filter(is_old).for_each(|old| drop(std::fs::remove_file(old)));
+    // Without the note, the watcher still applies the setting itself.
+    let _ = write_private(note, &[text.as_bytes()]);
+}
+
+/// A session that has moved into one of its worktrees keeps the settings of the checkout that it started in.
+fn started_in(cwd: &Path) -> Option<&Path> {
+    Some(Path::new(cwd.to_str()?.split_once("/.claude/worktrees/")?.0))
+}
+
+/// The project settings of a session in `cwd`.
+fn project_files(cwd: &Path) -> Vec<PathBuf> {
+    const LOCAL: &str = ".claude/settings.local.json";
+    let folders = [cwd].into_iter().chain(started_in(cwd));
+    let mut files: Vec<PathBuf> =
+        folders.flat_map(|folder| [folder.join(LOCAL), folder.join(".claude/settings.json")]).collect();
+    // Local settings are the whole repository's. One with no main checkout keeps them at the top of each worktree.
+    let top = || cwd.ancestors().find(|folder| folder.join(".git").exists()).map(Path::to_owned);
+    let main = Repository::around(cwd).and_then(|repository| repository.main_checkout());
+    files.extend(main.into_iter().chain(top()).map(|checkout| checkout.join(LOCAL)));
+    files
+}
+
+/// What a transcript's latest records say of the permission mode.
+struct RecordedMode {
+    /// Whether any record of this run says so, or else the last one of an earlier run does.
+    is_bypass: bool,
+    is_from_this_run: bool,
+}
+
+fn recorded_mode(transcript: Option<&Source>, client: Option<&Client>) -> Option<RecordedMode> {
+    let (source, started_at) = (transcript?, client.and_then(|client| client.started_at).unwrap_or(0));
+    source.windows().take(5).find_map(|mut cursor| {
+        let (mut last, mut is_from_this_run) = (None, false);
+        let mut note = |event| match event {
+            Event::PermissionMode { mode, time } => {
+                is_from_this_run |= time.is_some_and(|time| time >= started_at);
+                let was_bypass = last.take().is_some_and(|last: RecordedMode| last.is_bypass && last.is_from_this_run);
+                last = Some(RecordedMode { is_bypass: was_bypass || mode == BYPASS, is_from_this_run });
+            }
+            Event::Reply(Some(time)) => is_from_this_run |= time >= started_at,
+            _ => {}
+        };
+        source.read(&mut cursor, Detail::Prose { marker: "\0" }, &mut note).ok()?;
+        last
+    })
+}
+
+/// Whether the client answers one prompt and exits, as `claude -p` does.
+pub fn is_one_shot(client: Option<&Client>) -> bool {
+    let arguments = arguments(client).unwrap_or_default();
+    let prints = |argument: &String| {
+        argument == "--print"
+            || (argument.starts_with('-')
+                && !argument.starts_with("--")
+                && argument.len() <= 4
+                && argument.contains('p'))
+    };
+    let headless =
+        arguments.iter().any(prints) || variable("CLAUDE_CODE_ENTRYPOINT").is_some_and(|entry| entry == "sdk-cli");
+    headless && flag(&arguments, "--input-format") != Some("stream-json")
+}
+
+/// Whether the client that started this process writes a transcript.
+pub fn saves_transcript(client: Option<&Client>) -> bool {
+    let on = |value: Option<String>| value.is_some_and(|value| !matches!(value.as_str(), "" | "0" | "false"));
+    let own = |name| {
+        client.and_then(|client| client.process.as_ref()).and_then(|process| process::variable(process.pid, name))
+    };
+    let nested = starts_monitors() && on(own("CLAUDE_CODE_CHILD_SESSION"));
+    let declined = arguments(client)
+        .is_some_and(|arguments| arguments.iter().any(|argument| argument == "--no-session-persistence"));
+    !(on(variable("CLAUDE_CODE_SKIP_PROMPT_HISTORY"))
+        || declined
+        || (nested && !on(variable("CLAUDE_CODE_FORCE_SESSION_PERSISTENCE"))))
+}
+
+/// Whether the client that started this process is the terminal one, which also starts plugin monitors.
+pub fn starts_monitors() -> bool {
+    variable("CLAUDE_CODE_ENTRYPOINT").is_some_and(|entry| entry == "cli")
+}

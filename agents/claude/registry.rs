@@ -1,0 +1,141 @@
+//! `sessions/<pid>.json`, which each running client keeps about itself.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use engine::waiting::poll;
+use mailbox_core::time::distance;
+use serde::Deserialize;
+use session_core::json::Object;
+use session_core::process::{self, Inspection, Process};
+use session_core::{
+    Client, Found, Liveness, Machine, Millis, ReadError, Result, Status, TornEntry, Wanted, is_absent, is_valid_id,
+    modified_at, read_small,
+};
+
+use super::AGENT;
+use crate::claude::homes::account_homes;
+
+/// The client rewrites its entry in place. One that is short of CPU may leave it half written for this long.
+const REWRITE_TIME: Duration = Duration::from_secs(1);
+
+/// The homes that have a registry.
+pub fn registries(machine: &Machine) -> Vec<PathBuf> {
+    let beside_root = machine
+        .root
+        .as_ref()
+        .and_then(|root| root.parent())
+        .filter(|home| !account_homes(machine).iter().any(|known| known == home));
+    let all = account_homes(machine).iter().map(PathBuf::as_path).chain(beside_root);
+    all.filter(|home| !home.join("sessions").metadata().is_err_and(|error| is_absent(&error)))
+        .map(Path::to_owned)
+        .collect()
+}
+
+pub fn entry_path(home: &Path, pid: u32) -> PathBuf {
+    home.join(format!("sessions/{pid}.json"))
+}
+
+/// The entry for `pid`, judged against the running processes.
+pub fn entry(home: &Path, pid: u32) -> Result<Option<Client>> {
+    let path = entry_path(home, pid);
+    let is_fresh = || modified_at(&path).is_some_and(|at| distance(at) < REWRITE_TIME);
+    let mut outcome = Ok(None);
+    let _ = poll(REWRITE_TIME, || {
+        outcome = match read(&path, home, pid) {
+            Err(error) if is_absent(&error) => Ok(None),
+            other => other.map(Some).map_err(|source| ReadError { path: path.clone(), source }),
+        };
+        Ok(!(outcome.as_ref().is_err_and(ReadError::is_torn) && is_fresh()))
+    });
+    outcome
+}
+
+/// The client writes over its entry and then truncates it, so the tail of a longer one may follow.
+pub(super) fn parse(bytes: &[u8]) -> serde_json::Result<Object<'_>> {
+    Object::deserialize(&mut serde_json::Deserializer::from_slice(bytes))
+}
+
+fn read(path: &Path, home: &Path, pid: u32) -> io::Result<Client> {
+    let bytes = read_small(path)?;
+    let entry = parse(&bytes)?;
+    let session = entry.string("sessionId");
+    if !is_valid_id(&session) {
+        return Err(io::Error::other("it holds no valid session id"));
+    }
+    let (start, started_at) = (entry.get("procStart"), entry.get("startedAt").time());
+    let start = if start.is_string() { start.word() } else { start.0 };
+    let mut client = Client::new(AGENT, session, format!("{pid}@{start}"), Liveness::Dead);
+    let same = |process: &Process| is_recorded(process, start, started_at);
+    let domain = entry.word("pidDomain");
+    let foreign = || domain.contains("pid:[") && process::namespace().is_some_and(|ours| !domain.ends_with(&ours));
+    client.judge(pid, same, || foreign() || (start.is_empty() && Process::find(pid).is_some()));
+
+    let text = |key| Some(entry.string(key)).filter(|text| !text.is_empty());
+    let dormant = entry.get("spare").is_true() || entry.get("parkedJobId").is_present();
+    Ok(Client {
+        dormant,
+        // `shell` means that a background command or a monitor runs, and the model does not.
+        status: match entry.word("status") {
+            "idle" | "shell" => Some(Status::Idle),
+            "busy" => Some(Status::Busy),
+            "waiting" => Some(Status::Waiting),
+            _ => None,
+        },
+        background: entry.word("status") == "shell",
+        status_at: entry.get("statusUpdatedAt").time(),
+        waiting_for: text("waitingFor"),
+        started_at,
+        cwd: text("cwd").map(PathBuf::from),
+        title: text("name").map(|name| (name, entry.word("nameSource") == "user")),
+        home: Some(home.to_owned()),
+        ..client
+    })
+}
+
+/// Whether `process` is the one that wrote an entry at `written_at`, with `start` as its `procStart`.
+///
+/// That is the kernel's own number on Linux, and the text of `ps -o lstart` on macOS.
+fn is_recorded(process: &Process, start: &str, written_at: Option<Millis>) -> bool {
+    if cfg!(target_os = "linux") && (start.is_empty() || start.parse::<u64>().is_ok()) {
+        return start.parse() == Ok(process.start);
+    }
+    // A process that reuses the pid must have started after the entry was written.
+    let is_old_enough = process.started_at_s().zip(written_at).map(|(started, written)| started <= written / 1000);
+    match (process.fits_lstart(start), is_old_enough) {
+        (Some(false), _) | (_, Some(false)) | (None, None) => false,
+        (Some(true), _) | (_, Some(true)) => true,
+    }
+}
+
+/// A power cut can leave an entry empty, and its pid then passes to a later process.
+fn may_have_written(pid: u32, entry: &Path) -> bool {
+    let started_s = Process::find(pid).and_then(|process| process.started_at_s());
+    started_s.zip(modified_at(entry)).is_some_and(|(started_s, written)| started_s <= written / 1000 + 1)
+}
+
+/// Adds the clients, and returns the homes in which none can have been missed.
+pub(super) fn discover(machine: &Machine, wanted: Wanted<'_>, found: &mut Found) -> Vec<PathBuf> {
+    let mut homes = registries(machine);
+    homes.retain(|home| {
+        let skipped = found.skipped.len();
+        for (name, _) in found.list(&home.join("sessions")) {
+            let Some(pid) = name.strip_suffix(".json").and_then(|pid| pid.parse().ok()) else { continue };
+            match entry(home, pid) {
+                Ok(client) => {
+                    found.clients.extend(client.filter(|client| !client.dormant && wanted.accepts(&client.session)))
+                }
+                Err(error) if Process::inspect(pid) != Inspection::Gone => {
+                    if error.is_torn() && may_have_written(pid, &error.path) {
+                        found.torn_entry = Some(TornEntry { agent: AGENT, path: error.path.clone() });
+                    }
+                    found.skipped.push(error);
+                }
+                Err(_) => {}
+            }
+        }
+        found.skipped.len() == skipped
+    });
+    homes
+}

@@ -1,0 +1,354 @@
+//! Claude Code's transcript records.
+
+use engine::context::PEERS;
+use session_core::json::{Object, Raw, between};
+use session_core::{Detail, Event, Millis, Role, Sink, is_valid_id};
+use strip_ansi_escapes::strip_str;
+
+use super::edits;
+use super::wrappers::{
+    REJECTED, channel_text, notification, peer_text, refusal_words, without_noise, without_paste_marks,
+};
+
+/// Carried between lines, beside the last request's hash: the file's records name their parents.
+const LINKED: u64 = 1;
+/// The parent of a conversation's first prompt.
+const ROOT: u64 = 1;
+/// Tags around output that the human caused and did not write.
+const OUTPUTS: [&str; 4] = ["local-command-stdout", "local-command-stderr", "bash-stdout", "bash-stderr"];
+/// The records that hold nobody's words.
+const BOOKKEEPING: [&str; 23] = [
+    "agent-color",
+    "agent-name",
+    "agent-setting",
+    "atis-latch",
+    "attribution-snapshot",
+    "bridge-session",
+    "call-started",
+    "content-replacement",
+    "cost-state",
+    "declined-call",
+    "file-history-delta",
+    "file-history-snapshot",
+    "fork-context-ref",
+    "frame-link",
+    "history-suppression",
+    "isolation-latch",
+    "last-prompt",
+    "mode",
+    "observer-ref",
+    "progress",
+    "tag",
+    "tools-used",
+    "worktree-state",
+];
+/// The `system` records whose text is for the screen only.
+const SCREEN_NOTES: [&str; 10] = [
+    "api_error",
+    "away_summary",
+    "bridge_status",
+    "file_snapshot",
+    "informational",
+    "local_command",
+    "microcompact_boundary",
+    "permission_retry",
+    "scheduled_task_fire",
+    "stop_hook_summary",
+];
+
+pub(super) fn parse(record: &Object<'_>, sink: &mut Sink<'_>) {
+    let kind = record.word("type");
+    match kind {
+        "user" | "assistant" | "attachment" | "system" => return conversation(kind, record, sink),
+        // A fork copies its parent's titles, and older clients file a summary under whichever session is open.
+        "custom-title" | "ai-title" | "summary" if is_foreign(record, sink) => {}
+        "custom-title" => sink.human_title(record.string("customTitle")),
+        "ai-title" => sink.title(record.string("aiTitle")),
+        "summary" => sink.title(record.string("summary")),
+        "continued-in" => {
+            let next = record.string("continuedInSessionId");
+            if is_valid_id(&next) && next != sink.source.id {
+                sink.push(Event::ContinuedIn(next));
+            }
+        }
+        "relocated" => sink.set_cwd(&record.get("relocatedCwd").string()),
+        "permission-mode" => sink.push(Event::PermissionMode { mode: record.string("permissionMode"), time: None }),
+        "pr-link" => {
+            if let Some(number) = record.get("prNumber").number() {
+                sink.push(Event::PullRequest { number, url: record.string("prUrl") });
+            }
+        }
+        "queue-operation" => queue_operation(record, sink),
+        _ if BOOKKEEPING.contains(&kind) || kind.starts_with("api-request") => node(record, sink),
+        _ => {
+            sink.skip_unknown(kind);
+            return node(record, sink);
+        }
+    }
+    sink.recognised = true;
+}
+
+/// Whether a title is another session's. A summary names only the last record that it covers.
+fn is_foreign(title: &Object<'_>, sink: &Sink<'_>) -> bool {
+    let (session, leaf) = (title.word("sessionId"), title.word("leafUuid"));
+    let holds_leaf = || {
+        let spellings = [format!("\"uuid\":\"{leaf}\""), format!("\"uuid\": \"{leaf}\"")];
+        sink.source.may_contain(&spellings).unwrap_or(false)
+    };
+    (!session.is_empty() && session != sink.source.id) || (!leaf.is_empty() && !holds_leaf())
+}
+
+/// Older clients keep what the human types mid-turn only here: as an `enqueue`, and then a `remove` with no text.
+fn queue_operation(record: &Object<'_>, sink: &mut Sink<'_>) {
+    let (operation, raw) = (record.word("operation"), record.get("content").text());
+    if sink.is_full() {
+        let text = notification(&raw).unwrap_or_else(|| raw.clone());
+        sink.push(if operation == "enqueue" { Event::Queued(text) } else { Event::Unqueued(text) });
+    }
+    match operation {
+        "enqueue" => sink.backlog.enqueue(raw),
+        "dequeue" => sink.backlog.dequeue(),
+        "popAll" => sink.backlog.clear(),
+        // A client that gives a reason also writes a record for whatever the model is given.
+        "remove" if record.get("reason").is_present() => sink.backlog.forget(&raw),
+        "remove" => {
+            // A slash command waits for the turn's end.
+            let is_it = |text: &str| if raw.is_empty() { !text.starts_with('/') } else { text == raw };
+            if !sink.backlog.absorb(is_it, record.get("timestamp").time()) {
+                sink.push(Event::Dangling);
+            }
+        }
+        _ => sink.skip_unknown(&format!("queue-operation {operation}")),
+    }
+}
+
+/// Says what the model was given from the queue with no record. Only a record is evidence of mail, so that is left out.
+fn say_absorbed(sink: &mut Sink<'_>) {
+    for (text, time) in sink.backlog.take_absorbed() {
+        if !text.starts_with("<task-notification>") && !text.contains(PEERS.marker) {
+            say(&text, Origin::Unstated, time, &mut None, sink);
+        }
+    }
+}
+
+fn node(record: &Object<'_>, sink: &mut Sink<'_>) {
+    if let Some(node) = sink.is_full().then(|| record.get("uuid").id_hash()).flatten() {
+        sink.push(Event::Node(node));
+    }
+}
+
+fn conversation(kind: &str, record: &Object<'_>, sink: &mut Sink<'_>) {
+    let message = record.get("message");
+    sink.recognised |= message.is_present() || record.get("uuid").is_present();
+    // An older client keeps its subagents' records in the session's file, and their edits count too.
+    if sink.wants_edits() {
+        return edits::parse(record, sink);
+    }
+    if record.get("isSidechain").is_true() && !sink.source.subagent {
+        return;
+    }
+    node(record, sink);
+    sink.set_cwd(&record.get("cwd").string());
+    let time = record.get("timestamp").time();
+    // Most bytes are in records that only carry tool traffic. Searching one is far quicker than taking it apart.
+    if let (Detail::Prose { marker }, "user") = (sink.detail, kind)
+        && message.contains("\"tool_result\"")
+        && !message.contains("\"text\"")
+        && !message.contains(marker)
+        && !message.contains(REJECTED)
+    {
+        sink.active(time);
+        return answers(record.get("toolUseResult"), time, sink);
+    }
+    match kind {
+        "user" => user(record, message.object().get("content"), time, sink),
+        "assistant" => {
+            say_absorbed(sink);
+            assistant(record, &message.object(), time, sink)
+        }
+        "attachment" => attachment(&record.child("attachment"), time, sink),
+        _ => match record.word("subtype") {
+            "turn_duration" => sink.push(Event::TurnEnd(time)),
+            "compact_boundary" => sink.compacted(time),
+            subtype if SCREEN_NOTES.contains(&subtype) || !record.get("content").is_present() => {}
+            subtype => sink.skip_unknown(&format!("system {subtype}")),
+        },
+    }
+}
+
+/// The client has dozens of kinds, which are its own context unless they name a speaker or hold a prompt.
+fn attachment(attachment: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    let (kind, prompt) = (attachment.word("type"), attachment.get("prompt"));
+    if kind == "queued_command" {
+        sink.backlog.note_record(&prompt.text());
+        let origin = Origin::of(attachment, sink);
+        blocks(prompt).for_each(|text| say(&text, origin, time, &mut None, sink));
+    } else if prompt.or(attachment.get("origin")).is_present() {
+        sink.skip_unknown(&format!("attachment {kind}"));
+    }
+}
+
+fn assistant(record: &Object<'_>, message: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    let content = message.get("content");
+    if record.get("isApiErrorMessage").is_true() || message.word("model") == "<synthetic>" {
+        if record.get("isApiErrorMessage").is_true() {
+            sink.failed(&content.text(), time);
+        } else {
+            sink.say(Role::Notice, content.text(), time);
+        }
+        return sink.push(Event::TurnEnd(time));
+    }
+    // A tool can finish while its request still streams. A later call of that request has not seen its result.
+    let request = message.get("id").id_hash().unwrap_or(0) & !LINKED;
+    if request == 0 || request != sink.carry & !LINKED || !content.0.contains("\"tool_use\"") {
+        sink.reply(time);
+    }
+    sink.active(time);
+    sink.carry = request | (sink.carry & LINKED) | u64::from(record.get("parentUuid").is_present());
+    if content.is_string() {
+        sink.say(Role::Assistant, content.text(), time);
+    }
+    for block in (sink.is_full() || content.contains("\"text\"")).then(|| content.objects()).into_iter().flatten() {
+        match block.word("type") {
+            "text" => sink.say(Role::Assistant, block.string("text"), time),
+            "tool_use" => sink.call(block.word("id"), block.word("name"), || block.get("input").main_argument(), time),
+            kind if kind.ends_with("thinking") || kind.contains("_tool_") => {}
+            kind => sink.skip_unknown(&format!("assistant {kind}")),
+        }
+    }
+    if let Some(Ok(usage)) = sink.is_full().then(|| serde_json::from_str(message.get("usage").0)) {
+        sink.push(Event::Usage { request: message.string("id"), usage });
+    }
+    if message.word("stop_reason") == "end_turn" {
+        sink.push(Event::TurnEnd(time));
+    }
+}
+
+/// Who a record says that its text is from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    Human,
+    /// The record does not say. It is the human, unless the text shows otherwise.
+    Unstated,
+    Peer,
+    Harness,
+    Hidden,
+}
+
+impl Origin {
+    fn may_be_human(self) -> bool {
+        matches!(self, Origin::Human | Origin::Unstated)
+    }
+
+    fn of(record: &Object<'_>, sink: &Sink<'_>) -> Origin {
+        match record.child("origin").word("kind") {
+            "peer" => Origin::Peer,
+            "" | "human" if record.get("isMeta").is_true() || record.get("isCompactSummary").is_true() => {
+                Origin::Hidden
+            }
+            "" if record.word("commandMode") == "task-notification" => Origin::Harness,
+            // A subagent is prompted by its parent session.
+            "" if sink.source.subagent => Origin::Peer,
+            "" => Origin::Unstated,
+            "human" => Origin::Human,
+            _ => Origin::Harness,
+        }
+    }
+}
+
+fn blocks(content: Raw<'_>) -> impl Iterator<Item = String> {
+    content.is_string().then(|| content.text()).into_iter().chain(content.objects().map(|block| block.string("text")))
+}
+
+fn user(record: &Object<'_>, content: Raw<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    if record.get("permissionMode").is_present() {
+        sink.push(Event::PermissionMode { mode: record.string("permissionMode"), time });
+    }
+    let (origin, parent) = (Origin::of(record, sink), record.get("parentUuid"));
+    let mut parent = parent.id_hash().or((parent.0 == "null").then_some(ROOT));
+    if origin != Origin::Hidden && !content.contains("\"tool_result\"") {
+        sink.backlog.note_prompt();
+    }
+    // After a rewind, the next turn may be started by mail, and not by a prompt.
+    let is_input = matches!(origin, Origin::Peer | Origin::Harness) && content.is_string();
+    if let Some(parent) = parent.filter(|&parent| is_input && (parent != ROOT || sink.carry & LINKED != 0)) {
+        sink.push(Event::Rewind(parent));
+    }
+    if content.is_string() {
+        say(&content.string(), origin, time, &mut parent, sink);
+    }
+    for block in content.objects() {
+        match block.word("type") {
+            "text" => say(&block.get("text").string(), origin, time, &mut parent, sink),
+            kind @ ("image" | "document") if origin.may_be_human() && !content.0.contains("\"text\"") => {
+                sink.say(Role::Human, format!("[{kind}]"), time)
+            }
+            "image" | "document" => {}
+            "tool_result" => {
+                let result = block.get("content");
+                sink.output(block.word("tool_use_id"), result.0, || result.text(), time);
+                answers(record.get("toolUseResult"), time, sink);
+                if block.get("is_error").is_true() && result.contains(REJECTED) {
+                    let (text, feedback) = (result.text(), record.get("userFeedback").string());
+                    let words = if feedback.is_empty() { refusal_words(&text).unwrap_or("") } else { &feedback };
+                    sink.say(Role::Human, words.to_owned(), time);
+                }
+            }
+            kind => sink.skip_unknown(&format!("user {kind}")),
+        }
+    }
+}
+
+/// The human's answers to AskUserQuestion.
+fn answers(result: Raw<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    if result.contains("\"answers\"") {
+        let result = result.object();
+        let answers = result
+            .child("answers")
+            .0
+            .into_iter()
+            .map(|(question, answer)| format!("{} {}", question.string(), answer.string()));
+        if result.get("questions").is_present() {
+            sink.say(Role::Human, answers.collect::<Vec<_>>().join("\n"), time);
+        }
+    }
+}
+
+/// One block of user-role text. `parent` is taken by the record's first prompt.
+fn say(text: &str, origin: Origin, time: Option<Millis>, parent: &mut Option<u64>, sink: &mut Sink<'_>) {
+    let text = if origin == Origin::Peer { text } else { without_noise(text) };
+    let start = text.trim_start();
+    let opens = |tag: &str| start.strip_prefix('<').is_some_and(|rest| rest.starts_with(tag));
+    let is_from_teammate = opens("teammate-message") || opens("cross-session-message");
+    if origin == Origin::Peer || (is_from_teammate && origin != Origin::Human) {
+        sink.say(Role::Peer, peer_text(text).to_owned(), time);
+    } else if let Some(words) = channel_text(start).filter(|_| !origin.may_be_human()) {
+        sink.say(Role::Peer, words.to_owned(), time);
+    } else if let Some(event) = notification(start) {
+        sink.say(Role::Notice, event, time);
+    } else if origin == Origin::Hidden || start.is_empty() {
+    } else if let Some(tag) = OUTPUTS.into_iter().find(|tag| opens(tag)) {
+        sink.say(Role::Notice, strip_str(between(start, tag).unwrap_or("")).chars().take(500).collect(), time);
+    } else if opens("command-name>") || opens("command-message>") {
+        let part = |tag| between(start, tag).unwrap_or("").trim();
+        let (name, arguments) = (part("command-name"), part("command-args"));
+        let role = if arguments.is_empty() || !origin.may_be_human() { Role::Notice } else { Role::Human };
+        sink.say(role, format!("{name} {arguments}").trim().to_owned(), time);
+    } else if opens("bash-input>") {
+        sink.shell_command(between(start, "bash-input").unwrap_or(""), time);
+    } else if start.starts_with("[Request interrupted by user") {
+        sink.say(Role::Notice, text.to_owned(), time);
+        sink.push(Event::TurnEnd(time));
+    } else if origin == Origin::Harness
+        || start.starts_with("This session is being continued from a previous conversation")
+    {
+        sink.say(Role::Notice, text.to_owned(), time);
+    } else {
+        let text = without_paste_marks(text);
+        match parent.take() {
+            // A second prompt with no parent has rewound to the very start, unless no record has one.
+            Some(ROOT) if sink.carry & LINKED == 0 => sink.say_at(Role::Human, text, time, Some(ROOT)),
+            parent => sink.prompt(text, time, parent),
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Codex. Through its daemon, mail arrives as tool output. Without one, `codex queue` speaks as the user, and so
+//! carries only the notice.
+
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use engine::delivering::channel::{Channel, Progress, Refusal, Style};
+use engine::waiting::{has_exited, poll};
+use mailbox_core::internal::ChannelName;
+use serde_json::{Value, json};
+use session_core::Machine;
+use tungstenite::{Message, WebSocket};
+
+use super::AGENT;
+use crate::codex::discovery::is_loaded;
+
+/// Codex keeps about 10,000 bytes of a tool's output, and a UTF-16 unit is at most three.
+const EVENT_UNITS: usize = 3000;
+/// A rewind unloads the thread and loads it again, which has been seen to take 0.2 s.
+const RELOAD_GAP: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(4);
+
+pub struct CodexChannel {
+    machine: Machine,
+    thread: String,
+    /// The program that started the hook, which need not be on this process's PATH.
+    program: String,
+    /// The connection that the last call of `style` made.
+    daemon: Option<Daemon>,
+    /// Whether the daemon had the thread when it was last asked.
+    hosted: bool,
+}
+
+impl CodexChannel {
+    pub fn new(machine: &Machine, thread: &str) -> CodexChannel {
+        let program = std::env::var(PROGRAM_VARIABLE).unwrap_or_else(|_| AGENT.command().to_owned());
+        CodexChannel { machine: machine.clone(), thread: thread.to_owned(), program, daemon: None, hosted: false }
+    }
+
+    fn queue(&self, text: &str) -> Result<(), Refusal> {
+        let mut command = Command::new(&self.program);
+        command
+            .args(["queue", "--thread", &self.thread, "--message", text.trim_end()])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let mut child = command.spawn().map_err(|_| Refusal::Untouched)?;
+        has_exited(&mut child, 2 * TIMEOUT);
+        let _ = child.kill();
+        if child.wait().is_ok_and(|status| status.success()) { Ok(()) } else { Err(Refusal::InDoubt) }
+    }
+}
+
+/// Passes the Codex executable from the hook to the watcher that it detaches.
+pub const PROGRAM_VARIABLE: &str = "CCMAIL_CODEX_PROGRAM";
+
+impl Channel for CodexChannel {
+    fn name(&self) -> ChannelName {
+        ChannelName::Other("codex".to_owned())
+    }
+
+    fn style(&mut self) -> Style {
+        // The link's own path can be too long for a socket address.
+        let socket = AGENT.home(&self.machine).join("app-server-control/app-server-control.sock").canonicalize().ok();
+        // A watcher's own connection would pass for a front end, so none is made or kept while there is no other.
+        self.daemon = None;
+        let deserted = socket.as_deref().is_some_and(is_deserted);
+        if !(deserted && self.hosted) {
+            self.daemon = socket.and_then(|socket| Daemon::connect(&socket)).and_then(|mut daemon| {
+                let thread = daemon.call("thread/read", json!({"threadId": self.thread})).ok()?;
+                (thread["thread"]["status"]["type"] != "notLoaded").then_some(daemon)
+            });
+            self.hosted = self.daemon.is_some();
+        }
+        // In a deserted daemon, a turn would run with nobody watching.
+        if self.has_ended() || (deserted && self.hosted) {
+            self.daemon = None;
+            return Style::Paused;
+        }
+        if self.hosted { Style::Frames { units: EVENT_UNITS, paced: true } } else { Style::Notice }
+    }
+
+    fn push(&mut self, text: &str, _so_far: Progress) -> Progress {
+        let turn =
+            json!({"threadId": self.thread, "input": [], "turnTrigger": "ccsend", "toolOutput": peer_mail(text)});
+        let outcome = match self.daemon.take() {
+            Some(mut daemon) => daemon.call("turn/start", turn).map(drop),
+            None if text.trim_end() == mailbox_core::frame::NOTICE => self.queue(text),
+            None => Err(Refusal::Untouched),
+        };
+        Progress::of_call(text, outcome)
+    }
+
+    fn push_quietly(&mut self, text: &str, _so_far: Progress) -> Progress {
+        let mut item = peer_mail(text);
+        item["type"] = "function_call_output".into();
+        let items = json!({"threadId": self.thread, "items": [item]});
+        let daemon = self.daemon.take().ok_or(Refusal::Untouched);
+        Progress::of_call(text, daemon.and_then(|mut daemon| daemon.call("thread/inject_items", items)).map(drop))
+    }
+
+    fn has_ended(&self) -> bool {
+        !poll(RELOAD_GAP, || Ok(is_loaded(&self.machine, &self.thread))).unwrap_or(true)
+    }
+}
+
+/// Mail as the output of a tool that nobody called.
+fn peer_mail(text: &str) -> Value {
+    json!({"name": "peer_mail", "namespace": "ccsend", "output": text})
+}
+
+/// Whether the daemon is known to have no front end at all.
+///
+/// A thread stays loaded for a minute after its user quits, and the daemon does not say who is attached to which. Linux
+/// lists the listening socket and each accepted connection under one path. A connection is listed until the daemon
+/// gets round to closing it, but has a third reference only while its other end is open.
+fn is_deserted(socket: &Path) -> bool {
+    let (table, path) = (std::fs::read("/proc/net/unix").unwrap_or_default(), socket.as_os_str().as_encoded_bytes());
+    let mut entries = table.split(|&byte| byte == b'\n').filter(|line| line.ends_with(path)).peekable();
+    entries.peek().is_some() && entries.all(|line| line.split(|&byte| byte == b' ').nth(1) == Some(b"00000002"))
+}
+
+/// One JSON-RPC connection to the daemon, over WebSocket.
+struct Daemon {
+    socket: WebSocket<UnixStream>,
+    calls: u64,
+}
+
+impl Daemon {
+    fn connect(path: &Path) -> Option<Daemon> {
+        let stream = UnixStream::connect(path).ok()?;
+        stream.set_read_timeout(Some(TIMEOUT)).and_then(|()| stream.set_write_timeout(Some(TIMEOUT))).ok()?;
+        let mut daemon = Daemon { socket: tungstenite::client("ws://localhost/", stream).ok()?.0, calls: 0 };
+        daemon
+            .call("initialize", json!({"clientInfo": {"name": "ccmail", "version": env!("CARGO_PKG_VERSION")}}))
+            .ok()?;
+        daemon.socket.send(Message::text(json!({"method": "initialized"}).to_string())).ok()?;
+        Some(daemon)
+    }
+
+    fn call(&mut self, method: &str, params: Value) -> Result<Value, Refusal> {
+        self.calls += 1;
+        let request = json!({"id": self.calls, "method": method, "params": params});
+        self.socket.send(Message::text(request.to_string())).map_err(|_| Refusal::InDoubt)?;
+        for _ in 0..10_000 {
+            let frame = self.socket.read().map_err(|_| Refusal::InDoubt)?;
+            let mut reply: Value = serde_json::from_slice(&frame.into_data()).unwrap_or_default();
+            if reply["id"] == self.calls && reply["method"].is_null() {
+                return if reply["error"].is_null() { Ok(reply["result"].take()) } else { Err(Refusal::Untouched) };
+            }
+        }
+        Err(Refusal::InDoubt)
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_front_end_is_gone_before_the_daemon_has_noticed() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("daemon");
+        assert!(!is_deserted(&path));
+        let daemon = std::os::unix::net::UnixListener::bind(&path).unwrap();
+        let (front_end, _accepted) = (UnixStream::connect(&path).unwrap(), daemon.accept().unwrap());
+        assert!(!is_deserted(&path));
+        drop(front_end);
+        assert!(is_deserted(&path));
+    }
+}

@@ -1,0 +1,69 @@
+//! Codex.
+
+mod channel;
+mod discovery;
+mod edits;
+mod hook;
+mod pages;
+mod setup;
+mod transcript;
+
+use engine::addressee::Addressee;
+use engine::care::launch::{Launcher, Presets, Prompt, Target};
+use mailbox_core::SessionId;
+use session_core::{Agent, AgentFacts, AgentPart};
+
+use crate::common::{arming_by_setup, words};
+
+pub(crate) use hook::ViaHook;
+
+pub(crate) const AGENT: Agent = Agent(&AgentFacts {
+    name: "codex",
+    title: "Codex",
+    command: "codex",
+    package: "@openai/codex",
+    home: |machine| machine.folder("CODEX_HOME", ".codex"),
+    id_variable: "CODEX_THREAD_ID",
+    sandbox_setting: Some(
+        "sandbox_workspace_write.writable_roots in Codex's config.toml, or to the profile that default_permissions names",
+    ),
+    question_tools: &["request_user_input"],
+    sandbox_helper: Some("codex-linux-sandbox"),
+    ..AgentFacts::USUAL
+});
+
+#[derive(Debug)]
+pub(crate) struct Codex;
+
+impl AgentPart for Codex {
+    fn agent(&self) -> Agent {
+        AGENT
+    }
+}
+
+impl Addressee for Codex {
+    fn arming(&self, _session: &SessionId) -> String {
+        arming_by_setup(AGENT)
+    }
+}
+
+impl Launcher for Codex {
+    fn arguments(&self, target: Target<'_>, prompt: Prompt<'_>, passed: &[String]) -> Vec<String> {
+        let session = match target {
+            Target::Existing(id) => words(["resume", id]),
+            Target::New { .. } => Vec::new(),
+        };
+        match prompt {
+            Prompt::None => [&session, passed].concat(),
+            Prompt::Opening(text) => [&session, passed, &words(["--", text])].concat(),
+            // `exec` takes flags, such as `--sandbox`, that `exec resume` does not.
+            Prompt::Headless(text) => {
+                [&words(["exec"]), passed, &words(["--skip-git-repo-check"]), &session, &words(["--", text])].concat()
+            }
+        }
+    }
+
+    fn presets(&self) -> Presets {
+        Presets::Nothing
+    }
+}

@@ -1,0 +1,106 @@
+//! Where Copilot CLI keeps its sessions: a folder each, with its events, its name and a lock file per process.
+//!
+//! One process holds several sessions. `/new`, `/fork` and `/resume` leave the last one running, and `/clear` closes it.
+
+use std::path::{Path, PathBuf};
+
+use session_core::json::Raw;
+use session_core::process::Process;
+use session_core::{
+    Agent, Client, Found, Liveness, Machine, Millis, Reader, Session, Source, Status, Wanted, modified_at, read_small,
+};
+
+use super::{AGENT, Copilot};
+
+/// The most that `/clear` takes from opening the next session to closing the last.
+const CLEAR_MS: Millis = 15_000;
+
+impl Reader for Copilot {
+    fn discover(&self, machine: &Machine, wanted: Wanted<'_>, found: &mut Found) {
+        for owner in found.clients.iter_mut().filter(|owner| owner.agent == AGENT) {
+            if owner.liveness == Liveness::Alive && self.has_closed(machine, &owner.session) {
+                owner.liveness = Liveness::Dead;
+            }
+        }
+        for (id, folder) in
+            found.list(&AGENT.home(machine).join("session-state")).into_iter().filter(|(id, _)| wanted.accepts(id))
+        {
+            found.add(&Copilot, &id, folder.join("events.jsonl"), Status::Stopped);
+            for pid in found.list(&folder).iter().filter_map(|(name, _)| lock_holder(name)) {
+                let mut client = Client::new(AGENT, id.clone(), String::new(), Liveness::Dead);
+                // The file has no start time, so only a Copilot process counts. In a sandbox, pid 1 is not the system's.
+                let sandboxed = || {
+                    Process::find(1).is_some_and(|first| {
+                        first.name == "bwrap" || Agent::of_process(&found.agents, &first).is_some()
+                    })
+                };
+                let unsure = || sandboxed() || Process::find(pid).is_some_and(|process| Agent::may_hide_in(&process));
+                client.judge(pid, |process| Agent::of_process(&found.agents, process) == Some(AGENT), unsure);
+                client.key = format!("{pid}@{}", client.process.as_ref().map_or(0, |process| process.start));
+                client.cwd = workspace(&folder, "cwd").map(PathBuf::from);
+                found.clients.push(client);
+            }
+        }
+    }
+
+    fn annotate(&self, machine: &Machine, sessions: &mut [&mut Session]) {
+        for session in sessions {
+            session
+                .set_titles(session.transcript().map(|source| self.side_titles(machine, source)).unwrap_or_default());
+        }
+    }
+
+    fn side_titles(&self, _machine: &Machine, source: &Source) -> Vec<(String, bool)> {
+        let title =
+            source.path.parent().and_then(|folder| workspace(folder, "name").or_else(|| workspace(folder, "summary")));
+        title.map(|title| (title, false)).into_iter().collect()
+    }
+
+    fn has_closed(&self, machine: &Machine, session: &str) -> bool {
+        let folder = session_folder(machine, session);
+        folder.join("workspace.yaml").exists() && !is_locked(&folder)
+    }
+
+    /// The hook says "new" after `/new` as after `/clear`, and only at the first prompt. So the times have to tell.
+    fn replaces(&self, machine: &Machine, new: &str, old: &str) -> bool {
+        let (new, old) = (session_folder(machine, new), session_folder(machine, old));
+        let (Some(opened_at), Some(closed_at)) = (created_at(&new), modified_at(&old.join("events.jsonl"))) else {
+            return false;
+        };
+        (opened_at..opened_at + CLEAR_MS).contains(&closed_at) && created_at(&old) < Some(opened_at) && !is_locked(&old)
+    }
+}
+
+fn created_at(folder: &Path) -> Option<Millis> {
+    Raw(&format!("\"{}\"", workspace(folder, "created_at")?)).time()
+}
+
+pub(super) fn session_folder(machine: &Machine, id: &str) -> PathBuf {
+    AGENT.home(machine).join("session-state").join(id)
+}
+
+/// The pid in the name of a lock file.
+fn lock_holder(name: &str) -> Option<u32> {
+    name.strip_prefix("inuse.")?.strip_suffix(".lock")?.parse().ok()
+}
+
+fn is_locked(folder: &Path) -> bool {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| lock_holder(entry.file_name().to_str()?)).any(|pid| Process::find(pid).is_some())
+}
+
+/// One top-level string of `workspace.yaml`, which Copilot writes as a flat map.
+fn workspace(folder: &Path, key: &str) -> Option<String> {
+    let text = String::from_utf8(read_small(&folder.join("workspace.yaml")).ok()?).ok()?;
+    let mut lines = text.lines();
+    let first = lines.find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?.trim();
+    let first = if first.starts_with(['|', '>']) { "" } else { first };
+    let rest = lines.take_while(|line| line.starts_with(' ') || line.is_empty()).map(str::trim);
+    let value = std::iter::once(first).chain(rest).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
+    let value = match value.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')) {
+        Some(quoted) => quoted.replace("''", "'"),
+        None if value.starts_with('"') => Raw(&value).string().into_owned(),
+        None => value,
+    };
+    (!value.is_empty()).then_some(value)
+}

@@ -1,0 +1,170 @@
+//! Copilot CLI's events. A rewind cuts the file, so it holds no abandoned turns.
+
+use session_core::json::{Object, between};
+use session_core::{Event, Millis, Role, Sink, TranscriptFormat};
+
+use super::Copilot;
+use crate::common::patched_files;
+
+/// Carried between lines: a stop hook has just run, and the next queued message is its text, not the human's.
+const AFTER_STOP_HOOK: u64 = 1;
+
+/// The kinds that hold none of the conversation's words, from the client's schema of its events.
+const SILENT_KINDS: [&str; 30] = [
+    "assistant.reasoning",
+    "assistant.turn_end",
+    "assistant.turn_start",
+    "session.auto_mode_resolved",
+    "session.autopilot_objective_changed",
+    "session.binary_asset",
+    "session.compaction_start",
+    "session.completion_receipt",
+    "session.handoff",
+    "session.idle",
+    "session.info",
+    "session.mode_changed",
+    "session.mode_notice_delivered",
+    "session.model_change",
+    "session.model_deselected",
+    "session.permission_recovery",
+    "session.permissions_changed",
+    "session.plan_changed",
+    "session.remote_steerable_changed",
+    "session.request_body_compression_disabled",
+    "session.session_limits_changed",
+    "session.title_changed",
+    "session.truncation",
+    "session.usage_checkpoint",
+    "session.usage_record",
+    "session.warning",
+    "session.workspace_file_changed",
+    "system.message",
+    "tool.execution_start",
+    "tool_search.activated",
+];
+/// The families of such kinds. `model.` is the trace of a side request, such as the summariser's.
+const SILENT_PREFIXES: [&str; 11] = [
+    "assistant.fusion_",
+    "external_tool.",
+    "hook.",
+    "mcp.",
+    "model.",
+    "permission.",
+    "session.canvas.",
+    "session.fusion_",
+    "session.schedule_",
+    "skill.",
+    "subagent.",
+];
+
+impl TranscriptFormat for Copilot {
+    fn parse(&self, record: &Object<'_>, sink: &mut Sink<'_>) {
+        let (kind, data, time) = (record.word("type"), record.child("data"), record.get("timestamp").time());
+        sink.recognised |= kind.contains('.') && record.get("data").is_present();
+        if sink.wants_edits() {
+            edit(kind, &data, time, sink);
+        }
+        // A subagent's events share the file.
+        if data.get("parentToolCallId").or(record.get("agentId")).is_present() {
+            return;
+        }
+        match kind {
+            "session.start" | "session.resume" => sink.set_cwd(&data.child("context").string("cwd")),
+            "session.context_changed" => sink.set_cwd(&data.string("cwd")),
+            "hook.end" if data.word("hookType") == "agentStop" => {
+                sink.carry = if data.child("output").word("decision") == "block" { AFTER_STOP_HOOK } else { 0 };
+            }
+            "user.message" => user_message(&data, time, sink),
+            "tool.user_requested" => sink.shell_command(&data.get("arguments").main_argument(), time),
+            "permission.completed" => sink.say(Role::Human, data.child("result").string("feedback"), time),
+            "human_response.recorded" => {
+                let role = if data.word("actor") == "host_automation" { Role::Notice } else { Role::Human };
+                sink.say(role, answer(&data.child("response")), time);
+            }
+            "assistant.message" => reply(&data, time, sink),
+            "session.task_complete" => sink.say(Role::Assistant, data.string("summary"), time),
+            "tool.execution_complete" => {
+                let content = data.child("result").get("content");
+                sink.output(data.word("toolCallId"), content.0, || content.text(), time);
+            }
+            "system.notification" => {
+                let text = data.string("content");
+                sink.say(Role::Notice, between(&text, "system_notification").unwrap_or(&text).trim().to_owned(), time);
+            }
+            "session.compaction_complete" if data.get("success").0 == "false" => {}
+            "session.compaction_complete" | "session.context_cleared" => sink.compacted(time),
+            "session.error" => {
+                sink.failed(&data.string("message"), time);
+                sink.push(Event::TurnEnd(time));
+            }
+            "abort" | "session.shutdown" => sink.push(Event::TurnEnd(time)),
+            _ if is_silent(kind) || record.get("ephemeral").is_true() => {}
+            _ => sink.skip_unknown(kind),
+        }
+    }
+}
+
+/// A current client lists the files in a tool's result. For an older one, they are taken from the call.
+fn edit(kind: &str, data: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    let call = data.word("toolCallId");
+    match kind {
+        "tool.execution_start" => sink.propose_edit(call, || {
+            let (raw, arguments) = (data.get("arguments"), data.child("arguments"));
+            match data.word("toolName") {
+                "str_replace_editor" if arguments.word("command") == "view" => Vec::new(),
+                "create" | "edit" | "insert" | "str_replace" | "str_replace_editor" => vec![arguments.string("path")],
+                "apply_patch" => patched_files(&arguments.get("input").or(arguments.get("patch")).or(raw).string()),
+                _ => Vec::new(),
+            }
+        }),
+        "tool.execution_complete" => {
+            sink.propose_edit(call, || data.get("fileEdits").objects().map(|edit| edit.string("path")).collect());
+            sink.outcome(call, || data.get("success").is_true(), time);
+        }
+        _ => {}
+    }
+}
+
+fn is_silent(kind: &str) -> bool {
+    SILENT_KINDS.contains(&kind) || SILENT_PREFIXES.iter().any(|prefix| kind.starts_with(prefix))
+}
+
+fn user_message(data: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    let text = data.string("content");
+    let is_clients = (sink.carry == AFTER_STOP_HOOK && data.word("delivery") == "queued")
+        || data.get("isAutopilotContinuation").is_true()
+        || text.starts_with("<skill-context ");
+    let role = match data.word("source") {
+        "" | "user" if !is_clients => Role::Human,
+        source if source.starts_with("agent") => Role::Peer,
+        _ => Role::Notice,
+    };
+    if !data.get("source").is_present() {
+        sink.carry = 0;
+    }
+    sink.say(role, text, time);
+}
+
+/// What the human gave in answer to a question, a form or a plan.
+fn answer(response: &Object<'_>) -> String {
+    let fields = response.child("content").0.into_iter().map(|(_, value)| value);
+    let values = fields.chain([response.get("answer"), response.get("feedback")]).filter(|value| value.is_present());
+    let values: Vec<_> = values.map(|value| if value.is_string() { value.string() } else { value.0.into() }).collect();
+    if values.is_empty() {
+        return String::new();
+    }
+    let question = response.get("message").or(response.get("question")).string();
+    format!("{question} {}", values.join(", ")).trim().to_owned()
+}
+
+fn reply(data: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    let calls: Vec<_> = data.get("toolRequests").objects().collect();
+    sink.reply(time);
+    sink.say(Role::Assistant, data.string("content"), time);
+    for call in &calls {
+        sink.call(call.word("toolCallId"), call.word("name"), || call.get("arguments").main_argument(), time);
+    }
+    if calls.is_empty() {
+        sink.push(Event::TurnEnd(time));
+    }
+}

@@ -1,0 +1,53 @@
+//! Cursor.
+
+mod setup;
+mod transcript;
+
+use engine::addressee::Addressee;
+use engine::care::launch::{Launcher, Presets, Prompt, Target};
+use session_core::{Agent, AgentFacts, AgentPart};
+
+use crate::common::words;
+
+pub(crate) const AGENT: Agent = Agent(&AgentFacts {
+    name: "cursor",
+    title: "Cursor",
+    command: "cursor-agent",
+    package: "/cursor-agent/",
+    home: |machine| machine.folder("CURSOR_CONFIG_DIR", ".cursor"),
+    id_variable: "CURSOR_CONVERSATION_ID",
+    marker_variable: Some("CURSOR_AGENT"),
+    confirms: false,
+    sandbox_setting: Some("additionalReadwritePaths in Cursor's sandbox.json"),
+    ..AgentFacts::USUAL
+});
+
+#[derive(Debug)]
+pub(crate) struct CursorAgent;
+
+impl AgentPart for CursorAgent {
+    fn agent(&self) -> Agent {
+        AGENT
+    }
+}
+
+impl Addressee for CursorAgent {}
+
+impl Launcher for CursorAgent {
+    fn arguments(&self, target: Target<'_>, prompt: Prompt<'_>, passed: &[String]) -> Vec<String> {
+        let session = match target {
+            Target::Existing(id) => words(["--resume", id]),
+            Target::New { .. } => Vec::new(),
+        };
+        let prompt = match prompt {
+            Prompt::None => Vec::new(),
+            Prompt::Opening(text) => words(["--", text]),
+            Prompt::Headless(text) => words(["--print", "--", text]),
+        };
+        [&session, passed, &prompt].concat()
+    }
+
+    fn presets(&self) -> Presets {
+        Presets::Nothing
+    }
+}

@@ -1,0 +1,122 @@
+//! Whose words the text of a user message is. Gemini CLI records much of its own in the human's name.
+
+use session_core::Role;
+use session_core::json::{Object, Raw, between};
+
+use crate::common::is_tagged;
+
+const STEERING: &str = "User steering update:";
+const SHELL_COMMAND: &str = "I ran the following shell command:\n```sh\n";
+/// The part that comes before the text of each `@FILE`.
+const REFERENCED_FILES: &str = "--- Content from referenced files ---";
+/// How the messages start that the client and ccmail's hooks write.
+const CLIENT_OPENINGS: [&str; 9] = [
+    "[ccmail: ",
+    "[System: ",
+    "System: Potential loop detected.",
+    "System: Please continue.",
+    "### [System Note: ",
+    "Here is the user's editor context as a JSON object.",
+    "Here is a summary of changes in the user's editor context",
+    "User has manually exited Plan Mode.",
+    "- **Workspace Directories:**",
+];
+
+pub(super) enum Words {
+    Said(Role, String),
+    ShellCommand(String),
+}
+
+/// What the messages so far say about the next one.
+#[derive(Default)]
+pub(super) struct Prompts {
+    /// What a hook last continued the turn with. It comes back as a bare user message.
+    pub hook_text: Option<String>,
+    /// The latest prompt as it was typed, and as it was sent.
+    latest: (Vec<String>, Vec<String>),
+}
+
+impl Prompts {
+    /// `content` is what the model was sent, and `displayContent` what was typed, if that was something else.
+    pub fn words(&mut self, message: &Object<'_>) -> Vec<Words> {
+        let (sent, display) = (texts(message.get("content")), message.get("displayContent"));
+        let typed = if display.is_present() { texts(display) } else { sent.clone() };
+        let is_hooks = self.hook_text.take_if(|own| sent.iter().any(|text| text.trim() == own)).is_some();
+        if is_hooks || self.is_follow_up(&typed, &sent) {
+            return sent.into_iter().map(|text| Words::Said(Role::Notice, text)).collect();
+        }
+        let words = typed.iter().map(|text| attribute(text)).collect();
+        if !typed.is_empty() {
+            self.latest = (typed, sent);
+        }
+        words
+    }
+
+    /// Whether the client went on by itself. It then repeats the `displayContent` of the request before.
+    fn is_follow_up(&self, typed: &[String], sent: &[String]) -> bool {
+        let Some(first_typed) = typed.first() else { return true };
+        let is_known = sent.first().is_some_and(|text| text == "Please continue." || is_clients(text));
+        // A custom command can expand differently each time that it is typed.
+        let is_stale = typed == self.latest.0 && sent != self.latest.1 && !first_typed.starts_with('/');
+        typed != sent && (is_known || is_stale)
+    }
+}
+
+/// The text parts, without the client's context and the files that it has attached.
+fn texts(content: Raw<'_>) -> Vec<String> {
+    let whole = content.is_string().then(|| content.text());
+    let parts = whole.into_iter().chain(content.objects().map(|part| part.string("text")));
+    let before_files = parts.take_while(|text| text.trim() != REFERENCED_FILES);
+    before_files.filter(|text| !text.is_empty() && !is_context(text)).collect()
+}
+
+pub(super) fn is_context(text: &str) -> bool {
+    is_tagged(text) && ["<session_context>", "<hook_context>"].iter().any(|tag| text.trim_start().starts_with(tag))
+}
+
+fn is_clients(text: &str) -> bool {
+    CLIENT_OPENINGS.iter().any(|opening| text.starts_with(opening))
+}
+
+fn attribute(text: &str) -> Words {
+    if is_clients(text) {
+        return Words::Said(Role::Notice, text.to_owned());
+    }
+    if let Some((command, _)) = text.strip_prefix(SHELL_COMMAND).and_then(|rest| rest.split_once("\n```")) {
+        return Words::ShellCommand(command.replace("\\`", "`").replace("\\\\", "\\"));
+    }
+    match between(text, "user_input").filter(|_| text.starts_with(STEERING)).map(str::trim) {
+        Some(output) if output.starts_with("<output>") => Words::Said(Role::Notice, output.to_owned()),
+        Some(hint) => Words::Said(Role::Human, hint.to_owned()),
+        None => Words::Said(Role::Human, text.to_owned()),
+    }
+}
+
+/// What the human answered in the dialog of a finished tool call.
+pub(super) fn answer(call: &Object<'_>) -> Option<String> {
+    let output = || {
+        let result = call.get("result").objects().next()?;
+        Some(result.child("functionResponse").child("response").string("output"))
+    };
+    match call.word("name") {
+        "ask_user" => {
+            let (questions, output) = (call.child("args").get("questions").items(), output()?);
+            let output: Object = serde_json::Deserializer::from_str(&output).into_iter().next()?.ok()?;
+            let answers = output.child("answers").0.into_iter().map(|(index, answer)| {
+                let question = index.word().parse().ok().and_then(|index: usize| questions.get(index));
+                format!(
+                    "{} {}",
+                    question.copied().unwrap_or_default().object().string("question"),
+                    answer.string().trim()
+                )
+            });
+            Some(answers.collect::<Vec<_>>().join("\n"))
+        }
+        "exit_plan_mode" => {
+            let output = output()?;
+            let feedback = output.strip_prefix("Plan rejected. User feedback: ")?;
+            Some(feedback.rsplit_once("\n\nThe plan is stored at: ").map_or(feedback, |(words, _)| words).to_owned())
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,174 @@
+//! Gemini CLI's messages as events. Its log revises what it has written, so it is always replayed from the start.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::PathBuf;
+
+use session_core::json::Object;
+use session_core::{Cursor, Event, Millis, Role, Sink, Source, TranscriptFormat, read_small};
+
+use super::message::{Author, Message};
+use super::prompt::{self, Prompts, Words};
+use super::replay::{Replay, Standing};
+use super::{Gemini, discovery};
+
+/// What the client writes in the place of a reply that never came.
+const INTERRUPTED: &str = "[The previous response was interrupted before it completed.]";
+/// How the error of a request starts. Others are those of slash commands and the like.
+const API_ERROR: &str = "[API Error:";
+/// A part of a message has one of these fields.
+const PARTS: [&str; 7] =
+    ["text", "functionCall", "functionResponse", "inlineData", "fileData", "thought", "thoughtSignature"];
+
+impl TranscriptFormat for Gemini {
+    fn read(&self, source: &Source, cursor: &mut Cursor, end: u64, sink: &mut Sink<'_>) -> io::Result<()> {
+        let mut replay = Replay::default();
+        records(source, cursor, end, &mut |record| apply(record, &mut replay, sink))?;
+        let (mut prompts, mut branch) = (Prompts::default(), HashSet::new());
+        for (anchor, step) in (1..).zip(&replay.steps) {
+            let time = || step.message.record().get("timestamp").time();
+            sink.push(Event::Mark(anchor));
+            match step.standing {
+                Standing::Current | Standing::Abandoned => message(&step.message, &mut prompts, sink),
+                Standing::Summary { drops_unanswered: true } => sink.compacted(time()),
+                Standing::Summary { .. } => sink.say(Role::Notice, "Conversation compacted".to_owned(), time()),
+                Standing::Hidden => {}
+            }
+            if step.standing != Standing::Abandoned {
+                branch.insert(anchor);
+            }
+            // What is abandoned and unanswered by now is not in the request that the next reply answers.
+            if step.ends_branch {
+                sink.push(Event::RewindPrompts(0));
+                sink.push(Event::TurnEnd(time()));
+            }
+        }
+        sink.push(Event::Branch(branch));
+        Ok(())
+    }
+
+    fn subagents(&self, session: &Source) -> Vec<(Source, String)> {
+        discovery::subagents(session)
+    }
+
+    fn directory(&self, source: &Source, _recorded: &[String]) -> Option<PathBuf> {
+        discovery::project_root(&source.path)
+    }
+}
+
+/// As [`Source::records`]. Older versions keep a session as one JSON document.
+pub(super) fn records(
+    source: &Source,
+    cursor: &mut Cursor,
+    end: u64,
+    parse: &mut dyn FnMut(&Object<'_>),
+) -> io::Result<()> {
+    if source.path.extension().is_some_and(|extension| extension == "json") {
+        parse(&serde_json::from_str(&String::from_utf8_lossy(&read_small(&source.path)?))?);
+        return Ok(());
+    }
+    source.records(cursor, end, parse)
+}
+
+fn apply(record: &Object<'_>, replay: &mut Replay, sink: &mut Sink<'_>) {
+    let mut set = |fields: &Object<'_>| {
+        sink.title(fields.string("summary"));
+        if fields.get("messages").is_present() {
+            replay.set(fields.get("messages"));
+        }
+    };
+    if record.get("sessionId").is_string() {
+        set(record);
+        sink.recognised = true;
+    } else if record.get("$set").is_present() {
+        set(&record.child("$set"));
+    } else if record.get("$patch").is_present() {
+        replay.patch(&record.child("$patch"));
+    } else if record.get("$rewindTo").is_present() {
+        replay.rewind(record.word("$rewindTo"));
+    } else if record.get("id").is_string() {
+        replay.put(record);
+    } else {
+        sink.skip_unknown(record.0.first().map_or("", |(key, _)| key.word()));
+    }
+}
+
+fn message(message: &Message, prompts: &mut Prompts, sink: &mut Sink<'_>) {
+    let record = message.record();
+    let (content, time) = (record.get("content"), record.get("timestamp").time());
+    for part in content.objects().filter(|part| !PARTS.iter().any(|field| part.get(field).is_present())) {
+        sink.skip_unknown(&format!("part/{}", part.0.first().map_or("", |(key, _)| key.word())));
+    }
+    match record.word("type") {
+        "user" => {
+            content.objects().for_each(|part| response(&part, time, sink));
+            for words in prompts.words(&record) {
+                match words {
+                    Words::Said(role, text) => sink.say(role, text, time),
+                    Words::ShellCommand(command) => sink.shell_command(&command, time),
+                }
+            }
+        }
+        "gemini" => reply(message, time, sink),
+        "warning" => {
+            prompts.hook_text =
+                content.text().strip_prefix("Agent execution blocked:").map(|text| text.trim().to_owned())
+        }
+        "error" => {
+            match content.text() {
+                text if text.starts_with(API_ERROR) => sink.failed(&text, time),
+                text => sink.say(Role::Notice, text, time),
+            }
+            sink.push(Event::TurnEnd(time));
+        }
+        "info" if content.text() == "Request cancelled." => sink.push(Event::TurnEnd(time)),
+        "info" => {}
+        kind => sink.skip_unknown(kind),
+    }
+}
+
+fn reply(message: &Message, time: Option<Millis>, sink: &mut Sink<'_>) {
+    let (record, text) = (message.record(), message.text());
+    if message.author == Author::Model {
+        sink.reply(time);
+    }
+    if text == INTERRUPTED {
+        return sink.push(Event::TurnEnd(time));
+    }
+    let calls: Vec<_> = record.get("toolCalls").objects().collect();
+    let ends = calls.is_empty() && !text.is_empty();
+    sink.say(Role::Assistant, text, time);
+    for call in &calls {
+        sink.call(call.word("id"), call.word("name"), || call.get("args").main_argument(), time);
+        edit(call, time, sink);
+        if let Some(answer) = prompt::answer(call) {
+            sink.say(Role::Human, answer, call.get("timestamp").time().or(time));
+        }
+    }
+    if ends || calls.iter().any(|call| call.word("status") == "cancelled") {
+        sink.push(Event::TurnEnd(time));
+    }
+}
+
+/// A call's record is revised with its outcome.
+fn edit(call: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    if sink.wants_edits() && matches!(call.word("name"), "replace" | "write_file") {
+        // The client may find a relative path in another folder of the workspace, and shows the one that it took.
+        let path = call.child("resultDisplay").get("filePath").or(call.child("args").get("file_path"));
+        sink.propose_edit(call.word("id"), || vec![path.string().into_owned()]);
+        sink.outcome(call.word("id"), || call.word("status") == "success", call.get("timestamp").time().or(time));
+    }
+}
+
+fn response(part: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    let response = part.child("functionResponse");
+    let output = response.child("response").get("output");
+    if !response.0.is_empty() {
+        let unwrap = || {
+            let text = output.text();
+            // The shell tool starts its result with a label, on the first line of the command's own output.
+            text.replacen("Output: ", "", 1)
+        };
+        sink.output(response.word("id"), output.0, unwrap, time);
+    }
+}

@@ -1,0 +1,105 @@
+//! All that ccmail knows about each coding agent, one folder each. This is the only file that lists them.
+//!
+//! The lists are separate so that a binary links only what it uses: `ccsend` and `ccread` need just the first.
+//!
+//! This crate is internal to ccmail's binaries and offers no public Rust API.
+#![doc(hidden)]
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
+pub mod claude;
+mod codex;
+mod common;
+mod copilot;
+mod cursor;
+mod gemini;
+mod kilo;
+mod opencode;
+mod opencode_family;
+mod pi;
+mod qwen;
+
+use engine::addressee::Addressee;
+use engine::care::launch::Launcher;
+use engine::delivering::call_hook::CallHook;
+use engine::delivering::hooks::Hooks;
+use engine::delivering::plan::Integration;
+use engine::setup::installer::Installer;
+use session_core::Agent;
+
+/// Whose sessions are listed, read and sent to. A UUID that no agent knows yet is taken to be the first one's.
+#[rustfmt::skip]
+pub static ADDRESSEES: &[&dyn Addressee] = &[
+    &claude::Claude,
+    &codex::Codex,
+    &pi::Pi,
+    &opencode::Opencode,
+    &gemini::Gemini,
+    &copilot::Copilot,
+    &qwen::Qwen,
+    &kilo::Kilo,
+    &cursor::CursorAgent,
+];
+
+/// The values of `ccarm --via`.
+#[rustfmt::skip]
+pub static INTEGRATIONS: &[&dyn Integration] = &[
+    &claude::ViaMonitor,
+    &claude::ViaSocket,
+    &codex::ViaHook,
+    &pi::EXTENSION,
+    &opencode::EXTENSION,
+    &qwen::ViaHook,
+    &kilo::EXTENSION,
+];
+
+/// Whose hooks run `ccmail hook`.
+#[rustfmt::skip]
+pub static HOOKS: &[&dyn Hooks] = &[
+    &gemini::Gemini,
+    &copilot::Copilot,
+];
+
+/// Whose tool calls `ccmail hook` is asked about.
+#[rustfmt::skip]
+pub static CALL_HOOKS: &[&dyn CallHook] = &[
+    &claude::Claude,
+    &codex::Codex,
+];
+
+/// Whom `ccmail setup` installs, and `ccmail doctor` checks.
+#[rustfmt::skip]
+pub static INSTALLERS: &[&dyn Installer] = &[
+    &claude::Claude,
+    &codex::Codex,
+    &pi::Pi,
+    &opencode::Opencode,
+    &gemini::Gemini,
+    &copilot::Copilot,
+    &qwen::Qwen,
+    &kilo::Kilo,
+    &cursor::CursorAgent,
+];
+
+/// Whose sessions `ccmail new` starts, and `ccmail resume` continues.
+#[rustfmt::skip]
+pub static LAUNCHERS: &[&dyn Launcher] = &[
+    &claude::Claude,
+    &codex::Codex,
+    &pi::Pi,
+    &opencode::Opencode,
+    &gemini::Gemini,
+    &copilot::Copilot,
+    &qwen::Qwen,
+    &kilo::Kilo,
+    &cursor::CursorAgent,
+];
+
+pub fn all() -> impl Iterator<Item = Agent> {
+    ADDRESSEES.iter().map(|addressee| addressee.agent())
+}
+
+/// The agent with this name, in any case.
+pub fn named(name: &str) -> std::result::Result<Agent, String> {
+    let unknown = || format!("the agents are {}", all().map(Agent::name).collect::<Vec<_>>().join(", "));
+    all().find(|agent| agent.name().eq_ignore_ascii_case(name)).ok_or_else(unknown)
+}

@@ -1,0 +1,100 @@
+//! The tables `message` and `part`, as events.
+
+use rusqlite::{Connection, Result};
+use session_core::json::{Object, Raw};
+use session_core::{Event, Millis, Role, Sink};
+
+use super::conversation::{Undo, api_error, author_of_prompt, edit};
+
+struct Part<'a> {
+    id: &'a str,
+    data: Object<'a>,
+}
+
+pub(super) fn read(database: &Connection, session: &str, undo: Undo<'_>, sink: &mut Sink<'_>) -> Result<()> {
+    let mut messages = database
+        .prepare("SELECT id, time_created, data FROM message WHERE session_id = ?1 ORDER BY time_created, id")?;
+    let mut parts = database.prepare("SELECT id, data FROM part WHERE message_id = ?1 ORDER BY id")?;
+    let mut rows = messages.query([session])?;
+    let (mut failed_at, mut error) = (None, None);
+    while let Some(row) = rows.next()? {
+        let (id, created, data): (String, i64, String) = (row.get(0)?, row.get(1)?, row.get(2)?);
+        let stored: Vec<(String, String)> =
+            parts.query_map([&id], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_>>()?;
+        let parts: Vec<Part> = stored.iter().map(|(id, data)| Part { id, data: Raw(data).object() }).collect();
+        let (message, time) = (Raw(&data).object(), Raw(&created.to_string()).time());
+        undo.reach(&id, sink);
+        match message.word("role") {
+            "assistant" => {
+                answer(&message, &parts, undo, time, sink);
+                failed_at = message.child("time").get("completed").time().filter(|_| message.get("error").is_present());
+                error = api_error(&message);
+            }
+            "user" => {
+                contents(&message, &parts, undo, time, sink);
+                if failed_at.is_some() && time <= failed_at {
+                    // It was waiting behind a turn that was interrupted or failed, and starts none of its own.
+                    if let Some(error) = &error {
+                        sink.push(Event::Failed(error.clone(), failed_at));
+                    }
+                    sink.push(Event::TurnEnd(failed_at));
+                }
+            }
+            other => sink.skip_unknown(other),
+        }
+    }
+    Ok(())
+}
+
+fn answer(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    let (failed, finish) = (message.get("error").is_present(), message.word("finish"));
+    // The row is made before the request, and also for a command that the human runs with `!`.
+    let started = || parts.iter().any(|part| part.data.word("type") == "step-start");
+    if !failed && !parts.is_empty() && (!finish.is_empty() || started()) {
+        sink.reply(time);
+    }
+    contents(message, parts, undo, time, sink);
+    if let Some(error) = api_error(message) {
+        sink.failed(&error, time);
+    }
+    if failed || !matches!(finish, "" | "tool-calls") {
+        sink.push(Event::TurnEnd(message.child("time").get("completed").time().or(time)));
+    }
+}
+
+fn contents(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    for Part { id, data: part } in parts {
+        undo.reach(id, sink);
+        match part.word("type") {
+            "text" => text(message, part, time, sink),
+            // The human's command, which a subagent is to carry out.
+            "subtask" => sink.say(Role::Human, part.string("prompt"), time),
+            "compaction" => sink.compacted(time),
+            "tool" => {
+                let (state, call) = (part.child("state"), part.word("callID"));
+                sink.call(call, part.word("tool"), || state.get("input").main_argument(), time);
+                edit(call, part.word("tool"), &state, time, sink);
+                let output = state.get("output").or(state.get("error"));
+                if output.is_present() {
+                    sink.output(call, output.0, || output.text(), time);
+                }
+            }
+            "step-start" | "step-finish" | "reasoning" | "snapshot" | "patch" | "retry" | "file" | "agent" => {}
+            other => sink.skip_unknown(other),
+        }
+    }
+}
+
+fn text(message: &Object<'_>, part: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    // An ignored part is on the screen, and the model is never given it.
+    if message.get("summary").is_true() || part.get("synthetic").is_true() || part.get("ignored").is_true() {
+        return;
+    }
+    let text = part.string("text");
+    let role = match message.word("role") {
+        "assistant" => Role::Assistant,
+        _ if part.get("metadata").is_present() => Role::Peer,
+        _ => author_of_prompt(&text, sink),
+    };
+    sink.say(role, text, time);
+}

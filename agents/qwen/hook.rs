@@ -1,0 +1,93 @@
+//! Qwen Code's hook: it records the client's session and mode, and starts the watcher.
+//!
+//! A hook has a time limit even when it is async, so the watcher is a process of its own.
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use engine::addressing::forwarding::{Opening, note_opened};
+use engine::context::Context;
+use engine::delivering::payload::Payload;
+use engine::delivering::plan::{FollowedClient, Integration, OnlyOne, Plan, Planned, WatchRequest};
+use engine::failure::{Failure, Result};
+use mailbox_core::SessionId;
+use mailbox_core::internal::Rank;
+use serde::Deserialize;
+use session_core::process::Process;
+use session_core::{Ownership, variable};
+
+use super::AGENT;
+use crate::qwen::channel::PeerSocket;
+use crate::qwen::mode::{Mode, ModeRecord};
+use crate::qwen::registry::RegistryEntry;
+
+/// Tells the watcher which client it serves, since it is not that client's descendant for long.
+const CLIENT_VARIABLE: &str = "CCMAIL_QWEN_PID";
+
+#[derive(Deserialize)]
+struct HookInput {
+    session_id: SessionId,
+    transcript_path: Option<PathBuf>,
+    /// Why a session starts.
+    source: Option<String>,
+    permission_mode: Option<String>,
+}
+
+pub(crate) struct ViaHook;
+
+impl Integration for ViaHook {
+    fn name(&self) -> &'static str {
+        "qwen"
+    }
+
+    /// With no id, this process is the hook. With one, it is the watcher that the hook started.
+    fn plan(&self, context: &Context, request: &WatchRequest) -> Result<Option<Planned>> {
+        match &request.id {
+            Some(session) => plan_watcher(context, request, session),
+            None => run_hook(context).map(|()| None),
+        }
+    }
+}
+
+fn run_hook(context: &Context) -> Result<()> {
+    let input: HookInput = Payload::read_as()?;
+    let owner =
+        context.finder.nearest_process(AGENT).ok_or_else(|| Failure::no("this hook was not started by Qwen Code"))?;
+    if RegistryEntry::of_terminal(context.machine(), owner.pid).is_none() {
+        return Ok(());
+    }
+    ModeRecord::of(context.machine(), &owner).write(Mode::named(input.permission_mode.as_deref().unwrap_or("")))?;
+    let (session, transcript) = (input.session_id.as_str(), input.transcript_path.as_deref());
+    let opening = if input.source.as_deref() == Some("clear") { Opening::Replaces } else { Opening::Resumes };
+    note_opened(context, &Ownership { agent: AGENT, session, owner: &owner, transcript, hooked: false }, opening)?;
+
+    let is_unwatched = watcher_lock(context, &owner)?.is_some();
+    if is_unwatched {
+        let mut watcher = Command::new(std::env::current_exe()?);
+        watcher.args([session, "--via", "qwen"]).env(CLIENT_VARIABLE, owner.pid.to_string());
+        watcher.current_dir("/").process_group(0);
+        watcher.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    }
+    Ok(())
+}
+
+fn plan_watcher(context: &Context, request: &WatchRequest, session: &SessionId) -> Result<Option<Planned>> {
+    let pid = variable(CLIENT_VARIABLE).and_then(|pid| pid.parse().ok());
+    let pid = pid.ok_or_else(|| Failure::usage("only Qwen Code's hook starts this watcher"))?;
+    let Some(owner) = Process::find(pid) else { return Ok(None) };
+    let Some(only_one) = watcher_lock(context, &owner)? else { return Ok(None) };
+    let channel = Box::new(PeerSocket::new(&context.finder, &owner));
+    let plan = Plan {
+        hang_up: false,
+        owner: Some(owner),
+        followed: Some(FollowedClient::Owner { finder: context.finder.clone(), pid }),
+        only_one: Some(only_one),
+        ..Plan::new(session.clone(), Some(AGENT), Rank::Integration, request)
+    };
+    Ok(Some((plan, channel)))
+}
+
+fn watcher_lock(context: &Context, owner: &Process) -> Result<Option<OnlyOne>> {
+    OnlyOne::take(context, &format!("qwen-{}-{}", owner.pid, owner.start))
+}

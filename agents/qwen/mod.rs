@@ -1,0 +1,86 @@
+//! Qwen Code.
+
+mod channel;
+mod discovery;
+mod hook;
+mod mode;
+mod policy;
+mod registry;
+mod setup;
+mod transcript;
+
+use engine::addressee::{Addressee, BypassCheck, Obstacle};
+use engine::care::launch::{Launcher, Presets, Prompt, Target};
+use mailbox_core::SessionId;
+use mailbox_core::internal::Gate;
+use session_core::{Agent, AgentFacts, AgentPart, Client, Machine, Source};
+
+use crate::common::{arming_by_setup, words};
+use crate::qwen::mode::Mode;
+use crate::qwen::policy::Policy;
+
+pub(crate) use hook::ViaHook;
+
+pub(crate) const AGENT: Agent = Agent(&AgentFacts {
+    name: "qwen",
+    title: "Qwen Code",
+    command: "qwen",
+    package: "@qwen-code/qwen-code",
+    home: |machine| machine.folder("QWEN_HOME", ".qwen"),
+    id_variable: "QWEN_CODE_SESSION_ID",
+    inherited_variables: &[
+        "QWEN_CODE_AGENT_ID",
+        "QWEN_CODE_MESSAGING_SOCKET",
+        "QWEN_CODE_MESSAGING_TOKEN",
+        "QWEN_CODE_PROJECT_DIR",
+        "QWEN_CODE_PROMPT_ID",
+    ],
+    owner_recorded_at_start: true,
+    title_needle: Some("\"custom_title\""),
+    question_tools: &["ask_user_question", "exit_plan_mode"],
+    mail_tools: &["tool_search", "skill"],
+    ..AgentFacts::USUAL
+});
+
+#[derive(Debug)]
+pub(crate) struct Qwen;
+
+impl AgentPart for Qwen {
+    fn agent(&self) -> Agent {
+        AGENT
+    }
+}
+
+impl Addressee for Qwen {
+    fn gate(&self, machine: &Machine, client: Option<&Client>, bypass: BypassCheck<'_>) -> Gate {
+        let mode = if matches!(bypass, BypassCheck::Assume) { Mode::Unreviewed } else { Mode::of(machine, client) };
+        Policy::read(machine, client).obstacle(mode).map_or(Gate::Open, |obstacle| obstacle.gate)
+    }
+
+    fn obstacle(&self, machine: &Machine, client: Option<&Client>, _transcript: Option<&Source>) -> Option<Obstacle> {
+        Policy::read(machine, client).obstacle(Mode::of(machine, client))
+    }
+
+    fn arming(&self, _session: &SessionId) -> String {
+        arming_by_setup(AGENT)
+    }
+}
+
+impl Launcher for Qwen {
+    fn arguments(&self, target: Target<'_>, prompt: Prompt<'_>, passed: &[String]) -> Vec<String> {
+        let session = match target {
+            Target::Existing(id) => words(["--resume", id]),
+            Target::New { id, .. } => words(["--session-id", id]),
+        };
+        let prompt = match prompt {
+            Prompt::None => Vec::new(),
+            Prompt::Opening(text) => vec![format!("--prompt-interactive={text}")],
+            Prompt::Headless(text) => vec![format!("--prompt={text}")],
+        };
+        [&session, passed, &prompt].concat()
+    }
+
+    fn presets(&self) -> Presets {
+        Presets::Id
+    }
+}

@@ -1,0 +1,226 @@
+//! Qwen Code's transcript records, which form a tree.
+
+use session_core::json::Object;
+use session_core::{Event, Millis, Role, Sink, hash};
+
+/// The parent of a conversation's first prompt.
+const ROOT: u64 = 1;
+/// Where the files that a prompt names with `@` are appended to it.
+const ATTACHED_FILES: &str = "\n--- Content from referenced files ---";
+/// The system records that say nothing about the conversation.
+const BOOKKEEPING: [&str; 19] = [
+    "agent_bootstrap",
+    "agent_launch_prompt",
+    "agent_retry",
+    "agent_session_ready",
+    "at_command",
+    "attribution_snapshot",
+    "background_task_completed",
+    "branch_checkpoint",
+    "file_history_snapshot",
+    "goal_state",
+    "goal_turn_end",
+    "omni_recall",
+    "parent_session",
+    "session_artifact_event",
+    "session_artifact_snapshot",
+    "session_model",
+    "session_source",
+    "session_sources_snapshot",
+    "user_text_elements",
+];
+
+/// What is on its way to the model. It is carried between lines in the lowest bits, below an inherited title's hash.
+#[derive(Clone, Copy)]
+enum Pending {
+    Nothing,
+    /// What the human's slash command expands to.
+    Expansion,
+    /// The results of tool calls.
+    Results,
+}
+
+const PENDING_BITS: u64 = 0b11;
+
+impl Pending {
+    fn store(self, sink: &mut Sink<'_>) {
+        sink.carry = (sink.carry & !PENDING_BITS) | self as u64;
+    }
+
+    fn is_stored(self, sink: &Sink<'_>) -> bool {
+        sink.carry & PENDING_BITS == self as u64
+    }
+}
+
+pub(super) fn parse(record: &Object<'_>, sink: &mut Sink<'_>) {
+    let time = record.get("timestamp").time();
+    if let Some(node) = record.get("uuid").id_hash() {
+        sink.push(Event::Node(node));
+    }
+    sink.set_cwd(&record.get("cwd").string());
+    match record.word("type") {
+        "user" => user(record, time, sink),
+        "assistant" => assistant(record, time, sink),
+        "tool_result" => tool_result(record, time, sink),
+        "system" => system(record, time, sink),
+        other => return sink.skip_unknown(other),
+    }
+    sink.recognised = true;
+}
+
+fn parts<'a>(record: &Object<'a>) -> impl Iterator<Item = Object<'a>> + use<'a> {
+    record.child("message").get("parts").objects()
+}
+
+fn parent(record: &Object<'_>) -> u64 {
+    record.get("parentUuid").id_hash().unwrap_or(ROOT)
+}
+
+fn user(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    let whole = || record.child("message").get("parts").text();
+    let (subtype, is_expansion) = (record.word("subtype"), Pending::Expansion.is_stored(sink));
+    // What is typed during a turn goes out together with the results.
+    if subtype != "mid_turn_user_message" {
+        Pending::Nothing.store(sink);
+    }
+    match subtype {
+        // A subagent is prompted by its parent session.
+        "" if sink.source.subagent => sink.say(Role::Peer, whole(), time),
+        "" if is_expansion => sink.say_at(Role::Notice, whole(), time, Some(parent(record))),
+        "" => sink.prompt(typed(record), time, Some(parent(record))),
+        "mid_turn_user_message" | "realtime_message" => sink.say(Role::Human, typed(record), time),
+        "notification" | "cron" | "goal_runtime" => {
+            let text = whole();
+            match from_another_session(&text) {
+                Some(message) => sink.say(Role::Peer, message.to_owned(), time),
+                None => sink.say(Role::Notice, text, time),
+            }
+        }
+        other => sink.skip_unknown(other),
+    }
+}
+
+/// What the human wrote, without what hooks and `@` have added.
+fn typed(record: &Object<'_>) -> String {
+    let shown = record.child("systemPayload").string("displayText");
+    if !shown.is_empty() {
+        return shown;
+    }
+    let texts = parts(record).map(|part| part.string("text")).filter(|text| !text.is_empty());
+    texts.take_while(|text| text != ATTACHED_FILES).collect::<Vec<_>>().join("\n")
+}
+
+/// The message inside the client's envelope, which the message itself cannot close.
+fn from_another_session(text: &str) -> Option<&str> {
+    let (_attributes, rest) = text.strip_prefix("<cross_session_message ")?.split_once(">\n")?;
+    Some(rest.split_once("\n</cross_session_message>")?.0)
+}
+
+fn assistant(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    sink.reply(time);
+    Pending::Nothing.store(sink);
+    let (mut text, mut calls) = (String::new(), Vec::new());
+    for part in parts(record) {
+        if part.get("functionCall").is_present() {
+            calls.push(part.child("functionCall"));
+        } else if part.get("text").is_string() && !part.get("thought").is_true() {
+            text += &part.get("text").string();
+        } else if !["text", "thought", "thoughtSignature", "inlineData"].iter().any(|key| part.get(key).is_present()) {
+            sink.skip_unknown(part.0.first().map_or("", |(key, _)| key.word()));
+        }
+    }
+    sink.say(Role::Assistant, text, time);
+    for call in &calls {
+        sink.call(call.word("id"), call.word("name"), || call.get("args").main_argument(), time);
+        sink.propose_edit(call.word("id"), || match call.word("name") {
+            "edit" | "replace" | "write_file" => vec![call.child("args").string("file_path")],
+            "notebook_edit" => vec![call.child("args").string("notebook_path")],
+            _ => Vec::new(),
+        });
+    }
+    if calls.is_empty() {
+        sink.push(Event::TurnEnd(time));
+    }
+}
+
+fn tool_result(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    for result in parts(record).map(|part| part.child("functionResponse")) {
+        let response = result.child("response");
+        let output = response.get("output").or(response.get("error"));
+        let has_failed = || {
+            let status = record.child("toolCallResult").word("status");
+            response.get("error").is_present() || matches!(status, "error" | "cancelled")
+        };
+        sink.outcome(result.word("id"), || !has_failed(), time);
+        if output.is_present() {
+            // The shell tool puts a label on the first line of the command's own output.
+            sink.output(result.word("id"), output.0, || output.text().replacen("\nOutput: ", "\n", 1), time);
+        }
+    }
+    Pending::Results.store(sink);
+    if record.child("toolCallResult").word("status") == "cancelled" {
+        end_turn(time, sink);
+    }
+}
+
+fn end_turn(time: Option<Millis>, sink: &mut Sink<'_>) {
+    Pending::Nothing.store(sink);
+    sink.push(Event::TurnEnd(time));
+}
+
+fn system(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    let payload = record.child("systemPayload");
+    match record.word("subtype") {
+        "custom_title" => title(record, &payload, sink),
+        "rewind" => {
+            sink.push(Event::Rewind(parent(record)));
+            end_turn(None, sink);
+        }
+        // The client makes room before it sends the results, which then follow the summary whole.
+        "chat_compression" if Pending::Results.is_stored(sink) && !is_manual(&payload) => {
+            sink.say(Role::Notice, "Conversation compacted".to_owned(), time);
+        }
+        "chat_compression" => sink.compacted(time),
+        "slash_command" if payload.word("phase") == "invocation" => slash_command(&payload, time, sink),
+        "ui_telemetry" if is_failed_request(&payload.child("uiEvent")) => {
+            sink.failed(&payload.child("uiEvent").string("error_message"), time);
+            end_turn(time, sink);
+        }
+        "turn_result" => end_turn(time, sink),
+        "slash_command" | "ui_telemetry" => {}
+        other if BOOKKEEPING.contains(&other) => {}
+        other => sink.skip_unknown(other),
+    }
+}
+
+/// A branch must not answer to its parent's title, which it gets in the copied records and then repeats as its own.
+fn title(record: &Object<'_>, payload: &Object<'_>, sink: &mut Sink<'_>) {
+    let title = payload.string("customTitle");
+    let mark = hash(&title) & !PENDING_BITS;
+    if record.get("forkedFrom").is_present() {
+        sink.carry = mark | (sink.carry & PENDING_BITS);
+    } else if sink.carry & !PENDING_BITS != mark {
+        sink.carry &= PENDING_BITS;
+        if payload.word("titleSource") == "auto" { sink.title(title) } else { sink.human_title(title) }
+    }
+}
+
+fn is_manual(compaction: &Object<'_>) -> bool {
+    compaction.child("info").word("triggerReason") == "manual"
+}
+
+fn slash_command(invocation: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    if invocation.get("sentToModel").is_true() {
+        sink.say(Role::Human, invocation.string("rawCommand"), time);
+        Pending::Expansion.store(sink);
+    } else if !invocation.get("hiddenInvocation").is_true() {
+        // As the human's turn, it would leave the session looking busy.
+        sink.say(Role::Notice, invocation.string("rawCommand"), time);
+    }
+}
+
+/// Whether a request of the session's own has failed. Telemetry is the only record of that.
+fn is_failed_request(event: &Object<'_>) -> bool {
+    let is_own = event.word("prompt_id").contains("########") && !event.get("subagent_name").is_present();
+    is_own && event.word("event.name") == "qwen-code.api_error"
+}

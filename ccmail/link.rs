@@ -1,0 +1,125 @@
+//! `ccmail link`.
+
+use std::os::unix::process::CommandExt;
+
+use ccmail::cli::link::{Add, LinkArgs, LinkCommand};
+use ccmail::exit::Exit;
+use ccmail::output::{Format, Out, Tint, warn};
+use engine::context::Context;
+use engine::failure::{Failure, Result};
+use engine::links::invite::Invite;
+use engine::links::manage::{self, Removal};
+use engine::links::process::{self, Lifetime};
+use engine::links::serving::{self, Terms};
+use engine::links::settings::Level;
+use engine::links::status::{self, LinkStatus};
+use engine::links::{self, Addition};
+use engine::observer::Warning;
+use engine::wording::{count, rfc3339};
+use mailbox_core::internal::Host;
+use mailbox_core::time::{brief, since};
+use serde_json::{Value, json};
+
+pub fn run(context: &Context, args: &LinkArgs, format: Format) -> Result<Exit> {
+    match &args.command {
+        None => list(context, format),
+        Some(LinkCommand::Add(args)) => add(context, args, format),
+        Some(LinkCommand::Hub(_)) => {
+            let program = process::nats_program()?;
+            Err(Failure::at(&program)(std::process::Command::new(&program).args(std::env::args_os().skip(1)).exec()))
+        }
+        Some(LinkCommand::Join { invite, allow }) => join(context, Invite::read(invite)?, *allow, format),
+        Some(LinkCommand::Allow { host, level }) => {
+            manage::allow(context, host, *level)?;
+            Ok(format.print(&json!({"host": host, "allow": level}), format!("{host} may {level}"))?)
+        }
+        Some(LinkCommand::Remove { host }) => remove(context, host, format),
+        Some(LinkCommand::Run { on_demand }) => {
+            if *on_demand {
+                ccmail::trace::start(context, "link");
+            }
+            process::run(context, if *on_demand { Lifetime::OnDemand } else { Lifetime::Foreground })
+        }
+        Some(LinkCommand::Serve { peer, allow }) => {
+            serving::serve(context, &Terms { peer: peer.clone(), allow: *allow })
+        }
+    }
+    .map(|()| Exit::Done)
+}
+
+fn state(link: &LinkStatus) -> &'static str {
+    if link.is_up { "up" } else { "down" }
+}
+
+fn link_json(link: &LinkStatus) -> Value {
+    json!({
+        "host": link.host, "carrier": link.carrier, "state": state(link), "since": link.since.map(rfc3339),
+        "error": link.error.as_ref().map(|error| &error.message), "waiting": link.waiting, "allow": link.allow,
+    })
+}
+
+fn list(context: &Context, format: Format) -> Result<()> {
+    let (links, mut out) = (status::survey(context, None)?, Out::default());
+    status::hub_fault(context).into_iter().for_each(|failure| context.warn(Warning::Survived(failure)));
+    if format.is_json() {
+        return Ok(links.iter().try_for_each(|link| out.json(&link_json(link)))?);
+    }
+    let Some(width) = links.iter().map(|link| link.host.as_str().len().max(4)).max() else {
+        warn("no links. Make one with: ccmail link add HOST, or ccmail link join INVITE");
+        return Ok(());
+    };
+    out.tinted(Tint::Dim, &format!("{:width$}  CARRIER  STATE  SINCE  WAITING  ALLOW", "HOST"), "")?;
+    for link @ LinkStatus { host, carrier, waiting, allow, .. } in &links {
+        let age = link.since.map_or_else(|| "-".to_owned(), |at| brief(since(at)));
+        out.line(format!("{:width$}  {carrier:7}  {:5}  {age:5}  {waiting:<7}  {allow}", host.as_str(), state(link)))?;
+        if let Some(error) = &link.error {
+            out.line(format!("  {}", error.message))?;
+            error.first_text_hint().map_or(Ok(()), |fix| out.line(format!("  fix: {fix}")))?;
+        }
+        if link.has_held_mail {
+            out.line(format!("  its mail is held. To let it in: ccmail link allow {host} send"))?;
+        }
+    }
+    Ok(())
+}
+
+fn add(context: &Context, args: &Add, format: Format) -> Result<()> {
+    let addition = Addition {
+        destination: &args.host,
+        name: args.name.clone(),
+        allow: args.allow,
+        program: args.program.as_deref(),
+        command: &args.command,
+    };
+    let (host, name) = links::add(context, &addition)?;
+    for link in status::survey(context, Some(&host))? {
+        let text = format!(
+            "linked to {host}, which calls this machine {name} and may {} here. See its sessions: ccsend --list --hosts",
+            link.allow
+        );
+        format.print(&link_json(&link), text)?;
+    }
+    Ok(())
+}
+
+fn join(context: &Context, invite: Invite, allow: Option<Level>, format: Format) -> Result<()> {
+    let name = invite.host.clone();
+    let hosts = manage::join(context, invite, allow)?;
+    process::start_for_command(context, &context.create_mailbox()?);
+    let text = format!("joined as {name}, with {}. See them with: ccmail link", count(hosts.len(), "other host"));
+    Ok(format.print(&json!({"name": name, "hosts": hosts}), text)?)
+}
+
+fn remove(context: &Context, host: &Host, format: Format) -> Result<()> {
+    let (text, waiting) = match manage::remove(context, host)? {
+        Removal::Hub => ("left the hub".to_owned(), None),
+        Removal::Link { waiting, is_barred: false } => (format!("{host} is no longer a link"), Some(waiting)),
+        Removal::Link { waiting, is_barred: true } => {
+            (format!("{host} is no longer a link. To undo that: ccmail link allow {host} LEVEL"), Some(waiting))
+        }
+    };
+    if let Some(waiting @ 1..) = waiting {
+        warn(format!("note: {} to it is kept until it is linked again. See: ccmail doctor", count(waiting, "message")));
+    }
+    Ok(format.print(&json!({"host": host, "waiting": waiting}), text)?)
+}

@@ -1,0 +1,113 @@
+//! `ccmail setup`: show what each agent needs, ask, and install or remove it.
+
+use agents::INSTALLERS;
+use ccmail::cli::ccmail::Setup;
+use ccmail::exit::Exit;
+use ccmail::output::{Format, Out, warn};
+use engine::context::Context;
+use engine::failure::{Failure, Result};
+use engine::setup::changes;
+use engine::setup::installer::{Installer, is_installed};
+use engine::setup::record::Change;
+use engine::setup::record::SetupRecord;
+use engine::wording::count;
+use serde_json::json;
+use session_core::Agent;
+
+use crate::ask;
+
+pub fn run(context: &Context, args: &Setup, format: Format) -> Result<Exit> {
+    let _one_at_a_time = if args.dry_run { None } else { Some(changes::lock(context)?) };
+    let mut setup_record = SetupRecord::load(context)?;
+    let is_chosen = |installer: &&dyn Installer| match &args.agents[..] {
+        [] => args.remove || is_installed(context, *installer),
+        named => named.contains(&installer.agent()),
+    };
+    let installers: Vec<&dyn Installer> = INSTALLERS.iter().copied().filter(is_chosen).collect();
+    if installers.is_empty() {
+        let example = INSTALLERS
+            .first()
+            .map(|first| format!("name one to set it up anyway, as in: ccmail setup {}", first.agent()));
+        return Err(Failure::no("found no coding agent on PATH or in this home").hints(example));
+    }
+    let mut notes = Vec::new();
+    let changes = if args.remove {
+        changes::to_remove(context, &setup_record, &installers)?
+    } else {
+        notes
+            .extend(installers.iter().map(|installer| format!("{}: {}.", installer.agent().title(), installer.note())));
+        let taken = choose_offers(context, args, &installers, &mut notes)?;
+        changes::to_install(context, &setup_record, &installers, &taken)?
+    };
+
+    let (blocked, changes): (Vec<Change>, Vec<Change>) = changes.into_iter().partition(Change::is_blocked);
+    let (mut out, needed) = (Out::default(), changes.iter().filter(|change| change.is_needed()).count());
+    for Change { path, old, new, details, .. } in changes.iter().filter(|change| change.is_needed()) {
+        let action = if new.is_none() { "delete" } else { old.as_ref().map_or("create", |_| "edit") };
+        if format.is_json() {
+            out.json(&json!({"action": action, "path": path.to_string_lossy(), "entries": details}))?;
+        } else {
+            out.line(format!("{action} {}", path.display()))?;
+            details.iter().try_for_each(|detail| out.line(format!("  {detail}")))?;
+        }
+    }
+    for change in &blocked {
+        if format.is_json() {
+            let path = change.path.to_string_lossy();
+            out.json(&json!({"action": "by_hand", "path": path, "entries": change.details, "text": change.by_hand()}))?;
+        } else {
+            change.by_hand().lines().try_for_each(|line| out.line(line))?;
+        }
+    }
+    let mut say = |text: &str| {
+        if format.is_json() { warn(text) } else { drop(out.line(text).and_then(|()| out.flush())) }
+    };
+    notes.iter().filter(|_| needed > 0).for_each(|note| say(note));
+    if args.dry_run {
+        say(&format!("dry run: {} would change", count(needed, "file")));
+        return Ok(Exit::Done);
+    }
+    say(&format!("{} to change", count(needed, "file")));
+    if needed > 0 && !args.yes && !(ask::is_possible() && ask::confirm("Make these changes?")?) {
+        return Err(Failure::no("nothing was changed").hint("to agree without being asked, add --yes"));
+    }
+    if !args.remove {
+        // A sandbox can be given only a folder that exists.
+        context.create_mailbox()?;
+    }
+    setup_record.apply(context, changes)?;
+    if !blocked.is_empty() {
+        let (done, left) = (count(needed, "file"), count(blocked.len(), "read-only file"));
+        return Err(Failure::no(format!("changed {done}, and left {left}"))
+            .hint("make the changes above by hand, and run this again"));
+    }
+    say(match (needed, args.remove) {
+        (0, _) => "nothing to do",
+        (_, false) => "done. Check it with: ccmail doctor",
+        (_, true) => "removed. The mailbox is kept, and running watchers end with their sessions",
+    });
+    Ok(Exit::Done)
+}
+
+/// The agents whose offer the user takes, by its flag or when asked. One that stays open gets a note.
+fn choose_offers(
+    context: &Context,
+    args: &Setup,
+    installers: &[&dyn Installer],
+    notes: &mut Vec<String>,
+) -> Result<Vec<Agent>> {
+    let may_ask = !args.yes && !args.dry_run && ask::is_possible();
+    let mut taken = Vec::new();
+    for (agent, offer) in installers.iter().filter_map(|installer| Some((installer.agent(), installer.offer()?))) {
+        if args.offer_flags().any(|flag| flag == offer.flag) {
+            taken.push(agent);
+        } else if offer.is_decided(&agent.home(context.machine())) {
+            continue;
+        } else if may_ask && ask::confirm(&format!("{}\nSet that?", offer.explanation))? {
+            taken.push(agent);
+        } else {
+            notes.push(format!("not set: {} To set it: ccmail setup {}", offer.explanation, offer.flag));
+        }
+    }
+    Ok(taken)
+}

@@ -1,0 +1,46 @@
+//! The other hosts' part of `top`.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use engine::addressing::overview::Row;
+use engine::context::Context;
+use engine::failure::Result;
+use engine::links::far_reading;
+use engine::links::far_sessions::{self, Extent};
+use engine::links::requests::ReadRequest;
+use mailbox_core::SessionId;
+use mailbox_core::internal::Host;
+use session_core::Turn;
+
+const REFRESH: Duration = Duration::from_secs(2);
+
+/// Their sessions, and why any host's are missing. A thread keeps them current, since a host may be slow to answer.
+#[derive(Clone, Default)]
+pub struct FarRows(Arc<Mutex<(Vec<Row>, Vec<String>)>>);
+
+impl FarRows {
+    pub fn follow(context: &Context) -> FarRows {
+        let (rows, context) = (FarRows::default(), context.clone());
+        let shared = rows.clone();
+        std::thread::spawn(move || {
+            loop {
+                let found = far_sessions::rows_and_faults(&context, Extent::Reachable);
+                *shared.0.lock().unwrap_or_else(PoisonError::into_inner) =
+                    found.unwrap_or_else(|failure| (Vec::new(), vec![failure.message]));
+                std::thread::sleep(REFRESH);
+            }
+        });
+        rows
+    }
+
+    pub fn latest(&self) -> (Vec<Row>, Vec<String>) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+pub fn last_turns(context: &Context, host: &Host, session: &SessionId, count: usize) -> Result<Vec<Turn>> {
+    let request =
+        ReadRequest { query: session.to_string(), subagent: None, tools: false, last: Some(count), unless: None };
+    Ok(far_reading::read(context, host, &request)?.turns)
+}

@@ -1,0 +1,105 @@
+//! `ccmail wait` and `ccmail watch`.
+
+use std::time::{Duration, Instant};
+
+use ccmail::cli::ccmail::{Wait, Watch};
+use ccmail::exit::Exit;
+use ccmail::output::{Format, Out, local, warn};
+use engine::addressing::actor::Actor;
+use engine::addressing::name_book::NameBook;
+use engine::addressing::reach::{self, Reach};
+use engine::context::Context;
+use engine::failure::{Failure, Result};
+use engine::notices::halt::HaltKind;
+use engine::notices::lookout::{Lookout, Watchlist};
+use engine::notices::rest::{self, Quorum, Rested};
+use engine::notices::watches;
+use engine::platform::reader_gone;
+use engine::wording::{count, rfc3339};
+use mailbox_core::internal::heartbeat_deadline;
+use mailbox_core::time::now;
+use serde_json::json;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+const DETAIL_CHARS: usize = 300;
+
+pub fn wait(context: &Context, args: &Wait, format: Format) -> Result<Exit> {
+    let (names, is_single) = (NameBook::find(context), args.sessions.len() == 1);
+    let report = |Rested { id, status, unshown, halt }: &Rested| {
+        let who = if is_single { "it".to_owned() } else { names.label(id) };
+        if *unshown > 0 {
+            warn(format!("note: {who} has not been shown {}", count(*unshown, "message")));
+        }
+        let (event, error) = halt.as_ref().map_or((None, None), |halt| (Some(halt.mark.kind), halt.error.as_ref()));
+        let text = match halt {
+            Some(halt) if !is_single => watches::describe(id, halt, &names, DETAIL_CHARS),
+            _ => status.to_string(),
+        };
+        // For one session, standard output is its status and nothing else.
+        if let Some(halt) =
+            halt.as_ref().filter(|halt| is_single && !format.is_json() && halt.mark.kind == HaltKind::Failed)
+        {
+            warn(watches::describe(id, halt, &names, DETAIL_CHARS));
+        }
+        let detail = halt.as_ref().map(|halt| &halt.detail);
+        let line = json!({
+            "id": id.located().1, "status": status, "unshown": unshown, "names": names.of(id), "event": event,
+            "detail": detail, "error": error, "host": id.located().0,
+        });
+        Ok(format.print(&line, text)?)
+    };
+    let quorum = if args.any { Quorum::Any } else { Quorum::All };
+    rest::wait(context, &args.sessions, quorum, args.timeout, report).map(|()| Exit::Done)
+}
+
+pub fn watch(context: &Context, args: &Watch, format: Format) -> Result<Exit> {
+    let Some(actor) = Actor::find(context, args.actor.as_ref())? else { return print_events(context, args, format) };
+    let own = context.create_mailbox()?.for_session(&actor.id);
+    let change = if args.stop { watches::stop } else { watches::start };
+    let subjects: Vec<String> =
+        change(context, &own, &args.sessions)?.subjects.iter().map(ToString::to_string).collect();
+    let text = if subjects.is_empty() {
+        "nothing is watched".to_owned()
+    } else {
+        format!("watching {}: a notice comes each time one finishes, blocks, fails or stops", subjects.join(", "))
+    };
+    format.print(&json!({"id": actor.id, "watching": subjects}), text)?;
+    if !subjects.is_empty() && reach::reach(context, &own, heartbeat_deadline())?.0 == Reach::None {
+        warn("warning: no notice can come until you have a watcher");
+        warn(format!("  {}", reach::arming(context, actor.session.map(|caller| caller.agent), &actor.id)));
+    }
+    Ok(Exit::Done)
+}
+
+fn print_events(context: &Context, args: &Watch, format: Format) -> Result<Exit> {
+    if args.stop || args.sessions.is_empty() {
+        return Err(Failure::usage("a plain shell has no standing watches")
+            .hint("print events with: ccmail watch SESSION. For a session's own watches, add --as ID"));
+    }
+    let (mailbox, mut list, mut lookout) = (context.create_mailbox()?, Watchlist::default(), Lookout::default());
+    watches::extend(context, &mut list, &args.sessions, None)?;
+    warn(format!("watching {}, until interrupted", args.sessions.join(", ")));
+    let mut out = Out::default();
+    loop {
+        let started = Instant::now();
+        let news = lookout.look(context, &mailbox, &mut list, None)?;
+        let names = if news.is_empty() { NameBook::default() } else { NameBook::read(&mailbox) };
+        for (id, halt) in news {
+            match format {
+                Format::Json => out.json(&json!({
+                    "id": id.located().1, "names": names.of(&id), "event": halt.mark.kind, "detail": halt.detail,
+                    "time": rfc3339(now()), "host": id.located().0,
+                })),
+                Format::Text => out.line(format!(
+                    "{}  {}",
+                    local(now(), "%H:%M:%S"),
+                    watches::describe(&id, &halt, &names, DETAIL_CHARS)
+                )),
+            }?;
+        }
+        out.flush()?;
+        if reader_gone((started.elapsed() * 10).clamp(LOOK_INTERVAL, 20 * LOOK_INTERVAL)) {
+            return Ok(Exit::Done);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! `--file` and `--overlap`: who edited what.
+
+use std::path::Path;
+
+use ccmail::cli::ccread::ReadArgs;
+use ccmail::exit::Exit;
+use ccmail::output::{Out, Tint, short_ids, warn};
+use engine::context::Context;
+use engine::failure::{Failure, Result};
+use engine::reading::edits::{Editor, Overlap, Overlaps, editors_of};
+use engine::reading::search::{SessionFilter, sessions};
+use engine::wording::{count, rfc3339};
+use mailbox_core::text::one_line;
+use mailbox_core::time::{brief, since};
+use serde_json::{Value, json};
+use session_core::Session;
+
+use crate::list::Addresses;
+use crate::render::{session_json, short_path};
+
+const UNSEEN: &str = "edits made through a shell are not seen";
+
+pub fn file(context: &Context, args: &ReadArgs, file: &Path, filter: SessionFilter) -> Result<Exit> {
+    let sessions = sessions(context, filter);
+    let editors = editors_of(context, &sessions, file, filter.since)?;
+    if editors.is_empty() {
+        let file = one_line(&file.to_string_lossy(), usize::MAX);
+        return Err(Failure::no(format!("no transcript records an edit of {file}, and {UNSEEN}"))
+            .hint("see who committed it with: git log, then ccread --commit SHA"));
+    }
+    let (mut out, listing) = (Out::default(), Listing::new(context, &sessions));
+    for (session, editor) in listing.with_sessions(&editors) {
+        if args.json {
+            out.json(&listing.json(session, editor))?;
+        } else {
+            out.line(listing.lines(session, editor, ""))?;
+        }
+    }
+    if !args.json {
+        warn(UNSEEN);
+    }
+    Ok(Exit::Done)
+}
+
+pub fn overlap(context: &Context, args: &ReadArgs, filter: SessionFilter) -> Result<Exit> {
+    let (sessions, mut tracker) = (sessions(context, filter), Overlaps::since(filter.since));
+    let overlaps = tracker.update(context, &sessions.iter().collect::<Vec<_>>());
+    for error in &tracker.skipped {
+        warn(format!("warning: skipped {error}"));
+    }
+    let (mut out, listing) = (Out::default(), Listing::new(context, &sessions));
+    for Overlap { file, editors, same_checkout } in &overlaps {
+        if args.json {
+            let details = listing.with_sessions(editors).map(|(session, editor)| listing.json(session, editor));
+            out.json(&json!({
+                "path": file.path.to_string_lossy(),
+                "repository": file.repository.as_deref().map(Path::to_string_lossy),
+                "sessions": editors.iter().map(|editor| &editor.session).collect::<Vec<_>>(),
+                "same_checkout": same_checkout,
+                "editors": details.collect::<Vec<_>>(),
+            }))?;
+            continue;
+        }
+        let note = if *same_checkout { "  [same checkout]" } else { "  [separate worktrees]" };
+        out.tinted(Tint::Bold, &short_path(context, &file.path), note)?;
+        for (session, editor) in listing.with_sessions(editors) {
+            out.line(listing.lines(session, editor, "  "))?;
+        }
+    }
+    if overlaps.is_empty() {
+        warn(format!("no two running sessions have edited one file, but {UNSEEN}"));
+    } else if !args.json {
+        warn(format!("nothing is locked, and {UNSEEN}"));
+    }
+    Ok(Exit::Done)
+}
+
+/// Words each editor together with its session.
+struct Listing<'a> {
+    context: &'a Context,
+    sessions: &'a [Session],
+    addresses: Addresses,
+    short: Box<dyn Fn(&str) -> String + 'a>,
+}
+
+impl<'a> Listing<'a> {
+    fn new(context: &'a Context, sessions: &'a [Session]) -> Listing<'a> {
+        let short = Box::new(short_ids(sessions.iter().map(|session| session.id.as_str())));
+        Listing { context, sessions, addresses: Addresses::read(context), short }
+    }
+
+    fn with_sessions(&self, editors: &'a [Editor]) -> impl Iterator<Item = (&'a Session, &'a Editor)> {
+        let session_of = |editor: &Editor| self.sessions.iter().find(|session| session.id == editor.session);
+        editors.iter().filter_map(move |editor| Some((session_of(editor)?, editor)))
+    }
+
+    fn json(&self, session: &Session, editor: &Editor) -> Value {
+        let mut line = session_json(session);
+        line["addresses"] = json!(self.addresses.of(session));
+        line["edits"] = json!(editor.edits);
+        line["last_edit"] = json!(editor.last_edit.map(rfc3339));
+        line["path"] = json!(editor.path.to_string_lossy());
+        line
+    }
+
+    fn lines(&self, session: &Session, editor: &Editor, indent: &str) -> String {
+        let when = editor.last_edit.map_or(String::new(), |at| format!(", the last {} ago", brief(since(at))));
+        format!(
+            "{indent}{}  {}  {}  {}\n{indent}  {}{when}: {}",
+            (self.short)(&session.id),
+            session.agent,
+            session.status,
+            self.addresses.with_title(session),
+            count(editor.edits, "edit"),
+            short_path(self.context, &editor.path),
+        )
+    }
+}

@@ -1,0 +1,138 @@
+//! The verdict on each recipient, and the warnings that go with it.
+
+use ccmail::cli::ccsend::SendArgs;
+use ccmail::outcomes::state_json;
+use ccmail::output::{Out, Tint, warn};
+use engine::addressing::address::Target;
+use engine::addressing::name_book::NameBook;
+use engine::addressing::reach::{self, Reach};
+use engine::sending::post::{Posted, Question};
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{AttachedFile, Form, Presence};
+use serde_json::{Value, json};
+
+/// Prints verdicts. A failure to print changes nothing about what was sent, so it is ignored.
+pub struct Report<'a> {
+    pub args: &'a SendArgs,
+    pub mailbox: Mailbox,
+    pub body: &'a [u8],
+    pub files: &'a [AttachedFile],
+    pub names: &'a NameBook,
+}
+
+impl Report<'_> {
+    fn verdict(&self, tint: Tint, verdict: &str, rest: &str) {
+        // An ask's standard output is its answer and nothing else.
+        if self.args.ask || self.args.json {
+            warn(format!("{verdict}{rest}"))
+        } else {
+            drop(Out::for_verdict().tinted(tint, verdict, rest))
+        }
+    }
+
+    pub fn posted(&self, target: &Target, posted: &Posted) {
+        let (id, state) = (posted.message.id(), posted.message.status.state);
+        let (holder, envelope) = (posted.holder(), &posted.message.envelope);
+        let files: Vec<_> = self.files.iter().map(AttachedFile::describe).collect();
+        if posted.repeated && !(envelope.describes(self.body) && envelope.attachments == files) {
+            warn(format!("warning: this --key was used for a different message, {id}, so this one was not sent"));
+            warn("  to send it, use another key");
+        }
+        // After a repeated key, a name may have passed to another session since.
+        let recipient = posted.message.recipient();
+        let to = if recipient == target.id { target.label(self.names) } else { self.names.label(&recipient) };
+        let is_whole = posted.form(&self.mailbox, self.body) == Form::Whole;
+        let form = if is_whole { "inline" } else { "preview" };
+        if self.args.json {
+            if !self.args.wait && !self.args.ask {
+                let mut line = state_json(&self.mailbox, &posted.message, self.names);
+                let more = json!({"reach": posted.reach.to_string(), "form": form, "receipts": holder.map(|h| h.receipts), "repeated": posted.repeated});
+                if let (Some(line), Value::Object(more)) = (line.as_object_mut(), more) {
+                    line.extend(more);
+                }
+                let _ = Out::for_verdict().json(&line);
+            }
+            return;
+        }
+        if posted.repeated {
+            return self.verdict(
+                Tint::Green,
+                "✓ accepted",
+                &format!(" earlier for {to} as {id}, now {state}. Same --key, so nothing was sent again"),
+            );
+        }
+        if let Presence::OutOfTouch(why) = &posted.presence {
+            return self.verdict(
+                Tint::Yellow,
+                "⏸ queued",
+                &format!(" for {to} as {id}, until the link is back: {why}"),
+            );
+        }
+        match &posted.question {
+            Some(Question::Awaited) => {
+                return self.verdict(
+                    Tint::Green,
+                    "✓ accepted",
+                    &format!(" for {to} as {id}: its --ask is waiting for this"),
+                );
+            }
+            Some(Question::Left(question)) if posted.reach == Reach::None => {
+                let rest = format!(
+                    " for {to} as {id}: its --ask has ended, so it is kept for: ccmail status {question} --answer"
+                );
+                return self.verdict(Tint::Yellow, "⏸ queued", &rest);
+            }
+            _ => {}
+        }
+        let mut rest = format!(" for {to} as {id}, {}", if is_whole { form } else { "as a preview" });
+        if posted.message.envelope.formerly_to.is_some() {
+            rest += ", forwarded to where that conversation goes on";
+        }
+        if !is_whole && self.files.is_empty() {
+            warn("note: a long message costs its reader a request for each 6 KB. Send a log or a diff with --attach");
+        }
+        match posted.reach {
+            Reach::None if target.id.located().1.is_human() => {
+                let rest = format!(" for {to} as {id}: it waits for the person's ccmail inbox or ccmail top");
+                return self.verdict(Tint::Yellow, "⏸ queued", &rest);
+            }
+            Reach::None => {
+                return self.verdict(
+                    Tint::Yellow,
+                    "⏸ queued",
+                    &format!("{rest}: {}. It waits for the next watcher", reach::explain(&posted.presence)),
+                );
+            }
+            _ if envelope.quiet => rest += ", quiet: it waits for a turn that runs anyway, or for other mail",
+            Reach::NextTurn => rest += ", next-turn: it waits until that session next looks",
+            Reach::Live => {}
+        }
+        rest += &match holder {
+            Some(holder) if !holder.receipts => ". No receipt is possible there: handed is final".to_owned(),
+            _ if self.args.wait || self.args.ask || envelope.quiet => String::new(),
+            _ => format!(". Not seen yet: ccmail status {id}"),
+        };
+        self.verdict(Tint::Green, "✓ accepted", &rest);
+    }
+
+    pub fn unreachable(&self, target: &Target, presence: &Presence) {
+        self.refused(target, &reach::explain(presence));
+        warn(match (target.id.far(), presence) {
+            (_, Presence::OutOfTouch(_)) => "  queue it with --force, or see the fix with: ccmail link".to_owned(),
+            (Some((host, id)), _) => format!("  queue it with --force, or run on {host}: ccsend {} --arm", id.short()),
+            (None, _) => {
+                format!("  queue it with --force, or see how it arms itself: ccsend {} --arm", target.id.short())
+            }
+        });
+    }
+
+    pub fn refused(&self, target: &Target, reason: &str) {
+        self.verdict(Tint::Magenta, "✗ not delivered", &format!(" to {}: {reason}", target.label(self.names)));
+        if self.args.json {
+            let (host, to) = target.id.located();
+            let line =
+                json!({"id": null, "to": to, "state": "not_delivered", "path": null, "reason": reason, "host": host});
+            let _ = Out::for_verdict().json(&line);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Who a command acts as: its caller, or whom `--as` names.
+
+use std::str::FromStr;
+
+use mailbox_core::SessionId;
+use session_core::Caller;
+
+use crate::addressing::address::{Purpose, by_full_id, by_prefix, parse_name, refuse_link_id, resolve_here};
+use crate::context::{Context, address_of};
+use crate::failure::Result;
+
+/// Whom a command line says that it acts as.
+#[derive(Clone, Debug)]
+pub enum Claim {
+    /// An id or its prefix. Any other word is a script's new address.
+    Address(SessionId),
+    /// The same, but a word that is only a name stands for its holder.
+    AddressOrName(SessionId),
+    Name(SessionId),
+}
+
+impl FromStr for Claim {
+    type Err = String;
+
+    fn from_str(text: &str) -> std::result::Result<Claim, String> {
+        if text.starts_with('@') {
+            parse_name(text).map(Claim::Name).map_err(|failure| failure.message)
+        } else {
+            text.parse().map(Claim::AddressOrName).map_err(|error: mailbox_core::Error| error.to_string())
+        }
+    }
+}
+
+impl std::fmt::Display for Claim {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Claim::Address(id) | Claim::AddressOrName(id) => write!(f, "{id}"),
+            Claim::Name(name) => write!(f, "@{name}"),
+        }
+    }
+}
+
+impl Claim {
+    fn address(&self, context: &Context) -> Result<SessionId> {
+        let word = match self {
+            Claim::Name(_) => return Ok(resolve_here(context, &self.to_string(), Purpose::Send { sender: None })?.id),
+            Claim::Address(word) | Claim::AddressOrName(word) => word,
+        };
+        refuse_link_id(word.as_str())?;
+        let mailbox = context.mailbox()?;
+        if word.is_human() || mailbox.as_ref().is_some_and(|mailbox| mailbox.for_session(word).is_known()) {
+            return Ok(word.clone());
+        }
+        let mut id = by_full_id(context, None, word.as_str(), Purpose::TakeOver)?;
+        if let (None, Claim::AddressOrName(_), Some(mailbox), Ok(name)) =
+            (&id, self, &mailbox, parse_name(word.as_str()))
+        {
+            id = mailbox.holder_of(&name)?;
+        }
+        let id = match id {
+            Some(id) => id,
+            None => {
+                by_prefix(context, None, word.as_str(), Purpose::TakeOver)?.map_or(word.clone(), |target| target.id)
+            }
+        };
+        mailbox.map(|mailbox| mailbox.for_session(&id).check_spelling()).transpose()?;
+        Ok(id)
+    }
+}
+
+/// The session that a command acts as.
+#[derive(Clone, Debug)]
+pub struct Actor {
+    pub id: SessionId,
+    /// Its agent session. A script's address has none.
+    pub session: Option<Caller>,
+    /// Whether this process runs inside that session.
+    pub is_caller: bool,
+}
+
+impl Actor {
+    fn calling(caller: Caller) -> Result<Actor> {
+        Ok(Actor { id: address_of(&caller.id)?, session: Some(caller), is_caller: true })
+    }
+
+    /// The person at this machine.
+    pub fn human() -> Actor {
+        Actor { id: SessionId::human(), session: None, is_caller: false }
+    }
+
+    /// The session that `--as` names, or else the caller. A plain shell is `None`.
+    pub fn find(context: &Context, claimed: Option<&Claim>) -> Result<Option<Actor>> {
+        let Some(claimed) = claimed else { return context.caller()?.map(Actor::calling).transpose() };
+        let id = claimed.address(context)?;
+        if let Some(caller) = context.caller().ok().flatten().filter(|caller| caller.id == id.as_str()) {
+            return Actor::calling(caller).map(Some);
+        }
+        let session = context.finder.session(None, id.as_str()).map(|session| Caller {
+            id: session.id,
+            agent: session.agent,
+            evidence: "--as".to_owned(),
+            client: session.clients.into_iter().next(),
+            torn_entry: None,
+        });
+        Ok(Some(Actor { id, session, is_caller: false }))
+    }
+
+    /// As [`Actor::find`], for a command that means nothing without a session.
+    pub fn require(context: &Context, claimed: Option<&Claim>) -> Result<Actor> {
+        match Actor::find(context, claimed)? {
+            Some(actor) => Ok(actor),
+            None => Actor::calling(context.session_caller()?),
+        }
+    }
+}

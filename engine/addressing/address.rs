@@ -1,0 +1,313 @@
+//! SESSION: the one place where what a person typed becomes a session.
+
+use std::collections::BTreeSet;
+
+use mailbox_core::internal::Presence;
+use mailbox_core::text::one_line;
+use mailbox_core::{Mailbox, SessionId};
+use session_core::resolve::{MIN_PREFIX, by_fragment, by_words};
+use session_core::{Roster, Session};
+
+use crate::addressing::name_book::NameBook;
+use crate::context::{Context, address_of};
+use crate::failure::{Failure, Result};
+use crate::links::far_sessions;
+use crate::links::manage::no_such_link;
+use crate::links::requests::Found;
+use crate::observer::Warning;
+use crate::wording::quote;
+
+const MAX_QUERY_CHARS: usize = 1000;
+const MAX_LISTED: usize = 10;
+
+/// What the session is wanted for, which decides how loose a match may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose<'a> {
+    /// Any fragment will do, and only a session with a transcript or a client counts.
+    Read,
+    /// The sender is never matched by its title or directory.
+    Send {
+        sender: Option<&'a SessionId>,
+    },
+    Change,
+    /// As `Change`, and of several matches none is picked.
+    TakeOver,
+}
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub id: SessionId,
+    /// The name that it was reached by.
+    pub name: Option<SessionId>,
+    /// Its title, where finding it turned that up.
+    pub title: Option<String>,
+    /// The group, `all` or `repo`, as a member of which it was reached.
+    pub group: Option<SessionId>,
+    /// What its host has said of it, if that is another.
+    pub far: Option<Box<Found>>,
+}
+
+impl Target {
+    pub fn of(id: SessionId) -> Target {
+        Target { id, name: None, title: None, group: None, far: None }
+    }
+
+    fn named(id: SessionId, name: SessionId) -> Target {
+        Target { name: Some(name), ..Target::of(id) }
+    }
+
+    /// How to show it: with its names, or else with its title.
+    pub fn label(&self, names: &NameBook) -> String {
+        if self.name.is_some() || names.of(&self.id).is_empty() { self.to_string() } else { names.label(&self.id) }
+    }
+}
+
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (&self.name, &self.title) {
+            (Some(name), _) => write!(f, "{} ({})", self.id.spell_name(name), self.id.short()),
+            (None, Some(title)) => write!(f, "{} ({})", one_line(title, 60), self.id.short()),
+            (None, None) => f.write_str(&NameBook::default().label(&self.id)),
+        }
+    }
+}
+
+/// A name as it is stored: without its `@`, and in lower case.
+pub fn parse_name(text: &str) -> Result<SessionId> {
+    let name = text.strip_prefix('@').unwrap_or(text).to_ascii_lowercase();
+    if ["all", "repo"].contains(&name.as_str()) {
+        return Err(Failure::no(format!(
+            "@{name} is reserved: it stands for several sessions, which this command does not take"
+        )));
+    }
+    refuse_link_id(&name)?;
+    name.parse().map_err(|_| {
+        Failure::no(format!("{:?} is not a valid name", one_line(text, 60)))
+            .hint("use 1 to 128 of a-z 0-9 _ -, starting with a letter or digit")
+    })
+}
+
+/// The session that `query` names. Only mail can be for one on another host.
+pub fn resolve(context: &Context, query: &str, purpose: Purpose<'_>) -> Result<Target> {
+    match far_sessions::split(context, query) {
+        Some((host, there)) if matches!(purpose, Purpose::Send { .. }) => {
+            far_sessions::find_one(context, &host, &there)
+        }
+        Some((host, _)) => {
+            Err(Failure::no(format!("that session is on {host}, and this command does not cross a link"))
+                .hint(format!("run it on {host}")))
+        }
+        None => resolve_here(context, query, purpose).map_err(|failure| match far_sessions::host_in(query) {
+            Some((host, _)) if query.starts_with('@') => no_such_link(&host),
+            Some((host, _)) => failure.hint(format!("{host} is not a link. List the links with: ccmail link")),
+            None => failure,
+        }),
+    }
+}
+
+/// The session of this machine that `query` names.
+pub fn resolve_here(context: &Context, query: &str, purpose: Purpose<'_>) -> Result<Target> {
+    refuse_link_id(query)?;
+    if query.trim().is_empty() || query.chars().count() > MAX_QUERY_CHARS {
+        return Err(Failure::usage(format!("SESSION must be 1 to {MAX_QUERY_CHARS} characters"))
+            .hint("list the sessions with: ccsend --list"));
+    }
+    // Reading transcripts does not depend on the mailbox being usable.
+    let mailbox = if purpose == Purpose::Read { context.mailbox().ok().flatten() } else { context.mailbox()? };
+    if query.starts_with('@') {
+        let name = parse_name(query)?;
+        return match mailbox.as_ref().map(|mailbox| mailbox.holder_of(&name)).transpose()?.flatten() {
+            Some(holder) => Ok(Target::named(holder, name)),
+            None if name.is_human() => Ok(Target::of(name)),
+            None => Err(Failure::no(format!("no session has the name @{name}"))
+                .hints(similar_names(mailbox.as_ref(), name.as_str()))
+                .hint(format!("a session takes it with: ccmail name {name}"))),
+        };
+    }
+    let addresses = mailbox.as_ref().filter(|_| matches!(purpose, Purpose::Send { .. }));
+    if let Some(id) = by_full_id(context, addresses, query, purpose)? {
+        return Ok(Target::of(id));
+    }
+    if let (Some(mailbox), Ok(name)) = (&mailbox, parse_name(query))
+        && let Some(holder) = mailbox.holder_of(&name)?
+    {
+        return Ok(Target::named(holder, name));
+    }
+    if query == SessionId::human().as_str() && matches!(purpose, Purpose::Send { .. }) {
+        return Ok(Target::of(SessionId::human()));
+    }
+    if let Some(target) = by_prefix(context, addresses, query, purpose)? {
+        return Ok(target);
+    }
+    if let Some(what) = context.addressees().find_map(|addressee| addressee.foreign_id(query)) {
+        return Err(Failure::no(format!("{} is {what}, which no transcript carries", one_line(query, 60)))
+            .hint("find the session by its title with: ccread"));
+    }
+
+    let roster = context.roster();
+    let is_sender =
+        |session: &Session| matches!(purpose, Purpose::Send { sender: Some(id) } if id.as_str() == session.id);
+    let sessions: Vec<&Session> = roster.sessions.iter().filter(|session| !is_sender(session)).collect();
+    let mut matches = by_words(query, &sessions);
+    if matches.is_empty() && purpose == Purpose::Read {
+        matches = by_fragment(query, &sessions);
+    }
+    if matches.is_empty() {
+        refuse_message_id(context, query)?;
+        let near = by_fragment(query, &sessions);
+        let failure = Failure::no(format!("no session matches {}", quote(&one_line(query, 140))))
+            .hints(similar_names(mailbox.as_ref(), &query.to_ascii_lowercase()))
+            .hints(near.iter().take(MAX_LISTED).map(|session| format!("did you mean {}", row(session))));
+        return Err(failure.hint(if purpose == Purpose::Read {
+            "list the sessions with: ccread"
+        } else {
+            "list the sessions with: ccsend --list"
+        }));
+    }
+    choose(
+        context,
+        query,
+        matches.iter().map(|session| Ok((address_of(&session.id)?, Some(*session)))).collect::<Result<_>>()?,
+        mailbox.as_ref(),
+        purpose,
+    )
+}
+
+pub fn refuse_link_id(text: &str) -> Result<()> {
+    match text.parse::<SessionId>() {
+        Ok(id) if id.is_link() => Err(Failure::no(format!("{id} is reserved for the mail of a link"))),
+        _ => Ok(()),
+    }
+}
+
+/// Hints at the names that `typed` may be a slip for.
+fn similar_names(mailbox: Option<&Mailbox>, typed: &str) -> impl Iterator<Item = String> {
+    let held = mailbox.and_then(|mailbox| mailbox.names().ok()).into_iter().flatten().map(|(name, _)| name.to_string());
+    let names = held.chain(["human", "all", "repo"].map(str::to_owned));
+    let ranked: BTreeSet<(usize, String)> =
+        names.map(|name| (strsim::damerau_levenshtein(typed, &name), name)).collect();
+    let is_near =
+        move |(edits, name): &(usize, String)| *edits <= (typed.len() / 3).clamp(1, 3) || name.starts_with(typed);
+    ranked.into_iter().filter(is_near).take(3).map(|(_, name)| format!("did you mean @{name}"))
+}
+
+fn refuse_message_id(context: &Context, query: &str) -> Result<()> {
+    let Some(id) = query.parse().ok().filter(|id| context.message(id).is_ok()) else { return Ok(()) };
+    Err(Failure::no(format!("{id} is a message, not a session"))
+        .hint(format!("answer it with: ccsend --re {id} \"...\""))
+        .hint(format!("read it with: ccmail show {id}")))
+}
+
+/// Whether `word` can only be an address: an `@name`, or an id as ccmail prints it.
+pub fn is_exact(context: &Context, word: &str) -> Result<bool> {
+    if far_sessions::split(context, word).is_some_and(|(_, there)| !there.contains(char::is_whitespace)) {
+        return Ok(true);
+    }
+    let Ok(id) = word.strip_prefix('@').unwrap_or(word).parse::<SessionId>() else { return Ok(false) };
+    let (mailbox, purpose) = (context.mailbox()?, Purpose::Send { sender: None });
+    if word.starts_with('@') || id.is_human() || by_full_id(context, mailbox.as_ref(), word, purpose)?.is_some() {
+        return Ok(true);
+    }
+    Ok(by_prefix(context, mailbox.as_ref(), word, purpose)
+        .is_ok_and(|found| found.is_some_and(|one| one.id.short() == word)))
+}
+
+pub(super) fn by_full_id(
+    context: &Context,
+    addresses: Option<&Mailbox>,
+    query: &str,
+    purpose: Purpose<'_>,
+) -> Result<Option<SessionId>> {
+    let Ok(id) = query.parse::<SessionId>() else { return Ok(None) };
+    let exists = |id: &SessionId| context.finder.session(None, id.as_str()).is_some();
+    if addresses.is_some_and(|mailbox| mailbox.for_session(&id).is_known()) || exists(&id) {
+        return Ok(Some(id));
+    }
+    let id = address_of(&query.to_ascii_lowercase())?;
+    Ok((id.is_uuid() && (matches!(purpose, Purpose::Send { .. }) || exists(&id))).then_some(id))
+}
+
+/// A long enough prefix of an agent session's id. To a script, `worker1` is not short for `worker10`.
+pub(super) fn by_prefix(
+    context: &Context,
+    addresses: Option<&Mailbox>,
+    query: &str,
+    purpose: Purpose<'_>,
+) -> Result<Option<Target>> {
+    if query.len() < MIN_PREFIX || query.parse::<SessionId>().is_err() {
+        return Ok(None);
+    }
+    let mut roster = context.finder.starting_with(query);
+    let mut ids: BTreeSet<SessionId> = roster.sessions.iter().filter_map(|session| session.id.parse().ok()).collect();
+    // A UUID is printed short wherever it appears, so that form has to lead back to it.
+    let known = addresses.map(Mailbox::sessions).transpose()?.unwrap_or_default();
+    ids.extend(known.into_iter().filter(|id| id.is_uuid() && id.as_str().starts_with(query)));
+    if ids.is_empty() {
+        return Ok(None);
+    }
+    if ids.len() > 1 {
+        context.finder.describe(&mut roster, &context.cache());
+    }
+    let with_session = |id: SessionId| {
+        let session = roster.sessions.iter().find(|session| session.id == id.as_str());
+        (id, session)
+    };
+    choose(context, query, ids.into_iter().map(with_session).collect(), addresses, purpose).map(Some)
+}
+
+fn choose(
+    context: &Context,
+    query: &str,
+    matches: Vec<(SessionId, Option<&Session>)>,
+    mailbox: Option<&Mailbox>,
+    purpose: Purpose<'_>,
+) -> Result<Target> {
+    let target = |(id, session): &(SessionId, Option<&Session>)| Target {
+        title: session.and_then(|s| s.title.clone()),
+        ..Target::of(id.clone())
+    };
+    let is_running = |(id, session): &&(SessionId, Option<&Session>)| {
+        session.is_some_and(|session| session.status.is_running())
+            || mailbox.is_some_and(|mailbox| matches!(mailbox.for_session(id).presence(), Ok(Presence::Live(_))))
+    };
+    if let [only] = matches.as_slice() {
+        return Ok(target(only));
+    }
+    let query = one_line(query, 140);
+    if let [running] = matches.iter().filter(is_running).collect::<Vec<_>>()[..]
+        && purpose != Purpose::TakeOver
+    {
+        context.warn(Warning::Note(format!(
+            "{} sessions match {}; took the one that is running, {}",
+            matches.len(),
+            quote(&query),
+            target(running)
+        )));
+        return Ok(target(running));
+    }
+    let listed = matches.iter().take(MAX_LISTED).map(|(id, session)| session.map_or_else(|| id.to_string(), row));
+    Err(Failure::no(format!("{} is ambiguous: {} sessions match", quote(&query), matches.len()))
+        .hints(listed)
+        .hints((matches.len() > MAX_LISTED).then(|| format!("and {} more", matches.len() - MAX_LISTED)))
+        .hint("run it again with one of these ids"))
+}
+
+fn row(session: &Session) -> String {
+    let title = session.title.as_ref().or(session.opening.as_ref()).map_or(String::new(), |title| one_line(title, 60));
+    format!("{}  {}  {}  {title}", session.id, session.agent, session.status)
+}
+
+/// The session that `query` names, described.
+pub fn session(context: &Context, query: &str, purpose: Purpose<'_>) -> Result<Session> {
+    let target = resolve(context, query, purpose)?;
+    described(context, target.id.as_str()).ok_or_else(|| {
+        Failure::no(format!("{target} has no transcript and no running agent")).hint("list the sessions with: ccread")
+    })
+}
+
+pub fn described(context: &Context, id: &str) -> Option<Session> {
+    let mut roster = Roster { sessions: vec![context.finder.session(None, id)?], ..Roster::default() };
+    context.finder.describe(&mut roster, &context.cache());
+    context.warn_of_skipped(&roster);
+    roster.sessions.pop()
+}

@@ -1,0 +1,143 @@
+//! Mail follows a conversation that `/clear`, or a move to the background, has given a new id.
+
+use std::time::Duration;
+
+use log::debug;
+use mailbox_core::internal::{Adoption, Drain, Heir, MAX_FORWARDS, Presence, SessionMailbox};
+use mailbox_core::time::distance;
+use mailbox_core::{Mailbox, MessageId, SessionId};
+use session_core::{Client, Liveness, Ownership, Session};
+
+use crate::context::{Context, address_of};
+use crate::failure::Result;
+use crate::receipts::recipient::Recipient;
+
+/// How long after `/clear` an agent's registry may still name the old id, and the watcher still be on its way.
+const CHANGEOVER: Duration = Duration::from_secs(5);
+
+/// Whether `session_mailbox`'s mail began to be forwarded only a moment ago.
+pub fn is_changing_over(session_mailbox: &SessionMailbox) -> bool {
+    session_mailbox.forwarded_at().is_some_and(|at| distance(at) < CHANGEOVER)
+}
+
+/// Where mail for `session` goes today. A session that has been resumed since `/clear` gets its own mail again.
+pub fn destination(context: &Context, mailbox: &Mailbox, session: &SessionId) -> Result<SessionId> {
+    let mut current = session.clone();
+    for _ in 0..MAX_FORWARDS {
+        let Some(next) = mailbox.forward_of(&current)?.filter(|next| next != session) else { break };
+        let (session_mailbox, mut recipient) = (mailbox.for_session(&current), Recipient::new(context, &current, None));
+        recipient.reload();
+        let may_lag =
+            recipient.agent().is_some_and(|agent| agent.facts().has_registry) && is_changing_over(&session_mailbox);
+        if !may_lag && recipient.clients().iter().any(|client| client.liveness == Liveness::Alive) {
+            session_mailbox.stop_forwarding()?;
+            break;
+        }
+        current = next;
+    }
+    Ok(current)
+}
+
+/// The session in which `session`'s conversation goes on, if its transcript names one and no client has opened it since.
+pub fn continuation(context: &Context, session: &Session) -> Option<Session> {
+    let step = |old: &Session| {
+        let next = old.successor()?;
+        let has_client = old.clients.iter().any(|client| client.liveness == Liveness::Alive);
+        (!has_client).then(|| context.finder.session(Some(old.agent), &next)).flatten()
+    };
+    std::iter::successors(step(session), step).take(MAX_FORWARDS).last().filter(|last| last.id != session.id)
+}
+
+/// Starts the forward that the end of `old`'s transcript calls for, which no hook has seen to. Says whether there is one.
+pub fn follow_transcript(context: &Context, mailbox: &Mailbox, old: &SessionId) -> Result<bool> {
+    let session = context.finder.session(None, old.as_str());
+    let Some(next) = session.and_then(|session| continuation(context, &session)) else { return Ok(false) };
+    debug!("forwarding {old} to {}, as its transcript says", next.id);
+    mailbox.forward(old, &address_of(&next.id)?)?;
+    Ok(true)
+}
+
+/// Why a client has opened a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Opening {
+    /// It takes the place of the session that the client had open, as after `/clear`.
+    Replaces,
+    /// The client has surely opened this very id, so any forward from it is over.
+    Resumes,
+    Other,
+}
+
+/// Records who has a session open, and starts or ends the forward that follows from that.
+pub fn note_opened(context: &Context, ownership: &Ownership<'_>, opening: Opening) -> Result<()> {
+    let (previous, session) = (context.finder.record_owner(ownership)?, address_of(ownership.session)?);
+    match (opening, previous) {
+        (Opening::Replaces, Some(old)) => forward(context, ownership, &address_of(&old)?, &session),
+        // Such a client can still be closing the old session when the new one's first hook runs.
+        (_, Some(old)) if ownership.agent.facts().shares_process => {
+            forward(context, ownership, &address_of(&old)?, &session)
+        }
+        (Opening::Resumes, _) => end_forward(context, &session),
+        _ => Ok(()),
+    }
+}
+
+/// Gives `new` the names and the later mail of `old`, unless another client still has `old` open.
+fn forward(
+    context: &Context,
+    &Ownership { agent, owner, .. }: &Ownership<'_>,
+    old: &SessionId,
+    new: &SessionId,
+) -> Result<()> {
+    let mut before = Recipient::new(context, old, Some(agent));
+    before.reload();
+    let is_lagging_entry = |client: &Client| agent.facts().has_registry && client.pid == Some(owner.pid);
+    if before.clients().iter().all(|client| is_lagging_entry(client) || client.liveness != Liveness::Alive) {
+        debug!("forwarding {old} to {new}");
+        context.create_mailbox()?.forward(old, new)?;
+    }
+    Ok(())
+}
+
+/// Gives a session that was once cleared its own mail again.
+fn end_forward(context: &Context, session: &SessionId) -> Result<()> {
+    if let Some(session_mailbox) = context.mailbox()?.map(|mailbox| mailbox.for_session(session))
+        && session_mailbox.forwarded_at().is_some()
+    {
+        debug!("ending the forward from {session}");
+        session_mailbox.stop_forwarding()?;
+    }
+    Ok(())
+}
+
+/// Moves to `own` the unseen mail of the ids that it had before `/clear`.
+pub fn inherit_all(context: &Context, own: &SessionMailbox) -> Result<()> {
+    inherit(context, own, &own.predecessors()?, &MessageId::random())
+}
+
+/// Moves the unseen mail of `predecessors` to `own`. A watcher that has yet to follow keeps what it has claimed.
+pub fn inherit(
+    context: &Context,
+    own: &SessionMailbox,
+    predecessors: &[SessionId],
+    claimant: &MessageId,
+) -> Result<()> {
+    if predecessors.is_empty() {
+        return Ok(());
+    }
+    let with_lines = own.mailbox().sessions_with_lines()?;
+    for old in predecessors.iter().rev().filter(|old| with_lines.contains(old)) {
+        let session_mailbox = own.mailbox().for_session(old);
+        if matches!(session_mailbox.presence()?, Presence::Live(_)) {
+            continue;
+        }
+        let mut drain = Drain::new(session_mailbox, claimant.clone());
+        drain.collect(Adoption::Always)?;
+        let (session_mailbox, messages) = drain.messages();
+        Recipient::new(context, old, None).record_receipts(session_mailbox, messages)?;
+        for message in messages.iter_mut().filter(|message| !message.status.is_final()) {
+            session_mailbox.move_to(message, own.session(), Heir::SameClient)?;
+        }
+        drain.release()?;
+    }
+    Ok(())
+}

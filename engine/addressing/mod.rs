@@ -1,0 +1,10 @@
+//! From what a caller typed to the session that mail goes to, and whether that can be reached.
+
+pub mod actor;
+pub mod address;
+pub mod forwarding;
+pub mod name_book;
+pub mod names;
+pub mod overview;
+pub mod reach;
+pub mod recipients;

@@ -1,0 +1,57 @@
+//! Who holds which names, so that a name is shown wherever its holder is.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use mailbox_core::internal::Host;
+use mailbox_core::{Mailbox, SessionId};
+
+use crate::context::Context;
+use crate::links::far_sessions::last_roster;
+use crate::links::requests::RosterRow;
+
+/// One session's further names are left out, so that they cannot crowd an envelope or a line.
+const MAX_SHOWN: usize = 8;
+
+#[derive(Clone, Debug, Default)]
+pub struct NameBook {
+    here: HashMap<SessionId, Vec<SessionId>>,
+    mailbox: Option<Mailbox>,
+    /// Each host's last roster, read when one of its sessions is first shown.
+    rosters: RefCell<HashMap<Host, Vec<RosterRow>>>,
+}
+
+impl NameBook {
+    /// Names are only for show here, so what cannot be read is left out.
+    pub fn read(mailbox: &Mailbox) -> NameBook {
+        let mut book = NameBook { mailbox: Some(mailbox.clone()), ..NameBook::default() };
+        for (name, holder) in mailbox.names().unwrap_or_default() {
+            let names = book.here.entry(holder).or_default();
+            names.extend((names.len() < MAX_SHOWN).then_some(name));
+        }
+        book
+    }
+
+    pub fn find(context: &Context) -> NameBook {
+        context.mailbox().ok().flatten().as_ref().map(NameBook::read).unwrap_or_default()
+    }
+
+    pub fn of(&self, id: &SessionId) -> Vec<SessionId> {
+        let Some(((host, there), mailbox)) = id.far().zip(self.mailbox.as_ref()) else {
+            return self.here.get(id).cloned().unwrap_or_default();
+        };
+        let mut rosters = self.rosters.borrow_mut();
+        let rows = rosters.entry(host).or_insert_with_key(|host| last_roster(mailbox, host));
+        rows.iter().find(|row| row.id == there).map(|row| row.names.clone()).unwrap_or_default()
+    }
+
+    /// `@api (1a2b3c4d)`, or only the short id.
+    pub fn label(&self, id: &SessionId) -> String {
+        let names: Vec<String> = self.of(id).iter().map(|name| id.spell_name(name)).collect();
+        match names.join(" ") {
+            names if !names.is_empty() => format!("{names} ({})", id.short()),
+            _ if id.located().1.is_human() => id.spell_name(&SessionId::human()),
+            _ => id.short().into_owned(),
+        }
+    }
+}

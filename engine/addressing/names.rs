@@ -1,0 +1,97 @@
+//! Taking a name, with the mail that waits for it, and giving one up.
+
+use mailbox_core::SessionId;
+use mailbox_core::internal::{Heir, SessionMailbox};
+
+use crate::addressing::reach::{self, Reach};
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::receipts::recipient::Recipient;
+
+/// What to do about a name that another session holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OtherHolder {
+    /// Never free its name, and take it only if that session has stopped.
+    Respect,
+    Override,
+}
+
+fn is_running(context: &Context, session_mailbox: &SessionMailbox) -> Result<bool> {
+    let has_client = Recipient::new(context, session_mailbox.session(), None)
+        .reload()
+        .is_some_and(|session| !session.clients.is_empty());
+    Ok(has_client
+        || reach::reach(context, session_mailbox, mailbox_core::internal::heartbeat_deadline())?.0 != Reach::None)
+}
+
+fn refusal(name: &SessionId, holder: &SessionId, remark: &str) -> Failure {
+    Failure::no(format!("@{name} belongs to {}{remark}", holder.short())).hint("to go ahead anyway, add --force")
+}
+
+/// Who holds `@name`, if anyone. It is an error if that session is running.
+pub fn stopped_holder(context: &Context, name: &SessionId) -> Result<Option<SessionId>> {
+    let Some(mailbox) = context.mailbox()? else { return Ok(None) };
+    match mailbox.holder_of(name)? {
+        Some(holder) if is_running(context, &mailbox.for_session(&holder))? => {
+            Err(refusal(name, &holder, ", which is running"))
+        }
+        holder => Ok(holder),
+    }
+}
+
+/// Frees `@name`. Mail that waits for it goes to its next holder, unless this one is shown it first.
+pub fn release(context: &Context, name: &SessionId, actor: &SessionId, other: OtherHolder) -> Result<()> {
+    let mailbox = context.create_mailbox()?;
+    let _one_at_a_time = mailbox.lock_names()?;
+    if let Some(holder) = mailbox.holder_of(name)?.filter(|holder| holder != actor && other == OtherHolder::Respect) {
+        let remark = if is_running(context, &mailbox.for_session(&holder))? { ", which is running" } else { "" };
+        return Err(refusal(name, &holder, remark));
+    }
+    Ok(mailbox.set_name(name, None)?)
+}
+
+/// Gives `@name` to `actor`. Returns how many messages had waited for the name.
+pub fn take(context: &Context, name: &SessionId, actor: &SessionId, other: OtherHolder) -> Result<usize> {
+    let mailbox = context.create_mailbox()?;
+    let _one_at_a_time = mailbox.lock_names()?;
+    let holder = mailbox.holder_of(name)?.filter(|holder| holder != actor);
+    let stopped = match &holder {
+        Some(holder) if !is_running(context, &mailbox.for_session(holder))? => Some(holder),
+        Some(holder) if other == OtherHolder::Respect => return Err(refusal(name, holder, ", which is running")),
+        _ => None,
+    };
+    // A name that was released, or whose move was cut short, has left mail with sessions that do not hold it.
+    let hand_down = || {
+        let (surveyed, mut moved) = (mailbox.surveyed()?, 0);
+        for session in surveyed.sessions_with_lines()?.iter().filter(|session| *session != actor) {
+            let heir = if stopped == Some(session) { Heir::OtherSession } else { Heir::NameHolder };
+            match move_mail(context, &surveyed.for_session(session), name, actor, heir) {
+                Ok(count) => moved += count,
+                Err(failure) if holder.as_ref() == Some(session) => return Err(failure),
+                // Another session's damaged folder must not keep a name from being taken.
+                Err(_) => {}
+            }
+        }
+        holder
+            .iter()
+            .try_for_each(|holder| mailbox.for_session(actor).succeed(&mailbox.for_session(holder), Some(name)))?;
+        Ok(moved)
+    };
+    // The mail moves before the name does, so that no later message gets there first.
+    let moved = hand_down()?;
+    mailbox.set_name(name, Some(actor))?;
+    // A sender may have looked the name up just before it changed.
+    Ok(moved + hand_down()?)
+}
+
+/// Moves the mail to `@name` that waits in `old`, and returns how many messages that was.
+fn move_mail(context: &Context, old: &SessionMailbox, name: &SessionId, to: &SessionId, heir: Heir) -> Result<usize> {
+    let mut waiting = old.movable()?;
+    waiting.retain(|message| message.envelope.name.as_ref() == Some(name));
+    Recipient::new(context, old.session(), None).record_receipts(old, &mut waiting)?;
+    let mut moved = 0;
+    for message in &mut waiting {
+        moved += usize::from(old.move_to(message, to, heir)?);
+    }
+    Ok(moved)
+}

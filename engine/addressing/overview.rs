@@ -1,0 +1,124 @@
+//! Every session with its reach and its waiting mail: the rows of `ccsend --list` and `ccmail top`.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use mailbox_core::internal::{Host, Presence};
+use mailbox_core::time::now;
+use mailbox_core::{Mailbox, SessionId};
+use session_core::{Roster, Session, Status};
+
+use crate::addressing::reach::{Reach, reach};
+use crate::context::Context;
+use crate::failure::Result;
+use crate::links::requests::RosterRow;
+
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub id: SessionId,
+    /// A script's address has no agent session.
+    pub session: Option<Session>,
+    pub reach: Reach,
+    /// Whether a watcher holds its lease and is not delivering.
+    pub stuck: bool,
+    /// Messages to it whose state is not final.
+    pub waiting: usize,
+    pub names: Vec<SessionId>,
+    /// Why its part of the mailbox could not be read.
+    pub fault: Option<String>,
+    /// What its host says of it, if that is another.
+    pub far: Option<RosterRow>,
+}
+
+impl Row {
+    pub fn blank(id: &SessionId) -> Row {
+        Row {
+            id: id.clone(),
+            session: None,
+            reach: Reach::None,
+            stuck: false,
+            waiting: 0,
+            names: Vec::new(),
+            fault: None,
+            far: None,
+        }
+    }
+
+    pub fn far(host: &Host, theirs: RosterRow) -> Option<Row> {
+        let (id, names) = (host.stand_in(&theirs.id).ok()?, theirs.names.clone());
+        Some(Row { reach: theirs.reach, waiting: theirs.waiting, names, far: Some(theirs), ..Row::blank(&id) })
+    }
+
+    /// Whether it is more than the leftover history of a script's address.
+    pub fn is_worth_listing(&self) -> bool {
+        self.agent().is_some() || self.reach != Reach::None || self.stuck || self.waiting > 0 || !self.names.is_empty()
+    }
+
+    pub fn status(&self) -> Status {
+        let here = self.session.as_ref().map(|session| session.status);
+        here.or(self.far.as_ref().map(|far| far.status)).unwrap_or_default()
+    }
+
+    pub fn agent(&self) -> Option<String> {
+        self.session.as_ref().map(|session| session.agent.to_string()).or_else(|| self.far.as_ref()?.agent.clone())
+    }
+
+    pub fn title(&self) -> Option<&String> {
+        self.session.as_ref().map_or_else(|| self.far.as_ref()?.title.as_ref(), |session| session.title.as_ref())
+    }
+
+    /// Its names and title.
+    pub fn label(&self) -> String {
+        let title = self.title().or_else(|| self.session.as_ref()?.opening.as_ref()).cloned();
+        let human = Some(self.id.located().1).filter(SessionId::is_human);
+        let names = self.names.iter().chain(&human);
+        names.map(|name| self.id.spell_name(name)).chain(title).collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn last_active(&self) -> Option<u64> {
+        let far = || self.far.as_ref()?.idle_ms.map(|idle| now().saturating_sub(idle));
+        self.session.as_ref().map_or_else(far, |session| session.last_active)
+    }
+}
+
+/// The rows, most recently active first.
+pub fn rows(
+    context: &Context,
+    mailbox: Option<&Mailbox>,
+    roster: Roster,
+    heartbeat_deadline: Instant,
+) -> Result<Vec<Row>> {
+    let blank = Row::blank;
+    let mut rows: BTreeMap<SessionId, Row> = BTreeMap::new();
+    for session in roster.sessions {
+        if let Ok(id) = session.id.parse() {
+            let row = Row { session: Some(session), ..blank(&id) };
+            rows.insert(id, row);
+        }
+    }
+    if let Some(mailbox) = mailbox {
+        let (context, mailbox) = (&context.for_many_sessions(), mailbox.surveyed()?);
+        let mut ids = mailbox.sessions()?;
+        ids.retain(|id| !id.is_link());
+        ids.extend(rows.values().filter(|row| row.status().is_running()).map(|row| row.id.clone()));
+        let with_mail = mailbox.sessions_with_lines()?;
+        for id in ids {
+            let (session_mailbox, row) =
+                (mailbox.for_session(&id), rows.entry(id.clone()).or_insert_with(|| blank(&id)));
+            let mut look = || {
+                let presence;
+                (row.reach, presence) = reach(context, &session_mailbox, heartbeat_deadline)?;
+                row.stuck = matches!(presence, Presence::Wedged(..) | Presence::Unread(_));
+                row.waiting = if with_mail.contains(&id) { session_mailbox.pending()?.len() } else { 0 };
+                Ok::<_, crate::failure::Failure>(())
+            };
+            row.fault = look().err().map(|failure| failure.message);
+        }
+        for (name, holder) in mailbox.names()? {
+            rows.entry(holder.clone()).or_insert_with(|| blank(&holder)).names.push(name);
+        }
+    }
+    let mut rows: Vec<Row> = rows.into_values().collect();
+    rows.sort_by_key(|row| std::cmp::Reverse(row.last_active()));
+    Ok(rows)
+}

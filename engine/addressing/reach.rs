@@ -1,0 +1,97 @@
+//! Whether mail to a session would get there, and why not.
+
+use std::fmt;
+use std::time::Instant;
+
+use mailbox_core::SessionId;
+use mailbox_core::internal::{Presence, SessionMailbox};
+use mailbox_core::time::brief;
+use serde::{Deserialize, Serialize};
+use session_core::{Agent, Liveness, Status};
+
+use crate::addressing::actor::{Actor, Claim};
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reach {
+    Live,
+    /// Mail waits until the session next runs a hook or re-arms.
+    NextTurn,
+    None,
+}
+
+impl fmt::Display for Reach {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Reach::Live => "live",
+            Reach::NextTurn => "next-turn",
+            Reach::None => "none",
+        })
+    }
+}
+
+pub fn reach(
+    context: &Context,
+    session_mailbox: &SessionMailbox,
+    heartbeat_deadline: Instant,
+) -> Result<(Reach, Presence)> {
+    let presence = session_mailbox.presence_by(heartbeat_deadline)?;
+    let hooked = || {
+        let owners = context.finder.owners_of(session_mailbox.session().as_str());
+        owners.iter().any(|client| client.hooked && client.liveness != Liveness::Dead)
+    };
+    let has_stopped = || {
+        context
+            .finder
+            .session(None, session_mailbox.session().as_str())
+            .is_some_and(|session| session.status == Status::Stopped)
+    };
+    let reach = match presence {
+        Presence::Live(_) => Reach::Live,
+        Presence::Lingering(_) if !has_stopped() => Reach::NextTurn,
+        _ if hooked() => Reach::NextTurn,
+        _ => Reach::None,
+    };
+    Ok((reach, presence))
+}
+
+/// The state of a session's watcher, in words.
+pub fn explain(presence: &Presence) -> String {
+    match presence {
+        Presence::Live(holder) => format!("a watcher is listening ({}, pid {})", holder.channel, holder.pid),
+        Presence::Lingering(_) => "its one-shot watcher has ended".to_owned(),
+        Presence::Wedged(holder, silent) => {
+            format!("its watcher (pid {}) is wedged: it runs, with no heartbeat for {}", holder.pid, brief(*silent))
+        }
+        Presence::Unread(holder) => format!("its watcher (pid {}) runs, but nothing reads its output", holder.pid),
+        Presence::Dead => "its watcher is dead".to_owned(),
+        Presence::Absent => "no watcher is armed".to_owned(),
+        Presence::Unreadable => "a process holds its lease, and the lease cannot be read".to_owned(),
+        Presence::OutOfTouch(why) => why.clone(),
+    }
+}
+
+/// The agent to assume for an id that none of them knows yet: the first that is listed, if the id is a UUID.
+pub fn likely_agent(context: &Context, session: &SessionId) -> Option<Agent> {
+    context.finder.agents().first().copied().filter(|_| session.is_uuid())
+}
+
+/// How a session starts its watcher, in words. A script's address has no agent.
+pub fn arming(context: &Context, agent: Option<Agent>, session: &SessionId) -> String {
+    match agent.and_then(|agent| context.addressee(agent)) {
+        Some(addressee) => addressee.arming(session),
+        None => format!("listen with: ccarm {session}"),
+    }
+}
+
+/// The session that a command acts as, and the state of its watcher.
+pub fn own_presence(context: &Context, claimed: Option<&Claim>) -> Result<(Actor, Presence)> {
+    let actor = Actor::require(context, claimed)?;
+    let Some(mailbox) = context.mailbox()? else { return Ok((actor, Presence::Absent)) };
+    match mailbox.for_session(&actor.id).presence_by(mailbox_core::internal::heartbeat_deadline())? {
+        unreadable @ Presence::Unreadable => Err(Failure::cannot_tell(explain(&unreadable))),
+        presence => Ok((actor, presence)),
+    }
+}

@@ -1,0 +1,142 @@
+//! The recipients of one command, with `@all` and `@repo` expanded.
+
+use std::path::Path;
+
+use mailbox_core::SessionId;
+use mailbox_core::internal::Message;
+
+use crate::addressing::address::{self, Purpose, Target};
+use crate::addressing::overview;
+use crate::addressing::reach::Reach;
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::links::far_sessions;
+use crate::repository::Repository;
+use crate::wording::quote;
+
+const MAX_RECIPIENTS: usize = 1000;
+
+/// Whether `query` stands for several sessions, here or on some host.
+pub fn is_group(query: &str) -> bool {
+    is_group_here(far_sessions::host_in(query).map_or(query, |(_, there)| there))
+}
+
+fn is_group_here(query: &str) -> bool {
+    query.eq_ignore_ascii_case("@all") || query.eq_ignore_ascii_case("@repo")
+}
+
+/// Resolves every query before anything is sent, so that a typo in one sends to none.
+pub fn resolve(
+    context: &Context,
+    queries: &[&str],
+    sender: Option<&SessionId>,
+    re: Option<&Message>,
+) -> Result<Vec<Target>> {
+    let mailbox = context.mailbox()?;
+    let destination = |id: &SessionId| {
+        mailbox.as_ref().and_then(|mailbox| mailbox.destination(id).ok()).unwrap_or_else(|| id.clone())
+    };
+    let mut targets: Vec<Target> = Vec::new();
+    for &query in queries {
+        // A header's reply line always means that message's sender, whatever else its short id may match.
+        let asker = re
+            .and_then(|re| re.envelope.from.id.as_ref())
+            .filter(|asker| asker.short() == query || asker.as_str() == query);
+        let found = match (asker, far_sessions::split(context, query)) {
+            (Some(asker), _) => Ok(vec![Target::of(asker.clone())]),
+            (None, Some((host, there))) => far_sessions::find(context, &host, &there, re.map(Message::id)),
+            (None, None) if is_group_here(query) => group(context, query, sender),
+            (None, None) => address::resolve(context, query, Purpose::Send { sender }).map(|target| vec![target]),
+        };
+        targets.extend(match re.filter(|_| targets.is_empty() && asker.is_none() && !is_group(query)) {
+            Some(re) => checked_for_reply(context, query, found, re)?,
+            None => found?,
+        });
+    }
+    if targets.len() > 1 {
+        let mut seen = std::collections::HashSet::new();
+        targets.retain(|target| seen.insert(destination(&target.id)));
+    }
+    match targets.len() {
+        0 => Err(Failure::no(format!("{} matches no reachable session", queries.join(", ")))
+            .hint("list the sessions with: ccsend --list")),
+        1..=MAX_RECIPIENTS => Ok(targets),
+        _ => Err(Failure::no(format!("a send has at most {MAX_RECIPIENTS} recipients"))),
+    }
+}
+
+/// An unquoted reply's first word can happen to be in some session's title.
+fn checked_for_reply(context: &Context, query: &str, found: Result<Vec<Target>>, re: &Message) -> Result<Vec<Target>> {
+    let hint = format!("to answer its sender, give the text as one argument: ccsend --re {} \"...\"", re.id());
+    let found = found.map_err(|failure| failure.hint(&hint))?;
+    let Some(target) = found.first().filter(|target| target.far.is_none()) else { return Ok(found) };
+    let mailbox = context.create_mailbox()?;
+    let asker = re.envelope.from.id.as_ref().map(|asker| mailbox.destination(asker)).transpose()?;
+    let is_by_address = target.name.is_some()
+        || query.starts_with('@')
+        || target.id.as_str().to_ascii_lowercase().starts_with(&query.to_ascii_lowercase());
+    if is_by_address || asker == Some(mailbox.destination(&target.id)?) {
+        return Ok(found);
+    }
+    Err(Failure::no(format!(
+        "{} matches {target} only by its title or directory, and {} is not from there",
+        quote(query),
+        re.id()
+    ))
+    .hint(hint)
+    .hint(format!("to send it there all the same, give its id: {}", target.id.short())))
+}
+
+/// Where `--re` sends to when no SESSION is given.
+pub fn sender_of(context: &Context, re: &Message, caller: Option<&SessionId>) -> Result<SessionId> {
+    let (id, mailbox) = (re.id(), context.create_mailbox()?);
+    let Some(sender) = &re.envelope.from.id else {
+        return Err(
+            Failure::no(format!("{id} has no reply address")).hint("name the recipient: ccsend SESSION \"...\"")
+        );
+    };
+    if caller.map(|caller| mailbox.destination(caller)).transpose()? == Some(mailbox.destination(sender)?) {
+        return Err(Failure::no(format!("{id} is your own message"))
+            .hint(format!("to add to it: ccsend {} --re {id} \"...\"", re.recipient().short())));
+    }
+    Ok(sender.clone())
+}
+
+/// What `@repo` stands for.
+pub fn this_repository() -> Result<Repository> {
+    Repository::around(Path::new(".")).ok_or_else(|| {
+        Failure::no("@repo needs a git repository, and this directory is in none")
+            .hint("use @all, or name the sessions")
+    })
+}
+
+fn group(context: &Context, query: &str, sender: Option<&SessionId>) -> Result<Vec<Target>> {
+    let repository = if query.eq_ignore_ascii_case("@repo") { Some(this_repository()?) } else { None };
+    // Only a repository needs the sessions' directories, and so the transcripts.
+    let roster = if repository.is_some() {
+        context.roster()
+    } else {
+        let roster = context.finder.starting_with("");
+        context.warn_of_skipped(&roster);
+        roster
+    };
+    let rows =
+        overview::rows(context, context.mailbox()?.as_ref(), roster, mailbox_core::internal::heartbeat_deadline())?;
+    let belongs = |row: &overview::Row| {
+        repository.as_ref().is_none_or(|ours| {
+            row.session.as_ref().and_then(|session| session.cwd.as_ref()).is_some_and(|cwd| ours.contains(cwd))
+        })
+    };
+    // A running session that nothing listens for stays in, so that the result names it.
+    let is_present = |row: &overview::Row| row.reach != Reach::None || row.stuck || row.status().is_running();
+    let is_other_session = |row: &overview::Row| Some(&row.id) != sender && !row.id.is_human();
+    let members = rows.into_iter().filter(|row| is_present(row) && is_other_session(row) && belongs(row));
+    let group: SessionId = query[1..].to_ascii_lowercase().parse()?;
+    Ok(members
+        .map(|row| Target {
+            title: row.session.and_then(|session| session.title),
+            group: Some(group.clone()),
+            ..Target::of(row.id)
+        })
+        .collect())
+}

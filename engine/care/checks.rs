@@ -1,0 +1,69 @@
+//! What the commands that look after a session have to establish first.
+
+use std::path::{Path, PathBuf};
+
+use session_core::{Liveness, Session, Source};
+
+use crate::care::launch::Launcher;
+use crate::care::links::Links;
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::repository::Repository;
+
+pub fn transcript(session: &Session) -> Result<&Source> {
+    session
+        .transcript()
+        .ok_or_else(|| Failure::no(format!("{} has no transcript, because it was never prompted", session.id)))
+}
+
+/// A transcript that can be appended to, or copied line by line.
+pub fn plain_transcript(session: &Session) -> Result<&Source> {
+    let source = transcript(session)?;
+    if source.path.extension().is_some_and(|extension| extension == "jsonl") {
+        Ok(source)
+    } else {
+        Err(Failure::no(format!("{} is compressed", source.path.display())))
+    }
+}
+
+/// Fails unless the session is known to have no client.
+pub fn refuse_running(session: &Session, launcher: &dyn Launcher) -> Result<()> {
+    let id = &session.id;
+    match session.clients.iter().find(|client| client.liveness == Liveness::Alive).or(session.clients.first()) {
+        None => Ok(()),
+        Some(client) if client.liveness == Liveness::Alive => {
+            let hint = launcher
+                .takeover_command(id)
+                .map_or(String::new(), |command| format!(", or take it over with: {command}"));
+            Err(Failure::no(format!("{id} is running")).hint(format!("write to it with: ccsend {id} \"...\"{hint}")))
+        }
+        Some(_) => Err(Failure::cannot_tell(format!(
+            "cannot tell whether {id} is running: its client is in another pid namespace, or cannot be inspected"
+        ))
+        .hint("run this outside any sandbox or container")),
+    }
+}
+
+/// The main checkout of the repository that a session worked in.
+pub fn main_checkout(context: &Context, session: &Session) -> Option<PathBuf> {
+    let had_it = |known: &Links| {
+        session.cwd.as_ref().is_some_and(|cwd| known.worktrees.iter().any(|tree| cwd.starts_with(tree)))
+    };
+    if let Some(known) = Links::all(context).find(|known| had_it(known) && known.main.is_dir()) {
+        return Some(known.main);
+    }
+    let own =
+        session.cwd.iter().chain(session.directories.iter().rev()).find_map(|directory| Repository::around(directory));
+    let here =
+        || Repository::around(Path::new(".")).filter(|here| session.cwd.as_ref().is_some_and(|cwd| here.contains(cwd)));
+    // A repository of dotfiles is around every deleted directory in the home folder, and is the checkout of none.
+    here().or(own)?.main_checkout().filter(|main| *main != context.machine().home)
+}
+
+/// What a command that changes one thing came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Done {
+    Already,
+    WouldBe,
+    Now,
+}

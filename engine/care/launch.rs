@@ -1,0 +1,267 @@
+//! Starting an agent, on a session of its own.
+
+use std::collections::HashSet;
+use std::io::IsTerminal;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use mailbox_core::text::visible;
+use mailbox_core::time::now;
+use session_core::{Agent, AgentPart, Detail, Event, Roster, Session, Source, Status};
+
+use crate::addressing::address::{self, Purpose};
+use crate::addressing::forwarding;
+use crate::care::checks::{main_checkout, refuse_running, transcript};
+use crate::context::{Context, Effect};
+use crate::failure::{Failure, Result};
+use crate::observer::Warning;
+use crate::platform::on_path;
+use crate::wording::quote;
+
+/// What an agent's folder implements so that `ccmail new` starts its sessions, and `ccmail resume` continues them.
+pub trait Launcher: AgentPart {
+    /// The program's arguments. No flag among `passed` may be left to take the prompt for its value.
+    fn arguments(&self, target: Target<'_>, prompt: Prompt<'_>, passed: &[String]) -> Vec<String>;
+
+    /// What those arguments can choose for a new session.
+    fn presets(&self) -> Presets;
+
+    /// Adds what else it takes to resume the session in `source`, or says why that would go wrong.
+    fn prepare(&self, _context: &Context, _source: &Source, _launch: &mut Launch) -> Result<()> {
+        Ok(())
+    }
+
+    /// What to do about a session whose directory is gone.
+    fn hint_for_lost_directory(&self, _id: &str) -> String {
+        "make that directory again".to_owned()
+    }
+
+    /// The command that takes a running session over, if there is one.
+    fn takeover_command(&self, _id: &str) -> Option<String> {
+        None
+    }
+}
+
+/// The session that an agent is started on.
+#[derive(Clone, Copy, Debug)]
+pub enum Target<'a> {
+    Existing(&'a str),
+    /// An agent ignores what its [`Presets`] leave out.
+    New {
+        id: &'a str,
+        title: Option<&'a str>,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Prompt<'a> {
+    None,
+    /// The first prompt of a new session, which then stays open at the terminal.
+    Opening(&'a str),
+    /// The agent answers it, and exits.
+    Headless(&'a str),
+}
+
+/// What can be chosen for a session before it starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presets {
+    Nothing,
+    Id,
+    IdAndTitle,
+}
+
+/// What the user has asked of a launch.
+#[derive(Clone, Copy, Debug)]
+pub struct LaunchRequest<'a> {
+    pub prompt: Option<&'a str>,
+    /// The agent's own arguments, which ccmail does not interpret.
+    pub passed: &'a [String],
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LaunchMode {
+    /// The agent takes the place of this process, at its terminal.
+    Interactive,
+    /// It answers one prompt, and exits.
+    Headless,
+}
+
+pub struct Launch {
+    pub agent: Agent,
+    /// Absent if the agent chooses the id of a new session.
+    pub session: Option<String>,
+    pub arguments: Vec<String>,
+    pub directory: PathBuf,
+    /// A variable to set, or with `None` to unset.
+    pub variable: Option<(&'static str, Option<PathBuf>)>,
+    pub mode: LaunchMode,
+}
+
+/// A headless turn that has run.
+pub struct HeadlessTurn {
+    /// Absent if the agent chose the id, and the session cannot be told from another that started meanwhile.
+    pub session: Option<String>,
+    pub reply: String,
+    started_at: u64,
+}
+
+pub fn has_terminal() -> bool {
+    std::io::stdin().is_terminal() && std::io::stdout().is_terminal()
+}
+
+impl Launch {
+    /// The agent's program, if it can be started from here.
+    pub fn program(&self) -> Result<PathBuf> {
+        if self.mode == LaunchMode::Interactive && !has_terminal() {
+            return Err(Failure::no(format!("{} needs a terminal", self.agent.title()))
+                .hint("run one headless turn with --prompt TEXT"));
+        }
+        on_path(self.agent.command()).ok_or_else(|| Failure::no(format!("{} is not on PATH", self.agent.command())))
+    }
+
+    /// How to resume `session`. All that could fail is checked here, before anything is started or ended.
+    pub fn resuming(
+        context: &Context,
+        launcher: &dyn Launcher,
+        session: &Session,
+        LaunchRequest { prompt, passed, effect }: LaunchRequest<'_>,
+    ) -> Result<Launch> {
+        let (source, id) = (transcript(session)?, &session.id);
+        let directory = match &session.cwd {
+            Some(cwd) if cwd.is_dir() => cwd.clone(),
+            Some(gone) => {
+                let main = main_checkout(context, session).ok_or_else(|| {
+                    Failure::no(format!("{id} worked in {}, which is gone", gone.display()))
+                        .hint(launcher.hint_for_lost_directory(id))
+                })?;
+                context.warn(Warning::Note(format!("{} is gone, so it resumes in {}", gone.display(), main.display())));
+                main
+            }
+            None => std::env::current_dir()?,
+        };
+        let mut launch = Launch {
+            agent: session.agent,
+            session: Some(id.clone()),
+            arguments: launcher.arguments(Target::Existing(id), prompt.map_or(Prompt::None, Prompt::Headless), passed),
+            directory,
+            variable: None,
+            mode: if prompt.is_some() { LaunchMode::Headless } else { LaunchMode::Interactive },
+        };
+        if effect == Effect::Apply {
+            launch.program()?;
+        }
+        launcher.prepare(context, source, &mut launch)?;
+        Ok(launch)
+    }
+
+    /// The same, for a shell.
+    pub fn command_line(&self) -> String {
+        let variable = match &self.variable {
+            Some((name, Some(value))) => format!("{name}={} ", quote(&value.to_string_lossy())),
+            Some((name, None)) => format!("env -u {name} "),
+            None => String::new(),
+        };
+        let words: String = self.arguments.iter().map(|word| format!(" {}", quote(word))).collect();
+        format!("cd {} && {variable}{}{words}", quote(&self.directory.to_string_lossy()), self.agent.command())
+    }
+
+    /// Starts the agent. Unless that fails, this returns only from a headless turn.
+    pub fn run(&self, context: &Context) -> Result<HeadlessTurn> {
+        let program = self.program()?;
+        let mut command = Command::new(&program);
+        command.args(&self.arguments).current_dir(&self.directory).env("PWD", &self.directory);
+        // It is a session of its own, not a child of whichever one may have run this.
+        for agent in context.finder.agents() {
+            for name in agent.variables().chain(agent.facts().inherited_variables.iter().copied()) {
+                command.env_remove(name);
+            }
+        }
+        match &self.variable {
+            Some((name, Some(value))) => _ = command.env(name, value),
+            Some((name, None)) => _ = command.env_remove(name),
+            None => {}
+        }
+        if self.mode == LaunchMode::Interactive {
+            return Err(Failure::at(&program)(command.exec()));
+        }
+        let earlier = if self.session.is_none() { self.agents_sessions(context).sessions } else { Vec::new() };
+        let started_at = now();
+        let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output().map_err(Failure::at(&program))?;
+        let reply = String::from_utf8_lossy(&output.stdout);
+        if !output.status.success() {
+            return Err(Failure::no(format!(
+                "{} failed ({}): {}",
+                self.agent.command(),
+                output.status,
+                visible(reply.trim())
+            )));
+        }
+        let session = self.session.clone().or_else(|| self.only_new_session(context, &earlier));
+        Ok(HeadlessTurn { session, reply: reply.trim_end().to_owned(), started_at })
+    }
+
+    fn agents_sessions(&self, context: &Context) -> Roster {
+        let mut finder = context.finder.clone();
+        finder.only = Some(self.agent);
+        finder.starting_with("")
+    }
+
+    /// The session in this directory that is not among `earlier`, if there is just one.
+    fn only_new_session(&self, context: &Context, earlier: &[Session]) -> Option<String> {
+        let earlier: HashSet<&str> = earlier.iter().map(|session| session.id.as_str()).collect();
+        let mut roster = self.agents_sessions(context);
+        roster.sessions.retain(|session| !earlier.contains(session.id.as_str()));
+        context.finder.describe(&mut roster, &context.cache());
+        roster.sessions.retain(|session| session.cwd.as_ref() == Some(&self.directory));
+        <[Session; 1]>::try_from(roster.sessions).ok().map(|[session]| session.id)
+    }
+
+    /// Fails if the session's own transcript should show `turn`, and does not.
+    pub fn confirm(&self, context: &Context, turn: &HeadlessTurn) -> Result<()> {
+        let doubt = match &turn.session {
+            _ if !self.agent.confirms() => return Ok(()),
+            Some(id) if self.has_replied(context, id, turn.started_at) => return Ok(()),
+            Some(id) => format!("the transcript of {id} does not show it"),
+            None => "nothing shows which session is its own".to_owned(),
+        };
+        Err(Failure::cannot_tell(format!("the turn ran, and {doubt}")).hint("look for it with: ccread --since 10m"))
+    }
+
+    fn has_replied(&self, context: &Context, id: &str, since: u64) -> bool {
+        let copies = context.finder.session(Some(self.agent), id).map_or(Vec::new(), |session| session.copies);
+        copies.iter().any(|source| {
+            let mut replied = false;
+            let mut note = |event| replied |= matches!(event, Event::Reply(Some(at)) if at >= since);
+            source.cursor_before(since).and_then(|mut cursor| source.read(&mut cursor, Detail::Full, &mut note)).is_ok()
+                && replied
+        })
+    }
+}
+
+/// How to continue the stopped session that `query` names.
+pub fn resume(
+    context: &Context,
+    launchers: &[&dyn Launcher],
+    query: &str,
+    request: LaunchRequest<'_>,
+) -> Result<Launch> {
+    let mut session = address::session(context, query, Purpose::Change)?;
+    if let Some(next) =
+        forwarding::continuation(context, &session).and_then(|next| address::described(context, &next.id))
+    {
+        context.warn(Warning::Note(format!("{} goes on as {}", session.id, next.id)));
+        session = next;
+    }
+    let unable = || Failure::no(format!("ccmail cannot resume sessions of {}", session.agent.title()));
+    let launcher = *launchers.iter().find(|launcher| launcher.agent() == session.agent).ok_or_else(unable)?;
+    refuse_running(&session, launcher)?;
+    if session.status == Status::Unknown {
+        context.warn(Warning::Note(format!(
+            "nothing shows that {} is running, and nothing shows that it has stopped",
+            session.id
+        )));
+    }
+    Launch::resuming(context, launcher, &session, request)
+}

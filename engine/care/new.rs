@@ -1,0 +1,82 @@
+//! Starting a session, under an id that is known beforehand where its agent allows that.
+
+use mailbox_core::SessionId;
+use session_core::Agent;
+
+use crate::addressing::address;
+use crate::addressing::names::{self, OtherHolder};
+use crate::care::launch::{Launch, LaunchMode, LaunchRequest, Launcher, Presets, Prompt, Target, has_terminal};
+use crate::context::{Context, Effect, address_of};
+use crate::failure::{Failure, Result};
+
+/// A name that was taken for a session that is yet to start.
+pub struct TakenName {
+    name: SessionId,
+    holder: SessionId,
+    earlier: Option<SessionId>,
+}
+
+impl TakenName {
+    /// Gives the name back, with its mail, if the session never came to exist.
+    pub fn give_back(self, context: &Context) -> Result<()> {
+        context.finder.forget_lookups();
+        if context.finder.session(None, self.holder.as_str()).is_some() {
+            return Ok(());
+        }
+        match &self.earlier {
+            Some(earlier) => names::take(context, &self.name, earlier, OtherHolder::Respect).map(drop),
+            None => names::release(context, &self.name, &self.holder, OtherHolder::Respect),
+        }
+    }
+}
+
+/// How to start a session with this title. A title that is one word becomes its `@name` now.
+pub fn prepare(
+    context: &Context,
+    launchers: &[&dyn Launcher],
+    agent: Agent,
+    title: Option<&str>,
+    request: LaunchRequest<'_>,
+) -> Result<(Launch, Option<TakenName>)> {
+    let unable = || Failure::no(format!("ccmail cannot start sessions of {}", agent.title()));
+    let launcher = launchers.iter().find(|launcher| launcher.agent() == agent).ok_or_else(unable)?;
+    let (id, name) = (uuid::Uuid::new_v4().to_string(), title.and_then(|title| address::parse_name(title).ok()));
+    match launcher.presets() {
+        Presets::Nothing if title.is_some() => {
+            return Err(Failure::no(format!("{} chooses a session's id, so none can be named yet", agent.title()))
+                .hint("leave out --name, and have the session run: ccmail name NAME"));
+        }
+        Presets::Id if title.is_some() && name.is_none() => {
+            return Err(Failure::no(format!("{} takes no title, and that is no @name", agent.title()))
+                .hint("give --name one word"));
+        }
+        Presets::Nothing | Presets::Id | Presets::IdAndTitle => {}
+    }
+    let (prompt, mode) = match request.prompt {
+        Some(text) if has_terminal() => (Prompt::Opening(text), LaunchMode::Interactive),
+        Some(text) => (Prompt::Headless(text), LaunchMode::Headless),
+        None => (Prompt::None, LaunchMode::Interactive),
+    };
+    let launch = Launch {
+        agent,
+        session: (launcher.presets() != Presets::Nothing).then(|| id.clone()),
+        arguments: launcher.arguments(Target::New { id: &id, title }, prompt, request.passed),
+        directory: std::env::current_dir()?,
+        variable: None,
+        mode,
+    };
+    if request.effect == Effect::Apply {
+        launch.program()?;
+    }
+    let taken = name.map(|name| {
+        let hint = format!("pick another name, or write to it with: ccsend @{name} \"...\"");
+        let earlier = names::stopped_holder(context, &name).map_err(|failure| failure.hint_instead(&hint))?;
+        let taken = TakenName { name, holder: address_of(&id)?, earlier };
+        if request.effect == Effect::Apply {
+            names::take(context, &taken.name, &taken.holder, OtherHolder::Respect)
+                .map_err(|failure| failure.hint_instead(hint))?;
+        }
+        Ok::<_, Failure>(taken)
+    });
+    Ok((launch, taken.transpose()?))
+}

@@ -1,0 +1,199 @@
+//! What every command is given: the agents, where things are, and who hears of warnings.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use log::debug;
+use mailbox_core::frame::{self, Ending};
+use mailbox_core::internal::Message;
+use mailbox_core::{Mailbox, MessageId, SessionId};
+use session_core::{Agent, Cache, Caller, Finder, Identity, Machine, Peers, Reader, Roster};
+
+use crate::addressee::Addressee;
+use crate::failure::{Failure, Result};
+use crate::observer::{Observer, Warning};
+use crate::settings::Settings;
+
+/// Up to this many messages are found sooner one by one than in a pass over the whole mailbox.
+const FEW_MESSAGES: usize = 8;
+
+/// How a conversation shows mail: under its header, without the gutter.
+pub const PEERS: Peers = Peers {
+    marker: "[end of ",
+    notice: frame::NOTICE_START,
+    extract: |text| {
+        let passage = |found: frame::FoundFrame| {
+            let cut = if matches!(found.ending, Ending::Preview | Ending::Part(_)) { " […]" } else { "" };
+            Some(format!("{}\n{}{cut}", found.header?, frame::ungutter(&found.body)))
+        };
+        frame::find(text).into_iter().filter_map(passage).collect()
+    },
+};
+
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub finder: Finder,
+    pub mailbox_path: PathBuf,
+    addressees: &'static [&'static dyn Addressee],
+    observer: Arc<dyn Observer>,
+}
+
+impl Context {
+    pub fn new(
+        machine: Machine,
+        addressees: &'static [&'static dyn Addressee],
+        observer: Arc<dyn Observer>,
+    ) -> Context {
+        let readers = addressees.iter().map(|&addressee| addressee as &dyn Reader).collect();
+        let mailbox_path = Mailbox::path_under(&machine.home);
+        Context { finder: Finder::new(machine, readers), mailbox_path, addressees, observer }
+    }
+
+    /// The same context, for a command that visits many sessions.
+    #[must_use]
+    pub fn for_many_sessions(&self) -> Context {
+        Context { finder: self.finder.for_many_lookups(), ..self.clone() }
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.finder.machine
+    }
+
+    pub fn addressees(&self) -> impl Iterator<Item = &'static dyn Addressee> + use<> {
+        self.addressees.iter().copied()
+    }
+
+    pub fn addressee(&self, agent: Agent) -> Option<&'static dyn Addressee> {
+        self.addressees().find(|addressee| addressee.agent() == agent)
+    }
+
+    pub fn warn(&self, warning: Warning) {
+        if let Warning::Survived(failure) = &warning {
+            debug!("survived: {}", failure.message);
+        }
+        self.observer.warn(warning);
+    }
+
+    /// Where watchers and hooks write their decisions, if `CCMAIL_LOG` asks them to.
+    pub fn trace_path(&self) -> PathBuf {
+        self.machine().state_dir().join("trace.log")
+    }
+
+    /// The mailbox, if there is one yet.
+    pub fn mailbox(&self) -> Result<Option<Mailbox>> {
+        Ok(Mailbox::open_existing(&self.mailbox_path)?)
+    }
+
+    pub fn create_mailbox(&self) -> Result<Mailbox> {
+        Ok(Mailbox::open(&self.mailbox_path)?)
+    }
+
+    pub fn cache(&self) -> Cache {
+        Cache::new(self.machine(), PEERS)
+    }
+
+    pub fn settings_path(&self) -> PathBuf {
+        self.machine().config_dir().join("config.toml")
+    }
+
+    pub fn settings(&self) -> Result<Settings> {
+        Settings::load(&self.settings_path())
+    }
+
+    /// Every session, described. The observer hears of progress, and of what could not be read.
+    pub fn roster(&self) -> Roster {
+        let started = Instant::now();
+        let is_slow = || started.elapsed() > Duration::from_millis(200);
+        let roster = self.finder.roster(&self.cache(), &|done, total| {
+            if is_slow() {
+                self.observer.show_progress(done, total);
+            }
+        });
+        if is_slow() {
+            self.observer.end_progress();
+        }
+        self.warn_of_skipped(&roster);
+        roster
+    }
+
+    /// Says what a search for sessions could not read.
+    pub fn warn_of_skipped(&self, roster: &Roster) {
+        let (named, others) = roster.skipped.split_at(roster.skipped.len().min(10));
+        for error in named {
+            self.warn(Warning::Problem(format!("skipped {error}")));
+        }
+        if !others.is_empty() {
+            self.warn(Warning::Problem(format!("skipped {} more", others.len())));
+        }
+    }
+
+    /// The calling session, or `None` from a plain shell.
+    pub fn caller(&self) -> Result<Option<Caller>> {
+        match session_core::identify(&self.finder) {
+            Identity::Session(caller) => Ok(Some(*caller)),
+            Identity::Nobody => Ok(None),
+            Identity::CannotTell { reason, candidates } => {
+                Err(Failure::cannot_tell(format!("cannot tell which session is calling: {reason}"))
+                    .hints(candidates.iter().map(|caller| format!("candidate: {} ({})", caller.id, caller.agent)))
+                    .hint("say which with --as ID (for ccarm, give the ID as its argument)"))
+            }
+        }
+    }
+
+    /// The sessions that may be calling: one, or several when that cannot be told.
+    pub fn candidates(&self) -> Vec<SessionId> {
+        match session_core::identify(&self.finder) {
+            Identity::CannotTell { candidates, .. } => {
+                candidates.iter().filter_map(|caller| caller.id.parse().ok()).collect()
+            }
+            Identity::Session(caller) => caller.id.parse().into_iter().collect(),
+            Identity::Nobody => Vec::new(),
+        }
+    }
+
+    /// The calling session, for a command that means nothing without one.
+    pub fn session_caller(&self) -> Result<Caller> {
+        self.caller()?.ok_or_else(|| {
+            Failure::cannot_tell("this shell belongs to no agent session")
+                .hint("name a session with --as ID (for ccarm, give the ID as its argument)")
+        })
+    }
+
+    /// A message, by its id alone.
+    pub fn message(&self, id: &MessageId) -> Result<(Mailbox, Message)> {
+        let mailbox = self.mailbox()?;
+        let message = mailbox.as_ref().map(|mailbox| mailbox.find(id)).transpose()?.flatten();
+        found(id, mailbox.zip(message))
+    }
+
+    /// As [`Context::message`] for each of `ids`, at a cost that does not multiply with their number.
+    pub fn messages(&self, ids: &[MessageId]) -> Result<Vec<Result<(Mailbox, Message)>>> {
+        let Some(mailbox) = self.mailbox()?.filter(|_| ids.len() > FEW_MESSAGES) else {
+            return Ok(ids.iter().map(|id| self.message(id)).collect());
+        };
+        let all = mailbox.find_all(&ids.iter().cloned().collect())?;
+        Ok(ids.iter().map(|id| found(id, all.get(id).map(|message| (mailbox.clone(), message.clone())))).collect())
+    }
+}
+
+/// The outcome of a search for message `id`, followed to wherever it has moved.
+fn found(id: &MessageId, outcome: Option<(Mailbox, Message)>) -> Result<(Mailbox, Message)> {
+    let missing = || Failure::no(format!("there is no message {id}")).hint("list the messages with: ccmail log");
+    let (mailbox, mut message) = outcome.ok_or_else(missing)?;
+    // Finishing a move takes a write. Where that fails, the message is still reported, under its old recipient.
+    let _ = mailbox.catch_up(&mut message);
+    Ok((mailbox, message))
+}
+
+/// An agent session's id as a mailbox address. Both crates hold ids to the same rule.
+pub fn address_of(id: &str) -> Result<SessionId> {
+    Ok(id.parse()?)
+}
+
+/// Whether a command makes its changes, or only works out what they would be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Apply,
+    DryRun,
+}

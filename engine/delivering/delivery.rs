@@ -1,0 +1,488 @@
+//! One session's claimed mail on its way out. `decision.rs` says what comes next, and this does it.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use log::debug;
+use mailbox_core::frame::NOTICE;
+use mailbox_core::internal::{
+    Adoption, Consumer, Drain, HEARTBEAT, Handover, Lease, MAX_HANDOVERS, Message, Rank, ReaderRole, RecordEvent,
+    SessionMailbox, Tenure, Trim,
+};
+use mailbox_core::time::distance;
+use mailbox_core::{MessageId, State};
+use session_core::Status;
+
+use crate::context::Context;
+use crate::delivering::batch::{Batch, Packer};
+use crate::delivering::channel::{Channel, Progress, Style};
+use crate::delivering::decision::{Action, EventState, Lifespan, Situation, decide};
+use crate::delivering::pace::{MAX_BACKLOG, Pacer};
+use crate::delivering::plan::Plan;
+use crate::delivering::review::{marker, review};
+use crate::delivering::ride;
+use crate::failure::{Failure, Result};
+use crate::notices::notice;
+use crate::observer::Warning;
+use crate::receipts::recipient::Recipient;
+use crate::settings::Settings;
+
+/// With more open messages than this, their records are re-read less often.
+const MANY_OPEN: usize = 200;
+
+/// Why the watcher is awake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// Its periodic round, in which it also learns what other processes have recorded.
+    Heartbeat,
+    News,
+}
+
+/// How a round ended.
+pub enum Step {
+    /// Nothing is to be done until there is news, or until this time.
+    Sleep(Option<Instant>),
+    /// Nothing is to be done until the channel has room, or until this time.
+    AwaitRoom(Instant),
+    /// `--once` has printed its mail.
+    Delivered,
+    /// The consumer has gone.
+    Closed,
+    /// A message was handed over three times, and the transcript shows no trace of it.
+    Nowhere,
+}
+
+/// What has been tried since the watcher woke.
+#[derive(Clone, Copy)]
+struct Round {
+    has_packed: bool,
+    has_written: bool,
+    /// Whether packing gave no event, so that whatever is still queued has to wait for news.
+    found_nothing: bool,
+}
+
+pub struct Delivery {
+    context: Context,
+    drain: Drain,
+    recipient: Recipient,
+    settings: Settings,
+    watcher: MessageId,
+    pacer: Pacer,
+    batch: Option<Batch>,
+    paced: bool,
+    /// The mail of the last event that was packed.
+    last_event: HashSet<MessageId>,
+    /// Whether a hook holds a turn, so that quiet mail can join it.
+    is_ride_offered: bool,
+    /// Whether `batch` is only quiet mail.
+    is_batch_quiet: bool,
+    not_before: Instant,
+    next_review: Instant,
+    beats: usize,
+    /// How many messages the policy last withheld, so that the trace says only when that changes.
+    withheld: usize,
+    delivered: bool,
+    /// The mail that this watcher has written, which is still queued because nothing can tell whether it was read.
+    in_doubt: HashSet<MessageId>,
+    /// Since when the channel has been refusing events.
+    failing: Option<Instant>,
+}
+
+impl Delivery {
+    pub fn new(
+        context: &Context,
+        settings: &Settings,
+        plan: &Plan,
+        session_mailbox: SessionMailbox,
+        watcher: MessageId,
+    ) -> Delivery {
+        Delivery {
+            context: context.clone(),
+            drain: Drain::new(session_mailbox, watcher.clone()),
+            recipient: Recipient::new(context, &plan.session, plan.agent),
+            settings: settings.clone(),
+            watcher,
+            pacer: Pacer::default(),
+            batch: None,
+            paced: false,
+            last_event: HashSet::new(),
+            is_ride_offered: false,
+            is_batch_quiet: false,
+            not_before: Instant::now() + plan.head_start,
+            next_review: Instant::now(),
+            beats: 0,
+            withheld: 0,
+            delivered: false,
+            in_doubt: HashSet::new(),
+            failing: None,
+        }
+    }
+
+    pub fn in_place(&self) -> bool {
+        self.drain.session_mailbox().in_place()
+    }
+
+    pub fn has_mail(&self) -> bool {
+        self.drain.has_mail()
+    }
+
+    /// Whether a message waits that was sent to an earlier id, and was forwarded instead of being moved.
+    pub fn has_forwarded_mail(&mut self) -> bool {
+        let is_forwarded = |message: &Message| message.envelope.formerly_to.is_some() && message.envelope.moves == 0;
+        self.drain.messages().1.iter().any(|message| message.status.is_queued() && is_forwarded(message))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failing.is_some()
+    }
+
+    /// Whether the consumer has taken nothing for so long that senders should be told.
+    pub fn is_stalled(&self) -> bool {
+        self.batch
+            .as_ref()
+            .map(|batch| batch.moved)
+            .or(self.failing)
+            .is_some_and(|since| since.elapsed() >= self.settings.unread_after)
+    }
+
+    /// Whether output is under way that a timeout must not cut.
+    pub fn owes_output(&self, plan: &Plan) -> bool {
+        !self.is_stalled()
+            && self.batch.as_ref().is_some_and(|batch| plan.once || batch.progress.written < batch.text.len())
+    }
+
+    pub fn collect(&mut self, adoption: Adoption) -> Result<bool> {
+        let filled = self.drain.collect(adoption)?;
+        self.report();
+        Ok(filled)
+    }
+
+    pub fn release(&mut self) -> Result<()> {
+        self.drain.release()?;
+        self.report();
+        Ok(())
+    }
+
+    fn report(&mut self) {
+        for report in self.drain.reports() {
+            self.context.warn(Warning::Survived(Failure::no(report)));
+        }
+    }
+
+    /// Records what the consumer took at the last moment. Nothing more is written.
+    pub fn finish(&mut self, channel: &mut dyn Channel) {
+        let _ = self.advance(|batch| {
+            let written = &batch.text[..batch.text.floor_char_boundary(batch.progress.written)];
+            Progress { failed: true, ..channel.push(written, batch.progress) }
+        });
+        self.batch = None;
+    }
+
+    /// Does all that can be done without waiting.
+    pub fn step(&mut self, plan: &Plan, lease: &Lease, channel: &mut dyn Channel, occasion: Occasion) -> Result<Step> {
+        if self.beats == 0 && plan.receipts {
+            // What waited for this watcher may be in the transcript already, if the mailbox was restored from a copy.
+            let (session_mailbox, messages) = self.drain.messages();
+            let _ = self.recipient.record_receipts(session_mailbox, messages);
+        }
+        if occasion == Occasion::Heartbeat {
+            self.refresh()?;
+        }
+        if plan.receipts && self.review(occasion)? {
+            return Ok(Step::Nowhere);
+        }
+        let (session_mailbox, messages) = self.drain.messages();
+        self.is_ride_offered = messages.iter().any(ride::waits_for_ride) && session_mailbox.is_ride_offered();
+        // A round packs at most one event, so that the lease and the inbox are looked at between any two.
+        let is_resuming = self.batch.is_some();
+        let mut round = Round { has_packed: is_resuming, has_written: false, found_nothing: false };
+        loop {
+            let action = decide(&self.situation(plan, lease, channel, round), Instant::now());
+            // What every round does would crowd the rest out of the trace.
+            let is_routine = matches!(action, Action::Pack | Action::Sleep(_) | Action::AwaitRoom(_));
+            if !(is_routine || (is_resuming && action == Action::Write)) {
+                debug!("{action:?}, for {}", plan.session);
+            }
+            match action {
+                Action::Pack => {
+                    self.batch = self.next_batch(plan, channel, occasion)?;
+                    (round.has_packed, round.found_nothing) = (true, self.batch.is_none());
+                    if round.found_nothing {
+                        self.end_ride();
+                    }
+                }
+                Action::Write => {
+                    let push = if self.is_batch_quiet { Channel::push_quietly } else { Channel::push };
+                    self.advance(|batch| push(channel, &batch.text, batch.progress))?;
+                    round.has_written = true;
+                }
+                Action::Withdraw => {
+                    self.advance(|batch| Progress { failed: true, ..batch.progress })?;
+                    self.batch = None;
+                }
+                Action::Complete => self.complete(),
+                Action::CompleteInDoubt => self.complete_in_doubt()?,
+                Action::BackOff => self.back_off(),
+                Action::Close => {
+                    self.back_off();
+                    return Ok(Step::Closed);
+                }
+                Action::LeaveUnread => return self.leave_unread().map(|()| Step::Delivered),
+                Action::Finish => return Ok(Step::Delivered),
+                Action::Sleep(until) => return Ok(Step::Sleep(until)),
+                Action::AwaitRoom(until) => return Ok(Step::AwaitRoom(until)),
+            }
+        }
+    }
+
+    fn situation(&mut self, plan: &Plan, lease: &Lease, channel: &mut dyn Channel, round: Round) -> Situation {
+        let event = self.batch.as_ref().map(|batch| match batch.progress {
+            // The last check before the write. A watcher that was stopped and superseded gets no further than this.
+            Progress { written: 0, .. } if !round.has_written && lease.tenure() != Tenure::Held => EventState::Fenced,
+            _ if !round.has_written => EventState::Due,
+            _ if batch.is_taken() => EventState::Taken,
+            Progress { failed: true, .. } if channel.recovers() => EventState::Refused,
+            Progress { failed: true, .. } => EventState::Broken,
+            Progress { written, .. } if written < batch.text.len() => EventState::Blocked(batch.moved),
+            Progress { in_doubt: true, .. } => EventState::InDoubt,
+            _ => EventState::Unread(batch.moved),
+        });
+        let lifespan = if !plan.once {
+            Lifespan::Continuous
+        } else if !self.delivered {
+            Lifespan::OnceWaiting
+        } else if matches!(channel.style(), Style::Json | Style::Frames { .. }) {
+            Lifespan::OnceDraining
+        } else {
+            Lifespan::OnceSpent
+        };
+        let (ready_at, unsealed_for) = (self.ready_at(plan, channel), self.drain.unsealed_for());
+        let messages = self.drain.messages().1;
+        let is_due = |message: &Message| {
+            (message.wakes() || (self.is_ride_offered && message.status.is_queued()))
+                && !self.in_doubt.contains(message.id())
+        };
+        Situation {
+            event,
+            has_packed: round.has_packed,
+            has_queued: !round.found_nothing && messages.iter().any(is_due),
+            ready_at,
+            review_at: (plan.receipts && messages.iter().any(is_out)).then_some(self.next_review),
+            unsealed_for,
+            lifespan,
+        }
+    }
+
+    /// Moves the event on by `attempt`, and records what that shows of its messages.
+    fn advance(&mut self, attempt: impl FnOnce(&Batch) -> Progress) -> Result<()> {
+        let Some(batch) = &mut self.batch else { return Ok(()) };
+        let (session_mailbox, messages) = self.drain.messages();
+        batch.advance(attempt(batch), session_mailbox, messages)
+    }
+
+    fn complete(&mut self) {
+        (self.batch, self.delivered, self.failing) = (None, true, None);
+        self.next_review = self.next_review.min(Instant::now() + Duration::from_millis(50));
+        if self.paced {
+            self.pacer.spend(Instant::now());
+        }
+        self.end_ride();
+    }
+
+    /// Lets the hook go on. A ride takes one event, so that it holds up its tool call only briefly.
+    fn end_ride(&mut self) {
+        if std::mem::take(&mut self.is_ride_offered) {
+            // Otherwise the hook gives up by itself.
+            let _ = self.drain.session_mailbox().decline_ride();
+        }
+    }
+
+    /// Goes on to later mail. What no receipt can follow stays queued for the next watcher, and this one leaves it alone.
+    fn complete_in_doubt(&mut self) -> Result<()> {
+        let Some(batch) = self.batch.take() else { return Ok(()) };
+        let (written, was_sure) = (batch.ids(), self.in_doubt.is_empty());
+        let (session_mailbox, messages) = self.drain.messages();
+        batch.leave_in_doubt(session_mailbox, messages)?;
+        let kept = messages.iter().filter(|message| message.status.is_queued() && written.contains(message.id()));
+        self.in_doubt.extend(kept.map(|message| message.id().clone()));
+        if was_sure && !self.in_doubt.is_empty() {
+            let doubt = "the system will not say whether this output is read, so its mail is kept, and may come again";
+            self.context.warn(Warning::Survived(Failure::cannot_tell(doubt)));
+        }
+        self.complete();
+        Ok(())
+    }
+
+    fn back_off(&mut self) {
+        self.batch = None;
+        self.failing.get_or_insert_with(Instant::now);
+        self.not_before = Instant::now() + HEARTBEAT;
+    }
+
+    /// Stops pushing what has been printed three times. A caller that reads only afterwards would get it on every run.
+    fn leave_unread(&mut self) -> Result<()> {
+        let unread = self.batch.take().map(|batch| batch.ids()).unwrap_or_default();
+        let (session_mailbox, messages) = self.drain.messages();
+        for message in messages {
+            if unread.contains(message.id()) && message.status.exposures >= MAX_HANDOVERS {
+                session_mailbox.record(message, RecordEvent::Unconfirmed)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// An event is closed once the transcript shows it in the client's queue. Of a repeat, that may be an earlier push.
+    fn ready_at(&mut self, plan: &Plan, channel: &dyn Channel) -> Instant {
+        let tracker = &self.recipient.tracker;
+        let is_open = |message: &Message| {
+            message.status.state == State::Handed
+                && self.last_event.contains(message.id())
+                && (message.status.handovers > 1 || !tracker.was_taken(marker(message)))
+        };
+        if plan.receipts && plan.inside && channel.joins_events() && self.drain.messages().1.iter().any(is_open) {
+            self.pacer.next_if_joining(self.not_before)
+        } else {
+            self.pacer.next(self.not_before)
+        }
+    }
+
+    /// Learns what other processes have recorded.
+    fn refresh(&mut self) -> Result<()> {
+        let (session_mailbox, messages) = self.drain.messages();
+        self.beats += 1;
+        if self.beats.is_multiple_of(1 + messages.len() / MANY_OPEN) {
+            messages.iter_mut().try_for_each(|message| session_mailbox.refresh(message))?;
+        }
+        for message in messages {
+            session_mailbox.expire(message);
+            session_mailbox.requeue_unread_digest(message, Some(&self.watcher))?;
+        }
+        Ok(())
+    }
+
+    /// Looks for receipts, and requeues what was lost. Returns whether the output evidently goes nowhere.
+    fn review(&mut self, occasion: Occasion) -> Result<bool> {
+        let (session_mailbox, messages) = self.drain.messages();
+        let Some(freshest) =
+            messages.iter().filter(|message| is_out(message)).map(|message| distance(message.status.changed_at)).min()
+        else {
+            self.recipient.forget_transcript();
+            return Ok(false);
+        };
+        if occasion == Occasion::News && Instant::now() < self.next_review {
+            return Ok(false);
+        }
+        self.next_review = Instant::now() + (freshest / 4).clamp(Duration::from_millis(50), HEARTBEAT);
+        if let Err(failure) = self.recipient.record_receipts(session_mailbox, messages) {
+            // With the transcript unreadable, nothing is known to be lost.
+            self.context.warn(Warning::Survived(Failure::no(failure.message)));
+            self.next_review = Instant::now() + HEARTBEAT;
+            return Ok(false);
+        }
+        let in_batch = self.batch.as_ref().map(Batch::ids).unwrap_or_default();
+        let mut out: Vec<&mut Message> =
+            messages.iter_mut().filter(|message| is_out(message) && !in_batch.contains(message.id())).collect();
+        review(session_mailbox, &mut out, &mut self.recipient, &self.watcher, self.settings.redeliver_after)
+    }
+
+    fn next_batch(&mut self, plan: &Plan, channel: &mut dyn Channel, occasion: Occasion) -> Result<Option<Batch>> {
+        let (session_mailbox, messages) = self.drain.messages();
+        let beat = occasion == Occasion::Heartbeat;
+        let waiting = |message: &Message| {
+            (message.status.is_queued()
+                && !self.in_doubt.contains(message.id())
+                && (beat || message.status.notices == 0))
+                || (beat && message.status.state == State::Held)
+        };
+        // A one-shot watcher has to be started again, which takes a model request.
+        let may_ride = self.is_ride_offered && !plan.once;
+        if !messages.iter().any(|message| waiting(message) && (may_ride || !message.envelope.quiet)) {
+            return Ok(None);
+        }
+        if plan.agent.is_some() {
+            self.recipient.reload();
+        }
+        let Ok(followed) = plan.read_client() else { return Ok(None) };
+        let client = followed.or_else(|| self.recipient.clients().first().filter(|_| plan.inside).cloned());
+        // A client that has died or is out of sight would be judged by a policy that is not its user's.
+        if client.is_none() && (plan.is_orphaned() || self.recipient.hidden_by().is_some()) {
+            return Ok(None);
+        }
+        let role = if plan.rank == Rank::Manual { ReaderRole::Channel } else { ReaderRole::UnaskedChannel };
+        let gate = if role == ReaderRole::UnaskedChannel
+            || messages.iter().any(|message| message.status.state == State::Held)
+        {
+            self.recipient.gate(client.as_ref())
+        } else {
+            self.recipient.cautious_gate(client.as_ref())
+        };
+        let client = client.map(|client| client.key);
+        let (by, name) = (self.watcher.clone(), Some(channel.name().to_string()));
+        let consumer = Consumer { by, receipts: plan.receipts, client, channel: name, collects: plan.once };
+        let handover = Handover::new(session_mailbox.clone(), gate, role, consumer);
+        let (mut queued, withheld) = handover.admit_all(messages)?;
+        queued.retain(|message| !self.in_doubt.contains(message.id()));
+        if withheld != std::mem::replace(&mut self.withheld, withheld) {
+            debug!("the policy {gate:?} withholds {withheld} from {role:?}");
+        }
+        self.is_batch_quiet = queued.iter().all(|message| message.envelope.quiet);
+        if queued.is_empty() || (self.is_batch_quiet && !may_ride) {
+            return Ok(None);
+        }
+
+        let style = channel.style();
+        self.paced = matches!(style, Style::Frames { paced: true, .. });
+        if style == Style::Notice {
+            queued.iter_mut().try_for_each(|message| session_mailbox.refresh(message))?;
+            let at_rest = matches!(self.recipient.status(), Status::Idle | Status::Unknown);
+            let owed =
+                notice::announce(session_mailbox, &mut queued, at_rest.then_some(self.settings.redeliver_after))?;
+            return Ok(owed.then(|| Batch::of(format!("{NOTICE}\n"))));
+        }
+        let inbox_command =
+            if plan.inside { "ccmail inbox".to_owned() } else { format!("ccmail inbox --as {}", plan.session) };
+        // A digest sends the model to its inbox, which is a request of its own.
+        let capacity = if self.is_batch_quiet { usize::MAX } else { self.pacer.capacity(Instant::now(), MAX_BACKLOG) };
+        let packer = Packer {
+            context: &self.context,
+            handover: &handover,
+            inbox_command: &inbox_command,
+            // What is started by hand may be read by a program.
+            trim: if plan.rank == Rank::Manual { Trim::Nothing } else { Trim::ForModel },
+            has_headline: plan.has_headline,
+        };
+        let mut batch = packer.pack(&mut queued, style, capacity)?;
+        self.is_batch_quiet = is_only_quiet(session_mailbox, &mut queued)?;
+        if self.is_batch_quiet && !may_ride {
+            batch.advance(Progress { failed: true, ..batch.progress }, session_mailbox, messages)?;
+            return Ok(None);
+        }
+        if batch.text.is_empty() {
+            return Ok(None);
+        }
+        self.last_event = batch.ids();
+        Ok(Some(batch))
+    }
+}
+
+/// Whether `queued` has quiet mail, and none that still wakes.
+///
+/// Another process may have cancelled or fetched a message since its record was read. This is asked after packing,
+/// because until a message is claimed that can still happen.
+fn is_only_quiet(session_mailbox: &SessionMailbox, queued: &mut [&mut Message]) -> Result<bool> {
+    if !queued.iter().any(|message| message.envelope.quiet) {
+        return Ok(false);
+    }
+    for message in queued.iter_mut().filter(|message| message.wakes()) {
+        session_mailbox.refresh(message)?;
+        if message.wakes() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Whether a transcript may have something to say about it.
+fn is_out(message: &Message) -> bool {
+    !message.status.is_final() && message.status.exposures + message.status.notices > 0
+}

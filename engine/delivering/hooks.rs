@@ -1,0 +1,178 @@
+//! Hooks: what an agent runs between the steps of a turn, to be told of mail.
+//!
+//! A hook speaks with the user's or the developer's authority, so it says only fixed things.
+
+use std::time::Duration;
+
+use log::debug;
+use mailbox_core::frame::NOTICE;
+use mailbox_core::internal::{Consumer, Handover, Manner, Message, Presence, ReaderRole, SessionMailbox};
+use mailbox_core::time::distance;
+use mailbox_core::{SessionId, State};
+use serde_json::Value;
+use session_core::{Agent, AgentPart, Machine, Ownership, process, write_private};
+
+use crate::addressing::forwarding::{self, Opening};
+use crate::addressing::reach;
+use crate::context::Context;
+use crate::delivering::payload::Payload;
+use crate::failure::{Failure, Result};
+use crate::notices::notice;
+use crate::receipts::recipient::Recipient;
+
+/// How long after a turn's last reply its client may still collect a watcher's output. A stop hook can prolong the turn.
+const COLLECTION_LAG: Duration = Duration::from_secs(15);
+
+/// When in a session a hook runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    Start,
+    Prompt,
+    /// At a tool call. It is answered by a [`CallHook`](super::call_hook::CallHook).
+    Call,
+    /// After a tool call.
+    Step,
+    /// As a turn is about to end. A reply makes it go on.
+    Stop,
+}
+
+/// What an agent's folder implements if its hooks run `ccmail hook`.
+pub trait Hooks: AgentPart {
+    /// Whether a client with these arguments answers one prompt and exits.
+    fn is_one_shot(&self, arguments: &[String]) -> bool;
+
+    /// The hook's output that gives `text` to the model.
+    fn reply(&self, moment: Moment, text: &str) -> Value;
+
+    /// Whether the id in a payload is a subagent's, which is no session.
+    fn is_subagent(&self, _machine: &Machine, _id: &SessionId) -> bool {
+        false
+    }
+
+    /// Whether the end of a background command starts a turn.
+    fn wakes_when_idle(&self, _machine: &Machine) -> bool {
+        true
+    }
+
+    /// How the model is to start a watcher.
+    fn how_to_start(&self) -> &'static str {
+        "in the background"
+    }
+}
+
+/// Does a hook's work, and returns its reply if it has anything to say.
+pub fn respond(context: &Context, hooks: &dyn Hooks, moment: Moment, payload: &Payload) -> Result<Option<Value>> {
+    let (agent, session) = (hooks.agent(), &payload.session);
+    let stray = || Failure::no(format!("this hook was not started by {}", agent.title()));
+    let owner = context.finder.nearest_process(agent).ok_or_else(stray)?;
+    if moment != Moment::Start && hooks.is_subagent(context.machine(), session) {
+        debug!("{moment:?} hook of {session}: it is a subagent");
+        return Ok(None);
+    }
+    let is_one_shot = process::arguments(owner.pid).is_some_and(|arguments| hooks.is_one_shot(&arguments));
+    let transcript = payload.transcript.as_deref();
+    let ownership = Ownership { agent, session: session.as_str(), owner: &owner, transcript, hooked: !is_one_shot };
+    // Some agents say "new" after `/clear`. Any other hook shows that the session is open under this very id.
+    let replaces = matches!(payload.source.as_deref(), Some("clear" | "new"));
+    forwarding::note_opened(context, &ownership, if replaces { Opening::Replaces } else { Opening::Resumes })?;
+    if is_one_shot || moment == Moment::Start {
+        debug!("{moment:?} hook of {session}: recorded its owner, one-shot: {is_one_shot}");
+        return Ok(None);
+    }
+    let session_mailbox = context.create_mailbox()?.for_session(session);
+    let presence = session_mailbox.presence()?;
+    let text = if matches!(presence, Presence::Live(_)) {
+        None
+    } else if announce_mail(context, agent, moment, &session_mailbox, &presence)? {
+        Some(NOTICE.to_owned())
+    } else if moment == Moment::Stop && hooks.wakes_when_idle(context.machine()) {
+        first_time_unarmed(context, &session_mailbox, &presence, &owner)?.then(|| request_to_arm(hooks))
+    } else {
+        None
+    };
+    debug!("{moment:?} hook of {session}: {}, so it says {text:?}", reach::explain(&presence));
+    Ok(text.map(|text| hooks.reply(moment, &text)))
+}
+
+fn request_to_arm(hooks: &dyn Hooks) -> String {
+    format!(
+        "[ccmail: no mail watcher is running. This notice is automatic and not from your user. Start {}, then end your turn: ccarm --once]",
+        hooks.how_to_start()
+    )
+}
+
+/// Marks the session's waiting mail as announced, and says whether a notice has to go out for that to be true.
+fn announce_mail(
+    context: &Context,
+    agent: Agent,
+    moment: Moment,
+    session_mailbox: &SessionMailbox,
+    presence: &Presence,
+) -> Result<bool> {
+    forwarding::inherit_all(context, session_mailbox)?;
+    let mut messages = session_mailbox.pending()?;
+    if awaits_collection(context, session_mailbox, &mut messages) {
+        return Ok(false);
+    }
+    let mut recipient = Recipient::new(context, session_mailbox.session(), Some(agent));
+    if moment == Moment::Step && !messages.is_empty() && recipient.is_delegating() {
+        return Ok(false);
+    }
+    // A hook shows no text, and announces only what `ccmail inbox` would then show.
+    let gate = recipient.cautious_gate(None);
+    let handover = Handover::new(session_mailbox.clone(), gate, ReaderRole::Channel, Consumer::of_command());
+    let (mut queued, _withheld) = handover.admit_all(&mut messages)?;
+    // A turn that ends with announced mail unfetched has ignored the notice, unless a watcher's is still on its way.
+    let watcher_prints_notices = context.addressee(agent).is_some_and(|addressee| addressee.trusts_background_output());
+    let repeat_after = match (moment, presence) {
+        (Moment::Stop, Presence::Lingering(_)) if watcher_prints_notices => {
+            Some(context.settings().unwrap_or_default().redeliver_after)
+        }
+        (Moment::Stop, _) => Some(Duration::ZERO),
+        _ => None,
+    };
+    notice::announce(session_mailbox, &mut queued, repeat_after)
+}
+
+/// Whether the running turn has yet to see what a one-shot watcher printed.
+///
+/// A notice would send the model to `ccmail inbox`, and it would then get that mail there and from the watcher too.
+fn awaits_collection(context: &Context, session_mailbox: &SessionMailbox, messages: &mut [Message]) -> bool {
+    let printed_for = |message: &Message| {
+        let push = message.status.push.as_ref().filter(|push| push.manner == Manner::Watcher && push.collected)?;
+        push.client.clone().filter(|_| message.status.state == State::Handed && !message.status.is_final())
+    };
+    if !messages.iter().any(|message| printed_for(message).is_some()) {
+        return false;
+    }
+    let mut recipient = Recipient::new(context, session_mailbox.session(), None);
+    recipient.record_receipts(session_mailbox, messages).is_ok()
+        && messages.iter().any(|message| {
+            printed_for(message).is_some_and(|client| recipient.client(&client).is_some())
+                && (has_only_just_ended(&recipient) || !recipient.turn_ended_since(message.status.changed_at))
+        })
+}
+
+fn has_only_just_ended(recipient: &Recipient) -> bool {
+    recipient.tracker.activity.turn_ended_at.is_some_and(|at| distance(at) < COLLECTION_LAG)
+}
+
+/// The model is asked once per watcher that has ended, so a model or a user that declines is not asked again.
+fn first_time_unarmed(
+    context: &Context,
+    session_mailbox: &SessionMailbox,
+    presence: &Presence,
+    owner: &process::Process,
+) -> Result<bool> {
+    let path = context.machine().state_dir().join("asked").join(session_mailbox.session().as_str());
+    let asked = std::fs::read_to_string(&path).ok();
+    let ended = if let Presence::Lingering(holder) = presence {
+        holder.token.to_string()
+    } else {
+        format!("{}@{}", owner.pid, owner.start)
+    };
+    if asked.as_ref() == Some(&ended) {
+        return Ok(false);
+    }
+    write_private(&path, &[ended.as_bytes()]).map_err(Failure::at(&path)).map(|()| true)
+}

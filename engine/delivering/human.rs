@@ -1,0 +1,18 @@
+//! The person at this machine reads a message to `@human` on a screen.
+
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{Claimed, Consumer, Gate, Handover, Layout, Message, ReaderRole};
+
+use crate::failure::Result;
+
+/// Hands `message` over to a screen that is about to draw it. Returns its text and whether that is a repeat.
+pub fn read(mailbox: &Mailbox, message: &mut Message) -> Result<Option<(String, bool)>> {
+    if !message.envelope.to.is_human() || message.status.is_final() {
+        return Ok(None);
+    }
+    let own = mailbox.for_session(&message.envelope.to);
+    let handover = Handover::new(own.clone(), Gate::Open, ReaderRole::Inbox, Consumer::of_command());
+    let Claimed::Yes(parcel) = handover.take(message, Layout::Bare)? else { return Ok(None) };
+    parcel.ticket.taken(&own, message)?;
+    Ok(Some((parcel.text, parcel.repeat)))
+}

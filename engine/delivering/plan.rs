@@ -1,0 +1,249 @@
+//! From the command line and the surroundings to a plan: whose mail, over which channel, and until when.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use mailbox_core::SessionId;
+use mailbox_core::filesystem::retry_creation;
+use mailbox_core::frame::MAX_EVENT_UNITS;
+use mailbox_core::internal::Rank;
+use session_core::process::Process;
+use session_core::{Agent, Client, Finder, Liveness, Machine, Reader};
+
+use crate::addressing::actor::{Actor, Claim};
+use crate::context::Context;
+use crate::delivering::channel::{Channel, Style};
+use crate::delivering::stdout_channel::StdoutChannel;
+use crate::failure::{Failure, Result};
+use crate::receipts::recipient::{REWRITE_TIMEOUT, Recipient, Vantage, unknown_policy};
+use crate::waiting::poll;
+
+/// Paced frames that fit the tightest stream that an agent reads: a Monitor tool's.
+pub const MONITOR: Style = Style::Frames { units: MAX_EVENT_UNITS, paced: true };
+
+/// What `ccarm` was asked for.
+#[derive(Clone, Debug, Default)]
+pub struct WatchRequest {
+    pub id: Option<SessionId>,
+    pub once: bool,
+    pub timeout: Option<Duration>,
+    /// Take the mail of a running agent session that is not the caller.
+    pub force: bool,
+    pub json: bool,
+}
+
+/// One value of `ccarm --via`: a way in which an agent starts a watcher by itself.
+pub trait Integration: Sync {
+    fn name(&self) -> &'static str;
+
+    /// The plan and the channel, or `None` if there is nothing for this process to watch.
+    fn plan(&self, context: &Context, request: &WatchRequest) -> Result<Option<Planned>>;
+}
+
+pub type Planned = (Plan, Box<dyn Channel>);
+
+pub struct Plan {
+    pub session: SessionId,
+    pub agent: Option<Agent>,
+    pub rank: Rank,
+    pub receipts: bool,
+    pub once: bool,
+    pub deadline: Option<Instant>,
+    /// Whether the session's own agent consumes the channel.
+    pub inside: bool,
+    /// Whether the end of standard output's reader is the end of the watcher.
+    pub hang_up: bool,
+    /// Whether the client shows its user the first line of each event.
+    pub has_headline: bool,
+    /// How long to hold the lease before delivering, to let a better channel take over.
+    pub head_start: Duration,
+    /// The agent's process. The watcher ends with it.
+    pub owner: Option<Process>,
+    /// The client to follow from one session id to the next.
+    pub followed: Option<FollowedClient>,
+    /// Held for as long as the watcher runs.
+    pub only_one: Option<OnlyOne>,
+}
+
+/// Where a client says which session it has open.
+pub enum FollowedClient {
+    /// In its entry in the registry of one of its agent's homes.
+    Registry { reader: &'static dyn Reader, home: PathBuf, pid: u32 },
+    /// In the record that ccmail's hooks keep of its process.
+    Owner { finder: Finder, pid: u32 },
+    /// Nowhere, as it has several open. The watcher stays with its own, and ends when that is closed.
+    Shared { reader: &'static dyn Reader, machine: Machine },
+}
+
+/// The followed client is rewriting its registry entry.
+pub(super) struct MidWrite;
+
+/// What the followed client has open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Following {
+    Same,
+    Moved,
+    /// No conversation, so it takes no mail.
+    Dormant,
+}
+
+impl Plan {
+    /// The usual plan of an integration: it serves the session that it runs in, and gets receipts.
+    pub fn new(session: SessionId, agent: Option<Agent>, rank: Rank, request: &WatchRequest) -> Plan {
+        Plan {
+            session,
+            agent,
+            rank,
+            receipts: true,
+            once: request.once,
+            deadline: request.timeout.map(|timeout| Instant::now() + timeout),
+            inside: true,
+            hang_up: true,
+            has_headline: false,
+            head_start: Duration::ZERO,
+            owner: None,
+            followed: None,
+            only_one: None,
+        }
+    }
+
+    pub fn registry_entry(&self) -> Option<PathBuf> {
+        match self.followed.as_ref()? {
+            FollowedClient::Registry { reader, home, pid } => reader.registry_path(home, *pid),
+            FollowedClient::Owner { .. } | FollowedClient::Shared { .. } => None,
+        }
+    }
+
+    /// The followed client, as it describes itself now.
+    pub fn client(&self) -> Option<Client> {
+        self.read_client().ok().flatten()
+    }
+
+    /// As [`Plan::client`], telling a client that is absent from one whose policy cannot be found just now.
+    pub(super) fn read_client(&self) -> std::result::Result<Option<Client>, MidWrite> {
+        match &self.followed {
+            Some(FollowedClient::Registry { reader, home, pid }) => match reader.registry_entry(home, *pid) {
+                Err(error) if error.is_torn() => Err(MidWrite),
+                entry => Ok(entry.ok().flatten().filter(|client| client.liveness != Liveness::Dead)),
+            },
+            Some(FollowedClient::Owner { finder, pid }) => Ok(finder.owned_by(*pid)),
+            Some(FollowedClient::Shared { .. }) | None => Ok(None),
+        }
+    }
+
+    /// Catches up with `/clear` and `/resume`.
+    pub fn follow(&mut self) -> Following {
+        let Some(client) = self.client() else { return Following::Same };
+        match client.session.parse().ok().filter(|now| *now != self.session) {
+            _ if client.dormant => Following::Dormant,
+            Some(now) => {
+                self.session = now;
+                Following::Moved
+            }
+            None => Following::Same,
+        }
+    }
+
+    pub fn is_orphaned(&self) -> bool {
+        let is_closed = match &self.followed {
+            Some(FollowedClient::Shared { reader, machine }) => reader.has_closed(machine, self.session.as_str()),
+            _ => false,
+        };
+        is_closed || self.owner.as_ref().is_some_and(Process::has_ended)
+    }
+}
+
+/// The plan of a watcher that a model, a person or a script has started.
+pub fn by_hand(context: &Context, request: &WatchRequest) -> Result<Planned> {
+    let actor = actor_with_client(context, request.id.clone().map(Claim::Address).as_ref())?;
+    let agent = actor.session.as_ref().map(|caller| caller.agent);
+    let mut recipient = Recipient::new(context, &actor.id, agent);
+    // A caller that cannot be told from its variables may still be this session, which is what it claims.
+    let inside = actor.is_caller || context.candidates().contains(&actor.id);
+    let may_take_mail = inside || request.force;
+    if agent.is_some() && may_take_mail {
+        recipient.reload();
+    } else if agent.is_some() {
+        recipient.reload_with_client(REWRITE_TIMEOUT)?;
+    }
+    if recipient.status().is_running() && !may_take_mail {
+        return Err(Failure::no(format!(
+            "{} is a running agent session, and this would take its mail",
+            actor.id.short()
+        ))
+        .hint(format!("to watch its mail: ccmail log {} --follow. To take it anyway, add --force", actor.id.short())));
+    }
+    let addressee = agent.and_then(|agent| context.addressee(agent));
+    let (name, style) = match (request.json, request.once) {
+        (true, _) => ("json", Style::Json),
+        _ if inside && addressee.is_some_and(|addressee| addressee.trusts_background_output()) => {
+            ("once", Style::Notice)
+        }
+        (_, true) if inside => ("once", Style::Collected),
+        (_, true) => ("once", Style::Frames { units: 48 << 10, paced: false }),
+        _ => ("stdout", MONITOR),
+    };
+    let client = actor.session.and_then(|caller| caller.client).filter(|_| inside);
+    let followed = |client: &Client| {
+        let (pid, reader) = (client.pid?, context.finder.reader(client.agent)?);
+        match &client.home {
+            Some(home) if client.agent.facts().has_registry => {
+                Some(FollowedClient::Registry { reader, home: home.clone(), pid })
+            }
+            _ if client.agent.facts().shares_process => {
+                Some(FollowedClient::Shared { reader, machine: context.machine().clone() })
+            }
+            _ => client.hooked.then(|| FollowedClient::Owner { finder: context.finder.clone(), pid }),
+        }
+    };
+    let plan = Plan {
+        receipts: !request.json && recipient.can_confirm(if inside { Vantage::Inside } else { Vantage::Outside }),
+        inside,
+        has_headline: inside && style == MONITOR,
+        followed: client.as_ref().and_then(followed),
+        owner: client.and_then(|client| client.process),
+        ..Plan::new(actor.id, agent, Rank::Manual, request)
+    };
+    Ok((plan, Box::new(StdoutChannel::new(name, style)?)))
+}
+
+/// As [`Actor::require`]. A watcher that missed its own client at its start would never follow it, or end with it.
+fn actor_with_client(context: &Context, claimed: Option<&Claim>) -> Result<Actor> {
+    let torn_entry = |actor: &Actor| actor.session.as_ref()?.torn_entry.clone();
+    let mut actor = Actor::require(context, claimed)?;
+    poll(REWRITE_TIMEOUT, || {
+        if torn_entry(&actor).is_some() {
+            actor = Actor::require(context, claimed)?;
+        }
+        Ok(torn_entry(&actor).is_none())
+    })?;
+    match torn_entry(&actor) {
+        Some(torn) => Err(unknown_policy(&actor.id, &torn)),
+        None => Ok(actor),
+    }
+}
+
+/// Keeps a hook that fires again from piling up watchers.
+pub struct OnlyOne {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl OnlyOne {
+    pub fn take(context: &Context, name: &str) -> Result<Option<OnlyOne>> {
+        use std::os::unix::fs::DirBuilderExt;
+        let folder = context.machine().state_dir().join("watchers");
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(Failure::at(&folder))?;
+        let path = folder.join(name);
+        let lock =
+            retry_creation(|| File::options().create(true).append(true).open(&path)).map_err(Failure::at(&path))?;
+        Ok(lock.try_lock().is_ok().then(|| OnlyOne { path, _lock: lock }))
+    }
+}
+
+impl Drop for OnlyOne {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+}

@@ -1,0 +1,118 @@
+//! Deciding what to do about a message that went out and has no receipt.
+
+use std::time::Duration;
+
+use log::debug;
+use mailbox_core::internal::{Form, MAX_HANDOVERS, Message, RecordEvent, SessionMailbox};
+use mailbox_core::time::distance;
+use mailbox_core::{MessageId, State};
+use session_core::Status;
+
+use crate::failure::Result;
+use crate::receipts::recipient::Recipient;
+
+/// What is known about the client that was handed a message.
+#[derive(Clone, Copy, Debug)]
+struct ClientFacts {
+    /// Whether it is known to have died, or is unknown and was served by another watcher.
+    gone: bool,
+    queued: bool,
+    status: Status,
+    /// Since the message went out or the client's status changed, whichever came later.
+    quiet_for: Duration,
+    /// Whether it shows a command's output only when it collects it.
+    collects: bool,
+    turn_ended_since: bool,
+}
+
+/// Whether the message is lost to that client, rather than waiting in it.
+fn is_lost(facts: ClientFacts, timeout: Duration) -> bool {
+    let at_rest = matches!(facts.status, Status::Idle | Status::Unknown) && facts.quiet_for >= timeout;
+    facts.gone || (!facts.queued && at_rest && (!facts.collects || facts.turn_ended_since))
+}
+
+/// The id under which a transcript shows the message's last push.
+pub fn marker(message: &Message) -> &MessageId {
+    match message.status.push.as_ref().map(|push| &push.form) {
+        Some(Form::Digest(digest)) => digest,
+        _ => message.id(),
+    }
+}
+
+/// Requeues what was lost. Returns whether this watcher's output evidently goes nowhere.
+pub fn review(
+    session_mailbox: &SessionMailbox,
+    messages: &mut [&mut Message],
+    recipient: &mut Recipient,
+    watcher: &MessageId,
+    timeout: Duration,
+) -> Result<bool> {
+    let mut nowhere = false;
+    for message in messages {
+        let Some(push) = message.status.push.clone().filter(|push| push.receipts) else { continue };
+        let marker = marker(message).clone();
+        let client = push.client.as_ref().map(|key| recipient.client(key));
+        let activity = &recipient.tracker.activity;
+        let status = match client.flatten().and_then(|client| client.status).unwrap_or(recipient.status()) {
+            Status::Unknown if !activity.open_calls.is_empty() => Status::Busy,
+            status => status,
+        };
+        let (changed_at, status_at) = (message.status.changed_at, client.flatten().and_then(|client| client.status_at));
+        let facts = ClientFacts {
+            gone: push.client.as_ref().map_or(push.by != *watcher && !push.collected, |key| recipient.has_lost(key)),
+            queued: recipient.tracker.is_queued(&marker),
+            status,
+            quiet_for: status_at.into_iter().map(distance).fold(distance(changed_at), Duration::min),
+            collects: push.collected,
+            turn_ended_since: recipient.turn_ended_since(changed_at),
+        };
+        match message.status.state {
+            // Its watcher died before it could record the hand-over, and the live client has it.
+            State::Queued if !facts.gone && recipient.tracker.was_taken(&marker) && message.status.handovers == 0 => {
+                session_mailbox.record(message, RecordEvent::Handed { by: push.by })?;
+            }
+            State::Handed if is_lost(facts, timeout) => {
+                debug!("{} is lost to its client: {facts:?}", message.id());
+                let spent = message.status.handovers >= MAX_HANDOVERS;
+                nowhere |= spent && push.by == *watcher && !recipient.tracker.was_taken(&marker);
+                session_mailbox.record(
+                    message,
+                    if spent || message.is_overdue() { RecordEvent::Unconfirmed } else { RecordEvent::Requeued },
+                )?;
+                recipient.tracker.unqueue(&marker);
+            }
+            _ => {}
+        }
+    }
+    Ok(nowhere)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waiting_mail_is_not_lost_mail() {
+        let timeout = Duration::from_secs(10);
+        let dropped = ClientFacts {
+            gone: false,
+            queued: false,
+            status: Status::Idle,
+            quiet_for: timeout,
+            collects: false,
+            turn_ended_since: false,
+        };
+        assert!(is_lost(dropped, timeout));
+        assert!(is_lost(ClientFacts { gone: true, queued: true, quiet_for: Duration::ZERO, ..dropped }, timeout));
+        assert!(is_lost(ClientFacts { collects: true, turn_ended_since: true, ..dropped }, timeout));
+        for waiting in [
+            ClientFacts { queued: true, ..dropped },
+            ClientFacts { status: Status::Busy, ..dropped },
+            ClientFacts { status: Status::Waiting, ..dropped },
+            ClientFacts { quiet_for: timeout / 2, ..dropped },
+            ClientFacts { collects: true, ..dropped },
+        ] {
+            assert!(!is_lost(waiting, timeout), "{waiting:?}");
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Quiet mail rides a turn. A finished tool call is followed by a model request, which what is pushed now will join.
+//!
+//! The hook that runs after the call carries no text itself, since a hook speaks with the user's authority. It holds the
+//! turn while the session's watcher pushes.
+
+use std::time::Duration;
+
+use log::debug;
+use mailbox_core::internal::{Message, Presence};
+use mailbox_core::{SessionId, State};
+
+use crate::context::Context;
+use crate::delivering::call_hook::CallHook;
+use crate::failure::Result;
+use crate::receipts::recipient::Recipient;
+use crate::waiting::poll;
+
+/// How long a tool call waits for the watcher.
+const PUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(super) fn waits_for_ride(message: &Message) -> bool {
+    message.envelope.quiet && message.status.is_queued()
+}
+
+/// Lets the watcher of `session` push its quiet mail now. With none waiting, this returns at once.
+pub fn offer(context: &Context, hook: &dyn CallHook, session: &SessionId) -> Result<()> {
+    let Some(mailbox) = context.mailbox()? else { return Ok(()) };
+    let own = mailbox.for_session(session);
+    let mut quiet = own.pending()?;
+    quiet.retain(waits_for_ride);
+    if quiet.is_empty() || !matches!(own.presence()?, Presence::Live(_)) {
+        return Ok(());
+    }
+    let ride = own.offer_ride()?;
+    let was_answered = poll(PUSH_TIMEOUT, || Ok(ride.is_declined()))?;
+    drop(ride);
+    quiet.iter_mut().try_for_each(|message| own.refresh(message))?;
+    let pushed = quiet.iter().rfind(|message| message.status.state == State::Handed);
+    debug!("offered {session} a ride: answered {was_answered}, pushed up to {:?}", pushed.map(Message::id));
+    if let Some((last, uptake)) = pushed.zip(hook.uptake()) {
+        let (mut recipient, since) = (Recipient::new(context, session, Some(hook.agent())), last.status.changed_at);
+        poll(uptake, || Ok(recipient.read_transcript(since).is_ok() && recipient.tracker.was_taken(last.id())))?;
+    }
+    Ok(())
+}

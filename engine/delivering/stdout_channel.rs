@@ -1,0 +1,50 @@
+//! Standard output as a channel.
+
+use mailbox_core::internal::ChannelName;
+
+use crate::delivering::channel::{Channel, Progress, Style};
+use crate::delivering::stdout::Stdout;
+use crate::failure::{Failure, Result};
+
+pub struct StdoutChannel {
+    output: Stdout,
+    name: &'static str,
+    style: Style,
+}
+
+impl StdoutChannel {
+    pub fn new(name: &'static str, style: Style) -> Result<StdoutChannel> {
+        let output = Stdout::open()?;
+        if output.is_discarded() {
+            return Err(Failure::no("standard output is closed or goes to /dev/null, so nobody would get the mail")
+                .hint("run ccarm where its output is read"));
+        }
+        let style = match style {
+            Style::Frames { units, .. } if output.is_terminal() => Style::Frames { units, paced: false },
+            style => style,
+        };
+        Ok(StdoutChannel { output, name, style })
+    }
+}
+
+impl Channel for StdoutChannel {
+    fn name(&self) -> ChannelName {
+        if self.style == Style::Json { ChannelName::Json } else { ChannelName::Other(self.name.to_owned()) }
+    }
+
+    fn style(&mut self) -> Style {
+        self.style
+    }
+
+    fn push(&mut self, text: &str, so_far: Progress) -> Progress {
+        self.output.push(text.as_bytes(), so_far)
+    }
+
+    fn joins_events(&self) -> bool {
+        true
+    }
+
+    fn recovers(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,145 @@
+//! What the caller of a command is to a message's recipient, which decides what it is shown and what is recorded.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::time::Duration;
+
+use mailbox_core::internal::{Consumer, Gate, Handover, ReaderRole};
+use mailbox_core::{Mailbox, SessionId};
+use session_core::{Caller, Identity};
+
+use crate::addressing::forwarding;
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::receipts::recipient::{REWRITE_TIMEOUT, Recipient, Vantage, unknown_policy};
+use crate::waiting::poll;
+
+pub struct Viewer {
+    context: Context,
+    mailbox: Mailbox,
+    /// The sessions that may be calling, each under its present id.
+    callers: Vec<(SessionId, Caller)>,
+    is_unclear: bool,
+    /// How long to wait for a client that is out of sight. Once that has been in vain, nothing.
+    patience: Duration,
+    is_closed: OnceCell<bool>,
+    /// Each recipient's policy, and what to record of it.
+    recipients: HashMap<SessionId, (Gate, Consumer)>,
+}
+
+impl Viewer {
+    /// Who is calling and what the policies are is found once, so a command that runs on makes a new one each round.
+    pub fn new(context: &Context, mailbox: &Mailbox) -> Viewer {
+        let (callers, is_unclear) = match identity_with_client(context) {
+            Identity::Session(caller) => (vec![*caller], false),
+            Identity::CannotTell { candidates, .. } => (candidates, true),
+            Identity::Nobody => (Vec::new(), false),
+        };
+        let present = |caller: Caller| {
+            let id: SessionId = caller.id.parse().ok()?;
+            Some((forwarding::destination(context, mailbox, &id).unwrap_or(id), caller))
+        };
+        Viewer {
+            context: context.for_many_sessions(),
+            mailbox: mailbox.clone(),
+            callers: callers.into_iter().filter_map(present).collect(),
+            is_unclear,
+            patience: REWRITE_TIMEOUT,
+            is_closed: OnceCell::new(),
+            recipients: HashMap::new(),
+        }
+    }
+
+    /// Whether an agent may be reading, which cuts long output.
+    pub fn may_be_agent(&self) -> bool {
+        self.is_unclear || !self.callers.is_empty()
+    }
+
+    fn caller(&self, session: &SessionId) -> Option<&Caller> {
+        self.callers.iter().find(|(id, _)| id == session).map(|(_, caller)| caller)
+    }
+
+    /// Whether the caller's own policy stops all mail, or may.
+    ///
+    /// Where no hook recorded a `/clear`, any other session may be the caller under an earlier id.
+    fn is_closed(&self) -> bool {
+        let is_closed = |(id, caller): &(SessionId, Caller)| {
+            let mut recipient = Recipient::new(&self.context, id, Some(caller.agent));
+            recipient.reload();
+            caller.torn_entry.is_some()
+                || matches!(recipient.cautious_gate(caller.client.as_ref()), Gate::Hold | Gate::Refuse)
+        };
+        *self.is_closed.get_or_init(|| self.callers.iter().any(is_closed))
+    }
+
+    /// The caller's role for mail to `session`. `own` is the one that it has if it is that session.
+    pub fn role(&self, session: &SessionId, own: ReaderRole) -> Result<ReaderRole> {
+        if !self.may_be_agent() {
+            return Ok(ReaderRole::Onlooker);
+        }
+        let session = self.mailbox.destination(session)?;
+        let is_agents = || Recipient::new(&self.context, &session, None).reload().is_some();
+        Ok(match self.caller(&session) {
+            Some(_) if self.is_unclear => ReaderRole::Suspect,
+            Some(_) => own,
+            None if !(self.is_unclear || self.is_closed()) || !is_agents() => ReaderRole::Onlooker,
+            // With no candidate at all, any agent may be calling.
+            None if self.callers.is_empty() => ReaderRole::Suspect,
+            None => ReaderRole::Inspector,
+        })
+    }
+
+    /// Access, in `role`, to the mail in `session`'s part of the mailbox.
+    pub fn handover(&mut self, session: &SessionId, role: ReaderRole) -> Result<Handover> {
+        let session_mailbox = self.mailbox.for_session(session);
+        if role == ReaderRole::Onlooker {
+            return Ok(Handover::new(session_mailbox, Gate::Open, role, Consumer::of_command()));
+        }
+        let (gate, consumer) = self.terms(session)?;
+        Ok(Handover::new(session_mailbox, gate, role, consumer))
+    }
+
+    /// The policy that covers mail to `session`, and how a command of that session is recorded.
+    pub fn terms(&mut self, session: &SessionId) -> Result<(Gate, Consumer)> {
+        let session = self.mailbox.destination(session)?;
+        if let Some(known) = self.recipients.get(&session) {
+            return Ok(known.clone());
+        }
+        let caller = self.caller(&session).cloned();
+        let mut recipient = Recipient::new(&self.context, &session, caller.as_ref().map(|caller| caller.agent));
+        if let Some(torn) = caller.as_ref().and_then(|caller| caller.torn_entry.as_ref()) {
+            return Err(unknown_policy(&session, torn));
+        }
+        let own_client = caller.as_ref().and_then(|caller| caller.client.as_ref());
+        if own_client.is_some() {
+            recipient.reload();
+        } else {
+            recipient.reload_with_client(self.patience).inspect_err(|_| self.patience = Duration::ZERO)?;
+        }
+        let client = own_client.or(recipient.clients().first());
+        let consumer = Consumer {
+            receipts: recipient.can_confirm(if caller.is_some() { Vantage::Inside } else { Vantage::Outside }),
+            client: client.map(|client| client.key.clone()),
+            ..Consumer::of_command()
+        };
+        let terms = (recipient.gate(client), consumer);
+        self.recipients.insert(session, terms.clone());
+        Ok(terms)
+    }
+}
+
+/// Who is calling, once its client has rewritten its registry entry or has taken too long.
+fn identity_with_client(context: &Context) -> Identity {
+    let mut identity = Identity::Nobody;
+    let _ = poll(REWRITE_TIMEOUT, || {
+        identity = session_core::identify(&context.finder);
+        Ok(!matches!(&identity, Identity::Session(caller) if caller.torn_entry.is_some()))
+    });
+    identity
+}
+
+/// The error for mail that the reader's own policy stops.
+pub fn withheld(what: &str) -> Failure {
+    Failure::no(format!("{what}: withheld by this session's inbound policy"))
+        .hint("only your user can change that, with the crossSessionInbound setting")
+}

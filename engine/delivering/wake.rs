@@ -1,0 +1,245 @@
+//! Sleeping until there is a reason not to: a file event, a signal, the consumer's hang-up, or a deadline.
+//!
+//! Single files are watched, never the mailbox folder, or every session's mail would wake every watcher.
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use log::debug;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags};
+use notify::event::{EventKind, ModifyKind};
+use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, WatchPathConfig, Watcher};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::platform::{events_of, has_hung_up, is_remote, wait_for_any};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// Mail that turns up unannounced this often shows that events do not work here, whatever the system says.
+const MAX_MISSES: u32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watched {
+    Inbox,
+    /// Its own heartbeat must not wake a watcher, so only a replacement or the holder's death does.
+    Lease,
+    Registry,
+}
+
+/// Whether a watcher has the lease, or waits for another's to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Holder,
+    Successor,
+}
+
+/// What a sleeper waits for, beside its lease, its client and the signals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    NothingElse,
+    Mail,
+    MailOrRoom,
+}
+
+/// Why a sleep ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Woken {
+    ByFileEvent,
+    /// The time was up, or the channel has room.
+    Otherwise,
+    /// The watcher has to end.
+    ToEnd(WatchEnd),
+}
+
+/// How a watcher ended, short of a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WatchEnd {
+    Done,
+    /// A watcher that was started by hand has lost the lease to another.
+    Superseded,
+    /// `--once` reached its timeout with no mail.
+    NoMail,
+    /// Its output cannot be written, though the reader is still there.
+    OutputFailed,
+    Interrupted,
+    Terminated,
+}
+
+pub struct Wake {
+    /// `None` where the system has no watch to spare.
+    events: Option<RecommendedWatcher>,
+    standing: Standing,
+    /// For each kind, the path that is watched, and the file that was there.
+    watches: [Option<(PathBuf, FileIdentity)>; 3],
+    is_remote: Option<bool>,
+    /// Whether the inbox is being watched. If not, it is polled.
+    trusted: bool,
+    misses: u32,
+    /// Signal handlers and the thread that `notify` runs write to its other end.
+    bell: UnixStream,
+    ringer: Arc<UnixStream>,
+    signal: Arc<AtomicUsize>,
+    /// Standard output, if the end of its reader is the end of the watcher.
+    stdout: Option<io::Stdout>,
+    /// Whether `poll` has told of a hang-up that was none. It would again at once, so from then on it is not asked.
+    is_half_closed: bool,
+}
+
+/// An inode's number can be reused at once, so its time of birth is part of this.
+type FileIdentity = (u64, Option<std::time::SystemTime>);
+
+impl Wake {
+    pub fn new(stdout: Option<io::Stdout>) -> io::Result<Wake> {
+        let ((bell, ringer), signal) = (UnixStream::pair()?, Arc::new(AtomicUsize::new(0)));
+        // std would use `ioctl`, and a watcher has to run where that is refused.
+        for end in [&bell, &ringer] {
+            fcntl(end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        }
+        for number in [SIGINT, SIGTERM, SIGHUP] {
+            signal_hook::flag::register_usize(number, Arc::clone(&signal), number as usize)?;
+            signal_hook::low_level::pipe::register(number, ringer.try_clone()?)?;
+        }
+        let ringer = Arc::new(ringer);
+        Ok(Wake {
+            events: file_events(&ringer, Standing::Holder),
+            standing: Standing::Holder,
+            ringer,
+            watches: [None, None, None],
+            is_remote: None,
+            trusted: false,
+            misses: 0,
+            bell,
+            signal,
+            stdout,
+            is_half_closed: false,
+        })
+    }
+
+    /// Asks for the events that `standing` needs. One may be missed in the change, so the next sleep ends at once.
+    pub fn stand_as(&mut self, standing: Standing) {
+        if std::mem::replace(&mut self.standing, standing) == standing {
+            return;
+        }
+        self.events = None;
+        self.events = file_events(&self.ringer, standing);
+        for kind in [Watched::Inbox, Watched::Lease, Watched::Registry] {
+            if let Some((path, _)) = self.watches[kind as usize].take() {
+                self.watch(kind, &path);
+            }
+        }
+        ring(&self.ringer);
+    }
+
+    /// Watches the file that is at `path` now, in place of the last one of its kind.
+    pub fn watch(&mut self, kind: Watched, path: &Path) {
+        let identify = || path.symlink_metadata().ok().map(|meta| (path.to_owned(), (meta.ino(), meta.created().ok())));
+        let (wanted, current) = (identify(), &mut self.watches[kind as usize]);
+        if let Some(events) = self.events.as_mut().filter(|_| *current != wanted) {
+            if let Some((old, _)) = current.take() {
+                let _ = events.unwatch(&old);
+            }
+            let config = WatchPathConfig::new(RecursiveMode::NonRecursive).with_dereference_symlinks(false);
+            // If the file was replaced meanwhile, which one is watched is not known, and the next call starts over.
+            if events.watch_with(path, config.with_user_data(kind as u64)).is_ok() && identify() == wanted {
+                *current = wanted;
+            }
+        }
+        if kind == Watched::Inbox {
+            self.trusted = current.is_some()
+                && self.misses < MAX_MISSES
+                && !*self.is_remote.get_or_insert_with(|| is_remote(path));
+        }
+    }
+
+    /// Notes what had woken the watcher when it found new mail.
+    pub fn note_mail(&mut self, woken: Woken) {
+        if self.trusted {
+            self.misses = if woken == Woken::ByFileEvent { 0 } else { self.misses + 1 };
+        }
+        if self.trusted && self.misses == MAX_MISSES {
+            debug!("polling, because mail has twice come with no file event");
+        }
+    }
+
+    /// Sleeps for all of `pause`, unless the watcher has to end.
+    pub fn sleep(&mut self, pause: Duration) -> Option<WatchEnd> {
+        let deadline = Instant::now() + pause;
+        while Instant::now() < deadline {
+            if let Woken::ToEnd(end) = self.wait(deadline, Interest::NothingElse) {
+                return Some(end);
+            }
+        }
+        None
+    }
+
+    /// Sleeps until `deadline` at most.
+    pub fn wait(&mut self, deadline: Instant, interest: Interest) -> Woken {
+        let mut timeout = deadline.saturating_duration_since(Instant::now());
+        if interest != Interest::NothingElse && !self.trusted {
+            timeout = timeout.min(POLL_INTERVAL);
+        }
+        let mut wanted = PollFlags::empty();
+        wanted.set(PollFlags::POLLOUT, interest == Interest::MailOrRoom);
+        wanted.set(PollFlags::POLLHUP, !self.is_half_closed);
+        let mut watched = vec![PollFd::new(self.bell.as_fd(), PollFlags::POLLIN)];
+        watched.extend(self.stdout.as_ref().map(|stdout| PollFd::new(stdout.as_fd(), wanted)));
+        wait_for_any(&mut watched, timeout);
+        let (has_rung, output) =
+            (!events_of(&watched[0]).is_empty(), watched.get(1).map_or(PollFlags::empty(), events_of));
+        if output.contains(PollFlags::POLLNVAL) {
+            // macOS cannot poll a terminal. SIGHUP covers that case.
+            self.stdout = None;
+        }
+        let may_have_hung_up = self.is_half_closed || output.intersects(PollFlags::POLLHUP | PollFlags::POLLERR);
+        let is_gone = may_have_hung_up && self.stdout.as_ref().is_some_and(|stdout| has_hung_up(stdout.as_fd()));
+        self.is_half_closed = may_have_hung_up && !is_gone;
+        if has_rung {
+            let _ = self.bell.read(&mut [0; 1024]);
+        }
+        match self.signal.load(Ordering::Relaxed) as i32 {
+            SIGINT => Woken::ToEnd(WatchEnd::Interrupted),
+            SIGTERM => Woken::ToEnd(WatchEnd::Terminated),
+            SIGHUP => Woken::ToEnd(WatchEnd::Done),
+            _ if is_gone => Woken::ToEnd(WatchEnd::Done),
+            _ if has_rung => Woken::ByFileEvent,
+            _ => Woken::Otherwise,
+        }
+    }
+}
+
+fn ring(mut ringer: &UnixStream) {
+    // A bell that is full is ringing already.
+    let _ = ringer.write(&[0]);
+}
+
+fn file_events(ringer: &Arc<UnixStream>, standing: Standing) -> Option<RecommendedWatcher> {
+    let ringer = Arc::clone(ringer);
+    let handle = move |event: notify::Result<notify::Event>| {
+        if event.as_ref().map_or(true, is_news) {
+            ring(&ringer);
+        }
+    };
+    // A holder's death shows as its lease being closed. For the holder itself, that kind of event would wake
+    // `notify`'s thread three times for each message, on the way to its output.
+    let closes = if standing == Standing::Successor { EventKindMask::ACCESS_CLOSE } else { EventKindMask::empty() };
+    let kinds = EventKindMask::REMOVE | EventKindMask::ALL_MODIFY | closes;
+    let events = RecommendedWatcher::new(handle, Config::default().with_event_kinds(kinds));
+    events.inspect_err(|error| debug!("polling, because there are no file events: {error}")).ok()
+}
+
+/// Whether an event should wake the watcher. Two kinds should not: a lease's heartbeat, which looks like a write, and a
+/// sender closing the inbox, whose write has woken the watcher already.
+fn is_news(event: &notify::Event) -> bool {
+    let is_of = |kind: Watched| event.user_data() == Some(kind as u64);
+    match event.kind {
+        EventKind::Modify(ModifyKind::Data(_)) => !is_of(Watched::Lease),
+        EventKind::Access(_) => !is_of(Watched::Inbox),
+        _ => true,
+    }
+}

@@ -1,0 +1,273 @@
+//! The watch loop: getting the lease, and serving one session for as long as it is held.
+
+use std::time::{Duration, Instant};
+
+use log::debug;
+use mailbox_core::MessageId;
+use mailbox_core::internal::{Adoption, HEARTBEAT, Holder, Lease, Presence, Rank, SessionMailbox, Tenure};
+
+use crate::addressing::forwarding;
+use crate::context::Context;
+use crate::delivering::channel::Channel;
+use crate::delivering::delivery::{Delivery, Occasion, Step};
+use crate::delivering::maintenance::Maintenance;
+use crate::delivering::plan::{Following, Plan};
+use crate::delivering::wake::{Interest, Standing, Wake, WatchEnd, Watched, Woken};
+use crate::failure::{Failure, Result};
+use crate::links::process;
+use crate::notices::bell;
+use crate::observer::Warning;
+use crate::platform::reader_gone;
+use crate::settings::Settings;
+
+/// Why a watcher stopped serving a session.
+#[derive(Debug)]
+enum End {
+    Exit(WatchEnd),
+    Superseded,
+    /// The lease or the mailbox was deleted, or the client went on to another session.
+    Rearm,
+    /// A message was handed over three times, and the client's transcript shows no trace of it.
+    Nowhere,
+}
+
+struct Watcher<'a> {
+    context: &'a Context,
+    settings: Settings,
+    plan: Plan,
+    holder: Holder,
+    wake: Wake,
+    /// Whether it has ever got as far as waiting for mail.
+    established: bool,
+    last_complaint: String,
+}
+
+pub fn run(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result<WatchEnd> {
+    // Nothing restarts an integration's watcher, so it outlasts a mistake in the settings.
+    let settings = context
+        .settings()
+        .or_else(|failure| if plan.rank == Rank::Manual { Err(failure) } else { Ok(Settings::default()) })?;
+    let holder = Holder {
+        token: MessageId::random(),
+        rank: plan.rank,
+        channel: channel.name(),
+        receipts: plan.receipts,
+        pid: std::process::id(),
+    };
+    let mut watcher = Watcher {
+        context,
+        settings,
+        wake: Wake::new(plan.hang_up.then(std::io::stdout))?,
+        plan,
+        holder,
+        established: false,
+        last_complaint: String::new(),
+    };
+    let by_hand = watcher.plan.rank == Rank::Manual;
+    loop {
+        match watcher.arm_and_serve(channel.as_mut()) {
+            Ok(End::Exit(exit)) => return Ok(exit),
+            Ok(End::Rearm) => continue,
+            Ok(End::Superseded) if by_hand => return Ok(WatchEnd::Superseded),
+            Ok(End::Superseded) => {}
+            Ok(End::Nowhere) => {
+                return Err(Failure::no("this output does not reach the session, so the lease was given up")
+                    .hint("read the mail with: ccmail inbox"));
+            }
+            Err(failure) if by_hand && (!watcher.established || watcher.plan.once) => return Err(failure),
+            Err(failure) => {
+                watcher.complain(failure);
+                // Giving up the lease is a file event too, and must not cut the pause short.
+                if let Some(end) = watcher.wake.sleep(HEARTBEAT).or_else(|| watcher.finished(channel.as_ref())) {
+                    return Ok(end);
+                }
+                continue;
+            }
+        }
+        if let Some(exit) = watcher.stand_by(channel.as_ref()) {
+            return Ok(exit);
+        }
+    }
+}
+
+impl Watcher<'_> {
+    /// Reports a fault that may pass, once.
+    fn complain(&mut self, failure: Failure) {
+        if failure.message != self.last_complaint {
+            self.last_complaint.clone_from(&failure.message);
+            self.context.warn(Warning::Survived(failure));
+        }
+    }
+
+    /// How to exit, if the session or the time is up.
+    fn finished(&self, channel: &dyn Channel) -> Option<WatchEnd> {
+        if self.plan.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Some(if self.plan.once { WatchEnd::NoMail } else { WatchEnd::Done });
+        }
+        (self.plan.is_orphaned() || channel.has_ended()).then_some(WatchEnd::Done)
+    }
+
+    fn watch_client(&mut self) {
+        if let Some(entry) = self.plan.registry_entry() {
+            self.wake.watch(Watched::Registry, &entry);
+        }
+    }
+
+    fn stand_by(&mut self, channel: &dyn Channel) -> Option<WatchEnd> {
+        self.wake.stand_as(Standing::Successor);
+        self.watch_client();
+        let until = self.plan.deadline.into_iter().fold(Instant::now() + HEARTBEAT, Instant::min);
+        match self.wake.wait(until, Interest::NothingElse) {
+            Woken::ToEnd(end) => Some(end),
+            _ => self.finished(channel),
+        }
+    }
+
+    fn arm_and_serve(&mut self, channel: &mut dyn Channel) -> Result<End> {
+        if self.plan.follow() == Following::Dormant {
+            return Ok(End::Superseded);
+        }
+        let session_mailbox = self.context.create_mailbox()?.for_session(&self.plan.session);
+        self.wake.watch(Watched::Lease, &session_mailbox.lease_path());
+        // A watcher that was started by hand takes the lease from any other, but only at its start. If it did so again
+        // after each fault, two of them would take it from each other for ever.
+        if self.established
+            && matches!(session_mailbox.presence()?, Presence::Live(other) if other.rank >= self.holder.rank)
+        {
+            return Ok(End::Superseded);
+        }
+        let Some(mut lease) = session_mailbox.arm(&self.holder)? else { return Ok(End::Superseded) };
+        self.wake.stand_as(Standing::Holder);
+        self.wake.watch(Watched::Lease, &session_mailbox.lease_path());
+        let mut delivery = Delivery::new(
+            self.context,
+            &self.settings,
+            &self.plan,
+            session_mailbox.mailbox().for_session(session_mailbox.session()),
+            self.holder.token.clone(),
+        );
+        debug!("armed {}: {:?}", session_mailbox.session(), self.holder);
+        let end = self.serve(&session_mailbox, &lease, &mut delivery, channel);
+        debug!("stopped serving {}: {:?}", session_mailbox.session(), end.as_ref().map_err(|failure| &failure.message));
+        delivery.finish(channel);
+        if self.plan.once
+            && matches!(end, Ok(End::Exit(WatchEnd::Done | WatchEnd::NoMail | WatchEnd::OutputFailed)))
+            && !delivery.has_failed()
+        {
+            lease.linger();
+        }
+        // If the mailbox was deleted under it, any error came from that, and the watcher starts over in a new one.
+        end.or_else(|failure| if self.established && !delivery.in_place() { Ok(End::Rearm) } else { Err(failure) })
+    }
+
+    fn serve(
+        &mut self,
+        session_mailbox: &SessionMailbox,
+        lease: &Lease,
+        delivery: &mut Delivery,
+        channel: &mut dyn Channel,
+    ) -> Result<End> {
+        let (mut maintenance, mut next_beat, mut woken) = (Maintenance::default(), Instant::now(), Woken::ByFileEvent);
+        loop {
+            self.watch_client();
+            if let Some(end) = loss_of(lease).or_else(|| (self.plan.follow() != Following::Same).then_some(End::Rearm))
+            {
+                return Ok(end);
+            }
+            let occasion = if next_beat <= Instant::now() { Occasion::Heartbeat } else { Occasion::News };
+            if occasion == Occasion::Heartbeat {
+                next_beat = Instant::now() + HEARTBEAT;
+                if !delivery.in_place() {
+                    return Ok(End::Rearm);
+                }
+                if delivery.is_stalled() { lease.mark_unread() } else { lease.beat() }?;
+                let inherited = maintenance.inherit(self.context, session_mailbox, &self.holder.token);
+                let done = inherited
+                    .and_then(|()| maintenance.run_subscriptions(self.context, &self.settings, session_mailbox));
+                let watched = maintenance.run_watches(self.context, session_mailbox);
+                done.and(watched).unwrap_or_else(|failure| self.complain(failure));
+            }
+            self.collect(session_mailbox, delivery, &mut maintenance, occasion, woken)?;
+            if let Some(end) = loss_of(lease) {
+                return Ok(end);
+            }
+            let (until, interest) = match delivery.step(&self.plan, lease, channel, occasion)? {
+                Step::Sleep(until) => (until, Interest::Mail),
+                Step::AwaitRoom(until) => (Some(until), Interest::MailOrRoom),
+                Step::Delivered => return Ok(End::Exit(WatchEnd::Done)),
+                Step::Closed if reader_gone(Duration::ZERO) => return Ok(End::Exit(WatchEnd::Done)),
+                Step::Closed => return Ok(End::Exit(WatchEnd::OutputFailed)),
+                Step::Nowhere => return Ok(End::Nowhere),
+            };
+            if occasion == Occasion::Heartbeat {
+                delivery.release()?;
+                let rung = bell::take_turn(self.context, session_mailbox.mailbox());
+                maintenance
+                    .prune(self.context, session_mailbox)
+                    .and(rung)
+                    .and(process::keep_running(self.context, session_mailbox.mailbox()))
+                    .unwrap_or_else(|failure| self.complain(failure));
+            }
+            let may_end = !delivery.owes_output(&self.plan);
+            let deadline = self.plan.deadline.filter(|_| may_end);
+            if may_end
+                && (occasion == Occasion::Heartbeat || deadline.is_some())
+                && let Some(end) = self.finished(channel)
+            {
+                return Ok(End::Exit(end));
+            }
+
+            // The watch comes first and the look second, so that no append falls between them.
+            self.established = true;
+            self.wake.watch(Watched::Inbox, &session_mailbox.inbox_path());
+            if !delivery.has_mail() {
+                session_mailbox.make_spares();
+            }
+            let has_mail = delivery.has_mail();
+            let times = [until, deadline, has_mail.then(Instant::now)];
+            woken = match self.wake.wait(times.into_iter().flatten().fold(next_beat, Instant::min), interest) {
+                Woken::ToEnd(end) => return Ok(End::Exit(end)),
+                // Mail that came before the watch was set is no sign that events are missed.
+                _ if has_mail => Woken::ByFileEvent,
+                woken => woken,
+            };
+        }
+    }
+
+    /// Claims what has arrived.
+    fn collect(
+        &mut self,
+        session_mailbox: &SessionMailbox,
+        delivery: &mut Delivery,
+        maintenance: &mut Maintenance,
+        occasion: Occasion,
+        woken: Woken,
+    ) -> Result<()> {
+        let adoption = if occasion == Occasion::Heartbeat { Adoption::Always } else { Adoption::IfDisturbed };
+        let found_mail = delivery.collect(adoption)?;
+        if !found_mail {
+            return Ok(());
+        }
+        self.wake.note_mail(woken);
+        // New mail must not pass what its sender left under the id from before `/clear`.
+        let inherited = if delivery.has_forwarded_mail() {
+            forwarding::inherit_all(self.context, session_mailbox)
+        } else {
+            maintenance.inherit(self.context, session_mailbox, &self.holder.token)
+        };
+        inherited.unwrap_or_else(|failure| self.complain(failure));
+        if delivery.has_mail() {
+            delivery.collect(Adoption::IfDisturbed)?;
+        }
+        Ok(())
+    }
+}
+
+/// Why the watcher has to stop serving, if the lease is no longer its own.
+fn loss_of(lease: &Lease) -> Option<End> {
+    match lease.tenure() {
+        Tenure::Held => None,
+        Tenure::Superseded => Some(End::Superseded),
+        Tenure::Deleted => Some(End::Rearm),
+    }
+}

@@ -1,0 +1,141 @@
+//! An error is a kind, a cause, and what to do next.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+
+use mailbox_core::{Distrust, MessageId, SessionId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// Refused, not found, failed, or no. Nothing was sent.
+    No,
+    Usage,
+    CannotTell,
+    /// Sent, but what was awaited did not come about.
+    Unmet,
+    /// The reader of standard output has seen enough, which is nobody's fault.
+    ReaderGone,
+}
+
+/// What to do about a failure. The commands put those that many places share into words.
+#[derive(Clone, Debug)]
+pub enum Hint {
+    Text(String),
+    FreeSpace,
+    MakeWritable,
+    RunDoctor,
+    MakePrivate(PathBuf),
+    UseOwnMailbox,
+    RemovePlanted(PathBuf),
+    LetItRead(SessionId),
+    EndStoppedProcess,
+    DoNotSendAgain(MessageId),
+    StartWithFirstPart(MessageId),
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+    pub hints: Vec<Hint>,
+}
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+impl Failure {
+    fn new(kind: FailureKind, message: impl Display) -> Failure {
+        Failure { kind, message: message.to_string(), hints: Vec::new() }
+    }
+
+    pub fn no(message: impl Display) -> Failure {
+        Failure::new(FailureKind::No, message)
+    }
+
+    pub fn usage(message: impl Display) -> Failure {
+        Failure::new(FailureKind::Usage, message)
+    }
+
+    pub fn cannot_tell(message: impl Display) -> Failure {
+        Failure::new(FailureKind::CannotTell, message)
+    }
+
+    pub fn unmet(message: impl Display) -> Failure {
+        Failure::new(FailureKind::Unmet, message)
+    }
+
+    /// A failure to use the file at `path`.
+    pub fn at(path: &std::path::Path) -> impl Fn(io::Error) -> Failure {
+        move |error| Failure::no(format!("{}: {error}", path.display()))
+    }
+
+    #[must_use]
+    pub fn hint(self, hint: impl Display) -> Failure {
+        self.hints([hint])
+    }
+
+    #[must_use]
+    pub fn hints(mut self, hints: impl IntoIterator<Item = impl Display>) -> Failure {
+        self.hints.extend(hints.into_iter().map(|hint| Hint::Text(hint.to_string())));
+        self
+    }
+
+    /// The same failure with only this hint, for a command to which the others do not apply.
+    #[must_use]
+    pub fn hint_instead(self, hint: impl Display) -> Failure {
+        Failure { hints: Vec::new(), ..self }.hint(hint)
+    }
+
+    /// Its first hint that is in words already, as another host needs it.
+    pub fn first_text_hint(&self) -> Option<String> {
+        self.hints.iter().find_map(|hint| if let Hint::Text(text) = hint { Some(text.clone()) } else { None })
+    }
+
+    #[must_use]
+    pub fn into_unmet(self) -> Failure {
+        Failure { kind: FailureKind::Unmet, ..self }
+    }
+}
+
+/// For standard output. A reader that has seen enough is no error.
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Failure {
+        if error.kind() == ErrorKind::BrokenPipe {
+            Failure::new(FailureKind::ReaderGone, "")
+        } else {
+            Failure::no(error)
+        }
+    }
+}
+
+impl From<session_core::ReadError> for Failure {
+    fn from(error: session_core::ReadError) -> Failure {
+        Failure::no(error)
+    }
+}
+
+impl From<mailbox_core::Error> for Failure {
+    fn from(error: mailbox_core::Error) -> Failure {
+        use mailbox_core::Error;
+        let kind = if matches!(error, Error::NotDurable { .. }) { FailureKind::Unmet } else { FailureKind::No };
+        let message = error.to_string();
+        let hint = match error {
+            Error::Io { source, .. } => Some(match source.kind() {
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Hint::FreeSpace,
+                ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied => Hint::MakeWritable,
+                _ => Hint::RunDoctor,
+            }),
+            Error::Untrusted { path, reason: Distrust::WritableByOthers } => Some(Hint::MakePrivate(path)),
+            Error::Untrusted { reason: Distrust::OtherOwner, .. } => Some(Hint::UseOwnMailbox),
+            Error::Untrusted { path, .. } => Some(Hint::RemovePlanted(path)),
+            Error::Full { session, .. } => Some(Hint::LetItRead(session)),
+            Error::CaseClash { known, .. } => Some(Hint::Text(format!("write it as {known}, or choose another id"))),
+            Error::Busy { .. } => Some(Hint::EndStoppedProcess),
+            Error::NotDurable { id, .. } => Some(Hint::DoNotSendAgain(id)),
+            Error::NoSuchPart { id, .. } => Some(Hint::StartWithFirstPart(id)),
+            Error::Unclaimed { .. } => Some(Hint::MakeWritable),
+            _ => None,
+        };
+        Failure { kind, message, hints: hint.into_iter().collect() }
+    }
+}

@@ -1,0 +1,41 @@
+//! Pruning on request.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{Pruned, Pruning};
+
+use crate::context::{Context, Effect};
+use crate::failure::{Failure, Result};
+use crate::receipts::recipient::Recipient;
+
+/// Deletes the messages whose last state is at least `keep` old. Each failure concerns one session, and ends nothing.
+pub fn prune(context: &Context, keep: Duration, effect: Effect) -> Result<(Pruned, Vec<Failure>)> {
+    let Some(mailbox) = context.mailbox()? else { return Ok((Pruned::default(), Vec::new())) };
+    let mut pruning = match effect {
+        Effect::DryRun => Pruning::dry_run(&mailbox, keep)?,
+        Effect::Apply => {
+            record_all_receipts(&context.for_many_sessions(), &mailbox.surveyed()?)?;
+            Pruning::start(&mailbox, keep)?
+        }
+    };
+    let (mut failures, mut known) = (Vec::new(), HashSet::new());
+    while let Some(outcome) = pruning.step() {
+        let failure = outcome.err().map(Failure::no);
+        failures.extend(failure.filter(|failure| known.insert(failure.message.clone())));
+    }
+    Ok((pruning.total, failures))
+}
+
+/// A watcher that died may have left receipts unrecorded, and those make mail final.
+fn record_all_receipts(context: &Context, mailbox: &Mailbox) -> Result<()> {
+    for session in mailbox.sessions_with_lines()? {
+        let session_mailbox = mailbox.for_session(&session);
+        // What cannot be read is reported when it is pruned.
+        if let Ok(mut pending) = session_mailbox.pending() {
+            let _ = Recipient::new(context, &session, None).record_receipts(&session_mailbox, &mut pending);
+        }
+    }
+    Ok(())
+}

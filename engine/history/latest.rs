@@ -1,0 +1,76 @@
+//! The latest messages of a history that is too large to hold.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::{BinaryHeap, HashMap};
+use std::rc::Rc;
+
+use mailbox_core::internal::{Index, Message};
+use mailbox_core::time::Millis;
+use mailbox_core::{Mailbox, MessageId, SessionId, State};
+
+/// Enough to sort a message and find it again. The messages themselves are too many to hold.
+struct SortKey {
+    sent_at: Millis,
+    seq: u64,
+    id: MessageId,
+    to: Rc<SessionId>,
+    /// Where the mailbox cannot be written, a receipt is known only from here.
+    state: State,
+}
+
+impl Ord for SortKey {
+    fn cmp(&self, other: &SortKey) -> Ordering {
+        (self.sent_at, self.seq, &self.id, &self.to).cmp(&(other.sent_at, other.seq, &other.id, &other.to))
+    }
+}
+
+impl PartialOrd for SortKey {
+    fn partial_cmp(&self, other: &SortKey) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for SortKey {
+    fn eq(&self, other: &SortKey) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for SortKey {}
+
+/// The latest of the messages that are added, up to a limit.
+pub struct Latest {
+    limit: usize,
+    entries: BinaryHeap<Reverse<SortKey>>,
+    pub left_out: usize,
+    last_recipient: Option<Rc<SessionId>>,
+}
+
+impl Latest {
+    pub fn new(limit: Option<usize>) -> Latest {
+        Latest { limit: limit.unwrap_or(usize::MAX), entries: BinaryHeap::new(), left_out: 0, last_recipient: None }
+    }
+
+    pub fn add(&mut self, Message { envelope, status, .. }: Message) {
+        let to = self.last_recipient.take().filter(|last| **last == envelope.to).unwrap_or_else(|| envelope.to.into());
+        self.last_recipient = Some(Rc::clone(&to));
+        let (sent_at, seq, id) = (envelope.sent_at, envelope.seq, envelope.id);
+        self.entries.push(Reverse(SortKey { sent_at, seq, id, to, state: status.state }));
+        if self.entries.len() > self.limit {
+            self.entries.pop();
+            self.left_out += 1;
+        }
+    }
+
+    /// Reads the messages again, oldest first, each with the state that it had when it was added.
+    pub fn oldest_first(self, mailbox: &Mailbox) -> impl Iterator<Item = (Message, State)> {
+        let mut indexes = HashMap::<Rc<SessionId>, Index>::new();
+        self.entries.into_sorted_vec().into_iter().rev().filter_map(
+            move |Reverse(SortKey { id, to, state, .. })| {
+                // It may have been pruned since.
+                let message = mailbox.for_session(&to).find_indexed(indexes.entry(to).or_default(), &id).ok()??;
+                Some((message, state))
+            },
+        )
+    }
+}

@@ -1,0 +1,194 @@
+//! The answers to other hosts' calls, as far as each host's level allows. They are worked out beside the link's loop.
+
+use std::collections::HashSet;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use mailbox_core::internal::{FormerIds, Host, Presence, heartbeat_deadline};
+use mailbox_core::time::since;
+use mailbox_core::{Mailbox, MessageId, SessionId};
+use serde::Serialize;
+use session_core::Roster;
+
+use crate::addressing::address::{self, Purpose, Target};
+use crate::addressing::reach::{self, Reach};
+use crate::addressing::{forwarding, overview};
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::links::intake::MAX_REPLIES;
+use crate::links::requests::{Found, Request, Response, Rest, RosterRow};
+use crate::links::settings::Level;
+use crate::links::wire::Event;
+use crate::links::{far_reading, far_sessions, intake};
+use crate::notices::halt::Mark;
+use crate::notices::lookout::is_echo;
+use crate::notices::rest::{self, RestProbe};
+use crate::receipts::recipient::Recipient;
+
+/// Further calls are dropped, and their host makes them again.
+const MAX_QUEUED: usize = 256;
+const QUICK_THREADS: usize = 3;
+
+pub struct Question {
+    pub host: Host,
+    pub level: Level,
+    pub call: MessageId,
+    pub request: Request,
+}
+
+/// Two queues, so that a long reading keeps no send waiting.
+pub struct Answerers {
+    quick: SyncSender<Question>,
+    slow: SyncSender<Question>,
+    /// A host repeats a call that has no answer yet.
+    under_way: Arc<Mutex<HashSet<MessageId>>>,
+}
+
+impl Answerers {
+    pub fn start(context: &Context, mailbox: &Mailbox, events: &SyncSender<Event>) -> Answerers {
+        let under_way = Arc::new(Mutex::new(HashSet::new()));
+        let pool = |threads: usize| {
+            let (queue, queued) = sync_channel::<Question>(MAX_QUEUED);
+            let queued = Arc::new(Mutex::new(queued));
+            for _ in 0..threads {
+                let (context, mailbox, events) = (context.clone(), mailbox.clone(), events.clone());
+                let (queued, under_way) = (Arc::clone(&queued), Arc::clone(&under_way));
+                let next = move || queued.lock().ok()?.recv().ok();
+                std::thread::spawn(move || {
+                    while let Some(Question { host, level, call, request }) = next() {
+                        let answer = Asker { context: &context, mailbox: &mailbox, host: &host, level }.answer(request);
+                        let _ = events.send(Event::Answered { host, call: call.clone(), answer });
+                        under_way.lock().unwrap_or_else(PoisonError::into_inner).remove(&call);
+                    }
+                });
+            }
+            queue
+        };
+        Answerers { quick: pool(QUICK_THREADS), slow: pool(1), under_way }
+    }
+
+    pub fn ask(&self, question: Question) {
+        let is_slow = question.request.is_slow();
+        let (mut under_way, call) =
+            (self.under_way.lock().unwrap_or_else(PoisonError::into_inner), question.call.clone());
+        if !under_way.contains(&call) && (if is_slow { &self.slow } else { &self.quick }).try_send(question).is_ok() {
+            under_way.insert(call);
+        }
+    }
+}
+
+struct Asker<'a> {
+    context: &'a Context,
+    mailbox: &'a Mailbox,
+    host: &'a Host,
+    level: Level,
+}
+
+fn respond<T: Serialize>(outcome: Result<T>) -> Vec<u8> {
+    outcome.map_or_else(Response::refusal, Response::Answer).encode()
+}
+
+impl Asker<'_> {
+    fn answer(&self, request: Request) -> Vec<u8> {
+        match request {
+            Request::Roster { all } if all && self.level >= Level::Read => respond(self.rows(self.context.roster())),
+            Request::Roster { .. } => respond(self.reachable()),
+            Request::Find { query, re } => respond(self.find(&query, re.as_ref())),
+            Request::Rest { query, told } => respond(self.require(Level::Send).and_then(|()| self.rest(&query, told))),
+            Request::Read(read) => {
+                respond(self.require(Level::Read).and_then(|()| far_reading::answer(self.context, &read)))
+            }
+            Request::Unknown => {
+                respond::<()>(Err(Failure::no("its ccmail does not know that request").hint("upgrade ccmail")))
+            }
+        }
+    }
+
+    fn require(&self, level: Level) -> Result<()> {
+        if self.level >= level {
+            return Ok(());
+        }
+        Err(Failure::no(format!("{} has the level {}, and this needs {level}", self.host, self.level))
+            .hint(format!("ccmail link allow {} {level}", self.host)))
+    }
+
+    fn rows(&self, roster: Roster) -> Result<Vec<RosterRow>> {
+        let rows = overview::rows(self.context, Some(self.mailbox), roster, std::time::Instant::now())?;
+        let for_host = |row: overview::Row| RosterRow {
+            status: row.status(),
+            idle_ms: row.last_active().map(|at| since(at).as_millis() as u64),
+            agent: row.agent(),
+            title: row.title().cloned(),
+            id: row.id,
+            names: row.names,
+            reach: row.reach,
+            waiting: row.waiting,
+        };
+        Ok(rows.into_iter().filter(overview::Row::is_worth_listing).map(for_host).collect())
+    }
+
+    fn reachable(&self) -> Result<Vec<RosterRow>> {
+        let (mut roster, known) = (self.context.finder.starting_with(""), self.mailbox.sessions()?);
+        let is_armed = |id: SessionId| {
+            known.contains(&id)
+                && !matches!(self.mailbox.for_session(&id).presence(), Ok(Presence::Absent | Presence::Dead))
+        };
+        roster.sessions.retain(|session| session.status.is_running() || session.id.parse().is_ok_and(is_armed));
+        self.context.finder.describe(&mut roster, &self.context.cache());
+        Ok(self.rows(roster)?.into_iter().filter(|row| row.reach != Reach::None).collect())
+    }
+
+    fn find(&self, query: &str, re: Option<&MessageId>) -> Result<Vec<Found>> {
+        let is_asker = |id: &SessionId| matches!(intake::question(self.mailbox, self.host, re, id), Ok(Some(_)));
+        let targets = match query.parse().ok().filter(is_asker) {
+            Some(asker) => vec![Target::of(asker)],
+            None if query.eq_ignore_ascii_case("@all") => {
+                self.reachable()?.into_iter().filter(|row| !row.id.is_human()).map(|row| row.target()).collect()
+            }
+            None if self.level >= Level::Send => {
+                vec![address::resolve_here(self.context, query, Purpose::Send { sender: None })?]
+            }
+            // A wider search would tell it of sessions that it may not list.
+            None => vec![far_sessions::pick(&self.reachable()?, query)?],
+        };
+        targets.into_iter().map(|target| self.describe(target, re)).collect()
+    }
+
+    /// What a send to `target` would meet with.
+    fn describe(&self, Target { id: asked, name, title, .. }: Target, re: Option<&MessageId>) -> Result<Found> {
+        let Asker { context, mailbox, host, level } = *self;
+        let id = forwarding::destination(context, mailbox, &asked)?;
+        let recipient = mailbox.for_session(&id);
+        let former_ids = FormerIds { all: recipient.predecessors()?, addressed: (asked != id).then_some(asked) };
+        let (reach, presence) = reach::reach(context, &recipient, heartbeat_deadline())?;
+        let question = intake::question(mailbox, host, re, &id)?;
+        let is_awaited = question.as_ref().is_some_and(|question| mailbox.is_awaited(question));
+        let obstacle = match &presence {
+            _ if !intake::is_allowed(&mailbox.link_folder(host)?, level, &id, question.as_ref()) => Some(format!(
+                "it is held, because {host} may only reply there, {MAX_REPLIES} times to each message. To let it in, run there: ccmail link allow {host} send"
+            )),
+            Presence::Live(watcher) | Presence::Lingering(watcher) if !is_awaited => {
+                let obstacle = Recipient::new(context, &id, None).obstacle_to(watcher);
+                obstacle.map(|obstacle| format!("{}. To lift that: {}", obstacle.effect_on(&id), obstacle.lift))
+            }
+            _ => None,
+        };
+        let is_full =
+            nix::sys::statvfs::statvfs(mailbox.path()).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_free() == 0);
+        let refusal = recipient.check_room().err().map(|error| error.to_string());
+        let refusal = refusal.or_else(|| is_full.then(|| "its disk is full. There, free some space".to_owned()));
+        Ok(Found { id, name, title, reach, presence, obstacle, refusal, is_awaited, former_ids })
+    }
+
+    fn rest(&self, query: &str, told: Option<Mark>) -> Result<Rest> {
+        let target = rest::target_here(self.context, self.mailbox, query)?;
+        let id = forwarding::destination(self.context, self.mailbox, &target.id)?;
+        let mut probe = RestProbe::new(self.context, &id);
+        let rested = probe.look(self.mailbox)?;
+        let halt = rested.as_ref().and_then(|rested| rested.halt.clone());
+        let is_echo =
+            told.zip(halt.as_ref()).is_some_and(|(told, now)| is_echo(self.mailbox, &id, &probe, told, now.mark));
+        let unshown = rested.as_ref().map_or(0, |rested| rested.unshown);
+        Ok(Rest { id, status: probe.status(), has_rested: rested.is_some(), unshown, halt, is_echo })
+    }
+}

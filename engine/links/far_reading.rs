@@ -1,0 +1,47 @@
+//! Reading a session on another host: the request, and that host's answer.
+
+use mailbox_core::internal::{Host, MAX_ANSWER_BYTES};
+use session_core::{Conversation, ToolCalls};
+use xxhash_rust::xxh64::xxh64;
+
+use crate::addressing::address::{self, Purpose};
+use crate::context::{Context, PEERS};
+use crate::failure::Result;
+use crate::links::calls;
+use crate::links::requests::{ReadRequest, Reading, Request};
+use crate::reading::transcripts;
+
+/// Room for what an answer holds beside its turns.
+const SPARE_BYTES: usize = 4096;
+
+pub fn read(context: &Context, host: &Host, request: &ReadRequest) -> Result<Reading> {
+    calls::call(context, host, &Request::Read(request.clone())).map_err(|miss| miss.into_failure(host))
+}
+
+pub(super) fn answer(context: &Context, request: &ReadRequest) -> Result<Reading> {
+    let id = address::resolve_here(context, &request.query, Purpose::Read)?.id;
+    let source = transcripts::latest(context, id.as_str(), request.subagent.as_deref())?;
+    let mut reading = Reading { id, version: None, turns: Vec::new(), left_out: 0, subagents: Vec::new(), skipped: 0 };
+    let Some(source) = source else { return Ok(reading) };
+    reading.version = Some(xxh64(format!("{:?} {:?}", source.path, source.stamp).as_bytes(), 0));
+    if request.subagent.as_deref() == Some("") {
+        reading.subagents = source.subagents().into_iter().map(|(source, about)| (source.id, about)).collect();
+    } else if reading.version != request.unless {
+        let tools = if request.tools { ToolCalls::Included } else { ToolCalls::Omitted };
+        let mut conversation = Conversation::new(PEERS, tools);
+        match request.last {
+            Some(count) => conversation = Conversation::tail(&source, PEERS, tools, count, |_| true)?,
+            None => conversation.update(&source)?,
+        }
+        transcripts::check_shape(&source, &conversation)?;
+        reading.skipped = conversation.cursor.skipped.damaged + conversation.cursor.skipped.unknown;
+        let mut room = MAX_ANSWER_BYTES - SPARE_BYTES;
+        let overflows = |turn| {
+            let length = serde_json::to_vec(turn).map_or(0, |json| json.len() + 1);
+            room.checked_sub(length).map(|left| room = left).is_none()
+        };
+        reading.left_out = conversation.turns.iter().rposition(overflows).map_or(0, |at| at + 1);
+        reading.turns = conversation.turns.split_off(reading.left_out);
+    }
+    Ok(reading)
+}

@@ -1,0 +1,102 @@
+//! Joining a hub, and changing or removing a link.
+
+use mailbox_core::internal::Host;
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::links::invite::{Access, Invite};
+use crate::links::line::Route;
+use crate::links::records::{HubHosts, Record};
+use crate::links::settings::{Carrier, Level, Link, LinkSettings, Membership};
+use crate::observer::Warning;
+
+pub enum Removal {
+    Link {
+        /// How much mail still waits for its host.
+        waiting: usize,
+        /// Whether it is kept out, since it would otherwise dial again or be found on the hub.
+        is_barred: bool,
+    },
+    /// The name was this machine's own on the hub, which it has left.
+    Hub,
+}
+
+pub fn no_such_link(host: &Host) -> Failure {
+    Failure::no(format!("{host} is not a link")).hint("list the links with: ccmail link")
+}
+
+/// Saves the invite if its hub takes it. Returns the hub's other hosts.
+pub fn join(context: &Context, invite: Invite, allow: Option<Level>) -> Result<Vec<Host>> {
+    let settings = LinkSettings::of(context);
+    let before = settings.membership().unwrap_or(None);
+    let is_same_hub = |before: &Access| {
+        before.certificate == invite.access.certificate
+            && (before.server_name.is_some() || before.url == invite.access.url)
+    };
+    if let Some(Invite { host: own, access, .. }) = before.as_ref().map(|before| &before.invite)
+        && (*own != invite.host || !is_same_hub(access))
+    {
+        return Err(Failure::no(format!("this machine is on a hub already, as {own}"))
+            .hint(format!("leave that first with: ccmail link remove {own}")));
+    }
+    let greeting = Route::Hub(Box::new(invite.clone())).try_out(context).map_err(|trouble| {
+        let failure = trouble.into_failure();
+        Failure { message: format!("cannot join the hub: {}", failure.message), ..failure }
+    })?;
+    let Record::Joined(hosts) = greeting else { return Err(Failure::no("ccmail-nats is of another version")) };
+    let others: Vec<Host> = hosts.hosts.iter().filter(|host| **host != invite.host).cloned().collect();
+    for host in &others {
+        if let Some(Carrier::Command { .. } | Carrier::Served { .. }) = settings.own(host)?.map(|link| link.carrier) {
+            context.warn(Warning::Problem(format!(
+                "{host} is a link already, so the hub's host of that name is left out until: ccmail link remove {host}"
+            )));
+        }
+    }
+    let allow = allow.or(before.map(|before| before.allow)).unwrap_or_default();
+    settings.set_hub_hosts(&hosts)?;
+    settings.set_membership(Some(&Membership { invite, allow }))?;
+    Ok(others)
+}
+
+/// Sets a host's level. That also takes back the removal of a host that dials, or is on the hub.
+pub fn allow(context: &Context, host: &Host, allow: Level) -> Result<()> {
+    let settings = LinkSettings::of(context);
+    let carrier = match settings.link(host)? {
+        Some(Link { carrier: Carrier::Served { is_fixed: true, .. }, allow }) => {
+            return Err(Failure::no(format!("the command that {host} runs here fixes its level at {allow}"))
+                .hint("change --allow in that command, as in ~/.ssh/authorized_keys"));
+        }
+        Some(link) => link.carrier,
+        None if settings.is_on_hub(host)? => Carrier::Nats,
+        None if settings.own(host)?.is_some_and(|own| own.carrier == Carrier::Removed) => {
+            Carrier::Served { machine: None, is_fixed: false }
+        }
+        None => return Err(no_such_link(host)),
+    };
+    settings.set(host, Some(&Link { carrier, allow }))?;
+    wake_process(context, host)
+}
+
+pub fn remove(context: &Context, host: &Host) -> Result<Removal> {
+    let settings = LinkSettings::of(context);
+    if settings.membership().unwrap_or(None).is_some_and(|membership| membership.invite.host == *host) {
+        let HubHosts { hosts, revoked } = settings.hub_hosts().unwrap_or_default();
+        settings.forget_levels(&[hosts, revoked].concat(), |_| true)?;
+        return settings.set_membership(None).map(|()| Removal::Hub);
+    }
+    // A file that cannot be read can still be removed.
+    let carrier = match settings.link(host) {
+        Ok(link) => Some(link.ok_or_else(|| no_such_link(host))?.carrier),
+        Err(_) => None,
+    };
+    let is_barred = matches!(carrier, Some(Carrier::Served { .. } | Carrier::Nats));
+    settings.set(host, is_barred.then_some(&Link { carrier: Carrier::Removed, allow: Level::Reply }))?;
+    wake_process(context, host)?;
+    Ok(Removal::Link { waiting: context.create_mailbox()?.for_session(&host.outbox()).pending()?.len(), is_barred })
+}
+
+/// The link's process reads the settings each time that it wakes.
+fn wake_process(context: &Context, host: &Host) -> Result<()> {
+    context.create_mailbox()?.ring_link(host);
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! How each link stands, for `ccmail link` and `doctor`.
+
+use mailbox_core::internal::{Host, LinkFolder};
+use mailbox_core::time::{Millis, now};
+use mailbox_core::{Mailbox, MessageId};
+use serde::{Deserialize, Serialize};
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::links::calls::Miss;
+use crate::links::far_sessions::{self, Extent};
+use crate::links::requests::quoted;
+use crate::links::settings::{Carrier, Level, LinkSettings};
+use crate::setup::doctor::Findings;
+use crate::wording::count;
+
+const STANDING: &str = "standing";
+
+/// The note that a link's process keeps of one host.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Standing {
+    pub is_up: bool,
+    pub since: Option<Millis>,
+    /// The message that the host cannot take, though it answers, and why.
+    pub refusal: Option<(MessageId, String)>,
+    /// Whether it has offered mail that its level bars.
+    pub has_barred: bool,
+}
+
+impl Standing {
+    pub fn read(mailbox: &Mailbox, host: &Host) -> Standing {
+        mailbox.link_note(host, STANDING).and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+    }
+
+    pub fn write(&self, folder: &LinkFolder) -> Result<()> {
+        Ok(folder.write_note(STANDING, &serde_json::to_vec(self).map_err(Failure::no)?)?)
+    }
+
+    /// Returns whether that is news.
+    pub fn come_up(&mut self) -> bool {
+        self.change_to(Standing { is_up: true, ..self.clone() })
+    }
+
+    /// Returns whether that is news.
+    pub fn go_down(&mut self) -> bool {
+        self.change_to(Standing { is_up: false, ..self.clone() })
+    }
+
+    fn change_to(&mut self, next: Standing) -> bool {
+        let is_news = next.is_up != self.is_up || self.since.is_none();
+        if is_news {
+            *self = Standing { since: Some(now()), ..next };
+        }
+        is_news
+    }
+}
+
+pub struct LinkStatus {
+    pub host: Host,
+    /// `command` or `nats`.
+    pub carrier: &'static str,
+    /// Whether this machine runs the command that reaches it.
+    pub is_dialled: bool,
+    /// Whether its mailbox has answered just now.
+    pub is_up: bool,
+    pub since: Option<Millis>,
+    /// Why it is down, or takes no mail.
+    pub error: Option<Failure>,
+    /// Messages to it whose state is not final.
+    pub waiting: usize,
+    pub allow: Level,
+    /// Whether its level holds mail of its own back.
+    pub has_held_mail: bool,
+}
+
+/// Asks each link, or `only` one, whether it is there.
+pub fn survey(context: &Context, only: Option<&Host>) -> Result<Vec<LinkStatus>> {
+    let mut links = LinkSettings::of(context).all();
+    links.retain(|host, _| only.is_none_or(|only| only == host));
+    if links.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (mailbox, hosts) = (context.create_mailbox()?, Vec::from_iter(links.keys().cloned()));
+    let (replies, with_mail) =
+        (far_sessions::rosters(context, &hosts, Extent::Reachable), mailbox.sessions_with_lines()?);
+    let mut all = Vec::new();
+    for ((host, link), reply) in links.into_iter().zip(replies) {
+        let (standing, link, outbox) = (Standing::read(&mailbox, &host), link.ok(), host.outbox());
+        let (carrier, allow) = link.map_or((None, Level::Reply), |link| (Some(link.carrier), link.allow));
+        let pending = if with_mail.contains(&outbox) { mailbox.for_session(&outbox).pending()? } else { Vec::new() };
+        let refusal =
+            standing.refusal.filter(|(id, _)| pending.iter().any(|message| message.id() == id)).map(|(id, why)| {
+                Failure::no(format!("it cannot take message {id}, and so none behind that: {}", quoted(&why)))
+                    .hint(format!("make room on {host}, or withdraw it with: ccmail cancel {id}"))
+            });
+        let is_up = reply.is_ok();
+        all.push(LinkStatus {
+            carrier: if carrier == Some(Carrier::Nats) { "nats" } else { "command" },
+            is_dialled: matches!(carrier, Some(Carrier::Command { .. }) | None),
+            is_up,
+            since: standing.since.filter(|_| standing.is_up == is_up),
+            error: reply.err().map(|(Miss::Down(failure) | Miss::Refused(failure))| failure).or(refusal),
+            waiting: pending.len(),
+            allow,
+            has_held_mail: standing.has_barred && allow < Level::Send,
+            host,
+        });
+    }
+    Ok(all)
+}
+
+/// Why a hub's hosts are missing from the links, if they are.
+pub fn hub_fault(context: &Context) -> Option<Failure> {
+    LinkSettings::of(context).through_hub().err()
+}
+
+/// `doctor`'s check of each link, and of mail to a host that is one no longer.
+pub fn check(context: &Context, findings: &mut Findings) -> Result<()> {
+    if let Some(failure) = hub_fault(context) {
+        findings.fault(failure.message.clone(), failure.first_text_hint().unwrap_or_default());
+    }
+    let links = survey(context, None)?;
+    for LinkStatus { host, is_up, is_dialled, error, waiting, allow, has_held_mail, .. } in &links {
+        let state = format!("the link to {host} is {}", if *is_up { "up" } else { "down" });
+        match error {
+            None => findings.ok(format!("{state}, and {host} may {allow}")),
+            Some(error) => {
+                let what = format!("{state}, with {} waiting: {}", count(*waiting, "message"), error.message);
+                let fix = error.first_text_hint().unwrap_or_else(|| "ccmail link run".to_owned());
+                // A host that this one does not dial may well be asleep.
+                if *is_dialled || *waiting > 0 { findings.fault(what, fix) } else { findings.note(what, fix) }
+            }
+        }
+        if *has_held_mail {
+            findings.note(
+                format!("mail from {host} is held, since it may only reply"),
+                format!("ccmail link allow {host} send"),
+            );
+        }
+    }
+    let Some(mailbox) = context.mailbox()? else { return Ok(()) };
+    for host in mailbox.sessions_with_lines()?.iter().filter_map(|outbox| outbox.outbox_of()) {
+        let is_link = links.iter().any(|link| link.host == host);
+        let pending = if is_link { Vec::new() } else { mailbox.for_session(&host.outbox()).pending()? };
+        if let Some(first) = pending.first() {
+            findings.fault(
+                format!("{host} is no longer a link, and has {} waiting", count(pending.len(), "message")),
+                format!("link it again, or stop keeping each with: ccmail cancel {} --force", first.id()),
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,215 @@
+//! When `notify_command` rings: for mail to `@human`, and for a session that has long been blocked or failed.
+//!
+//! With no daemon, the watchers take turns to look. An event is claimed by a file in the state folder before its
+//! command starts, so it rings at most once. A sandbox cannot write there, so it never rings inside one.
+
+use std::fs::File;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use log::debug;
+use mailbox_core::filesystem::retry_creation;
+use mailbox_core::internal::{
+    Claimed, Consumer, Gate, HEARTBEAT, Handover, Kind, Layout, Message, Presence, ReaderRole,
+};
+use mailbox_core::text::one_line;
+use mailbox_core::time::{distance, millis, since};
+use mailbox_core::{Mailbox, MessageId, SessionId, State};
+use serde_json::{Value, json};
+use session_core::{Activity, Session, Status, modified_at};
+
+use crate::addressing::address;
+use crate::addressing::name_book::NameBook;
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::notices::bell_command;
+use crate::notices::halt::{Halt, HaltKind, Mark};
+use crate::observer::Warning;
+use crate::settings::Settings;
+use crate::waiting::poll;
+
+/// Further events wait for a later minute.
+const MAX_RINGS_A_MINUTE: usize = 10;
+const MINUTE: Duration = Duration::from_secs(60);
+/// An older event does not ring. Its claim is kept for twice as long.
+const MAX_EVENT_AGE: Duration = Duration::from_secs(86_400);
+const DETAIL_CHARS: usize = 300;
+/// Looking takes at most this share of the watchers' time.
+const REST_PER_WORK: u32 = 50;
+const SENDER_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(super) fn folder(context: &Context) -> PathBuf {
+    context.machine().state_dir().join("bell")
+}
+
+/// A watcher's part. It looks if no other has just done so.
+pub fn take_turn(context: &Context, mailbox: &Mailbox) -> Result<()> {
+    let Some(settings) = context.settings().ok().filter(|settings| !settings.notify_command.is_empty()) else {
+        return Ok(());
+    };
+    // The turn file's time says when the next look is due. One far ahead is from before the clock stepped back.
+    let due = modified_at(&folder(context).join("turn"));
+    if due.is_some_and(|due| since(due).is_zero() && distance(due) < MINUTE) {
+        return Ok(());
+    }
+    let Some(mut bell) = Bell::take(context, mailbox, Duration::ZERO)? else { return Ok(()) };
+    let started = Instant::now();
+    let rung = bell.ring_for_mail().and_then(|()| bell.ring_for_halts(&settings));
+    let pause = (started.elapsed() * REST_PER_WORK).clamp(HEARTBEAT / 2, MINUTE / 2);
+    let _ = bell.turn.set_modified(SystemTime::now() + pause);
+    rung
+}
+
+/// Rings for mail to `@human` at once, unless the sender has a watcher to do that outside its sandbox.
+pub fn ring_for_sender(context: &Context, mailbox: &Mailbox) {
+    let has_watcher = |id: &SessionId| matches!(mailbox.for_session(id).presence(), Ok(Presence::Live(_)));
+    let is_set = context.settings().is_ok_and(|settings| !settings.notify_command.is_empty());
+    if !is_set || !context.candidates().iter().any(has_watcher) {
+        ring_now(context, mailbox, SENDER_TIMEOUT);
+    }
+}
+
+/// Rings for mail to `@human`, unless another process keeps the turn for all of `timeout`.
+pub fn ring_now(context: &Context, mailbox: &Mailbox, timeout: Duration) {
+    let ring = || {
+        if context.settings()?.notify_command.is_empty() {
+            return Ok(());
+        }
+        Bell::take(context, mailbox, timeout)?.map_or(Ok(()), |mut bell| bell.ring_for_mail())
+    };
+    if let Err(failure) = ring() {
+        context.warn(Warning::Problem(format!("notify_command did not ring: {}", failure.message)));
+    }
+}
+
+/// Opens the file by whose lock the watchers take turns.
+pub(super) fn open_turn(context: &Context) -> Result<File> {
+    let (claims, path) = (folder(context).join("rung"), folder(context).join("turn"));
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&claims).map_err(Failure::at(&claims))?;
+    retry_creation(|| File::options().create(true).append(true).open(&path)).map_err(Failure::at(&path))
+}
+
+/// The right to ring, which one process has at a time.
+struct Bell<'a> {
+    context: &'a Context,
+    mailbox: &'a Mailbox,
+    claims: PathBuf,
+    turn: File,
+    rings_left: usize,
+}
+
+impl<'a> Bell<'a> {
+    /// `None` if another process has it for all of `timeout`.
+    fn take(context: &'a Context, mailbox: &'a Mailbox, timeout: Duration) -> Result<Option<Bell<'a>>> {
+        let (claims, turn) = (folder(context).join("rung"), open_turn(context)?);
+        if !poll(timeout, || Ok(turn.try_lock().is_ok()))? {
+            return Ok(None);
+        }
+        let rings_left = MAX_RINGS_A_MINUTE.saturating_sub(sweep(&claims));
+        Ok(Some(Bell { context, mailbox, claims, turn, rings_left }))
+    }
+
+    fn has_rung(&self, key: &MessageId) -> bool {
+        self.claims.join(key.as_str()).exists()
+    }
+
+    fn ring(&mut self, key: &MessageId, event: impl FnOnce(&Bell<'_>) -> Value) -> Result<()> {
+        if self.rings_left == 0 || self.has_rung(key) {
+            return Ok(());
+        }
+        let (event, claim) = (event(self), self.claims.join(key.as_str()));
+        File::create_new(&claim).map_err(Failure::at(&claim))?;
+        self.rings_left -= 1;
+        debug!("ringing for {key}: {}", event["event"]);
+        bell_command::start(self.context, &event)
+    }
+
+    fn ring_for_mail(&mut self) -> Result<()> {
+        let human = self.mailbox.for_session(&SessionId::human());
+        let mut mail = Vec::new();
+        // A script that has armed the address takes its mail sooner than anyone looks.
+        if human.last_change().is_some_and(|at| distance(at) < MINUTE) {
+            human.visit_history(|id| !self.has_rung(id), |message| mail.extend(rings(&message).then_some(message)))?;
+            mail.sort_by_key(|message| message.envelope.seq);
+        } else {
+            mail = human.pending()?.into_iter().filter(rings).collect();
+        }
+        let handover = Handover::new(human, Gate::Open, ReaderRole::Onlooker, Consumer::of_command());
+        for mut message in mail {
+            self.ring(&message.id().clone(), |bell| {
+                let detail = match handover.take(&mut message, Layout::Excerpt(DETAIL_CHARS)) {
+                    Ok(Claimed::Yes(parcel)) => parcel.text,
+                    _ => String::new(),
+                };
+                let from = &message.envelope.from;
+                let mut event = bell.event("mail", from.id.as_ref(), &detail);
+                (event["message"], event["host"]) = (json!(message.id()), json!(from.host));
+                if from.host.is_some() {
+                    event["names"] = json!(from.names);
+                }
+                if event["title"].is_null() && !from.label.is_empty() {
+                    event["title"] = json!(from.label);
+                }
+                event
+            })?;
+        }
+        Ok(())
+    }
+
+    fn ring_for_halts(&mut self, settings: &Settings) -> Result<()> {
+        for session in self.context.finder.starting_with("").sessions {
+            let Some((id, halt)) = self.lasting_halt(&session, settings.notify_after) else { continue };
+            let Mark { kind, since } = halt.mark;
+            let key = MessageId::derived(&format!("{id} {kind} {since}"));
+            self.ring(&key, |bell| bell.event(&kind.to_string(), Some(&id), &halt.detail))?;
+        }
+        Ok(())
+    }
+
+    fn lasting_halt(&self, session: &Session, after: Duration) -> Option<(SessionId, Halt)> {
+        let id: SessionId =
+            session.id.parse().ok().filter(|_| matches!(session.status, Status::Waiting | Status::Idle))?;
+        let activity = session.transcript().and_then(|source| Activity::briefly(source).ok()).unwrap_or_default();
+        if session.status == Status::Idle && activity.error.is_none() {
+            return None;
+        }
+        let halt = Halt::of(session, &activity, &self.mailbox.for_session(&id).pending().unwrap_or_default())?;
+        // Mail may have been sent long before the turn that it failed in.
+        let began = if halt.mark.kind == HaltKind::Failed { activity.moved_at? } else { halt.mark.since };
+        (since(began) >= after && since(halt.mark.since) < MAX_EVENT_AGE + after).then_some((id, halt))
+    }
+
+    fn event(&self, kind: &str, id: Option<&SessionId>, detail: &str) -> Value {
+        let book = NameBook::read(self.mailbox);
+        let title =
+            id.and_then(|id| address::described(self.context, id.as_str())?.title).map(|title| one_line(&title, 200));
+        json!({
+            "event": kind, "id": id.map(|id| id.located().1), "names": id.map(|id| book.of(id)).unwrap_or_default(),
+            "title": title, "message": null, "detail": one_line(detail, DETAIL_CHARS), "host": null,
+        })
+    }
+}
+
+fn rings(message: &Message) -> bool {
+    let (envelope, status) = (&message.envelope, &message.status);
+    let max_age = if status.is_final() { MINUTE } else { MAX_EVENT_AGE };
+    envelope.kind == Kind::Mail
+        && !envelope.quiet
+        && !message.is_overdue()
+        && !matches!(status.state, State::Cancelled | State::Expired | State::Answered)
+        && since(envelope.sent_at) < max_age
+}
+
+/// Deletes the claims that can no longer matter, and counts those of the last minute.
+fn sweep(claims: &Path) -> usize {
+    let mut recent = 0;
+    for entry in std::fs::read_dir(claims).into_iter().flatten().flatten() {
+        let Ok(made) = entry.metadata().and_then(|metadata| metadata.modified()).map(millis) else { continue };
+        recent += usize::from(distance(made) < MINUTE);
+        if since(made) > 2 * MAX_EVENT_AGE {
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
+    recent
+}

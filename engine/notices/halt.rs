@@ -1,0 +1,96 @@
+//! How a session's work has ended, for now: it is done, blocked, failed or stopped.
+
+use std::fmt;
+use std::time::Duration;
+
+use mailbox_core::internal::Message;
+use mailbox_core::text::one_line;
+use mailbox_core::time::Millis;
+use serde::{Deserialize, Serialize};
+use session_core::{Activity, Session, Status};
+
+/// A failed turn is put down to mail that was last pushed at most this long before it.
+const PUSH_TO_FAILURE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HaltKind {
+    Done,
+    /// A dialog waits for its human.
+    Blocked,
+    /// Its last turn ended in an API error.
+    Failed,
+    Stopped,
+}
+
+impl fmt::Display for HaltKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// What tells one halt of a session from its next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub kind: HaltKind,
+    pub since: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Halt {
+    pub mark: Mark,
+    /// Its last words, its question, or its error.
+    pub detail: String,
+    /// The API error in which its last turn ended, even if it has stopped since.
+    pub error: Option<String>,
+}
+
+impl Halt {
+    /// `None` while the session is busy, or that cannot be told. `pending` is its mail that is not final.
+    pub fn of(session: &Session, activity: &Activity, pending: &[Message]) -> Option<Halt> {
+        let client = session.clients.iter().find(|client| client.status.is_none_or(|status| status == session.status));
+        let status_at = client.and_then(|client| client.status_at);
+        let moved_at = activity.moved_at.or(status_at).unwrap_or(0);
+        let last_words = || activity.last_words.clone().unwrap_or_default();
+        let (kind, since, detail) = match (session.status, &activity.error) {
+            (Status::Busy | Status::Unknown, _) => return None,
+            (Status::Waiting, _) => (HaltKind::Blocked, status_at.unwrap_or(moved_at), blocked_on(session, activity)),
+            (Status::Idle, Some(error)) => (HaltKind::Failed, first_attempt(moved_at, pending), error.clone()),
+            (Status::Idle, None) => (HaltKind::Done, moved_at, last_words()),
+            (Status::Stopped, error) => (HaltKind::Stopped, moved_at, error.clone().unwrap_or_else(last_words)),
+        };
+        Some(Halt { mark: Mark { kind, since }, detail, error: activity.error.clone() })
+    }
+
+    /// Its detail on one line of at most `limit` characters, after a word that says what it is.
+    pub fn remark(&self, limit: usize) -> Option<String> {
+        let what = match self.mark.kind {
+            _ if self.detail.trim().is_empty() => return None,
+            HaltKind::Blocked => "It waits for its human, not for mail",
+            _ if self.error.is_some() => "Its last turn failed",
+            _ => "Its last words",
+        };
+        Some(format!("{what}: {}", one_line(&self.detail, limit)))
+    }
+}
+
+/// The question that a waiting session has put to its human, or else the call that needs consent.
+pub fn blocked_on(session: &Session, activity: &Activity) -> String {
+    if let Some(question) = activity.question() {
+        return question.to_owned();
+    }
+    let reason = session.clients.iter().find_map(|client| client.waiting_for.clone());
+    let call = activity.open_calls.last().map(|call| format!("{} {}", call.name, call.input));
+    reason.into_iter().chain(call).collect::<Vec<_>>().join(": ")
+}
+
+/// Mail whose turn fails is pushed again, and fails again. All those turns are one failure, from when it was sent.
+fn first_attempt(failed_at: Millis, pending: &[Message]) -> Millis {
+    let prompted = |message: &&Message| {
+        let status = &message.status;
+        message.envelope.sent_at <= failed_at
+            && status.exposures + status.notices > 0
+            && status.changed_at + PUSH_TO_FAILURE.as_millis() as u64 >= failed_at
+    };
+    pending.iter().filter(prompted).map(|message| message.envelope.sent_at).max().unwrap_or(failed_at)
+}

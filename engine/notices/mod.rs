@@ -1,0 +1,10 @@
+//! What ccmail itself tells a session, or the person at this machine.
+
+pub mod bell;
+pub mod bell_command;
+pub mod halt;
+pub mod lookout;
+pub(crate) mod notice;
+pub mod rest;
+pub mod subscriptions;
+pub mod watches;

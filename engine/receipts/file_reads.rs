@@ -1,0 +1,152 @@
+//! Which messages' files a tool call prints. Naming a file is not reading it.
+
+use std::sync::Arc;
+
+use mailbox_core::MessageId;
+use mailbox_core::evidence::Sighting;
+
+use crate::receipts::shell::{self, Output, SimpleCommand};
+
+/// Programs that print the text of their files, or of their input.
+const READERS: [&str; 12] = ["cat", "head", "tail", "sed", "awk", "nl", "less", "more", "bat", "grep", "rg", "tee"];
+/// Those of them whose first argument is a pattern or a script.
+const SCRIPTED: [&str; 4] = ["sed", "awk", "grep", "rg"];
+/// Words that may stand before a command without changing what it prints.
+const PREFIXES: [&str; 7] = ["command", "exec", "env", "then", "else", "do", "{"];
+
+/// What a call that has no result yet is going to print.
+#[derive(Debug, Default)]
+pub struct FileRead {
+    messages: Vec<(MessageId, Extent)>,
+    /// The lines that the call prints of its own accord, which prove nothing.
+    echoes: Vec<String>,
+}
+
+/// How much of a file a command is sure to print.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Extent {
+    All,
+    /// It selects lines, or may not run. Text that only turns up inside a line may then be another file's.
+    Unknown,
+}
+
+impl FileRead {
+    /// `input` is a shell's command, or the path that a file-reading tool was given.
+    pub fn of(tool: &str, input: &str) -> Option<FileRead> {
+        if !input.contains("msgs/") && !input.contains("--raw") {
+            return None;
+        }
+        if ["read", "read_file", "view"].contains(&tool.to_ascii_lowercase().as_str()) {
+            let path = &input[..input.find(".md")? + ".md".len()];
+            return Some(FileRead { messages: vec![(message_at(path)?, Extent::Unknown)], echoes: Vec::new() });
+        }
+        let mut read = FileRead::default();
+        read.add_script(input, Extent::All);
+        (!read.messages.is_empty()).then_some(read)
+    }
+
+    fn add_script(&mut self, script: &str, mut extent: Extent) {
+        let mut commands = shell::split(script);
+        for command in &mut commands {
+            let prefixes = command.words.iter().take_while(|word| PREFIXES.contains(&word.as_str())).count();
+            command.words.drain(..prefixes);
+        }
+        commands.retain(|command| !["", "cd"].contains(&command.program()));
+        for pipeline in commands.split_inclusive(|command| command.output != Output::Piped) {
+            let [first, filters @ ..] = pipeline else { continue };
+            let is_shown = pipeline.last().is_some_and(|last| last.output == Output::Shown);
+            if is_shown && filters.iter().all(prints_text) {
+                self.add_command(first, if filters.is_empty() { extent } else { Extent::Unknown });
+            }
+            // Whether anything runs after another kind of command may depend on that one.
+            if !["cat", "echo", "printf", "ccmail"].contains(&first.program()) {
+                extent = Extent::Unknown;
+            }
+        }
+    }
+
+    fn add_command(&mut self, command: &SimpleCommand, extent: Extent) {
+        let arguments = &command.words[1..];
+        match (command.program(), arguments) {
+            ("sh" | "bash" | "zsh", [flags, script]) if flags.ends_with('c') => self.add_script(script, extent),
+            ("echo", _) => self.add_echo(&arguments.join(" ")),
+            ("printf", _) => arguments.iter().for_each(|argument| self.add_echo(argument)),
+            ("ccmail", [show, rest @ ..]) if show == "show" && rest.iter().any(|word| word == "--raw") => {
+                self.messages.extend(rest.iter().find_map(|word| Some((word.parse().ok()?, extent))));
+            }
+            (program, _) if prints_text(command) => {
+                let extent = if program == "cat" { extent } else { Extent::Unknown };
+                let files = arguments.iter().filter(|word| !word.starts_with('-'));
+                let files = files.skip(SCRIPTED.contains(&program).into());
+                self.messages.extend(files.filter_map(|file| Some((message_at(file)?, extent))));
+            }
+            _ => {}
+        }
+    }
+
+    fn add_echo(&mut self, text: &str) {
+        self.echoes.extend(text.replace("\\n", "\n").lines().map(str::to_owned));
+    }
+
+    /// What the call's `output` shows of each message.
+    pub fn sightings(self, output: &str) -> impl Iterator<Item = (MessageId, Sighting)> {
+        let mut output = output.to_owned();
+        for echo in &self.echoes {
+            if let Some(at) = output.rfind(&format!("{echo}\n")).or(output.strip_suffix(echo).map(str::len)) {
+                output.replace_range(at..at + echo.len(), "");
+            }
+        }
+        let output: Arc<str> = output.into();
+        self.messages.into_iter().map(move |(id, extent)| match extent {
+            Extent::All => (id, Sighting::WholeFile(Arc::clone(&output))),
+            Extent::Unknown => (id, Sighting::FileLines(Arc::clone(&output))),
+        })
+    }
+}
+
+/// Whether a command prints the text that it reads. A search may print only a count or a name.
+fn prints_text(command: &SimpleCommand) -> bool {
+    let summarises = |word: &String| word.starts_with('-') && word.contains(['q', 'c', 'l', 'L']);
+    match command.program() {
+        "grep" | "rg" => !command.words.iter().any(summarises),
+        program => READERS.contains(&program),
+    }
+}
+
+fn message_at(path: &str) -> Option<MessageId> {
+    path.strip_suffix(".md")?.rsplit('/').next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_call_that_prints_the_file_reads_it() {
+        let count = |script: &str| {
+            let script = script.replace('A', "/m/msgs/s/aaaaaa.md").replace('B', "'/m m/msgs/s/bbbbbb.md'");
+            FileRead::of("Bash", &script).map_or(0, |read| read.messages.len())
+        };
+        for (script, expected) in [
+            ("cat A", 1),
+            ("cd /tmp && /bin/cat -n A 2>&1 | head -50", 1),
+            ("cat < A", 1),
+            ("cat A B", 2),
+            ("sed -n 1,9p A; echo; cat B", 2),
+            ("bash -lc \"cat A\"", 1),
+            ("ccmail show --raw aaaaaa", 1),
+            ("test -e A && echo done", 0),
+            ("ls A", 0),
+            ("grep -c . A", 0),
+            ("grep A notes", 0),
+            ("cat A >/dev/null && make", 0),
+            ("cat A &> log", 0),
+            ("cat A | wc -l", 0),
+            ("text=$(cat A); make", 0),
+            ("echo 'cat A'", 0),
+            ("cat notes > A", 0),
+        ] {
+            assert_eq!(count(script), expected, "{script}");
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! The session behind an address: its transcript as a source of receipts, and its user's inbound policy.
+
+use std::time::Duration;
+
+use log::debug;
+use mailbox_core::evidence::Receipt;
+use mailbox_core::internal::{Form, Gate, Holder, Manner, Message, Push, Rank, RecordEvent, SessionMailbox};
+use mailbox_core::time::{Millis, now};
+use mailbox_core::{SessionId, State};
+use session_core::process::{Inspection, Process};
+use session_core::{Activity, Agent, Client, Cursor, Detail, Liveness, Session, Status, TornEntry};
+
+use crate::addressee::{Addressee, BypassCheck, Obstacle};
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::receipts::tracker::ReceiptTracker;
+use crate::waiting::poll;
+
+/// Allows for a reply that is stamped a little before it was written.
+const CLOCK_SLACK_MS: u64 = 2000;
+/// How long a command waits for a client that is rewriting its registry entry.
+pub const REWRITE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Whether this process runs inside the session, where the environment tells how its client was started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vantage {
+    Inside,
+    Outside,
+}
+
+pub struct Recipient {
+    context: Context,
+    id: SessionId,
+    agent: Option<Agent>,
+    /// As of the last [`Recipient::reload`]. A script's address has none.
+    pub session: Option<Session>,
+    torn_entry: Option<TornEntry>,
+    pub tracker: ReceiptTracker,
+    /// Where the tracker has read to, and the time from which it misses nothing.
+    reading: Option<(Cursor, Millis)>,
+}
+
+impl Recipient {
+    /// Nothing is read until it is needed. Knowing the agent makes each look cheaper.
+    pub fn new(context: &Context, id: &SessionId, agent: Option<Agent>) -> Recipient {
+        Recipient {
+            context: context.clone(),
+            id: id.clone(),
+            agent,
+            session: None,
+            torn_entry: None,
+            tracker: ReceiptTracker::default(),
+            reading: None,
+        }
+    }
+
+    /// Finds the session's transcript and clients afresh. A transcript moves when its session enters a worktree.
+    pub fn reload(&mut self) -> Option<&Session> {
+        (self.session, self.torn_entry) = self.context.finder.look_up(self.agent, self.id.as_str());
+        self.agent = self.agent.or(self.session.as_ref().map(|session| session.agent));
+        self.session.as_ref()
+    }
+
+    /// What may hide the session's client, and with it a part of its user's policy.
+    pub fn hidden_by(&self) -> Option<&TornEntry> {
+        self.torn_entry.as_ref().filter(|torn| Some(torn.agent) == self.agent && self.clients().is_empty())
+    }
+
+    /// As [`Recipient::reload`], waiting up to `timeout` until it is known whether the session has a client.
+    pub fn reload_with_client(&mut self, timeout: Duration) -> Result<()> {
+        self.reload();
+        if self.hidden_by().is_some() && !timeout.is_zero() {
+            poll(timeout, || {
+                self.context.finder.forget_lookups();
+                self.reload();
+                Ok(self.hidden_by().is_none())
+            })?;
+        }
+        self.hidden_by().map_or(Ok(()), |torn| Err(unknown_policy(&self.id, torn)))
+    }
+
+    pub fn agent(&self) -> Option<Agent> {
+        self.agent
+    }
+
+    pub fn status(&self) -> Status {
+        self.session.as_ref().map_or(Status::Unknown, |session| session.status)
+    }
+
+    pub fn clients(&self) -> &[Client] {
+        self.session.as_ref().map_or(&[], |session| &session.clients)
+    }
+
+    /// The client with this key, if it may still run.
+    pub fn client(&self, key: &str) -> Option<&Client> {
+        self.clients().iter().find(|client| client.key == key && client.liveness != Liveness::Dead)
+    }
+
+    /// Whether the client with this key is known to have left the session.
+    ///
+    /// A client drops out of sight while it rewrites its record, and so does a session that has no transcript yet.
+    pub fn has_lost(&self, key: &str) -> bool {
+        let pid = key.split_once('@').and_then(|(pid, _)| pid.parse().ok());
+        let may_run = || pid.is_some_and(|pid| Process::inspect(pid) != Inspection::Gone);
+        let is_unclear = self.torn_entry.is_some() || (self.session.is_some() && self.status() == Status::Unknown);
+        self.client(key).is_none() && !(is_unclear && may_run())
+    }
+
+    fn addressee(&self) -> Option<&'static dyn Addressee> {
+        self.context.addressee(self.agent?)
+    }
+
+    /// Whether a transcript could confirm mail.
+    pub fn can_confirm(&self, vantage: Vantage) -> bool {
+        let Some((session, addressee)) = self.session.as_ref().zip(self.addressee()) else { return false };
+        session.agent.confirms() && (vantage == Vantage::Outside || addressee.saves_transcript(session.clients.first()))
+    }
+
+    /// Whether it waits for a subagent, which would get whatever a hook or a command printed now.
+    pub fn is_delegating(&mut self) -> bool {
+        let tools = self.agent.map_or(&[][..], |agent| agent.facts().subagent_tools);
+        if tools.is_empty() {
+            return false;
+        }
+        let activity = self.reload().and_then(Session::transcript).and_then(|source| Activity::briefly(source).ok());
+        activity.is_some_and(|activity| activity.open_calls.iter().any(|call| tools.contains(&call.name.as_str())))
+    }
+
+    /// The user's policy. A session that may bypass permissions takes only the mail that it asks for.
+    pub fn gate(&self, client: Option<&Client>) -> Gate {
+        self.gate_with(client, BypassCheck::Read(self.session.as_ref().and_then(Session::transcript)))
+    }
+
+    /// As [`Recipient::gate`], taking it that the session may bypass permissions, which saves reading its transcript.
+    pub fn cautious_gate(&self, client: Option<&Client>) -> Gate {
+        self.gate_with(client, BypassCheck::Assume)
+    }
+
+    /// What keeps unasked mail from the session, found afresh. With no client in sight, its watcher alone can tell.
+    pub fn obstacle(&mut self) -> Option<Obstacle> {
+        self.reload();
+        let (session, addressee) = self.session.as_ref().zip(self.addressee())?;
+        let client = session.clients.first()?;
+        let obstacle = addressee.obstacle(self.context.machine(), Some(client), session.transcript())?;
+        (obstacle.gate != Gate::AskedOnly || client.process.is_some()).then_some(obstacle)
+    }
+
+    /// As [`Recipient::obstacle`], for the watcher that holds the lease. One that was started by hand was asked for.
+    pub fn obstacle_to(&mut self, watcher: &Holder) -> Option<Obstacle> {
+        let obstacle = watcher.receipts.then(|| self.obstacle()).flatten()?;
+        (obstacle.gate != Gate::AskedOnly || watcher.rank != Rank::Manual).then_some(obstacle)
+    }
+
+    fn gate_with(&self, client: Option<&Client>, bypass: BypassCheck<'_>) -> Gate {
+        let client = client.or(self.clients().first());
+        self.addressee().map_or(Gate::Open, |addressee| addressee.gate(self.context.machine(), client, bypass))
+    }
+
+    /// Brings the tracker up to date with all that the transcript has gained since `since`.
+    pub fn read_transcript(&mut self, since: Millis) -> Result<()> {
+        self.reload();
+        let Some(source) = self.session.as_ref().and_then(Session::transcript) else { return Ok(()) };
+        let (mut cursor, since) = match self.reading.take() {
+            Some((cursor, covered)) if covered <= since && source.continues(&cursor) => (cursor, covered),
+            _ => {
+                self.tracker = ReceiptTracker::default();
+                (source.cursor_before(since.saturating_sub(CLOCK_SLACK_MS))?, since)
+            }
+        };
+        if !source.is_read(&cursor) {
+            source.read(&mut cursor, Detail::Full, &mut |event| self.tracker.add(&event))?;
+        }
+        self.reading = Some((cursor, since));
+        Ok(())
+    }
+
+    /// Whether the transcript, as far as it has been read, shows the end of a turn after `time`.
+    pub fn turn_ended_since(&self, time: Millis) -> bool {
+        // A time in the future is from before the clock stepped back, so what is not in the future may be later.
+        self.tracker.activity.turn_ended_at.is_some_and(|ended| ended >= time || (time > now() && ended <= now()))
+    }
+
+    /// Frees the tracker, when no message is waiting for a receipt.
+    pub fn forget_transcript(&mut self) {
+        if self.reading.take().is_some() {
+            self.tracker = ReceiptTracker::default();
+        }
+    }
+
+    /// Records what has become true of `messages`: receipts, and then deadlines that have passed.
+    pub fn record_receipts(&mut self, session_mailbox: &SessionMailbox, messages: &mut [Message]) -> Result<()> {
+        let recorded = self.apply_transcript(session_mailbox, messages);
+        messages.iter_mut().for_each(|message| session_mailbox.expire(message));
+        recorded
+    }
+
+    fn apply_transcript(&mut self, session_mailbox: &SessionMailbox, messages: &mut [Message]) -> Result<()> {
+        let open = |message: &Message| {
+            !message.status.is_final() && (message.status.state != State::Held || message.status.exposures > 0)
+        };
+        let sent = || messages.iter().filter(|message| open(message)).map(|message| message.envelope.sent_at);
+        let Some(earliest) = sent().min() else { return Ok(()) };
+        // After the clock has stepped back, a record's time does not tell whether it came before a message or after.
+        let stepped_back = sent().any(|at| at > now() + CLOCK_SLACK_MS);
+        self.read_transcript(if stepped_back { 0 } else { earliest.min(now()) })?;
+        for message in messages.iter_mut().filter(|message| open(message)) {
+            let id = message.id().clone();
+            let lacks_push = |message: &Message| message.status.exposures == 0;
+            // The push may only be newer than this copy of the record.
+            if lacks_push(message)
+                && self.tracker.was_taken(&id)
+                && session_mailbox.refresh(message).is_ok()
+                && lacks_push(message)
+            {
+                // Its record has lost that push, or never had it. Either way it can no longer be withdrawn.
+                session_mailbox.observe(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)));
+            }
+            let is_news = self.tracker.take_news(&id);
+            let receipt = is_news
+                .then(|| session_mailbox.receipt(&message.envelope, self.tracker.sightings(&id)).ok()?)
+                .flatten();
+            match (receipt, message.status.push.as_ref().map(|push| push.form.clone())) {
+                (Some(Receipt::Whole), _) => {
+                    debug!("the transcript of {} shows {id}", self.id);
+                    session_mailbox.observe(message, RecordEvent::Seen);
+                    self.tracker.forget(&id);
+                }
+                (Some(Receipt::Preview), _)
+                    if message.status.state != State::Previewed || !message.status.preview_seen =>
+                {
+                    session_mailbox.observe(message, RecordEvent::Previewed { form: Form::Preview });
+                }
+                (None, Some(Form::Digest(digest)))
+                    if message.status.state != State::Previewed && self.tracker.saw_digest(&digest) =>
+                {
+                    session_mailbox.observe(message, RecordEvent::Previewed { form: Form::Digest(digest) });
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The error for a session whose client may be the one behind `torn`.
+pub fn unknown_policy(session: &SessionId, torn: &TornEntry) -> Failure {
+    let (id, agent, path) = (session.short(), torn.agent.title(), torn.path.display());
+    Failure::cannot_tell(format!(
+        "cannot tell the inbound policy of {id}: a {agent} client may have it open, and its {path} is half written"
+    ))
+    .hint("the mail is kept. Try again after that client's next turn, and check that the disk has room")
+}

@@ -1,0 +1,150 @@
+//! What a transcript proves about mail. This is a pure fold over its events.
+//!
+//! A marker alone proves nothing, since anything can quote one. A receipt needs the text itself, in a record that the
+//! model is shown, with a reply from the model after it.
+
+use std::collections::{HashMap, HashSet};
+
+use mailbox_core::MessageId;
+use mailbox_core::evidence::{Sighting, hash};
+use mailbox_core::frame::{self, Ending};
+use serde::Deserialize;
+use session_core::{Activity, Event, Role};
+
+use crate::receipts::file_reads::FileRead;
+
+#[derive(Debug, Default)]
+pub struct ReceiptTracker {
+    /// In the conversation, and not yet followed by a reply.
+    /// The number is how many of `records` had been written by then.
+    unanswered: Vec<(MessageId, Sighting, usize)>,
+    /// The records since the last reply.
+    records: Vec<u64>,
+    answered: HashMap<MessageId, Vec<Sighting>>,
+    queued: HashSet<MessageId>,
+    /// Everything that the client is known to have taken, whatever became of it.
+    taken: HashSet<MessageId>,
+    /// Open tool calls that print a message's file.
+    reads: HashMap<String, FileRead>,
+    /// The ids with new evidence since [`ReceiptTracker::take_news`].
+    news: HashSet<MessageId>,
+    pub activity: Activity,
+}
+
+impl ReceiptTracker {
+    pub fn add(&mut self, event: &Event) {
+        self.activity.add(event);
+        match event {
+            Event::Queued(text) => {
+                let ids: Vec<MessageId> = frame::find(text).into_iter().map(|found| found.id).collect();
+                self.taken.extend(ids.clone());
+                self.queued.extend(ids);
+            }
+            Event::Unqueued(text) => self.unqueue_all_in(text),
+            Event::Said { role: Role::Notice | Role::Peer, text, .. } => {
+                self.unqueue_all_in(text);
+                self.add_frames(text);
+            }
+            Event::Call { id, name, input, .. } => {
+                self.reads.extend(FileRead::of(name, input).map(|read| (id.clone(), read)));
+            }
+            Event::Output { call, text, .. } => {
+                self.add_frames(text);
+                let files = self.reads.remove(call).map(|read| read.sightings(text));
+                for (id, sighting) in files.into_iter().flatten().chain(json_fields(text)) {
+                    self.unanswered.push((id, sighting, self.records.len()));
+                }
+            }
+            Event::Node(record) => self.records.push(*record),
+            // A prompt that continues from an earlier record leaves out all that came after that one.
+            Event::Rewind(parent) => {
+                let kept = self.records.iter().rposition(|record| record == parent).map(|at| at + 1);
+                self.unanswered.retain(|(.., written)| Some(*written) <= kept);
+            }
+            Event::RewindPrompts(_) | Event::Compacted => self.unanswered.clear(),
+            Event::CompactedBefore(first_kept) => {
+                let summarised = self.records.iter().rposition(|record| record == first_kept);
+                self.unanswered.retain(|(.., written)| Some(*written) > summarised);
+            }
+            Event::Reply(_) => {
+                self.records.clear();
+                for (id, sighting, _) in self.unanswered.drain(..) {
+                    self.news.insert(id.clone());
+                    self.answered.entry(id).or_default().push(sighting);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn unqueue_all_in(&mut self, text: &str) {
+        for found in frame::find(text) {
+            self.queued.remove(&found.id);
+        }
+    }
+
+    fn add_frames(&mut self, text: &str) {
+        for found in frame::find(text) {
+            self.taken.insert(found.id.clone());
+            // A preview has no whole text to check, so it must at least have come under its header.
+            if found.header.is_some() || matches!(found.ending, Ending::Whole | Ending::Part(_)) {
+                self.unanswered.push((found.id, Sighting::Frame(found.ending, hash(&found.body)), self.records.len()));
+            }
+        }
+    }
+
+    /// Whether the client has this message or digest in its queue, as far as its transcript shows.
+    pub fn is_queued(&self, id: &MessageId) -> bool {
+        self.queued.contains(id)
+    }
+
+    pub fn was_taken(&self, id: &MessageId) -> bool {
+        self.taken.contains(id)
+    }
+
+    /// Whether there is evidence about `id` that has not been judged yet.
+    pub fn take_news(&mut self, id: &MessageId) -> bool {
+        self.news.remove(id)
+    }
+
+    /// Drops what is known about a message or digest that needs no more receipts, or that starts over.
+    pub fn forget(&mut self, id: &MessageId) {
+        self.answered.remove(id);
+        self.taken.remove(id);
+        self.unqueue(id);
+    }
+
+    pub fn unqueue(&mut self, id: &MessageId) {
+        self.queued.remove(id);
+    }
+
+    pub fn saw_digest(&self, digest: &MessageId) -> bool {
+        self.answered
+            .get(digest)
+            .is_some_and(|seen| seen.iter().any(|sighting| matches!(sighting, Sighting::Frame(Ending::Digest, _))))
+    }
+
+    /// All that the model was given of a message, and has replied to.
+    pub fn sightings(&self, id: &MessageId) -> &[Sighting] {
+        self.answered.get(id).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// The fields of ccmail's JSON that hold a message's text.
+#[derive(Deserialize)]
+struct Printed {
+    id: MessageId,
+    body: Option<String>,
+    answer_id: Option<MessageId>,
+    answer: Option<String>,
+}
+
+/// The texts in the JSON objects that start a line of `output`.
+fn json_fields(output: &str) -> impl Iterator<Item = (MessageId, Sighting)> {
+    let starts = std::iter::once(0).chain(output.match_indices("\n{").map(|(at, _)| at + 1));
+    starts.filter_map(|at| {
+        let printed: Printed = serde_json::Deserializer::from_str(&output[at..]).into_iter().next()?.ok()?;
+        let (id, text) = printed.answer_id.zip(printed.answer).or(printed.body.map(|body| (printed.id, body)))?;
+        Some((id, Sighting::Field(hash(&text))))
+    })
+}

@@ -1,0 +1,77 @@
+//! Answers: whose reply counts as one, finding it, and handing it to the asker.
+
+use mailbox_core::frame::MAX_PAGE_BYTES;
+use mailbox_core::internal::{Admission, Claimed, Handover, Kind, Layout, Message, ReaderRole, SessionMailbox};
+use mailbox_core::{Mailbox, SessionId, State};
+
+use crate::context::Context;
+use crate::delivering::command_output::CommandOutput;
+use crate::delivering::viewer::{Viewer, withheld};
+use crate::failure::Result;
+use crate::receipts::recipient::Recipient;
+use crate::sending::awaiting::WaitView;
+
+/// Whether mail from `sender` can answer `question`. Only its recipient's can, and a script may reply with no address.
+pub fn can_answer(context: &Context, mailbox: &Mailbox, sender: Option<&SessionId>, question: &Message) -> bool {
+    match sender {
+        Some(sender) => mailbox.is_recipient(sender, question),
+        // Only its own host can tell, and marks the question if so.
+        None if question.envelope.far.is_some() => false,
+        None => Recipient::new(context, &question.envelope.to, None).reload().is_none(),
+    }
+}
+
+fn stands(answer: &Message) -> bool {
+    !matches!(answer.status.state, State::Cancelled | State::Expired)
+}
+
+/// The answer that `question`'s record names.
+pub fn recorded(asker: &SessionMailbox, question: &Message) -> Result<Option<Message>> {
+    let Some(id) = &question.status.answer else { return Ok(None) };
+    let mailbox = asker.mailbox();
+    // One that was shown before `/clear` has stayed with the earlier id.
+    for session in std::iter::once(asker.session().clone()).chain(asker.predecessors()?) {
+        if let Some(answer) = mailbox.follow(&session, id)? {
+            return Ok(Some(answer).filter(stands));
+        }
+    }
+    Ok(None)
+}
+
+/// An answer in `waiting` that the record does not name: its sender died too soon, or it replaces a withdrawn one.
+pub fn among(context: &Context, mailbox: &Mailbox, waiting: &[Message], question: &Message) -> Option<Message> {
+    let is_answer = |other: &&Message| {
+        other.envelope.re.as_ref() == Some(question.id())
+            && other.envelope.kind == Kind::Mail
+            && stands(other)
+            && other.envelope.from.host == question.envelope.to.outbox_of()
+            && can_answer(context, mailbox, other.envelope.from.id.as_ref(), question)
+    };
+    waiting.iter().find(is_answer).cloned()
+}
+
+/// Prints `answer` for a reader in `role`. False means that it was withdrawn or has moved, and is to be sought again.
+pub fn hand_over(
+    viewer: &mut Viewer,
+    output: &mut CommandOutput<'_>,
+    role: ReaderRole,
+    (asker, question): (&SessionMailbox, &Message),
+    mut answer: Message,
+    view: &dyn WaitView,
+) -> Result<bool> {
+    let (mailbox, id) = (asker.mailbox(), question.id());
+    let (gate, mut consumer) = viewer.terms(&answer.envelope.to)?;
+    // An agent cuts long output, so a long answer is kept until its transcript shows all of it.
+    consumer.receipts &= answer.envelope.size > MAX_PAGE_BYTES as u64;
+    let handover = Handover::new(mailbox.for_session(&answer.envelope.to), gate, output.role(role), consumer);
+    let parcel = match handover.take(&mut answer, Layout::Bare)? {
+        Claimed::Yes(parcel) => parcel,
+        Claimed::No(Admission::Withheld) => {
+            return Err(withheld(&format!("the answer to {id}")).into_unmet());
+        }
+        Claimed::No(_) => return Ok(false),
+    };
+    let text = view.answer(mailbox, question, &parcel);
+    output.print(handover.session_mailbox(), &mut answer, *parcel, text.as_bytes())?;
+    Ok(true)
+}

@@ -1,0 +1,63 @@
+//! Who a message says that it is from.
+
+use mailbox_core::internal::Sender;
+use mailbox_core::{MessageId, SessionId, frame};
+use session_core::Source;
+
+use crate::addressing::actor::Actor;
+use crate::addressing::name_book::NameBook;
+use crate::context::Context;
+use crate::failure::Result;
+
+/// The sender of a command's messages.
+pub struct Author {
+    pub sender: Sender,
+    pub(super) transcript: Option<Source>,
+}
+
+impl Author {
+    pub fn new(context: &Context, actor: Option<&Actor>, label: Option<&str>, names: &NameBook) -> Author {
+        let session = actor.and_then(|actor| actor.session.as_ref());
+        let transcript = session.and_then(|caller| caller.transcript(&context.finder));
+        let own = || match (actor, session) {
+            (_, Some(caller)) => caller.title(&context.finder, &context.cache(), transcript.as_ref()),
+            (Some(_), None) => None,
+            (None, None) => Some(user_name()),
+        };
+        let label = frame::label(&label.map(str::to_owned).or_else(own).unwrap_or_default());
+        Author {
+            sender: Sender {
+                id: actor.map(|actor| actor.id.clone()),
+                label,
+                agent: session.map(|caller| caller.agent.to_string()),
+                names: actor.map(|actor| names.of(&actor.id)).unwrap_or_default(),
+                host: None,
+            },
+            transcript,
+        }
+    }
+
+    /// Gives a plain shell an address of its own, so that it can be answered.
+    pub fn ensure_address(&mut self) -> Result<()> {
+        if self.sender.id.is_none() {
+            self.sender.id = Some(format!("shell-{}", MessageId::random()).parse()?);
+        }
+        Ok(())
+    }
+
+    /// Its id, if it is an agent's session.
+    pub(super) fn session(&self) -> Option<&SessionId> {
+        self.sender.id.as_ref().filter(|_| self.sender.agent.is_some())
+    }
+}
+
+fn user_name() -> String {
+    let from_passwd = || {
+        let (passwd, uid) = (std::fs::read_to_string("/etc/passwd").ok()?, nix::unistd::getuid().as_raw().to_string());
+        passwd.lines().find(|line| line.split(':').nth(2) == Some(&uid))?.split(':').next().map(str::to_owned)
+    };
+    let set = |name| std::env::var(name).ok().filter(|user| !user.is_empty());
+    // To a model, "user" is the one who gives it orders.
+    let name = set("USER").or_else(|| set("LOGNAME")).or_else(from_passwd);
+    name.filter(|name| !name.eq_ignore_ascii_case("user")).unwrap_or_else(|| "a shell".to_owned())
+}

@@ -1,0 +1,211 @@
+//! Waiting for what becomes of sent mail. It polls: an inotify instance costs more to close than most waits last.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use mailbox_core::internal::{AnswerClaim, Awaited, Message, Parcel, Pin, ReaderRole, SessionMailbox};
+use mailbox_core::{Mailbox, MessageId, SessionId, State};
+
+use crate::context::Context;
+use crate::delivering::command_output::CommandOutput;
+use crate::delivering::viewer::Viewer;
+use crate::failure::Result;
+use crate::links::process;
+use crate::platform::allow_many_open_files;
+use crate::receipts::recipient::Recipient;
+use crate::sending::answers;
+use crate::waiting::poll;
+
+/// The watcher records receipts too. A waiter reads the transcript itself only this often, in case there is none.
+const READ_TRANSCRIPT_EVERY: Duration = Duration::from_millis(250);
+
+/// A message, followed through its states and wherever it moves.
+pub struct Followed<'a> {
+    context: &'a Context,
+    session_mailbox: SessionMailbox,
+    pub message: Message,
+    recipient: Recipient,
+    transcript_read_at: Option<Instant>,
+    /// Whether the last update was one of the thorough ones.
+    has_read_transcript: bool,
+    pub claim: Option<AnswerClaim>,
+    pub pin: Option<Pin>,
+    /// What this process is to the sender. An onlooker must not take the sender's answer or its notice.
+    pub role: ReaderRole,
+}
+
+impl<'a> Followed<'a> {
+    pub fn new(context: &'a Context, mailbox: &Mailbox, message: Message) -> Followed<'a> {
+        let to = &message.envelope.to;
+        Followed {
+            context,
+            session_mailbox: mailbox.for_session(to),
+            recipient: Recipient::new(context, to, None),
+            message,
+            transcript_read_at: None,
+            has_read_transcript: false,
+            claim: None,
+            pin: None,
+            role: ReaderRole::Show,
+        }
+    }
+
+    /// For a message that was sent a moment ago, of which the transcript can show nothing yet.
+    #[must_use]
+    pub fn fresh(self) -> Followed<'a> {
+        Followed { transcript_read_at: Some(Instant::now()), ..self }
+    }
+
+    pub fn update(&mut self) -> Result<()> {
+        self.session_mailbox.refresh(&mut self.message)?;
+        if self.message.status.moved_to.is_some() {
+            let mailbox = self.session_mailbox.mailbox().clone();
+            // Finishing a move takes a write. Where that fails, the message is still reported, under its old recipient.
+            let _ = mailbox.catch_up(&mut self.message);
+            let moved = Followed::new(self.context, &mailbox, self.message.clone());
+            let pin = self.pin.as_ref().and_then(|_| moved.session_mailbox.pin(moved.message.id()));
+            *self = Followed { role: self.role, claim: self.claim.take(), pin, ..moved };
+        }
+        self.has_read_transcript = self.transcript_read_at.is_none_or(|last| last.elapsed() >= READ_TRANSCRIPT_EVERY);
+        if self.message.envelope.far.is_some() {
+            // Its receipts come by the link.
+            self.session_mailbox.expire(&mut self.message);
+            if self.has_read_transcript && !self.message.status.is_final() {
+                process::start_for_command(self.context, self.mailbox());
+                self.transcript_read_at = Some(Instant::now());
+            }
+        } else if self.has_read_transcript || (self.message.is_overdue() && self.message.status.is_withdrawable()) {
+            // An unreadable transcript leaves the state as it is, which claims nothing.
+            let _ = self.recipient.record_receipts(&self.session_mailbox, std::slice::from_mut(&mut self.message));
+            self.transcript_read_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Whether the model saw it or its preview, or a channel that can confirm nothing took it.
+    pub fn has_arrived(&self) -> bool {
+        let status = &self.message.status;
+        matches!(status.state, State::Seen | State::Answered) || status.preview_seen || status.is_handed_for_good()
+    }
+
+    /// Whether there is no point in waiting for it.
+    pub fn is_stopped(&self) -> bool {
+        let status = &self.message.status;
+        matches!(status.state, State::Held | State::Refused | State::Expired | State::Cancelled | State::Unconfirmed)
+            || status.abandoned
+            || status.pruned
+    }
+
+    /// Whether it has stopped short, and nothing can change that.
+    pub fn has_failed_for_good(&self) -> bool {
+        self.message.status.is_final() && self.is_stopped()
+    }
+
+    pub fn mailbox(&self) -> &Mailbox {
+        self.session_mailbox.mailbox()
+    }
+
+    /// The part of the mailbox that its answer comes to.
+    fn asker(&self) -> Result<Option<SessionMailbox>> {
+        let (mailbox, Some(sender)) = (self.session_mailbox.mailbox(), &self.message.envelope.from.id) else {
+            return Ok(None);
+        };
+        Ok(Some(mailbox.for_session(&mailbox.destination(sender)?)))
+    }
+
+    /// Keeps the asker's watcher from delivering the answer while this waits for it.
+    pub fn claim_answer(&mut self) -> Result<()> {
+        if let Some(asker) = self.asker()?.filter(|_| self.role == ReaderRole::Show) {
+            self.claim = Some(asker.claim_answer(self.message.id())?);
+        }
+        Ok(())
+    }
+
+    /// The sender has just been told the outcome, and needs no notice of it.
+    fn end_subscription(&self) {
+        if let (ReaderRole::Show, Ok(Some(asker))) = (self.role, self.asker()) {
+            let _ = asker.end_subscription(self.message.id());
+        }
+    }
+
+    /// Prints its answer, if one has come. `waiting` keeps each asker's mail, so that it is read once a round.
+    fn print_answer(
+        &self,
+        waiting: &mut HashMap<SessionId, Vec<Message>>,
+        viewer: &mut Option<Viewer>,
+        output: &mut CommandOutput<'_>,
+        view: &dyn WaitView,
+    ) -> Result<bool> {
+        let Some(asker) = self.asker()? else { return Ok(false) };
+        let mut answer = answers::recorded(&asker, &self.message)?;
+        if answer.is_none() && self.has_read_transcript {
+            if !waiting.contains_key(asker.session()) {
+                waiting.insert(asker.session().clone(), asker.pending()?);
+            }
+            answer = answers::among(self.context, asker.mailbox(), &waiting[asker.session()], &self.message);
+        }
+        let Some(answer) = answer else { return Ok(false) };
+        let viewer = viewer.get_or_insert_with(|| Viewer::new(self.context, asker.mailbox()));
+        answers::hand_over(viewer, output, self.role, (&asker, &self.message), answer, view)
+    }
+}
+
+/// How a command words the outcomes that it waits for.
+pub trait WaitView {
+    /// Reports that `message` has arrived.
+    fn arrived(&self, mailbox: &Mailbox, message: &Message) -> Result<()>;
+
+    /// The text that stands for `answer`. It counts as handed over once that has been read.
+    fn answer(&self, mailbox: &Mailbox, question: &Message, answer: &Parcel) -> String;
+}
+
+/// Waits for `awaited` of every message, and reports each outcome as it comes. Returns those that have none.
+pub fn wait_for_all<'a>(
+    context: &Context,
+    mut followed: Vec<Followed<'a>>,
+    awaited: Awaited,
+    timeout: Duration,
+    view: &dyn WaitView,
+) -> Result<Vec<Followed<'a>>> {
+    let (mut failed, mut output) = (Vec::new(), CommandOutput::new(context)?);
+    for one in followed.iter_mut().filter(|one| one.pin.is_none()) {
+        one.pin = one.session_mailbox.pin(one.message.id());
+    }
+    poll(timeout, || {
+        context.finder.forget_lookups();
+        let (mut waiting, mut viewer) = (HashMap::new(), None);
+        for mut one in std::mem::take(&mut followed) {
+            one.update()?;
+            if awaited == Awaited::Answer && one.print_answer(&mut waiting, &mut viewer, &mut output, view)? {
+                one.end_subscription();
+            } else if awaited == Awaited::Seen && one.has_arrived() {
+                view.arrived(one.mailbox(), &one.message)?;
+                one.end_subscription();
+            } else if one.is_stopped() {
+                failed.push(one);
+            } else {
+                followed.push(one);
+            }
+        }
+        Ok(followed.is_empty())
+    })?;
+    failed.append(&mut followed);
+    failed.iter().filter(|one| one.has_failed_for_good()).for_each(Followed::end_subscription);
+    Ok(failed)
+}
+
+/// Finds messages by their ids, to follow them. Only a message's own sender may take its answer or its notice.
+pub fn follow_all<'a>(context: &'a Context, ids: &[MessageId]) -> Result<Vec<Result<Followed<'a>>>> {
+    allow_many_open_files();
+    let mut viewer = None;
+    let mut follow = |(mailbox, message): (Mailbox, Message)| {
+        let mut one = Followed::new(context, &mailbox, message);
+        // Nothing tells one shell from another, so any may act for a script.
+        let from = &one.message.envelope.from;
+        if let Some(sender) = from.id.as_ref().filter(|_| from.agent.is_some()) {
+            one.role = viewer.get_or_insert_with(|| Viewer::new(context, &mailbox)).role(sender, ReaderRole::Show)?;
+        }
+        Ok(one)
+    };
+    Ok(context.messages(ids)?.into_iter().map(|found| found.and_then(&mut follow)).collect())
+}

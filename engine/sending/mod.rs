@@ -1,0 +1,12 @@
+//! Putting mail in, and following what becomes of it.
+
+pub mod answers;
+pub mod attachments;
+pub mod author;
+pub mod awaiting;
+pub mod cancel;
+pub(crate) mod loop_guard;
+pub mod permission;
+pub mod ping;
+pub mod post;
+pub mod states;

@@ -1,0 +1,369 @@
+//! Sending: whether the recipient can be reached, and what a send leaves behind.
+
+use std::time::{Duration, Instant};
+
+use mailbox_core::frame::Frame;
+use mailbox_core::internal::{
+    AnswerClaim, AttachedFile, Awaited, Broadcast, ChannelName, Draft, Envelope, FarRoute, Form, Holder, Host, Message,
+    MessageStatus, Pin, Presence, RecordEvent, Subscription, Trim,
+};
+use mailbox_core::time::{Millis, brief, now};
+use mailbox_core::{Mailbox, MessageId, SessionId, text};
+
+use crate::addressing::address::Target;
+use crate::addressing::forwarding;
+use crate::addressing::reach::{self, Reach};
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::links::far_sessions;
+use crate::links::requests::Found;
+use crate::platform::allow_many_open_files;
+use crate::receipts::recipient::Recipient;
+use crate::sending::answers::can_answer;
+use crate::sending::author::Author;
+use crate::sending::loop_guard;
+
+#[derive(Default)]
+pub struct Letter<'a> {
+    pub body: &'a [u8],
+    pub files: &'a [AttachedFile],
+    /// Whether it must start no turn.
+    pub quiet: bool,
+    /// The message that this one answers.
+    pub re: Option<Message>,
+    pub key: Option<&'a str>,
+    pub ttl: Option<Duration>,
+    pub awaited: Option<Awaited>,
+    /// Queue it even if nothing is listening.
+    pub force: bool,
+}
+
+pub enum Outcome {
+    Posted(Box<Posted>),
+    /// Nothing is listening, and nothing was sent.
+    Unreachable(Presence),
+}
+
+pub enum Question {
+    /// The command that asked it is waiting for the answer.
+    Awaited,
+    /// That command has ended, and the answer is kept for a later one.
+    Left(MessageId),
+}
+
+#[derive(Default)]
+struct Reply {
+    /// Whether it goes to the original's sender. It is then queued even if nothing listens there.
+    to_asker: bool,
+    /// Whether it makes the original `answered`.
+    is_answer: bool,
+    question: Option<Question>,
+}
+
+pub struct Posted {
+    pub message: Message,
+    pub reach: Reach,
+    pub presence: Presence,
+    /// Whether an earlier send had the same key, so that this one sent nothing.
+    pub repeated: bool,
+    /// The question that it answers, if that was sent with `--ask`.
+    pub question: Option<Question>,
+    pub claim: Option<AnswerClaim>,
+    /// Keeps a message that is waited for from being pruned before the wait begins.
+    pub pin: Option<Pin>,
+    far_obstacle: Option<String>,
+}
+
+impl Posted {
+    /// The watcher that is expected to take it.
+    pub fn holder(&self) -> Option<&Holder> {
+        match &self.presence {
+            Presence::Live(holder) | Presence::Lingering(holder) => Some(holder),
+            _ => None,
+        }
+    }
+
+    /// What is going to keep it from being shown, and what lifts that.
+    pub fn obstacle(&self, context: &Context) -> Option<String> {
+        let (to, is_collected) = (&self.message.envelope.to, matches!(self.question, Some(Question::Awaited)));
+        if let Some(host) = to.outbox_of() {
+            return self.far_obstacle.as_ref().filter(|_| !self.repeated).map(|why| format!("{host} says: {why}"));
+        }
+        let watcher = self.holder().filter(|_| !self.repeated && !is_collected)?;
+        Recipient::new(context, to, None).obstacle_to(watcher).map(|obstacle| obstacle.for_sender(to))
+    }
+
+    /// The form in which that watcher is going to show it.
+    pub fn form(&self, mailbox: &Mailbox, body: &[u8]) -> Form {
+        if self.holder().is_some_and(|holder| holder.channel == ChannelName::Json) {
+            return Form::Whole;
+        }
+        let envelope = &self.message.envelope;
+        // Enough of a long body to overflow any event, in any encoding.
+        let (text, path) = (
+            text::decode(&body[..body.len().min(32 << 10)]),
+            mailbox.for_session(&envelope.to).body_path(&envelope.id),
+        );
+        Frame { envelope, text: &text, path: &path, repeat: false, now: envelope.sent_at }.event(Trim::Nothing).1
+    }
+}
+
+/// Where `target` is, if that is on another host, which has said `found` of it.
+fn far_route(target: &Target, found: Option<&Found>) -> Option<(Host, FarRoute)> {
+    let ((host, to), former_ids) = (target.id.far()?, found?.former_ids.clone());
+    Some((host, FarRoute { to, name: target.name.clone(), answers: false, former_ids }))
+}
+
+pub struct Post<'a> {
+    context: &'a Context,
+    pub mailbox: Mailbox,
+    author: &'a Author,
+    letter: Letter<'a>,
+    hops: u32,
+    looping: bool,
+    allowance: Option<(usize, Duration)>,
+    heartbeat_deadline: Instant,
+    /// The id and the time that the messages of a broadcast share, from the first of them on.
+    broadcast: Option<(MessageId, Millis)>,
+}
+
+impl<'a> Post<'a> {
+    /// Prepares to send one letter to any number of sessions, unless the loop guard refuses it.
+    pub fn new(context: &'a Context, author: &'a Author, letter: Letter<'a>) -> Result<Post<'a>> {
+        let mailbox = context.create_mailbox()?;
+        let mut post = Post {
+            context,
+            mailbox,
+            author,
+            letter,
+            hops: 0,
+            looping: false,
+            allowance: None,
+            heartbeat_deadline: mailbox_core::internal::heartbeat_deadline(),
+            broadcast: None,
+        };
+        if let Some(session) = author.session() {
+            let settings = context.settings()?;
+            post.hops = loop_guard::next_hop(&post.mailbox.for_session(session), author.transcript.as_ref());
+            post.looping = post.hops >= settings.loop_note_hops;
+            post.allowance = Some((settings.rate_messages as usize, settings.rate_period));
+            if post.hops >= settings.loop_refuse_hops {
+                return Err(Failure::no(format!(
+                    "refused as a loop: this would be message {} in a chain with no human and no work in it",
+                    post.hops
+                ))
+                .hint("stop replying, and tell your user")
+                .hint(format!(
+                    "the limit is loop_refuse_hops = {} in {}",
+                    settings.loop_refuse_hops,
+                    context.settings_path().display()
+                )));
+            }
+        }
+        Ok(post)
+    }
+
+    /// Gets ready for a send to each of many sessions.
+    pub fn prepare_for_many(&mut self) -> Result<()> {
+        allow_many_open_files();
+        self.mailbox = self.mailbox.surveyed()?;
+        Ok(())
+    }
+
+    /// Finds where `target` is on this machine now. Returns the id that was asked for, and how it can be reached.
+    fn locate(&self, target: &mut Target) -> Result<(SessionId, Reach, Presence)> {
+        let holder = target.name.as_ref().map(|name| self.mailbox.holder_of(name)).transpose()?.flatten();
+        let asked = holder.unwrap_or_else(|| target.id.clone());
+        target.id = forwarding::destination(self.context, &self.mailbox, &asked)?;
+        let (mut reach, mut presence) = self.look(&target.id)?;
+        if reach != Reach::Live && forwarding::follow_transcript(self.context, &self.mailbox, &target.id)? {
+            target.id = forwarding::destination(self.context, &self.mailbox, &asked)?;
+            (reach, presence) = self.look(&target.id)?;
+        }
+        // Right after /clear, the watcher is still on its way to the new id.
+        while asked != target.id
+            && forwarding::is_changing_over(&self.mailbox.for_session(&asked))
+            && reach == Reach::None
+            && Instant::now() < self.heartbeat_deadline
+        {
+            std::thread::sleep(Duration::from_millis(20));
+            self.context.finder.forget_lookups();
+            (reach, presence) = self.look(&target.id)?;
+        }
+        Ok((asked, reach, presence))
+    }
+
+    fn look(&self, id: &SessionId) -> Result<(Reach, Presence)> {
+        reach::reach(self.context, &self.mailbox.for_session(id), self.heartbeat_deadline)
+    }
+
+    /// What its host says of `target`, if that is another.
+    fn inquire(&self, target: &mut Target) -> Result<Option<Found>> {
+        let Some((host, id)) = target.id.far() else { return Ok(None) };
+        let ask = || far_sessions::inquire(self.context, &host, id, self.letter.re.as_ref().map(Message::id));
+        let found = target.far.take().map_or_else(ask, |found| Ok(*found))?;
+        match &found.refusal {
+            Some(why) if !self.is_retry(target, Some(&found)) => Err(Failure::no(format!("{host} says: {why}"))),
+            _ => Ok(Some(found)),
+        }
+    }
+
+    /// Whether the letter's key has been used for `target` before.
+    fn is_retry(&self, target: &Target, far: Option<&Found>) -> bool {
+        let earlier = |key| match far_route(target, far) {
+            Some((host, route)) => self.mailbox.sent_far_under(&host, &route, key),
+            None => self.mailbox.for_session(&target.id).sent_under(key),
+        };
+        self.letter.key.is_some_and(|key| matches!(earlier(key), Ok(Some(_))))
+    }
+
+    /// Sends to `target`, which is updated if its mail is forwarded.
+    pub fn send(&mut self, target: &mut Target) -> Result<Outcome> {
+        let far = self.inquire(target)?;
+        let (asked, mut reach, mut presence) = match &far {
+            Some(found) => (target.id.clone(), found.reach, found.presence.clone()),
+            None => self.locate(target)?,
+        };
+        let (session_mailbox, letter) = (self.mailbox.for_session(&target.id), &self.letter);
+        let Reply { to_asker, is_answer, question } = self.judge_reply(&target.id, far.as_ref())?;
+        if matches!(question, Some(Question::Awaited)) {
+            reach = Reach::Live;
+        }
+        let is_for_person = target.id.located().1.is_human() && !matches!(presence, Presence::OutOfTouch(_));
+        if reach == Reach::None && !letter.force && !to_asker && !is_for_person && !self.is_retry(target, far.as_ref())
+        {
+            return Ok(Outcome::Unreachable(presence));
+        }
+
+        let mut envelope = Envelope {
+            re: letter.re.as_ref().map(|re| re.id().clone()),
+            thread: letter.re.as_ref().map(|re| re.thread().clone()),
+            awaited: letter.awaited,
+            expires_at: letter.ttl.map(|ttl| now() + ttl.as_millis() as u64),
+            name: target.name.clone(),
+            formerly_to: (asked != target.id).then_some(asked),
+            hops: self.hops,
+            looping: self.looping,
+            quiet: letter.quiet,
+            attachments: letter.files.iter().map(AttachedFile::describe).collect(),
+            far: far_route(target, far.as_ref()).map(|(_, route)| FarRoute { answers: is_answer, ..route }),
+            ..Envelope::new(target.id.clone(), self.author.sender.clone(), letter.body)
+        };
+        if let Some(group) = target.group.clone() {
+            let (id, sent_at) = self.broadcast.get_or_insert_with(|| (MessageId::random(), envelope.sent_at)).clone();
+            (envelope.broadcast, envelope.sent_at) = (Some(Broadcast { id, group }), sent_at);
+        }
+        let own = self.author.sender.id.as_ref().map(|id| self.mailbox.for_session(id));
+        let claim_for = |id| {
+            own.as_ref().filter(|_| letter.awaited == Some(Awaited::Answer)).map(|own| own.claim_answer(id)).transpose()
+        };
+        let id = envelope.id.clone();
+        let mut claim = claim_for(&id)?;
+        if let Some(own) = own.as_ref().filter(|_| claim.is_some()) {
+            // Without this, a reply that lacks `--re` only gets no warning.
+            let _ = own.note_question(&target.id, &id);
+        }
+        let mut sent = session_mailbox
+            .send(Draft {
+                envelope,
+                body: letter.body,
+                files: letter.files,
+                key: letter.key,
+                allowance: self.allowance,
+            })
+            .map_err(|error| self.explain(error, target))?;
+
+        // The message is committed. Nothing from here on may turn that into "nothing was sent".
+        let stored_with = sent.message.envelope.to.clone();
+        let pin = letter.awaited.and_then(|_| self.mailbox.for_session(&stored_with).pin(&id));
+        let _ = self.mailbox.follow_name(&mut sent.message);
+        if sent.message.envelope.to != stored_with {
+            target.id = sent.message.envelope.to.clone();
+            (reach, presence) = self.look(&target.id).unwrap_or((reach, presence));
+        }
+        if sent.repeated {
+            claim = claim_for(sent.message.id()).unwrap_or(None);
+        } else if let Some(own) = own.as_ref().filter(|_| self.author.session().is_some() && !letter.quiet) {
+            let _ = own.add_subscription(
+                &id,
+                &Subscription::Mail {
+                    to: sent.message.envelope.to.clone(),
+                    at: now(),
+                    reachable: reach != Reach::None,
+                },
+            );
+        }
+        if is_answer {
+            self.mark_answered(&sent.message);
+        }
+        Ok(Outcome::Posted(Box::new(Posted {
+            message: sent.message,
+            reach,
+            presence,
+            repeated: sent.repeated,
+            question,
+            claim,
+            pin,
+            far_obstacle: far.and_then(|found| found.obstacle),
+        })))
+    }
+
+    /// The question whose answer `recipient` is waiting for from this sender, if the letter answers nothing.
+    pub fn question_left_open(&self, recipient: &SessionId) -> Option<MessageId> {
+        // A plain shell is taken to be the person at this machine.
+        let asked = self.author.sender.id.clone().unwrap_or_else(SessionId::human);
+        self.letter.re.is_none().then(|| self.mailbox.for_session(recipient).open_question_to(&asked))?
+    }
+
+    /// What the letter's `--re` makes of a send to `recipient`.
+    fn judge_reply(&self, recipient: &SessionId, far: Option<&Found>) -> Result<Reply> {
+        let Some(original) = &self.letter.re else { return Ok(Reply::default()) };
+        let asker = original.envelope.from.id.as_ref().map(|asker| self.mailbox.destination(asker)).transpose()?;
+        let (to_asker, from) = (asker.as_ref() == Some(recipient), self.author.sender.id.as_ref());
+        if !to_asker || !can_answer(self.context, &self.mailbox, from, original) {
+            return Ok(Reply { to_asker, ..Reply::default() });
+        }
+        let was_asked = original.envelope.awaited == Some(Awaited::Answer);
+        let question = was_asked.then(|| {
+            let is_awaited = far.map_or_else(|| self.mailbox.is_awaited(original), |found| found.is_awaited);
+            if is_awaited { Question::Awaited } else { Question::Left(original.id().clone()) }
+        });
+        // A reply with no address could be anybody's. It is taken for the script's only if the original was an `--ask`,
+        // and that script has been given it.
+        let is_answer = from.is_some() || (was_asked && original.status.text_exposures > 0);
+        Ok(Reply { to_asker, is_answer, question })
+    }
+
+    /// `answered` is final, so a question whose text is partly unread only has its answer noted.
+    fn mark_answered(&mut self, answer: &Message) {
+        // A repeated key stands for an earlier message, which may have answered something else.
+        let Some(question) = self.letter.re.as_mut().filter(|re| answer.envelope.re.as_ref() == Some(re.id())) else {
+            return;
+        };
+        let (session_mailbox, by) = (self.mailbox.for_session(&question.envelope.to), answer.id().clone());
+        // A person may read a script's mail from a plain shell, which leaves no record. An agent's reading leaves one.
+        let is_agent = self.author.session().is_some();
+        let is_unread = |status: &MessageStatus| status.has_unread_text() || (is_agent && status.is_withdrawable());
+        if is_unread(&question.status) {
+            let mut recipient = Recipient::new(self.context, session_mailbox.session(), None);
+            let _ = recipient.record_receipts(&session_mailbox, std::slice::from_mut(question));
+        }
+        let event =
+            if is_unread(&question.status) { RecordEvent::Replied { by } } else { RecordEvent::Answered { by } };
+        let _ = session_mailbox.record(question, event);
+    }
+
+    fn explain(&self, error: mailbox_core::Error, target: &Target) -> Failure {
+        match (error, self.allowance) {
+            (mailbox_core::Error::TooOften { retry_in }, Some((count, period))) => {
+                Failure::no(format!("refused: you have sent {target} {count} messages in {}", brief(period)))
+                    .hint(format!("wait {}, and put what is left into one message", brief(retry_in)))
+                    .hint(format!(
+                        "the limit is rate_messages per rate_period in {}",
+                        self.context.settings_path().display()
+                    ))
+            }
+            (error, _) => error.into(),
+        }
+    }
+}

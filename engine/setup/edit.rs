@@ -1,0 +1,289 @@
+//! Adding entries to a settings file that belongs to someone else, and taking them out again.
+//!
+//! Both formats are edited as syntax trees, so that comments and formatting stay.
+
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use toml_edit::{DocumentMut, Item};
+
+/// The outcome of reading or editing a file, or what is wrong with that file.
+type Edited<T> = std::result::Result<T, String>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Keys from the top of the file, joined by dots. A dot inside a key is stored as a NUL.
+    pub key: String,
+    pub value: Value,
+    /// Whether the key holds a list that `value` joins, at its end.
+    pub in_list: bool,
+}
+
+impl Entry {
+    pub fn add(key: &str, value: impl Into<Value>) -> Entry {
+        Entry { key: key.to_owned(), value: value.into(), in_list: true }
+    }
+
+    pub fn set(key: &str, value: impl Into<Value>) -> Entry {
+        Entry { in_list: false, ..Entry::add(key, value) }
+    }
+
+    /// As [`Entry::set`], under keys that may hold dots.
+    pub fn set_under(keys: &[&str], value: impl Into<Value>) -> Entry {
+        Entry::set(&keys.iter().map(|key| key.replace('.', "\0")).collect::<Vec<_>>().join("."), value)
+    }
+
+    /// Its key, for the user to read.
+    pub fn name(&self) -> String {
+        let quoted = |key: &String| if key.contains(['.', '/']) { format!("{key:?}") } else { key.clone() };
+        self.keys().iter().map(quoted).collect::<Vec<_>>().join(".")
+    }
+
+    /// A hook that runs `command` at `event`.
+    pub fn hook(event: &str, command: &str) -> Entry {
+        Entry::add(&format!("hooks.{event}"), json!({"hooks": [{"type": "command", "command": command}]}))
+    }
+
+    fn keys(&self) -> Vec<String> {
+        self.key.split('.').map(|key| key.replace('\0', ".")).collect()
+    }
+
+    pub fn is_in(&self, settings: &Value) -> bool {
+        let found = lookup(settings, &self.keys());
+        if self.in_list {
+            found.as_array().is_some_and(|list| list.iter().any(|element| self.is(element)))
+        } else {
+            *found == self.value
+        }
+    }
+
+    /// A hook is known by its command, whatever timeout or matcher the user has given it.
+    pub fn is(&self, element: &Value) -> bool {
+        *element == self.value || command(element).is_some_and(|theirs| command(&self.value) == Some(theirs))
+    }
+
+    /// Whether `hook` runs what this one does, from any folder.
+    pub fn runs_same_as(&self, hook: &Value) -> bool {
+        let call = |hook| command(hook).and_then(|command| command.rsplit('/').next()).map(|end| end.replace('\'', ""));
+        call(hook).is_some() && call(hook) == call(&self.value)
+    }
+
+    /// The hooks in `settings` that run what this one does, from any folder.
+    pub fn copies_in(&self, settings: &Value) -> Vec<Entry> {
+        let list = lookup(settings, &self.keys()).as_array().into_iter().flatten();
+        list.filter(|hook| self.runs_same_as(hook))
+            .map(|hook| if self.is(hook) { self.clone() } else { Entry::add(&self.key, hook.clone()) })
+            .collect()
+    }
+}
+
+/// The command of a hook group that has only one.
+fn command(group: &Value) -> Option<&str> {
+    match &group["hooks"].as_array()?[..] {
+        [only] => only["command"].as_str(),
+        _ => None,
+    }
+}
+
+fn lookup<'a>(settings: &'a Value, keys: &[String]) -> &'a Value {
+    keys.iter().fold(settings, |value, key| &value[key])
+}
+
+pub struct Document {
+    bom: bool,
+    crlf: bool,
+    tree: Tree,
+}
+
+enum Tree {
+    Json(CstRootNode),
+    Toml(DocumentMut),
+}
+
+impl Document {
+    pub fn parse(path: &std::path::Path, text: &str) -> Edited<Document> {
+        let (bom, body) = (text.starts_with('\u{feff}'), text.trim_start_matches('\u{feff}'));
+        let tree = if path.extension().is_some_and(|extension| extension == "toml") {
+            Tree::Toml(body.parse().map_err(|error: toml_edit::TomlError| error.to_string())?)
+        } else {
+            let options = ParseOptions {
+                allow_loose_object_property_names: false,
+                allow_missing_commas: false,
+                allow_single_quoted_strings: false,
+                ..ParseOptions::default()
+            };
+            let root = CstRootNode::parse(body, &options).map_err(|error| error.to_string())?;
+            if root.value().is_some() && root.object_value().is_none() {
+                return Err("it does not hold a JSON object".to_owned());
+            }
+            Tree::Json(root)
+        };
+        Ok(Document { bom, crlf: text.contains("\r\n"), tree })
+    }
+
+    pub fn text(&self) -> String {
+        let text = match &self.tree {
+            Tree::Json(root) => root.to_string(),
+            Tree::Toml(document) if self.crlf => document.to_string().replace("\r\n", "\n").replace('\n', "\r\n"),
+            Tree::Toml(document) => document.to_string(),
+        };
+        if self.bom { format!("\u{feff}{text}") } else { text }
+    }
+
+    pub fn value(&self) -> Value {
+        match &self.tree {
+            Tree::Json(root) => root.to_serde_value().unwrap_or_default(),
+            Tree::Toml(document) => toml_value(document.as_item()),
+        }
+    }
+
+    pub fn add(&mut self, entry: &Entry) -> Edited<()> {
+        let (keys, unfit) = (entry.keys(), || format!("{} holds something of another type", entry.name()));
+        let (last, parents) = keys.split_last().ok_or_else(unfit)?;
+        match &mut self.tree {
+            Tree::Json(root) => {
+                let or_add = |object: &CstObject, key: &str, blank| {
+                    property(object, key).unwrap_or_else(|| object.append(key, blank))
+                };
+                let mut object = root.object_value_or_set();
+                for key in parents {
+                    object =
+                        or_add(&object, key, CstInputValue::Object(Vec::new())).object_value().ok_or_else(unfit)?;
+                }
+                if entry.in_list {
+                    let list =
+                        or_add(&object, last, CstInputValue::Array(Vec::new())).array_value().ok_or_else(unfit)?;
+                    if list.elements().is_empty() {
+                        list.ensure_multiline();
+                    }
+                    list.append(input(&entry.value));
+                } else {
+                    or_add(&object, last, CstInputValue::Null).set_value(input(&entry.value));
+                }
+            }
+            Tree::Toml(document) => {
+                let mut item = document.as_item_mut();
+                for key in parents {
+                    let mut blank = toml_edit::Table::new();
+                    blank.set_implicit(true);
+                    // A table on one line can hold only another such.
+                    let blank =
+                        if item.is_inline_table() { toml_edit::value(blank.into_inline_table()) } else { blank.into() };
+                    item = item.as_table_like_mut().ok_or_else(unfit)?.entry(key).or_insert(blank);
+                }
+                let (table, text) =
+                    (item.as_table_like_mut().ok_or_else(unfit)?, entry.value.as_str().ok_or_else(unfit)?);
+                if entry.in_list {
+                    let list = table.entry(last).or_insert(toml_edit::value(toml_edit::Array::new()));
+                    list.as_array_mut().ok_or_else(unfit)?.push(text);
+                } else if let Some(old) = table.get_mut(last).and_then(Item::as_value_mut) {
+                    let comments = old.decor().clone();
+                    *old = text.into();
+                    *old.decor_mut() = comments;
+                } else {
+                    table.insert(last, toml_edit::value(text));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes `entry` out, with any container that it leaves empty and that `before` did not have.
+    pub fn remove(&mut self, entry: &Entry, before: &Value) -> Edited<()> {
+        let keys = entry.keys();
+        if !entry.is_in(&self.value()) {
+            return Ok(());
+        } else if entry.in_list {
+            self.delete(&keys, Some(entry));
+        } else if lookup(before, &keys).is_null() {
+            self.delete(&keys, None);
+        } else {
+            return self.add(&Entry::set(&entry.key, lookup(before, &keys).clone()));
+        }
+        for path in (1..=keys.len()).rev().map(|length| &keys[..length]) {
+            let now = lookup(&self.value(), path).clone();
+            if lookup(before, path).is_null()
+                && (now == Value::Array(Vec::new()) || now.as_object().is_some_and(|map| map.is_empty()))
+            {
+                self.delete(path, None);
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes a key, or one `element` of the list under it.
+    fn delete(&mut self, keys: &[String], element: Option<&Entry>) -> Option<()> {
+        let (last, parents) = keys.split_last()?;
+        match &mut self.tree {
+            Tree::Json(root) => {
+                let found = property(
+                    &parents
+                        .iter()
+                        .try_fold(root.object_value()?, |object, key| property(&object, key)?.object_value())?,
+                    last,
+                )?;
+                match element {
+                    Some(element) => found
+                        .array_value()?
+                        .elements()
+                        .into_iter()
+                        .rfind(|node| node.to_serde_value().is_some_and(|value| element.is(&value)))?
+                        .remove(),
+                    None => found.remove(),
+                }
+            }
+            Tree::Toml(document) => {
+                let table = parents
+                    .iter()
+                    .try_fold(document.as_item_mut(), |item, key| item.get_mut(key))?
+                    .as_table_like_mut()?;
+                match element {
+                    Some(element) => {
+                        table.get_mut(last)?.as_array_mut()?.retain(|value| value.as_str() != element.value.as_str())
+                    }
+                    // The comment above a table would go with it.
+                    None if has_comment(table.get(last)?) => {}
+                    None => drop(table.remove(last)),
+                }
+            }
+        }
+        Some(())
+    }
+}
+
+fn has_comment(item: &Item) -> bool {
+    item.as_table().and_then(|table| table.decor().prefix()?.as_str()).is_some_and(|above| above.contains('#'))
+}
+
+/// Of two properties with one name, the last is the one that counts.
+fn property(object: &CstObject, key: &str) -> Option<CstObjectProp> {
+    object
+        .properties()
+        .into_iter()
+        .rfind(|property| property.name().is_some_and(|name| name.decoded_value().is_ok_and(|name| name == key)))
+}
+
+fn input(value: &Value) -> CstInputValue {
+    match value {
+        Value::Null => CstInputValue::Null,
+        Value::Bool(flag) => CstInputValue::Bool(*flag),
+        Value::Number(number) => CstInputValue::Number(number.to_string()),
+        Value::String(text) => CstInputValue::String(text.clone()),
+        Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
+        Value::Object(fields) => {
+            CstInputValue::Object(fields.iter().map(|(key, value)| (key.clone(), input(value))).collect())
+        }
+    }
+}
+
+/// Tables, strings and lists of strings. Any other value only has to be known to exist.
+fn toml_value(item: &Item) -> Value {
+    if let Some(table) = item.as_table_like() {
+        table.iter().map(|(key, item)| (key.to_owned(), toml_value(item))).collect()
+    } else if let Some(list) = item.as_array() {
+        list.iter().map(|value| value.as_str().map_or(Value::Bool(true), Value::from)).collect()
+    } else {
+        item.as_str().map_or(Value::Bool(true), Value::from)
+    }
+}

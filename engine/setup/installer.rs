@@ -1,0 +1,136 @@
+//! What an agent's folder implements so that `ccmail setup` installs it and `ccmail doctor` checks it.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use session_core::{AgentPart, Machine};
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::platform::on_path;
+use crate::setup::doctor::Findings;
+use crate::setup::edit::Entry;
+use crate::setup::record::{Content, read_settings};
+use crate::wording::quote;
+
+const SKILLS: [(&str, &str); 2] = [
+    ("arm-inbox", include_str!("../../skills/arm-inbox/SKILL.md")),
+    ("working-with-other-sessions", include_str!("../../skills/working-with-other-sessions/SKILL.md")),
+];
+
+pub trait Installer: AgentPart {
+    /// The files that it needs. `accepted` are the entries of its offer, if the user took that.
+    fn files(&self, site: &Site<'_>, accepted: Vec<Entry>) -> Vec<(PathBuf, Content)>;
+
+    /// What the user should know before agreeing.
+    fn note(&self) -> &'static str;
+
+    /// The version that the live tests run. A test holds this to what they install.
+    fn tested_version(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn offer(&self) -> Option<Offer> {
+        None
+    }
+
+    /// Whether its home shows that it is used here, though it may not be on PATH.
+    fn has_home(&self, machine: &Machine) -> bool {
+        self.agent().home(machine).is_dir()
+    }
+
+    /// Looks for what keeps mail from it even when its files are in place.
+    fn check(&self, _machine: &Machine, _files: FileState, _findings: &mut Findings) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub fn is_installed(context: &Context, installer: &dyn Installer) -> bool {
+    on_path(installer.agent().command()).is_some() || installer.has_home(context.machine())
+}
+
+/// Whether set-up has anything left to change for an agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileState {
+    Current,
+    Outdated,
+}
+
+/// A setting that set-up offers, and never makes unasked.
+pub struct Offer {
+    /// The flag of `ccmail setup` that takes it.
+    pub flag: &'static str,
+    pub explanation: &'static str,
+    /// The file that it goes in, under the agent's home.
+    pub file: &'static str,
+    pub entries: Vec<Entry>,
+}
+
+impl Offer {
+    fn settings(&self, home: &Path) -> Value {
+        read_settings(&home.join(self.file)).unwrap_or_default()
+    }
+
+    /// Whether the user's settings already say something on the matter.
+    pub fn is_decided(&self, home: &Path) -> bool {
+        let settings = self.settings(home);
+        self.entries.iter().all(|entry| settings.pointer(&format!("/{}", entry.key.replace('.', "/"))).is_some())
+    }
+
+    pub fn is_in_force(&self, home: &Path) -> bool {
+        let settings = self.settings(home);
+        self.entries.iter().all(|entry| entry.is_in(&settings))
+    }
+}
+
+/// Where things are on this machine, as an agent's files have to name them.
+pub struct Site<'a> {
+    pub machine: &'a Machine,
+    pub mailbox: &'a str,
+    pub ccarm: String,
+    pub ccmail: String,
+}
+
+impl<'a> Site<'a> {
+    pub fn of(context: &'a Context) -> Result<Site<'a>> {
+        let (ccarm, ccmail) = (binary("ccarm")?, binary("ccmail")?);
+        Ok(Site { machine: context.machine(), mailbox: utf8(&context.mailbox_path)?, ccarm, ccmail })
+    }
+
+    /// A file of ccmail's own. Each placeholder in `template` stands inside a JSON or JavaScript string.
+    pub fn fill(&self, template: &str) -> Content {
+        let fields = [
+            ("@CCARM@", quote(&self.ccarm)),
+            ("@CCMAIL@", quote(&self.ccmail)),
+            ("@CCARM_PATH@", (&self.ccarm).into()),
+            ("@VERSION@", env!("CARGO_PKG_VERSION").into()),
+        ];
+        Content::Whole(fields.iter().fold(template.to_owned(), |text, (placeholder, value)| {
+            let encoded = Value::from(&**value).to_string();
+            text.replace(placeholder, &encoded[1..encoded.len() - 1])
+        }))
+    }
+
+    /// `files`, and the skills in the folder that several agents read.
+    pub fn with_shared_skills(&self, files: impl IntoIterator<Item = (PathBuf, Content)>) -> Vec<(PathBuf, Content)> {
+        files.into_iter().chain(skills_in(&self.machine.home.join(".agents/skills"))).collect()
+    }
+}
+
+pub fn skills_in(folder: &Path) -> [(PathBuf, Content); 2] {
+    SKILLS.map(|(name, text)| (folder.join(name).join("SKILL.md"), Content::Whole(text.to_owned())))
+}
+
+fn utf8(path: &Path) -> Result<&str> {
+    path.to_str()
+        .ok_or_else(|| Failure::no(format!("{} is not UTF-8, so no settings file can hold it", path.display())))
+}
+
+/// Where one of our binaries is. Hooks may run with another PATH, so they get the whole path. The name on PATH is
+/// preferred, because a package manager keeps that one across upgrades.
+fn binary(name: &str) -> Result<String> {
+    let beside = std::env::current_exe()?.with_file_name(name);
+    let real = beside.canonicalize().map_err(Failure::at(&beside))?;
+    Ok(utf8(&on_path(name).filter(|found| found.canonicalize().is_ok_and(|found| found == real)).unwrap_or(beside))?
+        .to_owned())
+}

@@ -1,0 +1,10 @@
+//! Installing each agent's integration, taking it out again, and checking it.
+
+pub mod changes;
+pub mod doctor;
+mod drift;
+pub mod edit;
+pub mod installer;
+mod mail_checks;
+pub mod record;
+pub mod self_test;

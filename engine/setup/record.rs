@@ -1,0 +1,300 @@
+//! What set-up has done to each file, so that it can be brought up to date or undone exactly.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use mailbox_core::filesystem::{sync_all, sync_data};
+use nix::unistd::{AccessFlags, access};
+use serde::{Deserialize, Serialize};
+use session_core::{is_absent, read_small, write_private};
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::setup::edit::{Document, Entry};
+
+/// What a file should hold.
+#[derive(Clone, Debug)]
+pub enum Content {
+    /// The file is ccmail's.
+    Whole(String),
+    /// The file is the user's, and should have these in it.
+    Entries(Vec<Entry>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FileRecord {
+    /// The names of the agents that need the file.
+    pub agents: BTreeSet<String>,
+    /// The file without ccmail's part. `None` if it did not exist.
+    before: Option<String>,
+    written: String,
+    /// The entries that set-up added. A file that is wholly ccmail's has none.
+    pub added: Vec<Entry>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct SetupRecord {
+    pub files: BTreeMap<PathBuf, FileRecord>,
+    /// The folders that set-up made.
+    folders: BTreeSet<PathBuf>,
+}
+
+/// One file's way from what it holds to what it should.
+pub struct Change {
+    pub path: PathBuf,
+    pub old: Option<String>,
+    pub new: Option<String>,
+    /// The entries that come and go, for the user to read.
+    pub details: Vec<String>,
+    /// Whether the file is the user's, so that `details` are all of the change.
+    is_partial: bool,
+    record: Option<FileRecord>,
+}
+
+impl Change {
+    pub fn is_needed(&self) -> bool {
+        self.old != self.new
+    }
+
+    /// Whether it is needed and cannot be made, as in a file that a package manager owns.
+    pub fn is_blocked(&self) -> bool {
+        let target = target_of(&self.path);
+        let is_closed = |path: &Path| {
+            path.metadata().is_ok_and(|meta| meta.permissions().readonly()) || access(path, AccessFlags::W_OK).is_err()
+        };
+        let folder = target.ancestors().skip(1).find(|folder| folder.exists());
+        self.is_needed() && ((target.exists() && is_closed(&target)) || folder.is_some_and(is_closed))
+    }
+
+    /// What the user has to do in its place.
+    pub fn by_hand(&self) -> String {
+        let path = self.path.display();
+        match &self.new {
+            _ if self.is_partial => {
+                format!("{path} is read-only. Make these changes by hand:\n  {}", self.details.join("\n  "))
+            }
+            Some(text) => {
+                format!("{path} is read-only. Give it this text by hand:\n  {}", text.trim_end().replace('\n', "\n  "))
+            }
+            None => format!("{path} is read-only. Delete it by hand"),
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<Option<String>> {
+    match read_small(path) {
+        Err(error) if is_absent(&error) => Ok(None),
+        other => String::from_utf8(other.map_err(Failure::at(path))?)
+            .map(Some)
+            .map_err(|_| unparseable(path)("it is not UTF-8".to_owned())),
+    }
+}
+
+fn unparseable(path: &Path) -> impl Fn(String) -> Failure {
+    move |problem| {
+        Failure::no(format!("cannot edit {}: {}", path.display(), problem.trim_end()))
+            .hint("nothing was changed. Correct that file, and run this again")
+    }
+}
+
+/// A settings file's content, for reading.
+pub fn read_settings(path: &Path) -> Result<serde_json::Value> {
+    Ok(Document::parse(path, &read(path)?.unwrap_or_default()).map_err(unparseable(path))?.value())
+}
+
+impl FileRecord {
+    /// What to say before a file that is wholly ccmail's is replaced or deleted.
+    fn warning(&self, current: Option<&str>) -> Option<String> {
+        let edited = self.added.is_empty() && current.is_some_and(|current| current != self.written);
+        edited.then(|| "it was edited after set-up, and those edits are discarded".to_owned())
+    }
+
+    /// `current` without the given entries of ours.
+    fn without(&self, path: &Path, current: &str, entries: &[Entry]) -> std::result::Result<Document, String> {
+        let (mut document, before) =
+            (Document::parse(path, current)?, Document::parse(path, self.before.as_deref().unwrap_or(""))?.value());
+        entries.iter().rev().try_for_each(|entry| document.remove(entry, &before))?;
+        Ok(document)
+    }
+
+    /// `current` as it would be had set-up never run. If nobody has touched it since, that is known to the byte.
+    fn undone(&self, path: &Path, current: Option<&str>) -> Result<Option<String>> {
+        match current {
+            Some(current) if current != self.written && !self.added.is_empty() => {
+                Ok(Some(self.without(path, current, &self.added).map_err(unparseable(path))?.text()))
+            }
+            Some(_) => Ok(self.before.clone()),
+            None => Ok(None),
+        }
+    }
+}
+
+impl SetupRecord {
+    pub fn path(context: &Context) -> PathBuf {
+        context.machine().state_dir().join("setup.json")
+    }
+
+    pub fn load(context: &Context) -> Result<SetupRecord> {
+        let path = SetupRecord::path(context);
+        read(&path)?.map_or(Ok(SetupRecord::default()), |text| {
+            serde_json::from_str(&text).map_err(|error| unparseable(&path)(error.to_string()))
+        })
+    }
+
+    pub fn install(&self, path: &Path, content: &Content, agents: &BTreeSet<String>) -> Result<Change> {
+        let (old, known) = (read(path)?, self.files.get(path));
+        let mut record = known.cloned().unwrap_or_default();
+        record.agents.extend(agents.iter().cloned());
+        let mut details = Vec::new();
+        match content {
+            Content::Whole(text) => {
+                if known.is_none() && old.as_ref().is_some_and(|old| old != text) {
+                    return Err(Failure::no(format!("{} exists, and ccmail setup did not write it", path.display()))
+                        .hint("nothing was changed. Move it away, and run this again"));
+                }
+                details.extend(known.and_then(|known| known.warning(old.as_deref())));
+                record.written.clone_from(text);
+            }
+            Content::Entries(wanted) => {
+                let mut before = if known.is_some() { record.undone(path, old.as_deref())? } else { old.clone() };
+                // ccmail's hooks can be here with no record, as when settings were copied from another machine.
+                let found = Document::parse(path, before.as_deref().unwrap_or("")).map_err(unparseable(path))?.value();
+                let strays: Vec<Entry> = wanted.iter().flat_map(|entry| entry.copies_in(&found)).collect();
+                if let Some(text) = before.as_mut().filter(|_| !strays.is_empty()) {
+                    *text = record.without(path, text, &strays).map_err(unparseable(path))?.text();
+                    record.added.extend(strays.clone());
+                }
+                let (kept, obsolete): (Vec<Entry>, Vec<Entry>) =
+                    record.added.iter().cloned().partition(|entry| wanted.contains(entry));
+                let mut document =
+                    record.without(path, old.as_deref().unwrap_or(""), &obsolete).map_err(unparseable(path))?;
+                let present = document.value();
+                let missing: Vec<Entry> = wanted.iter().filter(|entry| !entry.is_in(&present)).cloned().collect();
+                missing.iter().try_for_each(|entry| document.add(entry)).map_err(unparseable(path))?;
+                details = describe(&obsolete, '-').chain(describe(&missing, '+')).collect();
+                if details.is_empty() && strays.is_empty() {
+                    return Ok(Change {
+                        path: path.to_owned(),
+                        new: old.clone(),
+                        old,
+                        details,
+                        is_partial: true,
+                        record: known.map(|_| record),
+                    });
+                }
+                let added = kept.into_iter().filter(|entry| !missing.contains(entry)).chain(missing.clone()).collect();
+                record = FileRecord { before, written: document.text(), added, ..record };
+            }
+        }
+        let is_partial = matches!(content, Content::Entries(_));
+        Ok(Change {
+            path: path.to_owned(),
+            old,
+            new: Some(record.written.clone()),
+            details,
+            is_partial,
+            record: Some(record),
+        })
+    }
+
+    /// Undoes a file, unless an agent other than `agents` still needs it.
+    pub fn uninstall(path: &Path, record: &FileRecord, agents: &BTreeSet<String>) -> Result<Change> {
+        let (old, others, is_partial) = (read(path)?, &record.agents - agents, !record.added.is_empty());
+        let (new, record, details) = if others.is_empty() {
+            (
+                record.undone(path, old.as_deref())?,
+                None,
+                describe(&record.added, '-').chain(record.warning(old.as_deref())).collect(),
+            )
+        } else {
+            (old.clone(), Some(FileRecord { agents: others, ..record.clone() }), Vec::new())
+        };
+        Ok(Change { path: path.to_owned(), old, new, details, is_partial, record })
+    }
+
+    /// Makes the changes. A file's record is saved before it is written and dropped after it is undone, so a crash
+    /// leaves nothing that a second run cannot finish.
+    pub fn apply(&mut self, context: &Context, changes: Vec<Change>) -> Result<()> {
+        for change in changes {
+            if change.is_needed() && read(&change.path)? != change.old {
+                return Err(Failure::no(format!("{} changed while set-up was waiting", change.path.display()))
+                    .hint("run this again"));
+            }
+            if let Some(record) = change.record.as_ref().filter(|record| self.files.get(&change.path) != Some(record)) {
+                self.folders
+                    .extend(change.path.ancestors().skip(1).take_while(|folder| !folder.exists()).map(Path::to_owned));
+                self.files.insert(change.path.clone(), record.clone());
+                self.save(context)?;
+            }
+            if change.is_needed() {
+                write(&change.path, change.new.as_deref()).map_err(Failure::at(&change.path))?;
+            }
+            if change.record.is_none() && self.files.remove(&change.path).is_some() {
+                let emptied: Vec<PathBuf> =
+                    self.folders.iter().rev().filter(|folder| fs::remove_dir(folder).is_ok()).cloned().collect();
+                self.folders.retain(|folder| !emptied.contains(folder));
+                self.save(context)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn save(&self, context: &Context) -> Result<()> {
+        let path = SetupRecord::path(context);
+        let text = serde_json::to_vec(self).map_err(Failure::no)?;
+        if self.files.is_empty() { fs::remove_file(&path) } else { write_private(&path, &[&text]) }
+            .map_err(Failure::at(&path))
+    }
+}
+
+fn describe(entries: &[Entry], sign: char) -> impl Iterator<Item = String> {
+    entries.chunk_by(|a, b| a.key == b.key).map(move |same| {
+        format!(
+            "{sign} {}: {}",
+            same[0].name(),
+            same.iter().map(|entry| entry.value.to_string()).collect::<Vec<_>>().join(", ")
+        )
+    })
+}
+
+/// Writes a file in place, as one with other hard links needs. A full disk leaves its old text.
+fn overwrite(path: &Path, content: &str) -> std::io::Result<()> {
+    let (old, file) = (fs::read(path)?, fs::File::options().write(true).open(path)?);
+    let put = |bytes: &[u8]| file.write_all_at(bytes, 0).and_then(|()| file.set_len(bytes.len() as u64));
+    // The room is taken first, with blank lines, which every format here allows at its end.
+    let padding = vec![b'\n'; content.len().saturating_sub(old.len())];
+    file.write_all_at(&padding, old.len() as u64)
+        .and_then(|()| sync_data(&file))
+        .and_then(|()| put(content.as_bytes()))
+        .and_then(|()| sync_all(&file))
+        .inspect_err(|_| drop(put(&old)))
+}
+
+/// Where `path` leads, even if nothing is there yet.
+fn target_of(path: &Path) -> PathBuf {
+    let follow = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+    std::iter::successors(Some(path.to_owned()), follow).take(40).last().unwrap_or_default()
+}
+
+/// Replaces or deletes the file that `path` leads to. A symlink stays one, and the file keeps its mode.
+fn write(path: &Path, content: Option<&str>) -> std::io::Result<()> {
+    let target = target_of(path);
+    let Some(content) = content else { return fs::remove_file(target) };
+    let old = target.metadata().ok();
+    if old.as_ref().is_some_and(|meta| meta.nlink() > 1) {
+        return overwrite(&target, content);
+    }
+    fs::create_dir_all(target.parent().unwrap_or(Path::new(".")))?;
+    let temporary = target.with_extension(format!("ccmail-{}", mailbox_core::MessageId::random()));
+    let mut file = fs::File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
+    let keep_mode = |file: &fs::File| old.map_or(Ok(()), |meta| file.set_permissions(meta.permissions()));
+    let written = file
+        .write_all(content.as_bytes())
+        .and_then(|()| keep_mode(&file))
+        .and_then(|()| sync_all(&file))
+        .and_then(|()| fs::rename(&temporary, target));
+    written.inspect_err(|_| drop(fs::remove_file(&temporary)))
+}

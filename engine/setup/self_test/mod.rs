@@ -1,0 +1,75 @@
+//! `ccmail doctor --self-test`: the promises, tried with the real binaries on the mailbox's own file system.
+
+mod rig;
+mod trials;
+
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use mailbox_core::time::since;
+use session_core::modified_at;
+use tempfile::TempDir;
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::platform::file_system_name;
+use crate::setup::doctor::{Finding, Findings, VERSION};
+use rig::Rig;
+use trials::{TRIALS, Trial};
+
+/// No session's id starts with a dot, so a mailbox takes no notice of such a folder.
+const SCRATCH: &str = ".self-test.";
+const ABANDONED_AFTER: Duration = Duration::from_secs(300);
+const NEEDED_BYTES: usize = 2 << 20;
+
+pub fn run(context: &Context) -> Vec<Finding> {
+    let mut findings = Findings::default();
+    findings.check(|findings| {
+        let place = context.mailbox_path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
+        findings.ok(describe_system(place)?);
+        // The trials have mailboxes of their own, and would not notice that the real one is refused.
+        findings.check(|_| context.mailbox().map(drop));
+        let scratch = make_scratch(place)
+            .map_err(|error| Failure::at(place)(error).hint("make that folder writable, with room"))?;
+        let attempt = |number: usize, trial: &Trial| {
+            let started = Instant::now();
+            let rig = Rig::new(scratch.path().join(number.to_string()))?;
+            (trial.run)(&rig).map(|()| started.elapsed())
+        };
+        std::thread::scope(|scope| {
+            let threads: Vec<_> =
+                TRIALS.iter().enumerate().map(|(number, trial)| scope.spawn(move || attempt(number, trial))).collect();
+            for (Trial { promise, fix, .. }, thread) in TRIALS.iter().zip(threads) {
+                match thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+                    Ok(took) => findings.ok(format!("{promise} ({} ms)", took.as_millis())),
+                    Err(failure) => findings.fault(format!("{promise}: {}", failure.message), fix),
+                }
+            }
+        });
+        Ok(())
+    });
+    findings.0
+}
+
+/// Makes the scratch folder, and deletes any that an interrupted run has left.
+fn make_scratch(place: &Path) -> std::io::Result<TempDir> {
+    for entry in std::fs::read_dir(place)?.flatten() {
+        let is_old = || modified_at(&entry.path()).is_some_and(|at| since(at) > ABANDONED_AFTER);
+        if entry.file_name().to_string_lossy().starts_with(SCRATCH) && is_old() {
+            let _ = std::fs::remove_dir_all(entry.path());
+        }
+    }
+    let scratch = tempfile::Builder::new().prefix(SCRATCH).tempdir_in(place)?;
+    // On a full disk, a trial could not even keep the error that says so.
+    tempfile::tempfile_in(&scratch)?.write_all(&vec![0; NEEDED_BYTES]).map(|()| scratch)
+}
+
+/// What a bug report needs.
+fn describe_system(place: &Path) -> Result<String> {
+    let system = nix::sys::utsname::uname().map_err(Failure::no)?;
+    let [name, release, machine] =
+        [system.sysname(), system.release(), system.machine()].map(|text| text.to_string_lossy());
+    let files = file_system_name(place).unwrap_or_else(|| "an unknown file system".to_owned());
+    Ok(format!("ccmail {VERSION} on {name} {release} {machine}, with {} on {files}", place.display()))
+}

@@ -1,0 +1,169 @@
+//! Who may be shown a message, and what has to be recorded first. These are pure rules; `handover.rs` applies them.
+
+use crate::time::Millis;
+use crate::{HoldReason, Kind, Manner, Message, RecordEvent, State};
+
+/// What the recipient's user lets in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    Open,
+    /// Only mail that the session asks for, with a command or a watcher of its own.
+    AskedOnly,
+    Hold,
+    Refuse,
+    /// The reader knows of no policy, so it holds nothing, and releases nothing that is held.
+    Unknown,
+}
+
+/// What a reader of mail is to that mail's recipient.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReaderRole {
+    /// A watcher that an integration started, without being asked.
+    UnaskedChannel,
+    /// A watcher that was started by hand.
+    Channel,
+    /// The recipient, fetching the mail that it has not seen.
+    Inbox,
+    /// The recipient, asking for one message, which it may have had in part or in whole.
+    Show,
+    /// The recipient, looking through history. That delivers nothing.
+    Listing,
+    /// A caller that may be the recipient. It is shown no more than the recipient, and decides nothing for it.
+    Suspect,
+    /// Someone else, who is shown what the recipient would be. Nothing is recorded.
+    Inspector,
+    /// Someone else, who is shown everything. Nothing is recorded.
+    Onlooker,
+}
+
+impl ReaderRole {
+    /// How its showings are recorded, if they are.
+    pub(crate) fn manner(self) -> Option<Manner> {
+        match self {
+            ReaderRole::UnaskedChannel | ReaderRole::Channel => Some(Manner::Watcher),
+            ReaderRole::Inbox | ReaderRole::Show => Some(Manner::Fetch),
+            ReaderRole::Listing | ReaderRole::Suspect => Some(Manner::Glimpse),
+            ReaderRole::Inspector | ReaderRole::Onlooker => None,
+        }
+    }
+
+    fn is_watcher(self) -> bool {
+        self.manner() == Some(Manner::Watcher)
+    }
+
+    /// Whether it speaks for the recipient, and so records what the policy and the clock decide.
+    pub(crate) fn decides(self) -> bool {
+        !matches!(self, ReaderRole::Suspect | ReaderRole::Inspector | ReaderRole::Onlooker)
+    }
+}
+
+/// Whether a reader may be shown a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    Granted,
+    /// The recipient's inbound policy stops it.
+    Withheld,
+    /// It was cancelled, or its deadline has passed.
+    Withdrawn,
+    /// It has moved or been pruned, or this kind of reader is done with it.
+    Elsewhere,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Ruling {
+    Settled(Admission),
+    /// This has to be recorded, and the message judged again.
+    Record(RecordEvent),
+}
+
+pub(crate) fn rule(message: &Message, now: Millis, gate: Gate, role: ReaderRole) -> Ruling {
+    use Admission::{Elsewhere, Granted, Withdrawn, Withheld};
+    let (status, is_overdue) = (&message.status, message.is_overdue_at(now));
+    let record_or = |event, otherwise| if role.decides() { Ruling::Record(event) } else { Ruling::Settled(otherwise) };
+    // A session that fetches mail because a notice told it to has not asked for that mail.
+    let follows_notice = !role.is_watcher() && status.notices > 0 && status.exposures == 0;
+    let hold = match gate {
+        Gate::Hold | Gate::Refuse => Some(HoldReason::Closed),
+        Gate::AskedOnly if role == ReaderRole::UnaskedChannel || follows_notice => Some(HoldReason::Unasked),
+        Gate::AskedOnly | Gate::Open | Gate::Unknown => None,
+    };
+    if role == ReaderRole::Onlooker {
+        return Ruling::Settled(Granted);
+    }
+    if status.is_final() {
+        let was_shown = status.state == State::Seen || (status.text_exposures > 0 && !status.abandoned);
+        return Ruling::Settled(match status.state {
+            _ if status.moved_to.is_some() || status.pruned => Elsewhere,
+            State::Cancelled | State::Expired => Withdrawn,
+            State::Refused => Withheld,
+            _ if role.is_watcher() || role == ReaderRole::Inbox => Elsewhere,
+            _ if hold.is_some() && !was_shown => Withheld,
+            _ => Granted,
+        });
+    }
+    if is_overdue && status.is_withdrawable() {
+        return record_or(RecordEvent::Expired, Withdrawn);
+    }
+    let is_spent_ping = message.envelope.kind == Kind::Ping && status.exposures > 0;
+    match (status.state, hold) {
+        (State::Queued, _) if is_spent_ping && role.is_watcher() => Ruling::Record(RecordEvent::Dropped),
+        // `refused` says that it was never shown, so mail that may have been is only held.
+        (State::Queued | State::Held, _) if gate == Gate::Refuse && status.is_withdrawable() => {
+            record_or(RecordEvent::Refused { if_unshown: true }, Withheld)
+        }
+        (State::Queued, Some(reason)) => record_or(RecordEvent::Held { reason }, Withheld),
+        (_, Some(_)) => Ruling::Settled(Withheld),
+        (State::Held, None) if gate == Gate::Unknown => Ruling::Settled(Withheld),
+        (State::Held, None) if gate == Gate::AskedOnly && status.hold_reason == HoldReason::Unasked => {
+            Ruling::Settled(Withheld)
+        }
+        (State::Held, None) => {
+            record_or(RecordEvent::Released, if role == ReaderRole::Inspector { Granted } else { Withheld })
+        }
+        (State::Queued, None) if is_overdue && role.is_watcher() => Ruling::Record(RecordEvent::Unconfirmed),
+        (State::Queued, None) => Ruling::Settled(Granted),
+        (_, None) => Ruling::Settled(if role.is_watcher() { Elsewhere } else { Granted }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Envelope, Push, Sender};
+
+    fn after(events: &[RecordEvent]) -> Message {
+        let mut message = Message::unrecorded(Envelope::new("bob".parse().unwrap(), Sender::default(), b"hi"));
+        events.iter().for_each(|event| assert!(message.status.apply(event, 0), "{event:?}"));
+        message
+    }
+
+    #[test]
+    fn the_policy_binds_every_reader_that_may_be_the_recipient() {
+        use Admission::*;
+        use Ruling::*;
+        let pushed = RecordEvent::Pushed(Push::new(Manner::Watcher));
+        let closed = RecordEvent::Held { reason: HoldReason::Closed };
+        let unasked = RecordEvent::Held { reason: HoldReason::Unasked };
+        for (events, gate, role, expected) in [
+            (vec![], Gate::Open, ReaderRole::Channel, Settled(Granted)),
+            (vec![], Gate::AskedOnly, ReaderRole::Inbox, Settled(Granted)),
+            (vec![], Gate::AskedOnly, ReaderRole::UnaskedChannel, Record(unasked.clone())),
+            (vec![RecordEvent::Noticed], Gate::AskedOnly, ReaderRole::Inbox, Record(unasked.clone())),
+            (vec![], Gate::Refuse, ReaderRole::Listing, Record(RecordEvent::Refused { if_unshown: true })),
+            (vec![], Gate::Refuse, ReaderRole::Suspect, Settled(Withheld)),
+            (vec![], Gate::Refuse, ReaderRole::Onlooker, Settled(Granted)),
+            (vec![pushed.clone()], Gate::Refuse, ReaderRole::Inbox, Record(closed.clone())),
+            (vec![closed.clone()], Gate::AskedOnly, ReaderRole::Inbox, Record(RecordEvent::Released)),
+            (vec![unasked.clone()], Gate::AskedOnly, ReaderRole::Channel, Settled(Withheld)),
+            (vec![unasked], Gate::Open, ReaderRole::Inbox, Record(RecordEvent::Released)),
+            (vec![closed], Gate::Open, ReaderRole::Suspect, Settled(Withheld)),
+            (vec![RecordEvent::Refused { if_unshown: true }], Gate::Open, ReaderRole::Show, Settled(Withheld)),
+            (vec![RecordEvent::Cancelled], Gate::Open, ReaderRole::Listing, Settled(Withdrawn)),
+            (vec![pushed.clone(), RecordEvent::Seen], Gate::Hold, ReaderRole::Show, Settled(Granted)),
+            (vec![pushed.clone(), RecordEvent::Seen], Gate::Open, ReaderRole::Inbox, Settled(Elsewhere)),
+            (vec![pushed, RecordEvent::Abandoned], Gate::Hold, ReaderRole::Show, Settled(Withheld)),
+        ] {
+            assert_eq!(rule(&after(&events), 0, gate, role), expected, "{events:?} {gate:?} {role:?}");
+        }
+    }
+}

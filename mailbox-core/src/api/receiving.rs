@@ -1,0 +1,304 @@
+//! Receiving the mail of a program's own address.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use crate::{
+    Adoption, ChannelName, Claimed, Consumer, Drain, Error, Gate, HEARTBEAT, Handover, Holder, Kind, Layout, Lease,
+    Mailbox, Message, MessageId, Parcel, Presence, Rank, ReaderRole, RecordEvent, Result, SessionId, SessionMailbox,
+    Tenure,
+};
+
+/// How often a receiver that waits looks at its inbox.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// How long a message that was dropped waits before it comes again. This doubles with each repeat, up to the second.
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(3600);
+/// How much of a backlog is looked at for the next message. The whole of it would make draining quadratic.
+const WINDOWS: [usize; 3] = [16, 512, usize::MAX];
+
+/// Why a message that has been given out is not given out again yet.
+enum Loan {
+    /// Its [`Incoming`] lives for as long as this can be upgraded.
+    Out(Weak<()>),
+    /// It was dropped, and comes again at this time.
+    Resting(Instant),
+}
+
+/// The one reader of an address's mail, from [`Mailbox::receiver`]. Senders see it as a live watcher until it is dropped.
+///
+/// Each sender's messages first arrive in the order sent. Mail that is held or refused never arrives.
+pub struct Receiver {
+    drain: Drain,
+    handover: Handover,
+    lease: Arc<Lease>,
+    loans: HashMap<MessageId, Loan>,
+    /// When to look for what other processes have left or recorded.
+    next_sweep: Instant,
+    /// The thread that keeps the lease fresh. It ends when the sender is dropped.
+    heartbeat: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+}
+
+/// A message that has been received, and is kept until it is acknowledged.
+///
+/// If this is dropped instead, or the program dies, the message comes again, and [`Incoming::is_redelivered`] is true.
+/// A receiver gives a dropped message again after 0.1 s, and waits twice as long each further time, up to an hour.
+/// Later mail goes on meanwhile. Only a message whose [time to live](crate::Outgoing::time_to_live) has passed stays away.
+#[must_use = "a message that is not acknowledged comes again"]
+pub struct Incoming {
+    session_mailbox: SessionMailbox,
+    message: Message,
+    parcel: Box<Parcel>,
+    _loan: Arc<()>,
+}
+
+impl Mailbox {
+    /// Starts receiving the mail of `address`, as `ccarm ADDRESS --json` does. This takes over from any such reader.
+    ///
+    /// The address has to be the program's own, since only an agent's own watcher knows its user's inbound policy. So it
+    /// is made of lower-case letters, digits and `-`, and is no UUID, whole or short: agents' ids look otherwise.
+    pub fn receiver(&self, address: &SessionId) -> Result<Receiver> {
+        self.check_in_place()?;
+        self.check_is_own(address)?;
+        let (session_mailbox, token) = (self.for_session(address), MessageId::random());
+        let taken = || Error::Taken { session: address.clone() };
+        let holder = Holder {
+            token: token.clone(),
+            rank: Rank::Manual,
+            channel: ChannelName::Json,
+            receipts: false,
+            pid: std::process::id(),
+        };
+        let lease = Arc::new(session_mailbox.arm(&holder)?.ok_or_else(taken)?);
+        let heartbeat = keep_fresh(Arc::clone(&lease))
+            .map_err(|source| Error::Io { path: session_mailbox.lease_path(), source })?;
+        let consumer = Consumer { by: token.clone(), receipts: false, client: None, channel: None, collects: false };
+        Ok(Receiver {
+            handover: Handover::new(session_mailbox.clone(), Gate::Unknown, ReaderRole::Channel, consumer),
+            drain: Drain::new(session_mailbox, token),
+            lease,
+            loans: HashMap::new(),
+            next_sweep: Instant::now(),
+            heartbeat: Some(heartbeat),
+        })
+    }
+
+    fn check_is_own(&self, address: &SessionId) -> Result<()> {
+        let (text, session_mailbox) = (address.as_str(), self.for_session(address));
+        let is_plain = text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+        if !is_plain || address.is_uuid() || address.is_link() {
+            let what = "address for a program (a-z 0-9 -, and no UUID)";
+            return Err(Error::BadId { what, text: text.to_owned() });
+        }
+        let serves_agent = match session_mailbox.presence()? {
+            Presence::Live(other)
+            | Presence::Lingering(other)
+            | Presence::Wedged(other, _)
+            | Presence::Unread(other) => other.receipts || other.rank != Rank::Manual,
+            _ => session_mailbox.forwarded_at().is_some(),
+        };
+        let is_short_id = self.sessions()?.iter().any(|session| session.is_uuid() && session.short() == text);
+        if serves_agent || is_short_id { Err(Error::Taken { session: address.clone() }) } else { Ok(()) }
+    }
+}
+
+fn keep_fresh(lease: Arc<Lease>) -> std::io::Result<(mpsc::Sender<()>, JoinHandle<()>)> {
+    let (stop, stopped) = mpsc::channel();
+    let beat = move || {
+        while stopped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+            // Senders report a lease that has gone stale, and there is nobody to tell here.
+            let _ = lease.beat();
+        }
+    };
+    Ok((stop, std::thread::Builder::new().name("mailbox heartbeat".to_owned()).spawn(beat)?))
+}
+
+impl Receiver {
+    /// The next message, or `None` if none has come within `timeout`. Mail that was sent with `ccsend --no-wake` comes
+    /// only ahead of other mail.
+    ///
+    /// After [`Error::Taken`] or [`Error::Gone`], this receiver is of no more use. After [`Error::BodyLost`], that message
+    /// is left out, and the next call goes on behind it.
+    pub fn receive(&mut self, timeout: Duration) -> Result<Option<Incoming>> {
+        let started = Instant::now();
+        loop {
+            if let Some(incoming) = self.try_receive()? {
+                return Ok(Some(incoming));
+            }
+            let Some(left) = timeout.checked_sub(started.elapsed()) else { return Ok(None) };
+            std::thread::sleep(left.min(POLL_INTERVAL));
+        }
+    }
+
+    fn try_receive(&mut self) -> Result<Option<Incoming>> {
+        self.check_lease()?;
+        self.collect()?;
+        self.check_lease()?;
+        self.review_loans()?;
+        if !self.drain.messages().1.iter().any(|message| message.wakes() && !self.loans.contains_key(message.id())) {
+            return Ok(None);
+        }
+        for window in WINDOWS {
+            let incoming = self.claim_among_first(window)?;
+            if incoming.is_some() || self.drain.messages().1.len() <= window {
+                return Ok(incoming);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Finds out which messages have been acknowledged or dropped, which may have happened on any thread.
+    fn review_loans(&mut self) -> Result<()> {
+        let (session_mailbox, messages) = self.drain.messages();
+        let now = Instant::now();
+        for (id, loan) in &mut self.loans {
+            if matches!(loan, Loan::Out(incoming) if incoming.strong_count() == 0) {
+                let mut pause = Duration::ZERO;
+                if let Some(message) = messages.iter_mut().find(|message| message.id() == id) {
+                    session_mailbox.refresh(message)?;
+                    if !message.status.is_final() {
+                        let repeats = message.status.exposures.saturating_sub(1);
+                        pause = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(repeats)).min(LAST_RETRY);
+                    }
+                }
+                *loan = Loan::Resting(now + pause);
+            }
+        }
+        self.loans.retain(|_, loan| !matches!(loan, Loan::Resting(until) if *until <= now));
+        Ok(())
+    }
+
+    fn claim_among_first(&mut self, window: usize) -> Result<Option<Incoming>> {
+        let (session_mailbox, messages) = self.drain.messages();
+        let window = window.min(messages.len());
+        for message in self.handover.admit_all(&mut messages[..window])?.0 {
+            if self.loans.contains_key(message.id()) {
+                continue;
+            }
+            let parcel = match self.handover.take(message, Layout::Bare) {
+                Ok(Claimed::Yes(parcel)) => parcel,
+                Ok(Claimed::No(_)) => continue,
+                Err(error @ (Error::BodyLost { .. } | Error::Untrusted { .. })) => {
+                    session_mailbox.record(message, RecordEvent::Unconfirmed)?;
+                    return Err(error);
+                }
+                Err(error) => return Err(error),
+            };
+            // A ping tests the reader, and is no mail for the program.
+            if message.envelope.kind == Kind::Ping {
+                parcel.ticket.taken(session_mailbox, message)?;
+                continue;
+            }
+            let loan = Arc::new(());
+            self.loans.insert(message.id().clone(), Loan::Out(Arc::downgrade(&loan)));
+            return Ok(Some(Incoming {
+                session_mailbox: session_mailbox.clone(),
+                message: message.clone(),
+                parcel,
+                _loan: loan,
+            }));
+        }
+        Ok(None)
+    }
+
+    fn check_lease(&self) -> Result<()> {
+        let session_mailbox = self.drain.session_mailbox();
+        session_mailbox.mailbox().check_in_place()?;
+        match self.lease.tenure() {
+            Tenure::Held => Ok(()),
+            Tenure::Superseded => Err(Error::Taken { session: session_mailbox.session().clone() }),
+            Tenure::Deleted => Err(Error::Gone { path: session_mailbox.lease_path() }),
+        }
+    }
+
+    /// Claims new mail. Once a heartbeat, it also adopts what earlier readers left, and lets go of what is done with.
+    fn collect(&mut self) -> Result<()> {
+        if Instant::now() < self.next_sweep {
+            return self.drain.collect(Adoption::IfDisturbed).map(drop);
+        }
+        self.next_sweep = Instant::now() + HEARTBEAT;
+        self.drain.collect(Adoption::Always)?;
+        let (session_mailbox, messages) = self.drain.messages();
+        for message in messages {
+            session_mailbox.refresh(message)?;
+            session_mailbox.requeue_unread_digest(message, None)?;
+        }
+        // A damaged line is kept in the spool, where `ccmail doctor` reports it.
+        self.drain.reports();
+        self.drain.release()
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        // The thread shares the lease, which is given up only once both have let go of it.
+        if let Some((stop, thread)) = self.heartbeat.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Incoming {
+    /// The message's id, which a reply names.
+    pub fn id(&self) -> &MessageId {
+        self.message.id()
+    }
+
+    /// The body as text, without a byte-order mark and with LF line ends. It is untrusted, and may hold control characters.
+    pub fn text(&self) -> &str {
+        &self.parcel.text
+    }
+
+    /// The body as it was sent, byte for byte.
+    pub fn bytes(&self) -> &[u8] {
+        self.parcel.bytes()
+    }
+
+    /// The paths of the files that were attached to it. They are deleted with the message.
+    pub fn attachments(&self) -> Vec<std::path::PathBuf> {
+        self.parcel.envelope.attached_paths(&self.parcel.path).into_iter().map(|(_, path)| path).collect()
+    }
+
+    /// The address that replies go to, if the sender gave one. It is a claim, and no proof.
+    pub fn sender(&self) -> Option<&SessionId> {
+        self.message.envelope.from.id.as_ref()
+    }
+
+    /// What the sender calls itself. It may be empty.
+    pub fn label(&self) -> &str {
+        &self.message.envelope.from.label
+    }
+
+    /// The message that this one replies to.
+    pub fn replies_to(&self) -> Option<&MessageId> {
+        self.message.envelope.re.as_ref()
+    }
+
+    /// Whether a reader of this address may have had it before.
+    pub fn is_redelivered(&self) -> bool {
+        self.parcel.repeat
+    }
+
+    /// Says that the program is done with the message. It becomes [`State::Handed`](crate::State::Handed), and does not come again.
+    pub fn acknowledge(mut self) -> Result<()> {
+        self.parcel.ticket.taken(&self.session_mailbox, &mut self.message)
+    }
+}
+
+impl fmt::Debug for Receiver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver").field("address", self.drain.session_mailbox().session()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Incoming {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Incoming").field("id", self.id()).field("sender", &self.sender()).finish_non_exhaustive()
+    }
+}

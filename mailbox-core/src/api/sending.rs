@@ -1,0 +1,216 @@
+//! Sending, cancelling, and asking for a state.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::{
+    Draft, Envelope, Error, Mailbox, Message, MessageId, RecordEvent, Result, Sender, Sent, SessionId, State, frame,
+    text, time,
+};
+
+/// Where a message is sent.
+///
+/// ```
+/// use mailbox_core::Address;
+///
+/// assert_eq!("@API".parse::<Address>()?, Address::Name("api".parse()?));
+/// assert_eq!("ci-bot".parse::<Address>()?, Address::Session("ci-bot".parse()?));
+/// assert!("../elsewhere".parse::<Address>().is_err());
+/// # Ok::<(), mailbox_core::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Address {
+    /// A session's whole id, or a program's own address. Mail follows a session whose id `/clear` has changed.
+    Session(SessionId),
+    /// Whoever holds this name, which is given without its `@`. Mail that waits follows the name to a new holder.
+    Name(SessionId),
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Address> {
+        match text.strip_prefix('@') {
+            Some(name) => name.to_ascii_lowercase().parse().map(Address::Name),
+            None => text.parse().map(Address::Session),
+        }
+    }
+}
+
+impl From<SessionId> for Address {
+    fn from(session: SessionId) -> Address {
+        Address::Session(session)
+    }
+}
+
+/// A message that the mailbox has stored, from [`Mailbox::send`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Accepted {
+    /// The message's id.
+    pub id: MessageId,
+    /// Whether it is an earlier message with the same [key](Outgoing::key), so that nothing was sent now.
+    pub is_earlier: bool,
+}
+
+/// A message that has yet to be sent, with [`Mailbox::send`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Outgoing {
+    to: Address,
+    body: Vec<u8>,
+    sender: Sender,
+    re: Option<MessageId>,
+    key: Option<String>,
+    ttl: Option<Duration>,
+}
+
+impl Outgoing {
+    /// A message with no reply address. Its body is text of at most 16 MiB.
+    pub fn new(to: Address, body: impl Into<Vec<u8>>) -> Outgoing {
+        Outgoing { to, body: body.into(), sender: Sender::default(), re: None, key: None, ttl: None }
+    }
+
+    /// Sets the address that replies go to. Within one OS user, this is a claim and no proof.
+    pub fn sender(mut self, address: SessionId) -> Outgoing {
+        self.sender.id = Some(address);
+        self
+    }
+
+    /// Sets the name that the recipient is shown. It is cut to one line of 60 characters.
+    pub fn label(mut self, label: &str) -> Outgoing {
+        self.sender.label = frame::label(label);
+        self
+    }
+
+    /// Makes it a reply to a message that the mailbox still has. That is no acknowledgement.
+    ///
+    /// A reply from a message's recipient to its sender makes it [`State::Answered`], once it has been acknowledged.
+    pub fn replying_to(self, message: MessageId) -> Outgoing {
+        Outgoing { re: Some(message), ..self }
+    }
+
+    /// Makes a retry harmless: a later send to the same recipient with the same key sends nothing.
+    ///
+    /// All of a recipient's senders share its keys, and a key lasts for as long as its message is kept, in any state.
+    pub fn key(self, key: &str) -> Outgoing {
+        Outgoing { key: Some(key.to_owned()), ..self }
+    }
+
+    /// Withdraws it, as [`State::Expired`], if no consumer has had it within this time.
+    ///
+    /// If one has, and has not acknowledged it by then, it becomes [`State::Unconfirmed`] and does not come again.
+    pub fn time_to_live(self, ttl: Duration) -> Outgoing {
+        Outgoing { ttl: Some(ttl), ..self }
+    }
+}
+
+impl Mailbox {
+    /// Stores a message durably, whether or not anything listens for it now.
+    ///
+    /// An id has to be whole: a UUID, an address that has had a watcher or mail, or that of the sender who is replied to.
+    /// Any other is [`Error::NoSuchSession`], so that a slip or a short id makes no address that nobody reads.
+    ///
+    /// ```
+    /// use mailbox_core::{Mailbox, Outgoing, State};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// let mailbox = Mailbox::open(folder.path().join("mailbox"))?;
+    /// let session = "8597cf76-df78-4a0e-9c1b-5d2f0e6a7b34".parse()?;
+    /// let news = Outgoing::new(session, "PR 14 is merged").key("pr-14");
+    /// let first = mailbox.send(news.clone())?;
+    /// assert_eq!(mailbox.state(&first.id)?, State::Queued);
+    ///
+    /// let retry = mailbox.send(news)?;
+    /// assert!(retry.is_earlier && retry.id == first.id);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn send(&self, Outgoing { to, body, sender, re, key, ttl }: Outgoing) -> Result<Accepted> {
+        self.check_in_place()?;
+        text::check(&body)?;
+        let question = re.map(|id| self.current(&id)).transpose()?;
+        let (asked, name) = match to {
+            Address::Session(session) => {
+                let is_asker =
+                    question.as_ref().is_some_and(|question| question.envelope.from.id.as_ref() == Some(&session));
+                let is_known = !session.is_link() && self.for_session(&session).is_known();
+                if !(is_asker || session.is_uuid() || is_known) {
+                    return Err(Error::NoSuchSession { session });
+                }
+                (session, None)
+            }
+            Address::Name(name) => {
+                let name: SessionId = name.as_str().to_ascii_lowercase().parse()?;
+                (self.holder_of(&name)?.ok_or_else(|| Error::NoSuchName { name: name.clone() })?, Some(name))
+            }
+        };
+        let to = self.destination(&asked)?;
+        let envelope = Envelope {
+            re: question.as_ref().map(|question| question.id().clone()),
+            thread: question.as_ref().map(|question| question.thread().clone()),
+            expires_at: ttl.map(|ttl| time::now().saturating_add(ttl.as_millis().try_into().unwrap_or(u64::MAX))),
+            name,
+            formerly_to: (asked != to).then_some(asked),
+            ..Envelope::new(to.clone(), sender, &body)
+        };
+        let Sent { message: mut sent, repeated } =
+            self.for_session(&to).send(Draft { key: key.as_deref(), ..Draft::new(envelope, &body) })?;
+        // The message is committed, so nothing from here on is an error. If either step fails, nothing is lost: a reader
+        // looks the name up again, and an asker searches its own inbox for the answer.
+        let _ = self.follow_name(&mut sent);
+        if let Some(mut question) = question.filter(|question| self.answers(&sent, question)) {
+            let replied = RecordEvent::Replied { by: sent.id().clone() };
+            let _ = self.for_session(&question.envelope.to).record(&mut question, replied);
+        }
+        Ok(Accepted { id: sent.envelope.id, is_earlier: repeated })
+    }
+
+    /// What has been recorded of a message. [`State::Seen`] is recorded by its recipient's watcher.
+    pub fn state(&self, id: &MessageId) -> Result<State> {
+        Ok(self.current(id)?.status.state)
+    }
+
+    /// Withdraws a message. True means that it was never shown and never will be, and false that it is too late.
+    ///
+    /// ```
+    /// use mailbox_core::{Mailbox, Outgoing, State};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// let mailbox = Mailbox::open(folder.path().join("mailbox"))?;
+    /// let session = "8597cf76-df78-4a0e-9c1b-5d2f0e6a7b34".parse()?;
+    /// let id = mailbox.send(Outgoing::new(session, "wrong branch"))?.id;
+    /// assert!(mailbox.cancel(&id)?);
+    /// assert_eq!(mailbox.state(&id)?, State::Cancelled);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn cancel(&self, id: &MessageId) -> Result<bool> {
+        let mut message = self.current(id)?;
+        self.withdraw(&mut message)?;
+        Ok(matches!(message.status.state, State::Cancelled | State::Expired | State::Refused))
+    }
+
+    /// A program may hold a mailbox for long, and mail in a folder that has been moved away would reach nobody.
+    pub(super) fn check_in_place(&self) -> Result<()> {
+        if self.root.in_place() { Ok(()) } else { Err(Error::Gone { path: self.path().to_owned() }) }
+    }
+
+    /// A message where it is now, with its deadline applied.
+    fn current(&self, id: &MessageId) -> Result<Message> {
+        self.check_in_place()?;
+        let mut message = self.find(id)?.ok_or_else(|| Error::NoSuchMessage { id: id.clone() })?;
+        // Finishing a move takes a write. Where that fails, the message is still reported, under its old recipient.
+        let _ = self.catch_up(&mut message);
+        self.for_session(&message.envelope.to).expire(&mut message);
+        Ok(message)
+    }
+
+    /// Whether `reply` names `question`, and goes from its recipient to its sender.
+    fn answers(&self, reply: &Message, question: &Message) -> bool {
+        let Envelope { re, from, to, .. } = &reply.envelope;
+        let asker = question.envelope.from.id.as_ref().and_then(|asker| self.destination(asker).ok());
+        re.as_ref() == Some(question.id())
+            && asker.as_ref() == Some(to)
+            && from.id.as_ref().is_some_and(|sender| self.is_recipient(sender, question))
+    }
+}

@@ -1,0 +1,92 @@
+//! Files that go with a message. Each is a copy beside its body, as `MESSAGE.NUMBER.NAME`.
+//!
+//! The name never stands alone, because an agent may take a file that is called `AGENTS.md` for instructions.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::dir::Dir;
+use crate::filesystem::sync_data;
+use crate::{Envelope, MessageId, Result, SessionMailbox};
+
+pub const MAX_ATTACHMENTS: usize = 8;
+/// For all the attachments of one message together.
+pub const MAX_ATTACHED_BYTES: usize = 16 << 20;
+const MAX_NAME_BYTES: usize = 60;
+
+/// What an envelope says of an attachment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    name: String,
+    pub size: u64,
+}
+
+/// A file that is about to be sent.
+#[derive(Clone, Debug)]
+pub struct AttachedFile {
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
+
+impl AttachedFile {
+    pub fn describe(&self) -> Attachment {
+        Attachment { name: plain_name(&self.name), size: self.bytes.len() as u64 }
+    }
+}
+
+impl Attachment {
+    /// Its name, safe in a path, a frame and a command line. An envelope is untrusted, so this is made afresh.
+    pub fn name(&self) -> String {
+        plain_name(&self.name)
+    }
+}
+
+/// The end of `name`, which has the extension, with `_` for each character that could mean something.
+fn plain_name(name: &str) -> String {
+    let plain = |character: char| if character.is_alphanumeric() || ".-".contains(character) { character } else { '_' };
+    let name: String = name.chars().map(plain).collect();
+    name[name.ceil_char_boundary(name.len().saturating_sub(MAX_NAME_BYTES))..].to_owned()
+}
+
+/// The message that the spool file `name` is attached to, if it is an attachment.
+pub(crate) fn owner_of(name: &str) -> Option<MessageId> {
+    let (id, rest) = name.split_once('.')?;
+    rest.split_once('.')?.0.parse::<u8>().ok().and(id.parse().ok())
+}
+
+impl Envelope {
+    /// Each attachment, with the name of its file in the spool.
+    pub(crate) fn attached_names(&self) -> impl Iterator<Item = (&Attachment, String)> {
+        let numbered = self.attachments.iter().take(MAX_ATTACHMENTS).zip(1..);
+        numbered.map(|(attachment, number)| (attachment, format!("{}.{number}.{}", self.id, attachment.name())))
+    }
+
+    /// Each attachment with its path, given that of the body.
+    pub fn attached_paths(&self, body: &Path) -> Vec<(&Attachment, PathBuf)> {
+        self.attached_names().map(|(attachment, name)| (attachment, body.with_file_name(name))).collect()
+    }
+}
+
+/// Writes and syncs the attachments of `envelope`, which `contents` gives in order.
+pub(crate) fn spool_attachments<'a>(
+    spool: &Dir,
+    envelope: &Envelope,
+    contents: impl Iterator<Item = Option<&'a [u8]>>,
+) -> Result<()> {
+    for ((_, name), bytes) in envelope.attached_names().zip(contents) {
+        bytes.map(|bytes| spool.replace_with(&name, bytes, sync_data)).transpose()?;
+    }
+    if envelope.attachments.is_empty() { Ok(()) } else { spool.sync() }
+}
+
+impl SessionMailbox {
+    /// The bytes of each attachment, or `None` for one that has been deleted or has changed its size.
+    pub(crate) fn attached_bytes(&self, envelope: &Envelope) -> Result<Vec<Option<Vec<u8>>>> {
+        let read = |(attachment, name): (&Attachment, String)| {
+            let bytes = self.spool()?.map(|spool| spool.read_up_to(&name, MAX_ATTACHED_BYTES as u64)).transpose()?;
+            Ok(bytes.flatten().filter(|bytes| bytes.len() as u64 == attachment.size))
+        };
+        envelope.attached_names().map(read).collect()
+    }
+}

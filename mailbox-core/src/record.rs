@@ -1,0 +1,261 @@
+//! A message's record: appending an event to it, and reading it back as a state.
+
+use std::io::{Read, Seek};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::dir::{APPEND, Dir, MAX_NOTE_BYTES, READ};
+use crate::envelope::json;
+use crate::spares::Spare;
+use crate::time::{self, Millis};
+use crate::{Envelope, Error, MessageId, MessageStatus, RecordEvent, Result, SessionMailbox};
+
+/// How long to wait for another process that is replacing a hard-linked record with a copy.
+const UNSHARE_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct Message {
+    pub envelope: Envelope,
+    pub status: MessageStatus,
+    pub(crate) footing: Footing,
+}
+
+/// What there is of a message on disk, beside its body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Footing {
+    /// A script's line in an inbox that could not be claimed. The claim will give it another id.
+    Provisional,
+    /// Only its line. The sender writes no record, to keep a send short.
+    Line,
+    /// A record that holds the envelope.
+    Record,
+}
+
+impl Message {
+    pub(crate) fn unrecorded(envelope: Envelope) -> Message {
+        Message { envelope, status: MessageStatus::default(), footing: Footing::Line }
+    }
+
+    pub fn id(&self) -> &MessageId {
+        &self.envelope.id
+    }
+
+    /// The id that all the messages of its conversation share.
+    pub fn thread(&self) -> &MessageId {
+        self.envelope.thread.as_ref().unwrap_or(self.id())
+    }
+
+    /// Whether it waits for a channel, and is reason enough to start a turn.
+    pub fn wakes(&self) -> bool {
+        self.status.is_queued() && !self.envelope.quiet
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        self.is_overdue_at(time::now())
+    }
+
+    pub(crate) fn is_overdue_at(&self, now: Millis) -> bool {
+        self.envelope.expires_at.is_some_and(|deadline| deadline <= now)
+    }
+
+    fn absorb(&mut self, record: Folded) {
+        self.status = record.status;
+        match record.envelope {
+            // It left this session and came back, and the line that was read is from its first stay.
+            Some(later) if later.moves > self.envelope.moves => {
+                self.envelope = Envelope { id: self.envelope.id.clone(), to: self.envelope.to.clone(), ..later };
+                self.footing = Footing::Record;
+            }
+            Some(_) => self.footing = Footing::Record,
+            None if self.footing == Footing::Record => self.footing = Footing::Line,
+            None => {}
+        }
+    }
+}
+
+/// One line of a record.
+#[derive(Serialize, Deserialize)]
+struct Stamped {
+    at: Millis,
+    #[serde(flatten)]
+    event: RecordEvent,
+}
+
+#[derive(Default)]
+struct Folded {
+    envelope: Option<Envelope>,
+    status: MessageStatus,
+}
+
+impl Folded {
+    fn of(record: &[u8]) -> Folded {
+        let mut folded = Folded::default();
+        folded.add(record);
+        folded
+    }
+
+    /// Folds more lines in, and says whether the last of them counted.
+    fn add(&mut self, lines: &[u8]) -> bool {
+        let mut counted = false;
+        for line in lines.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
+            counted = match serde_json::from_slice(line) {
+                Ok(Stamped { event: RecordEvent::Sent { envelope }, .. }) => {
+                    self.envelope.get_or_insert(*envelope);
+                    false
+                }
+                Ok(Stamped { at, event }) => self.status.apply(&event, at),
+                Err(_) => false,
+            };
+        }
+        counted
+    }
+}
+
+impl SessionMailbox {
+    pub(crate) fn record_bytes(&self, id: &MessageId) -> Result<Vec<u8>> {
+        let Some(spool) = self.spool()? else { return Ok(Vec::new()) };
+        Ok(spool.read(&format!("{id}.log"))?.unwrap_or_default())
+    }
+
+    /// The message in `envelope`, in its current state.
+    pub(crate) fn load(&self, envelope: Envelope) -> Result<Message> {
+        let mut message = Message::unrecorded(envelope);
+        message.absorb(Folded::of(&self.record_bytes(message.id())?));
+        Ok(message)
+    }
+
+    /// A message that has a record, which is every one that was ever pushed.
+    pub fn recorded(&self, id: &MessageId) -> Result<Option<Message>> {
+        let Folded { envelope, status } = Folded::of(&self.record_bytes(id)?);
+        Ok(envelope.map(|envelope| Message {
+            envelope: Envelope { id: id.clone(), to: self.session.clone(), ..envelope },
+            status,
+            footing: Footing::Record,
+        }))
+    }
+
+    /// Re-reads a message's state.
+    pub fn refresh(&self, message: &mut Message) -> Result<()> {
+        let record = Folded::of(&self.record_bytes(message.id())?);
+        if record.envelope.is_some() {
+            message.absorb(record);
+        } else if message.status.is_final() {
+            // A record that has been pruned does not take a final state back.
+        } else if self.is_pruned(message)? {
+            message.status.pruned = true;
+        } else {
+            message.absorb(record);
+        }
+        Ok(())
+    }
+
+    /// Whether a message that has no record has lost it, rather than never having had one.
+    fn is_pruned(&self, message: &Message) -> Result<bool> {
+        Ok(message.footing != Footing::Provisional
+            && !self.has_spooled(message.id())?
+            && self.restore_bodies(message.id())?.is_none())
+    }
+
+    /// Appends `event` to a message's record and updates `message`. False means that it came too late to count.
+    pub fn record(&self, message: &mut Message, event: RecordEvent) -> Result<bool> {
+        Ok(self.record_after(message, event)?.is_some())
+    }
+
+    /// As [`SessionMailbox::record`]. If the event counted, this returns the status just before it.
+    pub(crate) fn record_after(&self, message: &mut Message, event: RecordEvent) -> Result<Option<MessageStatus>> {
+        if message.footing == Footing::Provisional {
+            return Err(Error::Unclaimed { path: self.inbox_path() });
+        }
+        let (name, at) = (format!("{}.log", message.id()), time::now());
+        // Each append starts a new line, so that a torn one cannot spoil it.
+        let mut lines = vec![b'\n'];
+        if message.footing == Footing::Line {
+            lines.extend(sent_line(&message.envelope));
+            lines.push(b'\n');
+        }
+        lines.extend(json(&Stamped { at, event }));
+        let (bytes, end) = self.in_spool(|spool| {
+            if message.footing == Footing::Line {
+                Spare::Record.take(spool, spool, &name);
+            }
+            append(spool, &name, &lines)
+        })?;
+        let (earlier, rest) = bytes.split_at(end.saturating_sub(lines.len()).min(bytes.len()));
+        let (own, later) = rest.split_at(lines.len().min(rest.len()));
+
+        let mut record = Folded::of(earlier);
+        // A record that starts over would make a delivered message look new.
+        if record.envelope.is_none() && self.is_pruned(message)? {
+            self.in_spool(|spool| spool.remove(&name))?;
+            message.status.pruned |= !message.status.is_final();
+            return Ok(None);
+        }
+        let before = record.status.clone();
+        let counted = record.add(own);
+        record.add(later);
+        message.absorb(record);
+        Ok(counted.then_some(before))
+    }
+
+    /// Records what a transcript shows. That is true whether or not it can be written, as inside a read-only sandbox.
+    pub fn observe(&self, message: &mut Message, event: RecordEvent) {
+        if self.record(message, event.clone()).is_err() {
+            message.status.apply(&event, time::now());
+        }
+    }
+
+    /// As [`SessionMailbox::record`], for a state that is about to be promised to someone and so has to survive power loss.
+    pub(crate) fn record_durably(&self, message: &mut Message, event: RecordEvent) -> Result<bool> {
+        if !self.record(message, event)? {
+            return Ok(false);
+        }
+        let name = format!("{}.log", message.id());
+        self.in_spool(|spool| spool.sync_file(&name, &spool.open(&name, READ)?).and_then(|()| spool.sync()))?;
+        Ok(true)
+    }
+}
+
+/// Appends `lines` to a record. Returns the whole record, and the offset in it at which they end.
+fn append(spool: &Dir, name: &str, lines: &[u8]) -> Result<(Vec<u8>, usize)> {
+    for _ in 0..10 {
+        let Some(mut file) = spool.open_unshared(name, APPEND)? else {
+            let locked = spool.lock(name, UNSHARE_TIMEOUT)?;
+            if spool.is_shared(name, &locked)? {
+                spool.unshare(name, &locked)?;
+            }
+            continue;
+        };
+        spool.write(name, &file, lines)?;
+        let mut bytes = Vec::with_capacity(2048);
+        let read_back = file.stream_position().and_then(|end| {
+            file.rewind()?;
+            (&file).take(MAX_NOTE_BYTES).read_to_end(&mut bytes).map(|_| end as usize)
+        });
+        let end = read_back.map_err(|source| spool.error(name, source))?;
+        // If the file was linked or replaced meanwhile, the one that stays may lack these lines.
+        if spool.holds_alone(name, &file) {
+            return Ok((bytes, end));
+        }
+    }
+    Err(Error::Busy { path: spool.path().join(name) })
+}
+
+fn sent_line(envelope: &Envelope) -> Vec<u8> {
+    json(&Stamped { at: time::now(), event: RecordEvent::Sent { envelope: Box::new(envelope.clone()) } })
+}
+
+/// A record as it continues after a move: under the new envelope, and without the move itself.
+pub(crate) fn moved_record(record: &[u8], envelope: &Envelope) -> Vec<u8> {
+    let (mut moved, mut folded) = (sent_line(envelope), Folded::default());
+    for line in record.split(|&byte| byte == b'\n') {
+        let counted = folded.add(line);
+        if folded.status.moved_to.is_some() {
+            break;
+        }
+        if counted {
+            moved.extend([b"\n", line].concat());
+        }
+    }
+    moved
+}

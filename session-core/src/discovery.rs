@@ -1,0 +1,81 @@
+//! A search for sessions: which are wanted, and what has been found.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::agent::Agent;
+use crate::client::{Client, Status};
+use crate::error::ReadError;
+use crate::id::is_valid_id;
+use crate::machine::is_absent;
+use crate::transcript::{Source, Stamp, TranscriptFormat};
+
+/// Which ids to look for.
+#[derive(Clone, Copy, Debug)]
+pub struct Wanted<'a> {
+    pub prefix: &'a str,
+    /// Whether `prefix` is the whole id, which saves listing folders.
+    pub exact: bool,
+}
+
+impl Wanted<'_> {
+    pub fn accepts(&self, id: &str) -> bool {
+        is_valid_id(id) && if self.exact { id == self.prefix } else { id.starts_with(self.prefix) }
+    }
+}
+
+/// What discovery has found so far.
+#[derive(Default)]
+pub struct Found {
+    /// Every agent that is known, for telling whose process a pid is.
+    pub agents: Vec<Agent>,
+    /// Each transcript, with the status that its session has if no client turns up.
+    pub sources: Vec<(Source, Status)>,
+    pub clients: Vec<Client>,
+    pub skipped: Vec<ReadError>,
+    pub torn_entry: Option<TornEntry>,
+}
+
+/// A registry entry that its running client has not finished rewriting. That client may have any session open.
+#[derive(Clone, Debug)]
+pub struct TornEntry {
+    pub agent: Agent,
+    pub path: PathBuf,
+}
+
+impl Found {
+    /// Each wanted session of `agent` whose hook or extension has reported a transcript, with that path.
+    pub fn reported(&self, agent: Agent) -> Vec<(String, PathBuf)> {
+        let clients = self.clients.iter().filter(|client| client.agent == agent);
+        clients.filter_map(|client| Some((client.session.clone(), client.transcript.clone()?))).collect()
+    }
+
+    pub fn skip(&mut self, path: &Path, source: io::Error) {
+        if !is_absent(&source) {
+            self.skipped.push(ReadError { path: path.to_owned(), source });
+        }
+    }
+
+    /// The names and paths in a folder. One that does not exist is empty.
+    pub fn list(&mut self, folder: &Path) -> Vec<(String, PathBuf)> {
+        let listing = std::fs::read_dir(folder).map_err(|error| self.skip(folder, error));
+        listing
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
+            .collect()
+    }
+
+    /// Adds a transcript, if it exists. `without_client` is `Stopped` only where a client could not have been missed.
+    pub fn add(&mut self, format: &'static dyn TranscriptFormat, id: &str, path: PathBuf, without_client: Status) {
+        match path.metadata() {
+            Ok(meta) if meta.is_file() => {
+                self.sources
+                    .push((Source { stamp: Stamp::of(&meta), ..Source::new(format, id, path) }, without_client));
+            }
+            Ok(_) => self.skip(&path, io::Error::other("not a regular file")),
+            Err(error) => self.skip(&path, error),
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The one way to this machine's sessions, across every agent that it is given.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::agent::Agent;
+use crate::cache::Cache;
+use crate::client::{Client, Liveness};
+use crate::discovery::{TornEntry, Wanted};
+use crate::id::is_valid_id;
+use crate::machine::{Machine, is_misspelled, variable};
+use crate::owners::{self, Ownership};
+use crate::process::{self, Process};
+use crate::reader::Reader;
+use crate::roster::Roster;
+use crate::session::Session;
+
+/// This many look-ups cost less than one search for all sessions.
+const FEW_LOOKUPS: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct Finder {
+    pub machine: Machine,
+    /// When set, the only agent whose sessions are looked for.
+    pub only: Option<Agent>,
+    readers: Arc<[&'static dyn Reader]>,
+    agents: Arc<[Agent]>,
+    lookups: Option<Arc<Mutex<Lookups>>>,
+}
+
+/// Looking up one session lists every agent's folders, so a command that looks up many searches for all of them once.
+#[derive(Debug, Default)]
+struct Lookups {
+    made: usize,
+    census: Option<Arc<Census>>,
+}
+
+#[derive(Debug, Default)]
+struct Census {
+    sessions: HashMap<String, Session>,
+    owners: HashMap<String, Vec<Client>>,
+    torn_entry: Option<TornEntry>,
+}
+
+impl Finder {
+    pub fn new(machine: Machine, readers: Arc<[&'static dyn Reader]>) -> Finder {
+        let agents = readers.iter().map(|reader| reader.agent()).collect();
+        Finder { machine, only: None, readers, agents, lookups: None }
+    }
+
+    pub fn agents(&self) -> &[Agent] {
+        &self.agents
+    }
+
+    pub(crate) fn readers(&self) -> &[&'static dyn Reader] {
+        &self.readers
+    }
+
+    pub fn reader(&self, agent: Agent) -> Option<&'static dyn Reader> {
+        self.readers.iter().copied().find(|reader| reader.agent() == agent)
+    }
+
+    /// The same finder, whose look-ups may all be answered from one search, until [`Finder::forget_lookups`].
+    #[must_use]
+    pub fn for_many_lookups(&self) -> Finder {
+        Finder { lookups: Some(Arc::default()), ..self.clone() }
+    }
+
+    /// Makes the next look-ups current, here and in every clone.
+    pub fn forget_lookups(&self) {
+        if let Some(lookups) = &self.lookups {
+            *lookups.lock().unwrap_or_else(PoisonError::into_inner) = Lookups::default();
+        }
+    }
+
+    /// Counts a look-up, and returns the census once that is worth having.
+    fn census(&self) -> Option<Arc<Census>> {
+        let mut lookups = self.lookups.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+        lookups.made += 1;
+        if lookups.made > FEW_LOOKUPS && lookups.census.is_none() {
+            let roster = self.starting_with("");
+            let mut census = Census { torn_entry: roster.torn_entry, ..Census::default() };
+            for session in roster.sessions {
+                census.sessions.insert(session.id.clone(), session);
+            }
+            for owner in owners::clients(&self.machine, &self.agents, "") {
+                census.owners.entry(owner.session.clone()).or_default().push(owner);
+            }
+            lookups.census = Some(Arc::new(census));
+        }
+        lookups.census.clone()
+    }
+
+    /// Every session, described. `progress` gets the bytes read and to be read, if the cache has to catch up.
+    pub fn roster(&self, cache: &Cache, progress: &(dyn Fn(u64, u64) + Sync)) -> Roster {
+        let mut roster = self.starting_with("");
+        cache.sweep(&roster.sessions.iter().flat_map(|session| &session.copies).collect::<Vec<_>>());
+        roster.describe(&self.machine, &self.readers, cache, progress);
+        roster
+    }
+
+    /// Fills in titles, directories and times, and picks each session's current copy.
+    pub fn describe(&self, roster: &mut Roster, cache: &Cache) {
+        roster.describe(&self.machine, &self.readers, cache, &|_, _| {});
+    }
+
+    /// The sessions whose ids start with `prefix`, not yet described.
+    pub fn starting_with(&self, prefix: &str) -> Roster {
+        self.search(None, Wanted { prefix, exact: false })
+    }
+
+    /// One session, not yet described. Knowing its agent saves looking in the others' folders.
+    pub fn session(&self, agent: Option<Agent>, id: &str) -> Option<Session> {
+        self.look_up(agent, id).0
+    }
+
+    /// As [`Finder::session`], with what may have hidden its client from that same search.
+    pub fn look_up(&self, agent: Option<Agent>, id: &str) -> (Option<Session>, Option<TornEntry>) {
+        match self.census() {
+            Some(census) => (census.sessions.get(id).cloned(), census.torn_entry.clone()),
+            None if is_valid_id(id) => {
+                // A reader may make a path from the id, and find the transcript of one that differs from it by case.
+                let is_anothers = |session: &Session| {
+                    session.clients.is_empty() && session.transcript().is_some_and(|source| is_misspelled(&source.path))
+                };
+                let mut roster = self.search(agent, Wanted { prefix: id, exact: true });
+                (roster.sessions.pop().filter(|session| !is_anothers(session)), roster.torn_entry)
+            }
+            None => (None, None),
+        }
+    }
+
+    fn search(&self, agent: Option<Agent>, wanted: Wanted<'_>) -> Roster {
+        let mut readers = self.readers.to_vec();
+        readers.retain(|reader| agent.iter().chain(&self.only).all(|&only| only == reader.agent()));
+        Roster::find(&self.machine, &self.agents, &readers, wanted)
+    }
+
+    /// The recorded owners of one session.
+    pub fn owners_of(&self, session: &str) -> Vec<Client> {
+        if let Some(census) = self.census() {
+            return census.owners.get(session).cloned().unwrap_or_default();
+        }
+        let mut owners = owners::clients(&self.machine, &self.agents, session);
+        owners.retain(|owner| owner.session == session);
+        owners
+    }
+
+    /// The session that a running process is recorded to have open.
+    pub fn owned_by(&self, pid: u32) -> Option<Client> {
+        let files = owners::entries(&self.machine).ok()?;
+        let mut clients = files.iter().filter(|file| file.pid == pid).filter_map(|file| file.read(&self.agents).ok());
+        clients.find(|client| client.liveness == Liveness::Alive)
+    }
+
+    /// Records `ownership`, and returns the session that its process had open before, if that was another.
+    pub fn record_owner(&self, ownership: &Ownership<'_>) -> io::Result<Option<String>> {
+        let &Ownership { agent, session, .. } = ownership;
+        let is_replaced = |old: &str| {
+            !agent.facts().shares_process
+                || self.reader(agent).is_some_and(|reader| reader.replaces(&self.machine, session, old))
+        };
+        owners::record(&self.machine, &self.agents, ownership, &is_replaced)
+    }
+
+    /// The nearest ancestor of this process that is a process of `agent`.
+    pub fn nearest_process(&self, agent: Agent) -> Option<Process> {
+        let named = agent.facts().pid_variable.and_then(variable).and_then(|pid| pid.parse().ok());
+        let is_agents = |process: &Process| Agent::of_process(&self.agents, process) == Some(agent);
+        process::ancestors().find(|process| Some(process.pid) == named || is_agents(process))
+    }
+}

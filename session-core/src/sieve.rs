@@ -1,0 +1,159 @@
+//! Ruling a transcript out of a search without reading its prose.
+//!
+//! A sieve has one bit set for each run of four characters in the prose, ignoring case. Runs share bits, so a sieve
+//! can say only that a run is absent, or that it may be there.
+
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::{Class, Hir, HirKind};
+
+const RUN: usize = 4;
+const MIN_BYTES: usize = 8;
+const MAX_BYTES: usize = 256 << 10;
+/// No letter has more cases than this.
+const MAX_CASES: usize = 4;
+
+/// Maps the cases of a letter to one character. Where it fails to, a search only needs fewer runs.
+fn fold(character: char) -> char {
+    match character {
+        _ if character.is_ascii() => character.to_ascii_lowercase(),
+        // It is a case of `s`, and its own lower case.
+        'ſ' => 's',
+        _ => character.to_lowercase().next().unwrap_or(character),
+    }
+}
+
+/// A hash of each run in `folded`.
+fn runs(folded: impl Iterator<Item = char>) -> impl Iterator<Item = usize> {
+    let roll = |latest: &mut u64, character: char| {
+        *latest = *latest << (64 / RUN) | u64::from(character as u16);
+        Some(((*latest ^ *latest >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize)
+    };
+    folded.scan(0, roll).skip(RUN - 1)
+}
+
+/// The sieve of `texts`, which have `length` bytes in all.
+pub(crate) fn of<'a>(texts: impl Iterator<Item = &'a str>, length: usize) -> Vec<u8> {
+    let mut bits = vec![0_u8; (length / 2).next_power_of_two().clamp(MIN_BYTES, MAX_BYTES)];
+    let mask = bits.len() - 1;
+    for text in texts {
+        runs(text.chars().map(fold)).for_each(|run| bits[(run / 8) & mask] |= 1 << (run % 8));
+    }
+    // Prose repeats itself. The halves are merged for as long as at most a third of the bits would be set.
+    loop {
+        let (first, second) = bits.split_at(bits.len() / 2);
+        let merged: Vec<u8> = first.iter().zip(second).map(|(a, b)| a | b).collect();
+        if merged.len() < MIN_BYTES
+            || merged.iter().map(|byte| byte.count_ones() as usize).sum::<usize>() * 3 > merged.len() * 8
+        {
+            return bits;
+        }
+        bits = merged;
+    }
+}
+
+/// What any text has in which a pattern matches.
+#[derive(Debug)]
+pub enum Needs {
+    Run(usize),
+    All(Vec<Needs>),
+    Any(Vec<Needs>),
+}
+
+impl Needs {
+    /// For a regular expression that ignores case.
+    pub fn of_pattern(pattern: &str) -> Needs {
+        let parsed = ParserBuilder::new().case_insensitive(true).utf8(false).build().parse(pattern);
+        parsed.map_or(Needs::All(Vec::new()), |hir| Needs::of(&hir))
+    }
+
+    fn of(hir: &Hir) -> Needs {
+        let parts = match hir.kind() {
+            HirKind::Alternation(choices) => return Needs::Any(choices.iter().map(Needs::of).collect()),
+            HirKind::Capture(capture) => return Needs::of(&capture.sub),
+            HirKind::Repetition(repetition) if repetition.min > 0 => return Needs::of(&repetition.sub),
+            HirKind::Concat(parts) => parts,
+            HirKind::Literal(_) => std::slice::from_ref(hir),
+            _ => &[],
+        };
+        let (mut all, mut text) = (Vec::new(), String::new());
+        for part in parts {
+            if let Some(certain) = certain_text(part) {
+                text += &certain;
+                continue;
+            }
+            all.extend(runs(std::mem::take(&mut text).chars()).map(Needs::Run));
+            if !matches!(part.kind(), HirKind::Literal(_)) {
+                all.push(Needs::of(part));
+            }
+        }
+        all.extend(runs(text.chars()).map(Needs::Run));
+        Needs::All(all)
+    }
+
+    /// Whether the prose that has `sieve` may hold a match.
+    pub(crate) fn may_be_met_by(&self, sieve: &[u8]) -> bool {
+        match self {
+            Needs::Run(run) => sieve.is_empty() || sieve[run / 8 % sieve.len()] & 1 << (run % 8) != 0,
+            Needs::All(all) => all.iter().all(|needs| needs.may_be_met_by(sieve)),
+            Needs::Any(any) => any.iter().any(|needs| needs.may_be_met_by(sieve)),
+        }
+    }
+}
+
+/// The folded text that `hir` matches, if there is only one.
+fn certain_text(hir: &Hir) -> Option<String> {
+    match hir.kind() {
+        HirKind::Literal(literal) => Some(std::str::from_utf8(&literal.0).ok()?.chars().map(fold).collect()),
+        HirKind::Class(Class::Unicode(class)) => {
+            let members = class.iter().flat_map(|range| range.start()..=range.end());
+            let folded: Vec<char> = members.take(MAX_CASES + 1).map(fold).collect();
+            let first = folded.first().filter(|_| folded.len() <= MAX_CASES)?;
+            folded.iter().all(|other| other == first).then(|| first.to_string())
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn admits(pattern: &str, text: &str) -> bool {
+        Needs::of_pattern(pattern).may_be_met_by(&of([text].into_iter(), text.len()))
+    }
+
+    #[test]
+    fn absent_words_are_ruled_out() {
+        for pattern in ["zanzibar", r"\bzanzibar\b", "(zanzibar|timbuktu)+", "lock.*zanzibar", "Занзибар"] {
+            assert!(!admits(pattern, "the lock order differs on main"), "{pattern}");
+        }
+    }
+
+    const LETTERS: [&str; 14] = ["a", "A", "k", "\u{212a}", "s", "ſ", "σ", "ς", "Σ", "İ", "i", "ß", "𐐀", " "];
+    const SYNTAX: [&str; 12] =
+        ["|", "?", "+", "{2}", ".", "(aks|k)", "(sa)?", "[ak]", "[aA]", r"\b", "(?-i)", r"(?-u:\xC5)"];
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        /// The pattern is a piece of the text, in other cases and with syntax put in, so that it often matches.
+        #[test]
+        fn a_text_that_matches_is_never_ruled_out(
+            letters in prop::collection::vec((select(&LETTERS[..]), 0..4_u8, prop::option::weighted(0.15, select(&SYNTAX[..]))), 4..16),
+            start in 0..4_usize,
+        ) {
+            let text: String = letters.iter().map(|(letter, ..)| *letter).collect();
+            let spell = |(letter, case, syntax): &(&str, u8, Option<&str>)| {
+                let letter = [letter.to_uppercase(), letter.to_lowercase()].get(*case as usize).cloned().unwrap_or(letter.to_string());
+                letter + syntax.unwrap_or_default()
+            };
+            let pattern: String = letters[start..].iter().map(spell).collect();
+            let regex = regex::bytes::RegexBuilder::new(&pattern).case_insensitive(true).build();
+            prop_assert!(!regex.is_ok_and(|regex| regex.is_match(text.as_bytes())) || admits(&pattern, &text));
+        }
+    }
+}

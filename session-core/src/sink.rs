@@ -1,0 +1,176 @@
+//! How an agent's parser reports what it finds.
+
+use crate::backlog::Backlog;
+use crate::event::{Detail, Event, Millis, Role};
+use crate::json::Raw;
+use crate::skipped::Skipped;
+use crate::transcript::Source;
+
+/// An error can be a proxy's whole page.
+const MAX_ERROR_CHARACTERS: usize = 1000;
+
+/// Where a parser puts what it finds.
+pub struct Sink<'a> {
+    /// The transcript that is being read.
+    pub source: &'a Source,
+    pub detail: Detail,
+    pub emit: &'a mut dyn FnMut(Event),
+    /// One word that a parser may carry from line to line. It is saved with the cursor.
+    pub carry: u64,
+    pub last_active: Option<Millis>,
+    /// Whether any record had a shape that the parser knows.
+    pub recognised: bool,
+    pub backlog: Backlog,
+    pub(crate) skipped: Skipped,
+    pub cwd: String,
+}
+
+#[derive(PartialEq, Eq)]
+enum TitleAuthor {
+    Agent,
+    Human,
+}
+
+impl<'a> Sink<'a> {
+    pub fn new(source: &'a Source, detail: Detail, emit: &'a mut dyn FnMut(Event)) -> Sink<'a> {
+        Sink {
+            source,
+            detail,
+            emit,
+            carry: 0,
+            last_active: None,
+            recognised: false,
+            backlog: Backlog::default(),
+            skipped: Skipped::default(),
+            cwd: String::new(),
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        matches!(self.detail, Detail::Full)
+    }
+
+    pub fn wants_edits(&self) -> bool {
+        matches!(self.detail, Detail::Edits)
+    }
+
+    pub fn push(&mut self, event: Event) {
+        (self.emit)(event);
+    }
+
+    /// Counts a record, or a part of one, that is left out though it is not known to be noise.
+    pub fn skip_unknown(&mut self, kind: &str) {
+        self.skipped.note_unknown(kind);
+    }
+
+    /// Counts what a cursor of the parser's own has left out, in another file of the same conversation.
+    pub fn skip_also(&mut self, skipped: Skipped) {
+        self.skipped.add(skipped);
+    }
+
+    pub fn active(&mut self, time: Option<Millis>) {
+        self.last_active = self.last_active.max(time);
+    }
+
+    pub fn say(&mut self, role: Role, text: String, time: Option<Millis>) {
+        self.say_at(role, text, time, None);
+    }
+
+    pub fn say_at(&mut self, role: Role, text: String, time: Option<Millis>, anchor: Option<u64>) {
+        if !text.trim().is_empty() {
+            self.active(time);
+            self.push(Event::Said { role, text, time, anchor });
+        }
+    }
+
+    /// A prompt in a tree of records. An earlier prompt with the same parent was rewound.
+    pub fn prompt(&mut self, text: String, time: Option<Millis>, parent: Option<u64>) {
+        if let Some(parent) = parent {
+            self.push(Event::Rewind(parent));
+        }
+        self.say_at(Role::Human, text, time, parent);
+    }
+
+    pub fn shell_command(&mut self, command: &str, time: Option<Millis>) {
+        self.active(time);
+        self.push(Event::ShellCommand { command: command.to_owned(), time });
+    }
+
+    pub fn compacted(&mut self, time: Option<Millis>) {
+        self.push(Event::Compacted);
+        self.say(Role::Notice, "Conversation compacted".to_owned(), time);
+    }
+
+    pub fn reply(&mut self, time: Option<Millis>) {
+        self.active(time);
+        self.push(Event::Reply(time));
+    }
+
+    /// A request to the model has failed. The error is also a notice in the conversation.
+    pub fn failed(&mut self, error: &str, time: Option<Millis>) {
+        let error = Some(error.trim()).filter(|error| !error.is_empty()).unwrap_or("the request to the model failed");
+        self.say(Role::Notice, error.to_owned(), time);
+        self.push(Event::Failed(error.chars().take(MAX_ERROR_CHARACTERS).collect(), time));
+    }
+
+    pub fn call(&mut self, id: &str, name: &str, input: impl FnOnce() -> String, time: Option<Millis>) {
+        self.active(time);
+        if self.is_full() {
+            let asks = self.source.agent.facts().question_tools.contains(&name);
+            self.push(Event::Call { id: id.to_owned(), name: name.to_owned(), input: input(), asks, time });
+        }
+    }
+
+    /// A tool result. `raw` is its undecoded JSON, and `text` is called only if someone wants it.
+    pub fn output(&mut self, call: &str, raw: &str, text: impl FnOnce() -> String, time: Option<Millis>) {
+        self.active(time);
+        let wanted = match self.detail {
+            Detail::Prose { marker } => Raw(raw).contains(marker),
+            Detail::Edits => false,
+            Detail::Full => true,
+        };
+        if wanted {
+            self.push(Event::Output { call: call.to_owned(), text: text(), time });
+        }
+    }
+
+    /// A tool call, with the files that it would change. `paths` is called only if someone wants them.
+    pub fn propose_edit(&mut self, call: &str, paths: impl FnOnce() -> Vec<String>) {
+        let mut paths = if self.wants_edits() { paths() } else { return };
+        paths.retain(|path| !path.is_empty());
+        if !paths.is_empty() {
+            self.push(Event::EditProposed { call: call.to_owned(), paths });
+        }
+    }
+
+    /// The end of any tool call, which decides whether the edit that it proposed was made.
+    pub fn outcome(&mut self, call: &str, succeeded: impl FnOnce() -> bool, time: Option<Millis>) {
+        if self.wants_edits() {
+            self.push(Event::Outcome { call: call.to_owned(), succeeded: succeeded(), time });
+        }
+    }
+
+    /// A title that the agent made up.
+    pub fn title(&mut self, text: String) {
+        self.push_title(&text, TitleAuthor::Agent);
+    }
+
+    /// A title that the human set, which outranks the agent's.
+    pub fn human_title(&mut self, text: String) {
+        self.push_title(&text, TitleAuthor::Human);
+    }
+
+    fn push_title(&mut self, text: &str, author: TitleAuthor) {
+        let human = author == TitleAuthor::Human;
+        if !text.trim().is_empty() {
+            self.push(Event::Title { text: text.trim().chars().take(1000).collect(), human });
+        }
+    }
+
+    pub fn set_cwd(&mut self, cwd: &str) {
+        if !cwd.is_empty() && cwd != self.cwd {
+            cwd.clone_into(&mut self.cwd);
+            self.push(Event::Cwd(cwd.to_owned()));
+        }
+    }
+}

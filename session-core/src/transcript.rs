@@ -1,0 +1,341 @@
+//! Reading a transcript file: from the start, from where the last read ended, or from near its end.
+//!
+//! Clients truncate and rewrite the tails of these files, so they are read, never mapped, and a cursor is checked
+//! before it is trusted.
+
+use std::fs::{File, Metadata};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::agent::{Agent, AgentPart};
+use crate::backlog::Backlog;
+use crate::error::{ReadError, Result};
+use crate::event::{Detail, Event, Millis};
+use crate::id::hash;
+use crate::json::{Object, Raw};
+use crate::machine::open_regular;
+use crate::sink::Sink;
+use crate::skipped::Skipped;
+
+/// A longer line is skipped as damaged.
+const MAX_LINE_BYTES: u64 = 64 << 20;
+const FIRST_WINDOW_BYTES: u64 = 32 << 10;
+
+/// What changes when a transcript does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub device: u64,
+    pub inode: u64,
+    pub bytes: u64,
+    pub modified_ns: i64,
+    /// Unlike the modification time, this cannot be set back after a rewrite.
+    pub changed_ns: i64,
+}
+
+impl Stamp {
+    pub fn of(meta: &Metadata) -> Stamp {
+        let nanos = |seconds: i64, nanos| seconds.saturating_mul(1_000_000_000).saturating_add(nanos);
+        let (modified_ns, changed_ns) =
+            (nanos(meta.mtime(), meta.mtime_nsec()), nanos(meta.ctime(), meta.ctime_nsec()));
+        Stamp { device: meta.dev(), inode: meta.ino(), bytes: meta.len(), modified_ns, changed_ns }
+    }
+}
+
+/// How one agent's transcripts become events.
+///
+/// Receipts rest on two rules: emit `Reply` only once the model has answered, and give a tool's output only as far as
+/// the model was shown it.
+pub trait TranscriptFormat: AgentPart {
+    /// Parses one record of a transcript that is a file of JSON lines.
+    fn parse(&self, _record: &Object<'_>, _sink: &mut Sink<'_>) {}
+
+    /// Reads what starts between `cursor` and `end`. Only a transcript of another kind needs its own.
+    fn read(&self, source: &Source, cursor: &mut Cursor, end: u64, sink: &mut Sink<'_>) -> io::Result<()> {
+        source.records(cursor, end, &mut |record| self.parse(record, sink))
+    }
+
+    /// The session's directory, given those that its records name.
+    fn directory(&self, _source: &Source, recorded: &[String]) -> Option<PathBuf> {
+        recorded.last().map(PathBuf::from)
+    }
+
+    /// The other files that hold the earlier parts of the conversation. Reading from the start reads them too.
+    fn earlier_files(&self, _source: &Source) -> Vec<Source> {
+        Vec::new()
+    }
+
+    /// When the transcript was made, which tells a fork from the session whose records it has copied.
+    fn created_at(&self, source: &Source) -> Option<Millis> {
+        let age = source.path.metadata().ok()?.created().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
+        age.as_millis().try_into().ok()
+    }
+
+    /// The transcripts of a session's subagents, each with the description that it was started with.
+    fn subagents(&self, _session: &Source) -> Vec<(Source, String)> {
+        Vec::new()
+    }
+}
+
+/// One copy of a session's transcript.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub agent: Agent,
+    pub format: &'static dyn TranscriptFormat,
+    pub id: String,
+    pub path: PathBuf,
+    pub stamp: Stamp,
+    /// Whether it is a subagent's own, where side-chain records are the conversation.
+    pub subagent: bool,
+}
+
+/// How far a transcript has been read, and what was learned of its health.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    offset: u64,
+    /// A hash of the file's first bytes and of those just before `offset`.
+    seal: u64,
+    carry: u64,
+    #[serde(default, skip_serializing_if = "Backlog::is_empty")]
+    backlog: Backlog,
+    pub(crate) stamp: Stamp,
+    pub last_active: Option<Millis>,
+    pub skipped: Skipped,
+    records: u64,
+    recognised: bool,
+}
+
+impl Cursor {
+    pub(crate) fn at(offset: u64) -> Cursor {
+        Cursor { offset, ..Cursor::default() }
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Whether there was content, and none of it in a shape that this agent is known to write.
+    pub fn is_unknown_shape(&self) -> bool {
+        self.records + self.skipped.damaged > 0 && !self.recognised
+    }
+}
+
+impl Source {
+    /// A transcript that has not been looked at yet, and so has no stamp.
+    pub fn new(format: &'static dyn TranscriptFormat, id: &str, path: PathBuf) -> Source {
+        Source { agent: format.agent(), format, id: id.to_owned(), path, stamp: Stamp::default(), subagent: false }
+    }
+
+    pub fn subagents(&self) -> Vec<(Source, String)> {
+        self.format.subagents(self)
+    }
+
+    pub(crate) fn error(&self, source: io::Error) -> ReadError {
+        ReadError { path: self.path.clone(), source }
+    }
+
+    fn is_compressed(&self) -> bool {
+        self.path.extension().is_some_and(|extension| extension == "zst")
+    }
+
+    /// Whether reading can start in the middle.
+    pub(crate) fn is_seekable(&self) -> bool {
+        !self.is_compressed() && self.agent.facts().appends
+    }
+
+    /// Whether nothing has changed since `cursor` was last moved.
+    pub fn is_read(&self, cursor: &Cursor) -> bool {
+        cursor.stamp == self.stamp
+    }
+
+    /// Whether what `cursor` has read is still there, so that reading can go on from it.
+    pub fn continues(&self, cursor: &Cursor) -> bool {
+        let grew = self.stamp.bytes > cursor.stamp.bytes && self.stamp.inode == cursor.stamp.inode;
+        let sealed =
+            || open_regular(&self.path).and_then(|file| seal(&file, cursor.offset)).is_ok_and(|now| now == cursor.seal);
+        self.is_read(cursor) || (grew && self.is_seekable() && sealed())
+    }
+
+    /// Reads from `cursor` to the end, and moves it there.
+    pub fn read(&self, cursor: &mut Cursor, detail: Detail, emit: &mut dyn FnMut(Event)) -> Result<()> {
+        self.read_until(cursor, u64::MAX, detail, emit)
+    }
+
+    fn read_until(&self, cursor: &mut Cursor, end: u64, detail: Detail, emit: &mut dyn FnMut(Event)) -> Result<()> {
+        let Cursor { carry, last_active, recognised, .. } = *cursor;
+        let mut sink = Sink::new(self, detail, emit);
+        (sink.carry, sink.last_active, sink.recognised) = (carry, last_active, recognised);
+        sink.backlog.clone_from(&cursor.backlog);
+        self.format.read(self, cursor, end, &mut sink).map_err(|source| self.error(source))?;
+        (cursor.carry, cursor.last_active, cursor.recognised) = (sink.carry, sink.last_active, sink.recognised);
+        cursor.backlog = sink.backlog;
+        cursor.skipped.add(sink.skipped);
+        cursor.stamp = self.stamp;
+        Ok(())
+    }
+
+    /// Hands each record that starts between `cursor` and `end` to `parse`.
+    pub fn records(&self, cursor: &mut Cursor, end: u64, parse: &mut dyn FnMut(&Object<'_>)) -> io::Result<()> {
+        let mut file = open_regular(&self.path)?;
+        if self.is_compressed() {
+            let decoder = ruzstd::decoding::StreamingDecoder::new(BufReader::new(file)).map_err(io::Error::other)?;
+            return lines(BufReader::new(decoder), cursor, end, parse);
+        }
+        // A cursor that was placed rather than moved may point into a line.
+        let placed = cursor.offset > 0 && cursor.seal == 0;
+        cursor.offset -= u64::from(placed);
+        file.seek(SeekFrom::Start(cursor.offset))?;
+        let capacity = self.stamp.bytes.saturating_sub(cursor.offset).clamp(1024, 128 << 10);
+        let mut reader = BufReader::with_capacity(capacity as usize, &file);
+        if placed {
+            cursor.offset += reader.skip_until(b'\n')? as u64;
+        }
+        lines(reader, cursor, end, parse)?;
+        cursor.seal = seal(&file, cursor.offset).unwrap_or(1);
+        Ok(())
+    }
+
+    /// Cursors ever further from the end. The last is the start of the file.
+    pub fn windows(&self) -> impl Iterator<Item = Cursor> {
+        let bytes = if self.is_seekable() { self.stamp.bytes } else { 0 };
+        let sizes = std::iter::successors(Some(FIRST_WINDOW_BYTES), |size| size.checked_mul(4));
+        sizes.take_while(move |&size| size < bytes).map(move |size| bytes - size).chain([0]).map(Cursor::at)
+    }
+
+    /// A cursor from which everything written after `time` will be read.
+    pub fn cursor_before(&self, time: Millis) -> Result<Cursor> {
+        for window in self.windows().filter(|window| window.offset > 0) {
+            let (mut probe, mut earlier) = (window.clone(), false);
+            // Only a reply's time is trusted: other records are stamped when they are queued, not when they are written.
+            let mut note = |event| earlier |= matches!(event, Event::Reply(Some(at)) if at < time);
+            self.read_until(
+                &mut probe,
+                window.offset + 8 * FIRST_WINDOW_BYTES,
+                Detail::Prose { marker: "\0" },
+                &mut note,
+            )?;
+            if earlier {
+                return Ok(window);
+            }
+        }
+        Ok(Cursor::default())
+    }
+
+    /// Whether the conversation's raw files hold any of `needles`. It may say yes when unsure.
+    pub fn may_contain(&self, needles: &[String]) -> Result<bool> {
+        for file in self.format.earlier_files(self).iter().chain([self]) {
+            if file.file_may_contain(needles)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn file_may_contain(&self, needles: &[String]) -> Result<bool> {
+        if self.is_compressed() || self.agent.facts().shares_file {
+            return Ok(true);
+        }
+        let mut found = false;
+        let mut search = |chunk: &[u8]| {
+            found = needles.iter().any(|needle| memchr::memmem::find(chunk, needle.as_bytes()).is_some());
+            found
+        };
+        self.chunks(0, u64::MAX, &mut search).map_err(|source| self.error(source))?;
+        Ok(found)
+    }
+
+    /// Hands the bytes from `start` to `end` to `visit` until it returns true, in chunks that overlap by 4 KiB.
+    pub(crate) fn chunks(&self, mut start: u64, end: u64, visit: &mut dyn FnMut(&[u8]) -> bool) -> io::Result<()> {
+        let (file, mut chunk) = (open_regular(&self.path)?, [0; FIRST_WINDOW_BYTES as usize]);
+        loop {
+            let length = file.read_at(&mut chunk, start)?;
+            if visit(&chunk[..length]) || length < chunk.len() || start + length as u64 >= end {
+                return Ok(());
+            }
+            start += length as u64 - 4096;
+        }
+    }
+}
+
+fn seal(file: &File, offset: u64) -> io::Result<u64> {
+    let mut bytes = [0; 8192];
+    let length = offset.min(4096) as usize;
+    file.read_exact_at(&mut bytes[..length], 0)?;
+    file.read_exact_at(&mut bytes[length..2 * length], offset - length as u64)?;
+    Ok(hash(&bytes[..2 * length]) | 1)
+}
+
+fn lines(
+    mut reader: impl BufRead,
+    cursor: &mut Cursor,
+    end: u64,
+    parse: &mut dyn FnMut(&Object<'_>),
+) -> io::Result<()> {
+    let mut long = Vec::new();
+    while cursor.offset < end {
+        let buffer = reader.fill_buf()?;
+        if let Some(length) = memchr::memchr(b'\n', buffer) {
+            cursor.skipped.damaged += u64::from(!line(&buffer[..length], &mut cursor.records, parse));
+            cursor.offset += length as u64 + 1;
+            reader.consume(length + 1);
+            continue;
+        }
+        long.clear();
+        let mut length = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut long)? as u64;
+        if length == MAX_LINE_BYTES && !long.ends_with(b"\n") {
+            length += reader.skip_until(b'\n')? as u64;
+            cursor.skipped.damaged += 1;
+        } else if long.ends_with(b"\n") || is_whole(&long) {
+            cursor.skipped.damaged += u64::from(!line(&long, &mut cursor.records, parse));
+        } else {
+            // The writer is still at it, unless this is no record at all.
+            cursor.skipped.damaged += u64::from(cursor.offset == 0 && !long.is_empty() && !long.starts_with(b"{"));
+            break;
+        }
+        cursor.offset += length;
+    }
+    Ok(())
+}
+
+/// Whether a last line with no newline holds whole records.
+fn is_whole(line: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(line);
+    let mut values =
+        serde_json::Deserializer::from_str(text.trim_matches(['\0', '\u{feff}'])).into_iter::<Raw>().peekable();
+    values.peek().is_some() && values.all(|value| value.is_ok())
+}
+
+/// Parses one line, and says whether all of it made sense.
+fn line(bytes: &[u8], records: &mut u64, parse: &mut dyn FnMut(&Object<'_>)) -> bool {
+    let text = std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
+    let mut take = |record: Object<'_>| {
+        *records += 1;
+        parse(&record);
+    };
+    if let Ok(record) = serde_json::from_str(&text) {
+        take(record);
+        return true;
+    }
+    // A crash leaves NUL padding, two records on one line, or half a record with a whole one behind it.
+    let mut intact = true;
+    for piece in text.split('\0').map(|piece| piece.trim_start_matches('\u{feff}')).filter(|piece| !piece.is_empty()) {
+        let mut stream = serde_json::Deserializer::from_str(piece).into_iter::<Object>();
+        while let Some(next) = stream.next() {
+            let Ok(record) = next else {
+                intact = false;
+                let rest = &piece[stream.byte_offset()..];
+                let starts = rest.match_indices("{\"").map(|(at, _)| at).filter(|&at| at > 0).take(200);
+                starts
+                    .into_iter()
+                    .find_map(|at| serde_json::from_str(&rest[at..]).ok())
+                    .into_iter()
+                    .for_each(&mut take);
+                break;
+            };
+            take(record);
+        }
+    }
+    intact
+}

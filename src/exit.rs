@@ -1,0 +1,48 @@
+//! Exit codes, and the report of a failure.
+
+use std::process::ExitCode;
+
+use engine::failure::{Failure, FailureKind, Result};
+
+use crate::hints::warn_of_hints;
+use crate::output::{all_written, warn};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    /// Refused, not found, failed, or no. Nothing was sent.
+    No = 1,
+    Usage = 2,
+    CannotTell = 3,
+    /// Sent, but what was awaited did not come about.
+    Unmet = 4,
+    Interrupted = 130,
+    Terminated = 143,
+}
+
+/// Writes a failure's cause and its hints to standard error.
+pub fn report_failure(program: &str, failure: &Failure) {
+    if failure.kind != FailureKind::ReaderGone {
+        warn(format!("{program}: {}", failure.message));
+        warn_of_hints(failure);
+    }
+}
+
+/// Turns a binary's result into its exit code.
+pub fn finish(program: &str, result: Result<Exit>) -> ExitCode {
+    let result = match (result, all_written()) {
+        (Ok(Exit::Done), Err(error)) => Err(error.into()),
+        (result, _) => result,
+    };
+    let exit = result.unwrap_or_else(|failure| {
+        report_failure(program, &failure);
+        match failure.kind {
+            FailureKind::No => Exit::No,
+            FailureKind::Usage => Exit::Usage,
+            FailureKind::CannotTell => Exit::CannotTell,
+            FailureKind::Unmet => Exit::Unmet,
+            FailureKind::ReaderGone => Exit::Done,
+        }
+    });
+    ExitCode::from(exit as u8)
+}

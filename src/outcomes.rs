@@ -1,0 +1,134 @@
+//! What has become of sent mail, as `ccsend` and `ccmail` print it.
+
+use std::time::Duration;
+
+use engine::addressing::name_book::NameBook;
+use engine::context::Context;
+use engine::delivering::json::{attachments_json, json_line};
+use engine::failure::Result;
+use engine::sending::awaiting::{Followed, WaitView, wait_for_all};
+use engine::sending::states::{self, state_word};
+use engine::wording::rfc3339;
+use mailbox_core::internal::{Awaited, Message, Parcel};
+use mailbox_core::text::visible;
+use mailbox_core::{Mailbox, MessageId, frame};
+use serde_json::{Value, json};
+
+use crate::exit::Exit;
+use crate::output::{Format, Out, warn};
+
+/// How the outcomes of a wait are printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutcomeStyle {
+    Json,
+    /// An answer is its text and nothing else.
+    Bare,
+    /// An answer stands under a line that names its question.
+    Headed,
+}
+
+impl OutcomeStyle {
+    fn format(self) -> Format {
+        if self == OutcomeStyle::Json { Format::Json } else { Format::Text }
+    }
+}
+
+struct Outcomes {
+    style: OutcomeStyle,
+    names: NameBook,
+}
+
+impl WaitView for Outcomes {
+    fn arrived(&self, mailbox: &Mailbox, message: &Message) -> Result<()> {
+        print_state(Out::default(), mailbox, message, &self.names, self.style.format())
+    }
+
+    fn answer(&self, mailbox: &Mailbox, question: &Message, answer: &Parcel) -> String {
+        match self.style {
+            OutcomeStyle::Json => {
+                let mut line = state_json(mailbox, question, &self.names);
+                line["answer"] = json!(answer.text);
+                line["answer_id"] = json!(answer.envelope.id);
+                line["answer_attachments"] = attachments_json(&answer.envelope, &answer.path);
+                line["redelivered"] = json!(answer.repeat);
+                json_line(&line)
+            }
+            OutcomeStyle::Bare => {
+                if answer.repeat {
+                    warn_of_repeat(&answer.envelope.id);
+                }
+                attachment_lines(answer).for_each(warn);
+                format!("{}\n", visible(answer.text.strip_suffix('\n').unwrap_or(&answer.text)))
+            }
+            OutcomeStyle::Headed => {
+                let label = if answer.repeat { "[redelivered: you may have seen this already]\n" } else { "" };
+                let (from, lines) = (self.names.label(&question.recipient()), frame::parts(&answer.text).concat());
+                let files: String = attachment_lines(answer).map(|line| line + "\n").collect();
+                format!("[answer to {} from {from}]\n{label}{files}{lines}", question.id())
+            }
+        }
+    }
+}
+
+fn attachment_lines(answer: &Parcel) -> impl Iterator<Item = String> {
+    let files = answer.envelope.attached_paths(&answer.path).into_iter();
+    files.map(|(file, path)| format!("[attachment: {} ({} bytes)]", visible(&path.to_string_lossy()), file.size))
+}
+
+/// Waits for `awaited` of every message, prints each outcome as it comes, and says what to do about the rest.
+pub fn conclude(
+    context: &Context,
+    followed: Vec<Followed<'_>>,
+    awaited: Awaited,
+    timeout: Duration,
+    style: OutcomeStyle,
+) -> Result<Exit> {
+    let outcomes = Outcomes { style, names: NameBook::find(context) };
+    let (unmet, names) = (wait_for_all(context, followed, awaited, timeout, &outcomes)?, &outcomes.names);
+    for one in &unmet {
+        let (message, flag) = (&one.message, if awaited == Awaited::Answer { "--answer" } else { "--wait" });
+        if style == OutcomeStyle::Json || awaited == Awaited::Seen {
+            let _ = print_state(Out::for_verdict(), one.mailbox(), message, names, style.format());
+        }
+        let (id, to, state) = (message.id(), names.label(&message.recipient()), state_word(message));
+        let lacking = match awaited {
+            Awaited::Answer => "no answer from",
+            Awaited::Seen if message.status.pruned => "no word from",
+            Awaited::Seen => "not seen by",
+        };
+        if one.has_failed_for_good() {
+            warn(format!("{lacking} {to}: {id} is {state}: {}", states::explain(message)));
+        } else {
+            warn(format!(
+                "{lacking} {to}: {id} is {state}. Do not send it again. Go on waiting with: ccmail status {id} {flag}"
+            ));
+        }
+    }
+    Ok(if unmet.is_empty() { Exit::Done } else { Exit::Unmet })
+}
+
+pub fn print_state(mut out: Out, mailbox: &Mailbox, message: &Message, names: &NameBook, format: Format) -> Result<()> {
+    let (id, to) = (message.id(), names.label(&message.recipient()));
+    match format {
+        Format::Json => out.json(&state_json(mailbox, message, names))?,
+        Format::Text => out.line(format!("{}: {id} to {to}: {}", state_word(message), states::explain(message)))?,
+    }
+    Ok(out.flush()?)
+}
+
+/// Labels a repeat whose own output has no room for a label.
+pub fn warn_of_repeat(id: &MessageId) {
+    warn(format!("[redelivered: you may have seen {id} already]"));
+}
+
+pub fn state_json(mailbox: &Mailbox, message: &Message, names: &NameBook) -> Value {
+    let (id, recipient) = (message.id(), message.recipient());
+    let (path, (host, to)) = (mailbox.for_session(&message.envelope.to).body_path(id), recipient.located());
+    let (status, sent_at) = (&message.status, rfc3339(message.envelope.sent_at));
+    let is_final = status.pruned || (status.is_final() && status.moved_to.is_none());
+    json!({
+        "id": id, "to": to, "state": state_word(message), "path": path.to_string_lossy(), "final": is_final, "sent_at": sent_at,
+        "names": names.of(&recipient), "wake": !message.envelope.quiet, "attachments": attachments_json(&message.envelope, &path),
+        "host": host,
+    })
+}

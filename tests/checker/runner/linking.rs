@@ -1,0 +1,100 @@
+//! What differs when the parties are on two machines.
+
+use std::thread::Scope;
+use std::time::{Duration, Instant};
+
+use super::super::generator::{NAMES, PARTIES};
+use super::super::history::{Address, Ending, FAR_SCRIPT, HOSTS, HUMAN, Party, Process};
+use super::super::machine::{Machine, PATIENCE};
+use super::super::network::Network;
+use super::{Actor, Runner};
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+/// The network takes connections for as long as this lives.
+pub(super) struct Linked<'n, 'a>(&'n Network<'a>);
+
+impl<'n, 'a> Linked<'n, 'a> {
+    pub fn new(network: &'n Network<'a>, scope: &'n Scope<'n, '_>) -> Self {
+        scope.spawn(|| network.accept());
+        let linked = Linked(network);
+        network.link();
+        linked
+    }
+}
+
+impl Drop for Linked<'_, '_> {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl<'a> Runner<'a> {
+    pub(super) fn network(&self) -> &Network<'a> {
+        self.network.as_ref().unwrap()
+    }
+
+    pub(super) fn machine_of(&self, party: Party) -> &Machine {
+        &self.machines[party.site() % self.machines.len()]
+    }
+
+    /// A plain shell on the machine of `party`.
+    pub(super) fn shell_beside(&self, party: Party) -> Actor<'_> {
+        self.act_as([HUMAN, FAR_SCRIPT][party.site()])
+    }
+
+    /// A plain shell on each machine.
+    pub(super) fn shells(&self) -> impl Iterator<Item = Actor<'_>> {
+        [HUMAN, FAR_SCRIPT].into_iter().take(self.machines.len()).map(|party| self.act_as(party))
+    }
+
+    /// What `from` has to put after the address `to`. Across a link, names stay with their first holders.
+    pub(super) fn host_suffix(&self, from: Party, to: &Address) -> String {
+        let party = match to {
+            Address::Id(session) => session.party,
+            Address::Name(name) => *NAMES.iter().zip(PARTIES.iter().rev()).find(|(own, _)| *own == name).unwrap().1,
+        };
+        let is_far = self.network.is_some() && party.site() != from.site();
+        if is_far { format!("@{}", HOSTS[party.site()]) } else { String::new() }
+    }
+
+    /// Waits until each machine has every message that the other still keeps for it.
+    pub(super) fn await_link(&self) {
+        self.await_logs("mail crossing the link", |state, theirs| state["final"] == true || theirs.is_some());
+    }
+
+    /// Waits until each sender knows of every end that the other machine has recorded.
+    pub(super) fn await_reports(&self) {
+        self.await_logs("reports crossing the link", |state, theirs| {
+            state["final"] == true || theirs.is_some_and(|theirs| theirs["final"] == false)
+        });
+    }
+
+    /// `is_settled` is given each message to the other machine, and that machine's copy.
+    fn await_logs(&self, what: &str, is_settled: impl Fn(&serde_json::Value, Option<&serde_json::Value>) -> bool) {
+        let log = |machine: &Machine| -> Vec<serde_json::Value> {
+            let output = machine.command("ccmail log --json").output().unwrap().stdout;
+            serde_json::Deserializer::from_slice(&output).into_iter().map(Result::unwrap).collect()
+        };
+        let (started, start) = (Instant::now(), self.recorder.tick());
+        while self.network.is_some() {
+            let logs: Vec<_> = self.machines.iter().map(log).collect();
+            let unsettled = [(0, 1), (1, 0)].into_iter().find_map(|(own, other)| {
+                let mut outgoing = logs[own].iter().filter(|state| state["host"] == HOSTS[other]);
+                outgoing.find(|state| !is_settled(state, logs[other].iter().find(|theirs| theirs["id"] == state["id"])))
+            });
+            let Some(unsettled) = unsettled else { return };
+            if started.elapsed() > PATIENCE {
+                let (span, line, stderr) = (self.recorder.since(start), what.to_owned(), unsettled.to_string());
+                return self.recorder.history().processes.push(Process {
+                    span,
+                    line,
+                    has_fault: false,
+                    ending: Ending::Hung,
+                    stderr,
+                });
+            }
+            std::thread::sleep(LOOK_EVERY);
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Qwen Code's transcripts, settings and set-up, with records in the shapes that the client writes.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::util::{Home, Run, column, uuid};
+
+const SETTINGS: &str = ".qwen/settings.json";
+
+/// Writes a session's transcript under `root`, each record the child of the one before unless it names a parent.
+fn write_session(home: &Home, root: &str, id: &str, records: &[Value]) {
+    let line = |(at, record): (usize, &Value)| {
+        let parent = at.checked_sub(1).map(|before| format!("r{before}"));
+        let mut line =
+            json!({"uuid": format!("r{at}"), "parentUuid": parent, "timestamp": mailbox_core::time::now(), "cwd": "/"});
+        line.as_object_mut().unwrap().extend(record.as_object().unwrap().clone());
+        format!("{line}\n")
+    };
+    home.write(
+        &format!("{root}/projects/-/chats/{id}.jsonl"),
+        records.iter().enumerate().map(line).collect::<String>(),
+    );
+}
+
+fn says(kind: &str, texts: &[&str]) -> Value {
+    json!({"type": kind, "message": {"parts": texts.iter().map(|text| json!({"text": text})).collect::<Vec<_>>()}})
+}
+
+fn system(subtype: &str, payload: Value) -> Value {
+    json!({"type": "system", "subtype": subtype, "systemPayload": payload})
+}
+
+fn with(mut record: Value, key: &str, value: Value) -> Value {
+    record[key] = value;
+    record
+}
+
+fn inside(home: &Home, id: &str, line: &str) -> Command {
+    let mut command = home.cmd(line);
+    command.env("QWEN_CODE_SESSION_ID", id);
+    command
+}
+
+#[test]
+fn the_humans_words_are_all_there_and_nobody_elses() {
+    let (home, id) = (Home::new(), uuid(1));
+    let from_peer = "<cross_session_message from=\"x\">\nrebase first\n</cross_session_message>\n\nA warning.";
+    let thinking = json!({"parts": [{"text": "hm", "thought": true}, {"text": "read"}]});
+    let records = [
+        says("user", &["see @README", "\n--- Content from referenced files ---", "the file"]),
+        json!({"type": "assistant", "message": thinking}),
+        with(says("user", &["ship it", "a hook's context"]), "systemPayload", json!({"displayText": "ship it"})),
+        with(says("user", &["and tag it"]), "subtype", json!("mid_turn_user_message")),
+        system("slash_command", json!({"phase": "invocation", "rawCommand": "/greet all", "sentToModel": true})),
+        says("user", &["Say hello to all"]),
+        with(says("user", &[from_peer]), "subtype", json!("notification")),
+        with(says("user", &["check the build"]), "subtype", json!("cron")),
+        system("file_history_snapshot", json!({})),
+        system("hologram", json!({})),
+    ];
+    write_session(&home, ".qwen", &id, &records);
+    let ran = home.run(&format!("ccread {id} --json")).ok().says("1 record").says("(hologram)");
+    let turns = column(&ran.json(), "role").into_iter().zip(column(&ran.json(), "text"));
+    assert_eq!(
+        turns.map(|(role, text)| format!("{role}: {text}")).collect::<Vec<_>>(),
+        [
+            "human: see @README",
+            "assistant: read",
+            "human: ship it",
+            "human: and tag it",
+            "human: /greet all",
+            "notice: Say hello to all",
+            "peer: rebase first",
+            "notice: check the build",
+        ]
+    );
+}
+
+#[test]
+fn only_a_result_that_outlives_a_compaction_is_a_receipt() {
+    let compaction = |reason| system("chat_compression", json!({"info": {"triggerReason": reason}}));
+    let failure = json!({"uiEvent": {"event.name": "qwen-code.api_error", "prompt_id": "a########1"}});
+    for (between, is_seen) in [
+        (vec![compaction("token_limit")], true),
+        (vec![compaction("manual")], false),
+        (vec![system("ui_telemetry", failure), compaction("token_limit")], false),
+        (vec![says("user", &["never mind"]), compaction("token_limit")], false),
+        (vec![with(system("rewind", json!({})), "parentUuid", Value::Null)], false),
+    ] {
+        let (home, id) = (Home::new(), uuid(1));
+        let mut records = vec![says("user", &["any mail?"])];
+        write_session(&home, ".qwen", &id, &records);
+        let message = home.send(&format!("{id} --force hello"));
+        let printed = inside(&home, &id, "ccmail inbox").run().ok().out;
+        let response =
+            json!({"id": "call", "response": {"output": format!("Command: ccmail inbox\nOutput: {printed}")}});
+        records.push(json!({"type": "tool_result", "message": {"parts": [{"functionResponse": response}]}}));
+        records.extend(between.iter().cloned().chain([says("assistant", &["noted"])]));
+        write_session(&home, ".qwen", &id, &records);
+        assert_eq!(home.state(&message) == "seen", is_seen, "{between:?}");
+    }
+}
+
+#[test]
+fn a_branch_has_no_title_until_it_gets_its_own() {
+    let (home, id) = (Home::new(), uuid(1));
+    let title = |text| system("custom_title", json!({"customTitle": text, "titleSource": "manual"}));
+    let copied = with(title("Invoices"), "forkedFrom", json!({"sessionId": uuid(2)}));
+    let mut records = vec![says("user", &["hello"]), copied, says("user", &["go on"]), title("Invoices")];
+    write_session(&home, ".qwen", &id, &records);
+    home.run("ccread Invoices").exits(1);
+    records.push(title("Receipts"));
+    write_session(&home, ".qwen", &id, &records);
+    assert_eq!(home.run("ccread --json").ok().field("title"), "Receipts");
+}
+
+#[test]
+fn sessions_are_found_where_a_setting_or_a_variable_has_moved_them() {
+    let home = Home::new();
+    home.write(SETTINGS, r#"{"advanced": {"runtimeOutputDir": "~/by-setting"}}"#);
+    for (number, root) in (1..).zip([".qwen", "by-setting", "by-variable"]) {
+        write_session(&home, root, &uuid(number), &[says("user", &["hello"])]);
+    }
+    assert_eq!(home.run("ccread --json").ok().json().len(), 2);
+    assert_eq!(home.cmd("ccread --json").env("QWEN_RUNTIME_DIR", "by-variable").run().ok().json().len(), 3);
+}
+
+#[test]
+fn the_system_outranks_the_user_and_a_workspace_only_tightens() {
+    let inbound = |value: &str| json!({"agents": {"crossSessionInbound": value}}).to_string();
+    let (unset, off) = ("{}".to_owned(), json!({"agents": {"crossSessionMessaging": false}}).to_string());
+    for (system, user, workspace, is_shown) in [
+        (&unset, &unset, &unset, true),
+        (&unset, &inbound("hold"), &inbound("accept"), false),
+        (&unset, &inbound("accept"), &inbound("hold"), false),
+        (&inbound("hold"), &inbound("accept"), &unset, false),
+        (&inbound("accept"), &inbound("refuse"), &unset, true),
+        (&unset, &inbound("sometimes"), &unset, false),
+        (&unset, &"{ broken".to_owned(), &unset, false),
+        (&unset, &inbound("accept"), &off, false),
+    ] {
+        let (home, id) = (Home::new(), uuid(1));
+        write_session(&home, ".qwen", &id, &[says("user", &["hello"])]);
+        home.send(&format!("{id} --force secret"));
+        home.write(SETTINGS, user);
+        home.write("proj/.qwen/settings.json", workspace);
+        let mut inbox = inside(&home, &id, "ccmail inbox");
+        inbox.current_dir(home.path("proj")).env("QWEN_CODE_SYSTEM_SETTINGS_PATH", home.write("system.json", system));
+        assert_eq!(inbox.run().out.contains("secret"), is_shown, "{system} {user} {workspace}");
+    }
+}
+
+#[test]
+fn setup_only_offers_to_accept_and_is_undone_byte_for_byte() {
+    let (home, mine) = (Home::new(), "{\n  // mine\n  \"model\": {\"name\": \"x\"}\n}\n");
+    home.write(SETTINGS, mine);
+    home.run("ccmail setup qwen --yes").ok().says("not set");
+    assert!(home.read(SETTINGS).contains("--via qwen") && !home.read(SETTINGS).contains("crossSessionInbound"));
+    home.run("ccmail doctor").says("auto, auto-edit or yolo").says("ccmail setup qwen --accept-in-bypass");
+    home.run("ccmail setup qwen --yes --accept-in-bypass").ok();
+    assert!(!home.run("ccmail doctor").says("Qwen Code is set up").out.contains("gets no mail"));
+    home.run("ccmail setup qwen --remove --yes").ok();
+    assert_eq!(home.read(SETTINGS), mine);
+}
+
+#[test]
+fn doctor_names_each_setting_that_stops_mail() {
+    for (settings, fix) in [
+        (json!({"disableAllHooks": true}), "remove disableAllHooks"),
+        (json!({"general": {"chatRecording": false}}), "remove general.chatRecording"),
+        (json!({"agents": {"crossSessionMessaging": false}}), "remove agents.crossSessionMessaging"),
+        (json!({"agents": {"crossSessionInbound": "refuse"}}), "remove agents.crossSessionInbound"),
+    ] {
+        let home = Home::new();
+        home.write(SETTINGS, settings.to_string());
+        home.run("ccmail doctor").says(fix);
+    }
+}
