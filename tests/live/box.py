@@ -28,9 +28,12 @@ ENVIRONMENT = {
     "GEMINI_API_KEY": KEY,
     "GOOGLE_GEMINI_BASE_URL": URL,
     "OPENCODE_DISABLE_MODELS_FETCH": "1",
+    "KILO_DISABLE_MODELS_FETCH": "1",
     "COPILOT_OFFLINE": "true",
     "COPILOT_MODEL": "mock",
     "COPILOT_PROVIDER_BASE_URL": f"{URL}/v1",
+    # Claude Code would run git for this soon after it starts, and a child process is a veto for `ccmail adopt`.
+    "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
 }
 
 
@@ -40,6 +43,18 @@ def until(probe, what, timeout=60):
         assert time.time() < deadline, f"never happened: {what}"
         time.sleep(min(0.1 + (time.time() - deadline + timeout) / 100, 5))
     return found
+
+
+def insist(act, is_done, what, patience=3):
+    """Repeats `act` until it takes effect. A client drops keys while it draws a dialog, and commands during a turn."""
+
+    def attempt():
+        act()
+        deadline = time.time() + patience
+        # The screen flickers while it is drawn. Acting again at once could answer a dialog.
+        return until(lambda: "done" if is_done() and is_done() else time.time() > deadline, what) == "done"
+
+    until(attempt, what)
 
 
 def json_lines(text):
@@ -68,12 +83,13 @@ class Box:
         self.process.wait()
 
     def write(self, name, content):
-        path = self.home / name
+        """The file appears whole and with its owner, since a running process may read or remove it at once."""
+        path, draft = self.home / name, self.dir / "draft"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content if isinstance(content, str) else json.dumps(content, indent=2) + "\n")
-        for own in (path, *path.parents):
-            if own.is_relative_to(self.home):
-                os.chown(own, NOBODY, NOBODY)
+        draft.write_text(content if isinstance(content, str) else json.dumps(content, indent=2) + "\n")
+        for own in (draft, *(folder for folder in path.parents if folder.is_relative_to(self.home))):
+            os.chown(own, NOBODY, NOBODY)
+        draft.replace(path)
 
     def merge(self, name, **settings):
         path = self.home / name
@@ -142,25 +158,39 @@ class Box:
     def sees(self, name, text, timeout=60):
         until(lambda: text in self.screen(name), f"{text!r} on {name}'s screen", timeout)
 
+    def cursor_line(self, name):
+        """An Enter that was taken for a paste leaves the cursor on a blank line, below the text."""
+        query = ("display", "-p", "-t", name, "#{cursor_y}", ";", "capture-pane", "-p", "-t", name)
+        cursor, *lines = self.tmux(*query).split("\n")
+        row = int(cursor)
+        return lines[row].strip() or "".join(lines[row - 1 : row])
+
+    def catches_up(self, name):
+        """Waits until every process of the terminal is asleep, so that the screen shows what the next key will meet."""
+        states = f"ps -o state= -t $(tmux display -p -t {name} '#{{pane_tty}}')"
+        until(lambda: set(self.sh(states).split()) <= {"S", "Z"}, f"{name} catching up")
+
+    def press(self, name, *keys):
+        """A client draws a dialog before it listens for the dialog's keys, and takes keys that pile up for a paste."""
+        self.catches_up(name)
+        self.tmux("send-keys", "-t", name, *keys)
+        self.catches_up(name)
+
     def type(self, name, text):
         """Plays the human. A client that is still starting drops keys, and one that is busy takes Enter for a paste."""
 
-        def press(keys, done):
-            self.tmux("send-keys", "-t", name, *keys)
-            deadline = time.time() + 3
-            return until(lambda: done() or time.time() > deadline, "") and done()
+        def type_text():
+            """A client may have dropped only a part of an earlier try."""
+            nonlocal has_tried
+            if has_tried:
+                self.press(name, "C-u")
+            has_tried = True
+            self.press(name, "-l", text)
 
-        def cursor_line():
-            """An Enter that was taken for a paste leaves the cursor on a blank line, below the text."""
-            row, lines = int(self.tmux("display", "-p", "-t", name, "#{cursor_y}")), self.screen(name).split("\n")
-            return "".join(lines[row : row + 1]).strip() or "".join(lines[row - 1 : row])
-
-        before = self.screen(name).count(text)
-        until(
-            lambda: press(["-l", text], lambda: self.screen(name).count(text) > before or text in cursor_line()),
-            "the typed text",
-        )
-        until(lambda: press(["Enter"], lambda: text not in cursor_line()), "the prompt being taken")
+        is_in_input = lambda: text in self.cursor_line(name)
+        before, has_tried = self.screen(name).count(text), False
+        insist(type_text, lambda: self.screen(name).count(text) > before or is_in_input(), "the typed text")
+        insist(lambda: self.press(name, "Enter"), lambda: not is_in_input(), "the prompt being taken")
 
     def script(self, *steps):
         """Stores the model's replies, and returns the words that play them."""
@@ -219,8 +249,9 @@ class Box:
         )
 
     def registry(self):
+        """A client writes over its entry and then truncates it, so the tail of a longer one may follow."""
         texts = (path.read_text() for path in self.home.glob(".claude*/sessions/*.json"))
-        return [json.loads(text) for text in texts if text.endswith("}")]
+        return [json.JSONDecoder().raw_decode(text)[0] for text in texts if text.endswith("}")]
 
     def transcript(self, session):
         return "".join(path.read_text() for path in self.home.glob(f".claude*/projects/*/{session}.jsonl"))

@@ -1,12 +1,13 @@
 import tempfile
+from contextlib import contextmanager
 
 import pytest
 
 from box import Box
 
 
-@pytest.fixture
-def box():
+@contextmanager
+def new_box():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
         box = Box(directory)
         try:
@@ -18,3 +19,15 @@ def box():
             print(box.run("ccsend --list; ccmail log | tail; ps -C ccarm -o args=").stdout)
         finally:
             box.close()
+
+
+@pytest.fixture
+def box():
+    with new_box() as box:
+        yield box
+
+
+@pytest.fixture
+def other_box():
+    with new_box() as box:
+        yield box

@@ -1,11 +1,14 @@
 """A scripted model on loopback, for the Anthropic, Responses, Chat Completions and Gemini APIs.
 
-Usage: model.py RUN_DIR. Each request of an agent's main loop is logged to RUN_DIR/requests.jsonl.
+Usage: model.py RUN_DIR. Each request of an agent's main loop is logged to RUN_DIR/requests.jsonl, and its size
+to RUN_DIR/sizes.jsonl.
 
-It obeys ccmail's own pointers to the next command, and two directives in whatever it has just been shown:
+It obeys ccmail's own pointers to the next command, "Run: ccmail name NAME", and two directives in whatever it has just
+been shown:
   @@reply WORD   answer with WORD, using the reply line of that message's header
   @@run NAME     play the steps in RUN_DIR/scripts/NAME.json, one per request
 A step is {"text"}, {"shell", "background"?, "input"?}, {"tool", "input"} or {"status"}.
+A step with "full" reports a full context.
 Anything else is answered with "ok".
 """
 
@@ -56,6 +59,13 @@ def tools_of(body):
     }
 
 
+def size_of(body, items):
+    """The characters of a request's system prompt, tools, texts and Anthropic tool calls."""
+    blocks = (block for item in items if isinstance(item.get("content"), list) for block in item["content"])
+    calls = [block["input"] for block in blocks if block.get("type") == "tool_use"]
+    return len(text_of([body.get("system"), items])) + len(json.dumps([body.get("tools"), calls], ensure_ascii=False))
+
+
 def next_step(items):
     start = max((at + 1 for at, item in enumerate(items) if is_model(item)), default=0)
     fresh = text_of(items[start:])
@@ -65,6 +75,8 @@ def next_step(items):
         return {"shell": f'{found[1]} "{found[2]}"'}
     pointer = r"(?:Run|[Nn]ext|Read them with|before you act): (ccmail (?:inbox|show)[\w -]*)\]"
     if (found := re.search(pointer, fresh)) and "@@skim" not in fresh:
+        return {"shell": found[1]}
+    if found := re.search(r"^Run: (ccmail name \w+)$", fresh, re.MULTILINE):
         return {"shell": found[1]}
     # Copilot can put a call of its own between this request and the model's turn.
     armed = max((at + 1 for at, item in enumerate(items) if is_model(item) and "ccarm" in json.dumps(item)), default=0)
@@ -85,9 +97,13 @@ def next_step(items):
 def decide(body):
     items, tools = body.get("messages") or body.get("input") or body.get("contents"), tools_of(body)
     shell = next((name for name in SHELLS if name in tools), None)
+    # Qwen Code keeps a summary only if the request for it was larger.
+    if "produce the <state_snapshot> XML" in text_of(items[-1]):
+        return {"text": "<state_snapshot>ok</state_snapshot>", "full": True}
     if not shell:
         return {"text": '{"title": "Mock title"}' if "title" in json.dumps(body.get("output_config", {})) else "ok"}
-    with LOCK, (RUN / "requests.jsonl").open("a") as log:
+    with LOCK, (RUN / "requests.jsonl").open("a") as log, (RUN / "sizes.jsonl").open("a") as sizes:
+        print(json.dumps({"from": str(body.get("metadata")), "size": size_of(body, items)}), file=sizes)
         log.write(
             json.dumps([{"role": i.get("role", "tool"), "text": text_of(i)} for i in items if not is_model(i)]) + "\n"
         )
@@ -95,6 +111,7 @@ def decide(body):
     if "shell" in step:
         required = dict.fromkeys(tools[shell].get("required", []), "scripted")
         return {
+            "full": step.get("full"),
             "tool": shell,
             "input": {
                 **required,
@@ -133,6 +150,7 @@ def responses(step, _body, uid):
             "type": "function_call",
             "call_id": "call_" + uid,
             "name": step["tool"],
+            "namespace": step.get("namespace"),
             "arguments": json.dumps(step["input"]),
         }
     else:
@@ -189,10 +207,13 @@ ROUTES = {
 
 def with_usage(content, step):
     """While RUN_DIR/full exists, the next call of `ccmail inbox` reports a full context."""
-    if "ccmail inbox" not in json.dumps(step) or not (RUN / "full").exists():
+    if "ccmail inbox" in json.dumps(step) and (RUN / "full").exists():
+        (RUN / "full").unlink()
+    elif not step.get("full"):
         return content
-    (RUN / "full").unlink()
-    return json.loads(re.sub(r'("(?:prompt|input|total)_tokens": )\d+', r"\g<1>127000", json.dumps(content)))
+    return json.loads(
+        re.sub(r'("(?:prompt|input|total)(?:_tokens|TokenCount)": )\d+', r"\g<1>127000", json.dumps(content))
+    )
 
 
 def event(fields):
@@ -208,6 +229,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "text/event-stream" if stream else "application/json")
         self.send_header("Content-Length", str(len(data)))
+        # Untold, a client may send its next request on this closing connection. Kilo's turn then never goes on.
+        self.send_header("Connection", "close")
         self.end_headers()
         self.wfile.write(data)
 

@@ -1,8 +1,24 @@
-"""Codex, pi, opencode, Gemini CLI and Copilot CLI, each from an empty HOME and `ccmail setup`."""
+"""Codex, pi, opencode, Kilo, Gemini CLI, Copilot CLI and Qwen Code, each from an empty HOME and `ccmail setup`."""
 
 import pytest
 
 from box import PROJECT, URL, until
+
+
+def opencode_config(agent):
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{URL}/v1", "apiKey": "x"},
+        "models": {"mock": {}},
+    }
+    # On a busy machine, Kilo stops a turn to ask whether to go on waiting for its first snapshot of the files.
+    settings = {"autoupdate": False, "snapshot": False, "model": "mock/mock", "provider": {"mock": provider}}
+    return {
+        f".config/{agent}/{agent}.json": settings,
+        # With no network, its own `npm install` of its plugin types would retry for over a minute.
+        ".npmrc": "fetch-retries=0\n",
+    }
+
 
 CONFIGS = {
     "codex": {
@@ -18,21 +34,8 @@ CONFIGS = {
         },
         ".pi/agent/settings.json": {"defaultProvider": "mock", "defaultModel": "mock"},
     },
-    "opencode": {
-        ".config/opencode/opencode.json": {
-            "autoupdate": False,
-            "model": "mock/mock",
-            "provider": {
-                "mock": {
-                    "npm": "@ai-sdk/openai-compatible",
-                    "options": {"baseURL": f"{URL}/v1", "apiKey": "x"},
-                    "models": {"mock": {}},
-                }
-            },
-        },
-        # With no network, opencode's own `npm install` of its plugin types would retry for over a minute.
-        ".npmrc": "fetch-retries=0\n",
-    },
+    "opencode": opencode_config("opencode"),
+    "kilo": opencode_config("kilo"),
     "gemini": {
         ".gemini/settings.json": {
             "security": {"auth": {"selectedType": "gemini-api-key"}},
@@ -44,14 +47,31 @@ CONFIGS = {
         ".gemini/trustedFolders.json": {PROJECT: "TRUST_FOLDER"},
     },
     "copilot": {},
+    "qwen": {
+        ".qwen/settings.json": {
+            "security": {"auth": {"selectedType": "openai"}},
+            "model": {"name": "mock"},
+            "general": {"enableAutoUpdate": False},
+            "privacy": {"usageStatisticsEnabled": False},
+            # Each of these asks the model on the side, with the whole conversation.
+            "ui": {"enableFollowupSuggestions": False},
+            "memory": {"enableManagedAutoMemory": False},
+            "tools": {"approvalMode": "default"},
+            # A one-shot run has no shell unless a rule gives the tool's own name. The model logs no request without one.
+            "permissions": {"allow": ["run_shell_command(./hold)"]},
+        },
+        ".qwen/.env": f"OPENAI_API_KEY=x\nOPENAI_BASE_URL={URL}/v1\nOPENAI_MODEL=mock\n",
+    },
 }
 # How each is started, what shows that it is ready, and how it is left.
 TERMINALS = {
     "codex": ("codex", "Ask Codex", "/quit"),
     "pi": ("pi", "ccmail.js", "/quit"),
     "opencode": ("opencode", "Ask anything", "/exit"),
+    "kilo": ("kilo", "Ask anything", "/exit"),
     "gemini": ("gemini", "Type your message", "/quit"),
     "copilot": ("COPILOT_ALLOW_ALL=true copilot", "/ commands", "/exit"),
+    "qwen": ("qwen", "Type your message", "/quit"),
 }
 NOTICE = "mail from another session is waiting"
 
@@ -67,10 +87,7 @@ def start(box, agent, flags="", prefix="", reach="live"):
     command, ready, _ = TERMINALS[agent]
     if agent == "codex":
         box.open(agent, f"{prefix} {command} {flags}", "ooks")
-        until(
-            lambda: ready in box.screen(agent) and "ooks" not in box.screen(agent) or trust_hooks(box),
-            "trusting the hook",
-        )
+        pass_hook_review(box)
     else:
         box.open(agent, f"{prefix} {command} {flags}", ready, 180)
     box.type(agent, "hello there")
@@ -80,10 +97,15 @@ def start(box, agent, flags="", prefix="", reach="live"):
     return session
 
 
+def pass_hook_review(box):
+    is_past = lambda screen: TERMINALS["codex"][1] in screen and "ooks" not in screen
+    until(lambda: is_past(box.screen("codex")) or trust_hooks(box), "trusting the hooks")
+
+
 def trust_hooks(box):
     if "Trust all" in box.screen("codex"):
-        box.tmux("send-keys", "-t", "codex", "2")
-        box.tmux("send-keys", "-t", "codex", "Enter")
+        box.press("codex", "2")
+        box.press("codex", "Enter")
 
 
 def settled(box, agent, session):
@@ -168,8 +190,10 @@ def test_an_agent_inside_another_never_sends_as_the_outer_one(box, agent):
         "codex": "codex exec --skip-git-repo-check -s workspace-write",
         "pi": "pi -p",
         "opencode": "opencode run",
+        "kilo": "kilo run",
         "gemini": "gemini -p",
         "copilot": "copilot --allow-all -p",
+        "qwen": "qwen --yolo -p",
     }[agent]
     install(box, agent)
     box.onboard_claude(permissions={"allow": ["Bash(./hold)"]})
@@ -184,7 +208,7 @@ def test_an_agent_inside_another_never_sends_as_the_outer_one(box, agent):
     print((box.home / "proj/inner.log").read_text(), box.requests()[-2][-1])
     [message] = box.json("ccmail log --json")
     assert message["from"]["agent"] == agent and message["from"]["id"] != outer
-    assert not box.watchers()
+    until(lambda: not box.watchers(), "the watchers' end")
 
 
 def test_gemini_without_its_experiment_is_reached_at_its_next_turn(box):
@@ -202,6 +226,7 @@ def test_one_opencode_process_serves_each_of_its_sessions(box):
     install(box, "opencode")
     first = start(box, "opencode")
     box.type("opencode", "/new")
+    box.sees("opencode", "Ask anything")
     box.type("opencode", "hello again")
     second = box.reachable("opencode", besides=[first])
     answers = box.json(f"ccsend {first} --also {second} --ask --json 'who? @@reply ME'")

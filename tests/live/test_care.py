@@ -66,7 +66,7 @@ def test_converge_puts_it_in_the_main_checkouts_picker(box, account):
     assert "linked 1 session" in careful(box, "ccmail converge")
     box.open("picker", "claude --permission-mode default --resume", "Preserves")
     until(
-        lambda: box.tmux("send-keys", "-t", "picker", "Enter") or "remember MARMALADE" in box.screen("picker"),
+        lambda: box.press("picker", "Enter") or "remember MARMALADE" in box.screen("picker"),
         "the resumed session",
     )
     box.type("picker", "what was it")
@@ -79,7 +79,7 @@ def test_a_rename_shows_in_the_client_and_in_the_list(box):
     careful(box, f"ccmail rename {session} 'Plan TOR-55'")
     box.send("TOR-55", "one more turn", "--wait")
     assert "Plan TOR-55" in box.sh("ccsend --list")
-    box.idle(session)
+    box.sh(f"ccmail wait {session}")
     box.type("lane", "/rename Typed")
     until(lambda: box.registry()[0]["name"] == "Typed", "the client's own rename")
     careful(box, f"ccmail rename {session} 'Plan TOR-56'", code=3)
@@ -103,23 +103,24 @@ def test_an_idle_session_is_adopted_and_a_busy_one_is_not(box):
     refused = box.run(adopt)
     assert refused.returncode == 1 and "status is busy" in refused.stderr and "./hold" in refused.stderr
     box.finish_call()
-    box.idle(session)
+    box.sh(f"ccmail wait {session}")
     assert box.registry()[0]["pid"] == entry["pid"]
 
     box.open("here", f"ccmail adopt {session}", "[y/N]")
-    box.tmux("send-keys", "-t", "here", "y", "Enter")
+    box.press("here", "y", "Enter")
     box.sees("lane", "EXITED")
     box.sees("here", "remember MARMALADE")
     box.reachable("claude")
     box.send(session, "are you there", "--wait")
-    box.idle(session)
+    box.sh(f"ccmail wait {session}")
     assert careful(box, adopt) == "ok\n"
     assert has_history(box) and [row["copies"] for row in box.json("ccread --json")] == [1]
 
 
 def test_new_starts_a_session_under_the_printed_id(box):
     box.open("lane", "ccmail new --name lane --prompt 'first words'", "first words")
-    assert box.send("@lane", "welcome", "--force --wait")["to"] == box.registry()[0]["sessionId"]
+    [entry] = until(box.registry, "a registry entry")
+    assert box.send("@lane", "welcome", "--force --wait")["to"] == entry["sessionId"]
 
 
 @pytest.mark.parametrize("agent", TERMINALS)

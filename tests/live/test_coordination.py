@@ -42,7 +42,7 @@ def test_notify_idle_costs_the_watched_session_no_turn(box, reviewer):
     box.sh("ccmail wait @reviewer --timeout 3", code=4)
     before = len(box.requests())
     box.finish_call()
-    box.shown(f"Session {reviewer[:8]} is idle")
+    box.shown(f"| Session @reviewer ({reviewer[:8]}) is idle. Its last words: ok\n")
     # One request ends the reviewer's own turn, and one brings the boss its notice.
     assert len(box.requests()) == before + 2
     assert next(entry["status"] for entry in box.registry() if entry["sessionId"] == reviewer) == "shell"

@@ -57,7 +57,7 @@ def test_a_session_that_was_never_prompted_is_woken_and_nothing_outlives_it(box)
     assert "peer: [message from dev]\n  wake up" in box.sh(f"ccread {session}")
     assert "fault" not in box.sh("PATH=/home/rig/bin:/usr/bin ccmail doctor")
     box.idle(session)
-    box.type("lane", box.script({"shell": "ccsend --ping --wait"}))
+    box.type("lane", box.script({"shell": "ccsend --ping --wait --timeout 50"}))
     assert "NOT RECEIVED" not in box.shown("RECEIVED: ")
     box.idle(session)
     box.type("lane", "/exit")
@@ -90,8 +90,9 @@ def test_mail_during_a_long_tool_call_is_shown_exactly_once(box):
     session = terminal(box)
     box.type("lane", box.script(box.long_call()))
     box.in_call()
-    message = box.send(session, "mid-turn", "--wait --timeout 6", code=4)
-    assert message["state"] == "handed"
+    message = box.send(session, "mid-turn")
+    until(lambda: box.state(message) == "handed", "the hand-over")
+    assert box.json(f"ccmail status {message['id']} --wait --timeout 6 --json", code=4)[0]["state"] == "handed"
     box.finish_call()
     box.sh(f"ccmail status {message['id']} --wait")
     box.send(session, "the next one", "--wait")
@@ -167,7 +168,7 @@ def test_the_watcher_follows_clear_resume_compact_and_a_worktree(box):
     box.type("lane", box.script(search, {"tool": "EnterWorktree", "input": {"name": "lane1"}}))
     until(lambda: '"relocated"' in box.transcript(old), "the move")
     assert box.send(old, "in the worktree", "--wait")["state"] == "seen"
-    assert len(box.watchers()) == 2
+    until(lambda: len(box.watchers()) == 2, "only the client's two watchers")
 
 
 def test_two_clients_on_one_id_never_share_its_mail_and_a_fork_gets_none(box):
@@ -178,7 +179,8 @@ def test_two_clients_on_one_id_never_share_its_mail_and_a_fork_gets_none(box):
     until(lambda: len(box.watchers()) == 6, "every client's watchers")
     for number in range(3):
         box.send(session, f"number {number}", "--wait")
-    assert [box.screen(name).count("Monitor event") for name in ("lane", "twin", "fork")] == [4, 1, 1]
+    events = lambda: [box.screen(name).count("Monitor event") for name in ("lane", "twin", "fork")]
+    until(lambda: events() == [4, 1, 1], "all three messages on the first client's screen, and on no other")
     assert "number" not in box.transcript(fork)
 
 
@@ -217,7 +219,8 @@ def test_a_one_shot_run_is_left_alone(box):
     message = box.send(session, "not for a one-shot", "--force")
     prompt = box.script({"shell": "ccsend --self"}, {"text": "the answer"})
     assert box.sh(f"claude -p --permission-mode default --session-id {session} '{prompt}'") == "the answer\n"
-    assert (len(box.requests()), box.state(message), box.watchers()) == (2, "queued", [])
+    until(lambda: not box.watchers(), "the watcher's end")
+    assert (len(box.requests()), box.state(message)) == (2, "queued")
     box.shown("NO LEASE")
 
 

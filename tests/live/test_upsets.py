@@ -8,14 +8,14 @@ from box import until
 from test_agents import install, settled, start
 
 
-@pytest.mark.parametrize("agent", ["codex", "opencode"])
+@pytest.mark.parametrize("agent", ["codex", "opencode", "kilo"])
 def test_mail_that_only_the_summariser_saw_comes_again(box, agent):
     install(box, agent)
     if agent == "codex":
         config = ".codex/config.toml"
         box.write(config, "model_auto_compact_token_limit = 100000\n" + (box.home / config).read_text())
     else:
-        config = ".config/opencode/opencode.json"
+        config = f".config/{agent}/{agent}.json"
         settings = json.loads((box.home / config).read_text())
         settings["provider"]["mock"]["models"]["mock"] = {"limit": {"context": 128000, "output": 8000}}
         box.write(config, settings)
@@ -40,7 +40,7 @@ def mail_in_flight(box, agent):
 
 def test_opencode_is_woken_after_its_user_interrupts_a_turn(box):
     session, sent = mail_in_flight(box, "opencode")
-    until(lambda: box.tmux("send-keys", "-t", "opencode", "Escape") or "interrupted" in box.screen("opencode"), "Esc")
+    until(lambda: box.press("opencode", "Escape") or "interrupted" in box.screen("opencode"), "Esc")
     assert box.send(session, "afterwards", "--wait --timeout 60")["state"] == "seen"
     assert box.state({"id": sent}) == "seen"
 
@@ -66,7 +66,7 @@ def test_pi_replaces_a_dead_watcher_at_its_next_prompt(box):
 def test_a_command_that_the_human_runs_starts_no_turn(box, agent):
     install(box, agent)
     session = start(box, agent)
-    box.tmux("send-keys", "-t", agent, "-l", "!")
+    box.press(agent, "-l", "!")
     box.type(agent, "echo marker")
     until(lambda: "echo marker" in box.sh(f"ccread {session} --tools"), "the command in the transcript")
     box.sh(f"ccmail wait {session} --timeout 20")
