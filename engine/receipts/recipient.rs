@@ -216,9 +216,8 @@ impl Recipient {
                 session_mailbox.observe(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)));
             }
             let is_news = self.tracker.take_news(&id);
-            let receipt = is_news
-                .then(|| session_mailbox.receipt(&message.envelope, self.tracker.sightings(&id)).ok()?)
-                .flatten();
+            let receipt =
+                is_news.then(|| session_mailbox.receipt(message, self.tracker.sightings(&id)).ok()?).flatten();
             match (receipt, message.status.push.as_ref().map(|push| push.form.clone())) {
                 (Some(Receipt::Whole), _) => {
                     debug!("the transcript of {} shows {id}", self.id);

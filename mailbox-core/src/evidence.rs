@@ -6,7 +6,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh64::xxh64;
 
 use crate::frame::{self, Ending};
-use crate::{Envelope, Result, SessionMailbox, preview, text};
+use crate::{Envelope, Message, Result, SessionMailbox, preview, text};
 
 /// Some of one message, as the model was given it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,8 +61,9 @@ fn essence(text: &str) -> String {
 
 impl SessionMailbox {
     /// What `sightings` prove about a message.
-    pub fn receipt(&self, envelope: &Envelope, sightings: &[Sighting]) -> Result<Option<Receipt>> {
-        Ok(receipt(envelope, &text::decode(&self.body(envelope)?.bytes), sightings))
+    pub fn receipt(&self, message: &Message, sightings: &[Sighting]) -> Result<Option<Receipt>> {
+        let body = self.body(&message.envelope, message.place.as_ref())?;
+        Ok(receipt(&message.envelope, &text::decode(&body.bytes), sightings))
     }
 }
 

@@ -116,7 +116,7 @@ impl SessionMailbox {
         let mut names = spool.as_ref().map(|spool| spool.list("")).transpose()?.unwrap_or_default();
         // A line that outlived its record would be delivered again.
         let with_lines =
-            self.visit_lines(|_| true, |message, _| total.waiting += u64::from(!message.status.is_final()))?;
+            self.visit_lines(|_| true, |message| total.waiting += u64::from(!message.status.is_final()))?;
         let Some(spool) = spool else { return Ok(()) };
 
         let mut kept = !with_lines.is_empty();
@@ -192,7 +192,7 @@ impl SessionMailbox {
             return Ok(());
         }
         let mut any_final = false;
-        self.visit_lines(|_| true, |message, _| any_final |= message.status.is_final())?;
+        self.visit_lines(|_| true, |message| any_final |= message.status.is_final())?;
         if any_final {
             let mut drain = Drain::new(self.clone(), MessageId::random());
             drain.collect(Adoption::Always)?;

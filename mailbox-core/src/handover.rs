@@ -168,7 +168,7 @@ impl Handover {
     }
 
     pub fn wrap(&self, message: &Message, layout: Layout) -> Result<Sealed> {
-        let body = self.session_mailbox.body(&message.envelope)?;
+        let body = self.session_mailbox.body(&message.envelope, message.place.as_ref())?;
         let (envelope, path) = (message.envelope.clone(), self.session_mailbox.body_path(message.id()));
         let parcel = Parcel { envelope, text: String::new(), path, repeat: false, ticket: Ticket::default(), body };
         let mut sealed = Sealed { parcel, layout, form: Form::Whole, part: None };

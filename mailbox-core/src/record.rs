@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::dir::{APPEND, Dir, MAX_NOTE_BYTES, READ};
 use crate::envelope::json;
+use crate::scan::Place;
 use crate::spares::Spare;
 use crate::time::{self, Millis};
 use crate::{Envelope, Error, MessageId, MessageStatus, RecordEvent, Result, SessionMailbox};
@@ -19,6 +20,8 @@ pub struct Message {
     pub envelope: Envelope,
     pub status: MessageStatus,
     pub(crate) footing: Footing,
+    /// Where its line was, if a scan found it. The file may have been renamed since.
+    pub(crate) place: Option<Place>,
 }
 
 /// What there is of a message on disk, beside its body.
@@ -34,7 +37,7 @@ pub(crate) enum Footing {
 
 impl Message {
     pub(crate) fn unrecorded(envelope: Envelope) -> Message {
-        Message { envelope, status: MessageStatus::default(), footing: Footing::Line }
+        Message { envelope, status: MessageStatus::default(), footing: Footing::Line, place: None }
     }
 
     pub fn id(&self) -> &MessageId {
@@ -132,6 +135,7 @@ impl SessionMailbox {
             envelope: Envelope { id: id.clone(), to: self.session.clone(), ..envelope },
             status,
             footing: Footing::Record,
+            place: None,
         }))
     }
 
@@ -154,7 +158,7 @@ impl SessionMailbox {
     fn is_pruned(&self, message: &Message) -> Result<bool> {
         Ok(message.footing != Footing::Provisional
             && !self.has_spooled(message.id())?
-            && self.restore_bodies(message.id())?.is_none())
+            && self.restore_body(message.id(), message.place.as_ref())?.is_none())
     }
 
     /// Appends `event` to a message's record and updates `message`. False means that it came too late to count.

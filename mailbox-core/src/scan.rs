@@ -39,7 +39,7 @@ impl SessionMailbox {
             return Ok(Some(message));
         }
         let mut found = None;
-        self.visit_lines(|other| other == id, |message, _| found = Some(message))?;
+        self.visit_lines(|other| other == id, |message| found = Some(message))?;
         // It may have been delivered and released since the first look.
         found.map_or_else(|| self.recorded(id), |message| Ok(Some(message)))
     }
@@ -56,8 +56,8 @@ impl SessionMailbox {
                 return Ok(Some(message));
             }
             let mut places = HashMap::new();
-            let note = |message: Message, place| {
-                places.extend((message.footing != Footing::Record).then_some((message.envelope.id, place)));
+            let note = |Message { envelope, footing, place, .. }| {
+                places.extend(place.filter(|_| footing != Footing::Record).map(|place| (envelope.id, place)));
             };
             self.visit_lines(|_| true, note)?;
             index.places = Some(places);
@@ -65,12 +65,18 @@ impl SessionMailbox {
         self.find(id)
     }
 
-    fn message_at(&self, Place { file, offset }: &Place) -> Result<Option<Message>> {
+    pub(crate) fn entry_at(&self, Place { file, offset }: &Place) -> Result<Option<LineEntry>> {
         let Some(handle) = optional(self.root().open(&file.name, READ))? else { return Ok(None) };
-        let entry =
-            Lines::new(&handle, &self.session, file.n, *offset, Writers::MayGoOn).and_then(|mut lines| lines.next());
-        match entry.map_err(|source| self.root().error(&file.name, source))? {
-            Some(LineEntry::Mail { envelope, .. }) => self.load(*envelope).map(Some),
+        Lines::new(&handle, &self.session, file.n, *offset, Writers::MayGoOn)
+            .and_then(|mut lines| lines.next())
+            .map_err(|source| self.root().error(&file.name, source))
+    }
+
+    fn message_at(&self, place: &Place) -> Result<Option<Message>> {
+        match self.entry_at(place)? {
+            Some(LineEntry::Mail { envelope, .. }) => {
+                Ok(Some(Message { place: Some(place.clone()), ..self.load(*envelope)? }))
+            }
             Some(LineEntry::Damaged { .. }) | None => Ok(None),
         }
     }
@@ -87,14 +93,14 @@ impl SessionMailbox {
     /// Those of the messages that still have a line that `wanted` accepts, in the order of delivery.
     pub(crate) fn unreleased(&self, wanted: impl Fn(&Message) -> bool) -> Result<Vec<Message>> {
         let mut messages = Vec::new();
-        self.visit_lines(|_| true, |message, _| messages.extend(wanted(&message).then_some(message)))?;
+        self.visit_lines(|_| true, |message| messages.extend(wanted(&message).then_some(message)))?;
         sort_for_delivery(&mut messages);
         Ok(messages)
     }
 
     /// Visits each message that the mailbox remembers for this session and that `wanted` accepts, in no order.
     pub fn visit_history(&self, wanted: impl Fn(&MessageId) -> bool, mut visit: impl FnMut(Message)) -> Result<()> {
-        let with_lines = self.visit_lines(&wanted, |message, _| visit(message))?;
+        let with_lines = self.visit_lines(&wanted, &mut visit)?;
         for name in self.spool()?.map(|spool| spool.list_ending(".log")).transpose()?.unwrap_or_default() {
             if let Ok(id) = name.trim_end_matches(".log").parse()
                 && !with_lines.contains(&id)
@@ -114,7 +120,7 @@ impl SessionMailbox {
     pub(crate) fn visit_lines(
         &self,
         wanted: impl Fn(&MessageId) -> bool,
-        mut visit: impl FnMut(Message, Place),
+        mut visit: impl FnMut(Message),
     ) -> Result<HashSet<MessageId>> {
         let mut ids = HashSet::new();
         let mut admit = |entry, place: Place| {
@@ -126,7 +132,7 @@ impl SessionMailbox {
                 if plain && place.is_inbox() {
                     message.footing = Footing::Provisional;
                 }
-                visit(message, place);
+                visit(Message { place: Some(place), ..message });
             }
             Ok(())
         };

@@ -343,7 +343,7 @@ impl SessionMailbox {
 
     /// Takes in a message from another session's mailbox, with its record so far. Doing so twice is harmless.
     pub(crate) fn take_in(&self, mut envelope: Envelope, from: &SessionMailbox, record: &[u8]) -> Result<()> {
-        let (body, files) = (&from.body(&envelope)?.bytes, from.attached_bytes(&envelope)?);
+        let (body, files) = (&from.body(&envelope, None)?.bytes, from.attached_bytes(&envelope)?);
         let inbox = self.in_spool(|spool| {
             spool_attachments(spool, &envelope, files.iter().map(Option::as_deref))?;
             let lock = lock_tally(spool)?;

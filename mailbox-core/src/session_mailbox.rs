@@ -9,6 +9,7 @@ use std::time::UNIX_EPOCH;
 use crate::dir::{Dir, READ};
 use crate::error::optional;
 use crate::lines::LineEntry;
+use crate::scan::Place;
 use crate::time::Millis;
 use crate::{Envelope, Error, MAX_BODY_BYTES, Mailbox, MessageId, Result, SessionId};
 
@@ -127,11 +128,11 @@ impl SessionMailbox {
     }
 
     /// A message's bytes. Outside this crate they are had only through a [`crate::Handover`].
-    pub(crate) fn body(&self, envelope: &Envelope) -> Result<Body> {
+    pub(crate) fn body(&self, envelope: &Envelope, last_place: Option<&Place>) -> Result<Body> {
         if let Some(body) = self.spooled_body(envelope)? {
             return Ok(body);
         }
-        let carried = self.restore_bodies(&envelope.id)?.filter(|bytes| envelope.describes(bytes));
+        let carried = self.restore_body(&envelope.id, last_place)?.filter(|bytes| envelope.describes(bytes));
         let bytes = carried.ok_or_else(|| Error::BodyLost { id: envelope.id.clone() })?;
         Ok(Body { bytes, is_copy: false })
     }
@@ -148,19 +149,26 @@ impl SessionMailbox {
     /// Returns what `wanted`'s line carries, if it has a line.
     ///
     /// A small body is synced only in its line, and a script's is nowhere else at first. So that the path in a frame is
-    /// true, it is put in the spool, with all others that are missing there: one pass then serves a whole backlog.
-    pub(crate) fn restore_bodies(&self, wanted: &MessageId) -> Result<Option<Vec<u8>>> {
+    /// true, it is put in the spool. Unless the line is still at `last_place`, every line is read, and all bodies that
+    /// are missing are put there: one pass then serves a whole backlog, if the spool can be written.
+    pub(crate) fn restore_body(&self, wanted: &MessageId, last_place: Option<&Place>) -> Result<Option<Vec<u8>>> {
+        let restore_line = |entry: LineEntry, place: &Place| -> Result<Option<Vec<u8>>> {
+            let LineEntry::Mail { envelope, body, plain } = entry else { return Ok(None) };
+            let (is_wanted, id_lasts) = (envelope.id == *wanted, !(plain && place.is_inbox()));
+            if id_lasts && envelope.describes(&body) && (is_wanted || !self.has_spooled(&envelope.id)?) {
+                let _ = self.restore(&envelope.id, &body);
+            }
+            Ok(is_wanted.then_some(body))
+        };
+        if let Some(place) = last_place
+            && let Some(entry) = self.entry_at(place)?
+            && let Some(body) = restore_line(entry, place)?
+        {
+            return Ok(Some(body));
+        }
         let mut carried = None;
         self.scan(&mut |entry, place| {
-            if let LineEntry::Mail { envelope, body, plain } = entry {
-                let (is_wanted, id_lasts) = (envelope.id == *wanted, !(plain && place.is_inbox()));
-                if id_lasts && envelope.describes(&body) && (is_wanted || !self.has_spooled(&envelope.id)?) {
-                    let _ = self.restore(&envelope.id, &body);
-                }
-                if is_wanted {
-                    carried = Some(body);
-                }
-            }
+            carried = restore_line(entry, &place)?.or(carried.take());
             Ok(())
         })?;
         Ok(carried)
