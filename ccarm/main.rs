@@ -7,7 +7,6 @@ use ccmail::cli::ccarm::ArmArgs;
 use ccmail::exit::{Exit, finish};
 use ccmail::output::warn;
 use ccmail::trace;
-use clap::Parser;
 use engine::context::Context;
 use engine::delivering::plan::{self, WatchRequest};
 use engine::delivering::wake::WatchEnd;
@@ -16,7 +15,7 @@ use engine::failure::Result;
 use log::debug;
 
 fn main() -> ExitCode {
-    let (args, context) = (ArmArgs::parse(), ccmail::context("ccarm"));
+    let (args, context) = (ccmail::cli::parse("ccarm"), ccmail::context("ccarm"));
     trace::start(&context, "ccarm");
     let result = run(&context, args);
     debug!("ends: {:?}", result.as_ref().map_err(|failure| &failure.message));

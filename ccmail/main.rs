@@ -22,7 +22,6 @@ use std::process::ExitCode;
 use ccmail::cli::ccmail::{Command, Hook, MailArgs};
 use ccmail::exit::{Exit, finish};
 use ccmail::output::Format;
-use clap::Parser;
 use engine::notices::bell_command;
 use engine::sending::cancel::IfTooLate;
 use engine::setup::doctor::examine;
@@ -36,7 +35,7 @@ fn main() -> ExitCode {
     if let Some(failure) = guesses::other_command(&arguments) {
         return finish("ccmail", Err(failure));
     }
-    let MailArgs { command, json } = MailArgs::parse();
+    let MailArgs { command, json } = ccmail::cli::parse("ccmail");
     let format = if json { Format::Json } else { Format::Text };
     let result = match &command {
         Command::Setup(args) => setup::run(context, args, format),

@@ -14,13 +14,12 @@ use std::process::ExitCode;
 
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::{Exit, finish};
-use clap::Parser;
 use engine::failure::{Failure, Result};
 use engine::links::far_sessions;
 use engine::reading::search::{SessionFilter, sessions};
 
 fn main() -> ExitCode {
-    finish("ccread", run(&ReadArgs::parse()))
+    finish("ccread", run(&ccmail::cli::parse("ccread")))
 }
 
 fn run(args: &ReadArgs) -> Result<Exit> {

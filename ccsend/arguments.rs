@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use ccmail::cli::ccsend::SendArgs;
+use ccmail::exit::exit_from_parsing;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use engine::addressing::address;
@@ -25,9 +26,12 @@ pub fn parse(context: &Context) -> Result<SendArgs> {
     let shielded: Vec<OsString> = typed.iter().map(|word| shield(&command, word)).collect();
     let matches = match command.try_get_matches_from_mut(&shielded) {
         Ok(matches) => matches,
-        Err(error) => return Err(help_among_words(&mut command, &shielded, &typed).unwrap_or_else(|| error.exit())),
+        Err(outcome) => {
+            let slip = help_among_words(&mut command, &shielded, &typed);
+            return Err(slip.unwrap_or_else(|| exit_from_parsing("ccsend", &outcome)));
+        }
     };
-    let mut args = SendArgs::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let mut args = SendArgs::from_arg_matches(&matches).unwrap_or_else(|error| exit_from_parsing("ccsend", &error));
     for word in &mut args.words {
         if let Some(text) = word.as_bytes().strip_prefix(SHIELD.as_bytes()) {
             *word = OsStr::from_bytes(text).to_owned();

@@ -30,11 +30,22 @@ pub fn report_failure(program: &str, failure: &Failure) {
 
 /// Turns a binary's result into its exit code.
 pub fn finish(program: &str, result: Result<Exit>) -> ExitCode {
+    ExitCode::from(conclude(program, result) as u8)
+}
+
+/// Ends the process with clap's help, version or usage error. clap's own way exits 0 even if the help was not written.
+pub fn exit_from_parsing(program: &str, outcome: &clap::Error) -> ! {
+    let printed = outcome.print();
+    let result = if outcome.use_stderr() { Ok(Exit::Usage) } else { printed.map(|()| Exit::Done).map_err(Into::into) };
+    std::process::exit(conclude(program, result) as i32)
+}
+
+fn conclude(program: &str, result: Result<Exit>) -> Exit {
     let result = match (result, all_written()) {
         (Ok(Exit::Done), Err(error)) => Err(error.into()),
         (result, _) => result,
     };
-    let exit = result.unwrap_or_else(|failure| {
+    result.unwrap_or_else(|failure| {
         report_failure(program, &failure);
         match failure.kind {
             FailureKind::No => Exit::No,
@@ -43,6 +54,5 @@ pub fn finish(program: &str, result: Result<Exit>) -> ExitCode {
             FailureKind::Unmet => Exit::Unmet,
             FailureKind::ReaderGone => Exit::Done,
         }
-    });
-    ExitCode::from(exit as u8)
+    })
 }

@@ -6,12 +6,19 @@ pub mod ccread;
 pub mod ccsend;
 pub mod link;
 
-use clap::CommandFactory;
+use clap::{CommandFactory, Parser};
 use engine::context::Effect;
 use engine::settings::duration;
 
+use crate::exit::exit_from_parsing;
+
 pub fn commands() -> [clap::Command; 4] {
     [ccsend::SendArgs::command(), ccarm::ArmArgs::command(), ccread::ReadArgs::command(), ccmail::MailArgs::command()]
+}
+
+/// The arguments of `program`. The process ends here if they are wrong, or ask for the help or the version.
+pub fn parse<Args: Parser>(program: &str) -> Args {
+    Args::try_parse().unwrap_or_else(|outcome| exit_from_parsing(program, &outcome))
 }
 
 /// Text of 1 to 1,000 characters.

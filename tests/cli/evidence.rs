@@ -199,6 +199,19 @@ fn a_command_whose_output_cannot_be_written_fails() {
 
 #[cfg(target_os = "linux")]
 #[test]
+fn help_that_cannot_be_written_fails() {
+    let home = Home::new();
+    for command in ["ccsend", "ccarm", "ccread", "ccmail"] {
+        for flag in ["--help", "--version"] {
+            assert!(home.sh(&format!("{command} {flag}")).ok().out.contains(command));
+            home.sh(&format!("{command} {flag} >/dev/full")).exits(1).says("No space left");
+        }
+        home.sh(&format!("{command} --no-such-flag 2>/dev/full")).exits(2);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
 fn a_send_whose_verdict_cannot_be_written_does_not_say_that_nothing_was_sent() {
     let (home, to) = (Home::new(), uuid(1));
     let sent = home.sh(&format!("ccsend {to} --force hello >/dev/full"));
