@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use mailbox_core::internal::{Presence, SessionMailbox};
 use mailbox_core::{SessionId, State};
+use session_core::TornEntry;
 
 use crate::addressing::reach::{self, Reach};
 use crate::context::Context;
@@ -23,7 +24,18 @@ pub(super) fn mailbox(findings: &mut Findings, context: &Context) -> Result<()> 
     findings.ok(format!("{} is private and writable", mailbox.path().display()));
     let (heartbeat_deadline, context, mailbox) =
         (mailbox_core::internal::heartbeat_deadline(), &context.for_many_sessions(), mailbox.surveyed()?);
-    let running = context.finder.starting_with("").sessions.into_iter().filter(|one| one.status.is_running());
+    let roster = context.finder.starting_with("");
+    if let Some(TornEntry { agent, path }) = &roster.torn_entry {
+        findings.fault(
+            format!(
+                "{} is half written, so mail waits for each {} session that has no other client",
+                path.display(),
+                agent.title()
+            ),
+            "check that the disk has room, and give that client a prompt",
+        );
+    }
+    let running = roster.sessions.into_iter().filter(|one| one.status.is_running());
     let running: BTreeSet<SessionId> = running.filter_map(|session| session.id.parse().ok()).collect();
     if let Some(holder) = mailbox.holder_of(&SessionId::human())?.filter(|holder| !holder.is_human()) {
         let what = format!("session {} holds the name @human, so mail to it reaches no person", holder.short());

@@ -1,7 +1,5 @@
 //! The user's policy holds: wherever its settings are, in whatever mode, and whatever set-up cannot write.
 
-use std::time::Duration;
-
 use serde_json::json;
 
 use crate::claude::Claude;
@@ -139,28 +137,42 @@ fn with_monitor<'a>(home: &'a Home, cwd: &str, arguments: &str) -> (Claude<'a>, 
 
 #[test]
 fn a_client_that_rewrites_its_registry_entry_is_not_judged_as_an_absent_one() {
-    for rewrite_ms in (0..60).step_by(3) {
-        let home = Home::new();
-        let mut session = Claude::stopped(&home, 1);
-        // A watcher follows only the client that started it.
-        let client = "kill -STOP $$; CLAUDE_PID=$$ ccarm --via monitor & echo $! > watcher; wait";
-        session.client = Some(home.spawn(home.shell(client).env("CLAUDE_CODE_SESSION_ID", &session.id)));
-        until("the client's start", || session.client.as_ref().unwrap().is_stopped());
-        session.set_status("idle");
-        session.client.as_ref().unwrap().signal(Signal::SIGCONT);
-        until("the watcher", || session.run("ccsend --self").code == 0 && home.sh("test -s watcher").code == 0);
-        home.sh("kill -STOP $(cat watcher)").ok();
-        let id = home.send(&format!("{} --force hi", session.id));
-        home.write(&session.entry(), "");
-        home.sh("kill -CONT $(cat watcher)").ok();
-        // This waits for nothing. It moves the end of the rewrite across the watcher's reads.
-        std::thread::sleep(Duration::from_millis(rewrite_ms));
-        session.set_status("idle");
-        let state = until_some("the watcher's verdict", || Some(home.state(&id)).filter(|state| state != "queued"));
-        home.sh("kill $(cat watcher)").ok();
-        session.client.as_mut().unwrap().wait();
-        assert_eq!(state, "handed", "after {rewrite_ms} ms");
-    }
+    let home = Home::new();
+    let mut session = Claude::stopped(&home, 1);
+    // A watcher follows only the client that started it.
+    let client = "kill -STOP $$; CLAUDE_PID=$$ ccarm --via monitor & echo $! > watcher; wait";
+    session.client = Some(home.spawn(home.shell(client).env("CLAUDE_CODE_SESSION_ID", &session.id)));
+    until("the client's start", || session.client.as_ref().unwrap().is_stopped());
+    session.set_status("idle");
+    session.client.as_ref().unwrap().signal(Signal::SIGCONT);
+    until("the watcher", || session.run("ccsend --self").code == 0 && home.sh("test -s watcher").code == 0);
+
+    home.write(&session.entry(), "");
+    let id = home.send(&format!("{} --force hi", session.id));
+    home.heartbeats(&session.id);
+    let while_half_written = home.state(&id);
+    session.set_status("idle");
+    let afterwards = until_some("the watcher's verdict", || Some(home.state(&id)).filter(|state| state != "queued"));
+    home.sh("kill $(cat watcher)").ok();
+    session.client.as_mut().unwrap().wait();
+    assert_eq!([while_half_written, afterwards], ["queued", "handed"]);
+}
+
+#[test]
+fn doctor_names_the_half_written_entry_that_a_watcher_waits_for() {
+    let home = Home::new();
+    let (session, _watcher) = with_monitor(&home, "proj", "--model mock");
+    let entry = session.entry();
+    let about_the_entry = || {
+        let findings = home.run("ccmail doctor --json").json();
+        Vec::from_iter(findings.into_iter().filter(|one| one["finding"].as_str().unwrap().contains(&entry)))
+    };
+    assert!(about_the_entry().is_empty());
+
+    home.write(&entry, "");
+    let findings = about_the_entry();
+    assert_eq!(column(&findings, "level"), ["fault"]);
+    assert!(findings[0]["fix"].as_str().unwrap().contains("the disk has room"));
 }
 
 #[test]
