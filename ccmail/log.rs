@@ -13,7 +13,7 @@ use engine::context::Context;
 use engine::delivering::json::sender_json;
 use engine::delivering::viewer::Viewer;
 use engine::failure::Result;
-use engine::history::latest::Latest;
+use engine::history::latest::{Latest, Reread};
 use engine::history::spread::Spread;
 use engine::history::traffic::{self, Listed, Traffic};
 use engine::platform::reader_gone;
@@ -69,8 +69,12 @@ pub fn run(context: &Context, args: &LogArgs, format: Format) -> Result<Exit> {
             if latest.left_out > 0 && args.last.is_none() {
                 out.line(format!("{} not shown. More: --last N", count(latest.left_out, "earlier message")))?;
             }
-            let mut viewer = None;
-            for (mut message, state) in latest.oldest_first(&mailbox) {
+            let (mut viewer, mut missing) = (None, 0);
+            for reread in latest.oldest_first(&mailbox) {
+                let Reread::Found(mut message, state) = reread else {
+                    missing += 1;
+                    continue;
+                };
                 let body =
                     traffic::list(viewer.get_or_insert_with(|| Viewer::new(context, &mailbox)), &mut message, layout);
                 // When following, a state that has changed since is the next update's to report.
@@ -83,6 +87,12 @@ pub fn run(context: &Context, args: &LogArgs, format: Format) -> Result<Exit> {
                 }
             }
             out.flush()?;
+            if missing > 0 {
+                let missing = count(missing, "message");
+                warn(format!(
+                    "warning: skipped {missing} that changed or became unreadable meanwhile. Run: ccmail log"
+                ));
+            }
         }
         if !args.follow || reader_gone(FOLLOW_INTERVAL) {
             return Ok(Exit::Done);

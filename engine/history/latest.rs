@@ -16,6 +16,7 @@ struct SortKey {
     to: Rc<SessionId>,
     /// Where the mailbox cannot be written, a receipt is known only from here.
     state: State,
+    was_final: bool,
 }
 
 impl Ord for SortKey {
@@ -38,6 +39,13 @@ impl PartialEq for SortKey {
 
 impl Eq for SortKey {}
 
+pub enum Reread {
+    /// The message, and the state that it had when it was added.
+    Found(Box<Message>, State),
+    /// Its files cannot be read, or it is a script's line, whose id has changed with the claim on its file.
+    Missing,
+}
+
 /// The latest of the messages that are added, up to a limit.
 pub struct Latest {
     limit: usize,
@@ -55,21 +63,24 @@ impl Latest {
         let to = self.last_recipient.take().filter(|last| **last == envelope.to).unwrap_or_else(|| envelope.to.into());
         self.last_recipient = Some(Rc::clone(&to));
         let (sent_at, seq, id) = (envelope.sent_at, envelope.seq, envelope.id);
-        self.entries.push(Reverse(SortKey { sent_at, seq, id, to, state: status.state }));
+        self.entries.push(Reverse(SortKey { sent_at, seq, id, to, state: status.state, was_final: status.is_final() }));
         if self.entries.len() > self.limit {
             self.entries.pop();
             self.left_out += 1;
         }
     }
 
-    /// Reads the messages again, oldest first, each with the state that it had when it was added.
-    pub fn oldest_first(self, mailbox: &Mailbox) -> impl Iterator<Item = (Message, State)> {
+    /// Reads the messages again, oldest first. Those that have been pruned since are left out.
+    pub fn oldest_first(self, mailbox: &Mailbox) -> impl Iterator<Item = Reread> {
         let mut indexes = HashMap::<Rc<SessionId>, Index>::new();
         self.entries.into_sorted_vec().into_iter().rev().filter_map(
-            move |Reverse(SortKey { id, to, state, .. })| {
-                // It may have been pruned since.
-                let message = mailbox.for_session(&to).find_indexed(indexes.entry(to).or_default(), &id).ok()??;
-                Some((message, state))
+            move |Reverse(SortKey { id, to, state, was_final, .. })| match mailbox
+                .for_session(&to)
+                .find_indexed(indexes.entry(to).or_default(), &id)
+            {
+                Ok(Some(message)) => Some(Reread::Found(Box::new(message), state)),
+                Ok(None) if was_final => None,
+                Ok(None) | Err(_) => Some(Reread::Missing),
             },
         )
     }

@@ -29,7 +29,7 @@ type Visitor<'a> = dyn FnMut(LineEntry, Place) -> Result<()> + 'a;
 /// Finds messages again by their ids, for a reader that cannot hold them all.
 #[derive(Debug, Default)]
 pub struct Index {
-    /// The lines of the messages that have no record. `None` until one of those is asked for.
+    /// Where each line is. `None` until one is needed.
     places: Option<HashMap<MessageId, Place>>,
 }
 
@@ -45,24 +45,34 @@ impl SessionMailbox {
     }
 
     /// As [`SessionMailbox::find`], at a cost that does not grow with the backlog when it is called for many messages.
+    ///
+    /// It finds only those that were sent before `index` was first used.
     pub fn find_indexed(&self, index: &mut Index, id: &MessageId) -> Result<Option<Message>> {
+        // Without a spooled body, a message needs the place of its line too.
+        if let Some(message) = self.recorded(id)?
+            && self.has_spooled(id)?
+        {
+            return Ok(Some(message));
+        }
         for _ in 0..2 {
-            if let Some(message) = self.recorded(id)? {
-                return Ok(Some(message));
-            }
-            if let Some(place) = index.places.as_ref().and_then(|places| places.get(id))
-                && let Some(message) = self.message_at(place)?.filter(|message| message.id() == id)
-            {
-                return Ok(Some(message));
-            }
-            let mut places = HashMap::new();
-            let note = |Message { envelope, footing, place, .. }| {
-                places.extend(place.filter(|_| footing != Footing::Record).map(|place| (envelope.id, place)));
+            let places = match &mut index.places {
+                Some(places) => places,
+                unread => unread.insert(self.places()?),
             };
-            self.visit_lines(|_| true, note)?;
-            index.places = Some(places);
+            let Some(place) = places.get(id) else { return self.recorded(id) };
+            if let Some(message) = self.message_at(place)?.filter(|message| message.id() == id) {
+                return Ok(Some(message));
+            }
+            // Its file has been renamed or released.
+            index.places = None;
         }
         self.find(id)
+    }
+
+    fn places(&self) -> Result<HashMap<MessageId, Place>> {
+        let mut places = HashMap::new();
+        self.visit_lines(|_| true, |message| places.extend(message.place.map(|place| (message.envelope.id, place))))?;
+        Ok(places)
     }
 
     pub(crate) fn entry_at(&self, Place { file, offset }: &Place) -> Result<Option<LineEntry>> {

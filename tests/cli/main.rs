@@ -28,6 +28,8 @@ mod launching;
 mod lease;
 mod library;
 mod links;
+#[cfg(target_os = "linux")]
+mod listing;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod macos;
 mod made_up_agent;

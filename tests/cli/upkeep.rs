@@ -260,25 +260,3 @@ mod full_disk {
         assert_settings_survive(&home, 1, "ccmail setup --remove --yes");
     }
 }
-
-#[cfg(target_os = "linux")]
-#[test]
-fn a_backlog_that_cannot_be_spooled_is_not_read_again_for_each_message() {
-    let home = Home::new();
-    if !home.has_namespaces() {
-        return;
-    }
-    let bodies = Vec::from_iter((0..200).map(|number| format!("{number:03} {}", "x".repeat(3000))));
-    drop(home.watch("bot"));
-    bodies.iter().for_each(|body| home.append("bot", plain_line(body)));
-    let backlog_bytes = home.mailbox("bot.inbox").metadata().unwrap().len();
-
-    // A shell's count includes what its children have read.
-    let script = "mount --bind -o ro .claude .claude && ccmail log --json && cat /proc/$$/io >&2";
-    let listing = home.program("unshare").args(["-Urm", "sh", "-c", script]).run().ok();
-    let mut listed = column(&listing.json(), "body");
-    listed.sort();
-    assert_eq!(listed, bodies);
-    let bytes_read: u64 = listing.err.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse().unwrap();
-    assert!(bytes_read < 20 * backlog_bytes, "it read {bytes_read} bytes of a backlog of {backlog_bytes}");
-}
