@@ -128,7 +128,7 @@ pub(super) fn discover(machine: &Machine, wanted: Wanted<'_>, found: &mut Found)
                 }
                 Err(error) if Process::inspect(pid) != Inspection::Gone => {
                     if error.is_torn() && may_have_written(pid, &error.path) {
-                        found.torn_entry = Some(TornEntry { agent: AGENT, path: error.path.clone() });
+                        found.torn_entries.push(TornEntry { agent: AGENT, path: error.path.clone() });
                     }
                     found.skipped.push(error);
                 }

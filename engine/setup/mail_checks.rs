@@ -16,6 +16,15 @@ use crate::setup::drift::Drift;
 use crate::wording::count;
 
 pub(super) fn mailbox(findings: &mut Findings, context: &Context) -> Result<()> {
+    // This comes first: the full disk that tears an entry also ends the mailbox's checks.
+    let roster = context.finder.starting_with("");
+    for TornEntry { agent, path } in &roster.torn_entries {
+        let (path, agent) = (path.display(), agent.title());
+        findings.fault(
+            format!("{path} is half written, so mail waits for each {agent} session that has no other client"),
+            "check that the disk has room, and give that client a prompt",
+        );
+    }
     let Some(mailbox) = context.mailbox()? else {
         findings.note(format!("{} does not exist yet", context.mailbox_path.display()), "ccmail setup");
         return Ok(());
@@ -24,17 +33,6 @@ pub(super) fn mailbox(findings: &mut Findings, context: &Context) -> Result<()> 
     findings.ok(format!("{} is private and writable", mailbox.path().display()));
     let (heartbeat_deadline, context, mailbox) =
         (mailbox_core::internal::heartbeat_deadline(), &context.for_many_sessions(), mailbox.surveyed()?);
-    let roster = context.finder.starting_with("");
-    if let Some(TornEntry { agent, path }) = &roster.torn_entry {
-        findings.fault(
-            format!(
-                "{} is half written, so mail waits for each {} session that has no other client",
-                path.display(),
-                agent.title()
-            ),
-            "check that the disk has room, and give that client a prompt",
-        );
-    }
     let running = roster.sessions.into_iter().filter(|one| one.status.is_running());
     let running: BTreeSet<SessionId> = running.filter_map(|session| session.id.parse().ok()).collect();
     if let Some(holder) = mailbox.holder_of(&SessionId::human())?.filter(|holder| !holder.is_human()) {

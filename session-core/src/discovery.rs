@@ -33,7 +33,7 @@ pub struct Found {
     pub sources: Vec<(Source, Status)>,
     pub clients: Vec<Client>,
     pub skipped: Vec<ReadError>,
-    pub torn_entry: Option<TornEntry>,
+    pub torn_entries: Vec<TornEntry>,
 }
 
 /// A registry entry that its running client has not finished rewriting. That client may have any session open.

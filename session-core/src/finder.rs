@@ -79,8 +79,8 @@ impl Finder {
         let mut lookups = self.lookups.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
         lookups.made += 1;
         if lookups.made > FEW_LOOKUPS && lookups.census.is_none() {
-            let roster = self.starting_with("");
-            let mut census = Census { torn_entry: roster.torn_entry, ..Census::default() };
+            let mut roster = self.starting_with("");
+            let mut census = Census { torn_entry: roster.torn_entries.pop(), ..Census::default() };
             for session in roster.sessions {
                 census.sessions.insert(session.id.clone(), session);
             }
@@ -125,7 +125,7 @@ impl Finder {
                     session.clients.is_empty() && session.transcript().is_some_and(|source| is_misspelled(&source.path))
                 };
                 let mut roster = self.search(agent, Wanted { prefix: id, exact: true });
-                (roster.sessions.pop().filter(|session| !is_anothers(session)), roster.torn_entry)
+                (roster.sessions.pop().filter(|session| !is_anothers(session)), roster.torn_entries.pop())
             }
             None => (None, None),
         }

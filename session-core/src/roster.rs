@@ -20,7 +20,7 @@ pub struct Roster {
     pub sessions: Vec<Session>,
     /// What could not be read, and so may hide a session.
     pub skipped: Vec<ReadError>,
-    pub torn_entry: Option<TornEntry>,
+    pub torn_entries: Vec<TornEntry>,
 }
 
 impl Roster {
@@ -70,7 +70,7 @@ impl Roster {
             session.copies.sort_by_key(|copy| std::cmp::Reverse((copy.stamp.bytes > 4096, copy.stamp.modified_ns)));
             session.status = status(session);
         }
-        Roster { sessions, skipped: found.skipped, torn_entry: found.torn_entry }
+        Roster { sessions, skipped: found.skipped, torn_entries: found.torn_entries }
     }
 
     /// Fills in titles, directories and times, and picks each session's current copy.

@@ -159,20 +159,23 @@ fn a_client_that_rewrites_its_registry_entry_is_not_judged_as_an_absent_one() {
 }
 
 #[test]
-fn doctor_names_the_half_written_entry_that_a_watcher_waits_for() {
+fn doctor_names_each_half_written_entry_whatever_the_mailboxs_state() {
     let home = Home::new();
-    let (session, _watcher) = with_monitor(&home, "proj", "--model mock");
-    let entry = session.entry();
-    let about_the_entry = || {
+    let sessions = [1, 2].map(|number| Claude::running(&home, number));
+    let entries = sessions.each_ref().map(Claude::entry);
+    let levels = || {
         let findings = home.run("ccmail doctor --json").json();
-        Vec::from_iter(findings.into_iter().filter(|one| one["finding"].as_str().unwrap().contains(&entry)))
+        entries.each_ref().map(|entry| {
+            let about_it = findings.iter().find(|one| one["finding"].as_str().unwrap().contains(entry));
+            about_it.map(|one| one["level"].as_str().unwrap().to_owned()).unwrap_or_default()
+        })
     };
-    assert!(about_the_entry().is_empty());
+    assert_eq!(levels(), ["", ""]);
 
-    home.write(&entry, "");
-    let findings = about_the_entry();
-    assert_eq!(column(&findings, "level"), ["fault"]);
-    assert!(findings[0]["fix"].as_str().unwrap().contains("the disk has room"));
+    entries.iter().for_each(|entry| _ = home.write(entry, ""));
+    assert_eq!(levels(), ["fault", "fault"]);
+    home.sh("rm -rf .claude/mailbox && touch .claude/mailbox").ok();
+    assert_eq!(levels(), ["fault", "fault"]);
 }
 
 #[test]
