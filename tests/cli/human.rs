@@ -130,6 +130,15 @@ fn doctor_reports_a_command_that_fails_until_it_works() {
 }
 
 #[test]
+fn the_guides_script_passes_over_a_sender_with_no_address() {
+    let guide = include_str!("../../docs/guide.md");
+    let script = guide.split("```sh\n").find(|block| block.starts_with("tee -a events.jsonl")).unwrap();
+    let home = ringing(&format!("{}echo $? >>rings", script.split("```").next().unwrap()), "");
+    home.send("@human test");
+    assert_eq!(rings(&home, 1), [0]);
+}
+
+#[test]
 fn a_flood_rings_ten_times_in_a_minute() {
     let home = ringing("cat >>rings", "");
     (0..15).for_each(|number| _ = home.send(&format!("@human flood{number}")));
