@@ -50,6 +50,7 @@ mod setup;
 mod slips;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod spares;
+mod story;
 mod surprises;
 mod top;
 mod trace;

@@ -50,11 +50,11 @@ fn may_be_withdrawn(history: &History, life: &Life<'_>) -> bool {
     }
     let kept = life.reports.iter().filter(|report| !report.is_final).map(|report| report.span);
     let last_kept = kept.max_by_key(|span| span.start).unwrap_or(sending.span);
-    let mut later: Vec<Span> = history.prunings.iter().copied().filter(|span| !span.precedes(last_kept)).collect();
-    later.sort_by_key(|span| span.start);
-    // The first listing that lacks it shows that it had gone.
-    let Some(&gone) = later.iter().find(|span| last_kept.precedes(**span)).or(later.last()) else { return false };
-    has_cause_for_withdrawal(history, sending, gone)
+    let later = history.prunings.iter().copied().filter(|span| !span.precedes(last_kept));
+    // The first listing that lacks it shows that it had gone. With none, any of the prunings may have taken it.
+    let first_without = later.clone().filter(|span| last_kept.precedes(*span)).min_by_key(|span| span.start);
+    let gone = first_without.or_else(|| later.max_by_key(|span| span.end));
+    gone.is_some_and(|gone| has_cause_for_withdrawal(history, sending, gone))
 }
 
 /// Whether another host may have withdrawn it after a crash, which leaves that host unsure that it was never shown.
