@@ -8,6 +8,7 @@ use crate::links::invite::{Access, Invite};
 use crate::links::line::Route;
 use crate::links::records::{HubHosts, Record};
 use crate::links::settings::{Carrier, Level, Link, LinkSettings, Membership};
+use crate::links::station::HANDOVER_TIMEOUT;
 use crate::observer::Warning;
 
 pub enum Removal {
@@ -80,9 +81,7 @@ pub fn allow(context: &Context, host: &Host, allow: Level) -> Result<()> {
 pub fn remove(context: &Context, host: &Host) -> Result<Removal> {
     let settings = LinkSettings::of(context);
     if settings.membership().unwrap_or(None).is_some_and(|membership| membership.invite.host == *host) {
-        let HubHosts { hosts, revoked } = settings.hub_hosts().unwrap_or_default();
-        settings.forget_levels(&[hosts, revoked].concat(), |_| true)?;
-        return settings.set_membership(None).map(|()| Removal::Hub);
+        return leave_hub(context, &settings, host).map(|()| Removal::Hub);
     }
     // A file that cannot be read can still be removed.
     let carrier = match settings.link(host) {
@@ -93,6 +92,18 @@ pub fn remove(context: &Context, host: &Host) -> Result<Removal> {
     settings.set(host, is_barred.then_some(&Link { carrier: Carrier::Removed, allow: Level::Reply }))?;
     wake_process(context, host)?;
     Ok(Removal::Link { waiting: context.create_mailbox()?.for_session(&host.outbox()).pending()?.len(), is_barred })
+}
+
+/// Returns once the connection has ended, so that another machine can join with the same invite.
+fn leave_hub(context: &Context, settings: &LinkSettings, own_name: &Host) -> Result<()> {
+    let HubHosts { hosts, revoked } = settings.hub_hosts().unwrap_or_default();
+    settings.forget_levels(&[hosts, revoked].concat(), |_| true)?;
+    settings.set_membership(None)?;
+    wake_process(context, own_name)?;
+    context.create_mailbox()?.lock_hub(HANDOVER_TIMEOUT).map(drop).map_err(|error| {
+        Failure::no(format!("the invite is removed, but this machine may still be connected to the hub: {error}"))
+            .hint("continue or end the stopped ccmail link run")
+    })
 }
 
 /// The link's process reads the settings each time that it wakes.

@@ -24,8 +24,8 @@ use crate::platform::{allow_many_open_files, is_remote};
 
 /// A full queue stops the readers, which is what bounds the memory that a flood can take.
 const MAX_QUEUED_EVENTS: usize = 32;
-/// How long the process that had the lease may take to end.
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a link's process may take to let go of its lease, or of the hub.
+pub(super) const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A connection to one host is tested this often, and is dead after twice that with no record.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
@@ -61,6 +61,8 @@ pub struct Station {
     ready_at: HashMap<Host, Instant>,
     peers: HashMap<Host, Peer>,
     last_complaint: String,
+    /// Held as long as the hub's line, so that a command can wait for that to end.
+    hub_lock: Option<File>,
     _lock: File,
     lease: Lease,
 }
@@ -112,6 +114,7 @@ impl Station {
             ready_at: HashMap::new(),
             peers: HashMap::new(),
             last_complaint: String::new(),
+            hub_lock: None,
             _lock: lock,
             lease,
         }))
@@ -209,6 +212,11 @@ impl Station {
         });
         for (key, route) in routes {
             self.lines.entry(key).or_insert_with(|| Line::to(route));
+        }
+        if !self.lines.contains_key(&None) {
+            self.hub_lock = None;
+        } else if self.hub_lock.is_none() {
+            self.hub_lock = self.mailbox.lock_hub(HANDOVER_TIMEOUT).ok();
         }
         self.peers.retain(|host, peer| links.get(host).map(|(_, level)| peer.set_level(*level)).is_some());
         let known = std::mem::replace(&mut self.links, links);

@@ -45,6 +45,11 @@ impl Mailbox {
         self.root.make_child(LINKS)?.lock(&format!("{lease}.lock"), timeout)
     }
 
+    /// The process that dials holds this while it has a line to the hub.
+    pub fn lock_hub(&self, timeout: Duration) -> Result<File> {
+        self.root.make_child(LINKS)?.lock("hub.lock", timeout)
+    }
+
     /// Whether mail from `host` is here whose end it has yet to be told.
     pub fn has_open_arrivals(&self, host: &Host) -> bool {
         self.host_dir(host).and_then(|dir| dir.list_ending(".open")).is_ok_and(|names| !names.is_empty())

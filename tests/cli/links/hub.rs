@@ -136,6 +136,21 @@ fn a_level_ends_with_the_host_or_the_hub_that_it_was_given_for() {
     assert_eq!(laptop.link("ci")["allow"], "reply");
 }
 
+#[test]
+#[ignore = "needs nats-server"]
+fn an_invite_is_free_once_its_machine_is_said_to_have_left() {
+    let hub = Hub::new("devbox ci");
+    let _devbox = join(&hub.home, "devbox", "send");
+    let first = join(&hub.home, "ci", "reply");
+    first.sees_up("devbox");
+    first.run("ccmail link remove ci").ok().says("left the hub");
+    let second = join(&hub.home, "ci", "reply");
+    second.sees_up("devbox");
+
+    nix::sys::signal::kill(second.link_process("").unwrap(), Signal::SIGSTOP).unwrap();
+    second.run("ccmail link remove ci").exits(1).says("may still be connected");
+}
+
 /// The invite is edited, as a host might in order to use its login under another's name.
 #[test]
 #[ignore = "needs nats-server"]
