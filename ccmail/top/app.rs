@@ -20,7 +20,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use session_core::{Conversation, ToolCalls};
 
 use crate::top::far;
-use crate::top::snapshot::{Exchange, Lane, Screenful, needs_human};
+use crate::top::snapshot::{Exchange, Lane, Screenful, next_for_human};
 
 const MAX_TURNS: usize = 200;
 const MAX_DRAFT_BYTES: usize = 64 << 10;
@@ -177,7 +177,7 @@ impl<'a> App<'a> {
         match (self.reader.as_ref().map(|reader| &reader.subject), self.lane()) {
             (Some(Subject::Thread(thread)), _) => to_human.find(|message| message.thread() == thread),
             (Some(Subject::Conversation(id)), _) => lane_of(id)?.question.as_ref(),
-            (None, Some(lane)) if lane.row.id.is_human() => to_human.rfind(|message| needs_human(message)),
+            (None, Some(lane)) if lane.row.id.is_human() => next_for_human(&snapshot.mail).map(|one| &one.message),
             (None, Some(lane)) => lane.question.as_ref(),
             (None, None) => self.message().filter(|message| message.envelope.to.is_human()),
         }

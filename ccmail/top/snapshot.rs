@@ -157,7 +157,7 @@ pub fn label(row: &Row) -> String {
 }
 
 /// Whether the person has yet to read it, or to answer it if it was sent with `--ask`.
-pub fn needs_human(message: &Message) -> bool {
+fn needs_human(message: &Message) -> bool {
     let is_open = match message.status.state {
         State::Answered | State::Cancelled | State::Expired => false,
         _ => !message.status.is_final() || message.envelope.awaited == Some(Awaited::Answer),
@@ -165,8 +165,10 @@ pub fn needs_human(message: &Message) -> bool {
     message.envelope.to.is_human() && is_open
 }
 
-fn oldest_for_human(mail: &[Exchange]) -> String {
-    mail.iter().rfind(|one| needs_human(&one.message)).map_or(String::new(), |one| one.text.clone())
+/// What the person's own row stands for: the oldest unread mail, or else the oldest question with no answer.
+pub fn next_for_human(mail: &[Exchange]) -> Option<&Exchange> {
+    let oldest_first = mail.iter().rev().filter(|one| needs_human(&one.message));
+    oldest_first.min_by_key(|one| one.message.status.is_final())
 }
 
 impl Gatherer {
@@ -240,7 +242,9 @@ impl Gatherer {
             (_, Some(asked), _) => (Some(Alert::Asks), asked.text.clone()),
             (.., Some(error)) if row.status() == Status::Idle => (Some(Alert::Failed), error.clone()),
             _ => match (mail_alert(&row), &overlap) {
-                (Some(Alert::Unread), _) => (Some(Alert::Unread), oldest_for_human(mail)),
+                (Some(Alert::Unread), _) => {
+                    (Some(Alert::Unread), next_for_human(mail).map(|one| one.text.clone()).unwrap_or_default())
+                }
                 (None, Some(overlap)) => (Some(Alert::Overlap), overlap.clone()),
                 (alert, _) => (alert, activity.last_words.clone().unwrap_or_default()),
             },

@@ -165,6 +165,19 @@ fn the_person_answers_a_question_and_is_told_what_mail_cannot_answer() {
 }
 
 #[test]
+fn the_persons_row_shows_and_answers_the_question_that_is_unread() {
+    let home = Home::new();
+    home.run("ccsend @human --ask --timeout 1 old-question").exits(4);
+    home.run("ccmail inbox").ok().says("old-question");
+    let mut ask = home.spawn(&mut home.cmd("ccsend @human --ask new-question"));
+    let Some(terminal) = Terminal::start(&home, "ccmail top") else { return };
+    let screen = terminal.shows("[unread]");
+    assert!(screen.contains("[unread] new-question"), "{screen}");
+    terminal.keys(&["w", "yes", "Enter"]);
+    assert_eq!((ask.wait(), ask.out().trim_end()), (0, "yes"));
+}
+
+#[test]
 fn top_shows_overlaps_and_a_broadcast_as_one_row() {
     let home = Home::new();
     let lanes = [1, 2].map(|number| Claude::running(&home, number));
