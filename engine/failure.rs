@@ -132,6 +132,9 @@ impl From<mailbox_core::Error> for Failure {
             Error::CaseClash { known, .. } => Some(Hint::Text(format!("write it as {known}, or choose another id"))),
             Error::Busy { .. } => Some(Hint::EndStoppedProcess),
             Error::NotDurable { id, .. } => Some(Hint::DoNotSendAgain(id)),
+            Error::BodyLost { id } => Some(Hint::Text(format!(
+                "ask its sender to send it again. If it still waits, drop it with: ccmail cancel {id} --force"
+            ))),
             Error::NoSuchPart { id, .. } => Some(Hint::StartWithFirstPart(id)),
             Error::Unclaimed { .. } => Some(Hint::MakeWritable),
             _ => None,

@@ -12,7 +12,7 @@ use mailbox_core::{Error, MessageId};
 use crate::context::Context;
 use crate::delivering::channel::{Progress, Style};
 use crate::delivering::json::message_line;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::observer::Warning;
 use crate::wording::count;
 
@@ -76,7 +76,7 @@ impl Packer<'_> {
             let message = &mut *queued[at];
             let sealed = match self.handover.wrap(message, layout) {
                 Err(error @ (Error::BodyLost { .. } | Error::Untrusted { .. })) => {
-                    self.context.warn(Warning::Survived(Failure::no(error)));
+                    self.context.warn(Warning::Survived(error.into()));
                     self.handover.session_mailbox().record(message, RecordEvent::Unconfirmed)?;
                     continue;
                 }

@@ -98,7 +98,7 @@ fn print_page(
     for at in 0..messages.len() {
         let sealed = match handover.wrap(messages[at], layout) {
             Err(error @ (Error::BodyLost { .. } | Error::Untrusted { .. })) => {
-                context.warn(Warning::Problem(error.to_string()));
+                context.warn(Warning::Survived(error.into()));
                 continue;
             }
             other => other?,

@@ -156,3 +156,18 @@ fn what_keeps_the_command_from_ringing_is_said() {
     home.run("ccsend @human test").ok().says("notify_command did not ring");
     home.run("ccmail doctor").exits(1).says("notify_command cannot ring");
 }
+
+#[test]
+fn whatever_finds_a_text_missing_says_how_to_drop_its_message() {
+    let home = Home::new();
+    let id = home.send(&format!("@human {}", "x".repeat(20_000)));
+    std::fs::remove_file(home.mailbox(&format!("msgs/human/{id}.md"))).unwrap();
+    let fix = format!("ccmail cancel {id} --force");
+    home.run("ccmail inbox").says(&fix);
+    home.run(&format!("ccmail show {id}")).exits(1).says(&fix);
+    let mut watcher = home.watch("human --json");
+    until("the watcher's advice", || watcher.err().contains(&fix));
+    watcher.kill();
+    home.run(&fix).ok();
+    assert!(!home.run("ccmail inbox").ok().err.contains(&id));
+}
