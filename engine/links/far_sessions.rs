@@ -48,8 +48,9 @@ pub fn find(context: &Context, host: &Host, query: &str, re: Option<&MessageId>)
         Ok(found) => found,
         Err(down @ Miss::Down(_)) => {
             let (down, rows) = (down.into_failure(host), last_roster(&mailbox, host));
-            let unknown =
-                |_| down.clone().hint("while it is down, --force takes a full id or a session that it has listed");
+            let unknown = |_| {
+                down.clone().hint("while it is down, --force takes a full id, or a session last known to be reachable")
+            };
             let targets = if is_group && !rows.is_empty() {
                 rows.iter().filter(|row| !row.id.is_human()).map(RosterRow::target).collect()
             } else {

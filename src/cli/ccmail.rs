@@ -220,7 +220,7 @@ pub struct LogArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct Top {
-    /// Add the sessions of the linked hosts
+    /// Add the reachable sessions of the linked hosts
     #[arg(long)]
     pub hosts: bool,
 }

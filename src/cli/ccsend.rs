@@ -73,7 +73,7 @@ pub struct SendArgs {
     /// List the sessions, and whether each can be reached
     #[arg(long, group = "mode", conflicts_with_all = SENDING, conflicts_with_all = ["session", "wait"])]
     pub list: bool,
-    /// With --list, add the sessions of the linked hosts
+    /// With --list, add the reachable sessions of the linked hosts
     #[arg(long, requires = "list", conflicts_with_all = ["session", "own", "ping", "arm"])]
     pub hosts: bool,
     /// Check that a watcher is listening for the caller
