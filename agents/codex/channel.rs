@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use engine::delivering::channel::{Channel, Progress, Refusal, Style};
 use engine::waiting::{has_exited, poll};
+use log::debug;
 use mailbox_core::internal::ChannelName;
 use serde_json::{Value, json};
 use session_core::Machine;
@@ -102,6 +103,10 @@ impl Channel for CodexChannel {
     }
 
     fn has_ended(&self) -> bool {
+        if is_loaded(&self.machine, &self.thread) {
+            return false;
+        }
+        debug!("the thread is unloaded, and may be loaded again");
         !poll(RELOAD_GAP, || Ok(is_loaded(&self.machine, &self.thread))).unwrap_or(true)
     }
 }

@@ -213,13 +213,11 @@ fn a_codex_watcher_outlasts_the_reloading_of_its_thread() {
     let (home, thread) = (Home::new(), uuid(1));
     let lock = std::fs::File::open(home.write(&format!(".codex/thread-writer-locks/{thread}.lock"), "")).unwrap();
     lock.lock().unwrap();
-    let mut watcher = home.armed(&thread, home.spawn(&mut home.cmd(&format!("ccarm {thread} --via codex"))));
-    // The watcher looks at the lock straight after each heartbeat.
-    let beat = || home.mailbox(&format!("{thread}.armed")).metadata().and_then(|lease| lease.modified()).ok();
-    let last = beat();
+    let watcher = home.spawn(home.cmd(&format!("ccarm {thread} --via codex")).env("CCMAIL_LOG", "debug"));
+    let mut watcher = home.armed(&thread, watcher);
     lock.unlock().unwrap();
-    until("a heartbeat", || beat() != last);
-    home.run("ccsend --list").ok();
+    let trace = || std::fs::read_to_string(home.path(crate::trace::TRACE)).unwrap_or_default();
+    until("the watcher's look at the lock", || trace().contains("the thread is unloaded"));
     lock.lock().unwrap();
     home.heartbeats(&thread);
     drop(lock);

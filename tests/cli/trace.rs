@@ -3,7 +3,7 @@
 use crate::claude::Claude;
 use crate::util::*;
 
-const TRACE: &str = ".local/state/ccmail/trace.log";
+pub const TRACE: &str = ".local/state/ccmail/trace.log";
 
 #[test]
 fn a_watcher_traces_its_decisions_and_no_body() {
