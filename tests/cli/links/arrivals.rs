@@ -22,8 +22,11 @@ fn after_a_crash_that_noted(note: &str) -> Site {
 fn report_on(site: &Site, record: &Value, bytes: &[u8]) -> (String, bool) {
     let mut stranger = Stranger::dial(site, "send");
     stranger.say(record, bytes);
-    let answer = stranger.hear(|record| matches!(record, Record::Report { .. } | Record::Lost { .. }));
-    let Record::Report { report, .. } = answer else { panic!("it is reported lost") };
+    let heard = stranger.catch_up();
+    assert!(!heard.iter().any(|record| matches!(record, Record::Lost { .. })), "it is reported lost");
+    // A new connection also reports its stored mail unasked, which may come before the answer.
+    let latest = heard.into_iter().rfind(|record| matches!(record, Record::Report { .. }));
+    let Some(Record::Report { report, .. }) = latest else { panic!("nothing is reported") };
     (report.state.to_string(), report.is_final)
 }
 

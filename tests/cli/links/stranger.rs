@@ -47,10 +47,11 @@ impl Stranger {
         std::iter::repeat_with(|| Packet::read(&mut self.output).unwrap().unwrap().record).find(is_wanted).unwrap()
     }
 
-    /// Waits until all that was said has been dealt with.
-    pub fn catch_up(&mut self) {
+    /// Waits until all that was said has been dealt with, and gives what was heard meanwhile.
+    pub fn catch_up(&mut self) -> Vec<Record> {
         self.say(&json!({"record": "ping", "nonce": "bbbbbbbbbbbb", "level": "read"}), b"");
-        self.hear(|record| matches!(record, Record::Pong { .. }));
+        let heard = std::iter::repeat_with(|| self.hear(|_| true));
+        heard.take_while(|record| !matches!(record, Record::Pong { .. })).collect()
     }
 
     /// Writes `bytes` again and again, until the other side hangs up.
