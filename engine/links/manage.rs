@@ -1,5 +1,6 @@
 //! Joining a hub, and changing or removing a link.
 
+use mailbox_core::Error;
 use mailbox_core::internal::Host;
 
 use crate::context::Context;
@@ -101,8 +102,11 @@ fn leave_hub(context: &Context, settings: &LinkSettings, own_name: &Host) -> Res
     settings.set_membership(None)?;
     wake_process(context, own_name)?;
     context.create_mailbox()?.lock_hub(HANDOVER_TIMEOUT).map(drop).map_err(|error| {
-        Failure::no(format!("the invite is removed, but this machine may still be connected to the hub: {error}"))
-            .hint("continue or end the stopped ccmail link run")
+        let message = format!("the invite is removed, but this machine may still be connected to the hub: {error}");
+        match error {
+            Error::Busy { .. } => Failure::no(message).hint("continue or end the stopped ccmail link run"),
+            other => Failure { message, ..other.into() },
+        }
     })
 }
 

@@ -148,7 +148,16 @@ fn an_invite_is_free_once_its_machine_is_said_to_have_left() {
     second.sees_up("devbox");
 
     nix::sys::signal::kill(second.link_process("").unwrap(), Signal::SIGSTOP).unwrap();
-    second.run("ccmail link remove ci").exits(1).says("may still be connected");
+    second.run("ccmail link remove ci").exits(1).says("may still be connected").says("continue or end");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn leaving_a_hub_blames_no_process_for_a_lock_that_cannot_be_opened() {
+    let hub = Hub::new("laptop devbox");
+    let Pair { laptop, .. } = &join_both(&hub.home);
+    laptop.sh("cd ~/.claude/mailbox/links && rm hub.lock && mkdir hub.lock").ok();
+    laptop.run("ccmail link remove laptop").exits(1).says("may still be connected").says("ccmail doctor");
 }
 
 /// The invite is edited, as a host might in order to use its login under another's name.
