@@ -118,7 +118,7 @@ impl<'a> App<'a> {
             (_, Some(_)) => {}
             (KeyCode::Char('q') | KeyCode::Esc, None) if self.reader.is_some() => self.reader = None,
             (KeyCode::Char('q'), None) => return false,
-            (KeyCode::Char('w'), None) => self.draft = self.new_draft(),
+            (KeyCode::Char('w'), None) => self.start_draft(),
             (KeyCode::Tab | KeyCode::BackTab, None) if self.reader.is_none() => {
                 self.pane = if self.pane == Pane::Sessions { Pane::Traffic } else { Pane::Sessions }
             }
@@ -183,13 +183,21 @@ impl<'a> App<'a> {
         }
     }
 
-    fn new_draft(&self) -> Option<TypedMessage> {
-        let re = self.question().filter(|question| question.envelope.from.id.is_some());
-        let to = match re.and_then(|question| question.envelope.from.id.as_ref()) {
-            Some(asker) => self.target(asker),
-            None => self.addressee()?,
-        };
-        Some(TypedMessage { to, re: re.cloned(), text: String::new() })
+    /// The question, if its sender left an address.
+    pub fn answerable(&self) -> Option<&Message> {
+        self.question().filter(|question| question.envelope.from.id.is_some())
+    }
+
+    fn start_draft(&mut self) {
+        let re = self.answerable().cloned();
+        let asker = re.as_ref().and_then(|question| question.envelope.from.id.as_ref());
+        match asker.map(|asker| self.target(asker)).or_else(|| self.addressee()) {
+            Some(to) if to.id.is_human() => {
+                self.notice =
+                    Some("✗ no reply address here. Select a session, or a question in the traffic".to_owned());
+            }
+            to => self.draft = to.map(|to| TypedMessage { to, re, text: String::new() }),
+        }
     }
 
     /// The session that is open or selected. In the traffic, that is a message's recipient.

@@ -47,7 +47,7 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
     frame.render_widget(Line::from(vec!["ccmail top".bold(), summary.into(), attention]), head);
 
     frame.render_widget(Text::from(detail), below);
-    let write = if app.question().is_some() { "w answer" } else { "w write" };
+    let write = if app.answerable().is_some() { "w answer" } else { "w write" };
 
     match &mut app.reader {
         Some(reader) => read(frame, body, reader),
@@ -166,7 +166,7 @@ fn lane(Lane { row, alert, words, .. }: &Lane, width: usize) -> Line<'static> {
     lane_line(cells, width)
 }
 
-fn mail(snapshot: &Screenful, Exchange { message, text, spread }: &Exchange, width: usize) -> Line<'static> {
+fn mail(snapshot: &Screenful, Exchange { message, text, spread, .. }: &Exchange, width: usize) -> Line<'static> {
     let label = |id: &SessionId| {
         snapshot
             .lanes

@@ -30,7 +30,7 @@ pub struct Lane {
     pub alert: Option<Alert>,
     /// What the alert is about, or else its last words.
     pub words: String,
-    /// Its oldest question to `@human` that has no answer yet.
+    /// Its question to `@human`: one that it still waits on, or else one that is unread, or else one with no answer.
     pub question: Option<Message>,
     /// The files that other running sessions have edited too, and who those are.
     pub overlap: Option<String>,
@@ -71,6 +71,8 @@ pub struct Exchange {
     pub text: String,
     /// The states of all the messages that it stands for, if it is a broadcast.
     pub spread: Option<Spread>,
+    /// Whether it is for the person, and a command waits for the answer.
+    pub is_awaited: bool,
 }
 
 #[derive(Default)]
@@ -225,14 +227,16 @@ impl Gatherer {
             }
             let mut spread = row.map(|_| Spread::default());
             spread.iter_mut().for_each(|spread| spread.add(message.status.state));
-            mail.push(Exchange { message: message.clone(), text: listed.describe(message), spread });
+            let is_awaited = needs_human(message) && mailbox.is_awaited(message);
+            mail.push(Exchange { message: message.clone(), text: listed.describe(message), spread, is_awaited });
         }
         Ok(mail)
     }
 
     fn lane(&mut self, row: Row, mail: &[Exchange], overlap: Option<String>) -> Lane {
         let is_from_here = |one: &&Exchange| one.message.envelope.from.id.as_ref() == Some(&row.id);
-        let asked = mail.iter().filter(|one| needs_human(&one.message)).rfind(is_from_here);
+        let oldest_first = mail.iter().rev().filter(|one| needs_human(&one.message)).filter(is_from_here);
+        let asked = oldest_first.min_by_key(|one| (!one.is_awaited, one.message.status.is_final()));
         let unknown = Activity::default();
         let activity = row.session.as_ref().and_then(|session| self.activity(session)).unwrap_or(&unknown);
         let (alert, words) = match (row.session.as_ref(), asked, &activity.error) {

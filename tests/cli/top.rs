@@ -178,6 +178,31 @@ fn the_persons_row_shows_and_answers_the_question_that_is_unread() {
 }
 
 #[test]
+fn a_sessions_row_answers_the_question_that_it_waits_on() {
+    let home = Home::new();
+    let asker = Claude::running(&home, 1);
+    asker.run("ccsend @human --ask --timeout 1 old-question").exits(4);
+    let mut ask = home.spawn(&mut asker.cmd("ccsend @human --ask new-question"));
+    until("the question", || home.run("ccmail inbox").out.contains("new-question"));
+    asker.run("ccsend @human by-the-way").ok();
+    let Some(terminal) = Terminal::start(&home, "ccmail top") else { return };
+    let screen = terminal.shows("[asks you]");
+    assert!(screen.contains("[asks you] new-question"), "{screen}");
+    terminal.keys(&["w", "yes", "Enter"]);
+    assert_eq!((ask.wait(), ask.out().trim_end()), (0, "yes"));
+}
+
+#[test]
+fn the_person_is_not_made_to_write_to_themselves() {
+    let home = Home::new();
+    home.send("@human --from CI built");
+    let Some(terminal) = Terminal::start(&home, "ccmail top") else { return };
+    let screen = terminal.shows("[unread] built");
+    assert!(!screen.contains("w answer"), "{screen}");
+    terminal.keys(&["w"]).shows("no reply address");
+}
+
+#[test]
 fn top_shows_overlaps_and_a_broadcast_as_one_row() {
     let home = Home::new();
     let lanes = [1, 2].map(|number| Claude::running(&home, number));
