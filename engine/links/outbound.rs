@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use log::debug;
 use mailbox_core::internal::{
-    Adoption, Claimed, Consumer, Drain, Gate, Handover, Host, Layout, Message, REMEMBERED_FOR, ReaderRole, RecordEvent,
-    Report, SessionMailbox,
+    Adoption, Claimed, Consumer, Drain, Gate, Handover, Host, Layout, Manner, Message, Push, REMEMBERED_FOR,
+    ReaderRole, RecordEvent, Report, SessionMailbox,
 };
 use mailbox_core::time::{now, since};
 use mailbox_core::{Error, Mailbox, MessageId, State};
@@ -351,11 +351,10 @@ fn prepare(outbox: &SessionMailbox, message: &mut Message) -> Result<Option<(Off
 
 /// Ends a message whose bytes are gone from the spool. Its sender is told, as of any that ends `unconfirmed`.
 fn give_up<T>(outbox: &SessionMailbox, message: &mut Message) -> Result<Option<T>> {
-    let event = if message.status.exposures > 0 {
-        RecordEvent::Reported(Report::unknown_end())
-    } else {
-        RecordEvent::Abandoned
-    };
-    outbox.record(message, event)?;
+    // Only an offered message takes a report.
+    if message.status.exposures == 0 {
+        outbox.record(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)))?;
+    }
+    outbox.record(message, RecordEvent::Reported(Report::unknown_end()))?;
     Ok(None)
 }

@@ -112,10 +112,12 @@ fn check(
                 if followed.has_arrived()
                     || state == State::Cancelled
                     || message.status.pruned
-                    || message.status.abandoned
+                    || message.status.called_off
                 {
                     Verdict::Done
-                } else if matches!(state, State::Expired | State::Refused | State::Unconfirmed) {
+                } else if message.status.abandoned
+                    || matches!(state, State::Expired | State::Refused | State::Unconfirmed)
+                {
                     Verdict::Tell(format!("{} is {state}: {}.", about(), states::explain(message)))
                 } else if until_late == Some(Duration::ZERO) {
                     let after = if at <= now() { format!(" after {}", brief(since(at))) } else { String::new() };

@@ -194,6 +194,8 @@ pub struct MessageStatus {
     pub(crate) copied: bool,
     /// Whether it is no longer kept, in a state that would otherwise not be final.
     pub abandoned: bool,
+    /// Whether someone here has asked that it be kept no longer.
+    pub called_off: bool,
     /// Whether it became final and was deleted since it was last read. `state` is then out of date.
     pub pruned: bool,
     /// How many events have changed its state. Of two reports across a link, this tells the later.
@@ -356,6 +358,7 @@ impl MessageStatus {
             }
             _ => return false,
         }
+        self.called_off |= matches!(event, RecordEvent::Abandoned) || self.far.recall == Some(Recall::OrAbandon);
         self.revision = self.revision.saturating_add(1);
         if self.answer.is_some() && (self.state == Seen || self.is_handed_for_good()) {
             self.state = Answered;

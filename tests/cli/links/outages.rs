@@ -1,6 +1,7 @@
 //! A link that is down, cannot be made, or comes back.
 
 use super::{Pair, Site};
+use crate::claude::Claude;
 use crate::scenes::drain;
 use crate::util::*;
 
@@ -44,6 +45,27 @@ fn mail_is_not_pruned_before_its_host_can_be_told_its_end() {
     laptop.reaches(&told, "handed");
     devbox.run("ccmail gc --older-than 0").ok();
     assert!(!is_kept(&told));
+}
+
+#[test]
+fn a_session_is_told_of_mail_that_the_link_has_given_up() {
+    let pair @ Pair { laptop, devbox } = &Pair::new("reply");
+    let lead = Claude::stopped_in(laptop, 1, ".claude", laptop.path("proj"));
+    let own = laptop.armed(&lead.id, laptop.spawn(&mut lead.cmd("ccarm --json")));
+    let api = devbox.watch("api --json");
+    laptop.run("ccsend --list --hosts").ok();
+    pair.cut();
+    laptop.write("build.log", "failed");
+    laptop.write("long", "x".repeat(20_000));
+    let [textless, fileless, whole] = ["--file long", "--attach build.log see", "whole"]
+        .map(|rest| lead.run(&format!("ccsend api@devbox --json --force {rest}")).ok().field("id"));
+    laptop.sh(&format!("cd .claude/mailbox/msgs/link---devbox && rm {textless}.md {fileless}.*.build.log")).ok();
+    pair.mend();
+    for id in [textless, fileless] {
+        own.shows(&format!("Your message {id} to api@devbox is unconfirmed"));
+    }
+    laptop.reaches(&whole, "handed");
+    assert_eq!(column(&api.json(), "body"), ["whole"]);
 }
 
 #[test]
