@@ -98,6 +98,7 @@ impl Asker<'_> {
             Request::Read(read) => {
                 respond(self.require(Level::Read).and_then(|()| far_reading::answer(self.context, &read)))
             }
+            Request::Farewell => respond(Ok(())),
             Request::Unknown => {
                 respond::<()>(Err(Failure::no("its ccmail does not know that request").hint("upgrade ccmail")))
             }

@@ -101,6 +101,12 @@ impl Inbound {
         self.open.insert(message.id().clone(), Open { message, told, pause: FIRST_LOOK });
     }
 
+    /// Makes every open message due for a look.
+    pub fn hurry(&mut self) {
+        let now = Instant::now();
+        self.looks = self.open.keys().map(|id| (now, id.clone())).collect();
+    }
+
     /// Looks at the messages that are due for it, and reports each change.
     pub fn look(&mut self, out: &mut Vec<Packet>) {
         let started = Instant::now();

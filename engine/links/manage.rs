@@ -7,6 +7,7 @@ use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::links::invite::{Access, Invite};
 use crate::links::line::Route;
+use crate::links::parting;
 use crate::links::records::{HubHosts, Record};
 use crate::links::settings::{Carrier, Level, Link, LinkSettings, Membership};
 use crate::links::station::HANDOVER_TIMEOUT;
@@ -20,7 +21,10 @@ pub enum Removal {
         is_barred: bool,
     },
     /// The name was this machine's own on the hub, which it has left.
-    Hub,
+    Hub {
+        /// How much mail still waits for the hub's hosts.
+        waiting: usize,
+    },
 }
 
 pub fn no_such_link(host: &Host) -> Failure {
@@ -82,7 +86,7 @@ pub fn allow(context: &Context, host: &Host, allow: Level) -> Result<()> {
 pub fn remove(context: &Context, host: &Host) -> Result<Removal> {
     let settings = LinkSettings::of(context);
     if settings.membership().unwrap_or(None).is_some_and(|membership| membership.invite.host == *host) {
-        return leave_hub(context, &settings, host).map(|()| Removal::Hub);
+        return leave_hub(context, &settings, host);
     }
     // A file that cannot be read can still be removed.
     let carrier = match settings.link(host) {
@@ -96,12 +100,17 @@ pub fn remove(context: &Context, host: &Host) -> Result<Removal> {
 }
 
 /// Returns once the connection has ended, so that another machine can join with the same invite.
-fn leave_hub(context: &Context, settings: &LinkSettings, own_name: &Host) -> Result<()> {
+fn leave_hub(context: &Context, settings: &LinkSettings, own_name: &Host) -> Result<Removal> {
+    let mailbox = context.create_mailbox()?;
+    let is_carried = |link: &Result<Link>| link.as_ref().is_ok_and(|link| link.carrier == Carrier::Nats);
+    let carried: Vec<Host> =
+        settings.all().into_iter().filter(|(_, link)| is_carried(link)).map(|(host, _)| host).collect();
+    let waiting = parting::wind_up(context, &mailbox, &carried)?;
     let HubHosts { hosts, revoked } = settings.hub_hosts().unwrap_or_default();
     settings.forget_levels(&[hosts, revoked].concat(), |_| true)?;
     settings.set_membership(None)?;
     wake_process(context, own_name)?;
-    context.create_mailbox()?.lock_hub(HANDOVER_TIMEOUT).map(drop).map_err(|error| {
+    mailbox.lock_hub(HANDOVER_TIMEOUT).map(|_| Removal::Hub { waiting }).map_err(|error| {
         let message = format!("the invite is removed, but this machine may still be connected to the hub: {error}");
         match error {
             Error::Busy { .. } => Failure::no(message).hint("continue or end the stopped ccmail link run"),

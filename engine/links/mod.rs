@@ -16,6 +16,7 @@ mod line;
 pub mod manage;
 mod open_calls;
 mod outbound;
+mod parting;
 mod peer;
 pub mod process;
 pub mod records;

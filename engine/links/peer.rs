@@ -168,7 +168,11 @@ impl Peer {
             Signal::Mail => self.outbound.collect(Adoption::IfDisturbed)?,
             Signal::Changed(id) => self.outbound.reread(&id)?,
             Signal::Call(id, request) => {
-                self.calls.add(id, serde_json::from_slice(&request).unwrap_or(Request::Unknown));
+                let request = serde_json::from_slice(&request).unwrap_or(Request::Unknown);
+                if request == Request::Farewell {
+                    self.inbound.hurry();
+                }
+                self.calls.add(id, request);
                 return Ok(());
             }
         }

@@ -23,6 +23,8 @@ pub enum Request {
     Rest { query: String, told: Option<Mark> },
     /// Answered with a [`Reading`].
     Read(ReadRequest),
+    /// Asked before leaving a hub, behind every report that is owed. The empty answer shows that those have arrived.
+    Farewell,
     /// A request from a later release.
     #[serde(other)]
     Unknown,

@@ -160,6 +160,46 @@ fn leaving_a_hub_blames_no_process_for_a_lock_that_cannot_be_opened() {
     laptop.run("ccmail link remove laptop").exits(1).says("may still be connected").says("ccmail doctor");
 }
 
+#[test]
+#[ignore = "needs nats-server"]
+fn mail_that_is_on_its_way_arrives_before_its_machine_leaves() {
+    let hub = Hub::new("laptop devbox");
+    let Pair { laptop, devbox } = &join_both(&hub.home);
+    let api = devbox.watch("api --json");
+    laptop.write("build.log", vec![b'x'; 2 << 20]);
+    laptop.sh("ccsend api@devbox --attach build.log failed && ccmail link remove laptop").ok();
+    api.shows("\"failed\"");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_receipt_goes_out_before_its_machine_leaves() {
+    let hub = Hub::new("laptop devbox");
+    let Pair { laptop, devbox } = &join_both(&hub.home);
+    let id = devbox.send("@human@laptop hello");
+    until("its arrival", || laptop.run("ccmail log").out.contains("hello"));
+    let process = laptop.link_process("").unwrap();
+    nix::sys::signal::kill(process, Signal::SIGSTOP).unwrap();
+    laptop.run("ccmail inbox").ok().says("hello");
+    let signals = || laptop.sh("ls .claude/mailbox/links/calls").out;
+    let (before, mut leaving) = (signals(), laptop.spawn(&mut laptop.cmd("ccmail link remove laptop")));
+    until("the command's signal", || signals() != before);
+    nix::sys::signal::kill(process, Signal::SIGCONT).unwrap();
+    assert_eq!(leaving.wait(), 0);
+    devbox.reaches(&id, "handed");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn leaving_a_hub_tells_of_the_mail_that_stays_behind() {
+    let hub = Hub::new("laptop devbox");
+    let Pair { laptop, devbox } = &join_both(&hub.home);
+    devbox.kill_link("");
+    laptop.send(&format!("{}@devbox --force precious", uuid(1)));
+    let left = laptop.run("ccmail link remove laptop --json").ok().says("1 message to its hosts is kept");
+    assert_eq!(left.json()[0]["waiting"], 1);
+}
+
 /// The invite is edited, as a host might in order to use its login under another's name.
 #[test]
 #[ignore = "needs nats-server"]
