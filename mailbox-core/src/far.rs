@@ -59,6 +59,8 @@ pub struct Report {
     pub revision: u32,
     /// Whether nothing more will become of it.
     pub is_final: bool,
+    /// Whether it is final only because it is no longer kept.
+    pub is_abandoned: bool,
     /// Whether a reader may have had it, so that it cannot be withdrawn.
     pub is_exposed: bool,
     pub preview_seen: bool,
@@ -77,6 +79,7 @@ impl Report {
             state: status.state,
             revision: status.revision,
             is_final: status.is_final() && status.moved_to.is_none(),
+            is_abandoned: status.abandoned,
             is_exposed: status.exposures > 0,
             preview_seen: status.preview_seen,
             hold_reason: status.hold_reason,
@@ -127,7 +130,8 @@ impl MessageStatus {
         (self.state, self.preview_seen, self.hold_reason) = (report.state, report.preview_seen, report.hold_reason);
         (self.far.stored, self.far.was_stored, self.far.is_exposed) = (Some(report.revision), true, report.is_exposed);
         self.far.with = report.with.clone().or(self.far.with.take());
-        self.push = Some(Push { receipts: !report.is_final, ..Push::anonymous(Manner::Watcher) });
+        self.push =
+            Some(Push { receipts: !report.is_final || report.is_abandoned, ..Push::anonymous(Manner::Watcher) });
         self.abandoned = report.is_final && !self.is_final();
         if report.is_withdrawn() {
             (self.exposures, self.text_exposures, self.whole_exposures) = (0, 0, 0);

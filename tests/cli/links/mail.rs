@@ -35,6 +35,19 @@ fn wait_returns_only_once_the_far_transcript_shows_the_message() {
 }
 
 #[test]
+fn mail_that_is_given_up_with_no_receipt_does_not_pass_for_delivered() {
+    let Pair { laptop, devbox } = &Pair::new("reply");
+    let api = Claude::running(devbox, 1);
+    let _watcher = api.watch();
+    for canceller in [laptop, devbox] {
+        let id = laptop.send(&format!("{}@devbox hello", api.id));
+        laptop.reaches(&id, "handed");
+        canceller.run(&format!("ccmail cancel {id} --force")).ok();
+        laptop.run(&format!("ccmail status {id} --wait")).exits(4).says("no longer kept");
+    }
+}
+
+#[test]
 fn the_far_side_resolves_the_session_and_refuses_as_it_would_there() {
     let Pair { laptop, devbox } = &Pair::new("reply");
     let (api, stopped) = (Claude::running(devbox, 1), Claude::stopped(devbox, 2));
