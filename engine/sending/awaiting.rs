@@ -98,7 +98,7 @@ impl<'a> Followed<'a> {
 
     /// Whether it has stopped short, and nothing can change that.
     pub fn has_failed_for_good(&self) -> bool {
-        self.message.status.is_final() && self.is_stopped()
+        (self.message.status.is_final() && self.is_stopped()) || self.message.status.has_lost_text()
     }
 
     pub fn mailbox(&self) -> &Mailbox {

@@ -33,6 +33,7 @@ pub fn explain(message: &Message) -> String {
         State::Refused => "the recipient's crossSessionInbound setting is \"refuse\"".to_owned(),
         State::Expired => "its --ttl passed before any channel had it".to_owned(),
         State::Cancelled => "withdrawn before any channel had it".to_owned(),
+        State::Unconfirmed if status.has_lost_text() => format!("its text cannot be read from the mailbox, so it was never shown. Run ccmail cancel {id}, and send it again with a new --key or none"),
         State::Unconfirmed => "no receipt came, and it is not pushed again. It stays in the recipient's inbox".to_owned(),
         state => state.to_string(),
     }

@@ -221,6 +221,11 @@ impl MessageStatus {
         self.state == State::Handed && self.push.as_ref().is_some_and(|push| !push.receipts && push.carries_text())
     }
 
+    /// Whether a channel could not read its text. Every other way to `unconfirmed` leads through a push or a notice.
+    pub fn has_lost_text(&self) -> bool {
+        self.state == State::Unconfirmed && self.exposures == 0 && self.notices == 0
+    }
+
     /// Whether it waits for a channel.
     pub fn is_queued(&self) -> bool {
         self.state == State::Queued && !self.is_final()

@@ -167,7 +167,10 @@ fn whatever_finds_a_text_missing_says_how_to_drop_its_message() {
     home.run(&format!("ccmail show {id}")).exits(1).says(&fix);
     let mut watcher = home.watch("human --json");
     until("the watcher's advice", || watcher.err().contains(&fix));
+    home.reaches(&id, "unconfirmed");
     watcher.kill();
+    let told = home.run(&format!("ccmail status {id} --wait")).exits(4).says("never shown");
+    assert!(!told.err.contains("Do not send"), "{told:?}");
     home.run(&fix).ok();
     assert!(!home.run("ccmail inbox").ok().err.contains(&id));
 }
