@@ -282,6 +282,7 @@ impl<'a> Post<'a> {
             (reach, presence) = self.look(&target.id).unwrap_or((reach, presence));
         }
         if sent.repeated {
+            self.mailbox.for_session(&sent.message.envelope.to).expire(&mut sent.message);
             claim = claim_for(sent.message.id()).unwrap_or(None);
         } else if let Some(own) = own.as_ref().filter(|_| self.author.session().is_some() && !letter.quiet) {
             let _ = own.add_subscription(
