@@ -167,10 +167,10 @@ fn needs_human(message: &Message) -> bool {
     message.envelope.to.is_human() && is_open
 }
 
-/// What the person's own row stands for: the oldest unread mail, or else the oldest question with no answer.
+/// What the person's own row stands for: unread mail before read, and then what is awaited before what is older.
 pub fn next_for_human(mail: &[Exchange]) -> Option<&Exchange> {
     let oldest_first = mail.iter().rev().filter(|one| needs_human(&one.message));
-    oldest_first.min_by_key(|one| one.message.status.is_final())
+    oldest_first.min_by_key(|one| (one.message.status.is_final(), !one.is_awaited))
 }
 
 impl Gatherer {

@@ -178,6 +178,19 @@ fn the_persons_row_shows_and_answers_the_question_that_is_unread() {
 }
 
 #[test]
+fn of_two_unread_questions_the_persons_row_answers_the_one_that_is_awaited() {
+    let home = Home::new();
+    home.run("ccsend @human --ask --timeout 1 old-question").exits(4);
+    let mut ask = home.spawn(&mut home.cmd("ccsend @human --ask new-question"));
+    until("the question", || home.run("ccmail log").out.contains("new-question"));
+    let Some(terminal) = Terminal::start(&home, "ccmail top") else { return };
+    let screen = terminal.shows("[unread]");
+    assert!(screen.contains("[unread] new-question"), "{screen}");
+    terminal.keys(&["w", "yes", "Enter"]);
+    assert_eq!((ask.wait(), ask.out().trim_end()), (0, "yes"));
+}
+
+#[test]
 fn a_sessions_row_answers_the_question_that_it_waits_on() {
     let home = Home::new();
     let asker = Claude::running(&home, 1);
