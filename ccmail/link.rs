@@ -111,16 +111,16 @@ fn join(context: &Context, invite: Invite, allow: Option<Level>, format: Format)
 }
 
 fn remove(context: &Context, host: &Host, format: Format) -> Result<()> {
-    let (text, waiting, to, until) = match manage::remove(context, host)? {
-        Removal::Hub { waiting } => ("left the hub".to_owned(), waiting, "its hosts", "this machine joins"),
-        Removal::Link { waiting, is_barred } => {
-            let undo =
-                if is_barred { format!(". To undo that: ccmail link allow {host} LEVEL") } else { String::new() };
-            (format!("{host} is no longer a link{undo}"), waiting, "it", "it is linked")
+    let (text, waiting) = match manage::remove(context, host)? {
+        Removal::Hub { waiting } => ("left the hub".to_owned(), waiting),
+        Removal::Link { waiting, is_barred: false } => (format!("{host} is no longer a link"), Some(waiting)),
+        Removal::Link { waiting, is_barred: true } => {
+            (format!("{host} is no longer a link. To undo that: ccmail link allow {host} LEVEL"), Some(waiting))
         }
     };
-    if waiting > 0 {
-        warn(format!("note: {} to {to} is kept until {until} again. See: ccmail doctor", count(waiting, "message")));
+    if let Some(waiting @ 1..) = waiting {
+        let mail = count(waiting, "message");
+        warn(format!("note: {mail} may still be unseen, and will be kept until the link is back. See: ccmail doctor"));
     }
     Ok(format.print(&json!({"host": host, "waiting": waiting}), text)?)
 }

@@ -101,8 +101,13 @@ impl Inbound {
         self.open.insert(message.id().clone(), Open { message, told, pause: FIRST_LOOK });
     }
 
-    /// Makes every open message due for a look.
+    /// Makes every open message due for a look, with the receipts that no watcher has recorded yet.
     pub fn hurry(&mut self) {
+        for Open { message, .. } in self.open.values_mut() {
+            if self.mailbox.for_session(&message.envelope.to).refresh(message).is_ok() && message.status.exposures > 0 {
+                record_receipts(&self.context, &self.mailbox, message);
+            }
+        }
         let now = Instant::now();
         self.looks = self.open.keys().map(|id| (now, id.clone())).collect();
     }
@@ -137,8 +142,7 @@ impl Inbound {
             && message.status.exposures > 0
             && !matches!(recipient.presence()?, Presence::Live(_))
         {
-            let _ = Recipient::new(&self.context, recipient.session(), None)
-                .record_receipts(&recipient, std::slice::from_mut(message));
+            record_receipts(&self.context, &self.mailbox, message);
         }
         recipient.expire(message);
         let report = Report::of(message);
@@ -221,9 +225,7 @@ impl Inbound {
             return self.shut_out(&id, State::Cancelled, maybe_shown);
         };
         if let Some(Open { message, .. }) = self.open.get_mut(&id) {
-            let recipient = self.mailbox.for_session(&message.envelope.to);
-            let _ = Recipient::new(&self.context, recipient.session(), None)
-                .record_receipts(&recipient, std::slice::from_mut(message));
+            record_receipts(&self.context, &self.mailbox, message);
             match recall {
                 Recall::IfUnshown => self.mailbox.withdraw(message)?,
                 Recall::OrAbandon => self.mailbox.abandon(message)?,
@@ -329,6 +331,13 @@ impl Inbound {
             let _ = self.mailbox.for_session(&self.host.outbox()).record(&mut question, replied);
         }
     }
+}
+
+/// Records what the recipient's transcript shows of `message`. One that cannot be read leaves the state as it is.
+fn record_receipts(context: &Context, mailbox: &Mailbox, message: &mut Message) {
+    let recipient = mailbox.for_session(&message.envelope.to);
+    let _ =
+        Recipient::new(context, recipient.session(), None).record_receipts(&recipient, std::slice::from_mut(message));
 }
 
 /// Whether a message that has left no other trace is sought in the inbox lines too, which takes time.

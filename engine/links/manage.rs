@@ -22,8 +22,8 @@ pub enum Removal {
     },
     /// The name was this machine's own on the hub, which it has left.
     Hub {
-        /// How much mail still waits for the hub's hosts.
-        waiting: usize,
+        /// How much mail still waits for the hub's hosts, unless a fault of the mailbox hides that.
+        waiting: Option<usize>,
     },
 }
 
@@ -101,16 +101,15 @@ pub fn remove(context: &Context, host: &Host) -> Result<Removal> {
 
 /// Returns once the connection has ended, so that another machine can join with the same invite.
 fn leave_hub(context: &Context, settings: &LinkSettings, own_name: &Host) -> Result<Removal> {
-    let mailbox = context.create_mailbox()?;
     let is_carried = |link: &Result<Link>| link.as_ref().is_ok_and(|link| link.carrier == Carrier::Nats);
     let carried: Vec<Host> =
         settings.all().into_iter().filter(|(_, link)| is_carried(link)).map(|(host, _)| host).collect();
-    let waiting = parting::wind_up(context, &mailbox, &carried)?;
+    let waiting = parting::wind_up(context, &carried).map_err(|failure| context.warn(Warning::Survived(failure))).ok();
     let HubHosts { hosts, revoked } = settings.hub_hosts().unwrap_or_default();
     settings.forget_levels(&[hosts, revoked].concat(), |_| true)?;
     settings.set_membership(None)?;
     wake_process(context, own_name)?;
-    mailbox.lock_hub(HANDOVER_TIMEOUT).map(|_| Removal::Hub { waiting }).map_err(|error| {
+    context.create_mailbox()?.lock_hub(HANDOVER_TIMEOUT).map(|_| Removal::Hub { waiting }).map_err(|error| {
         let message = format!("the invite is removed, but this machine may still be connected to the hub: {error}");
         match error {
             Error::Busy { .. } => Failure::no(message).hint("continue or end the stopped ccmail link run"),

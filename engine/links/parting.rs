@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use mailbox_core::State;
 use mailbox_core::internal::{Host, Message};
-use mailbox_core::{Mailbox, State};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -16,7 +16,8 @@ use crate::waiting::poll;
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Lets the reports and the mail for `hosts` arrive. Returns how many messages to them still have no final state.
-pub fn wind_up(context: &Context, mailbox: &Mailbox, hosts: &[Host]) -> Result<usize> {
+pub fn wind_up(context: &Context, hosts: &[Host]) -> Result<usize> {
+    let mailbox = context.create_mailbox()?;
     let with_lines = mailbox.sessions_with_lines()?;
     let pending = |host: &Host| -> Result<Vec<Message>> {
         let outbox = host.outbox();
@@ -25,7 +26,7 @@ pub fn wind_up(context: &Context, mailbox: &Mailbox, hosts: &[Host]) -> Result<u
     let mut involved = Vec::new();
     for host in hosts {
         // An arrival ends before its report is written, so any host that was heard may still be owed one.
-        if mailbox.has_open_arrivals(host) || Standing::read(mailbox, host).is_up || !pending(host)?.is_empty() {
+        if mailbox.has_open_arrivals(host) || Standing::read(&mailbox, host).is_up || !pending(host)?.is_empty() {
             involved.push(host.clone());
         }
     }

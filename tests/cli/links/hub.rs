@@ -3,6 +3,7 @@
 use std::net::TcpStream;
 
 use super::{Pair, Site, exchange, free_port};
+use crate::claude::Claude;
 use crate::util::*;
 
 struct Hub {
@@ -191,12 +192,37 @@ fn a_receipt_goes_out_before_its_machine_leaves() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_machine_that_leaves_reports_what_only_a_transcript_shows() {
+    let hub = Hub::new("laptop devbox");
+    let Pair { laptop, devbox } = &join_both(&hub.home);
+    let lead = Claude::running(laptop, 1);
+    let watcher = lead.watch();
+    let id = devbox.send(&format!("{}@laptop hello", lead.id));
+    let frame = watcher.shows("[end of message");
+    devbox.reaches(&id, "handed");
+    watcher.signal(Signal::SIGSTOP);
+    lead.wake(&frame).reply("noted");
+    laptop.run("ccmail link remove laptop").ok();
+    assert_eq!(devbox.state(&id), "seen");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_damaged_outbox_keeps_no_machine_on_a_hub() {
+    let hub = Hub::new("laptop devbox");
+    let Pair { laptop, .. } = &join_both(&hub.home);
+    laptop.sh("cd .claude/mailbox && rm -f link---devbox.inbox && mkdir link---devbox.inbox").ok();
+    laptop.run("ccmail link remove laptop").ok().says("left the hub").says("link---devbox.inbox");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn leaving_a_hub_tells_of_the_mail_that_stays_behind() {
     let hub = Hub::new("laptop devbox");
     let Pair { laptop, devbox } = &join_both(&hub.home);
     devbox.kill_link("");
     laptop.send(&format!("{}@devbox --force precious", uuid(1)));
-    let left = laptop.run("ccmail link remove laptop --json").ok().says("1 message to its hosts is kept");
+    let left = laptop.run("ccmail link remove laptop --json").ok().says("1 message may still be unseen");
     assert_eq!(left.json()[0]["waiting"], 1);
 }
 
