@@ -38,7 +38,7 @@ pub fn recorded(asker: &SessionMailbox, question: &Message) -> Result<Option<Mes
     Ok(None)
 }
 
-/// An answer in `waiting` that the record does not name: its sender died too soon, or it replaces a withdrawn one.
+/// An answer in `waiting` that the record does not name, as when its sender died too soon.
 pub fn among(context: &Context, mailbox: &Mailbox, waiting: &[Message], question: &Message) -> Option<Message> {
     let is_answer = |other: &&Message| {
         other.envelope.re.as_ref() == Some(question.id())
@@ -48,6 +48,22 @@ pub fn among(context: &Context, mailbox: &Mailbox, waiting: &[Message], question
             && can_answer(context, mailbox, other.envelope.from.id.as_ref(), question)
     };
     waiting.iter().find(is_answer).cloned()
+}
+
+/// The answer that replaces the withdrawn one that the record names. It may have been delivered, so history is read.
+pub fn replacement(context: &Context, asker: &SessionMailbox, question: &Message) -> Result<Option<Message>> {
+    let mut replies = Vec::new();
+    for session in std::iter::once(asker.session().clone()).chain(asker.predecessors()?) {
+        asker.mailbox().for_session(&session).visit_history(
+            |_| true,
+            |message| {
+                let is_reply = message.envelope.re.as_ref() == Some(question.id()) && message.status.moved_to.is_none();
+                replies.extend(is_reply.then_some(message));
+            },
+        )?;
+    }
+    replies.sort_by_key(|reply| reply.envelope.sent_at);
+    Ok(among(context, asker.mailbox(), &replies, question))
 }
 
 /// Prints `answer` for a reader in `role`. False means that it was withdrawn or has moved, and is to be sought again.

@@ -138,7 +138,10 @@ impl<'a> Followed<'a> {
     ) -> Result<bool> {
         let Some(asker) = self.asker()? else { return Ok(false) };
         let mut answer = answers::recorded(&asker, &self.message)?;
-        if answer.is_none() && self.has_read_transcript {
+        let is_worth_a_search = answer.is_none() && self.has_read_transcript;
+        if is_worth_a_search && self.message.status.answer.is_some() {
+            answer = answers::replacement(self.context, &asker, &self.message)?;
+        } else if is_worth_a_search {
             if !waiting.contains_key(asker.session()) {
                 waiting.insert(asker.session().clone(), asker.pending()?);
             }

@@ -100,6 +100,19 @@ mod unwritable {
 }
 
 #[test]
+fn an_answer_that_replaces_a_cancelled_one_can_be_fetched_after_its_delivery() {
+    let home = Home::new();
+    ["asker", "bot"].iter().for_each(|id| _ = drain(&home, id));
+    let question = home.send("bot --as asker --force which?");
+    let wrong = home.send(&format!("--as bot --re {question} wrong"));
+    home.run(&format!("ccmail cancel {wrong}")).ok();
+    home.send(&format!("--as bot --re {question} right"));
+    assert_eq!(column(&drain(&home, "asker"), "body"), ["right"]);
+    let fetched = home.run(&format!("ccmail status {question} --answer --timeout 0")).ok();
+    assert_eq!(fetched.out.trim_end(), "right");
+}
+
+#[test]
 fn what_log_showed_its_recipient_cannot_be_cancelled() {
     let home = Home::new();
     let session = Claude::running(&home, 1);
