@@ -63,6 +63,7 @@ pub struct Report {
     pub is_abandoned: bool,
     /// Whether a reader may have had it, so that it cannot be withdrawn.
     pub is_exposed: bool,
+    pub has_lost_text: bool,
     pub preview_seen: bool,
     pub hold_reason: HoldReason,
     /// The session that has it, if it has moved.
@@ -81,6 +82,7 @@ impl Report {
             is_final: status.is_final() && status.moved_to.is_none(),
             is_abandoned: status.abandoned,
             is_exposed: status.exposures > 0,
+            has_lost_text: status.has_lost_text(),
             preview_seen: status.preview_seen,
             hold_reason: status.hold_reason,
             with: envelope.formerly_to.is_some().then(|| envelope.to.clone()),
@@ -112,6 +114,8 @@ pub struct FarStatus {
     pub was_stored: bool,
     /// Whether that host has said that a reader may have had it.
     pub is_exposed: bool,
+    /// Whether that host has said that it cannot read the text.
+    pub(crate) has_lost_text: bool,
     pub recall: Option<Recall>,
     /// What that host calls this one, if it has barred the message.
     pub called: Option<Host>,
@@ -129,6 +133,7 @@ impl MessageStatus {
     pub(crate) fn mirror(&mut self, report: &Report) {
         (self.state, self.preview_seen, self.hold_reason) = (report.state, report.preview_seen, report.hold_reason);
         (self.far.stored, self.far.was_stored, self.far.is_exposed) = (Some(report.revision), true, report.is_exposed);
+        self.far.has_lost_text = report.has_lost_text;
         self.far.with = report.with.clone().or(self.far.with.take());
         self.push =
             Some(Push { receipts: !report.is_final || report.is_abandoned, ..Push::anonymous(Manner::Watcher) });

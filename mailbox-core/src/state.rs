@@ -223,7 +223,7 @@ impl MessageStatus {
 
     /// Whether a channel could not read its text. Every other way to `unconfirmed` leads through a push or a notice.
     pub fn has_lost_text(&self) -> bool {
-        self.state == State::Unconfirmed && self.exposures == 0 && self.notices == 0
+        self.state == State::Unconfirmed && (self.far.has_lost_text || (self.exposures == 0 && self.notices == 0))
     }
 
     /// Whether it waits for a channel.
