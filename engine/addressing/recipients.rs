@@ -110,7 +110,8 @@ pub fn this_repository() -> Result<Repository> {
     })
 }
 
-fn group(context: &Context, query: &str, sender: Option<&SessionId>) -> Result<Vec<Target>> {
+/// The sessions on this machine that `@all` or `@repo` stands for.
+pub(crate) fn group(context: &Context, query: &str, sender: Option<&SessionId>) -> Result<Vec<Target>> {
     let repository = if query.eq_ignore_ascii_case("@repo") { Some(this_repository()?) } else { None };
     // Only a repository needs the sessions' directories, and so the transcripts.
     let roster = if repository.is_some() {

@@ -12,7 +12,7 @@ use session_core::Roster;
 
 use crate::addressing::address::{self, Purpose, Target};
 use crate::addressing::reach::{self, Reach};
-use crate::addressing::{forwarding, overview};
+use crate::addressing::{forwarding, overview, recipients};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::links::intake::MAX_REPLIES;
@@ -143,6 +143,9 @@ impl Asker<'_> {
         let is_asker = |id: &SessionId| matches!(intake::question(self.mailbox, self.host, re, id), Ok(Some(_)));
         let targets = match query.parse().ok().filter(is_asker) {
             Some(asker) => vec![Target::of(asker)],
+            None if query.eq_ignore_ascii_case("@all") && self.level >= Level::Send => {
+                recipients::group(self.context, query, None)?
+            }
             None if query.eq_ignore_ascii_case("@all") => {
                 self.reachable()?.into_iter().filter(|row| !row.id.is_human()).map(|row| row.target()).collect()
             }
@@ -170,7 +173,7 @@ impl Asker<'_> {
             )),
             Presence::Live(watcher) | Presence::Lingering(watcher) if !is_awaited => {
                 let obstacle = Recipient::new(context, &id, None).obstacle_to(watcher);
-                obstacle.map(|obstacle| format!("{}. To lift that: {}", obstacle.effect_on(&id), obstacle.lift))
+                obstacle.map(|obstacle| obstacle.for_sender(&id))
             }
             _ => None,
         };

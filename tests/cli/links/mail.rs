@@ -70,6 +70,34 @@ fn the_far_side_resolves_the_session_and_refuses_as_it_would_there() {
 }
 
 #[test]
+fn a_far_broadcast_names_each_running_session_that_nothing_listens_for() {
+    let Pair { laptop, devbox } = &Pair::new("reply");
+    let [armed, unarmed] = [1, 2].map(|number| Claude::running(devbox, number));
+    let _watcher = armed.watch();
+    laptop.run("ccsend @all@devbox stop").exits(4).says("not delivered to a0000002@devbox");
+    let mut reached = column(&laptop.run("ccsend @all@devbox --force --json stop").ok().json(), "to");
+    reached.sort();
+    assert_eq!(reached, [armed.id.as_str(), unarmed.id.as_str()]);
+
+    devbox.run("ccmail link allow laptop reply").ok();
+    let ran = laptop.run("ccsend @all@devbox --force stop");
+    assert!(ran.out.contains("a0000001") && !format!("{ran:?}").contains("a0000002"), "{ran:?}");
+}
+
+#[test]
+fn a_sender_is_told_that_the_far_side_has_lost_its_text() {
+    let Pair { laptop, devbox } = &Pair::new("reply");
+    drain(devbox, "api");
+    let id = laptop.send(&format!("api@devbox --force {}", "x".repeat(20_000)));
+    until("its arrival", || devbox.run("ccmail log").out.contains(&id));
+    std::fs::remove_file(devbox.mailbox(&format!("msgs/api/{id}.md"))).unwrap();
+    let _watcher = devbox.watch("api --json");
+    let told = laptop.run(&format!("ccmail status {id} --wait")).exits(4).says("never shown");
+    assert!(!told.err.contains("Do not send"), "{told:?}");
+    laptop.run(&format!("ccmail cancel {id}")).ok();
+}
+
+#[test]
 fn key_cancel_and_ttl_hold_there() {
     let Pair { laptop, devbox } = &Pair::new("reply");
     drain(devbox, "api");
