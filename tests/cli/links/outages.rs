@@ -166,7 +166,7 @@ fn a_removed_link_keeps_its_mail_and_stays_removed() {
     let id = laptop.send(&format!("{}@devbox --force kept", uuid(1)));
     devbox.run("ccmail link remove laptop").ok();
     until("the refusal", || laptop.link("devbox")["error"].to_string().contains("removed its link"));
-    laptop.run("ccmail link remove devbox").ok().says("1 message to it is kept");
+    laptop.run("ccmail link remove devbox").ok().says("1 message may still be unseen, and will be kept");
     laptop.run("ccmail doctor").exits(1).says("devbox is no longer a link");
     until("the process's end", || laptop.link_process("").is_none());
     laptop.add(devbox, "devbox --as laptop").ok();
