@@ -50,6 +50,11 @@ impl<'a> Followed<'a> {
         }
     }
 
+    /// Keeps it from being pruned, so that its outcome can still be read.
+    pub fn keep(&mut self) {
+        self.pin = self.pin.take().or_else(|| self.session_mailbox.pin(self.message.id()));
+    }
+
     /// For a message that was sent a moment ago, of which the transcript can show nothing yet.
     #[must_use]
     pub fn fresh(self) -> Followed<'a> {
@@ -171,9 +176,7 @@ pub fn wait_for_all<'a>(
     view: &dyn WaitView,
 ) -> Result<Vec<Followed<'a>>> {
     let (mut failed, mut output) = (Vec::new(), CommandOutput::new(context)?);
-    for one in followed.iter_mut().filter(|one| one.pin.is_none()) {
-        one.pin = one.session_mailbox.pin(one.message.id());
-    }
+    followed.iter_mut().for_each(Followed::keep);
     poll(timeout, || {
         context.finder.forget_lookups();
         let (mut waiting, mut viewer) = (HashMap::new(), None);

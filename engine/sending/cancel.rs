@@ -29,6 +29,7 @@ pub fn cancel<'a>(
 ) -> Result<(Followed<'a>, Option<Failure>)> {
     let (mailbox, message) = context.message(id)?;
     let mut followed = Followed::new(context, &mailbox, message);
+    followed.keep();
     // The transcript may show what the record does not.
     followed.update()?;
     let host = followed.message.envelope.to.outbox_of();

@@ -48,6 +48,28 @@ fn mail_is_not_pruned_before_its_host_can_be_told_its_end() {
 }
 
 #[test]
+fn pruning_does_not_hide_from_cancel_that_it_worked() {
+    let pair @ Pair { laptop, devbox } = &Pair::new("reply");
+    drain(devbox, "api");
+    let [id, later] = ["one", "two"].map(|body| laptop.send(&format!("api@devbox --force {body}")));
+    until("their arrival", || devbox.run("ccmail log").out.contains("two"));
+    pair.cut();
+    let mut cancel = laptop.spawn(&mut laptop.cmd(&format!("ccmail cancel {id}")));
+    until("its recall", || laptop.read(&format!(".claude/mailbox/msgs/link---devbox/{id}.log")).contains("recalled"));
+    cancel.signal(Signal::SIGSTOP);
+    pair.mend();
+    laptop.reaches(&id, "cancelled");
+    laptop.run(&format!("ccmail cancel {later}"));
+    until("a pruning", || {
+        laptop.run("ccmail gc --older-than 0").ok();
+        !laptop.mailbox(&format!("msgs/link---devbox/{later}.md")).exists()
+    });
+    cancel.signal(Signal::SIGCONT);
+    // Its time may have run out since its last look, which is exit 3.
+    assert!(matches!(cancel.wait(), 0 | 3), "{}", cancel.err());
+}
+
+#[test]
 fn a_session_is_told_of_mail_that_the_link_has_given_up() {
     let pair @ Pair { laptop, devbox } = &Pair::new("reply");
     let lead = Claude::stopped_in(laptop, 1, ".claude", laptop.path("proj"));
