@@ -273,6 +273,11 @@ impl Inbound {
         if let Some(report) = self.known(&id, to, if is_overdue { Search::Thorough } else { Search::Quick })? {
             return Ok(Some(Record::Report { id, report }));
         }
+        let is_behind = offer.after.as_ref().map_or(Ok(false), |earlier| self.is_missing(earlier))?;
+        // The next message names this one, so even its expiry has to wait its turn.
+        if is_overdue && is_behind {
+            return Ok(Some(Record::Deferred { id, why: None }));
+        }
         if is_overdue {
             return self.shut_out(&id, State::Expired, offer.maybe_shown).map(Some);
         }
@@ -281,17 +286,26 @@ impl Inbound {
             self.has_barred = true;
             return Ok(Some(Record::Barred { id, called: self.host.clone() }));
         }
-        let is_missing = |earlier: &MessageId| -> Result<bool> {
-            Ok(!self.open.contains_key(earlier)
-                && matches!(self.folder.arrival(earlier)?, None | Some(Arrival::Begun(_))))
-        };
-        if (offer.overtakes && level >= Level::Send) || offer.after.as_ref().map_or(Ok(false), is_missing)? {
+        if (offer.overtakes && level >= Level::Send) || is_behind {
             return Ok(Some(Record::Deferred { id, why: None }));
         }
         if self.open.len() >= MAX_WAITING_MESSAGES || self.open_bytes + length as u64 > MAX_WAITING_BYTES {
             return Err(Failure::no("10,000 messages or 1 GiB from this host are waiting already"));
         }
         Ok(None)
+    }
+
+    /// Whether message `earlier`, or one that its sender sent before it, may be yet to come.
+    fn is_missing(&self, earlier: &MessageId) -> Result<bool> {
+        if self.open.contains_key(earlier) {
+            return Ok(false);
+        }
+        Ok(match self.folder.arrival(earlier)? {
+            None | Some(Arrival::Begun(_)) => true,
+            Some(Arrival::Stored(_)) => false,
+            // Only a stored message has a revision. A recall may have shut it out ahead of its turn.
+            Some(Arrival::Ended(report)) => report.revision == 0 && report.state != State::Expired,
+        })
     }
 
     fn take(&mut self, offer: &Offer, content: &[u8], held: Duration, level: Level) -> Result<Record> {

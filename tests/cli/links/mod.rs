@@ -5,6 +5,7 @@ mod hostile;
 #[cfg(feature = "nats")]
 mod hub;
 mod mail;
+mod order;
 mod outages;
 mod sessions;
 mod settings;
