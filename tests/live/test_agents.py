@@ -103,9 +103,10 @@ def pass_hook_review(box):
 
 
 def trust_hooks(box):
-    if "Trust all" in box.screen("codex"):
-        box.press("codex", "2")
-        box.press("codex", "Enter")
+    """The choices stay on the screen, unnumbered, while Codex saves one. A digit typed then can start a prompt."""
+    screen = box.screen("codex")
+    if "2. Trust all" in screen:
+        box.press("codex", "Enter" if "› 2. Trust all" in screen else "2")
 
 
 def settled(box, agent, session):
