@@ -25,12 +25,16 @@ fn stands(answer: &Message) -> bool {
     !matches!(answer.status.state, State::Cancelled | State::Expired)
 }
 
+/// The ids that may have an answer for `asker`. One that was shown before `/clear` has stayed with the earlier id.
+fn answer_holders(asker: &SessionMailbox) -> Result<Vec<SessionId>> {
+    Ok(std::iter::once(asker.session().clone()).chain(asker.predecessors()?).collect())
+}
+
 /// The answer that `question`'s record names.
 pub fn recorded(asker: &SessionMailbox, question: &Message) -> Result<Option<Message>> {
     let Some(id) = &question.status.answer else { return Ok(None) };
     let mailbox = asker.mailbox();
-    // One that was shown before `/clear` has stayed with the earlier id.
-    for session in std::iter::once(asker.session().clone()).chain(asker.predecessors()?) {
+    for session in answer_holders(asker)? {
         if let Some(answer) = mailbox.follow(&session, id)? {
             return Ok(Some(answer).filter(stands));
         }
@@ -53,7 +57,7 @@ pub fn among(context: &Context, mailbox: &Mailbox, waiting: &[Message], question
 /// The answer that replaces the withdrawn one that the record names. It may have been delivered, so history is read.
 pub fn replacement(context: &Context, asker: &SessionMailbox, question: &Message) -> Result<Option<Message>> {
     let mut replies = Vec::new();
-    for session in std::iter::once(asker.session().clone()).chain(asker.predecessors()?) {
+    for session in answer_holders(asker)? {
         asker.mailbox().for_session(&session).visit_history(
             |_| true,
             |message| {
