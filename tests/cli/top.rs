@@ -164,17 +164,22 @@ fn the_person_answers_a_question_and_is_told_what_mail_cannot_answer() {
     until("the alert's end", || !terminal.shows("api").contains("asks you"));
 }
 
+/// The first row has to show that question under `alert`, and `ask` has to get what is typed there.
+fn assert_w_answers_the_new_question(home: &Home, alert: &str, ask: &mut Running) {
+    let Some(terminal) = Terminal::start(home, "ccmail top") else { return };
+    let screen = terminal.shows(alert);
+    assert!(screen.contains(&format!("{alert} new-question")), "{screen}");
+    terminal.keys(&["w", "yes", "Enter"]);
+    assert_eq!((ask.wait(), ask.out().trim_end()), (0, "yes"));
+}
+
 #[test]
 fn the_persons_row_shows_and_answers_the_question_that_is_unread() {
     let home = Home::new();
     home.run("ccsend @human --ask --timeout 1 old-question").exits(4);
     home.run("ccmail inbox").ok().says("old-question");
     let mut ask = home.spawn(&mut home.cmd("ccsend @human --ask new-question"));
-    let Some(terminal) = Terminal::start(&home, "ccmail top") else { return };
-    let screen = terminal.shows("[unread]");
-    assert!(screen.contains("[unread] new-question"), "{screen}");
-    terminal.keys(&["w", "yes", "Enter"]);
-    assert_eq!((ask.wait(), ask.out().trim_end()), (0, "yes"));
+    assert_w_answers_the_new_question(&home, "[unread]", &mut ask);
 }
 
 #[test]
@@ -183,11 +188,7 @@ fn of_two_unread_questions_the_persons_row_answers_the_one_that_is_awaited() {
     home.run("ccsend @human --ask --timeout 1 old-question").exits(4);
     let mut ask = home.spawn(&mut home.cmd("ccsend @human --ask new-question"));
     until("the question", || home.run("ccmail log").out.contains("new-question"));
-    let Some(terminal) = Terminal::start(&home, "ccmail top") else { return };
-    let screen = terminal.shows("[unread]");
-    assert!(screen.contains("[unread] new-question"), "{screen}");
-    terminal.keys(&["w", "yes", "Enter"]);
-    assert_eq!((ask.wait(), ask.out().trim_end()), (0, "yes"));
+    assert_w_answers_the_new_question(&home, "[unread]", &mut ask);
 }
 
 #[test]
@@ -198,11 +199,7 @@ fn a_sessions_row_answers_the_question_that_it_waits_on() {
     let mut ask = home.spawn(&mut asker.cmd("ccsend @human --ask new-question"));
     until("the question", || home.run("ccmail inbox").out.contains("new-question"));
     asker.run("ccsend @human by-the-way").ok();
-    let Some(terminal) = Terminal::start(&home, "ccmail top") else { return };
-    let screen = terminal.shows("[asks you]");
-    assert!(screen.contains("[asks you] new-question"), "{screen}");
-    terminal.keys(&["w", "yes", "Enter"]);
-    assert_eq!((ask.wait(), ask.out().trim_end()), (0, "yes"));
+    assert_w_answers_the_new_question(&home, "[asks you]", &mut ask);
 }
 
 #[test]
