@@ -13,7 +13,7 @@ use engine::context::Context;
 use engine::failure::{Failure, Result};
 use engine::links::far_sessions;
 use engine::settings::duration;
-use engine::wording::quote;
+use engine::wording::{quote, quote_exactly};
 use mailbox_core::text::one_line;
 
 /// Put before text that starts with a dash, to keep clap from taking it for a flag. No argument can hold this byte.
@@ -138,7 +138,7 @@ fn cut_out(flag: &str, typed: &[OsString], args: &SendArgs) -> Failure {
         .hint(format!(
             "if it is text, quote the message: ccsend {} {}",
             quote(session),
-            quote(&one_line(&text.join(" "), 200))
+            quote_exactly(&text.join(" ")).unwrap_or("'...'".into())
         ))
         .hint("if it is a flag, put it before or after the message")
 }
@@ -148,10 +148,13 @@ fn refuse_second_file(matches: &ArgMatches, args: &SendArgs) -> Result<()> {
     let attached = places(matches, "attach");
     let is_stray = |(at, word): &(usize, &OsString)| attached.contains(&(at - 1)) && Path::new(word).is_file();
     let Some((_, file)) = places(matches, "words").into_iter().zip(&args.words).find(is_stray) else { return Ok(()) };
-    let file = one_line(&file.to_string_lossy(), 200);
-    Err(Failure::usage(format!("--attach takes one file, so {file} would become part of the message"))
-        .hint(format!("give each file its own flag: --attach {}", quote(&file)))
-        .hint("if it is part of the message, put it before --attach"))
+    let file = file.to_string_lossy();
+    Err(Failure::usage(format!(
+        "--attach takes one file, so {} would become part of the message",
+        one_line(&file, 200)
+    ))
+    .hint(format!("give each file its own flag: --attach {}", quote_exactly(&file).unwrap_or("PATH".into())))
+    .hint("if it is part of the message, put it before --attach"))
 }
 
 /// Whether the last word stands behind text that was quoted as a whole, and so is hardly more of it.
@@ -193,7 +196,7 @@ fn refuse_second_recipient(context: &Context, args: &SendArgs) -> Result<()> {
         };
     let first = quote(args.session.as_deref().unwrap_or_default());
     Err(Failure::usage(format!("{second} would become part of the message"))
-        .hint(format!("to send to both: ccsend {first} --also {second} \"...\""))
+        .hint(format!("to send to both: ccsend {first} --also {second} '...'"))
         .hint("if it is part of the message, quote all of that, or put -- before it"))
 }
 

@@ -138,7 +138,7 @@ fn warn_of_surprises(context: &Context, post: &Post<'_>, target: &Target, posted
     }
     if let Some(question) = post.question_left_open(&target.id) {
         warn(format!("warning: {} is waiting for your answer to {question}, and this is none", target.label(names)));
-        warn(format!("  answer with: ccsend --re {question} \"...\""));
+        warn(format!("  answer with: ccsend --re {question} '...'"));
     }
 }
 

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::{Duration, UNIX_EPOCH};
 
+use mailbox_core::text::is_unsafe;
 use mailbox_core::time::Millis;
 
 /// A time in RFC 3339 UTC, with milliseconds where it has any.
@@ -20,6 +21,16 @@ pub fn quote(word: &str) -> Cow<'_, str> {
     } else {
         format!("'{}'", word.replace('\'', "'\\''")).into()
     }
+}
+
+/// `text` as one word of a command that a hint offers, unless the hint could not show it exactly.
+///
+/// A cut or flattened word must not stand in for it, since the command would run all the same.
+pub fn quote_exactly(text: &str) -> Option<Cow<'_, str>> {
+    const MAX_CHARS: usize = 200;
+    let is_exact =
+        text.chars().count() <= MAX_CHARS && !text.contains(|character| character == '\t' || is_unsafe(character));
+    is_exact.then(|| quote(text))
 }
 
 /// `3 messages`, `1 message`.

@@ -35,8 +35,13 @@ pub fn finish(program: &str, result: Result<Exit>) -> ExitCode {
 
 /// Ends the process with clap's help, version or usage error. clap's own way exits 0 even if the help was not written.
 pub fn exit_from_parsing(program: &str, outcome: &clap::Error) -> ! {
-    let printed = outcome.print();
-    let result = if outcome.use_stderr() { Ok(Exit::Usage) } else { printed.map(|()| Exit::Done).map_err(Into::into) };
+    let result = if outcome.use_stderr() {
+        // The error quotes the refused argument, control characters and all.
+        warn(outcome.render().to_string().trim_end());
+        Ok(Exit::Usage)
+    } else {
+        outcome.print().map(|()| Exit::Done).map_err(Into::into)
+    };
     std::process::exit(conclude(program, result) as i32)
 }
 

@@ -17,7 +17,7 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     title: "Kilo",
     command: "kilo",
     package: "@kilocode/cli",
-    home: |machine| machine.folder("XDG_CONFIG_HOME", ".config").join("kilo"),
+    home: |machine| machine.xdg_folder("XDG_CONFIG_HOME", ".config").join("kilo"),
     // Kilo exports no session id. ccmail's plugin does.
     id_variable: "CCMAIL_KILO_SESSION",
     pid_variable: Some("KILO_PID"),

@@ -17,7 +17,7 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     title: "opencode",
     command: "opencode",
     package: "/opencode-ai/",
-    home: |machine| machine.folder("XDG_CONFIG_HOME", ".config").join("opencode"),
+    home: |machine| machine.xdg_folder("XDG_CONFIG_HOME", ".config").join("opencode"),
     // opencode exports no session id. ccmail's plugin does.
     id_variable: "CCMAIL_OPENCODE_SESSION",
     pid_variable: Some("OPENCODE_PID"),

@@ -194,7 +194,7 @@ fn similar_names(mailbox: Option<&Mailbox>, typed: &str) -> impl Iterator<Item =
 fn refuse_message_id(context: &Context, query: &str) -> Result<()> {
     let Some(id) = query.parse().ok().filter(|id| context.message(id).is_ok()) else { return Ok(()) };
     Err(Failure::no(format!("{id} is a message, not a session"))
-        .hint(format!("answer it with: ccsend --re {id} \"...\""))
+        .hint(format!("answer it with: ccsend --re {id} '...'"))
         .hint(format!("read it with: ccmail show {id}")))
 }
 

@@ -67,7 +67,7 @@ pub fn resolve(
 
 /// An unquoted reply's first word can happen to be in some session's title.
 fn checked_for_reply(context: &Context, query: &str, found: Result<Vec<Target>>, re: &Message) -> Result<Vec<Target>> {
-    let hint = format!("to answer its sender, give the text as one argument: ccsend --re {} \"...\"", re.id());
+    let hint = format!("to answer its sender, give the text as one argument: ccsend --re {} '...'", re.id());
     let found = found.map_err(|failure| failure.hint(&hint))?;
     let Some(target) = found.first().filter(|target| target.far.is_none()) else { return Ok(found) };
     let mailbox = context.create_mailbox()?;
@@ -91,13 +91,11 @@ fn checked_for_reply(context: &Context, query: &str, found: Result<Vec<Target>>,
 pub fn sender_of(context: &Context, re: &Message, caller: Option<&SessionId>) -> Result<SessionId> {
     let (id, mailbox) = (re.id(), context.create_mailbox()?);
     let Some(sender) = &re.envelope.from.id else {
-        return Err(
-            Failure::no(format!("{id} has no reply address")).hint("name the recipient: ccsend SESSION \"...\"")
-        );
+        return Err(Failure::no(format!("{id} has no reply address")).hint("name the recipient: ccsend SESSION '...'"));
     };
     if caller.map(|caller| mailbox.destination(caller)).transpose()? == Some(mailbox.destination(sender)?) {
         return Err(Failure::no(format!("{id} is your own message"))
-            .hint(format!("to add to it: ccsend {} --re {id} \"...\"", re.recipient().short())));
+            .hint(format!("to add to it: ccsend {} --re {id} '...'", re.recipient().short())));
     }
     Ok(sender.clone())
 }

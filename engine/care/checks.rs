@@ -35,7 +35,7 @@ pub fn refuse_running(session: &Session, launcher: &dyn Launcher) -> Result<()> 
             let hint = launcher
                 .takeover_command(id)
                 .map_or(String::new(), |command| format!(", or take it over with: {command}"));
-            Err(Failure::no(format!("{id} is running")).hint(format!("write to it with: ccsend {id} \"...\"{hint}")))
+            Err(Failure::no(format!("{id} is running")).hint(format!("write to it with: ccsend {id} '...'{hint}")))
         }
         Some(_) => Err(Failure::cannot_tell(format!(
             "cannot tell whether {id} is running: its client is in another pid namespace, or cannot be inspected"

@@ -69,7 +69,7 @@ pub fn prepare(
         launch.program()?;
     }
     let taken = name.map(|name| {
-        let hint = format!("pick another name, or write to it with: ccsend @{name} \"...\"");
+        let hint = format!("pick another name, or write to it with: ccsend @{name} '...'");
         let earlier = names::stopped_holder(context, &name).map_err(|failure| failure.hint_instead(&hint))?;
         let taken = TakenName { name, holder: address_of(&id)?, earlier };
         if request.effect == Effect::Apply {

@@ -10,8 +10,14 @@ use crate::context::{Context, Effect};
 use crate::failure::{Failure, Result};
 use crate::receipts::recipient::Recipient;
 
-/// Deletes the messages whose last state is at least `keep` old. Each failure concerns one session, and ends nothing.
+/// Deletes the messages whose last state is at least `keep` old, and cached text that no transcript holds any more.
+///
+/// Each failure concerns one session, and ends nothing.
 pub fn prune(context: &Context, keep: Duration, effect: Effect) -> Result<(Pruned, Vec<Failure>)> {
+    if effect == Effect::Apply {
+        let roster = context.finder.starting_with("");
+        context.cache().purge(&Vec::from_iter(roster.sessions.iter().flat_map(|session| &session.copies)));
+    }
     let Some(mailbox) = context.mailbox()? else { return Ok((Pruned::default(), Vec::new())) };
     let mut pruning = match effect {
         Effect::DryRun => Pruning::dry_run(&mailbox, keep)?,

@@ -90,6 +90,6 @@ fn too_late(message: &Message) -> Failure {
         _ => state_word(message),
     };
     Failure::no(format!("too late: {id} is {state}"))
-        .hint(format!("send a correction with: ccsend {} \"...\"", message.recipient().short()))
+        .hint(format!("send a correction with: ccsend {} '...'", message.recipient().short()))
         .hints((!status.is_final()).then(|| format!("or stop keeping it with: ccmail cancel {id} --force")))
 }

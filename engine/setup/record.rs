@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::Write;
+use std::io::{BufReader, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use mailbox_core::filesystem::{sync_all, sync_data};
 use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
-use session_core::{is_absent, read_small, write_private};
+use session_core::{MAX_SMALL_BYTES, is_absent, open_regular, read_small, write_private};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
@@ -139,9 +139,12 @@ impl SetupRecord {
 
     pub fn load(context: &Context) -> Result<SetupRecord> {
         let path = SetupRecord::path(context);
-        read(&path)?.map_or(Ok(SetupRecord::default()), |text| {
-            serde_json::from_str(&text).map_err(|error| unparseable(&path)(error.to_string()))
-        })
+        // It holds two copies of each settings file, so the limit on one of those does not apply.
+        match open_regular(&path) {
+            Err(error) if is_absent(&error) => Ok(SetupRecord::default()),
+            opened => serde_json::from_reader(BufReader::new(opened.map_err(Failure::at(&path))?))
+                .map_err(|error| unparseable(&path)(error.to_string())),
+        }
     }
 
     pub fn install(&self, path: &Path, content: &Content, agents: &BTreeSet<String>) -> Result<Change> {
@@ -188,6 +191,9 @@ impl SetupRecord {
                 let added = kept.into_iter().filter(|entry| !missing.contains(entry)).chain(missing.clone()).collect();
                 record = FileRecord { before, written: document.text(), added, ..record };
             }
+        }
+        if record.written.len() > MAX_SMALL_BYTES {
+            return Err(unparseable(path)("with ccmail's entries it would be over 16 MiB".to_owned()));
         }
         let is_partial = matches!(content, Content::Entries(_));
         Ok(Change {

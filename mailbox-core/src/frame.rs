@@ -127,7 +127,7 @@ impl Frame<'_> {
         let Envelope { id, from, .. } = self.envelope;
         let mut head = format!("{HEADER_START}{}]\n", sender(from));
         head += &match &from.id {
-            Some(address) => format!("[reply with: ccsend {} --re {id} \"...\"]\n", address.short()),
+            Some(address) => format!("[reply with: ccsend {} --re {id} '...']\n", address.short()),
             None => "[no reply address]\n".to_owned(),
         };
         match trim {

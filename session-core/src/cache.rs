@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::conversation::{Conversation, Facts, Peers, ToolCalls, Turn};
 use crate::error::Result;
 use crate::event::Role;
+use crate::fingerprint::{Extent, Fingerprint};
 use crate::id::hash;
 use crate::machine::{Machine, open_regular, write_private};
 use crate::pack::{Label, Pack, Record, is_worth_writing};
@@ -23,7 +24,7 @@ use crate::sieve::{self, Needs};
 use crate::transcript::{Cursor, Source, Stamp};
 
 /// Raise this when a parser's output or the layout changes.
-const FORMAT: u32 = 5;
+const FORMAT: u32 = 6;
 const ROLES: [Role; 5] = [Role::Human, Role::Assistant, Role::Peer, Role::Tool, Role::Notice];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +37,9 @@ pub(crate) struct Summary {
     /// The start of the first prompt.
     pub opening: Option<String>,
     prose_hash: u64,
+    fingerprint: Fingerprint,
+    /// Whether the transcript has grown since all of it was last compared with the fingerprint.
+    is_unchecked: bool,
 }
 
 /// A transcript's turns, undecoded.
@@ -209,31 +213,66 @@ impl Cache {
         (hash(&prose) == summary.prose_hash).then_some((summary, Prose(prose)))
     }
 
-    /// The entry for `source` as it is now, reading only what the transcript has gained.
+    /// The entry for `source` as it is now. Only the transcript's start is checked for edits, which suits a list.
     pub(crate) fn entry(&self, source: &Source) -> Result<(Summary, Prose)> {
-        let mut conversation = match self.load(source) {
-            Some((summary, prose)) if source.is_read(&summary.cursor) => return Ok((summary, prose)),
-            Some((summary, prose)) => {
-                Conversation::resume(self.peers, prose.turns(|_| true), summary.cursor, summary.facts)
+        self.checked_entry(source, Extent::Start)
+    }
+
+    /// Parses only what the transcript has gained, unless `extent` of its earlier bytes shows an edit.
+    fn checked_entry(&self, source: &Source, extent: Extent) -> Result<(Summary, Prose)> {
+        let (mut conversation, mut fingerprint) =
+            (Conversation::new(self.peers, ToolCalls::Omitted), Fingerprint::default());
+        let mut is_unchecked = false;
+        if let Some((summary, prose)) = self.load(source) {
+            if source.is_read(&summary.cursor) && !(summary.is_unchecked && extent == Extent::Whole) {
+                return Ok((summary, prose));
             }
-            None => Conversation::new(self.peers, ToolCalls::Omitted),
-        };
+            if source.continues(&summary.cursor) && summary.fingerprint.matches(source, extent) {
+                (fingerprint, is_unchecked) = (summary.fingerprint, extent == Extent::Start);
+                conversation = Conversation::resume(self.peers, prose.turns(|_| true), summary.cursor, summary.facts);
+            }
+        }
+        // This comes first, so that an edit which races with the parse shows as a mismatch later.
+        fingerprint.extend(source);
         conversation.update(source)?;
         let Conversation { turns, cursor, facts, .. } = conversation;
         let prose = Prose::encode(&turns);
         let opening =
             turns.iter().find(|turn| turn.role == Role::Human).map(|turn| turn.text.chars().take(100).collect());
         let path = source.path.to_string_lossy().into_owned();
-        let summary =
-            Summary { format: FORMAT, path, cursor, facts, turns: turns.len(), opening, prose_hash: hash(&prose.0) };
+        let summary = Summary {
+            format: FORMAT,
+            path,
+            cursor,
+            facts,
+            turns: turns.len(),
+            opening,
+            prose_hash: hash(&prose.0),
+            fingerprint,
+            is_unchecked,
+        };
         if let Ok(head) = serde_json::to_vec(&summary) {
             let _ = write_private(&self.path_of(source), &[&head, b"\n", &prose.0]);
         }
         Ok((summary, prose))
     }
 
+    /// The turns that the transcript holds now, whatever was edited in it.
     pub fn prose(&self, source: &Source) -> Result<Prose> {
-        self.entry(source).map(|(_, prose)| prose)
+        self.checked_entry(source, Extent::Whole).map(|(_, prose)| prose)
+    }
+
+    /// Drops all text that the transcripts no longer hold. `current` is all that was just found.
+    pub fn purge(&self, current: &[&Source]) {
+        self.sweep(current);
+        let is_suspect = |source: &Source| {
+            let is_current = |summary: Summary| !summary.is_unchecked && source.is_read(&summary.cursor);
+            self.path_of(source).exists() && !self.peek(source).is_some_and(is_current)
+        };
+        let suspects: Vec<&Source> = current.iter().copied().filter(|source| is_suspect(source)).collect();
+        parallel::map(&suspects, |source| drop(self.prose(source)));
+        // An entry that was built again since has left its old title and words in these.
+        [self.heads(), self.sieves()].iter().for_each(Pack::delete);
     }
 
     /// Drops the entries whose transcripts are gone. `current` is all that was just found.

@@ -15,6 +15,7 @@ mod edits;
 mod error;
 mod event;
 mod finder;
+mod fingerprint;
 mod id;
 mod identity;
 pub mod json;
@@ -47,7 +48,9 @@ pub use event::{Detail, Event, Millis, Role, Usage};
 pub use finder::Finder;
 pub use id::{hash, is_valid_id};
 pub use identity::{Caller, Identity, identify};
-pub use machine::{Machine, is_absent, modified_at, open_regular, path_variable, read_small, variable, write_private};
+pub use machine::{
+    MAX_SMALL_BYTES, Machine, is_absent, modified_at, open_regular, path_variable, read_small, variable, write_private,
+};
 pub use owners::Ownership;
 pub use reader::Reader;
 pub use roster::Roster;

@@ -26,16 +26,22 @@ impl Machine {
         path_variable(variable).unwrap_or_else(|| self.home.join(default))
     }
 
+    /// As [`Machine::folder`] for an XDG variable, whose specification says to ignore a relative path.
+    pub fn xdg_folder(&self, variable: &str, default: &str) -> PathBuf {
+        let chosen = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+        chosen.unwrap_or_else(|| self.home.join(default))
+    }
+
     pub fn config_dir(&self) -> PathBuf {
-        self.folder("XDG_CONFIG_HOME", ".config").join("ccmail")
+        self.xdg_folder("XDG_CONFIG_HOME", ".config").join("ccmail")
     }
 
     pub fn cache_dir(&self) -> PathBuf {
-        self.folder("XDG_CACHE_HOME", ".cache").join("ccmail")
+        self.xdg_folder("XDG_CACHE_HOME", ".cache").join("ccmail")
     }
 
     pub fn state_dir(&self) -> PathBuf {
-        self.folder("XDG_STATE_HOME", ".local/state").join("ccmail")
+        self.xdg_folder("XDG_STATE_HOME", ".local/state").join("ccmail")
     }
 }
 
@@ -54,12 +60,13 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
 }
 
+pub const MAX_SMALL_BYTES: usize = 16 << 20;
+
 /// Reads a settings or status file. One over 16 MiB is an error, since its start could pass for all of it.
 pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
-    const MAX_BYTES: usize = 16 << 20;
     let mut bytes = Vec::with_capacity(2048);
-    open_regular(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > MAX_BYTES { Err(io::Error::other("it is over 16 MiB")) } else { Ok(bytes) }
+    open_regular(path)?.take(MAX_SMALL_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_SMALL_BYTES { Err(io::Error::other("it is over 16 MiB")) } else { Ok(bytes) }
 }
 
 pub fn is_absent(error: &io::Error) -> bool {

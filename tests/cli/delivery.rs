@@ -25,7 +25,7 @@ fn a_message_is_framed_as_the_interface_spells_it() {
         .feed(b"def f():\n    return 1\n\n\x1b[2J\n");
     let (id, path) = (sent.field("id"), sent.field("path"));
     let frame = format!(
-        "[message from Plan TOR-55 (a0000001)]\n[reply with: ccsend a0000001 --re {id} \"...\"]\n[full text: {path}]\n\
+        "[message from Plan TOR-55 (a0000001)]\n[reply with: ccsend a0000001 --re {id} '...']\n[full text: {path}]\n\
          | def f():\n|     return 1\n|\n| ⟨U+001B⟩[2J\n[end of message {id}]\n"
     );
     assert_eq!(watcher.shows("[end of"), frame);

@@ -70,9 +70,9 @@ def next_step(items):
     start = max((at + 1 for at, item in enumerate(items) if is_model(item)), default=0)
     fresh = text_of(items[start:])
     if found := re.search(
-        r'\[reply with: (ccsend \S+ --re \w+) "\.\.\."\](?:(?!\[end of).)*@@reply (\w+)', fresh, re.DOTALL
+        r"\[reply with: (ccsend \S+ --re \w+) '\.\.\.'\](?:(?!\[end of).)*@@reply (\w+)", fresh, re.DOTALL
     ):
-        return {"shell": f'{found[1]} "{found[2]}"'}
+        return {"shell": f"{found[1]} '{found[2]}'"}
     pointer = r"(?:Run|[Nn]ext|Read them with|before you act): (ccmail (?:inbox|show)[\w -]*)\]"
     if (found := re.search(pointer, fresh)) and "@@skim" not in fresh:
         return {"shell": found[1]}

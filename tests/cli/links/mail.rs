@@ -28,7 +28,7 @@ fn wait_returns_only_once_the_far_transcript_shows_the_message() {
     let state = &send.json()[0];
     assert_eq!([&state["state"], &state["to"], &state["host"]], [&json!("seen"), &json!(api.id), &json!("devbox")]);
 
-    let reply = frame.split_once("[reply with: ").unwrap().1.split_once(" \"...\"]").unwrap().0;
+    let reply = frame.split_once("[reply with: ").unwrap().1.split_once(" '...']").unwrap().0;
     api.run(&format!("{reply} thanks")).ok();
     assert!(own_watcher.shows("| thanks").contains("devbox"));
     laptop.reaches(&id, "answered");
