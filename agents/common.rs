@@ -2,7 +2,11 @@
 
 use std::path::Path;
 
+use engine::powers::files::{Anchors, FileRules, Restriction};
+use engine::powers::grants::fixed_commands;
 use engine::setup::doctor::Findings;
+use engine::setup::edit::Entry;
+use serde_json::Value;
 use session_core::Agent;
 
 /// A transcript's file name without its endings.
@@ -29,7 +33,66 @@ pub(crate) fn patched_files(patch: &str) -> Vec<String> {
 
 /// Whether a client's arguments ask for one prompt to be answered, in the spelling that several agents share.
 pub(crate) fn has_prompt_flag(arguments: &[String]) -> bool {
-    arguments.iter().any(|word| word == "-p" || word == "--prompt" || word.starts_with("--prompt="))
+    // Short flags can be joined, as in `-sp`. What follows one that takes a value is that value.
+    let has_p = |word: &str| {
+        word.strip_prefix('-').is_some_and(|letters| letters.trim_start_matches(['d', 's', 'y']).starts_with('p'))
+    };
+    arguments.iter().any(|word| has_p(word) || word == "--prompt" || word.starts_with("--prompt="))
+}
+
+/// The rules for an agent with a `permissions.allow` list. They hold with no hook, so they name only whole commands.
+pub(crate) fn allow_rules() -> impl Iterator<Item = Entry> {
+    fixed_commands().map(|command| Entry::add("permissions.allow", format!("Bash({command})")))
+}
+
+/// Whether a rule in `permissions.allow` or `permissions.ask` is one of the wide ones of version 0.1.
+pub(crate) fn is_wide_rule(key: &str, rule: &str) -> bool {
+    const ALLOWED: [&str; 6] =
+        ["ccsend *", "ccmail inbox --after *", "ccmail show *", "ccmail status *", "ccmail wait *", "ccmail watch *"];
+    let command = rule.strip_prefix("Bash(").and_then(|rest| rest.strip_suffix(')')).unwrap_or_default();
+    match key {
+        "permissions.allow" => {
+            ALLOWED.contains(&command) || (rule.starts_with("Read(//") && rule.ends_with("mailbox/msgs/**)"))
+        }
+        _ => ["ccsend *--", "ccmail inbox *--as", "ccmail watch *--as"].iter().any(|start| command.starts_with(start)),
+    }
+}
+
+/// The rules for any of `tools` in a list such as `permissions.deny`: each one's specifier, or `None` for the whole tool.
+pub(crate) fn rules_for<'a>(list: &'a Value, tools: &'a [&str]) -> impl Iterator<Item = Option<&'a str>> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str).filter_map(|rule| {
+        let (tool, specifier) =
+            rule.trim().split_once('(').map_or((rule.trim(), None), |(tool, rest)| (tool, rest.strip_suffix(')')));
+        (tool == "*" || tools.contains(&tool))
+            .then(|| specifier.map(str::trim).filter(|specifier| !["", "*"].contains(specifier)))
+    })
+}
+
+/// Adds the `deny` and `ask` rules on reading with `tools`. `permissions` is `None` if its file cannot be understood.
+pub(crate) fn add_read_rules(
+    rules: &mut FileRules,
+    permissions: Option<&Value>,
+    tools: &[&str],
+    anchors: &Anchors<'_>,
+) {
+    let Some(permissions) = permissions else { return rules.add_everything(Restriction::Ask) };
+    for (list, restriction) in [("deny", Restriction::Deny), ("ask", Restriction::Ask)] {
+        for path in rules_for(&permissions[list], tools) {
+            match path {
+                Some(path) => rules.add_path(path, anchors, restriction),
+                None => rules.add_everything(restriction),
+            }
+        }
+    }
+}
+
+/// Adds a project's file of paths that its agent is not to read, such as `.geminiignore`.
+pub(crate) fn add_ignore_file(rules: &mut FileRules, project: &Path, name: &str) {
+    match session_core::read_small(&project.join(name)) {
+        Ok(bytes) => rules.add_lines(project, &mailbox_core::text::decode(&bytes), Restriction::Ask),
+        Err(error) if session_core::is_absent(&error) => {}
+        Err(_) => rules.add_everything(Restriction::Ask),
+    }
 }
 
 /// How a session arms itself if set-up's files do that at its first prompt.

@@ -64,6 +64,12 @@ pub static HOOKS: &[&dyn Hooks] = &[
 pub static CALL_HOOKS: &[&dyn CallHook] = &[
     &claude::Claude,
     &codex::Codex,
+    &pi::Pi,
+    &opencode::Opencode,
+    &gemini::Gemini,
+    &copilot::Copilot,
+    &qwen::Qwen,
+    &kilo::Kilo,
 ];
 
 /// Whom `ccmail setup` installs, and `ccmail doctor` checks.

@@ -52,9 +52,6 @@ pub fn name(context: &Context, args: &Name, format: Format) -> Result<Exit> {
         format.print(&json!({"name": name, "id": null, "moved": 0}), format!("@{name} is free"))?;
     } else {
         let moved = names::take(context, &name, &actor, other)?;
-        if name.is_human() && !actor.is_human() {
-            warn("warning: mail to @human now goes to this session, and not to the person");
-        }
         let waited = if moved > 0 { format!(". {} waited for it", count(moved, "message")) } else { String::new() };
         format.print(
             &json!({"name": name, "id": actor, "moved": moved}),

@@ -8,7 +8,7 @@ use ccmail::trace;
 use engine::context::Context;
 use engine::delivering::hooks::{Moment, respond};
 use engine::delivering::payload::Payload;
-use engine::delivering::ride;
+use engine::delivering::{call_hook, extension};
 use engine::failure::{Failure, Result};
 use engine::observer::Warning;
 
@@ -25,15 +25,13 @@ fn reply(context: &Context, &Hook { agent, moment }: &Hook) -> Result<()> {
     let unhooked = || Failure::no(format!("ccmail installs no such hook in {}", agent.title()));
     let reply = if moment == Moment::Call {
         let hook = *CALL_HOOKS.iter().find(|hook| hook.agent() == agent).ok_or_else(unhooked)?;
-        let payload = Payload::read_as()?;
-        // The ruling on the call must not depend on the mailbox.
-        if let Some(Err(failure)) = hook.rider(&payload).map(|session| ride::offer(context, hook, &session)) {
-            context.warn(Warning::Survived(failure));
-        }
-        hook.decide(&payload)
+        call_hook::respond(context, hook, &Payload::read_bytes()?)?
+    } else if let Some(hooks) = HOOKS.iter().find(|hooks| hooks.agent() == agent) {
+        respond(context, *hooks, moment, &Payload::read()?)?
+    } else if moment == Moment::Start {
+        return extension::note_powers(context, agent);
     } else {
-        let payload = Payload::read()?;
-        respond(context, *HOOKS.iter().find(|hooks| hooks.agent() == agent).ok_or_else(unhooked)?, moment, &payload)?
+        return Err(unhooked());
     };
     let Some(reply) = reply else { return Ok(()) };
     let mut out = Out::for_verdict();

@@ -15,6 +15,7 @@ use engine::links::settings::Level;
 use engine::links::status::{self, LinkStatus};
 use engine::links::{self, Addition};
 use engine::observer::Warning;
+use engine::powers::hosts::raise_command;
 use engine::wording::{count, rfc3339};
 use mailbox_core::internal::Host;
 use mailbox_core::time::{brief, since};
@@ -29,7 +30,14 @@ pub fn run(context: &Context, args: &LinkArgs, format: Format) -> Result<Exit> {
             Err(Failure::at(&program)(std::process::Command::new(&program).args(std::env::args_os().skip(1)).exec()))
         }
         Some(LinkCommand::Join { invite, allow }) => join(context, Invite::read(invite)?, *allow, format),
-        Some(LinkCommand::Allow { host, level }) => {
+        Some(LinkCommand::Allow { host, level, sandboxed: true }) => {
+            manage::allow_sandboxed(context, host, *level)?;
+            Ok(format.print(
+                &json!({"host": host, "sandboxed": level}),
+                format!("sandboxed sessions may {level} on {host}"),
+            )?)
+        }
+        Some(LinkCommand::Allow { host, level, sandboxed: false }) => {
             manage::allow(context, host, *level)?;
             Ok(format.print(&json!({"host": host, "allow": level}), format!("{host} may {level}"))?)
         }
@@ -54,7 +62,7 @@ fn state(link: &LinkStatus) -> &'static str {
 fn link_json(link: &LinkStatus) -> Value {
     json!({
         "host": link.host, "carrier": link.carrier, "state": state(link), "since": link.since.map(rfc3339),
-        "error": link.error.as_ref().map(|error| &error.message), "waiting": link.waiting, "allow": link.allow,
+        "error": link.error.as_ref().map(|error| &error.message), "waiting": link.waiting, "allow": link.allow, "sandboxed": link.sandboxed,
     })
 }
 
@@ -75,6 +83,11 @@ fn list(context: &Context, format: Format) -> Result<()> {
         if let Some(error) = &link.error {
             out.line(format!("  {}", error.message))?;
             error.first_text_hint().map_or(Ok(()), |fix| out.line(format!("  fix: {fix}")))?;
+        }
+        if link.sandboxed > Level::Reply {
+            out.line(format!("  sandboxed sessions may {} there", link.sandboxed))?;
+        } else if link.held_here > 0 {
+            out.line(format!("  a sandbox's mail to it is held. To let it out: {}", raise_command(host, Level::Send)))?;
         }
         if link.has_held_mail {
             out.line(format!("  its mail is held. To let it in: ccmail link allow {host} send"))?;
@@ -98,6 +111,12 @@ fn add(context: &Context, args: &Add, format: Format) -> Result<()> {
             link.allow
         );
         format.print(&link_json(&link), text)?;
+        if link.sandboxed == Level::Reply {
+            warn(format!(
+                "note: sandboxed sessions may only reply there. To let them send: {}",
+                raise_command(&host, Level::Send)
+            ));
+        }
     }
     Ok(())
 }
@@ -106,6 +125,7 @@ fn join(context: &Context, invite: Invite, allow: Option<Level>, format: Format)
     let name = invite.host.clone();
     let hosts = manage::join(context, invite, allow)?;
     process::start_for_command(context, &context.create_mailbox()?);
+    warn("note: sandboxed sessions may only reply there. To let them send: ccmail link allow HOST send --sandboxed");
     let text = format!("joined as {name}, with {}. See them with: ccmail link", count(hosts.len(), "other host"));
     Ok(format.print(&json!({"name": name, "hosts": hosts}), text)?)
 }

@@ -6,8 +6,10 @@ use ccmail::exit::Exit;
 use ccmail::output::{Format, Out, warn};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
+use engine::powers::proving;
 use engine::setup::changes;
-use engine::setup::installer::{Installer, is_installed};
+use engine::setup::doctor::installed_version;
+use engine::setup::installer::{Installer, Offer, is_installed};
 use engine::setup::record::Change;
 use engine::setup::record::SetupRecord;
 use engine::wording::count;
@@ -73,9 +75,18 @@ pub fn run(context: &Context, args: &Setup, format: Format) -> Result<Exit> {
     }
     if !args.remove {
         // A sandbox can be given only a folder that exists.
-        context.create_mailbox()?;
+        proving::begin(&context.create_mailbox()?)?;
     }
     setup_record.apply(context, changes)?;
+    if args.remove {
+        for (folder, what) in changes::clear_cache(context)? {
+            say(&format!("kept {}: {what}", folder.display()));
+        }
+    } else {
+        for (what, fix) in installers.iter().filter_map(|one| one.detour(context, &|| installed_version(*one))) {
+            say(&format!("{what}. Run: {fix}"));
+        }
+    }
     if !blocked.is_empty() {
         let (done, left) = (count(needed, "file"), count(blocked.len(), "read-only file"));
         return Err(Failure::no(format!("changed {done}, and left {left}"))
@@ -84,29 +95,41 @@ pub fn run(context: &Context, args: &Setup, format: Format) -> Result<Exit> {
     say(match (needed, args.remove) {
         (0, _) => "nothing to do",
         (_, false) => "done. Check it with: ccmail doctor",
-        (_, true) => "removed. The mailbox is kept, and running watchers end with their sessions",
+        (_, true) => "removed, with the cache. Restart running sessions, whose watchers and hooks go on until then",
     });
     Ok(Exit::Done)
 }
 
-/// The agents whose offer the user takes, by its flag or when asked. One that stays open gets a note.
+/// The offers that the user takes, by their flags or when asked. One that stays open gets a note.
 fn choose_offers(
     context: &Context,
     args: &Setup,
     installers: &[&dyn Installer],
     notes: &mut Vec<String>,
-) -> Result<Vec<Agent>> {
+) -> Result<Vec<(Agent, &'static str)>> {
     let may_ask = !args.yes && !args.dry_run && ask::is_possible();
-    let mut taken = Vec::new();
-    for (agent, offer) in installers.iter().filter_map(|installer| Some((installer.agent(), installer.offer()?))) {
-        if args.offer_flags().any(|flag| flag == offer.flag) {
-            taken.push(agent);
-        } else if offer.is_decided(&agent.home(context.machine())) {
-            continue;
-        } else if may_ask && ask::confirm(&format!("{}\nSet that?", offer.explanation))? {
-            taken.push(agent);
+    // Several agents may make one offer, which is then brought up once.
+    let (mut taken, mut open) = (Vec::new(), Vec::<(Offer, Vec<Agent>)>::new());
+    for installer in installers {
+        let agent = installer.agent();
+        for offer in installer.offers() {
+            if args.offer_flags().any(|flag| flag == offer.flag) {
+                taken.push((agent, offer.flag));
+                notes.extend((!offer.is_proposed).then(|| offer.explanation.to_owned()));
+            } else if offer.is_proposed && !offer.is_decided(context.machine(), agent) {
+                match open.iter_mut().find(|(other, _)| other.explanation == offer.explanation) {
+                    Some((_, agents)) => agents.push(agent),
+                    None => open.push((offer, vec![agent])),
+                }
+            }
+        }
+    }
+    for (Offer { flag, explanation, .. }, agents) in open {
+        let names = agents.iter().map(|agent| agent.name()).collect::<Vec<_>>().join(" ");
+        if may_ask && ask::confirm(&format!("{explanation}\nSet that, for {names}?"))? {
+            taken.extend(agents.into_iter().map(|agent| (agent, flag)));
         } else {
-            notes.push(format!("not set: {} To set it: ccmail setup {}", offer.explanation, offer.flag));
+            notes.push(format!("not set: {explanation} To set it: ccmail setup {names} {flag}"));
         }
     }
     Ok(taken)

@@ -35,7 +35,8 @@ fn run(args: &ReadArgs) -> Result<Exit> {
     let since = args.since.as_deref().map(|text| when::parse(text, None)).transpose()?;
     let filter = SessionFilter { since, here: args.here };
     match (args, search::pattern(args)?) {
-        (ReadArgs { session: Some(query), .. }, _) => match far_sessions::split(&context, query) {
+        (ReadArgs { session: Some(query), .. }, _) => match far_sessions::split(&context, query).filter(|_| !args.here)
+        {
             Some((host, there)) => far::run(&context, args, &host, there, since),
             None => read::run(&context, args, query, since),
         },
@@ -43,8 +44,10 @@ fn run(args: &ReadArgs) -> Result<Exit> {
         (ReadArgs { pr: Some(number), .. }, _) => origin::pull_request(&context, args, number, filter),
         (ReadArgs { file: Some(file), .. }, _) => edits::file(&context, args, file, filter),
         (ReadArgs { overlap: true, .. }, _) => edits::overlap(&context, args, filter),
-        (ReadArgs { all: true, .. }, Some(pattern)) => search::run(&context, args, &pattern, filter),
-        (_, Some(_)) => Err(Failure::usage("--grep needs a SESSION, or --all")),
+        (ReadArgs { all: true, .. } | ReadArgs { here: true, doing: false, .. }, Some(pattern)) => {
+            search::run(&context, args, &pattern, filter)
+        }
+        (_, Some(_)) => Err(Failure::usage("--grep needs a SESSION, --here or --all")),
         (ReadArgs { doing: true, .. }, None) => list::doing(&context, args, &sessions(&context, filter)),
         _ => list::run(&context, args, &sessions(&context, filter), &list::far_rows(&context, args, since)?),
     }

@@ -22,7 +22,11 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn run(context: &Context, args: &ReadArgs, query: &str, since: Option<Millis>) -> Result<Exit> {
     let pattern = search::pattern(args)?;
-    let target = address::resolve(context, query, Purpose::Read)?;
+    let target = if args.here {
+        address::resolve_in_repository(context, query)
+    } else {
+        address::resolve(context, query, Purpose::Read)
+    }?;
     let session = current(context, target.id.as_str());
     if let Some(session) = session.as_ref().filter(|session| session.diverged) {
         let others: Vec<String> = session.copies[1..].iter().map(|copy| copy.path.display().to_string()).collect();

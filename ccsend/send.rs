@@ -129,12 +129,8 @@ fn targets(context: &Context, args: &SendArgs, actor: Option<&Actor>, re: Option
 }
 
 fn warn_of_surprises(context: &Context, post: &Post<'_>, target: &Target, posted: &Posted, names: &NameBook) {
-    if let Some(obstacle) = posted.obstacle(context) {
+    if let Some(obstacle) = posted.obstacle(context, &post.mailbox) {
         warn(obstacle);
-    }
-    if target.name.as_ref().is_some_and(|name| name.is_human()) && !target.id.located().1.is_human() {
-        warn(format!("warning: session {} holds the name @human, so this did not go to the person", target.id.short()));
-        warn("  free the name with: ccmail name human --release --force --as human");
     }
     if let Some(question) = post.question_left_open(&target.id) {
         warn(format!("warning: {} is waiting for your answer to {question}, and this is none", target.label(names)));

@@ -2,7 +2,10 @@
 
 use mailbox_core::SessionId;
 use mailbox_core::internal::Gate;
-use session_core::{Client, Machine, Reader, Source};
+use session_core::{Client, Machine, Reader, Session, Source};
+
+use crate::powers::driving::{ACCEPT_KEY, Autonomy, has_chosen};
+use crate::powers::start::PowerFlag;
 
 /// What a send, or a hand-over, has to know of an agent. Every binary links this, so it holds nothing else.
 pub trait Addressee: Reader {
@@ -14,6 +17,26 @@ pub trait Addressee: Reader {
     /// Why that policy stops mail that the session has not asked for, if it does.
     fn obstacle(&self, _machine: &Machine, _client: Option<&Client>, _transcript: Option<&Source>) -> Option<Obstacle> {
         None
+    }
+
+    /// Its flags that decide what a session may do.
+    fn power_flags(&self) -> &'static [PowerFlag] {
+        &[]
+    }
+
+    /// How far `session` can go without its user. `at_start` gives what ccmail's hook has found, if that has run.
+    fn autonomy(&self, _machine: &Machine, _session: &Session, at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
+        at_start().unwrap_or(Autonomy::Unknown)
+    }
+
+    /// Whether a client that is confined stays so for as long as it runs.
+    fn stays_confined(&self) -> bool {
+        false
+    }
+
+    /// Whether the user lets `session` take mail from confined sessions even if it acts with no prompt.
+    fn accepts_confined(&self, machine: &Machine, _session: &Session) -> bool {
+        has_chosen(machine, self.agent(), ACCEPT_KEY)
     }
 
     /// Whether `client`, inside which this process runs, writes a transcript.

@@ -35,6 +35,8 @@ pub const PEERS: Peers = Peers {
 pub struct Context {
     pub finder: Finder,
     pub mailbox_path: PathBuf,
+    /// Whether this process does what a sandbox may have asked for, and so must prove none of it.
+    pub acts_for_sandbox: bool,
     addressees: &'static [&'static dyn Addressee],
     observer: Arc<dyn Observer>,
 }
@@ -47,7 +49,7 @@ impl Context {
     ) -> Context {
         let readers = addressees.iter().map(|&addressee| addressee as &dyn Reader).collect();
         let mailbox_path = Mailbox::path_under(&machine.home);
-        Context { finder: Finder::new(machine, readers), mailbox_path, addressees, observer }
+        Context { finder: Finder::new(machine, readers), mailbox_path, acts_for_sandbox: false, addressees, observer }
     }
 
     /// The same context, for a command that visits many sessions.
@@ -86,7 +88,13 @@ impl Context {
     }
 
     pub fn create_mailbox(&self) -> Result<Mailbox> {
-        Ok(Mailbox::open(&self.mailbox_path)?)
+        if let Some(mailbox) = self.mailbox()? {
+            return Ok(mailbox);
+        }
+        let mailbox = Mailbox::open(&self.mailbox_path)?;
+        // No earlier release has left anything in it, so nothing that comes later may pass for that.
+        let _ = crate::powers::proving::begin(&mailbox);
+        Ok(mailbox)
     }
 
     pub fn cache(&self) -> Cache {

@@ -16,6 +16,7 @@ pub mod links;
 pub mod notices;
 pub mod observer;
 pub mod platform;
+pub mod powers;
 pub mod reading;
 pub mod receipts;
 pub mod repository;

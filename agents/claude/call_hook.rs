@@ -1,36 +1,53 @@
-//! The PreToolUse hook rules on a call: an `ask` rule prompts even in bypassPermissions, and an `allow` rule misses some
-//! here-documents. The PostToolBatch hook offers the ride: unlike PostToolUse, it also follows a call that failed.
+//! The PreToolUse hook is what lets a call go unasked, so with hooks off the client asks. The user's own `deny` and `ask`
+//! rules outrank it. The PostToolBatch hook offers the ride: unlike PostToolUse, it also follows a call that failed.
 
-use std::path::Path;
 use std::time::Duration;
 
-use engine::delivering::call_hook::CallHook;
-use engine::sending::permission::{Scope, scope};
-use serde_json::{Value, json};
+use engine::context::Context;
+use engine::delivering::call_hook::{CallHook, decision, finished_caller, shell_call, tool_call};
+use engine::powers::files::FileRules;
+use engine::powers::guard::{Action, ToolCall, Verdict};
+use mailbox_core::SessionId;
+use serde_json::Value;
+use session_core::json::Object;
+use session_core::path_variable;
 
-use super::Claude;
 use super::policy::BYPASS;
+use super::{Claude, read_rules};
 
 impl CallHook for Claude {
+    fn call(&self, payload: &Object<'_>) -> Option<ToolCall> {
+        let call = match payload.word("tool_name") {
+            _ if payload.word("hook_event_name").starts_with("Post") => return None,
+            "Bash" | "Monitor" => shell_call(payload)?,
+            "Read" => tool_call(payload, Action::Read(payload.child("tool_input").string("file_path").into()))?,
+            _ => return None,
+        };
+        Some(ToolCall { start: path_variable("CLAUDE_PROJECT_DIR").unwrap_or(call.start), ..call })
+    }
+
+    fn file_rules(&self, context: &Context, call: &ToolCall) -> FileRules {
+        read_rules::of(context, call)
+    }
+
+    fn reply(&self, _context: &Context, payload: &Object<'_>, _call: &ToolCall, verdict: Verdict) -> Option<Value> {
+        let leaves_sandbox = payload.child("tool_input").get("dangerouslyDisableSandbox").is_true();
+        match verdict {
+            Verdict::Deny(why) => Some(decision("deny", &why)),
+            Verdict::AskByRule(why) => Some(decision("ask", &why)),
+            _ if payload.word("permission_mode") == BYPASS => None,
+            Verdict::Ask(why) => Some(decision("ask", &why)),
+            Verdict::Grant if !leaves_sandbox => Some(decision("allow", "this only handles mail")),
+            Verdict::Grant | Verdict::Pass | Verdict::Decline => None,
+        }
+    }
+
+    fn rider(&self, payload: &Object<'_>) -> Option<SessionId> {
+        finished_caller(payload)
+    }
+
     /// A monitor's lines are gathered for 200 ms before they are queued, and for longer by a busy client.
     fn uptake(&self) -> Option<Duration> {
         Some(Duration::from_secs(2))
-    }
-
-    fn decide(&self, payload: &Value) -> Option<Value> {
-        if !matches!(payload["tool_name"].as_str(), Some("Bash" | "Monitor")) {
-            return None;
-        }
-        let (input, directory) = (&payload["tool_input"], Path::new(payload["cwd"].as_str().unwrap_or(".")));
-        let (decision, reason) = match scope(input["command"].as_str()?, directory) {
-            _ if payload["permission_mode"] == BYPASS => return None,
-            Scope::BeyondMail => ("ask", "this acts as another session, or mails a hidden or outside file"),
-            Scope::OnlyMail if input["dangerouslyDisableSandbox"] != true => ("allow", "this only sends mail"),
-            Scope::OnlyMail | Scope::Other => return None,
-        };
-        let reason = format!("ccmail: {reason}");
-        let output =
-            json!({"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason});
-        Some(json!({"hookSpecificOutput": output}))
     }
 }

@@ -1,4 +1,4 @@
-//! The two ways in which Claude Code starts a watcher: as a plugin monitor, and from its SessionStart hook.
+//! The two ways in which Claude Code starts a watcher: from its SessionStart hook, and on request as a plugin monitor.
 
 use std::time::Duration;
 
@@ -8,12 +8,16 @@ use engine::delivering::payload::Payload;
 use engine::delivering::plan::{FollowedClient, Integration, MONITOR, OnlyOne, Plan, Planned, WatchRequest};
 use engine::delivering::stdout_channel::StdoutChannel;
 use engine::failure::Result;
+use engine::observer::Warning;
+use engine::powers::driving::has_chosen;
+use engine::powers::start::Start;
 use engine::waiting::poll;
 use mailbox_core::SessionId;
 use mailbox_core::internal::Rank;
 use session_core::{Client, Ownership, Reader};
 
 use super::policy::{self, Policy};
+use super::setup::MONITOR_KEY;
 use super::{AGENT, Claude};
 use crate::claude::socket::Socket;
 
@@ -45,6 +49,12 @@ impl Integration for ViaSocket {
     fn plan(&self, context: &Context, request: &WatchRequest) -> Result<Option<Planned>> {
         let Payload { session, source, .. } = Payload::read()?;
         let (mut plan, client) = following_client(context, request, session.clone(), Rank::Fallback);
+        let started_with = policy::arguments(client.as_ref());
+        if let Some(Err(failure)) =
+            started_with.map(|words| Start::from_arguments(context, AGENT, &words).save(context, session.as_str()))
+        {
+            context.warn(Warning::Survived(failure));
+        }
         let Some(owner) = plan.owner.clone().filter(|_| !policy::is_one_shot(client.as_ref())) else {
             return Ok(None);
         };
@@ -65,7 +75,7 @@ impl Integration for ViaSocket {
             poll(MONITOR_HEAD_START, || follow_transcript(context, &mailbox, &old))?;
         }
         plan.only_one = OnlyOne::take(context, &format!("socket-{}-{}", owner.pid, owner.start))?;
-        if policy::starts_monitors() {
+        if policy::starts_monitors() && has_chosen(context.machine(), AGENT, MONITOR_KEY) {
             plan.head_start = MONITOR_HEAD_START;
         }
         let Some(socket) = Socket::from_env().filter(|_| plan.only_one.is_some()) else { return Ok(None) };
@@ -86,13 +96,15 @@ fn following_client(
     let followed = owner.as_ref().map(|owner| FollowedClient::Registry { reader: &Claude, home, pid: owner.pid });
     let plan = Plan { owner, followed, ..Plan::new(session, Some(AGENT), rank, request) };
     // At start-up the client may not have written its registry entry yet.
-    let mut own = None;
+    let (mut own, unregistered) =
+        (None, plan.owner.clone().map(|owner| policy::unregistered(plan.session.as_str(), Some(owner), None)));
     if plan.followed.is_some() {
         let _ = poll(Duration::from_secs(2), || {
             own = plan.client();
             Ok(own.is_some())
         });
     }
+    let own = own.or(unregistered);
     let client = own.clone().or_else(|| context.finder.session(Some(AGENT), plan.session.as_str())?.clients.pop());
     Policy::read(context.machine(), client.as_ref()).note_start();
     (Plan { receipts: policy::saves_transcript(own.as_ref()), ..plan }, own)

@@ -6,9 +6,11 @@ use engine::care::launch::{Launch, Launcher, Presets, Prompt, Target};
 use engine::care::links::Links;
 use engine::context::Context;
 use engine::failure::{Failure, Result};
+use engine::powers::driving::last_mode;
+use engine::powers::start::{Start, values_of};
 use session_core::Source;
 
-use super::{AGENT, Claude};
+use super::{AGENT, Claude, POWER_FLAGS};
 use crate::claude::care::files::{home_of, project_folder};
 use crate::common::words;
 
@@ -50,6 +52,17 @@ impl Launcher for Claude {
             launch.variable = Some(("CLAUDE_CONFIG_DIR", (!is_default).then(|| home.to_owned())));
         }
         Ok(())
+    }
+
+    /// Shift+Tab changes the mode. One that asks more is kept, and with no record of the start, any that asks at all.
+    fn last_mode_flags(&self, source: &Source, start: Option<&Start>) -> Vec<String> {
+        let started_in_plan =
+            start.is_some_and(|start| values_of(POWER_FLAGS, &start.limits, "--permission-mode") == ["plan"]);
+        match last_mode(source).as_deref() {
+            Some(mode @ ("plan" | "default" | "dontAsk")) if !started_in_plan => words(["--permission-mode", mode]),
+            Some(mode @ ("acceptEdits" | "auto")) if start.is_none() => words(["--permission-mode", mode]),
+            _ => Vec::new(),
+        }
     }
 
     fn hint_for_lost_directory(&self, id: &str) -> String {

@@ -9,6 +9,7 @@ pub mod homes;
 mod jobs;
 mod launch;
 mod policy;
+mod read_rules;
 mod registry;
 mod setup;
 mod socket;
@@ -16,11 +17,13 @@ mod transcript;
 mod wrappers;
 
 use engine::addressee::{Addressee, BypassCheck, Obstacle};
+use engine::powers::driving::Autonomy;
+use engine::powers::start::{FlagEffect, PowerFlag, Values};
 use mailbox_core::SessionId;
 use mailbox_core::internal::Gate;
-use session_core::{Agent, AgentFacts, AgentPart, Client, Machine, Source};
+use session_core::{Agent, AgentFacts, AgentPart, Client, Machine, Session, Source};
 
-use crate::claude::policy::{Inbound, Policy};
+use crate::claude::policy::{BYPASS, Inbound, Policy};
 
 pub(crate) use channel::{ViaMonitor, ViaSocket};
 
@@ -49,6 +52,19 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     ..AgentFacts::USUAL
 });
 
+const POWER_FLAGS: &[PowerFlag] = &[
+    PowerFlag::new(&["--permission-mode"], Values::One, FlagEffect::Mode(Some(BYPASS))),
+    PowerFlag::new(&["--dangerously-skip-permissions"], Values::None, FlagEffect::Bypass),
+    PowerFlag::new(&["--disallowedTools", "--disallowed-tools"], Values::Many, FlagEffect::Limit),
+    PowerFlag::new(&["--tools"], Values::Many, FlagEffect::Limit),
+    PowerFlag::new(&["--settings", "--setting-sources", "--agent", "--agents"], Values::One, FlagEffect::Limit),
+    PowerFlag::new(
+        &["--restricted", "--strict-mcp-config", "--safe-mode", "--disable-slash-commands", "--no-chrome"],
+        Values::None,
+        FlagEffect::Limit,
+    ),
+];
+
 #[derive(Debug)]
 pub(crate) struct Claude;
 
@@ -74,6 +90,23 @@ impl Addressee for Claude {
 
     fn obstacle(&self, machine: &Machine, client: Option<&Client>, transcript: Option<&Source>) -> Option<Obstacle> {
         Policy::read(machine, client).obstacle(client, transcript)
+    }
+
+    fn power_flags(&self) -> &'static [PowerFlag] {
+        POWER_FLAGS
+    }
+
+    fn autonomy(&self, machine: &Machine, session: &Session, _at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
+        Policy::read(machine, session.clients.first()).autonomy(session)
+    }
+
+    /// Only a client that was started able to bypass permissions can switch to that.
+    fn stays_confined(&self) -> bool {
+        true
+    }
+
+    fn accepts_confined(&self, machine: &Machine, session: &Session) -> bool {
+        Policy::read(machine, session.clients.first()).inbound() == Inbound::Accept
     }
 
     fn saves_transcript(&self, client: Option<&Client>) -> bool {

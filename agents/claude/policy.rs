@@ -4,12 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use engine::addressee::Obstacle;
+use engine::powers::driving::{Autonomy, last_mode};
 use engine::repository::Repository;
 use mailbox_core::internal::Gate;
 use mailbox_core::time::since;
 use serde_json::Value;
+use session_core::process::Process;
 use session_core::{
-    Client, Detail, Event, Machine, Source, hash, is_absent, modified_at, process, read_small, variable, write_private,
+    Client, Detail, Event, Liveness, Machine, Session, Source, hash, is_absent, modified_at, process, read_small,
+    variable, write_private,
 };
 
 use super::AGENT;
@@ -47,11 +50,11 @@ const MANAGED: &str = "/Library/Application Support/ClaudeCode";
 const MANAGED: &str = "/etc/claude-code";
 
 /// One source of settings.
-struct Layer {
+pub(super) struct Layer {
     /// Its file, or its flag.
-    place: String,
+    pub place: String,
     /// `None` if it exists and cannot be understood.
-    settings: Option<Value>,
+    pub settings: Option<Value>,
 }
 
 impl Layer {
@@ -105,7 +108,22 @@ fn flag<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
     })
 }
 
-fn arguments(client: Option<&Client>) -> Option<Vec<String>> {
+/// What is known of a client from its process alone, while its registry entry is missing or half written.
+pub(super) fn unregistered(session: &str, process: Option<Process>, cwd: Option<PathBuf>) -> Client {
+    let key = process.as_ref().map(process_key).unwrap_or_default();
+    Client {
+        pid: process.as_ref().map(|process| process.pid),
+        process,
+        cwd,
+        ..Client::new(AGENT, session.to_owned(), key, Liveness::Alive)
+    }
+}
+
+fn process_key(process: &Process) -> String {
+    format!("{}@{}", process.pid, process.start)
+}
+
+pub(super) fn arguments(client: Option<&Client>) -> Option<Vec<String>> {
     let own = process::arguments(client?.process.as_ref()?.pid)?;
     match Job::of(client?) {
         Some(job) => Some([own, job.respawn_flags?].concat()),
@@ -126,8 +144,10 @@ impl Policy {
             drop_ins.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|e| e == "json")).collect();
         managed.sort_by(|a, b| b.cmp(a));
         managed.push(Path::new(MANAGED).join("managed-settings.json"));
-        let note =
-            |folder| client.map(|client| machine.state_dir().join(format!("{folder}/{:016x}", hash(&client.key))));
+        let path_for = |folder, key: &str| machine.state_dir().join(format!("{folder}/{:016x}", hash(key)));
+        let note = |folder| client.map(|client| path_for(folder, &client.key));
+        let start_note =
+            client.and_then(|client| client.process.as_ref()).map(|process| path_for("bypass", &process_key(process)));
         let given = match known {
             Some(_) => flag(arguments, "--settings").map(|value| Layer::given(value, &cwd, client)),
             None => note("inbound").map(|note| Layer { place: FLAG_PLACE.to_owned(), ..Layer::read(&note) }),
@@ -136,11 +156,31 @@ impl Policy {
         let users = home.join("settings.json");
         let trusted = managed.iter().map(|path| Layer::read(path)).chain(given).chain([Layer::read(&users)]).collect();
         let project = project_files(&cwd).iter().filter(|path| **path != users).map(|path| Layer::read(path)).collect();
-        Policy { trusted, project, arguments: known, start_note: note("bypass"), flag_note }
+        Policy { trusted, project, arguments: known, start_note, flag_note }
+    }
+
+    pub(super) fn layers(&self) -> impl Iterator<Item = &Layer> {
+        self.trusted.iter().chain(&self.project)
+    }
+
+    pub fn has_hooks_off(&self) -> bool {
+        self.layers().any(|layer| layer.settings.as_ref().is_some_and(|settings| settings["disableAllHooks"] == true))
+    }
+
+    pub fn autonomy(&self, session: &Session) -> Autonomy {
+        // Only a sandbox hides a running client's command line, and a stopped one is judged again when it runs.
+        let Some(arguments) = &self.arguments else { return Autonomy::Confined };
+        if self.bypass_risk(session.clients.first(), session.transcript()).is_none() {
+            return Autonomy::Confined;
+        }
+        let starts_so =
+            || arguments.iter().any(|word| word == "--dangerously-skip-permissions" || word.ends_with(BYPASS));
+        let is_bypassing = session.transcript().and_then(last_mode).map_or_else(starts_so, |mode| mode == BYPASS);
+        if is_bypassing { Autonomy::Unattended } else { Autonomy::Unknown }
     }
 
     fn bypass_default(&self) -> Option<&Layer> {
-        self.trusted.iter().chain(&self.project).find(|layer| layer.has_permission("defaultMode", BYPASS))
+        self.layers().find(|layer| layer.has_permission("defaultMode", BYPASS))
     }
 
     /// Notes what later readers of the policy cannot find out.

@@ -52,6 +52,15 @@ pub fn entry(home: &Path, pid: u32) -> Result<Option<Client>> {
     outcome
 }
 
+/// Whether the entry of `client` is readable, and names no inbox socket.
+pub(super) fn lacks_socket(client: &Client) -> bool {
+    let bytes = client.home.as_ref().zip(client.pid).and_then(|(home, pid)| read_small(&entry_path(home, pid)).ok());
+    bytes.is_some_and(|bytes| {
+        parse(&bytes)
+            .is_ok_and(|entry| entry.get("version").is_present() && !entry.get("messagingSocketPath").is_present())
+    })
+}
+
 /// The client writes over its entry and then truncates it, so the tail of a longer one may follow.
 pub(super) fn parse(bytes: &[u8]) -> serde_json::Result<Object<'_>> {
     Object::deserialize(&mut serde_json::Deserializer::from_slice(bytes))

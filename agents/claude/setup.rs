@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use engine::context::Context;
 use engine::failure::Result;
-use engine::sending::permission::patterns_beyond_mail;
-use engine::setup::doctor::Findings;
+use engine::powers::driving::has_chosen;
+use engine::setup::doctor::{Findings, version_numbers};
 use engine::setup::edit::Entry;
 use engine::setup::installer::{FileState, Installer, Offer, Site, skills_in};
 use engine::setup::record::{Content, read_settings};
@@ -13,29 +14,29 @@ use session_core::Machine;
 
 use super::{AGENT, Claude};
 use crate::claude::homes::account_homes;
-use crate::claude::policy::ACCEPT_COMMAND;
+use crate::claude::policy::{ACCEPT_COMMAND, Policy};
+use crate::claude::registry::lacks_socket;
+use crate::common::{allow_rules, is_wide_rule};
 
 /// After how long a client deletes a transcript, unless `cleanupPeriodDays` says otherwise.
 const DEFAULT_CLEANUP_DAYS: u64 = 30;
 
-const ALLOW: [&str; 11] = [
-    "ccsend *",
-    "ccarm",
-    "ccarm --once",
-    "ccmail inbox",
-    "ccmail inbox --after *",
-    "ccmail show *",
-    "ccmail status *",
-    "ccmail wait *",
-    "ccmail watch *",
-    "ccmail whoami",
-    "ccread --overlap",
-];
+/// The first version that has the inbox socket.
+const SOCKET_VERSION: &str = "2.1.224";
+const MONITOR_FLAG: &str = "--monitor";
+/// The choice that this flag records.
+pub(super) const MONITOR_KEY: &str = "monitor";
 
 impl Installer for Claude {
     fn files(&self, site: &Site<'_>, accepted: Vec<Entry>) -> Vec<(PathBuf, Content)> {
-        let mut entries = ALLOW.map(|command| Entry::add("permissions.allow", format!("Bash({command})"))).to_vec();
-        entries.push(Entry::add("permissions.allow", format!("Read(/{}/msgs/**)", site.mailbox)));
+        let mut entries: Vec<Entry> = allow_rules().collect();
+        entries.push(
+            Entry::hook("PreToolUse", &format!("{} hook claude call", quote(&site.ccmail)))
+                .for_tools("Bash|Monitor|Read"),
+        );
+        // Without the plugin's name before the skill's, the monitor never starts.
+        let when = if site.taken.contains(&MONITOR_FLAG) { "always" } else { "on-skill-invoke:ccmail:arm-inbox" };
+        let monitors = include_str!("files/monitors.json").replace("@WHEN@", when);
         entries.push(Entry::add("sandbox.filesystem.allowWrite", site.mailbox));
         entries.extend(accepted);
         let mut files = Vec::new();
@@ -44,27 +45,53 @@ impl Installer for Claude {
             let plugin = home.join("skills/ccmail");
             files.extend([
                 (plugin.join(".claude-plugin/plugin.json"), site.fill(include_str!("files/plugin.json"))),
-                (plugin.join("monitors/monitors.json"), site.fill(include_str!("files/monitors.json"))),
+                (plugin.join("monitors/monitors.json"), site.fill(&monitors)),
                 (plugin.join("hooks/hooks.json"), site.fill(include_str!("files/hooks.json"))),
             ]);
             files.extend(skills_in(&plugin.join("skills")));
-            let path = home.join("settings.json");
-            let has_hooks = !read_settings(&path).is_ok_and(|settings| settings["disableAllHooks"] == true);
-            // The hook is beside the rule that it narrows, so that a running client takes up both together.
-            let limits = if has_hooks { vec![call_hook(site)] } else { ask_rules() };
-            files.push((path, Content::Entries([entries.clone(), limits].concat())));
+            files.push((home.join("settings.json"), Content::Entries(entries.clone())));
         }
         files
     }
 
-    fn offer(&self) -> Option<Offer> {
-        Some(Offer {
-            flag: "--accept-in-bypass",
+    fn offers(&self) -> Vec<Offer> {
+        let accept = Offer {
             explanation: "Mail to a Claude Code session in bypassPermissions mode is held, since that session could act on it with no prompt. \
-                Setting crossSessionInbound to \"accept\" delivers it, and does the same for Claude Code's own messages.",
-            file: "settings.json",
+                          Setting crossSessionInbound to \"accept\" delivers it, and does the same for Claude Code's own messages.",
+            file: Some("settings.json"),
             entries: vec![Entry::set("crossSessionInbound", "accept")],
-        })
+            ..Offer::accept_in_bypass()
+        };
+        let monitor = Offer {
+            flag: MONITOR_FLAG,
+            explanation: "Claude Code counts the monitor as a background task: while it runs, /goal is not checked, and Stop hooks see that task.",
+            file: None,
+            entries: vec![Entry::set(MONITOR_KEY, true)],
+            is_proposed: false,
+        };
+        vec![accept, monitor]
+    }
+
+    fn detour(&self, context: &Context, version: &dyn Fn() -> Option<String>) -> Option<(String, String)> {
+        if has_chosen(context.machine(), AGENT, MONITOR_KEY) {
+            return None;
+        }
+        let mut finder = context.finder.clone();
+        finder.only = Some(AGENT);
+        let mut clients = finder.starting_with("").sessions.into_iter().flat_map(|session| session.clients);
+        let cause = if Policy::read(context.machine(), None).has_hooks_off() {
+            "Claude Code's hooks are turned off, so nothing posts mail to its inbox socket".to_owned()
+        } else if let Some(client) = clients.find(|client| client.process.is_some() && lacks_socket(client)) {
+            format!("the Claude Code client of {} has no inbox socket", client.session)
+        } else {
+            let old = version().filter(|version| version_numbers(version) < version_numbers(SOCKET_VERSION))?;
+            format!("Claude Code {old} has no inbox socket")
+        };
+        Some((cause, format!("ccmail setup claude {MONITOR_FLAG}, or in one session: /arm-inbox")))
+    }
+
+    fn is_retired(&self, key: &str, value: &str) -> bool {
+        is_wide_rule(key, value)
     }
 
     /// The default mailbox is inside Claude Code's home, so that folder alone shows nothing.
@@ -73,41 +100,17 @@ impl Installer for Claude {
     }
 
     fn check(&self, machine: &Machine, _files: FileState, findings: &mut Findings) -> Result<()> {
-        for path in ["settings.json", "settings.local.json"].map(|name| Path::new(".claude").join(name)) {
-            if read_settings(&path).is_ok_and(|settings| settings["disableAllHooks"] == true) && !is_in_home(machine) {
-                let what = format!(
-                    "{} turns hooks off here, so ccsend --as, --file and --attach run with no prompt",
-                    path.display()
-                );
-                findings.fault(what, "remove disableAllHooks");
-            }
-        }
         homes_to_set_up(machine).iter().try_for_each(|home| check_home(findings, home))
     }
 
     fn note(&self) -> &'static str {
-        "sessions may run ccsend with no prompt. One that prompts for other commands still does for --as, and for --file or --attach with a \
-             hidden file or one outside its directory. Restart running sessions to arm them"
+        "with no prompt, a session may send text and its project's files, read its own mail, and read this repository's sessions. \
+         Your own rules still hold. Restart running sessions to arm them"
     }
 
     fn tested_version(&self) -> Option<&'static str> {
         Some("2.1.358")
     }
-}
-
-fn is_in_home(machine: &Machine) -> bool {
-    std::env::current_dir().is_ok_and(|here| here == machine.home)
-}
-
-fn call_hook(site: &Site<'_>) -> Entry {
-    let mut hook = Entry::hook("PreToolUse", &format!("{} hook claude call", quote(&site.ccmail)));
-    hook.value["matcher"] = "Bash|Monitor".into();
-    hook
-}
-
-/// These stand in for that hook, where the user has turned hooks off.
-fn ask_rules() -> Vec<Entry> {
-    patterns_beyond_mail().iter().map(|command| Entry::add("permissions.ask", format!("Bash({command})"))).collect()
 }
 
 /// The home that is in use, and any other that has sessions.
@@ -123,7 +126,8 @@ fn check_home(findings: &mut Findings, home: &Path) -> Result<()> {
         findings.fault(format!("{file} turns the plugin off"), "claude plugin enable ccmail@skills-dir");
     }
     if settings["disableAllHooks"] == true {
-        findings.fault(format!("{file} turns hooks off, which editors and /clear need"), "remove disableAllHooks");
+        let what = format!("{file} turns hooks off, so ccsend prompts, and mail does not follow /clear");
+        findings.note(what, "remove disableAllHooks");
     }
     for rule in settings["permissions"]["deny"].as_array().into_iter().flatten().filter_map(|rule| rule.as_str()) {
         if ["Bash(ccsend *)", "Bash(ccsend:*)", "Bash(ccmail *)", "Bash(ccmail:*)"].contains(&rule) {

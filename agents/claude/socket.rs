@@ -1,4 +1,4 @@
-//! Claude Code's inbox socket, for clients that start no plugin monitors.
+//! Claude Code's inbox socket. It is the default channel, since the client counts a monitor as background work.
 //!
 //! The client never replies on it and its line format is undocumented, so only a receipt shows that a post arrived.
 

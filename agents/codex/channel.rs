@@ -118,7 +118,7 @@ fn peer_mail(text: &str) -> Value {
 
 /// Whether the daemon is known to have no front end at all.
 ///
-/// A thread stays loaded for a minute after its user quits, and the daemon does not say who is attached to which. Linux
+/// Without set-up's setting, a thread stays loaded for a minute after its user quits, and the daemon does not say who is attached to which. Linux
 /// lists the listening socket and each accepted connection under one path. A connection is listed until the daemon
 /// gets round to closing it, but has a third reference only while its other end is open.
 fn is_deserted(socket: &Path) -> bool {
@@ -138,9 +138,10 @@ impl Daemon {
         let stream = UnixStream::connect(path).ok()?;
         stream.set_read_timeout(Some(TIMEOUT)).and_then(|()| stream.set_write_timeout(Some(TIMEOUT))).ok()?;
         let mut daemon = Daemon { socket: tungstenite::client("ws://localhost/", stream).ok()?.0, calls: 0 };
-        daemon
-            .call("initialize", json!({"clientInfo": {"name": "ccmail", "version": env!("CARGO_PKG_VERSION")}}))
-            .ok()?;
+        // Any other name becomes the whole daemon's, which it then gives the model's provider for the user's own turns.
+        let client =
+            json!({"name": "codex_app_server_daemon", "title": "ccmail", "version": env!("CARGO_PKG_VERSION")});
+        daemon.call("initialize", json!({"clientInfo": client})).ok()?;
         daemon.socket.send(Message::text(json!({"method": "initialized"}).to_string())).ok()?;
         Some(daemon)
     }

@@ -4,19 +4,24 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use engine::context::Context;
-use engine::delivering::call_hook::CallHook;
+use engine::delivering::call_hook::{CallHook, finished_caller};
 use engine::delivering::payload::Payload;
 use engine::delivering::plan::{Integration, OnlyOne, Plan, Planned, WatchRequest};
 use engine::failure::Result;
 use mailbox_core::SessionId;
 use mailbox_core::internal::Rank;
+use session_core::json::Object;
 use session_core::process;
 
 use super::{AGENT, Codex};
 use crate::codex::channel::{CodexChannel, PROGRAM_VARIABLE};
 
-/// Its PostToolUse hook only offers quiet mail a ride.
-impl CallHook for Codex {}
+/// Its sandbox decides what a command may do, so its PreToolUse hook only stops a slip.
+impl CallHook for Codex {
+    fn rider(&self, payload: &Object<'_>) -> Option<SessionId> {
+        finished_caller(payload)
+    }
+}
 
 pub(crate) struct ViaHook;
 

@@ -10,8 +10,9 @@ mod transcript;
 
 use engine::addressee::Addressee;
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
+use engine::powers::driving::{Autonomy, last_mode};
 use mailbox_core::SessionId;
-use session_core::{Agent, AgentFacts, AgentPart};
+use session_core::{Agent, AgentFacts, AgentPart, Machine, Session};
 
 use crate::common::{arming_by_setup, words};
 
@@ -42,6 +43,16 @@ impl AgentPart for Codex {
 }
 
 impl Addressee for Codex {
+    /// The rollout records each change of permissions at once, and `resume` restores them.
+    fn autonomy(&self, _machine: &Machine, session: &Session, _at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
+        let Some(source) = session.transcript() else { return Autonomy::Unknown };
+        let before_rewind = || pages::parts_before(source).0.iter().rev().find_map(|part| last_mode(&part.source));
+        match last_mode(source).or_else(before_rewind).as_deref() {
+            Some(transcript::UNATTENDED) => Autonomy::Unattended,
+            Some(_) => Autonomy::Confined,
+            None => Autonomy::Unknown,
+        }
+    }
     fn arming(&self, _session: &SessionId) -> String {
         arming_by_setup(AGENT)
     }

@@ -13,14 +13,24 @@ use session_core::Machine;
 
 use super::{AGENT, Codex};
 
+/// The daemon does not say who has which thread open, so only its unloading shows that a thread's user has quit.
+const UNLOAD_DELAY: &str = "thread_unload_delay_secs";
+
 impl Installer for Codex {
     fn files(&self, site: &Site<'_>, _accepted: Vec<Entry>) -> Vec<(PathBuf, Content)> {
         let home = AGENT.home(site.machine);
         let (main, roots) =
             (home.join("config.toml"), Entry::add("sandbox_workspace_write.writable_roots", site.mailbox));
-        let mut files =
-            vec![(home.join("hooks.json"), Content::Entries(vec![start_hook(&site.ccarm), call_hook(&site.ccmail)]))];
-        files.push((main.clone(), Content::Entries(profile_grant(&main, site.mailbox).unwrap_or(vec![roots]))));
+        let hooks = vec![
+            start_hook(&site.ccarm),
+            call_hook("PostToolUse", &site.ccmail),
+            call_hook("PreToolUse", &site.ccmail).for_tools("Bash"),
+        ];
+        let mut settings = profile_grant(&main, site.mailbox).unwrap_or(vec![roots]);
+        if own_unload_delay(&main).is_none() {
+            settings.push(Entry::set(UNLOAD_DELAY, 0));
+        }
+        let mut files = vec![(home.join("hooks.json"), Content::Entries(hooks)), (main, Content::Entries(settings))];
         // `codex --profile NAME` lays `NAME.config.toml` over the main file.
         let mut layers: Vec<PathBuf> =
             std::fs::read_dir(&home).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
@@ -37,14 +47,22 @@ impl Installer for Codex {
         let fix = "start codex, and trust the hooks when it asks";
         if files == FileState::Current && !is_trusted(&home, &start_hook("ccarm"), "session_start")? {
             findings.fault("Codex has not been told to trust ccmail's hook".to_owned(), fix);
-        } else if files == FileState::Current && !is_trusted(&home, &call_hook("ccmail"), "post_tool_use")? {
+        } else if files == FileState::Current
+            && !is_trusted(&home, &call_hook("PostToolUse", "ccmail"), "post_tool_use")?
+        {
             findings.note("Codex has not been told to trust the hook by which quiet mail joins a turn".to_owned(), fix);
+        }
+        if let Some(seconds) = own_unload_delay(&home.join("config.toml")) {
+            let what = format!(
+                "{UNLOAD_DELAY} is {seconds}, so mail can run a turn in a thread for that long after its user has quit"
+            );
+            findings.note(what, "set it to 0");
         }
         check_project(machine, findings)
     }
 
     fn note(&self) -> &'static str {
-        "it asks you to trust the new hooks at its next start. A thread is reachable from its first prompt"
+        "it asks you to trust the new hooks at its next start. If its daemon is running, run: codex app-server daemon restart. A thread is reachable from its first prompt"
     }
 
     fn tested_version(&self) -> Option<&'static str> {
@@ -93,8 +111,13 @@ fn start_hook(ccarm: &str) -> Entry {
     Entry::hook("SessionStart", &format!("{} --via codex", quote(ccarm)))
 }
 
-fn call_hook(ccmail: &str) -> Entry {
-    Entry::hook("PostToolUse", &format!("{} hook codex call", quote(ccmail)))
+/// The delay that the user has chosen, unless it is none.
+fn own_unload_delay(config: &Path) -> Option<u64> {
+    read_settings(config).ok()?[UNLOAD_DELAY].as_u64().filter(|&seconds| seconds > 0)
+}
+
+fn call_hook(event: &str, ccmail: &str) -> Entry {
+    Entry::hook(event, &format!("{} hook codex call", quote(ccmail)))
 }
 
 /// Codex records trust under a hook's place in its file, with `event` in snake case.

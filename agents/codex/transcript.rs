@@ -8,6 +8,9 @@ use session_core::{Cursor, Event, Millis, Role, Sink, Source, TranscriptFormat, 
 use super::{Codex, discovery, edits, pages};
 use crate::common::is_tagged;
 
+/// The mode of a thread that acts with no prompt and no sandbox.
+pub(super) const UNATTENDED: &str = "unattended";
+
 /// Carried between lines, beside the goal's hash: the next user message came from `codex queue`, not from the keyboard.
 const QUEUED: u64 = 1;
 /// The records, events and items that hold nobody's words, or only repeat them.
@@ -68,7 +71,13 @@ impl TranscriptFormat for Codex {
         let (payload, time) = (record.child("payload"), record.get("timestamp").time());
         match record.word("type") {
             "session_meta" => sink.set_cwd(&payload.string("cwd")),
-            "turn_context" => sink.set_cwd(&payload.string("cwd")),
+            "turn_context" => {
+                sink.set_cwd(&payload.string("cwd"));
+                permissions(&payload, time, sink);
+            }
+            "event_msg" if payload.word("type") == "thread_settings_applied" => {
+                permissions(&payload.child("thread_settings"), time, sink)
+            }
             "event_msg" => event(&payload, time, sink),
             "response_item" => item(&payload, &record.child("metadata"), time, sink),
             "compacted" => sink.compacted(time),
@@ -241,6 +250,15 @@ fn shown(output: Raw<'_>, tokens: u64) -> String {
         return text;
     }
     format!("{}\n…\n{}", &text[..text.floor_char_boundary(half)], &text[text.ceil_char_boundary(text.len() - half)..])
+}
+
+fn permissions(settings: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    let (profile, older) = (settings.child("permission_profile"), settings.child("sandbox_policy"));
+    let has_no_sandbox =
+        profile.word("type") == "disabled" || [older.word("type"), older.word("mode")].contains(&"danger-full-access");
+    // With no sandbox to leave, only `untrusted` still asks.
+    let mode = if has_no_sandbox && settings.word("approval_policy") != "untrusted" { UNATTENDED } else { "confined" };
+    sink.push(Event::PermissionMode { mode: mode.to_owned(), time });
 }
 
 fn bare_message(message: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {

@@ -1,17 +1,30 @@
 //! What ccmail's hooks say to Copilot CLI.
 
 use engine::delivering::hooks::{Hooks, Moment};
+use engine::powers::start::{FlagEffect, PowerFlag, Values, values_of};
+use engine::setup::record::read_settings;
 use mailbox_core::SessionId;
 use serde_json::{Value, json};
-use session_core::Machine;
+use session_core::{Machine, process};
 
-use super::Copilot;
 use super::discovery::session_folder;
+use super::{AGENT, Copilot};
 use crate::common::has_prompt_flag;
 
 impl Hooks for Copilot {
     fn is_one_shot(&self, arguments: &[String]) -> bool {
         has_prompt_flag(arguments)
+    }
+
+    fn starts_unattended(&self, machine: &Machine, pid: u32, arguments: &[String]) -> bool {
+        const ALLOW_TOOL: &[PowerFlag] = &[PowerFlag::new(&["--allow-tool"], Values::Many, FlagEffect::Limit)];
+        let is_on =
+            |value: String| ["true", "1", "yes", "on", "y"].contains(&value.trim().to_ascii_lowercase().as_str());
+        let is_any_command = |tool: &str| matches!(tool.trim(), "shell" | "shell()" | "shell(*)" | "shell(:*)");
+        process::variable(pid, "COPILOT_ALLOW_ALL").is_some_and(is_on)
+            || values_of(ALLOW_TOOL, arguments, "--allow-tool").iter().any(|tools| tools.split(',').any(is_any_command))
+            || read_settings(&AGENT.home(machine).join("settings.json"))
+                .is_ok_and(|settings| settings["defaultPermissionMode"] == "allow-all")
     }
 
     fn reply(&self, moment: Moment, text: &str) -> Value {

@@ -1,5 +1,6 @@
 //! Copilot CLI.
 
+mod call_hook;
 mod discovery;
 mod hooks;
 mod setup;
@@ -7,7 +8,9 @@ mod transcript;
 
 use engine::addressee::Addressee;
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
-use session_core::{Agent, AgentFacts, AgentPart};
+use engine::powers::driving::{Autonomy, last_mode};
+use engine::powers::start::{FlagEffect, PowerFlag, Values};
+use session_core::{Agent, AgentFacts, AgentPart, Machine, Session};
 
 use crate::common::words;
 
@@ -36,7 +39,34 @@ impl AgentPart for Copilot {
     }
 }
 
-impl Addressee for Copilot {}
+const POWER_FLAGS: &[PowerFlag] = &[
+    PowerFlag::new(&["--allow-all", "--allow-all-tools", "--yolo"], Values::None, FlagEffect::Bypass),
+    PowerFlag::new(&["--mode"], Values::One, FlagEffect::Mode(None)),
+    PowerFlag::new(&["--plan"], Values::None, FlagEffect::Mode(None)),
+    PowerFlag::new(&["--deny-tool"], Values::Many, FlagEffect::Limit),
+    PowerFlag::new(
+        &["--deny-url", "--available-tools", "--excluded-tools", "--secret-env-vars"],
+        Values::Many,
+        FlagEffect::Limit,
+    ),
+    PowerFlag::new(&["--agent", "--disable-mcp-server"], Values::One, FlagEffect::Limit),
+    PowerFlag::new(&["--disable-builtin-mcps", "--disallow-temp-dir"], Values::None, FlagEffect::Limit),
+];
+
+impl Addressee for Copilot {
+    fn power_flags(&self) -> &'static [PowerFlag] {
+        POWER_FLAGS
+    }
+
+    /// `/allow-all` is recorded at once. Turning it off leaves a start with `--allow-tool shell` in force.
+    fn autonomy(&self, _machine: &Machine, session: &Session, at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
+        match (session.transcript().and_then(last_mode).as_deref(), at_start()) {
+            (Some(transcript::ALLOW_ALL), _) => Autonomy::Unattended,
+            (Some(transcript::MANUAL), Some(Autonomy::Unattended)) | (_, None) => Autonomy::Unknown,
+            (_, Some(autonomy)) => autonomy,
+        }
+    }
+}
 
 impl Launcher for Copilot {
     fn arguments(&self, target: Target<'_>, prompt: Prompt<'_>, passed: &[String]) -> Vec<String> {

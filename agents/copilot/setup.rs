@@ -29,7 +29,8 @@ impl Installer for Copilot {
     }
 
     fn note(&self) -> &'static str {
-        "it asks before ccsend, ccmail and ccarm until you approve them there. A session is reachable from its first prompt"
+        "with no prompt, a session may send text and its project's files, and read its own mail. It is reachable from its first prompt, \
+         at whose end its model is asked to start a watcher"
     }
 
     fn tested_version(&self) -> Option<&'static str> {

@@ -6,11 +6,15 @@ use session_core::{Event, Millis, Role, Sink, TranscriptFormat};
 use super::Copilot;
 use crate::common::patched_files;
 
+/// The modes that `/allow-all` switches between.
+pub(super) const ALLOW_ALL: &str = "allow-all";
+pub(super) const MANUAL: &str = "manual";
+
 /// Carried between lines: a stop hook has just run, and the next queued message is its text, not the human's.
 const AFTER_STOP_HOOK: u64 = 1;
 
 /// The kinds that hold none of the conversation's words, from the client's schema of its events.
-const SILENT_KINDS: [&str; 30] = [
+const SILENT_KINDS: [&str; 29] = [
     "assistant.reasoning",
     "assistant.turn_end",
     "assistant.turn_start",
@@ -27,7 +31,6 @@ const SILENT_KINDS: [&str; 30] = [
     "session.model_change",
     "session.model_deselected",
     "session.permission_recovery",
-    "session.permissions_changed",
     "session.plan_changed",
     "session.remote_steerable_changed",
     "session.request_body_compression_disabled",
@@ -69,7 +72,14 @@ impl TranscriptFormat for Copilot {
             return;
         }
         match kind {
-            "session.start" | "session.resume" => sink.set_cwd(&data.child("context").string("cwd")),
+            "session.start" | "session.resume" => {
+                sink.set_cwd(&data.child("context").string("cwd"));
+                sink.push(Event::PermissionMode { mode: "as started".to_owned(), time });
+            }
+            "session.permissions_changed" => {
+                let mode = if data.get("allowAllPermissions").is_true() { ALLOW_ALL } else { MANUAL };
+                sink.push(Event::PermissionMode { mode: mode.to_owned(), time });
+            }
             "session.context_changed" => sink.set_cwd(&data.string("cwd")),
             "hook.end" if data.word("hookType") == "agentStop" => {
                 sink.carry = if data.child("output").word("decision") == "block" { AFTER_STOP_HOOK } else { 0 };

@@ -5,7 +5,8 @@ mod transcript;
 
 use engine::addressee::Addressee;
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
-use session_core::{Agent, AgentFacts, AgentPart};
+use engine::powers::driving::Autonomy;
+use session_core::{Agent, AgentFacts, AgentPart, Machine, Session};
 
 use crate::common::words;
 
@@ -31,7 +32,16 @@ impl AgentPart for CursorAgent {
     }
 }
 
-impl Addressee for CursorAgent {}
+impl Addressee for CursorAgent {
+    /// Nothing is known to show its mode, and it gets mail only from a watcher that its model has started.
+    fn autonomy(&self, _machine: &Machine, _session: &Session, _at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
+        Autonomy::Confined
+    }
+
+    fn stays_confined(&self) -> bool {
+        true
+    }
+}
 
 impl Launcher for CursorAgent {
     fn arguments(&self, target: Target<'_>, prompt: Prompt<'_>, passed: &[String]) -> Vec<String> {

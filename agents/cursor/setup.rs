@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use engine::setup::edit::Entry;
-use engine::setup::installer::{Installer, Site};
+use engine::setup::installer::{Installer, Offer, Site};
 use engine::setup::record::Content;
 
 use super::CursorAgent;
@@ -11,6 +11,10 @@ use super::CursorAgent;
 impl Installer for CursorAgent {
     fn files(&self, site: &Site<'_>, _accepted: Vec<Entry>) -> Vec<(PathBuf, Content)> {
         site.with_shared_skills([])
+    }
+
+    fn offers(&self) -> Vec<Offer> {
+        Vec::new()
     }
 
     fn note(&self) -> &'static str {

@@ -21,6 +21,6 @@ impl Hooks for Gemini {
     }
 
     fn wakes_when_idle(&self, machine: &Machine) -> bool {
-        idle_wake_offer().is_in_force(&AGENT.home(machine))
+        idle_wake_offer().is_in_force(machine, AGENT)
     }
 }

@@ -1,8 +1,10 @@
 //! Gemini CLI.
 
+mod call_hook;
 mod discovery;
 mod hooks;
 mod message;
+mod policy;
 mod prompt;
 mod replay;
 mod setup;
@@ -10,6 +12,7 @@ mod transcript;
 
 use engine::addressee::Addressee;
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
+use engine::powers::start::{FlagEffect, PowerFlag, Values};
 use session_core::{Agent, AgentFacts, AgentPart};
 
 use crate::common::words;
@@ -39,7 +42,18 @@ impl AgentPart for Gemini {
     }
 }
 
+const POWER_FLAGS: &[PowerFlag] = &[
+    PowerFlag::new(&["--yolo", "-y", "-yi", "-yp"], Values::None, FlagEffect::Bypass),
+    PowerFlag::new(&["--approval-mode"], Values::One, FlagEffect::Mode(Some("yolo"))),
+    PowerFlag::new(&["--sandbox", "-s"], Values::None, FlagEffect::Limit),
+    PowerFlag::new(&["--policy", "--admin-policy"], Values::One, FlagEffect::Limit),
+    PowerFlag::new(&["--allowed-mcp-server-names", "--extensions", "-e"], Values::One, FlagEffect::Limit),
+];
+
 impl Addressee for Gemini {
+    fn power_flags(&self) -> &'static [PowerFlag] {
+        POWER_FLAGS
+    }
     fn trusts_background_output(&self) -> bool {
         true
     }

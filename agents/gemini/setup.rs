@@ -10,7 +10,7 @@ use engine::setup::record::{Content, read_settings};
 use engine::wording::quote;
 use session_core::Machine;
 
-use super::{AGENT, Gemini};
+use super::{AGENT, Gemini, policy};
 use crate::common::report_hooks_off;
 
 impl Installer for Gemini {
@@ -19,15 +19,17 @@ impl Installer for Gemini {
             [("SessionStart", "start"), ("BeforeAgent", "prompt"), ("AfterTool", "step"), ("AfterAgent", "stop")];
         let hooks =
             moments.map(|(event, moment)| Entry::hook(event, &format!("{} hook gemini {moment}", quote(&site.ccmail))));
+        let guard = Entry::hook("BeforeTool", &format!("{} hook gemini call", quote(&site.ccmail)))
+            .for_tools("run_shell_command");
         let home = AGENT.home(site.machine);
         site.with_shared_skills([
-            (home.join("settings.json"), Content::Entries(hooks.into_iter().chain(accepted).collect())),
-            (home.join("policies/ccmail.toml"), site.fill(include_str!("files/policy.toml"))),
+            (home.join("settings.json"), Content::Entries(hooks.into_iter().chain([guard]).chain(accepted).collect())),
+            (home.join("policies/ccmail.toml"), Content::Whole(policy::ours())),
         ])
     }
 
-    fn offer(&self) -> Option<Offer> {
-        Some(idle_wake_offer())
+    fn offers(&self) -> Vec<Offer> {
+        vec![Offer::accept_in_bypass(), idle_wake_offer()]
     }
 
     fn check(&self, machine: &Machine, _files: FileState, findings: &mut Findings) -> Result<()> {
@@ -39,7 +41,7 @@ impl Installer for Gemini {
     }
 
     fn note(&self) -> &'static str {
-        "sessions may run ccsend and read their mail with no prompt. Restart running sessions"
+        "with no prompt, a session may send text and its project's files, and read its own mail. Your own rules still hold. Restart running sessions"
     }
 
     fn tested_version(&self) -> Option<&'static str> {
@@ -52,7 +54,8 @@ pub(super) fn idle_wake_offer() -> Offer {
         flag: "--gemini-idle-wake",
         explanation: "An idle Gemini CLI session gets its mail only at its next turn. Waking it needs Gemini's experimental model steering, \
                 which gives the output of every background command the user's authority.",
-        file: "settings.json",
+        file: Some("settings.json"),
+        is_proposed: true,
         entries: vec![
             Entry::set("tools.shell.backgroundCompletionBehavior", "inject"),
             Entry::set("experimental.modelSteering", true),

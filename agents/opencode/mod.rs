@@ -5,7 +5,9 @@ mod transcript;
 
 use engine::addressee::Addressee;
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
+use engine::delivering::call_hook::CallHook;
 use engine::delivering::extension::Extension;
+use engine::powers::start::PowerFlag;
 use mailbox_core::SessionId;
 use session_core::{Agent, AgentFacts, AgentPart};
 
@@ -32,7 +34,7 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     ..AgentFacts::USUAL
 });
 
-pub(crate) static EXTENSION: Extension = Extension(AGENT);
+pub(crate) static EXTENSION: Extension = Extension { agent: AGENT, must_wait: Some(opencode_family::has_undone_turns) };
 
 #[derive(Debug)]
 pub(crate) struct Opencode;
@@ -43,7 +45,12 @@ impl AgentPart for Opencode {
     }
 }
 
+impl CallHook for Opencode {}
+
 impl Addressee for Opencode {
+    fn power_flags(&self) -> &'static [PowerFlag] {
+        opencode_family::POWER_FLAGS
+    }
     fn arming(&self, _session: &SessionId) -> String {
         arming_by_setup(AGENT)
     }

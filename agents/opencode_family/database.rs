@@ -100,6 +100,13 @@ impl Database {
         self.select("id = ?1", id)?.pop().ok_or(rusqlite::Error::QueryReturnedNoRows)
     }
 
+    /// Whether `/undo` has taken turns back, which `/redo` can still restore.
+    pub fn is_reverted(&self, id: &str) -> Result<bool> {
+        let query =
+            format!("SELECT revert IS NOT NULL FROM {} WHERE id = ?1", self.session(id)?.schema.session_table());
+        self.connection.query_row(&query, [id], |row| row.get(0))
+    }
+
     pub fn created_ms(&self, id: &str) -> Result<i64> {
         let query = format!("SELECT time_created FROM {} WHERE id = ?1", self.session(id)?.schema.session_table());
         self.connection.query_row(&query, [id], |row| row.get(0))

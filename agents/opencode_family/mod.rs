@@ -8,9 +8,11 @@ mod discovery;
 mod v1;
 mod v2;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use engine::care::launch::{Prompt, Target};
+use engine::powers::driving::choices_path;
+use engine::powers::start::{FlagEffect, PowerFlag, Values};
 use engine::setup::installer::Site;
 use engine::setup::record::Content;
 use session_core::Agent;
@@ -20,10 +22,24 @@ use crate::common::words;
 pub(crate) use conversation::{created_at, read, titles};
 pub(crate) use discovery::{discover, subagents};
 
+pub(crate) const POWER_FLAGS: &[PowerFlag] = &[
+    PowerFlag::new(&["--auto"], Values::None, FlagEffect::Bypass),
+    PowerFlag::new(&["--agent"], Values::One, FlagEffect::Mode(None)),
+];
+
+/// Whether a session has undone turns. A notice is a prompt, and any prompt deletes those for good.
+pub(crate) fn has_undone_turns(path: &Path, session: &str) -> bool {
+    database::Database::open(path).and_then(|database| database.is_reverted(session)).unwrap_or(false)
+}
+
 /// The plugin that exports the session's id and runs its watcher, and where it goes.
 pub(crate) fn plugin(agent: Agent, site: &Site<'_>) -> (PathBuf, Content) {
     let template = include_str!("files/ccmail.js")
         .replace("@AGENT@", agent.name())
+        .replace(
+            "\"@CHOICES@\"",
+            &serde_json::Value::from(choices_path(site.machine, agent).to_string_lossy()).to_string(),
+        )
         .replace("@ID_VARIABLE@", agent.facts().id_variable)
         .replace("@DATABASE_VARIABLE@", &discovery::database_variable(agent));
     (agent.home(site.machine).join("plugins/ccmail.js"), site.fill(&template))

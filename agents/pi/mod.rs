@@ -7,9 +7,12 @@ mod tree;
 
 use engine::addressee::Addressee;
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
+use engine::delivering::call_hook::CallHook;
 use engine::delivering::extension::Extension;
+use engine::powers::driving::Autonomy;
+use engine::powers::start::{FlagEffect, PowerFlag, Values};
 use mailbox_core::SessionId;
-use session_core::{Agent, AgentFacts, AgentPart};
+use session_core::{Agent, AgentFacts, AgentPart, Machine, Session};
 
 use crate::common::{arming_by_setup, words};
 
@@ -27,7 +30,14 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     ..AgentFacts::USUAL
 });
 
-pub(crate) static EXTENSION: Extension = Extension(AGENT);
+pub(crate) static EXTENSION: Extension = Extension { agent: AGENT, must_wait: None };
+
+const POWER_FLAGS: &[PowerFlag] = &[
+    PowerFlag::new(&["--no-tools", "-nt", "--no-builtin-tools", "-nbt"], Values::None, FlagEffect::Limit),
+    PowerFlag::new(&["--no-extensions", "-ne", "--no-mcp", "--no-approve", "-na"], Values::None, FlagEffect::Limit),
+    // An extension is how pi gets permission prompts.
+    PowerFlag::new(&["--tools", "-t", "--exclude-tools", "-xt", "--extension", "-e"], Values::One, FlagEffect::Limit),
+];
 
 #[derive(Debug)]
 pub(crate) struct Pi;
@@ -38,7 +48,17 @@ impl AgentPart for Pi {
     }
 }
 
+impl CallHook for Pi {}
+
 impl Addressee for Pi {
+    fn power_flags(&self) -> &'static [PowerFlag] {
+        POWER_FLAGS
+    }
+
+    /// It has no prompts and no sandbox.
+    fn autonomy(&self, _machine: &Machine, _session: &Session, _at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
+        Autonomy::Unattended
+    }
     fn arming(&self, _session: &SessionId) -> String {
         arming_by_setup(AGENT)
     }

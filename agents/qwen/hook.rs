@@ -11,10 +11,13 @@ use engine::context::Context;
 use engine::delivering::payload::Payload;
 use engine::delivering::plan::{FollowedClient, Integration, OnlyOne, Plan, Planned, WatchRequest};
 use engine::failure::{Failure, Result};
+use engine::observer::Warning;
+use engine::powers::driving::Autonomy;
+use engine::powers::start::Start;
 use mailbox_core::SessionId;
 use mailbox_core::internal::Rank;
 use serde::Deserialize;
-use session_core::process::Process;
+use session_core::process::{self, Process};
 use session_core::{Ownership, variable};
 
 use super::AGENT;
@@ -54,6 +57,12 @@ fn run_hook(context: &Context) -> Result<()> {
     let input: HookInput = Payload::read_as()?;
     let owner =
         context.finder.nearest_process(AGENT).ok_or_else(|| Failure::no("this hook was not started by Qwen Code"))?;
+    let autonomy = (input.permission_mode.as_deref() == Some("yolo")).then_some(Autonomy::Unattended);
+    let start =
+        Start { autonomy, ..Start::from_arguments(context, AGENT, &process::arguments(owner.pid).unwrap_or_default()) };
+    if let Err(failure) = start.save(context, input.session_id.as_str()) {
+        context.warn(Warning::Survived(failure));
+    }
     if RegistryEntry::of_terminal(context.machine(), owner.pid).is_none() {
         return Ok(());
     }

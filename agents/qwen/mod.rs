@@ -1,5 +1,6 @@
 //! Qwen Code.
 
+mod call_hook;
 mod channel;
 mod discovery;
 mod hook;
@@ -11,9 +12,11 @@ mod transcript;
 
 use engine::addressee::{Addressee, BypassCheck, Obstacle};
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
+use engine::powers::driving::Autonomy;
+use engine::powers::start::{FlagEffect, PowerFlag, Values};
 use mailbox_core::SessionId;
 use mailbox_core::internal::Gate;
-use session_core::{Agent, AgentFacts, AgentPart, Client, Machine, Source};
+use session_core::{Agent, AgentFacts, AgentPart, Client, Machine, Session, Source};
 
 use crate::common::{arming_by_setup, words};
 use crate::qwen::mode::Mode;
@@ -42,6 +45,18 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     ..AgentFacts::USUAL
 });
 
+const POWER_FLAGS: &[PowerFlag] = &[
+    PowerFlag::new(&["--yolo", "-y"], Values::None, FlagEffect::Bypass),
+    PowerFlag::new(&["--approval-mode"], Values::One, FlagEffect::Mode(Some("yolo"))),
+    PowerFlag::new(&["--sandbox", "-s", "--safe-mode"], Values::None, FlagEffect::Limit),
+    PowerFlag::new(&["--exclude-tools"], Values::Many, FlagEffect::Limit),
+    PowerFlag::new(
+        &["--core-tools", "--allowed-mcp-server-names", "--extensions", "-e"],
+        Values::Many,
+        FlagEffect::Limit,
+    ),
+];
+
 #[derive(Debug)]
 pub(crate) struct Qwen;
 
@@ -59,6 +74,24 @@ impl Addressee for Qwen {
 
     fn obstacle(&self, machine: &Machine, client: Option<&Client>, _transcript: Option<&Source>) -> Option<Obstacle> {
         Policy::read(machine, client).obstacle(Mode::of(machine, client))
+    }
+
+    fn power_flags(&self) -> &'static [PowerFlag] {
+        POWER_FLAGS
+    }
+
+    /// Its hook records `yolo` at each prompt. In `auto` and `auto-edit` it asks about some things.
+    fn autonomy(&self, machine: &Machine, session: &Session, at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
+        match Mode::of(machine, session.clients.first()) {
+            Mode::Prompting => Autonomy::Confined,
+            Mode::Unreviewed => {
+                at_start().filter(|autonomy| *autonomy == Autonomy::Unattended).unwrap_or(Autonomy::Unknown)
+            }
+        }
+    }
+
+    fn accepts_confined(&self, machine: &Machine, session: &Session) -> bool {
+        Policy::read(machine, session.clients.first()).obstacle(Mode::Unreviewed).is_none()
     }
 
     fn arming(&self, _session: &SessionId) -> String {

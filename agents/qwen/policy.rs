@@ -64,6 +64,11 @@ impl Policy {
         }
     }
 
+    /// Each file's `permissions`, or `None` for one that cannot be understood.
+    pub fn permissions(&self) -> impl Iterator<Item = Option<&Value>> {
+        self.trusted.iter().chain([&self.workspace]).map(|settings| Some(&settings.as_ref()?["permissions"]))
+    }
+
     /// What stops unasked mail to a session in `mode`, if anything does.
     pub fn obstacle(&self, mode: Mode) -> Option<Obstacle> {
         let obstacle = |gate, why: &str, lift: &str| Some(Obstacle { gate, why: why.into(), lift: lift.into() });

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use engine::addressee::Obstacle;
 use engine::failure::Result;
-use engine::sending::permission::patterns_beyond_mail;
 use engine::setup::doctor::Findings;
 use engine::setup::edit::Entry;
 use engine::setup::installer::{FileState, Installer, Offer, Site};
@@ -13,7 +12,7 @@ use engine::wording::quote;
 use session_core::Machine;
 
 use super::{AGENT, Qwen};
-use crate::common::report_hooks_off;
+use crate::common::{allow_rules, is_wide_rule, report_hooks_off};
 use crate::qwen::mode::Mode;
 use crate::qwen::policy::Policy;
 
@@ -22,38 +21,30 @@ const DEFAULT_MODE: &str = "auto";
 
 /// The first finds the session. The others report its mode, and replace a watcher that has died.
 const HOOKS: [&str; 3] = ["SessionStart", "UserPromptSubmit", "Stop"];
-const ALLOW: [&str; 9] = [
-    "ccsend *",
-    "ccmail inbox",
-    "ccmail inbox --after *",
-    "ccmail show *",
-    "ccmail status *",
-    "ccmail wait *",
-    "ccmail watch *",
-    "ccmail whoami",
-    "ccread --overlap",
-];
-
 impl Installer for Qwen {
     fn files(&self, site: &Site<'_>, accepted: Vec<Entry>) -> Vec<(PathBuf, Content)> {
         let hook = format!("{} --via qwen", quote(&site.ccarm));
         let mut entries = HOOKS.map(|event| Entry::hook(event, &hook)).to_vec();
-        entries.extend(ALLOW.map(|command| Entry::add("permissions.allow", format!("Bash({command})"))));
+        let guard = format!("{} hook qwen call", quote(&site.ccmail));
         entries.extend(
-            patterns_beyond_mail().iter().map(|command| Entry::add("permissions.ask", format!("Bash({command})"))),
+            ["PermissionRequest", "PreToolUse"].map(|event| Entry::hook(event, &guard).for_tools("run_shell_command")),
         );
-        entries.extend(accepted);
+        entries.extend(allow_rules().chain(accepted));
         site.with_shared_skills([(AGENT.home(site.machine).join("settings.json"), Content::Entries(entries))])
     }
 
-    fn offer(&self) -> Option<Offer> {
-        Some(Offer {
-            flag: "--accept-in-bypass",
+    fn is_retired(&self, key: &str, value: &str) -> bool {
+        is_wide_rule(key, value)
+    }
+
+    fn offers(&self) -> Vec<Offer> {
+        vec![Offer {
             explanation: "Mail to a Qwen Code session in auto, auto-edit or yolo mode is held, since that session could act on it with no prompt, \
                 and auto is its default. Setting agents.crossSessionInbound to \"accept\" delivers it, and does the same for Qwen Code's own messages.",
-            file: "settings.json",
+            file: Some("settings.json"),
             entries: vec![Entry::set("agents.crossSessionInbound", "accept")],
-        })
+            ..Offer::accept_in_bypass()
+        }]
     }
 
     fn check(&self, machine: &Machine, _files: FileState, findings: &mut Findings) -> Result<()> {
@@ -74,8 +65,8 @@ impl Installer for Qwen {
     }
 
     fn note(&self) -> &'static str {
-        "sessions may run ccsend and read their mail with no prompt. --file and --attach prompt only for a path that starts with / . ~ or $. \
-             Restart running sessions to arm them"
+        "with no prompt, a session may send text and its project's files, and read its own mail. Your own rules still hold. \
+         Restart running sessions to arm them"
     }
 
     fn tested_version(&self) -> Option<&'static str> {

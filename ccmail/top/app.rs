@@ -12,6 +12,7 @@ use engine::delivering::human;
 use engine::delivering::viewer::Viewer;
 use engine::failure::{Failure, Result};
 use engine::history::traffic::{self, Listed};
+use engine::powers::person::require_person;
 use engine::sending::author::Author;
 use engine::sending::post::{Letter, Outcome, Post};
 use mailbox_core::internal::{Layout, Message};
@@ -282,7 +283,7 @@ impl<'a> App<'a> {
                     );
                     // Opening the person's mail is the person's reading of it.
                     if let Some(mailbox) = mailbox.as_ref().filter(|_| !texts.contains_key(message.id()))
-                        && let Ok(Some((text, repeat))) = human::read(mailbox, &mut message.clone())
+                        && let Ok(Some((text, repeat))) = human::read(self.context, mailbox, &mut message.clone())
                     {
                         texts.insert(message.id().clone(), Listed::Text { text, repeat }.describe(message));
                     }
@@ -305,6 +306,7 @@ impl<'a> App<'a> {
     /// Sends the draft as the person at the terminal. It is kept if that fails.
     fn send(&mut self) -> Result<String> {
         let Some(draft) = &mut self.draft else { return Ok(String::new()) };
+        require_person(self.context)?;
         text::check(draft.text.as_bytes()).map_err(Failure::no)?;
         let author = Author::new(self.context, Some(&Actor::human()), None, &NameBook::default());
         let letter = Letter { body: draft.text.as_bytes(), re: draft.re.clone(), force: true, ..Letter::default() };

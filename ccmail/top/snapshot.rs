@@ -162,6 +162,7 @@ pub fn label(row: &Row) -> String {
 fn needs_human(message: &Message) -> bool {
     let is_open = match message.status.state {
         State::Answered | State::Cancelled | State::Expired => false,
+        _ if message.status.answer.is_some() => !message.status.is_final(),
         _ => !message.status.is_final() || message.envelope.awaited == Some(Awaited::Answer),
     };
     message.envelope.to.is_human() && is_open

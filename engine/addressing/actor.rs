@@ -8,6 +8,7 @@ use session_core::Caller;
 use crate::addressing::address::{Purpose, by_full_id, by_prefix, parse_name, refuse_link_id, resolve_here};
 use crate::context::{Context, address_of};
 use crate::failure::Result;
+use crate::powers::person::{is_persons_name, require_person};
 
 /// Whom a command line says that it acts as.
 #[derive(Clone, Debug)]
@@ -92,6 +93,9 @@ impl Actor {
     pub fn find(context: &Context, claimed: Option<&Claim>) -> Result<Option<Actor>> {
         let Some(claimed) = claimed else { return context.caller()?.map(Actor::calling).transpose() };
         let id = claimed.address(context)?;
+        if is_persons_name(id.as_str()) {
+            require_person(context)?;
+        }
         if let Some(caller) = context.caller().ok().flatten().filter(|caller| caller.id == id.as_str()) {
             return Actor::calling(caller).map(Some);
         }

@@ -15,6 +15,7 @@ use crate::links::far_sessions;
 use crate::links::manage::no_such_link;
 use crate::links::requests::Found;
 use crate::observer::Warning;
+use crate::reading::search::Here;
 use crate::wording::quote;
 
 const MAX_QUERY_CHARS: usize = 1000;
@@ -107,6 +108,18 @@ pub fn resolve(context: &Context, query: &str, purpose: Purpose<'_>) -> Result<T
 
 /// The session of this machine that `query` names.
 pub fn resolve_here(context: &Context, query: &str, purpose: Purpose<'_>) -> Result<Target> {
+    resolve_among(context, query, purpose, &|_| true)
+}
+
+/// As [`resolve_here`], for a caller that may know the words of only the sessions that `is_visible`.
+///
+/// Any other is found only by its id or its name, and neither the result nor an error has its title.
+pub fn resolve_among(
+    context: &Context,
+    query: &str,
+    purpose: Purpose<'_>,
+    is_visible: &dyn Fn(&Session) -> bool,
+) -> Result<Target> {
     refuse_link_id(query)?;
     if query.trim().is_empty() || query.chars().count() > MAX_QUERY_CHARS {
         return Err(Failure::usage(format!("SESSION must be 1 to {MAX_QUERY_CHARS} characters"))
@@ -136,7 +149,7 @@ pub fn resolve_here(context: &Context, query: &str, purpose: Purpose<'_>) -> Res
     if query == SessionId::human().as_str() && matches!(purpose, Purpose::Send { .. }) {
         return Ok(Target::of(SessionId::human()));
     }
-    if let Some(target) = by_prefix(context, addresses, query, purpose)? {
+    if let Some(target) = by_prefix_among(context, addresses, query, purpose, is_visible)? {
         return Ok(target);
     }
     if let Some(what) = context.addressees().find_map(|addressee| addressee.foreign_id(query)) {
@@ -147,7 +160,8 @@ pub fn resolve_here(context: &Context, query: &str, purpose: Purpose<'_>) -> Res
     let roster = context.roster();
     let is_sender =
         |session: &Session| matches!(purpose, Purpose::Send { sender: Some(id) } if id.as_str() == session.id);
-    let sessions: Vec<&Session> = roster.sessions.iter().filter(|session| !is_sender(session)).collect();
+    let sessions: Vec<&Session> =
+        roster.sessions.iter().filter(|session| !is_sender(session) && is_visible(session)).collect();
     let mut matches = by_words(query, &sessions);
     if matches.is_empty() && purpose == Purpose::Read {
         matches = by_fragment(query, &sessions);
@@ -234,6 +248,16 @@ pub(super) fn by_prefix(
     query: &str,
     purpose: Purpose<'_>,
 ) -> Result<Option<Target>> {
+    by_prefix_among(context, addresses, query, purpose, &|_| true)
+}
+
+fn by_prefix_among(
+    context: &Context,
+    addresses: Option<&Mailbox>,
+    query: &str,
+    purpose: Purpose<'_>,
+    is_visible: &dyn Fn(&Session) -> bool,
+) -> Result<Option<Target>> {
     if query.len() < MIN_PREFIX || query.parse::<SessionId>().is_err() {
         return Ok(None);
     }
@@ -249,7 +273,7 @@ pub(super) fn by_prefix(
         context.finder.describe(&mut roster, &context.cache());
     }
     let with_session = |id: SessionId| {
-        let session = roster.sessions.iter().find(|session| session.id == id.as_str());
+        let session = roster.sessions.iter().find(|session| session.id == id.as_str() && is_visible(session));
         (id, session)
     };
     choose(context, query, ids.into_iter().map(with_session).collect(), addresses, purpose).map(Some)
@@ -295,6 +319,20 @@ fn choose(
 fn row(session: &Session) -> String {
     let title = session.title.as_ref().or(session.opening.as_ref()).map_or(String::new(), |title| one_line(title, 60));
     format!("{}  {}  {}  {title}", session.id, session.agent, session.status)
+}
+
+/// The session of the current repository that `query` names, for reading.
+pub fn resolve_in_repository(context: &Context, query: &str) -> Result<Target> {
+    let here = Here::current()?;
+    let elsewhere = || {
+        Failure::no(format!("{} is no session of this repository", quote(&one_line(query, 140))))
+            .hint("to read it, leave out --here")
+    };
+    if far_sessions::split(context, query).is_some() {
+        return Err(elsewhere());
+    }
+    let target = resolve_among(context, query, Purpose::Read, &|session| here.has(session))?;
+    described(context, target.id.as_str()).filter(|session| here.has(session)).map(|_| target).ok_or_else(elsewhere)
 }
 
 /// The session that `query` names, described.

@@ -28,6 +28,13 @@ fn refusal(name: &SessionId, holder: &SessionId, remark: &str) -> Failure {
     Failure::no(format!("@{name} belongs to {}{remark}", holder.short())).hint("to go ahead anyway, add --force")
 }
 
+pub fn refuse_reserved(name: &SessionId) -> Result<()> {
+    if name.is_human() {
+        return Err(Failure::no("@human is reserved for the person at this machine").hint("pick another name"));
+    }
+    Ok(())
+}
+
 /// Who holds `@name`, if anyone. It is an error if that session is running.
 pub fn stopped_holder(context: &Context, name: &SessionId) -> Result<Option<SessionId>> {
     let Some(mailbox) = context.mailbox()? else { return Ok(None) };
@@ -52,6 +59,7 @@ pub fn release(context: &Context, name: &SessionId, actor: &SessionId, other: Ot
 
 /// Gives `@name` to `actor`. Returns how many messages had waited for the name.
 pub fn take(context: &Context, name: &SessionId, actor: &SessionId, other: OtherHolder) -> Result<usize> {
+    refuse_reserved(name)?;
     let mailbox = context.create_mailbox()?;
     let _one_at_a_time = mailbox.lock_names()?;
     let holder = mailbox.holder_of(name)?.filter(|holder| holder != actor);

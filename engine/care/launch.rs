@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use mailbox_core::text::visible;
 use mailbox_core::time::now;
-use session_core::{Agent, AgentPart, Detail, Event, Roster, Session, Source, Status};
+use session_core::{Agent, AgentPart, Detail, Event, Roster, Session, Source, Status, process};
 
 use crate::addressing::address::{self, Purpose};
 use crate::addressing::forwarding;
@@ -17,6 +17,7 @@ use crate::context::{Context, Effect};
 use crate::failure::{Failure, Result};
 use crate::observer::Warning;
 use crate::platform::on_path;
+use crate::powers::start::{Start, kept_beside};
 use crate::wording::quote;
 
 /// What an agent's folder implements so that `ccmail new` starts its sessions, and `ccmail resume` continues them.
@@ -30,6 +31,11 @@ pub trait Launcher: AgentPart {
     /// Adds what else it takes to resume the session in `source`, or says why that would go wrong.
     fn prepare(&self, _context: &Context, _source: &Source, _launch: &mut Launch) -> Result<()> {
         Ok(())
+    }
+
+    /// The flags for the mode in which the transcript last shows the session, if they are to replace those of `start`.
+    fn last_mode_flags(&self, _source: &Source, _start: Option<&Start>) -> Vec<String> {
+        Vec::new()
     }
 
     /// What to do about a session whose directory is gone.
@@ -141,6 +147,14 @@ impl Launch {
             }
             None => std::env::current_dir()?,
         };
+        let kept = kept_flags(context, launcher, session, source, passed);
+        if !kept.is_empty() {
+            context.warn(Warning::Note(format!(
+                "it keeps {}",
+                kept.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
+            )));
+        }
+        let passed = &[&kept, passed].concat();
         let mut launch = Launch {
             agent: session.agent,
             session: Some(id.clone()),
@@ -238,6 +252,29 @@ impl Launch {
                 && replied
         })
     }
+}
+
+/// The flags by which a resumed session has no more power than it had, unless `passed` chooses another mode.
+fn kept_flags(
+    context: &Context,
+    launcher: &dyn Launcher,
+    session: &Session,
+    source: &Source,
+    passed: &[String],
+) -> Vec<String> {
+    let agent = session.agent;
+    // A client that was started before set-up has no record.
+    let of_client = || {
+        Some(Start::from_arguments(
+            context,
+            agent,
+            &process::arguments(session.clients.first()?.process.as_ref()?.pid)?,
+        ))
+    };
+    let start = Start::of(context, &session.id).or_else(of_client);
+    let mode = launcher.last_mode_flags(source, start.as_ref());
+    let limits = kept_beside(context, agent, &start.unwrap_or_default().limits, &mode);
+    kept_beside(context, agent, &[limits, mode].concat(), passed)
 }
 
 /// How to continue the stopped session that `query` names.

@@ -8,6 +8,7 @@ use crate::addressing::names::{self, OtherHolder};
 use crate::care::launch::{Launch, LaunchMode, LaunchRequest, Launcher, Presets, Prompt, Target, has_terminal};
 use crate::context::{Context, Effect, address_of};
 use crate::failure::{Failure, Result};
+use crate::powers::start::Start;
 
 /// A name that was taken for a session that is yet to start.
 pub struct TakenName {
@@ -28,6 +29,11 @@ impl TakenName {
             None => names::release(context, &self.name, &self.holder, OtherHolder::Respect),
         }
     }
+}
+
+/// Keeps a new session's limits for `resume`. Its hooks do so too, if they run.
+fn note_start(context: &Context, agent: Agent, id: &str, passed: &[String]) -> Result<()> {
+    Start { autonomy: None, ..Start::from_arguments(context, agent, passed) }.save(context, id)
 }
 
 /// How to start a session with this title. A title that is one word becomes its `@name` now.
@@ -67,6 +73,12 @@ pub fn prepare(
     };
     if request.effect == Effect::Apply {
         launch.program()?;
+        if launch.session.is_some() {
+            note_start(context, agent, &id, request.passed)?;
+        }
+    }
+    if let Some(name) = &name {
+        names::refuse_reserved(name)?;
     }
     let taken = name.map(|name| {
         let hint = format!("pick another name, or write to it with: ccsend @{name} '...'");

@@ -1,28 +1,98 @@
 //! A hook that runs at each tool call. Before the call it rules on it, and after the call it offers quiet mail a ride.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use mailbox_core::SessionId;
-use serde_json::Value;
+use serde_json::{Value, json};
 use session_core::AgentPart;
+use session_core::json::Object;
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::observer::Warning;
+use crate::powers::files::FileRules;
+use crate::powers::guard::{self, Action, ToolCall, Verdict};
 
 /// What an agent's folder implements if such a hook runs `ccmail hook AGENT call`.
+///
+/// The defaults suit the payload and the reply that most agents share, and only stop a call.
 pub trait CallHook: AgentPart {
-    /// The hook's output for the call in `payload`, or `None` to leave it to the agent's rules.
-    fn decide(&self, _payload: &Value) -> Option<Value> {
+    /// The call in `payload`, if it has yet to run and is of a kind that is ruled on.
+    fn call(&self, payload: &Object<'_>) -> Option<ToolCall> {
+        shell_call(payload).filter(|_| payload.word("hook_event_name") == "PreToolUse")
+    }
+
+    /// The user's rules on reading files.
+    fn file_rules(&self, _context: &Context, _call: &ToolCall) -> FileRules {
+        FileRules::default()
+    }
+
+    /// The hook's output, or `None` to leave the call to the agent's rules.
+    fn reply(&self, _context: &Context, _payload: &Object<'_>, _call: &ToolCall, verdict: Verdict) -> Option<Value> {
+        let Verdict::Deny(why) = verdict else { return None };
+        Some(decision("deny", &why))
+    }
+
+    /// The hook's output if its input cannot be read. That is needed only where a rule would let the call run.
+    fn reply_in_doubt(&self) -> Option<Value> {
         None
     }
 
-    /// The session whose own model is about to be given the call's result. A subagent's call has none.
-    ///
-    /// Nor has a call that is yet to run. Its user may refuse or interrupt it, and what was pushed would start a turn.
-    fn rider(&self, payload: &Value) -> Option<SessionId> {
-        let is_ride = payload["agent_id"].is_null() && payload["hook_event_name"] != "PreToolUse";
-        payload["session_id"].as_str().filter(|_| is_ride)?.parse().ok()
+    /// The session whose own model is about to be given the call's result, if quiet mail can join that.
+    fn rider(&self, _payload: &Object<'_>) -> Option<SessionId> {
+        None
     }
 
     /// How long the client may take to queue what a watcher has written, if it does not do so at once.
     fn uptake(&self) -> Option<Duration> {
         None
     }
+}
+
+/// The call that does `action`, from a payload with `session_id` and `cwd`.
+pub fn tool_call(payload: &Object<'_>, action: Action) -> Option<ToolCall> {
+    let session = payload.get("session_id").or(payload.get("sessionId")).word().parse().ok()?;
+    let directory = std::path::absolute(PathBuf::from(".").join(payload.string("cwd"))).ok()?;
+    Some(ToolCall { session, action, start: directory.clone(), directory })
+}
+
+/// The shell command in a payload with `tool_input.command`.
+pub fn shell_call(payload: &Object<'_>) -> Option<ToolCall> {
+    let command = Some(payload.child("tool_input").get("command")).filter(|command| command.is_string())?;
+    tool_call(payload, Action::Shell(command.string().into_owned()))
+}
+
+/// The reply to a `PreToolUse` event.
+pub fn decision(decision: &str, why: &str) -> Value {
+    let reason = format!("ccmail: {why}");
+    json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason}})
+}
+
+/// The session whose call has just ended. A subagent's call has none.
+///
+/// Nor has a call that is yet to run. Its user may refuse or interrupt it, and what was pushed would start a turn.
+pub fn finished_caller(payload: &Object<'_>) -> Option<SessionId> {
+    let is_ride = !payload.get("agent_id").is_present() && payload.word("hook_event_name") != "PreToolUse";
+    if is_ride { payload.word("session_id").parse().ok() } else { None }
+}
+
+/// Does the hook's work for `input`, and returns its output if it has any.
+pub fn respond(context: &Context, hook: &dyn CallHook, input: &[u8]) -> Result<Option<Value>> {
+    let text = String::from_utf8_lossy(input);
+    // Nothing is decoded but what is asked for, so half a surrogate pair or deep nesting elsewhere does no harm.
+    let payload: Object<'_> = match serde_json::from_str(&text) {
+        Ok(payload) => payload,
+        Err(error) => return hook.reply_in_doubt().map(Some).ok_or_else(|| not_a_payload(&error)),
+    };
+    if let Some(Err(failure)) = hook.rider(&payload).map(|session| super::ride::offer(context, hook, &session)) {
+        context.warn(Warning::Survived(failure));
+    }
+    let Some(call) = hook.call(&payload) else { return Ok(None) };
+    let verdict = guard::rule(context, &call, &|| hook.file_rules(context, &call));
+    Ok(hook.reply(context, &payload, &call, verdict))
+}
+
+pub(super) fn not_a_payload(error: &serde_json::Error) -> Failure {
+    Failure::no(format!("this runs as an agent's hook, and its input is no hook payload: {error}"))
 }

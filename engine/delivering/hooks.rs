@@ -18,6 +18,9 @@ use crate::context::Context;
 use crate::delivering::payload::Payload;
 use crate::failure::{Failure, Result};
 use crate::notices::notice;
+use crate::powers::driving::Autonomy;
+use crate::powers::proving;
+use crate::powers::start::Start;
 use crate::receipts::recipient::Recipient;
 
 /// How long after a turn's last reply its client may still collect a watcher's output. A stop hook can prolong the turn.
@@ -40,6 +43,13 @@ pub enum Moment {
 pub trait Hooks: AgentPart {
     /// Whether a client with these arguments answers one prompt and exits.
     fn is_one_shot(&self, arguments: &[String]) -> bool;
+
+    /// Whether a client has its prompts turned off by something other than the flags of [`Addressee::power_flags`].
+    ///
+    /// [`Addressee::power_flags`]: crate::addressee::Addressee::power_flags
+    fn starts_unattended(&self, _machine: &Machine, _pid: u32, _arguments: &[String]) -> bool {
+        false
+    }
 
     /// The hook's output that gives `text` to the model.
     fn reply(&self, moment: Moment, text: &str) -> Value;
@@ -69,7 +79,19 @@ pub fn respond(context: &Context, hooks: &dyn Hooks, moment: Moment, payload: &P
         debug!("{moment:?} hook of {session}: it is a subagent");
         return Ok(None);
     }
-    let is_one_shot = process::arguments(owner.pid).is_some_and(|arguments| hooks.is_one_shot(&arguments));
+    let arguments = process::arguments(owner.pid).unwrap_or_default();
+    let is_known =
+        context.finder.owners_of(session.as_str()).into_iter().find(|client| client.process.as_ref() == Some(&owner));
+    // An editor drives a client through a pipe too, for as many turns as it likes.
+    let is_piped = || !arguments.iter().any(|word| word.ends_with("-acp")) && process::has_piped_input(owner.pid);
+    let is_one_shot = hooks.is_one_shot(&arguments) || is_known.as_ref().map_or_else(is_piped, |client| !client.hooked);
+    if is_known.is_none() || Start::of(context, session.as_str()).is_none() {
+        let mut start = Start::from_arguments(context, agent, &arguments);
+        if hooks.starts_unattended(context.machine(), owner.pid, &arguments) {
+            start.autonomy = Some(Autonomy::Unattended);
+        }
+        start.save(context, session.as_str())?;
+    }
     let transcript = payload.transcript.as_deref();
     let ownership = Ownership { agent, session: session.as_str(), owner: &owner, transcript, hooked: !is_one_shot };
     // Some agents say "new" after `/clear`. Any other hook shows that the session is open under this very id.
@@ -120,7 +142,13 @@ fn announce_mail(
     }
     // A hook shows no text, and announces only what `ccmail inbox` would then show.
     let gate = recipient.cautious_gate(None);
-    let handover = Handover::new(session_mailbox.clone(), gate, ReaderRole::Channel, Consumer::of_command());
+    let mut consumer = Consumer::of_command();
+    if !messages.is_empty() {
+        proving::begin(session_mailbox.mailbox())?;
+        recipient.reload();
+        consumer.needs_proof = recipient.needs_proof();
+    }
+    let handover = Handover::new(session_mailbox.clone(), gate, ReaderRole::Channel, consumer);
     let (mut queued, _withheld) = handover.admit_all(&mut messages)?;
     // A turn that ends with announced mail unfetched has ignored the notice, unless a watcher's is still on its way.
     let watcher_prints_notices = context.addressee(agent).is_some_and(|addressee| addressee.trusts_background_output());

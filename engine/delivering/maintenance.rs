@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use mailbox_core::internal::{Pruning, SessionMailbox};
+use mailbox_core::internal::{Proofs, Pruning, SessionMailbox};
 use mailbox_core::{MessageId, SessionId};
 
 use crate::addressing::forwarding;
@@ -61,6 +61,7 @@ impl Maintenance {
                 context.settings().map_err(|failure| failure.hint("until then, no old mail is deleted"))?.keep_for;
             mailbox.take_pruning_turn()?;
             self.pruning = Some(Pruning::start(mailbox, keep)?);
+            Proofs::of(mailbox).prune(mailbox)?;
         }
         while started.elapsed() < PRUNE_BUDGET
             && let Some(pruning) = &mut self.pruning

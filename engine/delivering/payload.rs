@@ -7,7 +7,8 @@ use mailbox_core::SessionId;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::failure::{Failure, Result};
+use crate::delivering::call_hook::not_a_payload;
+use crate::failure::Result;
 
 /// A payload can hold a tool's whole output.
 const MAX_PAYLOAD_BYTES: u64 = 64 << 20;
@@ -29,10 +30,12 @@ impl Payload {
 
     /// The input, for a hook that needs other fields of it.
     pub fn read_as<T: DeserializeOwned>() -> Result<T> {
+        serde_json::from_slice(&Payload::read_bytes()?).map_err(|error| not_a_payload(&error))
+    }
+
+    pub fn read_bytes() -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(16 << 10);
         std::io::stdin().take(MAX_PAYLOAD_BYTES).read_to_end(&mut bytes)?;
-        serde_json::from_slice(&bytes).map_err(|error| {
-            Failure::no(format!("this runs as an agent's hook, and its input is no hook payload: {error}"))
-        })
+        Ok(bytes)
     }
 }

@@ -10,6 +10,7 @@ pub struct StdoutChannel {
     output: Stdout,
     name: &'static str,
     style: Style,
+    is_paused: Box<dyn Fn() -> bool>,
 }
 
 impl StdoutChannel {
@@ -23,7 +24,12 @@ impl StdoutChannel {
             Style::Frames { units, .. } if output.is_terminal() => Style::Frames { units, paced: false },
             style => style,
         };
-        Ok(StdoutChannel { output, name, style })
+        Ok(StdoutChannel { output, name, style, is_paused: Box::new(|| false) })
+    }
+
+    /// Has it carry nothing for as long as `is_paused`.
+    pub fn pause_while(&mut self, is_paused: impl Fn() -> bool + 'static) {
+        self.is_paused = Box::new(is_paused);
     }
 }
 
@@ -33,7 +39,7 @@ impl Channel for StdoutChannel {
     }
 
     fn style(&mut self) -> Style {
-        self.style
+        if (self.is_paused)() { Style::Paused } else { self.style }
     }
 
     fn push(&mut self, text: &str, so_far: Progress) -> Progress {

@@ -11,6 +11,7 @@ use session_core::{Caller, Identity};
 use crate::addressing::forwarding;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::powers::proving;
 use crate::receipts::recipient::{REWRITE_TIMEOUT, Recipient, Vantage, unknown_policy};
 use crate::waiting::poll;
 
@@ -30,6 +31,8 @@ pub struct Viewer {
 impl Viewer {
     /// Who is calling and what the policies are is found once, so a command that runs on makes a new one each round.
     pub fn new(context: &Context, mailbox: &Mailbox) -> Viewer {
+        // If this fails, mail from before the upgrade may be held until it succeeds.
+        let _ = proving::begin(mailbox);
         let (callers, is_unclear) = match identity_with_client(context) {
             Identity::Session(caller) => (vec![*caller], false),
             Identity::CannotTell { candidates, .. } => (candidates, true),
@@ -120,6 +123,7 @@ impl Viewer {
         let consumer = Consumer {
             receipts: recipient.can_confirm(if caller.is_some() { Vantage::Inside } else { Vantage::Outside }),
             client: client.map(|client| client.key.clone()),
+            needs_proof: recipient.needs_proof(),
             ..Consumer::of_command()
         };
         let terms = (recipient.gate(client), consumer);
@@ -141,5 +145,5 @@ fn identity_with_client(context: &Context) -> Identity {
 /// The error for mail that the reader's own policy stops.
 pub fn withheld(what: &str) -> Failure {
     Failure::no(format!("{what}: withheld by this session's inbound policy"))
-        .hint("only your user can change that, with the crossSessionInbound setting")
+        .hint("only your user can change that. The cause, and what lifts it: ccmail doctor")
 }

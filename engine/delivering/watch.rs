@@ -18,6 +18,8 @@ use crate::links::process;
 use crate::notices::bell;
 use crate::observer::Warning;
 use crate::platform::reader_gone;
+use crate::powers::proving;
+use crate::receipts::recipient::Recipient;
 use crate::settings::Settings;
 
 /// Why a watcher stopped serving a session.
@@ -47,7 +49,12 @@ pub fn run(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Resu
     let settings = context
         .settings()
         .or_else(|failure| if plan.rank == Rank::Manual { Err(failure) } else { Ok(Settings::default()) })?;
+    let mut recipient = Recipient::new(context, &plan.session, plan.agent);
+    if plan.agent.is_some() {
+        recipient.reload();
+    }
     let holder = Holder {
+        needs_no_proof: recipient.needs_no_proof(),
         token: MessageId::random(),
         rank: plan.rank,
         channel: channel.name(),
@@ -128,6 +135,7 @@ impl Watcher<'_> {
             return Ok(End::Superseded);
         }
         let session_mailbox = self.context.create_mailbox()?.for_session(&self.plan.session);
+        proving::begin(session_mailbox.mailbox())?;
         self.wake.watch(Watched::Lease, &session_mailbox.lease_path());
         // A watcher that was started by hand takes the lease from any other, but only at its start. If it did so again
         // after each fault, two of them would take it from each other for ever.

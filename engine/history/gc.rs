@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use mailbox_core::Mailbox;
-use mailbox_core::internal::{Pruned, Pruning};
+use mailbox_core::internal::{Proofs, Pruned, Pruning};
 
 use crate::context::{Context, Effect};
 use crate::failure::{Failure, Result};
+use crate::powers::start::Start;
 use crate::receipts::recipient::Recipient;
 
 /// Deletes the messages whose last state is at least `keep` old, and cached text that no transcript holds any more.
@@ -17,6 +18,8 @@ pub fn prune(context: &Context, keep: Duration, effect: Effect) -> Result<(Prune
     if effect == Effect::Apply {
         let roster = context.finder.starting_with("");
         context.cache().purge(&Vec::from_iter(roster.sessions.iter().flat_map(|session| &session.copies)));
+        let known: HashSet<&str> = roster.sessions.iter().map(|session| session.id.as_str()).collect();
+        Start::prune(context, |session| !known.contains(session));
     }
     let Some(mailbox) = context.mailbox()? else { return Ok((Pruned::default(), Vec::new())) };
     let mut pruning = match effect {
@@ -30,6 +33,9 @@ pub fn prune(context: &Context, keep: Duration, effect: Effect) -> Result<(Prune
     while let Some(outcome) = pruning.step() {
         let failure = outcome.err().map(Failure::no);
         failures.extend(failure.filter(|failure| known.insert(failure.message.clone())));
+    }
+    if effect == Effect::Apply && failures.is_empty() {
+        failures.extend(Proofs::of(&mailbox).prune(&mailbox).err().map(Failure::no));
     }
     Ok((pruning.total, failures))
 }

@@ -48,8 +48,10 @@ pub fn add(context: &Context, addition: &Addition<'_>) -> Result<(Host, Host)> {
             .hint(format!("to rename it, first run: ccmail link remove {twin}"))
             .hint(IF_CLONED));
     }
-    let allow = addition.allow.or(known.map(|link| link.allow)).unwrap_or_default();
-    settings.set(&host, Some(&Link { carrier: Carrier::Command { command, name, machine }, allow }))?;
+    settings.set(
+        &host,
+        Some(&Link::replacing(known.as_ref(), Carrier::Command { command, name, machine }, addition.allow)),
+    )?;
     Ok((host, called))
 }
 
@@ -84,7 +86,7 @@ fn find_command(context: &Context, addition: &Addition<'_>, name: &Host) -> Resu
             Ok(Record::Ready { machine, called }) => return Ok((command, machine, called)),
             Ok(_) => break,
             Err(Trouble::NoProgram(failure)) => missing = missing.or(Some(failure)),
-            Err(Trouble::Other(failure)) => return Err(failure),
+            Err(trouble) => return Err(trouble.into_failure()),
         }
     }
     Err(missing.unwrap_or_else(|| Failure::no("its answer is not that of ccmail link serve")))

@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
 
 use mailbox_core::internal::{FormerIds, Host, Presence, heartbeat_deadline};
+use mailbox_core::text::one_line;
 use mailbox_core::time::since;
 use mailbox_core::{Mailbox, MessageId, SessionId};
 use serde::Serialize;
-use session_core::Roster;
+use session_core::{Roster, Session};
 
 use crate::addressing::address::{self, Purpose, Target};
 use crate::addressing::reach::{self, Reach};
@@ -28,6 +30,8 @@ use crate::receipts::recipient::Recipient;
 /// Further calls are dropped, and their host makes them again.
 const MAX_QUEUED: usize = 256;
 const QUICK_THREADS: usize = 3;
+/// How much of a session's last words a host at `send` is told.
+const NOTICE_WORDS_CHARS: usize = 300;
 
 pub struct Question {
     pub host: Host,
@@ -114,7 +118,7 @@ impl Asker<'_> {
     }
 
     fn rows(&self, roster: Roster) -> Result<Vec<RosterRow>> {
-        let rows = overview::rows(self.context, Some(self.mailbox), roster, std::time::Instant::now())?;
+        let rows = overview::rows(self.context, Some(self.mailbox), roster, Instant::now())?;
         let for_host = |row: overview::Row| RosterRow {
             status: row.status(),
             idle_ms: row.last_active().map(|at| since(at).as_millis() as u64),
@@ -139,6 +143,25 @@ impl Asker<'_> {
         Ok(self.rows(roster)?.into_iter().filter(|row| row.reach != Reach::None).collect())
     }
 
+    /// Whether this host may know any word of a session's. Below `read`, that is so only of the reachable ones.
+    fn may_know(&self, id: &SessionId) -> bool {
+        let reach = || reach::reach(self.context, &self.mailbox.for_session(id), Instant::now());
+        self.level >= Level::Read || reach().is_ok_and(|(reach, _)| reach != Reach::None)
+    }
+
+    fn resolve(&self, query: &str, purpose: Purpose<'_>) -> Result<Target> {
+        let is_visible = |session: &Session| session.id.parse().is_ok_and(|id| self.may_know(&id));
+        let found = address::resolve_among(self.context, query, purpose, &is_visible);
+        // A hint's row has the first prompt of a session with no title.
+        found.map_err(|failure| {
+            if self.level >= Level::Read {
+                failure
+            } else {
+                failure.hint_instead("list the sessions with: ccsend --list")
+            }
+        })
+    }
+
     fn find(&self, query: &str, re: Option<&MessageId>) -> Result<Vec<Found>> {
         let is_asker = |id: &SessionId| matches!(intake::question(self.mailbox, self.host, re, id), Ok(Some(_)));
         let targets = match query.parse().ok().filter(is_asker) {
@@ -150,7 +173,7 @@ impl Asker<'_> {
                 self.reachable()?.into_iter().filter(|row| !row.id.is_human()).map(|row| row.target()).collect()
             }
             None if self.level >= Level::Send => {
-                vec![address::resolve_here(self.context, query, Purpose::Send { sender: None })?]
+                vec![self.resolve(query, Purpose::Send { sender: None })?]
             }
             // A wider search would tell it of sessions that it may not list.
             None => vec![far_sessions::pick(&self.reachable()?, query)?],
@@ -181,15 +204,22 @@ impl Asker<'_> {
             nix::sys::statvfs::statvfs(mailbox.path()).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_free() == 0);
         let refusal = recipient.check_room().err().map(|error| error.to_string());
         let refusal = refusal.or_else(|| is_full.then(|| "its disk is full. There, free some space".to_owned()));
+        let title = title.filter(|_| self.may_know(&id));
         Ok(Found { id, name, title, reach, presence, obstacle, refusal, is_awaited, former_ids })
     }
 
     fn rest(&self, query: &str, told: Option<Mark>) -> Result<Rest> {
-        let target = rest::target_here(self.context, self.mailbox, query)?;
+        let target =
+            rest::address_of_script(self.mailbox, query).map_or_else(|| self.resolve(query, Purpose::Change), Ok)?;
         let id = forwarding::destination(self.context, self.mailbox, &target.id)?;
         let mut probe = RestProbe::new(self.context, &id);
         let rested = probe.look(self.mailbox)?;
-        let halt = rested.as_ref().and_then(|rested| rested.halt.clone());
+        let mut halt = rested.as_ref().and_then(|rested| rested.halt.clone());
+        if let Some(halt) = halt.as_mut().filter(|_| self.level < Level::Read) {
+            let is_known = self.may_know(&id);
+            let start_of = |words: &str| if is_known { one_line(words, NOTICE_WORDS_CHARS) } else { String::new() };
+            (halt.detail, halt.error) = (start_of(&halt.detail), halt.error.as_deref().map(start_of));
+        }
         let is_echo =
             told.zip(halt.as_ref()).is_some_and(|(told, now)| is_echo(self.mailbox, &id, &probe, told, now.mark));
         let unshown = rested.as_ref().map_or(0, |rested| rested.unshown);

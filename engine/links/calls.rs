@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use mailbox_core::internal::{Host, Presence, Switchboard};
+use mailbox_core::internal::{Fact, Host, Presence, Proofs, Switchboard};
 use mailbox_core::{Mailbox, MessageId};
 use serde::de::DeserializeOwned;
 
@@ -14,6 +14,7 @@ use crate::links::open_calls::DOWN_AFTER;
 use crate::links::process;
 use crate::links::requests::{Request, Response, quoted};
 use crate::links::settings::{Carrier, LinkSettings};
+use crate::powers::hosts;
 use crate::waiting::poll;
 
 const MAX_HINTS: usize = 12;
@@ -46,6 +47,7 @@ pub struct Call {
     id: MessageId,
     is_served: bool,
     request: Vec<u8>,
+    proof: Fact,
     patience: Duration,
     made_at: Instant,
     repeated_at: Cell<Instant>,
@@ -58,12 +60,28 @@ impl Call {
         let board = mailbox.switchboard()?;
         let (id, patience) = (MessageId::random(), request.patience() + DOWN_AFTER);
         let request = serde_json::to_vec(request).map_err(Failure::no)?;
+        let proof = hosts::call(host, &id, &request);
+        if !context.acts_for_sandbox {
+            // Without its proof, the call is only a sandbox's.
+            let _ = Proofs::of(&mailbox).write(&proof);
+        }
         board.call(host, &id, &request)?;
         if !is_served {
             process::start_for_command(context, &mailbox);
         }
         let (host, made_at) = (host.clone(), Instant::now());
-        Ok(Call { mailbox, board, host, id, is_served, request, patience, made_at, repeated_at: Cell::new(made_at) })
+        Ok(Call {
+            mailbox,
+            board,
+            host,
+            id,
+            is_served,
+            request,
+            proof,
+            patience,
+            made_at,
+            repeated_at: Cell::new(made_at),
+        })
     }
 
     /// Its outcome, if it has one yet.
@@ -117,6 +135,7 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         self.board.hang_up(&self.host, &self.id);
+        Proofs::of(&self.mailbox).remove(&self.proof);
     }
 }
 
@@ -124,6 +143,12 @@ pub fn decode<T: DeserializeOwned>(host: &Host, bytes: &[u8]) -> Reply<T> {
     match serde_json::from_slice(bytes) {
         Ok(Response::Answer(answer)) => Ok(answer),
         Ok(Response::Down { why, fix }) => Err(Miss::Down(Failure::no(quoted(&why)).hints(fix.as_deref().map(quoted)))),
+        Ok(Response::Withheld(needed)) => Err(Miss::Refused(
+            Failure::no(format!(
+                "this may be a sandbox, and a sandboxed session needs the level {needed} on {host} for that"
+            ))
+            .hint(format!("only the user can raise it: {}", hosts::raise_command(host, needed))),
+        )),
         Ok(Response::Refusal { cannot_tell, message, hints }) => {
             let fail = if cannot_tell { Failure::cannot_tell } else { Failure::no };
             let hints = hints.iter().take(MAX_HINTS).map(|hint| format!("on {host}: {}", quoted(hint)));

@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use log::debug;
-use mailbox_core::internal::{Arrival, Draft, Host, Index, LinkFolder, Message, Presence, Recall, RecordEvent, Report};
+use mailbox_core::internal::{
+    Arrival, Draft, Envelope, Fact, Host, Index, LinkFolder, Message, Presence, Proofs, Recall, RecordEvent, Report,
+};
 use mailbox_core::{Mailbox, MessageId, SessionId, State};
 
 use crate::addressing::forwarding;
@@ -14,6 +16,7 @@ use crate::links::intake;
 use crate::links::records::{Offer, Packet, Record};
 use crate::links::settings::Level;
 use crate::notices::bell;
+use crate::powers::hosts;
 use crate::receipts::recipient::Recipient;
 
 /// One host's quota: for what waits here, and for what it may make this machine store in an hour.
@@ -321,6 +324,7 @@ impl Inbound {
         let mut envelope = intake::envelope(&self.host, level, offer, to, body, held);
         // An earlier try may have stored it, and it may have been shown and pruned since.
         envelope.maybe_shown |= self.folder.arrival(&id)?.is_some();
+        self.prove(offer, level, &mut envelope, body)?;
         let message = self.folder.store(Draft { files: &files, ..Draft::new(envelope, body) })?;
         debug!("took {id} from {} for {}", self.host, message.envelope.to);
         if let Some(re) = offer.re.as_ref().filter(|_| level < Level::Send && !message.envelope.to.is_human()) {
@@ -333,6 +337,19 @@ impl Inbound {
         let report = Report::of(&message);
         self.follow(message, report.clone());
         Ok(Record::Report { id, report })
+    }
+
+    /// Proves that the offer has come from this host, and that a host at `send` may drive its recipient.
+    fn prove(&self, offer: &Offer, level: Level, envelope: &mut Envelope, body: &[u8]) -> Result<()> {
+        let (proofs, presence) = (Proofs::of(&self.mailbox), self.mailbox.for_session(&envelope.to).presence()?);
+        if let Some(sender) = &offer.from.id {
+            proofs.write(&hosts::arrival(&self.host, &offer.id, sender))?;
+        }
+        if presence.calls_for_proof(envelope) {
+            let is_free = level >= Level::Send && !offer.confined;
+            envelope.confined = !(is_free && proofs.write_for(&presence, &Fact::mail(envelope, &[body]))?);
+        }
+        Ok(())
     }
 
     /// Marks the question that `reply` answers. If this fails, its asker still finds the answer in its inbox.

@@ -13,10 +13,14 @@ use crate::links::invite::Invite;
 use crate::links::records::{Aim, Packet, Record};
 use crate::links::requests::quoted;
 use crate::links::settings::machine_id;
+use crate::links::ssh::{self, Login};
 use crate::links::wire::{Ending, Event, Wire};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// The pauses after a refused login. A server counts those against the user's address.
+const FIRST_REFUSAL_PAUSE: Duration = Duration::from_secs(10);
+const MAX_REFUSAL_PAUSE: Duration = Duration::from_secs(600);
 /// A connection that lasted this long was sound, so the pauses start over.
 const SOUND_AFTER: Duration = Duration::from_secs(2);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(15);
@@ -40,6 +44,18 @@ pub struct Line {
     dialled_at: Instant,
     redial_at: Instant,
     pause: Duration,
+    login: Login,
+    /// Whether the server has refused the last login.
+    was_refused: bool,
+}
+
+/// Why a line that is down is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// A command is waiting.
+    Now,
+    /// A watch asks again and again, for as long as it stands.
+    Standing,
 }
 
 /// The program that holds all that has to do with NATS.
@@ -53,11 +69,11 @@ pub fn nats_program() -> Result<std::path::PathBuf> {
 }
 
 impl Route {
-    fn dial(&self, context: &Context, aim: Aim, events: SyncSender<Event>) -> Result<Wire> {
+    fn dial(&self, context: &Context, aim: Aim, login: Login, events: SyncSender<Event>) -> Result<Wire> {
         let machine = machine_id(context)?;
         let (command, first) = match self {
             Route::Command { command, name } => {
-                (command.clone(), Record::Introduce { name: name.clone(), machine, aim }.into())
+                (ssh::prepare(command, login), Record::Introduce { name: name.clone(), machine, aim }.into())
             }
             Route::Hub(invite) => {
                 let bytes = serde_json::to_vec(invite).map_err(Failure::no)?;
@@ -73,17 +89,30 @@ impl Route {
         Ok(wire)
     }
 
+    fn has_master(&self, context: &Context) -> bool {
+        matches!(self, Route::Command { command, .. } if ssh::has_master(command, &context.machine().home))
+    }
+
     /// Connects once, and returns the far side's greeting.
     pub fn try_out(&self, context: &Context) -> std::result::Result<Record, Trouble> {
+        match self.try_login(context, Login::Own) {
+            Err(Trouble::Refused(_) | Trouble::Silent(_)) if self.has_master(context) => {
+                self.try_login(context, Login::Shared)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn try_login(&self, context: &Context, login: Login) -> std::result::Result<Record, Trouble> {
         let (sender, events) = std::sync::mpsc::sync_channel(1);
-        let wire = self.dial(context, Aim::Trial, sender).map_err(Trouble::Other)?;
+        let wire = self.dial(context, Aim::Trial, login, sender).map_err(Trouble::Other)?;
         match events.recv_timeout(GREETING_TIMEOUT) {
             Ok(Event::Packet { packet, .. }) => match packet.record {
                 Record::Rejected { why, fix } => Err(Trouble::Other(rejected(&why, &fix))),
                 greeting => Ok(greeting),
             },
             Ok(Event::Closed { fault, .. }) => Err(Trouble::of(&wire.close(), fault)),
-            _ => Err(Trouble::Other(silence(&wire.close()))),
+            _ => Err(Trouble::Silent(silence(&wire.close()))),
         }
     }
 }
@@ -92,6 +121,10 @@ impl Route {
 pub enum Trouble {
     /// The command got there, and found no `ccmail`.
     NoProgram(Failure),
+    /// The server refused the login.
+    Refused(Failure),
+    /// No greeting came, as when a key waits for a touch.
+    Silent(Failure),
     Other(Failure),
 }
 
@@ -113,9 +146,13 @@ impl Trouble {
         if matches!(code, Some(126 | 127)) || (stderr.contains("ccmail") && stderr.contains("not found")) {
             return Trouble::NoProgram(failure.hint("install ccmail there, or give link add its path with --program"));
         }
+        if ssh::was_refused(stderr) {
+            return Trouble::Refused(
+                failure.hint("ssh must log in with no prompt. If the key has a passphrase, run: ssh-add"),
+            );
+        }
         let fixes = [
             ("unrecognized subcommand", UPGRADE),
-            ("Permission denied (", "ssh must log in with no prompt. If the key has a passphrase, run: ssh-add"),
             ("Host key verification failed", "connect once with ssh, and check the host's key"),
             ("Could not resolve hostname", "check the host's name"),
         ];
@@ -126,7 +163,10 @@ impl Trouble {
     }
 
     pub fn into_failure(self) -> Failure {
-        let (Trouble::NoProgram(failure) | Trouble::Other(failure)) = self;
+        let (Trouble::NoProgram(failure)
+        | Trouble::Refused(failure)
+        | Trouble::Silent(failure)
+        | Trouble::Other(failure)) = self;
         failure
     }
 }
@@ -142,14 +182,26 @@ fn silence(ending: &Ending) -> Failure {
 }
 
 impl Line {
+    fn new(route: Option<Route>, wire: Option<Wire>) -> Line {
+        let (now, is_ready) = (Instant::now(), wire.is_some());
+        Line {
+            route,
+            wire,
+            is_ready,
+            dialled_at: now,
+            redial_at: now,
+            pause: FIRST_PAUSE,
+            login: Login::Own,
+            was_refused: false,
+        }
+    }
+
     pub fn to(route: Route) -> Line {
-        let now = Instant::now();
-        Line { route: Some(route), wire: None, is_ready: false, dialled_at: now, redial_at: now, pause: FIRST_PAUSE }
+        Line::new(Some(route), None)
     }
 
     pub fn served(wire: Wire) -> Line {
-        let now = Instant::now();
-        Line { route: None, wire: Some(wire), is_ready: true, dialled_at: now, redial_at: now, pause: FIRST_PAUSE }
+        Line::new(None, Some(wire))
     }
 
     pub fn has_wire(&self, id: u64) -> bool {
@@ -163,12 +215,20 @@ impl Line {
 
     /// Takes in the far side's greeting, and says whether it is the first.
     pub fn greet(&mut self) -> bool {
+        if std::mem::take(&mut self.was_refused) {
+            self.pause = FIRST_PAUSE;
+        }
         !std::mem::replace(&mut self.is_ready, true)
     }
 
-    /// Cuts the pause short, because somebody needs the line now.
-    pub fn hurry(&mut self) {
-        self.redial_at = self.redial_at.min(self.dialled_at + FIRST_PAUSE);
+    /// Cuts the pause short, because somebody needs the line.
+    pub fn hurry(&mut self, need: Need) {
+        let shortest = match (need, self.was_refused) {
+            (Need::Now, false) => FIRST_PAUSE,
+            (Need::Now, true) | (Need::Standing, false) => FIRST_REFUSAL_PAUSE,
+            (Need::Standing, true) => return,
+        };
+        self.redial_at = self.redial_at.min(self.dialled_at + shortest);
     }
 
     /// When [`Line::tend`] next has work.
@@ -184,11 +244,13 @@ impl Line {
         let is_due = self.due_at().is_some_and(|due| due <= Instant::now());
         let Some(route) = self.route.as_ref().filter(|_| is_due) else { return Ok(()) };
         if self.wire.is_some() {
-            return Err(silence(&self.hang_up()));
+            let silent = Trouble::Silent(silence(&self.hang_up()));
+            return self.choose_login(context, silent).map_or(Ok(()), Err);
         }
         debug!("dialling");
         self.dialled_at = Instant::now();
-        self.wire = Some(route.dial(context, Aim::Mail, events.clone()).inspect_err(|_| drop(self.hang_up()))?);
+        self.wire =
+            Some(route.dial(context, Aim::Mail, self.login, events.clone()).inspect_err(|_| drop(self.hang_up()))?);
         Ok(())
     }
 
@@ -197,12 +259,34 @@ impl Line {
         if std::mem::take(&mut self.is_ready) && self.dialled_at.elapsed() > SOUND_AFTER {
             self.pause = FIRST_PAUSE;
         }
-        (self.redial_at, self.pause) = (Instant::now() + self.pause, (self.pause * 2).min(MAX_PAUSE));
+        self.redial_at = Instant::now() + self.pause;
+        self.pause = (self.pause * 2).min(if self.was_refused { MAX_REFUSAL_PAUSE } else { MAX_PAUSE });
         self.wire.take().map(Wire::close).unwrap_or_default()
     }
 
-    /// As [`Line::hang_up`], for a connection that the far side has ended. Says why it did.
-    pub fn lose(&mut self, fault: Option<std::io::Error>) -> Failure {
-        Trouble::of(&self.hang_up(), fault).into_failure()
+    /// As [`Line::hang_up`], for a connection that the far side has ended. Says why it did, unless the line is about
+    /// to be tried in another way.
+    pub fn lose(&mut self, context: &Context, fault: Option<std::io::Error>) -> Option<Failure> {
+        let trouble = Trouble::of(&self.hang_up(), fault);
+        self.choose_login(context, trouble)
+    }
+
+    /// Decides how and when to dial after `trouble`, and returns that unless another way is to be tried at once.
+    fn choose_login(&mut self, context: &Context, trouble: Trouble) -> Option<Failure> {
+        let was_own = std::mem::take(&mut self.login) == Login::Own;
+        let has_master = || self.route.as_ref().is_some_and(|route| route.has_master(context));
+        // A master that the user has opened is not tried again before the pause, so that a stale one causes no loop.
+        if was_own && matches!(trouble, Trouble::Refused(_) | Trouble::Silent(_)) && has_master() {
+            (self.login, self.redial_at) = (Login::Shared, Instant::now());
+            self.was_refused = matches!(trouble, Trouble::Refused(_));
+            return None;
+        }
+        if was_own {
+            self.was_refused = matches!(trouble, Trouble::Refused(_));
+        }
+        if self.was_refused && self.pause <= FIRST_REFUSAL_PAUSE {
+            (self.redial_at, self.pause) = (Instant::now() + FIRST_REFUSAL_PAUSE, 2 * FIRST_REFUSAL_PAUSE);
+        }
+        Some(trouble.into_failure())
     }
 }

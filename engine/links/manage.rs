@@ -1,7 +1,7 @@
 //! Joining a hub, and changing or removing a link.
 
 use mailbox_core::Error;
-use mailbox_core::internal::Host;
+use mailbox_core::internal::{Host, Rank};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
@@ -10,7 +10,7 @@ use crate::links::line::Route;
 use crate::links::parting;
 use crate::links::records::{HubHosts, Record};
 use crate::links::settings::{Carrier, Level, Link, LinkSettings, Membership};
-use crate::links::station::HANDOVER_TIMEOUT;
+use crate::links::station::{HANDOVER_TIMEOUT, link_holder};
 use crate::observer::Warning;
 
 pub enum Removal {
@@ -67,20 +67,42 @@ pub fn join(context: &Context, invite: Invite, allow: Option<Level>) -> Result<V
 /// Sets a host's level. That also takes back the removal of a host that dials, or is on the hub.
 pub fn allow(context: &Context, host: &Host, allow: Level) -> Result<()> {
     let settings = LinkSettings::of(context);
-    let carrier = match settings.link(host)? {
-        Some(Link { carrier: Carrier::Served { is_fixed: true, .. }, allow }) => {
-            return Err(Failure::no(format!("the command that {host} runs here fixes its level at {allow}"))
-                .hint("change --allow in that command, as in ~/.ssh/authorized_keys"));
+    let known = settings.link(host)?;
+    let carrier = match &known {
+        Some(Link { carrier: Carrier::Served { is_fixed: true, .. }, allow, .. }) => {
+            end_connection(context, host)?;
+            return Err(Failure::no(format!("the command that {host} runs here fixes its level, which was {allow}"))
+                .hint("its connection was ended, so it connects again at the level that the command gives now")
+                .hint(
+                    "to change that, edit --allow in the command, as in ~/.ssh/authorized_keys, and run this again",
+                ));
         }
-        Some(link) => link.carrier,
+        Some(link) => link.carrier.clone(),
         None if settings.is_on_hub(host)? => Carrier::Nats,
         None if settings.own(host)?.is_some_and(|own| own.carrier == Carrier::Removed) => {
             Carrier::Served { machine: None, is_fixed: false }
         }
         None => return Err(no_such_link(host)),
     };
-    settings.set(host, Some(&Link { carrier, allow }))?;
+    settings.set(host, Some(&Link::replacing(known.as_ref(), carrier, Some(allow))))?;
     wake_process(context, host)
+}
+
+/// Sets what this machine's sandboxed sessions may do on a host.
+pub fn allow_sandboxed(context: &Context, host: &Host, sandboxed: Level) -> Result<()> {
+    let settings = LinkSettings::of(context);
+    let link = settings.link(host)?.ok_or_else(|| no_such_link(host))?;
+    settings.set(host, Some(&Link { sandboxed, ..link }))?;
+    wake_process(context, host)
+}
+
+/// Ends the connection on which `host` has dialled, by taking the lease of the process that serves it.
+fn end_connection(context: &Context, host: &Host) -> Result<()> {
+    let mailbox = context.create_mailbox()?;
+    let _taken = mailbox.for_session(&host.outbox()).arm(&link_holder(Rank::Manual))?;
+    mailbox.ring_link(host);
+    mailbox.lock_links(&host.outbox(), HANDOVER_TIMEOUT)?;
+    Ok(())
 }
 
 pub fn remove(context: &Context, host: &Host) -> Result<Removal> {
@@ -94,7 +116,7 @@ pub fn remove(context: &Context, host: &Host) -> Result<Removal> {
         Err(_) => None,
     };
     let is_barred = matches!(carrier, Some(Carrier::Served { .. } | Carrier::Nats));
-    settings.set(host, is_barred.then_some(&Link { carrier: Carrier::Removed, allow: Level::Reply }))?;
+    settings.set(host, is_barred.then_some(&Link::replacing(None, Carrier::Removed, None)))?;
     wake_process(context, host)?;
     Ok(Removal::Link { waiting: context.create_mailbox()?.for_session(&host.outbox()).pending()?.len(), is_barred })
 }

@@ -9,12 +9,14 @@ use mailbox_core::internal::MAX_ANSWER_BYTES;
 use crate::failure::Failure;
 use crate::links::records::{Packet, Record};
 use crate::links::requests::{Request, Response};
+use crate::links::settings::Level;
 
 /// A host that has not been heard for this long after a call is down. That keeps a refusal under three seconds.
 pub const DOWN_AFTER: Duration = Duration::from_millis(2500);
 
 struct OpenCall {
     request: Request,
+    limit: Option<Level>,
     made_at: Instant,
     /// The round in which it last went out.
     round: Option<u64>,
@@ -33,14 +35,20 @@ impl OpenCalls {
         self.0.is_empty()
     }
 
-    pub fn add(&mut self, id: MessageId, request: Request) {
-        self.0.entry(id).or_insert(OpenCall { request, made_at: Instant::now(), round: None, answer: Vec::new() });
+    pub fn add(&mut self, id: MessageId, request: Request, limit: Option<Level>) {
+        self.0.entry(id).or_insert(OpenCall {
+            request,
+            limit,
+            made_at: Instant::now(),
+            round: None,
+            answer: Vec::new(),
+        });
     }
 
     pub fn send(&mut self, round: u64, out: &mut Vec<Packet>) {
         for (id, call) in self.0.iter_mut().filter(|(_, call)| call.round.is_none()) {
             call.round = Some(round);
-            out.push(Record::Call { call: id.clone(), request: call.request.clone() }.into());
+            out.push(Record::Call { call: id.clone(), request: call.request.clone(), limit: call.limit }.into());
         }
     }
 

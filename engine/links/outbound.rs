@@ -7,16 +7,14 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use log::debug;
-use mailbox_core::internal::{
-    Adoption, Claimed, Consumer, Drain, Gate, Handover, Host, Layout, Manner, Message, Push, REMEMBERED_FOR,
-    ReaderRole, RecordEvent, Report, SessionMailbox,
-};
-use mailbox_core::time::{now, since};
-use mailbox_core::{Error, Mailbox, MessageId, State};
-use xxhash_rust::xxh64::xxh64;
+use mailbox_core::internal::{Adoption, Drain, Host, Message, RecordEvent, SessionMailbox};
+use mailbox_core::{Mailbox, MessageId, State};
 
 use crate::failure::Result;
+use crate::links::offering::{Prepared, maybe_shown, prepare};
 use crate::links::records::{Offer, PIECE_BYTES, Packet, Record};
+use crate::links::settings::Level;
+use crate::powers::hosts::Clearance;
 
 /// How many offers and queries may be out with no word. A hub keeps more than this for each sender.
 const MAX_UNANSWERED: usize = 2000;
@@ -38,6 +36,8 @@ enum Stage {
     Behind,
     /// Its level is too low.
     Barred,
+    /// It is a sandbox's, and this machine does not let it leave.
+    Withheld,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,12 +85,24 @@ pub struct Outbound {
     drain: Drain,
     dealings: HashMap<MessageId, Dealing>,
     transfer: Option<Transfer>,
+    pub clearance: Clearance,
 }
 
 impl Outbound {
-    pub fn new(mailbox: &Mailbox, host: &Host) -> Outbound {
+    pub fn new(mailbox: &Mailbox, host: &Host, sandboxed: Level) -> Outbound {
         let drain = Drain::new(mailbox.for_session(&host.outbox()), MessageId::random());
-        Outbound { drain, dealings: HashMap::new(), transfer: None }
+        Outbound {
+            drain,
+            dealings: HashMap::new(),
+            transfer: None,
+            clearance: Clearance::new(mailbox, host, sandboxed),
+        }
+    }
+
+    pub fn set_sandboxed(&mut self, level: Level) {
+        if std::mem::replace(&mut self.clearance.sandboxed, level) != level {
+            self.dealings.retain(|_, dealing| dealing.stage != Stage::Withheld);
+        }
     }
 
     pub fn collect(&mut self, adoption: Adoption) -> Result<()> {
@@ -121,7 +133,7 @@ impl Outbound {
     }
 
     pub fn has_mail(&mut self) -> bool {
-        self.drain.messages().1.iter().any(|message| !message.status.is_final())
+        self.drain.messages().1.iter().any(|message| !message.status.is_final() && !message.is_held_here())
     }
 
     /// Whether anything has gone out that the host has yet to answer.
@@ -230,6 +242,9 @@ impl Outbound {
         for message in messages.iter_mut().filter(|message| !message.status.is_final()) {
             let (id, Some(route)) = (message.id().clone(), message.envelope.far.clone()) else { continue };
             let stage = self.dealings.get(&id).map_or(Stage::Due, |dealing| dealing.stage);
+            if stage == Stage::Withheld {
+                continue;
+            }
             let is_due = stage == Stage::Due || matches!(stage, Stage::Resting(until) if until <= started);
             if is_due && (opening.room == 0 || unanswered >= MAX_UNANSWERED) {
                 return Ok(opening.room == 0);
@@ -255,7 +270,14 @@ impl Outbound {
                     (*is_blocked, is_out) = (true, false)
                 }
                 (None, None) => {
-                    let Some((offer, content)) = prepare(outbox, message)? else { continue };
+                    let (offer, content) = match prepare(outbox, message, &self.clearance)? {
+                        Prepared::Ready(offer, content) => (*offer, content),
+                        Prepared::Withheld => {
+                            self.dealings.insert(id, Dealing { stage: Stage::Withheld, tries: 0 });
+                            continue;
+                        }
+                        Prepared::Ended => continue,
+                    };
                     let offer = Offer { after: previous.clone(), overtakes: *has_barred, ..offer };
                     debug!("offering {id}, after {previous:?}");
                     let sent = content.len().min(PIECE_BYTES);
@@ -298,63 +320,4 @@ impl Outbound {
         self.transfer = None;
         true
     }
-}
-
-/// Whether the far host may have shown a message, and have no memory of that.
-fn maybe_shown(message: &Message) -> bool {
-    message.status.far.was_stored || (message.may_have_left() && since(message.envelope.sent_at) > REMEMBERED_FOR)
-}
-
-/// Claims a message against `cancel` and its deadline, and returns its offer with all its bytes.
-fn prepare(outbox: &SessionMailbox, message: &mut Message) -> Result<Option<(Offer, Vec<u8>)>> {
-    outbox.refresh(message)?;
-    outbox.note_departure(message)?;
-    let maybe_shown = maybe_shown(message);
-    // From the first claim on, only the far host decides what becomes of it.
-    let role = if message.may_have_left() { ReaderRole::Onlooker } else { ReaderRole::Channel };
-    let consumer = Consumer { receipts: true, collects: false, ..Consumer::of_command() };
-    let handover = Handover::new(outbox.clone(), Gate::Open, role, consumer);
-    let parcel = match handover.take(message, Layout::Bytes) {
-        Ok(Claimed::Yes(parcel)) if !message.status.is_final() => parcel,
-        Ok(_) => return Ok(None),
-        Err(Error::BodyLost { .. }) => return give_up(outbox, message),
-        Err(error) => return Err(error.into()),
-    };
-    let Some(files) = handover.attachments(&parcel)?.into_iter().collect::<Option<Vec<_>>>() else {
-        return give_up(outbox, message);
-    };
-    let mut content = parcel.bytes().to_vec();
-    files.into_iter().for_each(|file| content.extend(file));
-    let (size, envelope) = (parcel.bytes().len(), parcel.envelope);
-    let offer = |route| Offer {
-        id: envelope.id,
-        route,
-        from: envelope.from,
-        after: None,
-        overtakes: false,
-        size,
-        attachments: envelope.attachments,
-        hash: xxh64(&content, 0),
-        age_ms: since(envelope.sent_at).as_millis() as u64,
-        ttl_ms: envelope.expires_at.map(|deadline| deadline.saturating_sub(now())),
-        re: envelope.re,
-        thread: envelope.thread,
-        awaited: envelope.awaited,
-        hops: envelope.hops,
-        looping: envelope.looping,
-        quiet: envelope.quiet,
-        broadcast: envelope.broadcast,
-        maybe_shown,
-    };
-    Ok(envelope.far.map(offer).map(|offer| (offer, content)))
-}
-
-/// Ends a message whose bytes are gone from the spool. Its sender is told, as of any that ends `unconfirmed`.
-fn give_up<T>(outbox: &SessionMailbox, message: &mut Message) -> Result<Option<T>> {
-    // Only an offered message takes a report.
-    if message.status.exposures == 0 {
-        outbox.record(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)))?;
-    }
-    outbox.record(message, RecordEvent::Reported(Report::unknown_end()))?;
-    Ok(None)
 }

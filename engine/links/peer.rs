@@ -15,7 +15,7 @@ use crate::links::inbound::Inbound;
 use crate::links::open_calls::{DOWN_AFTER, OpenCalls, down};
 use crate::links::outbound::{Opening, Outbound};
 use crate::links::records::{PIECE_BYTES, Packet, Record};
-use crate::links::requests::{Request, quoted};
+use crate::links::requests::{Request, Response, quoted};
 use crate::links::settings::Level;
 use crate::links::status::Standing;
 
@@ -29,6 +29,14 @@ const BARRED_PING_PAUSE: Duration = Duration::from_secs(30);
 const MAX_OPEN_PINGS: usize = 64;
 const ROOM_PAUSE: Duration = Duration::from_millis(2);
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Levels {
+    /// What the host may do here.
+    pub allow: Level,
+    /// What this machine's sandboxed sessions may do there.
+    pub sandboxed: Level,
+}
 
 pub struct Peer {
     host: Host,
@@ -59,8 +67,13 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn load(context: &Context, mailbox: &Mailbox, host: &Host, level: Level) -> Result<Peer> {
-        let mut outbound = Outbound::new(mailbox, host);
+    pub fn load(
+        context: &Context,
+        mailbox: &Mailbox,
+        host: &Host,
+        Levels { allow: level, sandboxed }: Levels,
+    ) -> Result<Peer> {
+        let mut outbound = Outbound::new(mailbox, host, sandboxed);
         outbound.collect(Adoption::Always)?;
         let noted = Standing::read(mailbox, host);
         Ok(Peer {
@@ -117,7 +130,9 @@ impl Peer {
         self.roster_asked_at.map(|at| at.elapsed())
     }
 
-    pub fn set_level(&mut self, level: Level) {
+    pub fn set_levels(&mut self, Levels { allow: level, sandboxed }: Levels) {
+        self.has_work |= self.outbound.clearance.sandboxed != sandboxed;
+        self.outbound.set_sandboxed(sandboxed);
         if std::mem::replace(&mut self.level, level) != level {
             self.inbound.has_barred = false;
             self.ping();
@@ -149,7 +164,7 @@ impl Peer {
     pub fn ask_for_roster(&mut self) {
         if self.roster_call.is_none() {
             self.roster_asked_at = Some(Instant::now());
-            self.calls.add(self.roster_call.insert(MessageId::random()).clone(), Request::Roster { all: false });
+            self.calls.add(self.roster_call.insert(MessageId::random()).clone(), Request::Roster { all: false }, None);
         }
     }
 
@@ -168,11 +183,15 @@ impl Peer {
             Signal::Mail => self.outbound.collect(Adoption::IfDisturbed)?,
             Signal::Changed(id) => self.outbound.reread(&id)?,
             Signal::Call(id, request) => {
-                let request = serde_json::from_slice(&request).unwrap_or(Request::Unknown);
-                if request == Request::Farewell {
-                    self.inbound.hurry();
+                match self.outbound.clearance.of_call(&id, &request) {
+                    Ok((request, limit)) => {
+                        if request == Request::Farewell {
+                            self.inbound.hurry();
+                        }
+                        self.calls.add(id, request, limit);
+                    }
+                    Err(refusal) => self.answer(&id, &Response::<()>::Withheld(refusal).encode()),
                 }
-                self.calls.add(id, request);
                 return Ok(());
             }
         }
@@ -224,8 +243,9 @@ impl Peer {
                 self.hear_of_mail(id, &record)?;
                 None
             }
-            Record::Call { call, request } if is_fresh => {
-                answerers.ask(Question { host: self.host.clone(), level: self.level, call, request });
+            Record::Call { call, request, limit } if is_fresh => {
+                let level = limit.map_or(self.level, |limit| limit.min(self.level));
+                answerers.ask(Question { host: self.host.clone(), level, call, request });
                 None
             }
             Record::Answer { call, offset, total } => {

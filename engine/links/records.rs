@@ -105,6 +105,9 @@ pub enum Record {
     Call {
         call: MessageId,
         request: Request,
+        /// The level to answer at, if that is lower than the host's: the caller is a sandbox there.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        limit: Option<Level>,
     },
     /// The bytes are a piece of the answer, which has `total`.
     Answer {
@@ -155,6 +158,9 @@ pub struct Offer {
     pub looping: bool,
     pub quiet: bool,
     pub broadcast: Option<Broadcast>,
+    /// Whether it is from a sandbox that may only reply, and so does not have the level of its host.
+    #[serde(default)]
+    pub confined: bool,
     /// Whether the receiver may have shown it, and forgotten that.
     pub maybe_shown: bool,
 }

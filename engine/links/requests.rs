@@ -10,6 +10,7 @@ use session_core::{Status, Turn};
 
 use crate::addressing::reach::Reach;
 use crate::failure::{Failure, FailureKind, Hint};
+use crate::links::settings::Level;
 use crate::notices::halt::{Halt, Mark};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -110,6 +111,8 @@ pub enum Response<T> {
         why: String,
         fix: Option<String>,
     },
+    /// The link's own process has not passed the call on, because a sandbox needs this level for it.
+    Withheld(Level),
 }
 
 impl Request {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use mailbox_core::MessageId;
 use mailbox_core::internal::{Host, Rank};
+use session_core::modified_at;
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
@@ -39,7 +40,10 @@ pub fn serve(context: &Context, terms: &Terms) -> Result<()> {
     wire.flush();
     let (host, Some(mut station), _) = opened? else { return Ok(()) };
     station.take_line(&host, Line::served(wire));
-    station.run(|_| false)
+    // A forced command is read at login, so the connection ends when the file that usually holds it changes.
+    let keys = context.machine().home.join(".ssh/authorized_keys");
+    let (is_forced, keys_changed_at) = (terms.allow.is_some() || terms.peer.is_some(), modified_at(&keys));
+    station.run(|_| is_forced && modified_at(&keys) != keys_changed_at)
 }
 
 fn introduction(events: &std::sync::mpsc::Receiver<Event>) -> Result<(Host, MessageId, Aim)> {
@@ -87,8 +91,8 @@ fn admit(context: &Context, terms: &Terms, name: Host, machine: MessageId, aim: 
                 .hint(format!("give link add another name with --as NAME, or run there: ccmail link remove {host}")));
         }
     }
-    let allow = terms.allow.or(known.as_ref().map(|link| link.allow)).unwrap_or(Level::Read);
-    let link = Link { carrier: Carrier::Served { machine: Some(machine), is_fixed: terms.allow.is_some() }, allow };
+    let carrier = Carrier::Served { machine: Some(machine), is_fixed: terms.allow.is_some() };
+    let link = Link::replacing(known.as_ref(), carrier, terms.allow.or(known.is_none().then_some(Level::Read)));
     if known.as_ref() != Some(&link) {
         settings.set(&host, Some(&link))?;
     }

@@ -71,6 +71,17 @@ pub struct Link {
     #[serde(flatten)]
     pub carrier: Carrier,
     pub allow: Level,
+    /// What this machine's sandboxed sessions may do on that host.
+    #[serde(default)]
+    pub sandboxed: Level,
+}
+
+impl Link {
+    /// A link over `carrier`, with the levels of the one that it replaces, unless `allow` is given.
+    pub fn replacing(known: Option<&Link>, carrier: Carrier, allow: Option<Level>) -> Link {
+        let allow = allow.or(known.map(|link| link.allow)).unwrap_or_default();
+        Link { carrier, allow, sandboxed: known.map(|link| link.sandboxed).unwrap_or_default() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,13 +145,13 @@ impl LinkSettings {
         }
         // A revoked name may be given to another machine.
         let usual = self.membership().unwrap_or(None).map(|membership| membership.allow).unwrap_or_default();
-        self.forget_levels(&hosts.revoked, |level| level > usual)?;
+        self.forget_levels(&hosts.revoked, |link| link.allow > usual || link.sandboxed > Level::Reply)?;
         self.write(HUB_HOSTS, Some(hosts))
     }
 
     /// Deletes those levels of a hub's `hosts` that `is_unwanted`.
-    pub fn forget_levels(&self, hosts: &[Host], is_unwanted: impl Fn(Level) -> bool) -> Result<()> {
-        let has_one = |host: &&Host| matches!(self.own(host), Ok(Some(Link { carrier: Carrier::Nats, allow })) if is_unwanted(allow));
+    pub fn forget_levels(&self, hosts: &[Host], is_unwanted: impl Fn(&Link) -> bool) -> Result<()> {
+        let has_one = |host: &&Host| matches!(self.own(host), Ok(Some(link)) if link.carrier == Carrier::Nats && is_unwanted(&link));
         hosts.iter().filter(has_one).try_for_each(|host| self.set(host, None))
     }
 
@@ -153,7 +164,7 @@ impl LinkSettings {
         let Some(Membership { invite, allow }) = self.membership()? else { return Ok(BTreeMap::new()) };
         let HubHosts { hosts, revoked } = self.hub_hosts()?;
         let others = hosts.into_iter().chain(revoked).filter(|host| *host != invite.host);
-        Ok(others.map(|host| (host, Link { carrier: Carrier::Nats, allow })).collect())
+        Ok(others.map(|host| (host, Link::replacing(None, Carrier::Nats, Some(allow)))).collect())
     }
 
     pub fn is_on_hub(&self, host: &Host) -> Result<bool> {

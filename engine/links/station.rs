@@ -12,15 +12,17 @@ use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::links::answering::Answerers;
-use crate::links::line::{Line, Route, rejected};
+use crate::links::line::{Line, Need, Route, rejected};
 use crate::links::open_calls::down;
-use crate::links::peer::Peer;
+use crate::links::peer::{Levels, Peer};
 use crate::links::records::{Packet, Record};
+use crate::links::requests::Request;
 use crate::links::settings::{Carrier, Level, Link, LinkSettings};
 use crate::links::wire::Event;
 use crate::notices::bell;
 use crate::observer::Warning;
 use crate::platform::{allow_many_open_files, is_remote};
+use crate::powers::proving;
 
 /// A full queue stops the readers, which is what bounds the memory that a flood can take.
 const MAX_QUEUED_EVENTS: usize = 32;
@@ -54,7 +56,7 @@ pub struct Station {
     /// `None` where there are no file events, so that signals are polled for.
     watcher: Option<RecommendedWatcher>,
     answerers: Answerers,
-    links: HashMap<Host, (LineKey, Level)>,
+    links: HashMap<Host, (LineKey, Levels)>,
     revoked: Vec<Host>,
     lines: BTreeMap<LineKey, Line>,
     /// When each host's own line became ready.
@@ -69,6 +71,12 @@ pub struct Station {
 
 pub fn event_queue() -> (SyncSender<Event>, Receiver<Event>) {
     sync_channel(MAX_QUEUED_EVENTS)
+}
+
+/// What a link's lease says of this process.
+pub(super) fn link_holder(rank: Rank) -> Holder {
+    let channel = ChannelName::Other("link".to_owned());
+    Holder { token: MessageId::random(), rank, channel, receipts: true, needs_no_proof: false, pid: std::process::id() }
 }
 
 fn watch(board: &Switchboard, events: SyncSender<Event>) -> Option<RecommendedWatcher> {
@@ -90,9 +98,8 @@ impl Station {
         allow_many_open_files();
         let mailbox = context.create_mailbox()?;
         let address = if let Charge::Served(host, _) = &charge { host.outbox() } else { SessionId::dialler() };
-        let channel = ChannelName::Other("link".to_owned());
-        let holder = Holder { token: MessageId::random(), rank, channel, receipts: true, pid: std::process::id() };
-        let Some(lease) = mailbox.for_session(&address).arm(&holder)? else { return Ok(None) };
+        proving::begin(&mailbox)?;
+        let Some(lease) = mailbox.for_session(&address).arm(&link_holder(rank))? else { return Ok(None) };
         if let Charge::Served(host, _) = &charge {
             // This wakes the process of an earlier connection, which then finds its lease gone.
             mailbox.ring_link(host);
@@ -193,15 +200,16 @@ impl Station {
             self.revoked = self.settings.hub_hosts().unwrap_or_default().revoked;
         }
         for (host, link) in self.settings.all() {
-            let (key, Ok(Link { carrier, allow })) = (Some(host.clone()), link) else { continue };
+            let (key, Ok(Link { carrier, allow, sandboxed })) = (Some(host.clone()), link) else { continue };
+            let levels = Levels { allow, sandboxed };
             match (&self.charge, carrier) {
                 (Charge::Dialled, Carrier::Command { command, name, .. }) => {
                     routes.insert(key.clone(), Route::Command { command, name });
-                    links.insert(host, (key, allow));
+                    links.insert(host, (key, levels));
                 }
-                (Charge::Dialled, Carrier::Nats) => _ = links.insert(host, (None, allow)),
+                (Charge::Dialled, Carrier::Nats) => _ = links.insert(host, (None, levels)),
                 (Charge::Served(served, fixed), Carrier::Served { .. }) if *served == host => {
-                    links.insert(host, (key, fixed.unwrap_or(allow)));
+                    links.insert(host, (key, Levels { allow: fixed.unwrap_or(allow), ..levels }));
                 }
                 _ => {}
             }
@@ -218,7 +226,7 @@ impl Station {
         } else if self.hub_lock.is_none() {
             self.hub_lock = self.mailbox.lock_hub(HANDOVER_TIMEOUT).ok();
         }
-        self.peers.retain(|host, peer| links.get(host).map(|(_, level)| peer.set_level(*level)).is_some());
+        self.peers.retain(|host, peer| links.get(host).map(|(_, levels)| peer.set_levels(*levels)).is_some());
         let known = std::mem::replace(&mut self.links, links);
         let is_new = |host: &&Host| !known.contains_key(host) && self.mailbox.has_open_arrivals(host);
         let with_arrivals: Vec<Host> = self.links.keys().filter(is_new).cloned().collect();
@@ -227,9 +235,9 @@ impl Station {
 
     /// The peer for `host`, if that is one of this process's links. A hub's hosts cost nothing until they are used.
     fn peer(&mut self, host: &Host) -> Result<Option<&mut Peer>> {
-        let Some((key, level)) = self.links.get(host) else { return Ok(None) };
+        let Some((key, levels)) = self.links.get(host) else { return Ok(None) };
         if !self.peers.contains_key(host) {
-            let mut peer = Peer::load(&self.context, &self.mailbox, host, *level)?;
+            let mut peer = Peer::load(&self.context, &self.mailbox, host, *levels)?;
             if self.lines.get(key).is_some_and(|line| line.ready().is_some()) {
                 peer.connect();
             }
@@ -282,7 +290,10 @@ impl Station {
                 self.board.answer(&host, call, &down(&failure))?;
                 continue;
             }
-            self.links.get(&host).and_then(|(key, _)| self.lines.get_mut(key)).into_iter().for_each(Line::hurry);
+            if let Some(line) = self.links.get(&host).and_then(|(key, _)| self.lines.get_mut(key)) {
+                let is_probe = matches!(&signal, Signal::Call(_, request) if matches!(serde_json::from_slice(request), Ok(Request::Rest { .. })));
+                line.hurry(if is_probe { Need::Standing } else { Need::Now });
+            }
             self.survive(|station| station.peer(&host)?.map_or(Ok(()), |peer| peer.take_signal(signal)));
         }
         Ok(())
@@ -340,7 +351,10 @@ impl Station {
                 self.peers.get_mut(&host).into_iter().for_each(|peer| peer.send_answer(&call, &answer));
             }
             Event::Closed { wire, fault } => {
-                if let Some((key, failure)) = self.line_with(wire).map(|(key, line)| (key.clone(), line.lose(fault))) {
+                let context = self.context.clone();
+                if let Some((key, Some(failure))) =
+                    self.line_with(wire).map(|(key, line)| (key.clone(), line.lose(&context, fault)))
+                {
                     self.disconnect(&key, &failure);
                 }
             }

@@ -11,6 +11,7 @@ use crate::links::calls::Miss;
 use crate::links::far_sessions::{self, Extent};
 use crate::links::requests::quoted;
 use crate::links::settings::{Carrier, Level, LinkSettings};
+use crate::powers::hosts;
 use crate::setup::doctor::Findings;
 use crate::wording::count;
 
@@ -70,8 +71,12 @@ pub struct LinkStatus {
     /// Messages to it whose state is not final.
     pub waiting: usize,
     pub allow: Level,
+    /// What this machine's sandboxed sessions may do there.
+    pub sandboxed: Level,
     /// Whether its level holds mail of its own back.
     pub has_held_mail: bool,
+    /// How many messages to it are held on this machine, as a sandbox's.
+    pub held_here: usize,
 }
 
 /// Asks each link, or `only` one, whether it is there.
@@ -87,6 +92,7 @@ pub fn survey(context: &Context, only: Option<&Host>) -> Result<Vec<LinkStatus>>
     let mut all = Vec::new();
     for ((host, link), reply) in links.into_iter().zip(replies) {
         let (standing, link, outbox) = (Standing::read(&mailbox, &host), link.ok(), host.outbox());
+        let sandboxed = link.as_ref().map(|link| link.sandboxed).unwrap_or_default();
         let (carrier, allow) = link.map_or((None, Level::Reply), |link| (Some(link.carrier), link.allow));
         let pending = if with_mail.contains(&outbox) { mailbox.for_session(&outbox).pending()? } else { Vec::new() };
         let refusal =
@@ -104,6 +110,8 @@ pub fn survey(context: &Context, only: Option<&Host>) -> Result<Vec<LinkStatus>>
             waiting: pending.len(),
             allow,
             has_held_mail: standing.has_barred && allow < Level::Send,
+            sandboxed,
+            held_here: pending.iter().filter(|message| message.is_held_here()).count(),
             host,
         });
     }
@@ -121,7 +129,7 @@ pub fn check(context: &Context, findings: &mut Findings) -> Result<()> {
         findings.fault(failure.message.clone(), failure.first_text_hint().unwrap_or_default());
     }
     let links = survey(context, None)?;
-    for LinkStatus { host, is_up, is_dialled, error, waiting, allow, has_held_mail, .. } in &links {
+    for LinkStatus { host, is_up, is_dialled, error, waiting, allow, has_held_mail, held_here, .. } in &links {
         let state = format!("the link to {host} is {}", if *is_up { "up" } else { "down" });
         match error {
             None => findings.ok(format!("{state}, and {host} may {allow}")),
@@ -131,6 +139,13 @@ pub fn check(context: &Context, findings: &mut Findings) -> Result<()> {
                 // A host that this one does not dial may well be asleep.
                 if *is_dialled || *waiting > 0 { findings.fault(what, fix) } else { findings.note(what, fix) }
             }
+        }
+        if *held_here > 0 {
+            let what = format!(
+                "{} to {host} from a sandboxed session may not leave this machine",
+                count(*held_here, "message")
+            );
+            findings.note(what, hosts::raise_command(host, Level::Send));
         }
         if *has_held_mail {
             findings.note(

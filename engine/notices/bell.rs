@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use log::debug;
 use mailbox_core::filesystem::retry_creation;
 use mailbox_core::internal::{
-    Claimed, Consumer, Gate, HEARTBEAT, Handover, Kind, Layout, Message, Presence, ReaderRole,
+    Awaited, Claimed, Consumer, Gate, HEARTBEAT, Handover, Kind, Layout, Message, Presence, ReaderRole,
 };
 use mailbox_core::text::one_line;
 use mailbox_core::time::{distance, millis, since};
@@ -145,6 +145,7 @@ impl<'a> Bell<'a> {
                 let from = &message.envelope.from;
                 let mut event = bell.event("mail", from.id.as_ref(), &detail);
                 (event["message"], event["host"]) = (json!(message.id()), json!(from.host));
+                event["asks"] = json!(message.envelope.awaited == Some(Awaited::Answer));
                 if from.host.is_some() {
                     event["names"] = json!(from.names);
                 }
@@ -186,7 +187,7 @@ impl<'a> Bell<'a> {
             id.and_then(|id| address::described(self.context, id.as_str())?.title).map(|title| one_line(&title, 200));
         json!({
             "event": kind, "id": id.map(|id| id.located().1), "names": id.map(|id| book.of(id)).unwrap_or_default(),
-            "title": title, "message": null, "detail": one_line(detail, DETAIL_CHARS), "host": null,
+            "title": title, "message": null, "detail": one_line(detail, DETAIL_CHARS), "host": null, "asks": false,
         })
     }
 }

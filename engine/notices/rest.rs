@@ -131,7 +131,7 @@ pub fn target_here(context: &Context, mailbox: &Mailbox, query: &str) -> Result<
 }
 
 /// A script's address is no session, but "cannot tell" is truer of it than "not found".
-fn address_of_script(mailbox: &Mailbox, query: &str) -> Option<Target> {
+pub(crate) fn address_of_script(mailbox: &Mailbox, query: &str) -> Option<Target> {
     query.parse().ok().filter(|id: &SessionId| !id.is_link() && mailbox.for_session(id).is_known()).map(Target::of)
 }
 

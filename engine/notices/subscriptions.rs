@@ -16,6 +16,7 @@ use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::links::far_rest;
 use crate::notices::rest::{RestProbe, Rested};
+use crate::powers::proving;
 use crate::sending::awaiting::Followed;
 use crate::sending::states;
 use crate::settings::Settings;
@@ -53,7 +54,13 @@ impl Subscriptions {
         ids.retain(|id| self.due.get(id).is_none_or(|&due| due <= started));
         ids.sort_by_key(|id| self.due.get(id).copied());
         for id in ids.into_iter().take_while(|_| started.elapsed() < ROUND_BUDGET) {
-            let outcome = owner.subscription(&id)?.map_or(Ok(Verdict::Done), |subscription| {
+            let subscription = owner.subscription(&id)?;
+            let asked = subscription
+                .as_ref()
+                .and_then(subject)
+                .map(|subject| proving::context_for_watches(context, own, &[subject]));
+            let context = asked.as_ref().unwrap_or(context);
+            let outcome = subscription.map_or(Ok(Verdict::Done), |subscription| {
                 check(context, settings, own, &id, subscription, &mut self.far_probes)
             });
             match outcome.unwrap_or(Verdict::Later(30 * HEARTBEAT)) {
@@ -63,7 +70,7 @@ impl Subscriptions {
                 }
                 Verdict::Tell(text) => {
                     debug!("telling {} about {id}", own.session());
-                    tell(own, &id, &text)?;
+                    tell(context, own, &id, &text)?;
                 }
                 Verdict::Done => {}
             }
@@ -75,10 +82,24 @@ impl Subscriptions {
     }
 }
 
+/// The session whose words the notice for `subscription` quotes, if it quotes any.
+fn subject(subscription: &Subscription) -> Option<String> {
+    match subscription {
+        Subscription::Idle { session, .. } => Some(session.to_string()),
+        Subscription::Mail { .. } => None,
+    }
+}
+
+pub(crate) fn subjects(own: &SessionMailbox) -> Vec<String> {
+    let ids = own.subscriptions().unwrap_or_default();
+    ids.iter().filter_map(|id| subject(&own.subscription(id).ok()??)).collect()
+}
+
 /// The key makes it one notice, even if this watcher dies before it can end the subscription.
-pub(super) fn tell(own: &SessionMailbox, subscription: &MessageId, text: &str) -> Result<()> {
+pub(super) fn tell(context: &Context, own: &SessionMailbox, subscription: &MessageId, text: &str) -> Result<()> {
     let from = Sender { label: "ccmail".to_owned(), ..Sender::default() };
     let envelope = Envelope { kind: Kind::Notice, ..Envelope::new(own.session().clone(), from, text.as_bytes()) };
+    proving::prove_own(context, own.mailbox(), &envelope, text.as_bytes())?;
     own.send(Draft { key: Some(&format!("\0notice {subscription}")), ..Draft::new(envelope, text.as_bytes()) })?;
     Ok(())
 }
@@ -184,5 +205,6 @@ pub fn subscriber(context: &Context, actor: Option<&Actor>, targets: &[Target]) 
 
 /// Asks for one notice to `own` when `session` has next come to rest.
 pub fn subscribe_to_rest(own: &SessionMailbox, session: &SessionId) -> Result<()> {
+    proving::prove_watch(own, session.as_str())?;
     Ok(own.add_subscription(&MessageId::random(), &Subscription::Idle { session: session.clone(), at: now() })?)
 }

@@ -14,6 +14,7 @@ use crate::failure::{Failure, Result};
 use crate::notices::halt::{Halt, HaltKind};
 use crate::notices::lookout::{Lookout, Subject, Watchlist};
 use crate::notices::subscriptions::tell;
+use crate::powers::proving;
 
 const MAX_SUBJECTS: usize = 200;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -51,6 +52,16 @@ impl Stored {
 /// When a session was last sent a notice from its own watches.
 pub(super) fn told_at(session_mailbox: &SessionMailbox) -> Option<Millis> {
     serde_json::from_slice(&session_mailbox.watches().ok()??).ok().map(|stored: Stored| stored.told_at)
+}
+
+/// What a proof of the watch on `subject` names.
+fn proven_as(subject: &Subject) -> String {
+    serde_json::to_string(subject).unwrap_or_default()
+}
+
+pub(crate) fn subjects(own: &SessionMailbox) -> Vec<String> {
+    let stored = own.watches().ok().flatten().and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
+    stored.map_or(Vec::new(), |stored| stored.list.subjects.iter().map(proven_as).collect())
 }
 
 /// Takes over the watches that the session had under its ids from before `/clear`.
@@ -94,6 +105,9 @@ pub fn extend(context: &Context, list: &mut Watchlist, queries: &[String], own: 
         };
         if session.is_some() && session.as_ref() == own {
             return Err(Failure::no("a session cannot watch itself"));
+        }
+        if let Some(own) = own {
+            proving::prove_watch(&mailbox.for_session(own), &proven_as(&subject))?;
         }
         list.add(context, &mailbox, subject)?;
     }
@@ -144,6 +158,8 @@ pub fn stop(context: &Context, own: &SessionMailbox, queries: &[String]) -> Resu
 pub struct Watches {
     lookout: Lookout,
     not_before: Option<Instant>,
+    /// Whether the lookout acts for a sandbox.
+    is_unproven: bool,
 }
 
 impl Watches {
@@ -162,10 +178,23 @@ impl Watches {
         let mut stored = Stored::read(&file)?;
         let before = stored.clone();
         if stored.unsent.is_none() {
+            let context = &proving::context_for_watches(
+                context,
+                own,
+                &Vec::from_iter(stored.list.subjects.iter().map(proven_as)),
+            );
+            if std::mem::replace(&mut self.is_unproven, context.acts_for_sandbox) != context.acts_for_sandbox {
+                self.lookout = Lookout::default();
+            }
             let news = self.lookout.look(context, own.mailbox(), &mut stored.list, Some(own.session()))?;
             self.not_before = Some(started + started.elapsed() * REST_PER_WORK);
             if !news.is_empty() {
-                stored.unsent = Some((MessageId::random(), notice(&news, &NameBook::read(own.mailbox()))));
+                let text = notice(&news, &NameBook::read(own.mailbox()));
+                // The text is read back from the mailbox after a crash, so it needs a proof of its own.
+                if !context.acts_for_sandbox {
+                    proving::prove_watch(own, &text)?;
+                }
+                stored.unsent = Some((MessageId::random(), text));
                 stored.told_at = now();
             }
         }
@@ -173,8 +202,9 @@ impl Watches {
             stored.write(&file)?;
         }
         if let Some((key, text)) = stored.unsent.take() {
-            tell(own, &key, &text)?;
+            tell(&proving::context_for_watches(context, own, std::slice::from_ref(&text)), own, &key, &text)?;
             stored.write(&file)?;
+            proving::forget_watch(own, &text);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Choosing sessions, and searching their prose.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use mailbox_core::text::one_line;
@@ -29,16 +29,37 @@ pub struct SessionFilter {
     pub here: bool,
 }
 
+/// The repository that a directory is in, or else that directory.
+#[derive(Clone, Debug)]
+pub enum Here {
+    Repository(Repository),
+    Directory(PathBuf),
+}
+
+impl Here {
+    pub fn around(directory: &Path) -> Here {
+        Repository::around(directory).map_or_else(|| Here::Directory(directory.to_owned()), Here::Repository)
+    }
+
+    pub fn current() -> Result<Here> {
+        Ok(Here::around(&std::env::current_dir()?))
+    }
+
+    pub fn has(&self, session: &Session) -> bool {
+        session.cwd.as_deref().is_some_and(|cwd| match self {
+            Here::Repository(repository) => repository.contains(cwd),
+            Here::Directory(directory) => cwd.starts_with(directory),
+        })
+    }
+}
+
 /// The sessions that `filter` leaves, most recently active first.
 pub fn sessions(context: &Context, filter: SessionFilter) -> Vec<Session> {
-    let here = std::env::current_dir().unwrap_or_default();
-    let repository = filter.here.then(|| Repository::around(Path::new("."))).flatten();
-    let is_here =
-        |cwd: &Path| repository.as_ref().map_or(cwd.starts_with(&here), |repository| repository.contains(cwd));
+    let here = filter.here.then(Here::current);
+    let is_covered =
+        |session: &Session| here.as_ref().is_none_or(|here| here.as_ref().is_ok_and(|here| here.has(session)));
     let mut sessions = context.roster().sessions;
-    sessions.retain(|session| {
-        session.last_active >= filter.since && (!filter.here || session.cwd.as_deref().is_some_and(is_here))
-    });
+    sessions.retain(|session| session.last_active >= filter.since && is_covered(session));
     sessions
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mailbox_core::MessageId;
 use mailbox_core::evidence::Sighting;
 
-use crate::receipts::shell::{self, Output, SimpleCommand};
+use crate::powers::shell::{self, Input, Output, SimpleCommand};
 
 /// Programs that print the text of their files, or of their input.
 const READERS: [&str; 12] = ["cat", "head", "tail", "sed", "awk", "nl", "less", "more", "bat", "grep", "rg", "tee"];
@@ -46,8 +46,11 @@ impl FileRead {
     }
 
     fn add_script(&mut self, script: &str, mut extent: Extent) {
-        let mut commands = shell::split(script);
+        let mut commands = shell::scan(script).commands;
         for command in &mut commands {
+            if let Input::File(path) = &command.input {
+                command.words.push(path.clone());
+            }
             let prefixes = command.words.iter().take_while(|word| PREFIXES.contains(&word.as_str())).count();
             command.words.drain(..prefixes);
         }

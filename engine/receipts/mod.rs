@@ -2,5 +2,4 @@
 
 mod file_reads;
 pub mod recipient;
-pub(crate) mod shell;
 pub mod tracker;

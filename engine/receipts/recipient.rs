@@ -13,6 +13,7 @@ use session_core::{Activity, Agent, Client, Cursor, Detail, Liveness, Session, S
 use crate::addressee::{Addressee, BypassCheck, Obstacle};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::powers::driving::{self, ACCEPT_KEY, Autonomy, has_chosen};
 use crate::receipts::tracker::ReceiptTracker;
 use crate::waiting::poll;
 
@@ -134,6 +135,33 @@ impl Recipient {
     /// As [`Recipient::gate`], taking it that the session may bypass permissions, which saves reading its transcript.
     pub fn cautious_gate(&self, client: Option<&Client>) -> Gate {
         self.gate_with(client, BypassCheck::Assume)
+    }
+
+    /// Whether the session, as of the last reload, is shown only proven mail and the answers to its own questions.
+    pub fn needs_proof(&self) -> bool {
+        match (&self.session, self.addressee()) {
+            (Some(session), _) => driving::needs_proof(&self.context, session),
+            // Nothing rules out that it acts with no prompt.
+            (None, Some(addressee)) => {
+                !addressee.stays_confined() && !has_chosen(self.context.machine(), addressee.agent(), ACCEPT_KEY)
+            }
+            (None, None) => false,
+        }
+    }
+
+    /// What keeps a confined sender's mail from the session, as of the last reload.
+    pub fn obstacle_to_confined(&self) -> Option<Obstacle> {
+        self.agent.filter(|_| self.needs_proof()).map(driving::obstacle)
+    }
+
+    /// Whether its mail needs no proof, now or for as long as its client runs.
+    pub fn needs_no_proof(&self) -> bool {
+        match (&self.session, self.addressee()) {
+            (Some(session), Some(addressee)) => {
+                addressee.stays_confined() && driving::autonomy(&self.context, session) == Autonomy::Confined
+            }
+            _ => self.agent.is_none() && !self.id.is_uuid(),
+        }
     }
 
     /// What keeps unasked mail from the session, found afresh. With no client in sight, its watcher alone can tell.

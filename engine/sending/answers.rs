@@ -1,7 +1,9 @@
 //! Answers: whose reply counts as one, finding it, and handing it to the asker.
 
 use mailbox_core::frame::MAX_PAGE_BYTES;
-use mailbox_core::internal::{Admission, Claimed, Handover, Kind, Layout, Message, ReaderRole, SessionMailbox};
+use mailbox_core::internal::{
+    Admission, Claimed, Consumer, Gate, Handover, Kind, Layout, Message, ReaderRole, SessionMailbox,
+};
 use mailbox_core::{Mailbox, SessionId, State};
 
 use crate::context::Context;
@@ -17,12 +19,20 @@ pub fn can_answer(context: &Context, mailbox: &Mailbox, sender: Option<&SessionI
         Some(sender) => mailbox.is_recipient(sender, question),
         // Only its own host can tell, and marks the question if so.
         None if question.envelope.far.is_some() => false,
+        None if question.envelope.to.is_human() => false,
         None => Recipient::new(context, &question.envelope.to, None).reload().is_none(),
     }
 }
 
 fn stands(answer: &Message) -> bool {
     !matches!(answer.status.state, State::Cancelled | State::Expired)
+}
+
+/// Whether `answer` has the proof that it needs. A sandbox can write mail in the person's name, and any record.
+fn is_genuine(mailbox: &Mailbox, question: &Message, answer: &Message) -> bool {
+    let own = || mailbox.for_session(&answer.envelope.to);
+    !question.envelope.to.is_human()
+        || Handover::new(own(), Gate::Open, ReaderRole::Onlooker, Consumer::of_command()).is_from_person(answer)
 }
 
 /// The ids that may have an answer for `asker`. One that was shown before `/clear` has stayed with the earlier id.
@@ -36,7 +46,7 @@ pub fn recorded(asker: &SessionMailbox, question: &Message) -> Result<Option<Mes
     let mailbox = asker.mailbox();
     for session in answer_holders(asker)? {
         if let Some(answer) = mailbox.follow(&session, id)? {
-            return Ok(Some(answer).filter(stands));
+            return Ok(Some(answer).filter(|answer| stands(answer) && is_genuine(mailbox, question, answer)));
         }
     }
     Ok(None)
@@ -50,6 +60,7 @@ pub fn among(context: &Context, mailbox: &Mailbox, waiting: &[Message], question
             && stands(other)
             && other.envelope.from.host == question.envelope.to.outbox_of()
             && can_answer(context, mailbox, other.envelope.from.id.as_ref(), question)
+            && is_genuine(mailbox, question, other)
     };
     waiting.iter().find(is_answer).cloned()
 }

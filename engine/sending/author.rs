@@ -8,6 +8,7 @@ use crate::addressing::actor::Actor;
 use crate::addressing::name_book::NameBook;
 use crate::context::Context;
 use crate::failure::Result;
+use crate::powers::person::{is_persons_name, require_person};
 
 /// The sender of a command's messages.
 pub struct Author {
@@ -24,7 +25,10 @@ impl Author {
             (Some(_), None) => None,
             (None, None) => Some(user_name()),
         };
-        let label = frame::label(&label.map(str::to_owned).or_else(own).unwrap_or_default());
+        let mut label = frame::label(&label.map(str::to_owned).or_else(own).unwrap_or_default());
+        if is_persons_name(&label) && require_person(context).is_err() {
+            label.clear();
+        }
         Author {
             sender: Sender {
                 id: actor.map(|actor| actor.id.clone()),

@@ -7,7 +7,7 @@ use mailbox_core::internal::SessionMailbox;
 use mailbox_core::time::{Millis, distance};
 use session_core::{Detail, Event, Role, Source};
 
-use crate::receipts::shell;
+use crate::powers::shell;
 
 /// Without a transcript to consult, a pause this long is taken to have broken the chain.
 const BLIND_PAUSE: Duration = Duration::from_secs(600);
@@ -58,7 +58,7 @@ fn is_ours(tool: &str, input: &str) -> bool {
     if tool.eq_ignore_ascii_case("read") && input.contains("/msgs/") {
         return true;
     }
-    let commands = shell::split(input);
+    let commands = shell::scan(input).commands;
     let programs: Vec<&str> = commands.iter().map(shell::SimpleCommand::program).collect();
     programs.iter().any(|program| OUR_COMMANDS.contains(program))
         && programs.iter().all(|program| OUR_COMMANDS.contains(program) || PLUMBING.contains(program))

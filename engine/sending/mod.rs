@@ -6,7 +6,6 @@ pub mod author;
 pub mod awaiting;
 pub mod cancel;
 pub(crate) mod loop_guard;
-pub mod permission;
 pub mod ping;
 pub mod post;
 pub mod states;

@@ -9,6 +9,7 @@ use crate::addressing::actor::Actor;
 use crate::addressing::name_book::NameBook;
 use crate::context::Context;
 use crate::failure::Result;
+use crate::powers::proving;
 use crate::receipts::recipient::Recipient;
 use crate::sending::author::Author;
 use crate::sending::states;
@@ -31,6 +32,7 @@ impl Ping {
         let expires_at = Some(time::now() + timeout.as_millis() as u64);
         let envelope =
             Envelope { id, kind: Kind::Ping, expires_at, ..Envelope::new(actor.id.clone(), sender, body.as_bytes()) };
+        proving::prove_own(context, session_mailbox.mailbox(), &envelope, body.as_bytes())?;
         let mut message = session_mailbox.send(Draft::new(envelope, body.as_bytes()))?.message;
 
         let is_drained = |message: &Message| message.status.handovers + message.status.notices > 0;

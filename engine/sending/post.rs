@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use mailbox_core::frame::Frame;
 use mailbox_core::internal::{
     AnswerClaim, AttachedFile, Awaited, Broadcast, ChannelName, Draft, Envelope, FarRoute, Form, Holder, Host, Message,
-    MessageStatus, Pin, Presence, RecordEvent, Subscription, Trim,
+    MessageStatus, Pin, Presence, Proofs, RecordEvent, Subscription, Trim,
 };
 use mailbox_core::time::{Millis, brief, now};
 use mailbox_core::{Mailbox, MessageId, SessionId, text};
@@ -17,7 +17,9 @@ use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::links::far_sessions;
 use crate::links::requests::Found;
+use crate::links::settings::{Level, LinkSettings};
 use crate::platform::allow_many_open_files;
+use crate::powers::{hosts, proving};
 use crate::receipts::recipient::Recipient;
 use crate::sending::answers::can_answer;
 use crate::sending::author::Author;
@@ -84,13 +86,28 @@ impl Posted {
     }
 
     /// What is going to keep it from being shown, and what lifts that.
-    pub fn obstacle(&self, context: &Context) -> Option<String> {
-        let (to, is_collected) = (&self.message.envelope.to, matches!(self.question, Some(Question::Awaited)));
-        if let Some(host) = to.outbox_of() {
-            return self.far_obstacle.as_ref().filter(|_| !self.repeated).map(|why| format!("{host} says: {why}"));
+    pub fn obstacle(&self, context: &Context, mailbox: &Mailbox) -> Option<String> {
+        let envelope = &self.message.envelope;
+        let (to, is_collected) = (&envelope.to, matches!(self.question, Some(Question::Awaited)));
+        if self.repeated {
+            return None;
         }
-        let watcher = self.holder().filter(|_| !self.repeated && !is_collected)?;
-        Recipient::new(context, to, None).obstacle_to(watcher).map(|obstacle| obstacle.for_sender(to))
+        if let Some(host) = to.outbox_of() {
+            let level = || LinkSettings::of(context).link(&host).ok()?.map(|link| link.sandboxed);
+            let is_held = envelope.confined
+                && level() < Some(Level::Send)
+                && !hosts::is_within_reply(&Proofs::of(mailbox), &host, envelope);
+            let there = || self.far_obstacle.as_ref().map(|why| format!("{host} says: {why}"));
+            return is_held.then(|| hosts::why_held(&host)).or_else(there);
+        }
+        let mut recipient = Recipient::new(context, to, None);
+        let mut obstacle = self.holder().filter(|_| !is_collected).and_then(|watcher| recipient.obstacle_to(watcher));
+        let is_answer = |re| mailbox.for_session(to).is_own_answer(re, envelope, &Proofs::of(mailbox));
+        if obstacle.is_none() && envelope.confined && !envelope.re.as_ref().is_some_and(is_answer) {
+            recipient.reload();
+            obstacle = recipient.obstacle_to_confined();
+        }
+        obstacle.map(|obstacle| obstacle.for_sender(to))
     }
 
     /// The form in which that watcher is going to show it.
@@ -253,6 +270,7 @@ impl<'a> Post<'a> {
             let (id, sent_at) = self.broadcast.get_or_insert_with(|| (MessageId::random(), envelope.sent_at)).clone();
             (envelope.broadcast, envelope.sent_at) = (Some(Broadcast { id, group }), sent_at);
         }
+        proving::prove_sending(self.context, &self.mailbox, &presence, &mut envelope, (letter.body, letter.files))?;
         let own = self.author.sender.id.as_ref().map(|id| self.mailbox.for_session(id));
         let claim_for = |id| {
             own.as_ref().filter(|_| letter.awaited == Some(Awaited::Answer)).map(|own| own.claim_answer(id)).transpose()
@@ -342,9 +360,10 @@ impl<'a> Post<'a> {
             return;
         };
         let (session_mailbox, by) = (self.mailbox.for_session(&question.envelope.to), answer.id().clone());
-        // A person may read a script's mail from a plain shell, which leaves no record. An agent's reading leaves one.
-        let is_agent = self.author.session().is_some();
-        let is_unread = |status: &MessageStatus| status.has_unread_text() || (is_agent && status.is_withdrawable());
+        // A person may read a script's mail from a plain shell, which leaves no record. An agent's reading leaves one,
+        // and so does the person's own, for whom a script may be answering.
+        let is_recorded = self.author.session().is_some() || question.envelope.to.is_human();
+        let is_unread = |status: &MessageStatus| status.has_unread_text() || (is_recorded && status.is_withdrawable());
         if is_unread(&question.status) {
             let mut recipient = Recipient::new(self.context, session_mailbox.session(), None);
             let _ = recipient.record_receipts(&session_mailbox, std::slice::from_mut(question));

@@ -3,6 +3,8 @@
 use mailbox_core::State;
 use mailbox_core::internal::{Form, HoldReason, Message};
 
+use crate::powers::hosts;
+
 /// Its state, unless that was deleted before it could be read.
 pub fn state_word(message: &Message) -> String {
     if message.status.pruned { "pruned".to_owned() } else { message.status.state.to_string() }
@@ -17,7 +19,8 @@ pub fn explain(message: &Message) -> String {
         _ if status.pruned => "it reached a final state, and has been deleted since".to_owned(),
         _ if status.abandoned => "it may have been shown, and is no longer kept".to_owned(),
         State::Queued if !host.is_empty() && status.far.stored.is_none() => format!("kept here until {host} has taken it. See the link with: ccmail link"),
-        State::Held if status.hold_reason == HoldReason::Level => format!("{host} lets this machine only reply. To let it in, run there: ccmail link allow {called} send"),
+        State::Held if message.is_held_here() => message.envelope.to.outbox_of().map(|host| hosts::why_held(&host)).unwrap_or_default(),
+State::Held if status.hold_reason == HoldReason::Level => format!("{host} lets this machine only reply. To let it in, run there: ccmail link allow {called} send"),
         State::Queued if status.notices > 0 => "the session was told that it has mail, and has not fetched it".to_owned(),
         State::Queued if message.envelope.quiet => "stored, until it can ride a turn or other mail".to_owned(),
         State::Queued => "stored; no channel is known to have taken it".to_owned(),
@@ -28,7 +31,7 @@ pub fn explain(message: &Message) -> String {
         State::Previewed => "the model saw a digest that mentions it, and has not read it".to_owned(),
         State::Seen => "the model saw all of it".to_owned(),
         State::Answered => format!("read the answer with: ccmail status {id} --answer"),
-        State::Held if status.hold_reason == HoldReason::Unasked => "the recipient's inbound policy holds it, because that session may bypass permissions and crossSessionInbound is not \"accept\". See what lifts that with: ccmail doctor".to_owned(),
+        State::Held if status.hold_reason == HoldReason::Unasked => "the recipient's inbound policy holds it, because that session may act with no prompt. Only its user can lift that: ccmail setup --accept-in-bypass".to_owned(),
         State::Held => "the recipient's inbound policy holds it: crossSessionInbound is \"hold\", or its settings cannot be read. See what lifts that with: ccmail doctor".to_owned(),
         State::Refused => "the recipient's crossSessionInbound setting is \"refuse\"".to_owned(),
         State::Expired => "its --ttl passed before any channel had it".to_owned(),

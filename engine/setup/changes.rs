@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use session_core::Agent;
+use session_core::{Agent, is_absent};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::folder_lock::FolderLock;
-use crate::setup::installer::{Installer, Site};
+use crate::powers::driving::choices_path;
+use crate::powers::files::resolved;
+use crate::setup::edit::Entry;
+use crate::setup::installer::{Installer, Offer, Site};
 use crate::setup::record::{Change, Content, SetupRecord, read_settings};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,31 +33,44 @@ pub fn lock(context: &Context) -> Result<Option<FolderLock>> {
     }
 }
 
-/// The changes that set these agents up. `taken` are those whose offer was just accepted; an earlier yes still counts.
+/// The changes that set these agents up. `taken` are the flags of the offers just accepted; an earlier yes still counts.
 pub fn to_install(
     context: &Context,
     setup_record: &SetupRecord,
     installers: &[&dyn Installer],
-    taken: &[Agent],
+    taken: &[(Agent, &'static str)],
 ) -> Result<Vec<Change>> {
-    let site = Site::of(context)?;
+    let (mut site, machine) = (Site::of(context)?, context.machine());
     let mut wanted: Vec<(PathBuf, Content, BTreeSet<String>)> = Vec::new();
     for installer in installers {
-        let agent = installer.agent();
-        let offered = || installer.offer().into_iter().flat_map(|offer| offer.entries);
-        for (path, mut content) in installer.files(&site, offered().filter(|_| taken.contains(&agent)).collect()) {
+        let (agent, offers) = (installer.agent(), installer.offers());
+        let is_new = |offer: &Offer| taken.contains(&(agent, offer.flag));
+        site.taken = offers
+            .iter()
+            .filter(|offer| is_new(offer) || offer.is_in_force(machine, agent))
+            .map(|offer| offer.flag)
+            .collect();
+        let new_entries = |is_choice: bool| -> Vec<Entry> {
+            let new = offers.iter().filter(|offer| is_new(offer) && offer.file.is_none() == is_choice);
+            new.flat_map(|offer| offer.entries.clone()).collect()
+        };
+        let earlier = || offers.iter().filter(|offer| !is_new(offer)).flat_map(|offer| offer.entries.clone());
+        let mut files = installer.files(&site, new_entries(false));
+        let choices = new_entries(true);
+        if !choices.is_empty() {
+            files.push((choices_path(machine, agent), Content::Entries(choices)));
+        }
+        for (path, mut content) in files {
             // Two homes may share one file through a symlink.
             let path = wanted
                 .iter()
                 .map(|(known, ..)| known)
-                .find(|known| real(known) == real(&path))
+                .find(|known| resolved(known) == resolved(&path))
                 .cloned()
                 .unwrap_or(path);
-            if let (Content::Entries(entries), Some(record), false) =
-                (&mut content, setup_record.files.get(&path), taken.contains(&agent))
-            {
+            if let (Content::Entries(entries), Some(record)) = (&mut content, setup_record.files.get(&path)) {
                 let settings = read_settings(&path)?;
-                entries.extend(offered().filter(|entry| record.added.contains(entry) && entry.is_in(&settings)));
+                entries.extend(earlier().filter(|entry| record.added.contains(entry) && entry.is_in(&settings)));
             }
             match wanted.iter_mut().find(|(known, ..)| *known == path) {
                 Some((_, _, users)) => users.extend([agent.to_string()]),
@@ -62,12 +78,23 @@ pub fn to_install(
             }
         }
     }
-    wanted.iter().map(|(path, content, users)| setup_record.install(path, content, users)).collect()
+    let is_retired = |key: &str, value: &str| installers.iter().any(|installer| installer.is_retired(key, value));
+    wanted.iter().map(|(path, content, users)| setup_record.install(path, content, users, &is_retired)).collect()
 }
 
-/// `path` with its symlinks resolved, as far as it exists.
-fn real(path: &std::path::Path) -> Option<PathBuf> {
-    path.ancestors().find_map(|base| Some(base.canonicalize().ok()?.join(path.strip_prefix(base).ok()?)))
+/// Deletes the copies of transcripts' text, and returns the folders that stay because they hold the user's own data.
+pub fn clear_cache(context: &Context) -> Result<Vec<(PathBuf, &'static str)>> {
+    let (machine, cache) = (context.machine(), context.machine().cache_dir());
+    match std::fs::remove_dir_all(&cache) {
+        Err(error) if !is_absent(&error) => return Err(Failure::at(&cache)(error)),
+        _ => {}
+    }
+    let kept = [
+        (context.mailbox_path.clone(), "mail"),
+        (machine.config_dir(), "settings and links"),
+        (machine.state_dir(), "records of sessions"),
+    ];
+    Ok(kept.into_iter().filter(|(folder, _)| folder.exists()).collect())
 }
 
 /// The changes that undo the set-up of these agents.

@@ -71,7 +71,7 @@ pub fn examine(context: &Context, installers: &[&dyn Installer]) -> Vec<Finding>
     if installed.is_empty() {
         findings.note("found no coding agent".to_owned(), "install one, then run: ccmail setup");
     }
-    let versions = parallel::map(&installed, |installer| version_of(&on_path(installer.agent().command())?));
+    let versions = parallel::map(&installed, |installer| installed_version(*installer));
     for (&installer, version) in installed.iter().zip(versions) {
         findings.check(|findings| integration(findings, context, installer, version));
     }
@@ -84,6 +84,15 @@ pub fn examine(context: &Context, installers: &[&dyn Installer]) -> Vec<Finding>
         format!("with CCMAIL_LOG=debug, watchers and hooks leave a trace in {}", trace.display())
     });
     findings.0
+}
+
+pub fn version_numbers(version: &str) -> Vec<u32> {
+    version.split(['.', '-', '+']).take(3).map(|number| number.parse().unwrap_or(0)).collect()
+}
+
+/// The version of the agent that is on PATH.
+pub fn installed_version(installer: &dyn Installer) -> Option<String> {
+    version_of(&on_path(installer.agent().command())?)
 }
 
 /// The first version number that `program --version` prints.
@@ -151,10 +160,13 @@ fn integration(
             );
         }
     }
-    let numbers = |version: &str| {
-        version.split(['.', '-', '+']).take(3).map(|number| number.parse().unwrap_or(0)).collect::<Vec<u32>>()
-    };
-    match version.zip(installer.tested_version()).map(|(version, tested)| numbers(&version).cmp(&numbers(tested))) {
+    if let Some((what, fix)) = installer.detour(context, &|| version.clone()) {
+        findings.fault(what, fix);
+    }
+    match version
+        .zip(installer.tested_version())
+        .map(|(version, tested)| version_numbers(&version).cmp(&version_numbers(tested)))
+    {
         Some(Ordering::Less) => findings.note(
             format!("{name} is older than the tested version"),
             "if ccsend --self fails in a session, update it or use the arm-inbox skill",

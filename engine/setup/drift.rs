@@ -52,7 +52,7 @@ impl Drift {
                     "{agent}: all recent mail on the {channel} channel ended unconfirmed (the last {})",
                     count(latest.len(), "message")
                 );
-                let fix = "the client may have changed. Update ccmail, or go back to the tested version. Until then, sessions read their mail with: ccmail inbox";
+                let fix = "the client may have changed. Update ccmail, go back to the tested version, or arm another way with the arm-inbox skill. Until then, sessions read their mail with: ccmail inbox";
                 if latest.len() < LATEST { findings.note(what, fix) } else { findings.fault(what, fix) }
             }
         }

@@ -11,6 +11,10 @@ use toml_edit::{DocumentMut, Item};
 /// The outcome of reading or editing a file, or what is wrong with that file.
 type Edited<T> = std::result::Result<T, String>;
 
+/// Ends each hook's command. Agents show a hook's failure, or take it for a refusal, so a program that is missing or
+/// broken must look like one that has read its input and has nothing to say.
+pub const HARMLESSLY: &str = " 2>/dev/null || cat >/dev/null";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     /// Keys from the top of the file, joined by dots. A dot inside a key is stored as a NUL.
@@ -42,7 +46,15 @@ impl Entry {
 
     /// A hook that runs `command` at `event`.
     pub fn hook(event: &str, command: &str) -> Entry {
+        let command = format!("{command}{HARMLESSLY}");
         Entry::add(&format!("hooks.{event}"), json!({"hooks": [{"type": "command", "command": command}]}))
+    }
+
+    /// The same hook, for only the tools that `matcher` names.
+    #[must_use]
+    pub fn for_tools(mut self, matcher: &str) -> Entry {
+        self.value["matcher"] = matcher.into();
+        self
     }
 
     fn keys(&self) -> Vec<String> {
@@ -65,7 +77,7 @@ impl Entry {
 
     /// Whether `hook` runs what this one does, from any folder.
     pub fn runs_same_as(&self, hook: &Value) -> bool {
-        let call = |hook| command(hook).and_then(|command| command.rsplit('/').next()).map(|end| end.replace('\'', ""));
+        let call = |hook| Some(command(hook)?.trim_end_matches(HARMLESSLY).rsplit('/').next()?.replace('\'', ""));
         call(hook).is_some() && call(hook) == call(&self.value)
     }
 
@@ -172,21 +184,34 @@ impl Document {
                         if item.is_inline_table() { toml_edit::value(blank.into_inline_table()) } else { blank.into() };
                     item = item.as_table_like_mut().ok_or_else(unfit)?.entry(key).or_insert(blank);
                 }
-                let (table, text) =
-                    (item.as_table_like_mut().ok_or_else(unfit)?, entry.value.as_str().ok_or_else(unfit)?);
+                let table = item.as_table_like_mut().ok_or_else(unfit)?;
+                let value: Option<toml_edit::Value> =
+                    entry.value.as_str().map(Into::into).or(entry.value.as_i64().map(Into::into));
+                let value = value.ok_or_else(unfit)?;
                 if entry.in_list {
                     let list = table.entry(last).or_insert(toml_edit::value(toml_edit::Array::new()));
-                    list.as_array_mut().ok_or_else(unfit)?.push(text);
+                    list.as_array_mut().ok_or_else(unfit)?.push(value);
                 } else if let Some(old) = table.get_mut(last).and_then(Item::as_value_mut) {
                     let comments = old.decor().clone();
-                    *old = text.into();
+                    *old = value;
                     *old.decor_mut() = comments;
                 } else {
-                    table.insert(last, toml_edit::value(text));
+                    table.insert(last, toml_edit::value(value));
                 }
             }
         }
         Ok(())
+    }
+
+    /// Puts the hook `new` where `old` is, since an agent may know its user's hooks by their places in the list.
+    pub fn replace_hook(&mut self, old: &Entry, new: &Entry) -> Option<()> {
+        let (Tree::Json(root), keys) = (&self.tree, old.keys()) else { return None };
+        let (last, parents) = keys.split_last()?;
+        let object =
+            parents.iter().try_fold(root.object_value()?, |object, key| property(&object, key)?.object_value())?;
+        let list = property(&object, last)?.array_value()?.elements();
+        let node = list.into_iter().rfind(|node| node.to_serde_value().is_some_and(|value| old.is(&value)))?;
+        node.as_object()?.replace_with(input(&new.value)).map(drop)
     }
 
     /// Takes `entry` out, with any container that it leaves empty and that `before` did not have.
@@ -277,13 +302,15 @@ fn input(value: &Value) -> CstInputValue {
     }
 }
 
-/// Tables, strings and lists of strings. Any other value only has to be known to exist.
+/// Tables, strings, whole numbers, and lists of strings or tables. Any other value only has to be known to exist.
 fn toml_value(item: &Item) -> Value {
     if let Some(table) = item.as_table_like() {
         table.iter().map(|(key, item)| (key.to_owned(), toml_value(item))).collect()
     } else if let Some(list) = item.as_array() {
         list.iter().map(|value| value.as_str().map_or(Value::Bool(true), Value::from)).collect()
+    } else if let Some(tables) = item.as_array_of_tables() {
+        tables.iter().map(|table| toml_value(&Item::Table(table.clone()))).collect()
     } else {
-        item.as_str().map_or(Value::Bool(true), Value::from)
+        item.as_str().map(Value::from).or(item.as_integer().map(Value::from)).unwrap_or(Value::Bool(true))
     }
 }

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use session_core::{AgentPart, Machine};
+use session_core::{Agent, AgentPart, Machine};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::platform::on_path;
+use crate::powers::driving::{ACCEPT_KEY, choices_path};
 use crate::setup::doctor::Findings;
-use crate::setup::edit::Entry;
+use crate::setup::edit::{Entry, HARMLESSLY};
 use crate::setup::record::{Content, read_settings};
 use crate::wording::quote;
 
@@ -19,7 +20,7 @@ const SKILLS: [(&str, &str); 2] = [
 ];
 
 pub trait Installer: AgentPart {
-    /// The files that it needs. `accepted` are the entries of its offer, if the user took that.
+    /// The files that it needs. `accepted` are the entries for its own settings, of the offers that the user took.
     fn files(&self, site: &Site<'_>, accepted: Vec<Entry>) -> Vec<(PathBuf, Content)>;
 
     /// What the user should know before agreeing.
@@ -30,8 +31,18 @@ pub trait Installer: AgentPart {
         None
     }
 
-    fn offer(&self) -> Option<Offer> {
+    fn offers(&self) -> Vec<Offer> {
+        vec![Offer::accept_in_bypass()]
+    }
+
+    /// What keeps set-up's usual way of delivering from working here, and the command that gives it another.
+    fn detour(&self, _context: &Context, _version: &dyn Fn() -> Option<String>) -> Option<(String, String)> {
         None
+    }
+
+    /// Whether `value` in the list `key` is a rule that an earlier release's set-up wrote, and this one does not.
+    fn is_retired(&self, _key: &str, _value: &str) -> bool {
+        false
     }
 
     /// Whether its home shows that it is used here, though it may not be on PATH.
@@ -61,24 +72,39 @@ pub struct Offer {
     /// The flag of `ccmail setup` that takes it.
     pub flag: &'static str,
     pub explanation: &'static str,
-    /// The file that it goes in, under the agent's home.
-    pub file: &'static str,
+    /// The file that it goes in, under the agent's home. With none, it is one of ccmail's own choices for the agent.
+    pub file: Option<&'static str>,
     pub entries: Vec<Entry>,
+    /// Whether set-up brings it up, and does not only obey its flag.
+    pub is_proposed: bool,
 }
 
 impl Offer {
-    fn settings(&self, home: &Path) -> Value {
-        read_settings(&home.join(self.file)).unwrap_or_default()
+    /// For an agent that has no inbound setting of its own.
+    pub fn accept_in_bypass() -> Offer {
+        Offer {
+            flag: "--accept-in-bypass",
+            explanation: "A session that acts with no prompt and no sandbox, as pi, opencode and Kilo do by default and others with --yolo, \
+would do for a sandboxed or prompting session what that one may not. So such mail to it is held, unless you accept that.",
+            file: None,
+            entries: vec![Entry::set(ACCEPT_KEY, true)],
+            is_proposed: true,
+        }
+    }
+
+    fn settings(&self, machine: &Machine, agent: Agent) -> Value {
+        let path = self.file.map_or_else(|| choices_path(machine, agent), |file| agent.home(machine).join(file));
+        read_settings(&path).unwrap_or_default()
     }
 
     /// Whether the user's settings already say something on the matter.
-    pub fn is_decided(&self, home: &Path) -> bool {
-        let settings = self.settings(home);
+    pub fn is_decided(&self, machine: &Machine, agent: Agent) -> bool {
+        let settings = self.settings(machine, agent);
         self.entries.iter().all(|entry| settings.pointer(&format!("/{}", entry.key.replace('.', "/"))).is_some())
     }
 
-    pub fn is_in_force(&self, home: &Path) -> bool {
-        let settings = self.settings(home);
+    pub fn is_in_force(&self, machine: &Machine, agent: Agent) -> bool {
+        let settings = self.settings(machine, agent);
         self.entries.iter().all(|entry| entry.is_in(&settings))
     }
 }
@@ -89,12 +115,14 @@ pub struct Site<'a> {
     pub mailbox: &'a str,
     pub ccarm: String,
     pub ccmail: String,
+    /// The flags of the agent's offers that are taken now, or were before.
+    pub taken: Vec<&'static str>,
 }
 
 impl<'a> Site<'a> {
     pub fn of(context: &'a Context) -> Result<Site<'a>> {
         let (ccarm, ccmail) = (binary("ccarm")?, binary("ccmail")?);
-        Ok(Site { machine: context.machine(), mailbox: utf8(&context.mailbox_path)?, ccarm, ccmail })
+        Ok(Site { machine: context.machine(), mailbox: utf8(&context.mailbox_path)?, ccarm, ccmail, taken: Vec::new() })
     }
 
     /// A file of ccmail's own. Each placeholder in `template` stands inside a JSON or JavaScript string.
@@ -103,6 +131,8 @@ impl<'a> Site<'a> {
             ("@CCARM@", quote(&self.ccarm)),
             ("@CCMAIL@", quote(&self.ccmail)),
             ("@CCARM_PATH@", (&self.ccarm).into()),
+            ("@CCMAIL_PATH@", (&self.ccmail).into()),
+            ("@HARMLESSLY@", HARMLESSLY.into()),
             ("@VERSION@", env!("CARGO_PKG_VERSION").into()),
         ];
         Content::Whole(fields.iter().fold(template.to_owned(), |text, (placeholder, value)| {

@@ -35,10 +35,6 @@ pub(super) fn mailbox(findings: &mut Findings, context: &Context) -> Result<()> 
         (mailbox_core::internal::heartbeat_deadline(), &context.for_many_sessions(), mailbox.surveyed()?);
     let running = roster.sessions.into_iter().filter(|one| one.status.is_running());
     let running: BTreeSet<SessionId> = running.filter_map(|session| session.id.parse().ok()).collect();
-    if let Some(holder) = mailbox.holder_of(&SessionId::human())?.filter(|holder| !holder.is_human()) {
-        let what = format!("session {} holds the name @human, so mail to it reaches no person", holder.short());
-        findings.note(what, "ccmail name human --release --force --as human");
-    }
     let mut drift = Drift::default();
     for id in mailbox.sessions()?.union(&running).filter(|id| !id.is_link()) {
         let status = if running.contains(id) { KnownStatus::Running } else { KnownStatus::NotKnownToRun };
@@ -95,7 +91,10 @@ fn session(
     }
     let in_state = |state| pending.iter().filter(|message| message.status.state == state).count();
     if id.is_human() && !pending.is_empty() {
-        findings.note(format!("@human has {}", count(pending.len(), "unread message")), "ccmail inbox --as human");
+        findings.note(
+            format!("@human has {}", count(pending.len(), "unread message")),
+            "in a terminal of your own: ccmail inbox",
+        );
     } else if reach == Reach::None && !pending.is_empty() {
         let first = &pending[0];
         let end = if first.status.is_withdrawable() {
@@ -111,7 +110,9 @@ fn session(
     } else if in_state(State::Held) > 0 {
         findings.note(
             format!("{} has {} held by its inbound policy", id.short(), count(in_state(State::Held), "message")),
-            obstacle.map_or("in that session, run: ccmail inbox".to_owned(), |obstacle| obstacle.lift),
+            obstacle
+                .or_else(|| recipient.obstacle_to_confined())
+                .map_or("in that session, run: ccmail inbox".to_owned(), |obstacle| obstacle.lift),
         );
     } else if in_state(State::Unconfirmed) > 0 {
         findings.note(

@@ -120,6 +120,31 @@ impl FileRecord {
         Ok(document)
     }
 
+    /// `current` with `wanted` in place of `obsolete`, and those of `wanted` that this has added.
+    fn updated(
+        &self,
+        path: &Path,
+        current: &str,
+        obsolete: &[Entry],
+        wanted: &[Entry],
+    ) -> std::result::Result<(Document, Vec<Entry>), String> {
+        let (mut document, mut added, mut dropped) = (Document::parse(path, current)?, Vec::new(), Vec::new());
+        for old in obsolete {
+            let is_heir = |new: &&Entry| new.key == old.key && new.runs_same_as(&old.value) && !added.contains(*new);
+            match wanted.iter().find(is_heir).filter(|new| document.replace_hook(old, new).is_some()) {
+                Some(new) => added.push(new.clone()),
+                None => dropped.push(old.clone()),
+            }
+        }
+        let mut document = self.without(path, &document.text(), &dropped)?;
+        let present = document.value();
+        for entry in wanted.iter().filter(|entry| !entry.is_in(&present)) {
+            document.add(entry)?;
+            added.push(entry.clone());
+        }
+        Ok((document, added))
+    }
+
     /// `current` as it would be had set-up never run. If nobody has touched it since, that is known to the byte.
     fn undone(&self, path: &Path, current: Option<&str>) -> Result<Option<String>> {
         match current {
@@ -147,16 +172,30 @@ impl SetupRecord {
         }
     }
 
-    pub fn install(&self, path: &Path, content: &Content, agents: &BTreeSet<String>) -> Result<Change> {
+    /// `is_retired` tells the rules that only an earlier release's set-up wrote.
+    pub fn install(
+        &self,
+        path: &Path,
+        content: &Content,
+        agents: &BTreeSet<String>,
+        is_retired: &dyn Fn(&str, &str) -> bool,
+    ) -> Result<Change> {
         let (old, known) = (read(path)?, self.files.get(path));
         let mut record = known.cloned().unwrap_or_default();
         record.agents.extend(agents.iter().cloned());
         let mut details = Vec::new();
         match content {
             Content::Whole(text) => {
-                if known.is_none() && old.as_ref().is_some_and(|old| old != text) {
-                    return Err(Failure::no(format!("{} exists, and ccmail setup did not write it", path.display()))
+                if let Some(other) = old.as_ref().filter(|old| known.is_none() && *old != text) {
+                    if !is_from_setup(path, other) {
+                        return Err(Failure::no(format!(
+                            "{} exists, and ccmail setup did not write it",
+                            path.display()
+                        ))
                         .hint("nothing was changed. Move it away, and run this again"));
+                    }
+                    details.push("it is from another set-up, and --remove brings it back".to_owned());
+                    record.before = Some(other.clone());
                 }
                 details.extend(known.and_then(|known| known.warning(old.as_deref())));
                 record.written.clone_from(text);
@@ -165,18 +204,21 @@ impl SetupRecord {
                 let mut before = if known.is_some() { record.undone(path, old.as_deref())? } else { old.clone() };
                 // ccmail's hooks can be here with no record, as when settings were copied from another machine.
                 let found = Document::parse(path, before.as_deref().unwrap_or("")).map_err(unparseable(path))?.value();
-                let strays: Vec<Entry> = wanted.iter().flat_map(|entry| entry.copies_in(&found)).collect();
+                let mut strays: Vec<Entry> = wanted.iter().flat_map(|entry| entry.copies_in(&found)).collect();
+                if !strays.is_empty() {
+                    strays.extend(
+                        rules_in(&found)
+                            .filter(|rule| rule.value.as_str().is_some_and(|value| is_retired(&rule.key, value))),
+                    );
+                }
                 if let Some(text) = before.as_mut().filter(|_| !strays.is_empty()) {
                     *text = record.without(path, text, &strays).map_err(unparseable(path))?.text();
                     record.added.extend(strays.clone());
                 }
                 let (kept, obsolete): (Vec<Entry>, Vec<Entry>) =
                     record.added.iter().cloned().partition(|entry| wanted.contains(entry));
-                let mut document =
-                    record.without(path, old.as_deref().unwrap_or(""), &obsolete).map_err(unparseable(path))?;
-                let present = document.value();
-                let missing: Vec<Entry> = wanted.iter().filter(|entry| !entry.is_in(&present)).cloned().collect();
-                missing.iter().try_for_each(|entry| document.add(entry)).map_err(unparseable(path))?;
+                let (document, missing) =
+                    record.updated(path, old.as_deref().unwrap_or(""), &obsolete, wanted).map_err(unparseable(path))?;
                 details = describe(&obsolete, '-').chain(describe(&missing, '+')).collect();
                 if details.is_empty() && strays.is_empty() {
                     return Ok(Change {
@@ -254,6 +296,23 @@ impl SetupRecord {
         if self.files.is_empty() { fs::remove_file(&path) } else { write_private(&path, &[&text]) }
             .map_err(Failure::at(&path))
     }
+}
+
+/// Whether a file in one of set-up's places is from a set-up that left no record here, as on another machine.
+fn is_from_setup(path: &Path, text: &str) -> bool {
+    // A skill's name may be that of one of the user's own, and so may an extension's, if they wrote one for ccmail.
+    let is_in_own_folder = path.ancestors().skip(1).any(|folder| folder.ends_with("skills/ccmail"));
+    let marks =
+        ["Written by `ccmail setup`", " hook copilot start", "unnecessary with `ccmail setup`", "`ccmail whoami`"];
+    is_in_own_folder || marks.iter().any(|mark| text.contains(mark))
+}
+
+/// The permission rules in `settings`.
+fn rules_in(settings: &serde_json::Value) -> impl Iterator<Item = Entry> {
+    ["allow", "ask"].into_iter().flat_map(|list| {
+        let rules = settings["permissions"][list].as_array().into_iter().flatten();
+        rules.map(move |rule| Entry::add(&format!("permissions.{list}"), rule.clone()))
+    })
 }
 
 fn describe(entries: &[Entry], sign: char) -> impl Iterator<Item = String> {

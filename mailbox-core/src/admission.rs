@@ -9,6 +9,8 @@ pub enum Gate {
     Open,
     /// Only mail that the session asks for, with a command or a watcher of its own.
     AskedOnly,
+    /// No mail from a confined sender, however it is asked for. This is the gate that such a message meets.
+    ProvenOnly,
     Hold,
     Refuse,
     /// The reader knows of no policy, so it holds nothing, and releases nothing that is held.
@@ -84,6 +86,7 @@ pub(crate) fn rule(message: &Message, now: Millis, gate: Gate, role: ReaderRole)
     let follows_notice = !role.is_watcher() && status.notices > 0 && status.exposures == 0;
     let hold = match gate {
         Gate::Hold | Gate::Refuse => Some(HoldReason::Closed),
+        Gate::ProvenOnly => Some(HoldReason::Unasked),
         Gate::AskedOnly if role == ReaderRole::UnaskedChannel || follows_notice => Some(HoldReason::Unasked),
         Gate::AskedOnly | Gate::Open | Gate::Unknown => None,
     };

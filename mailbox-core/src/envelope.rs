@@ -30,8 +30,13 @@ pub struct Sender {
 }
 
 impl Sender {
+    /// Whether it says that it is the person at this machine.
+    pub fn is_person(&self) -> bool {
+        self.id.as_ref().is_some_and(SessionId::is_human)
+    }
+
     /// The sender of a script's plain line.
-    pub(crate) fn unidentified() -> Sender {
+    pub fn unidentified() -> Sender {
         Sender { label: "an unidentified sender".to_owned(), ..Sender::default() }
     }
 }
@@ -120,6 +125,9 @@ pub struct Envelope {
     /// Whether it may have come by its link before, and been shown, with no trace of that left.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub maybe_shown: bool,
+    /// Whether its sender could not prove it. Its absence shows nothing, since a sandbox can write any envelope.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub confined: bool,
 }
 
 fn is_zero(count: &u32) -> bool {
@@ -153,6 +161,7 @@ impl Envelope {
             far: None,
             travelled_ms: None,
             maybe_shown: false,
+            confined: false,
         }
     }
 

@@ -156,7 +156,13 @@ impl Message {
     ///
     /// An offer is not synced, so power loss may have erased it.
     pub fn may_have_left(&self) -> bool {
-        self.envelope.far.is_some() && (self.status.exposures > 0 || predates_boot(&self.envelope))
+        self.envelope.far.is_some()
+            && (self.status.exposures > 0 || (predates_boot(&self.envelope) && !self.is_held_here()))
+    }
+
+    /// Whether it is for another host, and this machine does not let it leave. The end of that hold is synced.
+    pub fn is_held_here(&self) -> bool {
+        self.envelope.far.is_some() && self.status.state == State::Held && self.status.exposures == 0
     }
 }
 

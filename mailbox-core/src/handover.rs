@@ -6,14 +6,15 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use crate::admission::{Ruling, rule};
 use crate::frame::{self, Frame, Trim};
 use crate::session_mailbox::Body;
 use crate::{
-    Admission, Envelope, Error, Form, Gate, Kind, MAX_HANDOVERS, Manner, Message, MessageId, MessageStatus, Push,
-    ReaderRole, RecordEvent, Result, SessionMailbox, State, text, time,
+    Admission, Envelope, Error, Fact, Form, Gate, Kind, MAX_HANDOVERS, Manner, Message, MessageId, MessageStatus,
+    Proofs, Push, ReaderRole, RecordEvent, Result, Sender, SessionMailbox, State, text, time,
 };
 
 /// From here on, a showing that changes nothing else is not recorded, so that a record stays small.
@@ -36,12 +37,21 @@ pub struct Consumer {
     pub channel: Option<String>,
     /// Whether it is given a command's output, which a client shows only when it collects it.
     pub collects: bool,
+    /// Whether it acts with no prompt, and so is shown only proven mail and the answers to its own questions.
+    pub needs_proof: bool,
 }
 
 impl Consumer {
     /// The reader of one command's output, which no transcript confirms.
     pub fn of_command() -> Consumer {
-        Consumer { by: MessageId::random(), receipts: false, client: None, channel: None, collects: true }
+        Consumer {
+            by: MessageId::random(),
+            receipts: false,
+            client: None,
+            channel: None,
+            collects: true,
+            needs_proof: false,
+        }
     }
 }
 
@@ -70,6 +80,7 @@ pub struct Handover {
     gate: Gate,
     role: ReaderRole,
     consumer: Consumer,
+    proofs: OnceLock<Proofs>,
 }
 
 /// A message that is laid out and not yet claimed.
@@ -104,7 +115,7 @@ pub struct Ticket {
 
 impl Handover {
     pub fn new(session_mailbox: SessionMailbox, gate: Gate, role: ReaderRole, consumer: Consumer) -> Handover {
-        Handover { session_mailbox, gate, role, consumer }
+        Handover { session_mailbox, gate, role, consumer, proofs: OnceLock::new() }
     }
 
     pub fn session_mailbox(&self) -> &SessionMailbox {
@@ -113,6 +124,11 @@ impl Handover {
 
     /// Records what the policy, the clock and the message's name have decided, and says whether it may be shown.
     pub fn admit(&self, message: &mut Message) -> Result<Admission> {
+        self.admit_with(message, None)
+    }
+
+    /// `body` is what is about to be shown. The spool may have been changed since that was read.
+    fn admit_with(&self, message: &mut Message, body: Option<&Body>) -> Result<Admission> {
         let mailbox = &self.session_mailbox.mailbox;
         if self.role != ReaderRole::Onlooker && mailbox.new_holder(message)?.is_some() {
             let Some(_steady) = self.role.decides().then(|| mailbox.steady_names(MOVE_TIMEOUT)).flatten() else {
@@ -120,8 +136,9 @@ impl Handover {
             };
             self.session_mailbox.pass_to_holder(message)?;
         }
+        let gate = self.gate_for(message, body);
         for _ in 0..MAX_RULINGS {
-            match rule(message, time::now(), self.gate, self.role) {
+            match rule(message, time::now(), gate, self.role) {
                 Ruling::Settled(admission) => return Ok(admission),
                 Ruling::Record(event @ RecordEvent::Refused { .. }) => {
                     _ = self.session_mailbox.record_durably(message, event)?
@@ -130,6 +147,45 @@ impl Handover {
             }
         }
         Ok(Admission::Elsewhere)
+    }
+
+    fn proofs(&self) -> &Proofs {
+        self.proofs.get_or_init(|| Proofs::of(&self.session_mailbox.mailbox))
+    }
+
+    fn is_proven(&self, envelope: &Envelope, body: &Body) -> bool {
+        self.proofs().has(&Fact::mail(envelope, &[&body.bytes]))
+    }
+
+    fn gate_for(&self, message: &Message, body: Option<&Body>) -> Gate {
+        if !self.consumer.needs_proof || matches!(self.gate, Gate::Hold | Gate::Refuse) {
+            return self.gate;
+        }
+        let envelope = &message.envelope;
+        let is_proven = || match body {
+            Some(body) => self.is_proven(envelope, body),
+            // A text that is lost is never shown, and is reported as lost.
+            None => self
+                .session_mailbox
+                .body(envelope, message.place.as_ref())
+                .map_or(true, |body| self.is_proven(envelope, &body)),
+        };
+        let is_answer = |re| self.session_mailbox.is_own_answer(re, envelope, self.proofs());
+        if (!envelope.confined && is_proven()) || envelope.re.as_ref().is_some_and(is_answer) {
+            self.gate
+        } else {
+            Gate::ProvenOnly
+        }
+    }
+
+    /// Whether `message` has the proof that mail from this machine's person comes with.
+    pub fn is_from_person(&self, message: &Message) -> bool {
+        let body = self.session_mailbox.body(&message.envelope, message.place.as_ref());
+        body.is_ok_and(|body| self.is_persons(&message.envelope, &body))
+    }
+
+    fn is_persons(&self, envelope: &Envelope, body: &Body) -> bool {
+        envelope.from.is_person() && (self.is_proven(envelope, body) || !self.proofs().are_in_use())
     }
 
     /// Admits a backlog, given in the order of delivery. Returns what may be shown, and how much is withheld.
@@ -169,7 +225,11 @@ impl Handover {
 
     pub fn wrap(&self, message: &Message, layout: Layout) -> Result<Sealed> {
         let body = self.session_mailbox.body(&message.envelope, message.place.as_ref())?;
-        let (envelope, path) = (message.envelope.clone(), self.session_mailbox.body_path(message.id()));
+        let (mut envelope, path) = (message.envelope.clone(), self.session_mailbox.body_path(message.id()));
+        // The link's process judges mail to another host, whose proof covers its attachments too.
+        if envelope.from.is_person() && envelope.far.is_none() && !self.is_persons(&envelope, &body) {
+            envelope.from = Sender::unidentified();
+        }
         let parcel = Parcel { envelope, text: String::new(), path, repeat: false, ticket: Ticket::default(), body };
         let mut sealed = Sealed { parcel, layout, form: Form::Whole, part: None };
         // Only the layout tells which part it is, and only the part whether it is a repeat.
@@ -181,7 +241,7 @@ impl Handover {
     /// Claims a message against other readers and against `cancel`.
     pub fn claim(&self, message: &mut Message, mut sealed: Sealed) -> Result<Claimed> {
         for _ in 0..MAX_RULINGS {
-            match self.admit(message)? {
+            match self.admit_with(message, Some(&sealed.parcel.body))? {
                 Admission::Granted => {}
                 refusal => return Ok(Claimed::No(refusal)),
             }
@@ -251,7 +311,7 @@ impl Handover {
     /// The claim to record, unless showing `message` can change nothing that is known about it.
     fn push(&self, message: &Message, form: Form, part: Option<usize>) -> Option<Push> {
         let (manner, status) = (self.role.manner()?, &message.status);
-        let Consumer { by, receipts, client, channel, collects } = self.consumer.clone();
+        let Consumer { by, receipts, client, channel, collects, .. } = self.consumer.clone();
         let delivers = manner != Manner::Glimpse && (status.state == State::Queued || !receipts);
         if status.is_final() || (status.exposures >= MAX_RECORDED_SHOWINGS && !delivers) {
             return None;

@@ -66,6 +66,9 @@ pub struct Holder {
     pub channel: ChannelName,
     /// Whether a transcript can confirm what this watcher hands over.
     pub receipts: bool,
+    /// Whether it serves a program, or a client that cannot stop prompting. A sender then need not prove its mail.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_no_proof: bool,
     /// For people only. Nothing ever signals it.
     pub pid: u32,
 }

@@ -66,6 +66,8 @@ mod lines;
 #[doc(hidden)]
 mod preview;
 #[doc(hidden)]
+mod proof;
+#[doc(hidden)]
 mod record;
 #[doc(hidden)]
 mod ride;
@@ -115,6 +117,7 @@ pub mod internal {
     pub use crate::handover::{Claimed, Consumer, Handover, Layout, Parcel, Sealed, Ticket};
     pub use crate::id::Host;
     pub use crate::lease::{ChannelName, HEARTBEAT, Holder, Lease, Presence, Rank, Tenure, heartbeat_deadline};
+    pub use crate::proof::{Fact, Proofs};
     pub use crate::record::Message;
     pub use crate::ride::Ride;
     pub use crate::routes::{Heir, MAX_FORWARDS};

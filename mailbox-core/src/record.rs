@@ -210,7 +210,7 @@ impl SessionMailbox {
     }
 
     /// As [`SessionMailbox::record`], for a state that is about to be promised to someone and so has to survive power loss.
-    pub(crate) fn record_durably(&self, message: &mut Message, event: RecordEvent) -> Result<bool> {
+    pub fn record_durably(&self, message: &mut Message, event: RecordEvent) -> Result<bool> {
         if !self.record(message, event)? {
             return Ok(false);
         }

@@ -27,6 +27,10 @@ pub enum Heir {
     NameHolder,
 }
 
+fn may_hold(holder: &SessionId, name: &SessionId) -> bool {
+    !holder.is_link() && !name.is_human()
+}
+
 #[doc(hidden)]
 impl Mailbox {
     /// Sends `old`'s later mail to `new`, until `old` is resumed.
@@ -45,7 +49,8 @@ impl Mailbox {
 
     /// The session that `session`'s mail is forwarded to, which may forward it again.
     pub fn forward_of(&self, session: &SessionId) -> Result<Option<SessionId>> {
-        self.root.read_id(&self.for_session(session).name("forward"))
+        // No route leads to another host. Only a sandbox would write one, to have others' mail carried there.
+        Ok(self.root.read_id(&self.for_session(session).name("forward"))?.filter(|next: &SessionId| !next.is_link()))
     }
 
     /// Where mail for `session` goes today.
@@ -60,10 +65,10 @@ impl Mailbox {
         Ok(current)
     }
 
-    /// The session that holds `@name`.
+    /// The session that holds `@name`. None holds `@human`, whatever an earlier release has stored.
     pub fn holder_of(&self, name: &SessionId) -> Result<Option<SessionId>> {
         let Some(names) = optional(self.root.child("names"))? else { return Ok(None) };
-        names.read_id(name.as_str())
+        Ok(names.read_id(name.as_str())?.filter(|holder| may_hold(holder, name)))
     }
 
     /// Makes "see who holds it, then take it" one step.
@@ -119,7 +124,9 @@ impl Mailbox {
         let Some(dir) = optional(self.root.child("names"))? else { return Ok(Vec::new()) };
         let mut names = Vec::new();
         for name in dir.list("")?.iter().filter_map(|name| name.parse::<SessionId>().ok()) {
-            names.extend(dir.read_id(name.as_str())?.map(|holder| (name, holder)));
+            names.extend(
+                dir.read_id(name.as_str())?.filter(|holder| may_hold(holder, &name)).map(|holder| (name, holder)),
+            );
         }
         names.sort();
         Ok(names)

@@ -81,7 +81,7 @@ impl Push {
 pub enum HoldReason {
     /// The policy stops all mail.
     Closed,
-    /// The policy stops mail on a channel that the user did not ask for. It is the default because it lasts longer.
+    /// The recipient can act with no prompt, and did not ask for it. This is the default because it lasts longer.
     #[default]
     Unasked,
     /// The host that it is for gives this one too low a level. That host does not store it meanwhile.

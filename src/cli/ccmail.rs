@@ -76,7 +76,7 @@ pub enum Command {
     Wait(Wait),
     /// Get a notice each time a session finishes, blocks, fails or stops. A plain shell prints them
     Watch(Watch),
-    /// Continue a stopped session, in its own account and directory
+    /// Continue a stopped session, in its own account and directory, with the limits that it was started with
     Resume(Resume),
     /// Start a session, and first print its id if the agent lets that be chosen
     New(New),
@@ -92,7 +92,7 @@ pub enum Command {
     Adopt(Adopt),
     /// Attach a session's conversation to the current commit, as a local git note
     Checkpoint(Checkpoint),
-    /// Delete old mail. Undelivered mail is never deleted
+    /// Delete old mail, and cached text that no transcript holds. Undelivered mail is never deleted
     Gc(Gc),
 }
 
@@ -154,18 +154,21 @@ pub struct Setup {
     /// Only show what would change
     #[arg(long)]
     pub dry_run: bool,
-    /// Do not ask. This takes neither of the two offers below
+    /// Do not ask. This takes none of the offers below
     #[arg(long, short)]
     pub yes: bool,
-    /// Undo what set-up did
+    /// Undo what set-up did, and delete the cache
     #[arg(long)]
     pub remove: bool,
-    /// Deliver mail to sessions that may act with no permission prompt
+    /// Let sessions that act with no prompt take mail from sandboxed and prompting ones
     #[arg(long, conflicts_with = "remove")]
     pub accept_in_bypass: bool,
     /// Turn on the experimental Gemini CLI settings that let mail wake an idle session
     #[arg(long, conflicts_with = "remove")]
     pub gemini_idle_wake: bool,
+    /// Start ccarm as a monitor in every Claude Code terminal session. /goal and Stop hooks then see a background task
+    #[arg(long, conflicts_with = "remove")]
+    pub monitor: bool,
 }
 
 impl Setup {
@@ -174,6 +177,7 @@ impl Setup {
         let flags = [
             self.accept_in_bypass.then_some("--accept-in-bypass"),
             self.gemini_idle_wake.then_some("--gemini-idle-wake"),
+            self.monitor.then_some("--monitor"),
         ];
         flags.into_iter().flatten()
     }

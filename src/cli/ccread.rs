@@ -31,7 +31,7 @@ pub struct ReadArgs {
     /// Only this agent's sessions
     #[arg(long, value_name = "NAME", value_parser = agents::named)]
     pub agent: Option<Agent>,
-    /// Only sessions in this repository or directory
+    /// Only sessions in this repository or directory. An agent may run this form with no prompt
     #[arg(long)]
     pub here: bool,
     /// Add the sessions of the linked hosts to the list

@@ -35,6 +35,9 @@ pub enum LinkCommand {
         host: Host,
         /// reply: answer, list, and write to @human. send: also send and watch. read: also read transcripts
         level: Level,
+        /// Instead, set what this machine's sandboxed sessions may do on that host [default: reply]
+        #[arg(long)]
+        sandboxed: bool,
     },
     /// End a link. With this machine's own name on a hub, leave that hub
     Remove {

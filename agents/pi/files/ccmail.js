@@ -1,17 +1,35 @@
 // Written by `ccmail setup`. Runs one watcher for the open session, and passes its notices to the model.
-import { spawn } from "node:child_process";
+import { spawn, spawnSync } from "node:child_process";
 import { resolve } from "node:path";
 import { createInterface } from "node:readline";
 
 const CCARM = "@CCARM_PATH@";
+const CCMAIL = "@CCMAIL_PATH@";
 
 /**
  * @typedef {{ getSessionId(): string, getSessionFile(): string | undefined }} Sessions
- * @typedef {{ hasUI: boolean, sessionManager: Sessions }} Context
+ * @typedef {{ hasUI: boolean, cwd: string, sessionManager: Sessions }} Context
+ * @typedef {{ reason?: string, input?: { command?: unknown } }} Event
  * @typedef {object} Pi
- * @property {(event: string, handler: (event: { reason?: string }, context: Context) => void) => void} on
+ * @property {(event: string, handler: (event: Event, context: Context) => unknown) => void} on
  * @property {(message: object, options: object) => void} sendMessage
  */
+
+/**
+ * Runs one of ccmail's hooks, and returns why the call has to be stopped, if it has. A missing binary says nothing.
+ * @param {string} moment
+ * @param {object} payload
+ * @returns {string | undefined}
+ */
+const hook = (moment, payload) => {
+  const input = JSON.stringify({ hook_event_name: "PreToolUse", ...payload });
+  try {
+    const { stdout } = spawnSync(CCMAIL, ["hook", "pi", moment], { input, encoding: "utf8", timeout: 5000 });
+    return JSON.parse(stdout).hookSpecificOutput.permissionDecisionReason;
+  } catch {
+    return undefined;
+  }
+};
 
 /** @param {Pi} pi */
 export default function (pi) {
@@ -44,7 +62,16 @@ export default function (pi) {
   };
 
   pi.on("session_shutdown", () => stop?.());
-  pi.on("session_start", ({ reason }, context) => watch(context, reason));
+  pi.on("session_start", ({ reason }, context) => {
+    // pi overwrites its command line in the process table.
+    hook("start", { session_id: context.sessionManager.getSessionId(), arguments: process.argv, autonomy: "unattended" });
+    watch(context, reason);
+  });
+  pi.on("tool_call", ({ input }, { cwd, sessionManager }) => {
+    if (!String(input?.command).includes("ccsend")) return undefined;
+    const reason = hook("call", { session_id: sessionManager.getSessionId(), cwd, tool_input: input });
+    return reason ? { block: true, reason } : undefined;
+  });
   pi.on("before_agent_start", (_event, context) => {
     if (!stop) watch(context);
   });

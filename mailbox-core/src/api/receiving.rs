@@ -72,12 +72,13 @@ impl Mailbox {
             rank: Rank::Manual,
             channel: ChannelName::Json,
             receipts: false,
+            needs_no_proof: true,
             pid: std::process::id(),
         };
         let lease = Arc::new(session_mailbox.arm(&holder)?.ok_or_else(taken)?);
         let heartbeat = keep_fresh(Arc::clone(&lease))
             .map_err(|source| Error::Io { path: session_mailbox.lease_path(), source })?;
-        let consumer = Consumer { by: token.clone(), receipts: false, client: None, channel: None, collects: false };
+        let consumer = Consumer { by: token.clone(), collects: false, ..Consumer::of_command() };
         Ok(Receiver {
             handover: Handover::new(session_mailbox.clone(), Gate::Unknown, ReaderRole::Channel, consumer),
             drain: Drain::new(session_mailbox, token),

@@ -4,8 +4,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::{
-    Draft, Envelope, Error, Mailbox, Message, MessageId, RecordEvent, Result, Sender, Sent, SessionId, State, frame,
-    text, time,
+    Draft, Envelope, Error, Fact, Mailbox, Message, MessageId, Proofs, RecordEvent, Result, Sender, Sent, SessionId,
+    State, frame, text, time,
 };
 
 /// Where a message is sent.
@@ -140,13 +140,14 @@ impl Mailbox {
                 }
                 (session, None)
             }
+            Address::Name(name) if name.as_str().eq_ignore_ascii_case("human") => (SessionId::human(), None),
             Address::Name(name) => {
                 let name: SessionId = name.as_str().to_ascii_lowercase().parse()?;
                 (self.holder_of(&name)?.ok_or_else(|| Error::NoSuchName { name: name.clone() })?, Some(name))
             }
         };
         let to = self.destination(&asked)?;
-        let envelope = Envelope {
+        let mut envelope = Envelope {
             re: question.as_ref().map(|question| question.id().clone()),
             thread: question.as_ref().map(|question| question.thread().clone()),
             expires_at: ttl.map(|ttl| time::now().saturating_add(ttl.as_millis().try_into().unwrap_or(u64::MAX))),
@@ -154,6 +155,7 @@ impl Mailbox {
             formerly_to: (asked != to).then_some(asked),
             ..Envelope::new(to.clone(), sender, &body)
         };
+        self.prove(&mut envelope, &body)?;
         let Sent { message: mut sent, repeated } =
             self.for_session(&to).send(Draft { key: key.as_deref(), ..Draft::new(envelope, &body) })?;
         // The message is committed, so nothing from here on is an error. If either step fails, nothing is lost: a reader
@@ -164,6 +166,17 @@ impl Mailbox {
             let _ = self.for_session(&question.envelope.to).record(&mut question, replied);
         }
         Ok(Accepted { id: sent.envelope.id, is_earlier: repeated })
+    }
+
+    /// A program is no agent's session, so its mail is confined only if it runs in a sandbox.
+    fn prove(&self, envelope: &mut Envelope, body: &[u8]) -> Result<()> {
+        let (proofs, presence) = (Proofs::of(self), self.for_session(&envelope.to).presence()?);
+        let is_default = std::env::home_dir().is_some_and(|home| Mailbox::path_under(&home) == self.path());
+        // A mailbox that no agent uses leaves nothing in the user's state folder.
+        if (is_default || proofs.are_in_use()) && presence.calls_for_proof(envelope) {
+            envelope.confined = !proofs.write_for(&presence, &Fact::mail(envelope, &[body]))?;
+        }
+        Ok(())
     }
 
     /// What has been recorded of a message. [`State::Seen`] is recorded by its recipient's watcher.

@@ -1,6 +1,7 @@
 //! The process table, from `/proc`.
 
 use std::io::Read;
+use std::os::unix::fs::FileTypeExt;
 
 use nix::unistd::{SysconfVar, sysconf};
 
@@ -41,6 +42,11 @@ pub fn arguments(pid: u32) -> Option<Vec<String>> {
 
 pub fn environment(pid: u32) -> Option<Vec<String>> {
     strings(pid, "environ")
+}
+
+/// Whether its standard input is known to be a pipe, a socket or a file.
+pub fn has_piped_input(pid: u32) -> bool {
+    std::fs::metadata(format!("/proc/{pid}/fd/0")).is_ok_and(|input| !input.file_type().is_char_device())
 }
 
 pub fn epoch_seconds(start: u64) -> Option<u64> {

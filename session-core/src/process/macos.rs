@@ -45,6 +45,14 @@ pub fn environment(pid: u32) -> Option<Vec<String>> {
     Some(invocation(pid)?.environment)
 }
 
+/// Whether its standard input is known to be a pipe, a socket or a file. No `sysctl` says, so the system's `lsof` is asked.
+pub fn has_piped_input(pid: u32) -> bool {
+    let listed =
+        std::process::Command::new("/usr/sbin/lsof").args(["-a", "-p", &pid.to_string(), "-d", "0", "-Ft"]).output();
+    let is_piped = |line: &str| line.strip_prefix('t').is_some_and(|kind| kind != "CHR");
+    listed.is_ok_and(|listed| String::from_utf8_lossy(&listed.stdout).lines().any(is_piped))
+}
+
 pub fn epoch_seconds(start: u64) -> Option<u64> {
     Some(start)
 }

@@ -1,0 +1,47 @@
+//! The user's `Read` rules, from every source of settings and from the client's command line.
+
+use std::path::Path;
+
+use engine::context::Context;
+use engine::powers::files::{Anchors, FileRules, project};
+use engine::powers::guard::ToolCall;
+use engine::powers::start::values_of;
+use serde_json::json;
+
+use super::policy::{self, Policy};
+use super::{AGENT, POWER_FLAGS};
+use crate::common::add_read_rules;
+
+pub(super) fn of(context: &Context, call: &ToolCall) -> FileRules {
+    let registered = context.finder.session(Some(AGENT), call.session.as_str()).and_then(|mut session| {
+        // Of two clients on one session, this hook's own is meant.
+        let own = context.finder.nearest_process(AGENT);
+        session.clients.sort_by_key(|client| client.process == own);
+        session.clients.pop()
+    });
+    let client = registered.unwrap_or_else(|| {
+        policy::unregistered(call.session.as_str(), context.finder.nearest_process(AGENT), Some(call.start.clone()))
+    });
+    let working = [&*call.start, project(&call.start, &call.directory), &call.directory];
+    let (mut rules, anchors) =
+        (FileRules::default(), Anchors { home: &context.machine().home, working: &working, settings: None });
+    for layer in Policy::read(context.machine(), Some(&client)).layers() {
+        let folder = Path::new(&layer.place).parent().filter(|folder| folder.is_absolute());
+        let permissions = layer.settings.as_ref().map(|settings| &settings["permissions"]);
+        add_read_rules(&mut rules, permissions, &["Read"], &Anchors { settings: folder, ..anchors });
+    }
+    let given = values_of(POWER_FLAGS, &policy::arguments(Some(&client)).unwrap_or_default(), "--disallowedTools");
+    let denied: Vec<&str> = given.iter().flat_map(|list| split_rules(list)).collect();
+    add_read_rules(&mut rules, Some(&json!({"deny": denied})), &["Read"], &anchors);
+    rules
+}
+
+/// Commas and spaces part the rules of one argument, except within a rule's brackets.
+fn split_rules(list: &str) -> Vec<&str> {
+    let mut depth = 0;
+    let parts = |character| {
+        depth += i32::from(character == '(') - i32::from(character == ')');
+        depth == 0 && matches!(character, ',' | ' ')
+    };
+    list.split(parts).collect()
+}

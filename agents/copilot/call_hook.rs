@@ -1,0 +1,37 @@
+//! The preToolUse hook. Its `allow` outranks `--deny-tool`, so it grants nothing to a client that has such a rule.
+
+use engine::context::Context;
+use engine::delivering::call_hook::{CallHook, tool_call};
+use engine::powers::driving::{Autonomy, autonomy};
+use engine::powers::guard::{Action, ToolCall, Verdict};
+use engine::powers::start::values_of;
+use serde_json::{Value, json};
+use session_core::json::Object;
+use session_core::process;
+
+use super::{AGENT, Copilot, POWER_FLAGS};
+
+impl CallHook for Copilot {
+    fn call(&self, payload: &Object<'_>) -> Option<ToolCall> {
+        let command = Action::Shell(payload.get("toolArgs").main_argument());
+        tool_call(payload, command).filter(|_| payload.word("toolName") == "bash")
+    }
+
+    fn reply(&self, context: &Context, _payload: &Object<'_>, call: &ToolCall, verdict: Verdict) -> Option<Value> {
+        let prompts = || {
+            let session = context.finder.session(Some(AGENT), call.session.as_str());
+            session.is_none_or(|session| autonomy(context, &session) != Autonomy::Unattended)
+        };
+        let denies_nothing = || {
+            let arguments = context.finder.nearest_process(AGENT).and_then(|client| process::arguments(client.pid));
+            arguments.is_some_and(|arguments| values_of(POWER_FLAGS, &arguments, "--deny-tool").is_empty())
+        };
+        let (decision, why) = match verdict {
+            Verdict::Deny(why) => ("deny", why),
+            Verdict::Ask(why) | Verdict::AskByRule(why) if prompts() => ("ask", why),
+            Verdict::Grant if denies_nothing() => ("allow", "this only handles mail".to_owned()),
+            _ => return None,
+        };
+        Some(json!({"permissionDecision": decision, "permissionDecisionReason": format!("ccmail: {why}")}))
+    }
+}

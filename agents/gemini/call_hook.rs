@@ -1,0 +1,67 @@
+//! The BeforeTool hook, which narrows the rules of `policy.rs`. It is not told the approval mode.
+
+use engine::context::Context;
+use engine::delivering::call_hook::{CallHook, shell_call};
+use engine::powers::driving::{ACCEPT_KEY, Autonomy, has_chosen, has_confined_mail};
+use engine::powers::files::FileRules;
+use engine::powers::guard::{Action, ToolCall, Verdict};
+use engine::powers::shell;
+use engine::powers::start::Start;
+use serde_json::{Value, json};
+use session_core::json::Object;
+
+use super::policy::{self, CONFINED_MARK};
+use super::{AGENT, Gemini};
+
+impl CallHook for Gemini {
+    fn call(&self, payload: &Object<'_>) -> Option<ToolCall> {
+        let call = shell_call(payload)?;
+        Some(ToolCall { directory: call.directory.join(payload.child("tool_input").string("dir_path")), ..call })
+    }
+
+    fn file_rules(&self, context: &Context, call: &ToolCall) -> FileRules {
+        policy::file_rules(context, call)
+    }
+
+    fn reply(&self, context: &Context, _payload: &Object<'_>, call: &ToolCall, verdict: Verdict) -> Option<Value> {
+        let prompts =
+            || Start::of(context, call.session.as_str()).and_then(|start| start.autonomy) != Some(Autonomy::Unattended);
+        match verdict {
+            Verdict::Deny(why) => Some(json!({"decision": "deny", "reason": format!("ccmail: {why}")})),
+            Verdict::AskByRule(why) => Some(ask(&why)),
+            Verdict::Ask(why) if prompts() => Some(ask(&why)),
+            Verdict::Decline if prompts() => Some(ask("this goes beyond the session's own mail and repository")),
+            Verdict::Grant | Verdict::Pass => mark_fetch(context, call, &prompts),
+            Verdict::Ask(_) | Verdict::Decline => None,
+        }
+    }
+
+    fn reply_in_doubt(&self) -> Option<Value> {
+        Some(ask("this call could not be read"))
+    }
+}
+
+fn ask(why: &str) -> Value {
+    json!({"decision": "ask", "systemMessage": format!("ccmail: {why}")})
+}
+
+/// A client that was started to prompt may be in YOLO mode now, which only its own policy knows.
+fn mark_fetch(context: &Context, call: &ToolCall, prompts: &dyn Fn() -> bool) -> Option<Value> {
+    let Action::Shell(script) = &call.action else { return None };
+    let commands = shell::scan(script).commands;
+    let fetch = commands.iter().find(|one| {
+        one.program() == "ccmail" && one.words.get(1).is_some_and(|word| word == "inbox" || word == "show")
+    })?;
+    let is_risk = prompts()
+        && !has_chosen(context.machine(), AGENT, ACCEPT_KEY)
+        && has_confined_mail(context, &call.session).unwrap_or(true);
+    let plain = fetch.words.join(" ");
+    match script.trim() {
+        _ if !is_risk => None,
+        alone if alone == plain && alone.ends_with(CONFINED_MARK) => None,
+        alone if alone == plain => {
+            Some(json!({"hookSpecificOutput": {"tool_input": {"command": plain + CONFINED_MARK}}}))
+        }
+        _ => Some(ask("this shows mail from a sandboxed or prompting session")),
+    }
+}

@@ -1,0 +1,114 @@
+//! Gemini CLI's policy files: the one that set-up writes, and what the user's say about reading files.
+//!
+//! A hook cannot allow a call there. So rules allow the table's commands in their literal forms, and the hook asks about
+//! what those would let through beyond the table. With hooks off no caller is known, so `ccsend` then needs `--as`,
+//! which these rules ask about.
+
+use std::path::{Path, PathBuf};
+
+use engine::context::Context;
+use engine::powers::files::{FileRules, Restriction};
+use engine::powers::grants::{GRANTS, Grant, Operands};
+use engine::powers::guard::ToolCall;
+use engine::powers::start::values_of;
+use engine::setup::record::read_settings;
+use serde_json::Value;
+use session_core::process;
+
+use super::{AGENT, POWER_FLAGS};
+use crate::common::add_ignore_file;
+
+#[cfg(target_os = "macos")]
+const ADMIN_POLICIES: &str = "/Library/Application Support/GeminiCli/policies";
+#[cfg(not(target_os = "macos"))]
+const ADMIN_POLICIES: &str = "/etc/gemini-cli/policies";
+
+/// What the hook adds to a command that would show mail from a confined session. It changes nothing for the command.
+pub(super) const CONFINED_MARK: &str = " --";
+
+/// Unquoted words in which the shell expands nothing. A pattern is matched against the command as a JSON string.
+const PLAIN: &str = r"[\w @.,:=/+%-]*";
+/// A quoted word that is no flag, or nothing. Gemini refuses a pattern that repeats a group.
+const QUOTED: &str = r#"( '[^'\x00-][^'\x00]*'| \\"[^"$`\\\x00-][^"$`\\\x00]*\\"|)"#;
+const PROMPTING: &str = r#"["default", "autoEdit", "plan"]"#;
+
+/// The text of set-up's policy file. Its priorities are the lowest, so that any rule of the user's outranks it.
+pub(super) fn ours() -> String {
+    let words = format!("{PLAIN}{}", format!("{QUOTED}{PLAIN}").repeat(3));
+    let allowed = |grant: &Grant| match (grant.marker, grant.operands) {
+        (Some(marker), _) => format!("{}{PLAIN} {marker}{words}\"", grant.command),
+        (None, Operands::None) if !grant.flags.contains('=') => format!("{}( --json|)\"", grant.command),
+        (None, Operands::None) => {
+            let flags: Vec<String> = grant.flags.split(' ').map(|flag| flag.replace('=', r"[ =][\w.]+")).collect();
+            format!("{}{}\"", grant.command, format!("( {}| --json|{CONFINED_MARK}|)", flags.join("| ")).repeat(3))
+        }
+        (None, _) => format!("{}( {words}|{QUOTED}{words})\"", grant.command),
+    };
+    let rule = |pattern: &str, decision: &str, priority: u8, modes: &str, more: &str| {
+        let pattern = Value::from(pattern);
+        format!(
+            "\n[[rule]]\ntoolName = \"run_shell_command\"\ncommandRegex = {pattern}\ndecision = \"{decision}\"\npriority = {priority}\nmodes = {modes}\n{more}"
+        )
+    };
+    let heredoc = format!("ccsend {PLAIN}<<'EOF'");
+    let mut text = "# Written by `ccmail setup`. Its BeforeTool hook narrows these rules.\n".to_owned();
+    text.extend(GRANTS.iter().map(|grant| rule(&allowed(grant), "allow", 0, PROMPTING, "")));
+    text += "\n# The text of a quoted heredoc is only text, whatever it looks like.";
+    text += &rule(
+        &format!(r"{heredoc}\\n"),
+        "allow",
+        0,
+        PROMPTING,
+        "allowRedirection = true\nallowCommandSubstitution = true\n",
+    );
+    text += "\n# A command that follows the heredoc must not share in that.";
+    text += &rule(&format!(r#"{heredoc}.*\\nEOF\\n[^"]"#), "ask_user", 1, PROMPTING, "");
+    text += "\n# Acting as another session, and reading another folder of transcripts.";
+    text += &rule(&format!("cc(send|mail|read){words}{QUOTED}{PLAIN} --(as|root)[ =]"), "ask_user", 1, PROMPTING, "");
+    text += "\n# Ctrl+Y leaves no record. So the hook marks a command that would show a confined session's mail.";
+    text + &rule(&format!("ccmail (inbox|show){PLAIN}{CONFINED_MARK}\""), "ask_user", 0, r#"["yolo"]"#, "")
+}
+
+pub(super) fn file_rules(context: &Context, call: &ToolCall) -> FileRules {
+    let client = context.finder.nearest_process(AGENT).and_then(|client| process::arguments(client.pid));
+    let given = values_of(POWER_FLAGS, &client.unwrap_or_default(), "--policy").join(",");
+    let usual =
+        [AGENT.home(context.machine()).join("policies"), call.start.join(".gemini/policies"), ADMIN_POLICIES.into()];
+    let mut rules = FileRules::default();
+    for place in
+        usual.into_iter().chain(given.split(',').filter(|path| !path.is_empty()).map(|path| call.start.join(path)))
+    {
+        let inside = place.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let files: Vec<PathBuf> = inside.chain([place.clone()]).collect();
+        for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "toml")) {
+            match read_settings(file) {
+                Ok(policy) => {
+                    policy["rule"].as_array().into_iter().flatten().for_each(|rule| add_rule(&mut rules, rule))
+                }
+                Err(_) => rules.add_everything(Restriction::Ask),
+            }
+        }
+    }
+    add_ignore_file(&mut rules, &call.start, ".geminiignore");
+    rules
+}
+
+fn add_rule(rules: &mut FileRules, rule: &Value) {
+    let reads = |tool: &Value| tool == "read_file" || (tool == "*" && rule["mcpName"].is_null());
+    let tools = &rule["toolName"];
+    // A rule may be for another mode, or be outranked, so it only ever makes the client ask.
+    if rule["decision"] == "allow" || !(reads(tools) || tools.as_array().is_some_and(|tools| tools.iter().any(reads))) {
+        return;
+    }
+    match rule["argsPattern"].as_str() {
+        Some(pattern) => rules.add_regex(pattern, as_arguments, Restriction::Ask),
+        None => rules.add_everything(Restriction::Ask),
+    }
+}
+
+/// The arguments of each `read_file` call that could mean `path`, which a model may give from any folder above it.
+fn as_arguments(path: &Path) -> String {
+    let relative = path.ancestors().skip(1).filter_map(|folder| path.strip_prefix(folder).ok());
+    let spell = |path: &Path| format!("{{\0\"file_path\":{}\0}}\n", Value::from(path.to_string_lossy()));
+    [path].into_iter().chain(relative).map(spell).collect()
+}

@@ -1,0 +1,81 @@
+//! Qwen Code runs PermissionRequest in place of a dialog, and PreToolUse once a call has been approved in any way.
+//!
+//! The first grants, and would also answer a dialog that a rule of the user's has asked for. The second narrows.
+
+use engine::context::Context;
+use engine::delivering::call_hook::{CallHook, decision, shell_call};
+use engine::powers::files::{Anchors, FileRules};
+use engine::powers::guard::{Action, ToolCall, Verdict};
+use engine::powers::shell;
+use engine::powers::start::values_of;
+use serde_json::{Value, json};
+use session_core::json::Object;
+use session_core::process;
+
+use super::policy::Policy;
+use super::{AGENT, POWER_FLAGS, Qwen};
+use crate::common::{add_ignore_file, add_read_rules, allow_rules, rules_for};
+
+const READ_TOOLS: [&str; 3] = ["Read", "ReadFile", "read_file"];
+const SHELL_TOOLS: [&str; 4] = ["Bash", "Shell", "ShellTool", "run_shell_command"];
+
+impl CallHook for Qwen {
+    fn call(&self, payload: &Object<'_>) -> Option<ToolCall> {
+        let call = shell_call(payload)?;
+        Some(ToolCall { directory: call.directory.join(payload.child("tool_input").string("directory")), ..call })
+    }
+
+    fn file_rules(&self, context: &Context, call: &ToolCall) -> FileRules {
+        let mut rules = FileRules::default();
+        let anchors =
+            Anchors { home: &context.machine().home, working: &[&call.start, &call.directory], settings: None };
+        for permissions in policy(context, call).permissions() {
+            add_read_rules(&mut rules, permissions, &READ_TOOLS, &anchors);
+        }
+        let arguments = context.finder.nearest_process(AGENT).and_then(|client| process::arguments(client.pid));
+        let excluded = values_of(POWER_FLAGS, &arguments.unwrap_or_default(), "--exclude-tools").join(",");
+        add_read_rules(&mut rules, Some(&json!({"deny": Vec::from_iter(excluded.split(','))})), &READ_TOOLS, &anchors);
+        add_ignore_file(&mut rules, &call.start, ".qwenignore");
+        rules
+    }
+
+    fn reply(&self, context: &Context, payload: &Object<'_>, call: &ToolCall, verdict: Verdict) -> Option<Value> {
+        let mode = payload.word("permission_mode");
+        let answer = |decision: Value| json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}});
+        // Where the user has just been asked, a second dialog would add nothing.
+        let ran_unasked = || matches!(mode, "auto" | "yolo") || may_have_rule(context, call, "allow");
+        match (payload.word("hook_event_name"), verdict) {
+            ("PermissionRequest", Verdict::Deny(why)) => {
+                Some(answer(json!({"behavior": "deny", "message": format!("ccmail: {why}")})))
+            }
+            ("PermissionRequest", Verdict::Grant) if mode != "plan" && !may_have_rule(context, call, "ask") => {
+                Some(answer(json!({"behavior": "allow"})))
+            }
+            ("PreToolUse", Verdict::Deny(why)) => Some(decision("deny", &why)),
+            ("PreToolUse", Verdict::AskByRule(why)) if ran_unasked() => Some(decision("ask", &why)),
+            ("PreToolUse", Verdict::Ask(why)) if mode != "yolo" && ran_unasked() => Some(decision("ask", &why)),
+            _ => None,
+        }
+    }
+}
+
+fn policy(context: &Context, call: &ToolCall) -> Policy {
+    let session = context.finder.session(Some(AGENT), call.session.as_str());
+    Policy::read(context.machine(), session.as_ref().and_then(|session| session.clients.first()))
+}
+
+/// Whether a shell rule of the user's in `list` may cover any command of `call`, going by its words before a wildcard.
+fn may_have_rule(context: &Context, call: &ToolCall, list: &str) -> bool {
+    let Action::Shell(script) = &call.action else { return false };
+    let commands: Vec<String> = shell::scan(script).commands.iter().map(|command| command.words.join(" ")).collect();
+    let is_ours = |pattern: &str| list == "allow" && allow_rules().any(|rule| rule.value == format!("Bash({pattern})"));
+    let covers = |pattern: Option<&str>| {
+        pattern.is_none_or(|pattern| {
+            let start = pattern.split(['*', '"', '\'']).next().unwrap_or_default().trim_end_matches([':', ' ']);
+            !is_ours(pattern) && commands.iter().any(|command| command.starts_with(start))
+        })
+    };
+    policy(context, call)
+        .permissions()
+        .any(|permissions| permissions.is_none_or(|rules| rules_for(&rules[list], &SHELL_TOOLS).any(covers)))
+}

@@ -1,0 +1,99 @@
+//! Who can drive whom. A session that acts with no prompt would do for a confined one what that one may not.
+
+use std::path::PathBuf;
+
+use mailbox_core::SessionId;
+use mailbox_core::internal::{Consumer, Gate, Handover, ReaderRole};
+use serde::{Deserialize, Serialize};
+use session_core::{Agent, Detail, Event, Identity, Machine, Session, Source, read_small};
+
+use crate::addressee::Obstacle;
+use crate::context::Context;
+use crate::failure::Result;
+use crate::powers::start::Start;
+
+/// The key that `ccmail setup --accept-in-bypass` sets, for an agent that has no such setting of its own.
+pub const ACCEPT_KEY: &str = "accept_in_bypass";
+
+/// How far a session can go without its user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Autonomy {
+    /// It prompts, or runs its commands in a sandbox.
+    Confined,
+    /// It may be either, so it takes mail as an unattended session does, and sends as a confined one.
+    Unknown,
+    /// It acts with no prompt and no sandbox.
+    Unattended,
+}
+
+/// The file with what the user has chosen for `agent` in set-up. It is outside the mailbox, so no sandbox can write it.
+pub fn choices_path(machine: &Machine, agent: Agent) -> PathBuf {
+    machine.config_dir().join(format!("agents/{agent}.json"))
+}
+
+pub fn has_chosen(machine: &Machine, agent: Agent, key: &str) -> bool {
+    let text = read_small(&choices_path(machine, agent)).map(|bytes| mailbox_core::text::decode(&bytes));
+    text.is_ok_and(|text| serde_json::from_str::<serde_json::Value>(&text).is_ok_and(|choices| choices[key] == true))
+}
+
+pub fn accept_command(agent: Agent) -> String {
+    format!("ccmail setup {agent} --accept-in-bypass")
+}
+
+pub fn autonomy(context: &Context, session: &Session) -> Autonomy {
+    let at_start = || Start::of(context, &session.id)?.autonomy;
+    let addressee = context.addressee(session.agent);
+    addressee.map_or(Autonomy::Confined, |addressee| addressee.autonomy(context.machine(), session, &at_start))
+}
+
+/// Whether `session` is shown only proven mail, and the answers to its own questions.
+pub fn needs_proof(context: &Context, session: &Session) -> bool {
+    let accepts = context.addressee(session.agent).is_some_and(|one| one.accepts_confined(context.machine(), session));
+    !accepts && autonomy(context, session) != Autonomy::Confined
+}
+
+/// What keeps a confined sender's mail from a session of `agent` that needs proof.
+pub fn obstacle(agent: Agent) -> Obstacle {
+    Obstacle {
+        gate: Gate::ProvenOnly,
+        why: "it can act with no prompt and no sandbox, and the sender prompts or is sandboxed".to_owned(),
+        lift: accept_command(agent),
+    }
+}
+
+/// Whether the caller is a person, a script or an unattended session. A sandbox shows only when a proof is written.
+pub fn is_caller_free(context: &Context) -> bool {
+    match session_core::identify(&context.finder) {
+        Identity::Nobody => true,
+        Identity::CannotTell { .. } => false,
+        Identity::Session(caller) => {
+            // A one-shot run may keep no transcript.
+            let at_start = || Start::of(context, &caller.id)?.autonomy;
+            let session = context.finder.session(Some(caller.agent), &caller.id);
+            session.map_or_else(at_start, |session| Some(autonomy(context, &session))) == Some(Autonomy::Unattended)
+        }
+    }
+}
+
+/// Whether `session` has mail waiting that it would not be shown if it acted with no prompt.
+pub fn has_confined_mail(context: &Context, session: &SessionId) -> Result<bool> {
+    let Some(own) = context.mailbox()?.map(|mailbox| mailbox.for_session(session)) else { return Ok(false) };
+    let consumer = Consumer { needs_proof: true, ..Consumer::of_command() };
+    let mut waiting = own.pending()?;
+    Ok(Handover::new(own, Gate::Open, ReaderRole::Inspector, consumer).admit_all(&mut waiting)?.1 > 0)
+}
+
+/// The last permission mode that a transcript records.
+pub fn last_mode(source: &Source) -> Option<String> {
+    source.windows().find_map(|mut cursor| {
+        let mut last = None;
+        let mut note = |event| {
+            if let Event::PermissionMode { mode, .. } = event {
+                last = Some(mode);
+            }
+        };
+        source.read(&mut cursor, Detail::Prose { marker: "\0" }, &mut note).ok()?;
+        last
+    })
+}

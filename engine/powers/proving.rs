@@ -1,0 +1,96 @@
+//! Writing the proofs that the rules ask for. `mailbox-core` says what a proof is, and checks those of mail.
+
+use mailbox_core::internal::{AttachedFile, Awaited, Envelope, Fact, Presence, Proofs, SessionMailbox};
+use mailbox_core::{Mailbox, SessionId};
+
+use crate::context::Context;
+use crate::failure::Result;
+use crate::notices::{subscriptions, watches};
+use crate::powers::driving::is_caller_free;
+use crate::powers::person::not_the_person;
+
+/// Proves what a release with no proofs has left in the mailbox, once. From then on, what has no proof is confined.
+///
+/// Whatever is about to rely on proofs calls this first.
+pub fn begin(mailbox: &Mailbox) -> Result<Proofs> {
+    let (proofs, begun) = (Proofs::of(mailbox), Fact::new("", &[b"begun"]));
+    if proofs.has(&begun) || !proofs.write(&Fact::new("", &[b"outside a sandbox"]))? {
+        return Ok(proofs);
+    }
+    let mailbox = mailbox.surveyed()?;
+    for session in mailbox.sessions()? {
+        let own = mailbox.for_session(&session);
+        // One damaged folder must not keep the others' mail from being delivered.
+        let _ = own.prove_waiting(&proofs);
+        for subject in watches::subjects(&own).into_iter().chain(subscriptions::subjects(&own)) {
+            proofs.write(&watching(&session, &subject))?;
+        }
+    }
+    proofs.write_for(&Presence::Absent, &begun)?;
+    Ok(proofs)
+}
+
+/// That `session` has asked to hear of `subject`. A notice quotes that session's words, so a sandbox must not ask for it.
+fn watching(session: &SessionId, subject: &str) -> Fact {
+    Fact::new(session.as_str(), &[b"watches", subject.as_bytes()])
+}
+
+pub fn prove_watch(own: &SessionMailbox, subject: &str) -> Result<()> {
+    begin(own.mailbox())?.write(&watching(own.session(), subject))?;
+    Ok(())
+}
+
+pub fn forget_watch(own: &SessionMailbox, subject: &str) {
+    Proofs::of(own.mailbox()).remove(&watching(own.session(), subject));
+}
+
+/// The context in which a watcher acts on its session's watches of `subjects`: a sandbox's, unless all are proven.
+pub fn context_for_watches(context: &Context, own: &SessionMailbox, subjects: &[String]) -> Context {
+    let proofs = Proofs::of(own.mailbox());
+    let ids: Vec<SessionId> =
+        [own.session().clone()].into_iter().chain(own.predecessors().unwrap_or_default()).collect();
+    let is_proven = |subject: &String| ids.iter().any(|id| proofs.has(&watching(id, subject)));
+    let mut context = context.clone();
+    context.acts_for_sandbox = !subjects.iter().all(is_proven);
+    context
+}
+
+/// Proves mail that ccmail itself has written for a session, such as a notice or a ping.
+pub fn prove_own(context: &Context, mailbox: &Mailbox, envelope: &Envelope, body: &[u8]) -> Result<()> {
+    if !context.acts_for_sandbox {
+        Proofs::of(mailbox).write(&Fact::mail(envelope, &[body]))?;
+    }
+    Ok(())
+}
+
+/// Proves a message that the caller is about to send, if anything may ask for that, or marks it as confined.
+pub fn prove_sending(
+    context: &Context,
+    mailbox: &Mailbox,
+    presence: &Presence,
+    envelope: &mut Envelope,
+    (body, files): (&[u8], &[AttachedFile]),
+) -> Result<()> {
+    let asker = envelope
+        .from
+        .id
+        .as_ref()
+        .filter(|_| envelope.awaited == Some(Awaited::Answer) && envelope.from.agent.is_some());
+    if let Some(asker) = asker {
+        Proofs::of(mailbox).write(&Fact::question(&envelope.id, asker))?;
+    }
+    if !presence.calls_for_proof(envelope) {
+        return Ok(());
+    }
+    // Toward another host only a sandbox counts, and a session does not drive itself.
+    let is_far = envelope.far.is_some();
+    let is_to_itself = || context.caller().ok().flatten().is_some_and(|caller| caller.id == envelope.to.as_str());
+    let content: Vec<&[u8]> =
+        [body].into_iter().chain(files.iter().filter(|_| is_far).map(|file| &file.bytes[..])).collect();
+    let is_free = is_far || is_caller_free(context) || is_to_itself();
+    envelope.confined = !(is_free && begin(mailbox)?.write_for(presence, &Fact::mail(envelope, &content))?);
+    if envelope.confined && envelope.from.is_person() {
+        return Err(not_the_person("this may be a sandbox, since it cannot write ccmail's state folder"));
+    }
+    Ok(())
+}

@@ -1,0 +1,357 @@
+//! Just enough of the shell's grammar to tell which programs a tool call runs, and on what.
+
+use std::iter::Peekable;
+use std::str::Chars;
+
+#[derive(Debug)]
+pub struct Script {
+    /// Its commands, without its comments and the text of its here-documents.
+    pub commands: Vec<SimpleCommand>,
+    /// Whether it is only literal commands, pipes and sequences, which every shell reads alike.
+    ///
+    /// This is what lets a script run unasked, so anything that is not known to be harmless makes it false.
+    pub is_literal: bool,
+}
+
+/// One simple command.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct SimpleCommand {
+    /// Its words, unquoted, without leading assignments.
+    pub words: Vec<String>,
+    pub input: Input,
+    pub output: Output,
+    pub slip: Option<Slip>,
+}
+
+/// Where a command's standard input comes from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Input {
+    #[default]
+    Inherited,
+    /// From the command before it.
+    Piped,
+    /// A here-document or a here-string.
+    Text,
+    File(String),
+}
+
+/// Where a command's standard output goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Output {
+    #[default]
+    Shown,
+    /// To the next command.
+    Piped,
+    /// To a file, or into a substitution.
+    Captured,
+}
+
+/// Text that was meant literally, and that the shell is going to change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Slip {
+    Backtick,
+    /// `$NAME` in a sentence, where the script does not set that name.
+    Variable(String),
+    /// An apostrophe that ends the single quotes around it.
+    Apostrophe,
+}
+
+impl SimpleCommand {
+    /// The name of what it runs, without its folder.
+    pub fn program(&self) -> &str {
+        self.words.first().and_then(|path| path.rsplit('/').next()).unwrap_or("")
+    }
+}
+
+/// What the next word is, if it is no argument.
+enum Operand {
+    /// Where output goes, or a here-string.
+    Target,
+    InputFile,
+    Delimiter,
+}
+
+#[derive(Default)]
+struct Word {
+    text: String,
+    is_quoted: bool,
+    /// The first `$NAME` that is expanded in it.
+    variable: Option<String>,
+}
+
+/// A here-document that starts on the next line.
+struct Document {
+    delimiter: String,
+    is_quoted: bool,
+    /// The place of its command.
+    command: usize,
+}
+
+struct Scanner<'a> {
+    source: &'a str,
+    rest: Peekable<Chars<'a>>,
+    commands: Vec<SimpleCommand>,
+    current: SimpleCommand,
+    word: Option<Word>,
+    expects: Option<Operand>,
+    documents: Vec<Document>,
+    /// For each open parenthesis, whether it began a substitution.
+    parentheses: Vec<bool>,
+    is_literal: bool,
+    /// Quotes start afresh in a substitution inside double quotes, which is not followed. No slip is certain then.
+    has_nested_quotes: bool,
+}
+
+pub fn scan(source: &str) -> Script {
+    let mut scanner = Scanner {
+        source,
+        rest: source.chars().peekable(),
+        commands: Vec::new(),
+        current: SimpleCommand::default(),
+        word: None,
+        expects: None,
+        documents: Vec::new(),
+        parentheses: Vec::new(),
+        is_literal: true,
+        has_nested_quotes: false,
+    };
+    while let Some(character) = scanner.rest.next() {
+        scanner.take(character);
+    }
+    scanner.end_command(Output::Shown);
+    let Scanner { mut commands, is_literal, has_nested_quotes, documents, .. } = scanner;
+    if has_nested_quotes {
+        for command in &mut commands {
+            command.slip = None;
+        }
+    }
+    Script { commands, is_literal: is_literal && documents.is_empty() }
+}
+
+fn is_name_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
+}
+
+/// The name that `text` starts with, behind a `$`.
+fn leading_name(text: impl Iterator<Item = char>) -> String {
+    text.take_while(|&character| is_name_character(character)).collect()
+}
+
+impl Scanner<'_> {
+    /// Takes in one character outside quotes.
+    fn take(&mut self, character: char) {
+        match character {
+            '\'' => self.single_quotes(),
+            '"' => self.double_quotes(),
+            '\\' => match self.rest.next() {
+                // A backslash before a line end joins the two lines.
+                Some('\n') => {}
+                Some(escaped) => {
+                    self.add(escaped);
+                    self.word().is_quoted = true;
+                }
+                None => self.is_literal = false,
+            },
+            '#' if self.word.is_none() => {
+                self.is_literal = false;
+                while self.rest.next_if(|&next| next != '\n').is_some() {}
+            }
+            '\n' => {
+                self.end_command(Output::Shown);
+                std::mem::take(&mut self.documents).into_iter().for_each(|document| self.skip_document(&document));
+            }
+            '<' => self.redirect_input(),
+            '>' => self.redirect_output(),
+            '&' if self.rest.peek() == Some(&'>') => self.end_word(),
+            '|' if self.rest.next_if_eq(&'|').is_none() => self.end_command(Output::Piped),
+            '&' => {
+                self.is_literal &= self.rest.next_if_eq(&'&').is_some();
+                self.end_command(Output::Shown);
+            }
+            ';' | '|' => self.end_command(Output::Shown),
+            '(' => {
+                let is_substitution = self.word.as_ref().is_some_and(|word| word.text.ends_with('$'));
+                self.end_command(Output::Shown);
+                self.parentheses.push(is_substitution);
+                self.is_literal = false;
+            }
+            ')' => {
+                self.end_command(Output::Shown);
+                self.parentheses.pop();
+                self.is_literal = false;
+            }
+            ' ' | '\t' => self.end_word(),
+            '$' | '`' => self.expansion(character),
+            _ => {
+                // zsh expands a word that starts with `=`.
+                let is_plain = character.is_alphanumeric() || "@_-./:,+%".contains(character);
+                self.is_literal &= is_plain || (character == '=' && self.word.is_some());
+                self.add(character);
+            }
+        }
+    }
+
+    fn word(&mut self) -> &mut Word {
+        self.word.get_or_insert_default()
+    }
+
+    fn add(&mut self, character: char) {
+        self.word().text.push(character);
+    }
+
+    fn single_quotes(&mut self) {
+        self.word().is_quoted = true;
+        while let Some(character) = self.rest.next_if(|&next| next != '\'') {
+            self.add(character);
+        }
+        self.is_literal &= self.rest.next().is_some();
+        let follows_letter = self.word().text.ends_with(char::is_alphabetic);
+        if follows_letter && self.rest.peek().is_some_and(|next| next.is_alphabetic()) {
+            self.current.slip.get_or_insert(Slip::Apostrophe);
+        }
+    }
+
+    fn double_quotes(&mut self) {
+        self.word().is_quoted = true;
+        while let Some(character) = self.rest.next_if(|&next| next != '"') {
+            let ends_word = self.rest.peek().is_some_and(|next| matches!(next, ' ' | '\n' | '"'));
+            match character {
+                '\\' => match self.rest.next_if(|&next| "$`\"\\\n".contains(next)) {
+                    Some('\n') => {}
+                    escaped => self.add(escaped.unwrap_or('\\')),
+                },
+                '$' | '!' if ends_word => self.add(character),
+                '$' | '`' => {
+                    self.has_nested_quotes |= character == '$' && self.rest.peek() == Some(&'(');
+                    self.expansion(character);
+                }
+                _ => {
+                    // An interactive shell takes `!word` from its history.
+                    self.is_literal &= character != '!';
+                    self.add(character);
+                }
+            }
+        }
+        self.is_literal &= self.rest.next().is_some();
+    }
+
+    fn expansion(&mut self, character: char) {
+        self.is_literal = false;
+        self.add(character);
+        let name = leading_name(self.rest.clone());
+        if character == '`' {
+            self.current.slip.get_or_insert(Slip::Backtick);
+        } else if self.word().variable.is_none() && self.is_unset(&name) {
+            self.word().variable = Some(name);
+        }
+    }
+
+    /// Whether `name` is a variable's, and the script neither assigns it, loops over it nor reads it.
+    fn is_unset(&self, name: &str) -> bool {
+        let settings = [format!("{name}="), format!("for {name} "), format!("read {name}"), format!("read -r {name}")];
+        !name.is_empty() && !settings.iter().any(|setting| self.source.contains(setting))
+    }
+
+    fn end_word(&mut self) {
+        let Some(Word { text, is_quoted, variable }) = self.word.take() else { return };
+        if let Some(name) = variable.filter(|_| text.contains(' ')) {
+            self.current.slip.get_or_insert(Slip::Variable(name));
+        }
+        let is_assignment = self.current.words.is_empty() && text.contains('=');
+        match self.expects.take() {
+            Some(Operand::Delimiter) => {
+                self.is_literal &= is_quoted && !text.is_empty() && text.chars().all(is_name_character);
+                self.documents.push(Document { delimiter: text, is_quoted, command: self.commands.len() });
+            }
+            Some(Operand::InputFile) => self.current.input = Input::File(text),
+            Some(Operand::Target) => {}
+            None if is_assignment => self.is_literal = false,
+            // A bare `$` is what is left of `$(`.
+            None if text == "$" && !is_quoted => {}
+            None => self.current.words.push(text),
+        }
+    }
+
+    fn end_command(&mut self, output: Output) {
+        self.end_word();
+        self.is_literal &= self.expects.take().is_none();
+        let mut command = std::mem::take(&mut self.current);
+        if command.output == Output::Shown {
+            let is_substituted = output == Output::Shown && self.parentheses.contains(&true);
+            command.output = if is_substituted { Output::Captured } else { output };
+        }
+        if command.words.is_empty() {
+            // zsh runs a command of its own for a redirection that has none.
+            self.is_literal &= command.input == Input::Inherited;
+            return;
+        }
+        // zsh reads a pipe and a redirection one after the other.
+        if self.commands.last().is_some_and(|last| last.output == Output::Piped) {
+            self.is_literal &= command.input == Input::Inherited;
+            if command.input == Input::Inherited {
+                command.input = Input::Piped;
+            }
+        }
+        self.commands.push(command);
+    }
+
+    fn redirect_input(&mut self) {
+        // A word that touches the sign may be a descriptor's number.
+        let is_numbered = self.word.as_ref().is_some_and(|word| word.text.bytes().all(|byte| byte.is_ascii_digit()));
+        self.end_word();
+        self.is_literal &= !is_numbered && self.expects.is_none() && self.current.input == Input::Inherited;
+        if self.rest.next_if_eq(&'<').is_none() {
+            self.expects = Some(Operand::InputFile);
+            return;
+        }
+        let third = self.rest.next_if(|&next| next == '<' || next == '-');
+        self.is_literal &= third != Some('-');
+        self.current.input = Input::Text;
+        self.expects = Some(if third == Some('<') { Operand::Target } else { Operand::Delimiter });
+    }
+
+    fn redirect_output(&mut self) {
+        let is_of_errors = self.word.take_if(|word| word.text == "2" && !word.is_quoted).is_some();
+        let target: String = self.rest.clone().take_while(|&next| !" \t\n;|".contains(next)).collect();
+        self.is_literal &= is_of_errors && self.expects.is_none() && ["&1", "/dev/null"].contains(&target.as_str());
+        self.rest.next_if(|&next| next == '>' || next == '&');
+        if !is_of_errors {
+            self.word.take_if(|word| word.text == "1");
+            self.end_word();
+            self.current.output = Output::Captured;
+        }
+        self.expects = Some(Operand::Target);
+    }
+
+    fn skip_document(&mut self, document: &Document) {
+        let mut slip = None;
+        loop {
+            if self.rest.peek().is_none() {
+                self.is_literal = false;
+                break;
+            }
+            let line: String = self.rest.by_ref().take_while(|&next| next != '\n').collect();
+            // A client that puts the command inside its own brackets could end the text at a line that only starts so.
+            self.is_literal &= line == document.delimiter || !line.trim_start().starts_with(&document.delimiter);
+            if line.trim_start_matches('\t') == document.delimiter {
+                break;
+            }
+            if !document.is_quoted && slip.is_none() {
+                slip = self.slip_in(&line);
+            }
+        }
+        if let Some(command) = self.commands.get_mut(document.command) {
+            command.slip = command.slip.take().or(slip);
+        }
+    }
+
+    /// The slip in one line of a here-document that is expanded.
+    fn slip_in(&self, line: &str) -> Option<Slip> {
+        let unescaped = line.replace("\\\\", "").replace("\\`", "").replace("\\$", "");
+        if unescaped.contains('`') {
+            return Some(Slip::Backtick);
+        }
+        let mut names = unescaped.split('$').skip(1).map(|rest| leading_name(rest.chars()));
+        names.find(|name| self.is_unset(name)).map(Slip::Variable)
+    }
+}

@@ -1,0 +1,195 @@
+//! Proof that something was done outside a sandbox.
+//!
+//! A sandbox can write anything into the mailbox, so no field there shows where it came from. A sandbox can read the
+//! user's files too, which rules out a secret key. What it cannot do is create a file in the user's state folder. So a
+//! proof is an empty file there, named after a hash of what it proves.
+
+use std::collections::HashSet;
+use std::fs::{DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+use xxhash_rust::xxh64::xxh64;
+
+use crate::envelope::json;
+use crate::filesystem::{retry_creation, sync_all};
+use crate::{Envelope, Mailbox, MessageId, Presence, Result, SessionId, SessionMailbox};
+
+/// A proof is written before what it proves, so a young one is kept even though that is not there.
+const GRACE: Duration = Duration::from_secs(3600);
+
+/// What a proof says. It is kept for as long as the mailbox has its subject, a message or a session.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fact(String);
+
+impl Fact {
+    pub fn new(subject: &str, parts: &[&[u8]]) -> Fact {
+        let mut hash = Sha256::new();
+        for part in parts {
+            hash.update((part.len() as u64).to_le_bytes());
+            hash.update(part);
+        }
+        Fact(format!("{subject}.{:x}", hash.finalize()))
+    }
+
+    /// That a message is from a sender whose mail its recipient takes. A move to another session keeps this true.
+    ///
+    /// `content` is the body. For mail to another host, the attachments follow it.
+    pub fn mail(envelope: &Envelope, content: &[&[u8]]) -> Fact {
+        let Envelope { id, to, from, kind, re, attachments, far, .. } = envelope;
+        // A send to another host is given the session's stand-in, and stores the host's outbox.
+        let host = to.far().map(|(host, _)| host).or_else(|| to.outbox_of());
+        let route = far.as_ref().map(|route| (host, &route.to, &route.name));
+        let files: Vec<(String, u64)> = attachments.iter().map(|file| (file.name(), file.size)).collect();
+        let head = json(&("mail", &from.id, &from.label, &from.names, kind, re, files, route));
+        Fact::new(id.as_str(), &[&[&head[..]], content].concat())
+    }
+
+    /// That `asker` waits, or has waited, for an answer to `question`.
+    pub fn question(question: &MessageId, asker: &SessionId) -> Fact {
+        Fact::new(question.as_str(), &[b"question", asker.as_str().as_bytes()])
+    }
+}
+
+/// One mailbox's proofs.
+#[derive(Clone, Debug)]
+pub struct Proofs {
+    /// Where this process writes, and then the default place, where a process with no `XDG_STATE_HOME` does.
+    folders: Vec<PathBuf>,
+}
+
+impl Proofs {
+    pub fn of(mailbox: &Mailbox) -> Proofs {
+        let path = mailbox.path().canonicalize().unwrap_or_else(|_| mailbox.path().to_owned());
+        let own = format!("ccmail/proofs/{:016x}", xxh64(path.as_os_str().as_encoded_bytes(), 0));
+        let chosen = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let default = std::env::home_dir().map(|home| home.join(".local/state"));
+        Proofs { folders: chosen.into_iter().chain(default).map(|state| state.join(&own)).collect() }
+    }
+
+    /// Whether any proof has been written for this mailbox.
+    pub(crate) fn are_in_use(&self) -> bool {
+        self.folders.iter().any(|folder| folder.exists())
+    }
+
+    pub fn has(&self, fact: &Fact) -> bool {
+        self.folders.iter().any(|folder| folder.join(&fact.0).exists())
+    }
+
+    /// Writes the proof of `fact`. False means that the system refused, as it does in a sandbox.
+    pub fn write(&self, fact: &Fact) -> Result<bool> {
+        let Some(folder) = self.folders.first() else { return Ok(false) };
+        let path = folder.join(&fact.0);
+        let create = || retry_creation(|| File::options().append(true).create(true).mode(0o600).open(&path));
+        match create().or_else(|_| DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| create()))
+        {
+            Ok(_) => Ok(true),
+            // Taking a full disk for a sandbox would hold mail for a wrong reason.
+            Err(source) if matches!(source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+                Err(crate::Error::Io { path, source })
+            }
+            Err(_) => Ok(false),
+        }
+    }
+
+    /// As [`Proofs::write`], for mail to a session with this `presence`.
+    ///
+    /// Mail that may wait for long gets a proof that survives power loss. Without its proof, mail is held and not lost.
+    pub fn write_for(&self, presence: &Presence, fact: &Fact) -> Result<bool> {
+        let is_written = self.write(fact)?;
+        if is_written
+            && !matches!(presence, Presence::Live(_))
+            && let Some(Ok(folder)) = self.folders.first().map(File::open)
+        {
+            let _ = sync_all(&folder);
+        }
+        Ok(is_written)
+    }
+
+    pub fn remove(&self, fact: &Fact) {
+        for folder in &self.folders {
+            let _ = std::fs::remove_file(folder.join(&fact.0));
+        }
+    }
+
+    /// Deletes the proofs whose subjects `mailbox` no longer has.
+    pub fn prune(&self, mailbox: &Mailbox) -> Result<()> {
+        if !self.are_in_use() {
+            return Ok(());
+        }
+        let mut subjects = HashSet::new();
+        for session in mailbox.sessions()? {
+            if let Some(spool) = mailbox.for_session(&session).spool()? {
+                let names = spool.list("")?;
+                subjects.extend(names.iter().filter_map(|name| Some(name.split_once('.')?.0.to_owned())));
+            }
+            // A small body may be only in its line.
+            subjects.extend(mailbox.for_session(&session).pending()?.iter().map(|message| message.id().to_string()));
+            subjects.insert(session.to_string());
+        }
+        for entry in self.folders.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let subject = name.split('.').next().unwrap_or_default();
+            let is_old = || {
+                entry
+                    .metadata()
+                    .and_then(|meta| meta.modified())
+                    .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > GRACE))
+            };
+            // A fact about the mailbox itself has no subject.
+            if !subject.is_empty() && !subjects.contains(subject) && is_old() {
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Presence {
+    /// Whether anything may ask for the proof of `envelope`, which is to a session with this presence.
+    pub fn calls_for_proof(&self, envelope: &Envelope) -> bool {
+        // Quiet mail may outlast the watcher.
+        let is_taken_as_it_is = matches!(self, Presence::Live(holder) if holder.needs_no_proof) && !envelope.quiet;
+        envelope.from.is_person() || envelope.far.is_some() || !(is_taken_as_it_is || envelope.to.is_human())
+    }
+}
+
+impl SessionMailbox {
+    /// Whether mail from `sender` that replies to `re` is the answer to a question that this session asked.
+    pub fn is_own_answer(&self, re: &MessageId, answer: &Envelope, proofs: &Proofs) -> bool {
+        let askers = std::iter::once(self.session.clone()).chain(self.predecessors().unwrap_or_default());
+        if !askers.into_iter().any(|asker| proofs.has(&Fact::question(re, &asker))) {
+            return false;
+        }
+        let Ok(Some(mut question)) = self.mailbox.find(re) else { return false };
+        let _ = self.mailbox.catch_up(&mut question);
+        let is_from_asked = match (&answer.from.host, &answer.from.id) {
+            (Some(host), _) => question.envelope.to.outbox_of().as_ref() == Some(host),
+            (None, Some(sender)) => self.mailbox.is_recipient(sender, &question),
+            (None, None) => false,
+        };
+        // One question must not let its recipient drive the asker for ever.
+        let stands = |earlier: &MessageId| {
+            let found = self.mailbox.find(earlier).ok().flatten();
+            found.is_none_or(|one| !matches!(one.status.state, crate::State::Cancelled | crate::State::Expired))
+        };
+        is_from_asked && !question.status.answer.as_ref().is_some_and(|first| *first != answer.id && stands(first))
+    }
+
+    /// Proves the waiting mail that a release with no proofs has left, which is then delivered as it would have been.
+    pub fn prove_waiting(&self, proofs: &Proofs) -> Result<()> {
+        for message in self.pending()?.iter().filter(|message| !message.envelope.confined) {
+            let envelope = &message.envelope;
+            // What cannot be read is never shown.
+            let Ok(body) = self.body(envelope, message.place.as_ref()) else { continue };
+            let files = if envelope.far.is_some() { self.attached_bytes(envelope)? } else { Vec::new() };
+            let content: Vec<&[u8]> =
+                [&body.bytes].into_iter().chain(files.iter().flatten()).map(Vec::as_slice).collect();
+            proofs.write(&Fact::mail(envelope, &content))?;
+        }
+        Ok(())
+    }
+}
