@@ -88,13 +88,7 @@ impl Context {
     }
 
     pub fn create_mailbox(&self) -> Result<Mailbox> {
-        if let Some(mailbox) = self.mailbox()? {
-            return Ok(mailbox);
-        }
-        let mailbox = Mailbox::open(&self.mailbox_path)?;
-        // No earlier release has left anything in it, so nothing that comes later may pass for that.
-        let _ = crate::powers::proving::begin(&mailbox);
-        Ok(mailbox)
+        Ok(Mailbox::open(&self.mailbox_path)?)
     }
 
     pub fn cache(&self) -> Cache {

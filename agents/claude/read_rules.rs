@@ -13,14 +13,14 @@ use super::{AGENT, POWER_FLAGS};
 use crate::common::add_read_rules;
 
 pub(super) fn of(context: &Context, call: &ToolCall) -> FileRules {
-    let registered = context.finder.session(Some(AGENT), call.session.as_str()).and_then(|mut session| {
+    let registered = context.finder.session(Some(AGENT), &call.session).and_then(|mut session| {
         // Of two clients on one session, this hook's own is meant.
         let own = context.finder.nearest_process(AGENT);
         session.clients.sort_by_key(|client| client.process == own);
         session.clients.pop()
     });
     let client = registered.unwrap_or_else(|| {
-        policy::unregistered(call.session.as_str(), context.finder.nearest_process(AGENT), Some(call.start.clone()))
+        policy::unregistered(&call.session, context.finder.nearest_process(AGENT), Some(call.start.clone()))
     });
     let working = [&*call.start, project(&call.start, &call.directory), &call.directory];
     let (mut rules, anchors) =

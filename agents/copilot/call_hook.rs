@@ -19,7 +19,7 @@ impl CallHook for Copilot {
 
     fn reply(&self, context: &Context, _payload: &Object<'_>, call: &ToolCall, verdict: Verdict) -> Option<Value> {
         let prompts = || {
-            let session = context.finder.session(Some(AGENT), call.session.as_str());
+            let session = context.finder.session(Some(AGENT), &call.session);
             session.is_none_or(|session| autonomy(context, &session) != Autonomy::Unattended)
         };
         let denies_nothing = || {

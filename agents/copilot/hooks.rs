@@ -5,7 +5,7 @@ use engine::powers::start::{FlagEffect, PowerFlag, Values, values_of};
 use engine::setup::record::read_settings;
 use mailbox_core::SessionId;
 use serde_json::{Value, json};
-use session_core::{Machine, process};
+use session_core::{Machine, process, variable};
 
 use super::discovery::session_folder;
 use super::{AGENT, Copilot};
@@ -14,6 +14,11 @@ use crate::common::has_prompt_flag;
 impl Hooks for Copilot {
     fn is_one_shot(&self, arguments: &[String]) -> bool {
         has_prompt_flag(arguments)
+    }
+
+    /// Its loader is what the user has started.
+    fn input_holder(&self, _client: u32) -> Option<u32> {
+        variable(AGENT.facts().pid_variable?)?.parse().ok()
     }
 
     fn starts_unattended(&self, machine: &Machine, pid: u32, arguments: &[String]) -> bool {

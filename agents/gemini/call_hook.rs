@@ -25,7 +25,7 @@ impl CallHook for Gemini {
 
     fn reply(&self, context: &Context, _payload: &Object<'_>, call: &ToolCall, verdict: Verdict) -> Option<Value> {
         let prompts =
-            || Start::of(context, call.session.as_str()).and_then(|start| start.autonomy) != Some(Autonomy::Unattended);
+            || Start::of(context, &call.session).and_then(|start| start.autonomy) != Some(Autonomy::Unattended);
         match verdict {
             Verdict::Deny(why) => Some(json!({"decision": "deny", "reason": format!("ccmail: {why}")})),
             Verdict::AskByRule(why) => Some(ask(&why)),

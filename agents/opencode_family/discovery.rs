@@ -41,7 +41,7 @@ pub(super) fn database_variable(agent: Agent) -> String {
 
 /// The usual database, those of other release channels, the one that the variable names, and those that plugins report.
 fn databases(agent: Agent, machine: &Machine, found: &mut Found) -> BTreeSet<PathBuf> {
-    let folder = machine.xdg_folder("XDG_DATA_HOME", ".local/share").join(agent.name());
+    let folder = machine.folder("XDG_DATA_HOME", ".local/share").join(agent.name());
     let is_database = |file: &str| {
         // A fork goes on using a database that it made before it had a name of its own.
         let rest = file.strip_prefix(agent.name()).or(file.strip_prefix("opencode"));

@@ -60,7 +60,7 @@ impl CallHook for Qwen {
 }
 
 fn policy(context: &Context, call: &ToolCall) -> Policy {
-    let session = context.finder.session(Some(AGENT), call.session.as_str());
+    let session = context.finder.session(Some(AGENT), &call.session);
     Policy::read(context.machine(), session.as_ref().and_then(|session| session.clients.first()))
 }
 

@@ -308,6 +308,10 @@ impl<'a> App<'a> {
         let Some(draft) = &mut self.draft else { return Ok(String::new()) };
         require_person(self.context)?;
         text::check(draft.text.as_bytes()).map_err(Failure::no)?;
+        if let Some(question) = &mut draft.re {
+            // It is on the screen while its answer is typed.
+            human::read(self.context, &self.context.create_mailbox()?, question)?;
+        }
         let author = Author::new(self.context, Some(&Actor::human()), None, &NameBook::default());
         let letter = Letter { body: draft.text.as_bytes(), re: draft.re.clone(), force: true, ..Letter::default() };
         let outcome = Post::new(self.context, &author, letter)?.send(&mut draft.to)?;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use mailbox_core::SessionId;
 use serde_json::{Value, json};
-use session_core::AgentPart;
 use session_core::json::Object;
+use session_core::{AgentPart, is_valid_id};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
@@ -52,7 +52,8 @@ pub trait CallHook: AgentPart {
 
 /// The call that does `action`, from a payload with `session_id` and `cwd`.
 pub fn tool_call(payload: &Object<'_>, action: Action) -> Option<ToolCall> {
-    let session = payload.get("session_id").or(payload.get("sessionId")).word().parse().ok()?;
+    let session = payload.get("session_id").or(payload.get("sessionId")).word();
+    let session = if is_valid_id(session) { session.to_owned() } else { String::new() };
     let directory = std::path::absolute(PathBuf::from(".").join(payload.string("cwd"))).ok()?;
     Some(ToolCall { session, action, start: directory.clone(), directory })
 }

@@ -44,6 +44,11 @@ pub trait Hooks: AgentPart {
     /// Whether a client with these arguments answers one prompt and exits.
     fn is_one_shot(&self, arguments: &[String]) -> bool;
 
+    /// The process whose standard input is the one that its user gave `client`.
+    fn input_holder(&self, client: u32) -> Option<u32> {
+        Some(client)
+    }
+
     /// Whether a client has its prompts turned off by something other than the flags of [`Addressee::power_flags`].
     ///
     /// [`Addressee::power_flags`]: crate::addressee::Addressee::power_flags
@@ -83,7 +88,10 @@ pub fn respond(context: &Context, hooks: &dyn Hooks, moment: Moment, payload: &P
     let is_known =
         context.finder.owners_of(session.as_str()).into_iter().find(|client| client.process.as_ref() == Some(&owner));
     // An editor drives a client through a pipe too, for as many turns as it likes.
-    let is_piped = || !arguments.iter().any(|word| word.ends_with("-acp")) && process::has_piped_input(owner.pid);
+    let is_piped = || {
+        !arguments.iter().any(|word| word.ends_with("-acp"))
+            && hooks.input_holder(owner.pid).is_some_and(process::has_piped_input)
+    };
     let is_one_shot = hooks.is_one_shot(&arguments) || is_known.as_ref().map_or_else(is_piped, |client| !client.hooked);
     if is_known.is_none() || Start::of(context, session.as_str()).is_none() {
         let mut start = Start::from_arguments(context, agent, &arguments);

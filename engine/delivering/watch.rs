@@ -135,7 +135,9 @@ impl Watcher<'_> {
             return Ok(End::Superseded);
         }
         let session_mailbox = self.context.create_mailbox()?.for_session(&self.plan.session);
-        proving::begin(session_mailbox.mailbox())?;
+        if self.plan.agent.is_some() {
+            proving::begin(session_mailbox.mailbox())?;
+        }
         self.wake.watch(Watched::Lease, &session_mailbox.lease_path());
         // A watcher that was started by hand takes the lease from any other, but only at its start. If it did so again
         // after each fault, two of them would take it from each other for ever.

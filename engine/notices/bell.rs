@@ -145,7 +145,9 @@ impl<'a> Bell<'a> {
                 let from = &message.envelope.from;
                 let mut event = bell.event("mail", from.id.as_ref(), &detail);
                 (event["message"], event["host"]) = (json!(message.id()), json!(from.host));
-                event["asks"] = json!(message.envelope.awaited == Some(Awaited::Answer));
+                if message.envelope.awaited == Some(Awaited::Answer) {
+                    event["asks"] = json!(true);
+                }
                 if from.host.is_some() {
                     event["names"] = json!(from.names);
                 }
@@ -187,7 +189,7 @@ impl<'a> Bell<'a> {
             id.and_then(|id| address::described(self.context, id.as_str())?.title).map(|title| one_line(&title, 200));
         json!({
             "event": kind, "id": id.map(|id| id.located().1), "names": id.map(|id| book.of(id)).unwrap_or_default(),
-            "title": title, "message": null, "detail": one_line(detail, DETAIL_CHARS), "host": null, "asks": false,
+            "title": title, "message": null, "detail": one_line(detail, DETAIL_CHARS), "host": null,
         })
     }
 }

@@ -77,7 +77,8 @@ pub fn is_caller_free(context: &Context) -> bool {
 }
 
 /// Whether `session` has mail waiting that it would not be shown if it acted with no prompt.
-pub fn has_confined_mail(context: &Context, session: &SessionId) -> Result<bool> {
+pub fn has_confined_mail(context: &Context, session: &str) -> Result<bool> {
+    let session: &SessionId = &session.parse()?;
     let Some(own) = context.mailbox()?.map(|mailbox| mailbox.for_session(session)) else { return Ok(false) };
     let consumer = Consumer { needs_proof: true, ..Consumer::of_command() };
     let mut waiting = own.pending()?;

@@ -37,7 +37,8 @@ pub enum Action {
 }
 
 pub struct ToolCall {
-    pub session: SessionId,
+    /// The calling session's id. A ruling on text or a file does not depend on it.
+    pub session: String,
     pub action: Action,
     /// Where the session started.
     pub start: PathBuf,
@@ -204,7 +205,7 @@ impl Guard<'_> {
     /// Whether `id` is the calling session's, now or before `/clear`.
     fn is_own(&self, id: &SessionId) -> bool {
         let present = self.context.mailbox().ok().flatten().and_then(|mailbox| mailbox.destination(id).ok());
-        *id == self.call.session || present.as_ref() == Some(&self.call.session)
+        [Some(id), present.as_ref()].into_iter().flatten().any(|id| id.as_str() == self.call.session)
     }
 
     fn has_sent(&self, message: &Message) -> bool {

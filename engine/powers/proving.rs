@@ -13,12 +13,13 @@ use crate::powers::person::not_the_person;
 ///
 /// Whatever is about to rely on proofs calls this first.
 pub fn begin(mailbox: &Mailbox) -> Result<Proofs> {
-    let (proofs, begun) = (Proofs::of(mailbox), Fact::new("", &[b"begun"]));
-    if proofs.has(&begun) || !proofs.write(&Fact::new("", &[b"outside a sandbox"]))? {
+    let proofs = Proofs::of(mailbox);
+    if proofs.have_begun() || !proofs.write(&Fact::new("", &[b"outside a sandbox"]))? {
         return Ok(proofs);
     }
     let mailbox = mailbox.surveyed()?;
-    for session in mailbox.sessions()? {
+    let sessions = if mailbox.may_predate_proofs() { mailbox.sessions()? } else { Default::default() };
+    for session in sessions {
         let own = mailbox.for_session(&session);
         // One damaged folder must not keep the others' mail from being delivered.
         let _ = own.prove_waiting(&proofs);
@@ -26,7 +27,7 @@ pub fn begin(mailbox: &Mailbox) -> Result<Proofs> {
             proofs.write(&watching(&session, &subject))?;
         }
     }
-    proofs.write_for(&Presence::Absent, &begun)?;
+    proofs.write_for(&Presence::Absent, &Fact::begun())?;
     Ok(proofs)
 }
 

@@ -269,7 +269,19 @@ impl Document {
                     }
                     // The comment above a table would go with it.
                     None if has_comment(table.get(last)?) => {}
-                    None => drop(table.remove(last)),
+                    None => {
+                        let above = table
+                            .key(last)
+                            .and_then(|key| key.leaf_decor().prefix()?.as_str())
+                            .unwrap_or("")
+                            .to_owned();
+                        table.remove(last);
+                        // So would the one above a key, which at the top of a file is about the whole file.
+                        if above.contains('#') {
+                            let top = document.decor().prefix().and_then(|top| top.as_str()).unwrap_or("").to_owned();
+                            document.decor_mut().set_prefix(top + &above);
+                        }
+                    }
                 }
             }
         }

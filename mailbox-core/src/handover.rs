@@ -185,7 +185,7 @@ impl Handover {
     }
 
     fn is_persons(&self, envelope: &Envelope, body: &Body) -> bool {
-        envelope.from.is_person() && (self.is_proven(envelope, body) || !self.proofs().are_in_use())
+        envelope.from.is_person() && (self.is_proven(envelope, body) || !self.proofs().have_begun())
     }
 
     /// Admits a backlog, given in the order of delivery. Returns what may be shown, and how much is withheld.

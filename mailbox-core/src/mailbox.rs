@@ -38,7 +38,9 @@ impl Mailbox {
         if let Some(parent) = path.parent() {
             std::fs::File::open(parent).and_then(|parent| sync_all(&parent)).map_err(failed)?;
         }
-        Ok(Mailbox { root: Arc::new(Dir::root(path)?), survey: None })
+        let mailbox = Mailbox { root: Arc::new(Dir::root(path)?), survey: None };
+        mailbox.note_birth();
+        Ok(mailbox)
     }
 
     /// The folder that it is in.

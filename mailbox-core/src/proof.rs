@@ -21,6 +21,9 @@ use crate::{Envelope, Mailbox, MessageId, Presence, Result, SessionId, SessionMa
 /// A proof is written before what it proves, so a young one is kept even though that is not there.
 const GRACE: Duration = Duration::from_secs(3600);
 
+/// An empty file in a mailbox that a release with proofs has made. It only ever makes the rules stricter.
+const BORN_WITH_PROOFS: &str = "proofs-required";
+
 /// What a proof says. It is kept for as long as the mailbox has its subject, a message or a session.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fact(String);
@@ -48,6 +51,11 @@ impl Fact {
         Fact::new(id.as_str(), &[&[&head[..]], content].concat())
     }
 
+    /// See [`Proofs::have_begun`].
+    pub fn begun() -> Fact {
+        Fact::new("", &[b"begun"])
+    }
+
     /// That `asker` waits, or has waited, for an answer to `question`.
     pub fn question(question: &MessageId, asker: &SessionId) -> Fact {
         Fact::new(question.as_str(), &[b"question", asker.as_str().as_bytes()])
@@ -68,6 +76,11 @@ impl Proofs {
         let chosen = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
         let default = std::env::home_dir().map(|home| home.join(".local/state"));
         Proofs { folders: chosen.into_iter().chain(default).map(|state| state.join(&own)).collect() }
+    }
+
+    /// Whether what an earlier release left has been proven, so that whatever has no proof now is confined.
+    pub fn have_begun(&self) -> bool {
+        self.has(&Fact::begun())
     }
 
     /// Whether any proof has been written for this mailbox.
@@ -145,6 +158,19 @@ impl Proofs {
             }
         }
         Ok(())
+    }
+}
+
+#[doc(hidden)]
+impl Mailbox {
+    /// Where this fails, the mailbox is taken for an earlier release's until proofs have begun.
+    pub(crate) fn note_birth(&self) {
+        let _ = self.root.replace(BORN_WITH_PROOFS, b"");
+    }
+
+    /// Whether a release with no proofs may have left anything in it.
+    pub fn may_predate_proofs(&self) -> bool {
+        self.root.stat(BORN_WITH_PROOFS).is_none()
     }
 }
 

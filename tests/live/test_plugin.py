@@ -22,8 +22,8 @@ def on_channel(box, session, channel):
     return session
 
 
-def terminal(box, name="lane", flags="--permission-mode default", prefix=""):
-    return on_channel(box, box.claude(name, flags, prefix)["sessionId"], "plugin monitor")
+def terminal(box, name="lane", flags="--permission-mode default", prefix="", channel="socket"):
+    return on_channel(box, box.claude(name, flags, prefix)["sessionId"], channel)
 
 
 class Stream:
