@@ -208,7 +208,11 @@ impl Handover {
                 Admission::Granted if !behind_policy.contains(&sender) => granted.push(message),
                 Admission::Granted | Admission::Withheld => {
                     withheld += 1;
-                    behind_policy.extend((message.status.state == State::Held).then_some(sender));
+                    // Mail with no proof may only claim its sender, so it keeps nothing behind it.
+                    let is_held = message.status.state == State::Held;
+                    if is_held && self.gate_for(message, None) != Gate::ProvenOnly {
+                        behind_policy.insert(sender);
+                    }
                 }
                 Admission::Elsewhere if message.status.is_queued() => _ = left_waiting.insert(sender),
                 Admission::Withdrawn | Admission::Elsewhere => {}

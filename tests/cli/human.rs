@@ -53,18 +53,6 @@ fn mail_from_the_person_is_only_a_claim() {
 }
 
 #[test]
-fn a_session_that_holds_the_name_is_pointed_out() {
-    let home = Home::new();
-    let watcher = home.watch("bot");
-    home.write(".claude/mailbox/names/human", "bot");
-    home.run("ccsend @human hello").ok().says("did not go to the person");
-    watcher.shows("| hello");
-    home.run("ccmail doctor").says("@human");
-    home.run("ccmail name human --release --force --as human").ok();
-    assert_eq!(home.run("ccsend @human --json hello").ok().field("to"), "human");
-}
-
-#[test]
 fn mail_rings_once_among_many_watchers_and_only_as_json() {
     let home = ringing("{ env; pwd; } >seen; cat >>rings", "");
     let lanes = [1, 2, 3].map(|number| Claude::running(&home, number));
@@ -130,12 +118,21 @@ fn doctor_reports_a_command_that_fails_until_it_works() {
 }
 
 #[test]
-fn the_guides_script_passes_over_a_sender_with_no_address() {
-    let guide = include_str!("../../docs/guide.md");
-    let script = guide.split("```sh\n").find(|block| block.starts_with("tee -a events.jsonl")).unwrap();
-    let home = ringing(&format!("{}echo $? >>rings", script.split("```").next().unwrap()), "");
-    home.send("@human test");
+fn the_guides_script_answers_only_questions_and_keeps_its_log_private() {
+    let after_its_name = include_str!("../../docs/guide.md").split("`~/on-event.sh`").nth(1).unwrap();
+    let script = after_its_name.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
+    let home = ringing(&format!("umask 022\n{script}echo $? >>rings"), "");
+    let lane = Claude::running(&home, 1);
+    let watcher = lane.watch();
+    home.send("@human anonymous");
     assert_eq!(rings(&home, 1), [0]);
+    lane.run("ccsend @human corrupt").ok();
+    assert_eq!(rings(&home, 2), [0, 0]);
+    assert_eq!(watcher.out(), "");
+    lane.run("ccsend @human --ask Postgres?").ok().says("I am away");
+    let inbox = home.run("ccmail inbox --json").ok().json();
+    assert_eq!(column(&inbox, "body"), ["anonymous", "corrupt", "Postgres?"]);
+    home.sh("ls -l events.jsonl").ok().says("-rw-------");
 }
 
 #[test]

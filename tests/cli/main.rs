@@ -26,6 +26,7 @@ mod input;
 mod kilo;
 mod launching;
 mod lease;
+mod leftovers;
 mod library;
 mod links;
 #[cfg(target_os = "linux")]
@@ -36,6 +37,7 @@ mod made_up_agent;
 mod opencode;
 mod pi;
 mod policy;
+mod powers;
 mod promises;
 mod quiet;
 mod qwen;

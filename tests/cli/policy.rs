@@ -53,34 +53,15 @@ fn mail_is_held_wherever_shift_tab_can_reach_bypass() {
 }
 
 #[test]
-fn the_hook_asks_only_a_session_that_prompts() {
-    let home = Home::new();
-    let decision = |mode: &str, command: &str| {
-        let payload =
-            json!({"permission_mode": mode, "tool_name": "Bash", "tool_input": {"command": command}}).to_string();
-        let output = home.cmd("ccmail hook claude call").feed(payload.as_bytes()).ok().json();
-        output.first().map_or(json!(null), |output| output["hookSpecificOutput"]["permissionDecision"].clone())
-    };
-    assert_eq!(decision("default", "ccsend bot --file /tmp/d.diff"), "ask");
-    assert_eq!(decision("bypassPermissions", "ccsend bot --file /tmp/d.diff"), json!(null));
-    assert_eq!(decision("default", "ccsend bot --file - <<'EOF'\n{\"a\":\"b\"}\nEOF"), "allow");
-    assert_eq!(decision("default", "ls"), json!(null));
-
-    for (settings, has_hook) in [("{}", true), (r#"{"disableAllHooks": true}"#, false)] {
-        home.write(".claude/settings.json", settings);
-        home.run("ccmail setup claude --yes").ok();
-        let written = home.read(".claude/settings.json");
-        assert_eq!((written.contains("hook claude call"), written.contains("\"ask\"")), (has_hook, !has_hook));
-    }
-}
-
-#[test]
 fn a_read_only_file_leaves_the_rest_to_be_set_up() {
     let home = Home::new();
     home.write("store/settings.json", "{}");
     home.sh("mkdir -p .claude .pi/agent; ln -s ../store/settings.json .claude/; chmod -R a-w store .pi/agent").ok();
     let ran = home.run("ccmail setup claude codex pi --yes").exits(1).says("left 2 read-only files");
-    ran.says("settings.json is read-only").says("Bash(ccsend *)").says("ccmail.js is read-only").says("session_start");
+    ran.says("settings.json is read-only")
+        .says("Bash(ccmail inbox)")
+        .says("ccmail.js is read-only")
+        .says("session_start");
     assert_eq!(home.read("store/settings.json"), "{}");
     assert!(home.path(".claude/skills/ccmail").exists() && home.read(".codex/hooks.json").contains("--via"));
     home.run("ccmail setup --remove --yes").ok();
@@ -271,7 +252,7 @@ fn doctor_reports_a_project_that_undoes_set_up() {
     home.run("ccmail setup claude codex --yes").ok();
     home.write("proj/.claude/settings.local.json", r#"{"disableAllHooks": true}"#);
     home.write("proj/.codex/config.toml", "default_permissions = ':workspace'");
-    home.sh("cd proj; ccmail doctor").says("turns hooks off here").says("cannot write the mailbox").says("extends");
+    home.sh("cd proj; ccmail doctor").says("hooks are turned off").says("cannot write the mailbox").says("extends");
     let elsewhere = home.run("ccmail doctor").out;
-    assert!(!elsewhere.contains("hooks off") && !elsewhere.contains("cannot write"), "{elsewhere}");
+    assert!(!elsewhere.contains("turned off") && !elsewhere.contains("cannot write"), "{elsewhere}");
 }

@@ -41,6 +41,14 @@ pub fn drain(home: &Home, id: &str) -> Vec<Value> {
     home.run(&format!("ccarm {id} --json --once --timeout 0")).json()
 }
 
+/// Runs `script` as an agent's sandbox would: with no network, no other process in sight, and only the mailbox to write.
+pub fn sandboxed(home: &Home, script: &str) -> Ran {
+    let confine =
+        r#"mount --bind ~ ~ && mount --bind "$1" "$1" && mount -o remount,bind,ro ~ && cd && exec sh -c "$2""#;
+    let mut command = home.cmd("unshare -Urmpfn --mount-proc sh -c");
+    command.args([confine, "sandbox"]).arg(home.mailbox("")).arg(script).run()
+}
+
 /// Whether nothing more is owed to a message.
 #[track_caller]
 pub fn is_final(home: &Home, id: &str) -> bool {
@@ -64,12 +72,18 @@ pub fn at_each_point(mut attempt: impl FnMut(usize) -> Option<()>) {
 /// Starts a shell under the name of `agent`, which runs the start hook for each session and source, and stays.
 #[cfg(target_os = "linux")]
 pub fn hooked_client(home: &Home, agent: &str, starts: &[(&str, &str)]) -> Running {
+    hooked_client_with(home, agent, "--verbose", starts)
+}
+
+/// As [`hooked_client`], with `flags` on the client's command line.
+#[cfg(target_os = "linux")]
+pub fn hooked_client_with(home: &Home, agent: &str, flags: &str, starts: &[(&str, &str)]) -> Running {
     home.sh(&format!("mkdir -p bin && ln -sf /bin/sh bin/{agent}")).ok();
     let hook = |(id, source): &(&str, &str)| {
         format!(r#"echo '{{"session_id": "{id}", "source": "{source}"}}' | ccmail hook {agent} start; "#)
     };
     let script = starts.iter().map(hook).collect::<String>() + "kill -STOP $$";
-    let client = home.spawn(home.program(agent).args(["-c", &script]));
+    let client = home.spawn(home.program(agent).args(["-c", &script, agent]).args(flags.split(' ')));
     until("the hooks", || client.is_stopped());
     assert_eq!(client.err(), "");
     client

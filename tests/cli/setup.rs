@@ -36,7 +36,7 @@ fn configured() -> Home {
 fn setup_keeps_what_is_there_and_remove_restores_every_byte() {
     let home = configured();
     let before = snapshot(&home);
-    home.run(&format!("{ALL} --dry-run")).ok().says("would change").says("still does for --as");
+    home.run(&format!("{ALL} --dry-run")).ok().says("would change");
     home.run("ccmail setup claude").exits(1).says("--yes");
     assert_eq!(snapshot(&home), before);
 
@@ -59,7 +59,7 @@ fn setup_keeps_what_is_there_and_remove_restores_every_byte() {
 
     home.run(ALL).ok().says("nothing to do");
     assert_eq!(snapshot(&home), installed);
-    home.cmd("ccmail setup --remove --yes").env("XDG_STATE_HOME", "other").run().exits(1).says("is missing");
+    home.cmd("ccmail setup --remove --yes").env("XDG_STATE_HOME", home.path("other")).run().exits(1).says("is missing");
     home.run("ccmail setup pi --remove --yes").ok();
     assert!(!home.path(".pi").exists() && home.path(".agents/skills/arm-inbox/SKILL.md").exists());
     home.run("ccmail setup --remove --yes").ok();
@@ -175,7 +175,7 @@ fn an_awkward_install_path_stays_text_and_a_move_replaces_the_hook() {
         let [hook] = &hooks["hooks"]["SessionStart"].as_array().unwrap()[..] else { panic!("{hooks}") };
         let command = hook["hooks"][0]["command"].as_str().unwrap();
         assert!(command.contains("here"));
-        home.sh(command).exits(1).says("no hook payload");
+        home.sh(command.split(" 2>").next().unwrap()).exits(1).says("no hook payload");
     }
 }
 

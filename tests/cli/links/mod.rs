@@ -7,6 +7,7 @@ mod hub;
 mod mail;
 mod order;
 mod outages;
+mod sandboxes;
 mod sessions;
 mod settings;
 mod ssh;

@@ -3,6 +3,7 @@
 use std::net::TcpStream;
 
 use super::{Pair, Site, exchange, free_port};
+use crate::claude::Claude;
 use crate::util::*;
 
 /// Starts an `sshd` that logs in to `devbox`, and gives `laptop` an `ssh` that knows only that. `options` go before the key.
@@ -70,6 +71,106 @@ fn each_failure_of_ssh_names_its_fix() {
     laptop.run("ccmail link add devbox").exits(1).says("check the host's key");
     server.kill();
     laptop.run("ccmail link add devbox").exits(1).says("Connection refused");
+}
+
+/// Adds `lines` to the front of the user's own configuration.
+fn configure(laptop: &Site, lines: &str) {
+    laptop.write("ssh_config", format!("{lines}\n{}", laptop.read("ssh_config")));
+}
+
+/// The user's own session, which prints "finished" once the file `go` exists on the far host.
+fn users_shell(laptop: &Site) -> Running {
+    let shell =
+        laptop.spawn(laptop.cmd("ssh devbox").arg("echo in; until [ -e ~/go ]; do sleep 0.1; done; echo finished"));
+    shell.shows("in\n");
+    shell
+}
+
+#[test]
+#[ignore = "needs sshd and root"]
+fn the_end_of_a_link_leaves_the_users_shell_alone() {
+    let pair @ Pair { laptop, devbox } = &unlinked();
+    let _server = sshd(pair, "", "");
+    configure(laptop, &format!("ControlMaster auto\nControlPath {}", laptop.path("master").display()));
+    laptop.run("ccmail link add devbox --as laptop").ok();
+    let mut shell = users_shell(laptop);
+    laptop.run("ccmail link remove devbox").ok();
+    until("the link's end", || devbox.link_process("laptop").is_none());
+    devbox.write("go", "");
+    assert_eq!((shell.wait(), shell.out().contains("finished")), (0, true));
+}
+
+#[test]
+#[ignore = "needs sshd and root"]
+fn a_link_takes_no_port_forwards_no_agent_and_runs_no_other_command() {
+    let pair @ Pair { laptop, devbox } = &unlinked();
+    let _server = sshd(pair, "", "");
+    let (port, socket) = (free_port(), laptop.path("agent"));
+    let _agent = laptop.spawn(laptop.cmd("ssh-agent -D -a").arg(&socket));
+    until("the agent", || socket.exists());
+    let forwards =
+        format!("LocalForward 127.0.0.1:{port} 127.0.0.1:1\nForwardAgent yes\nIdentityAgent {}", socket.display());
+    configure(laptop, &forwards);
+    laptop.run("ccmail link add devbox --as laptop").ok();
+    laptop.run("ssh -o ExitOnForwardFailure=yes devbox env").ok().says("SSH_AUTH_SOCK");
+    let server = until_some("the far process", || devbox.link_process("laptop"));
+    assert!(!std::fs::read_to_string(format!("/proc/{server}/environ")).unwrap().contains("SSH_AUTH_SOCK"));
+
+    configure(laptop, "RemoteCommand exec sh\nRequestTTY force\nPermitLocalCommand yes\nLocalCommand touch ~/ran");
+    devbox.kill_link("laptop");
+    until("the next connection", || devbox.link_process("laptop").is_some());
+    assert!(!laptop.path("ran").exists());
+}
+
+#[test]
+#[ignore = "needs sshd and root"]
+fn a_link_comes_up_beside_a_stale_master_and_through_a_needed_one() {
+    let pair @ Pair { laptop, devbox } = &unlinked();
+    let _server = sshd(pair, "", "");
+    configure(laptop, &format!("ControlMaster auto\nControlPath {}", laptop.path("master").display()));
+    let master = users_shell(laptop);
+    master.signal(Signal::SIGSTOP);
+    laptop.run("ccmail link add devbox --as laptop").ok();
+    master.signal(Signal::SIGCONT);
+
+    // As when the login takes a password or a touch, which only the user can give.
+    std::fs::remove_file(laptop.path("key")).unwrap();
+    devbox.kill_link("laptop");
+    until("the next connection", || devbox.link_process("laptop").is_some());
+    devbox.write("go", "");
+}
+
+#[test]
+#[ignore = "needs sshd and root"]
+fn a_watch_does_not_hurry_logins_that_are_refused() {
+    let pair @ Pair { laptop, devbox } = &unlinked();
+    let server = sshd(pair, "", "");
+    laptop.run("ccmail link add devbox --as laptop").ok();
+    let (lane, lead) = (Claude::running(devbox, 1), Claude::running(laptop, 2));
+    lane.human("go").set_status("busy");
+    let _watcher = lead.watch();
+    lead.run(&format!("ccmail watch {}@devbox", lane.id)).ok();
+    std::fs::remove_file(laptop.path("key")).unwrap();
+    devbox.kill_link("laptop");
+    let refusals = || server.err().matches("by authenticating user").count();
+    until("a refusal", || refusals() > 0);
+    // Each beat is a round in which the watcher asks after the far session.
+    (0..3).for_each(|_| laptop.heartbeats(&lead.id));
+    assert!(refusals() <= 2, "{}", server.err());
+}
+
+#[test]
+#[ignore = "needs sshd and root"]
+fn lowering_a_forced_level_ends_the_connection_that_had_more() {
+    let pair @ Pair { laptop, devbox } = &unlinked();
+    let _server = sshd(pair, "", r#"restrict,command="ccmail link serve --peer runner --allow read""#);
+    laptop.run("ccmail link add devbox --as runner").ok();
+    let lane = Claude::running(devbox, 1);
+    lane.human("a secret");
+    laptop.run("ccread a0000001@devbox").ok().says("a secret");
+    devbox.write("authorized", devbox.read("authorized").replace("--allow read", "--allow reply"));
+    devbox.run("ccmail link allow runner reply").says("authorized_keys");
+    until("the lower level", || laptop.run("ccread a0000001@devbox").err.contains("has the level reply"));
 }
 
 #[test]

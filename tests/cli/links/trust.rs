@@ -40,6 +40,25 @@ fn a_host_at_the_default_level_can_only_list_and_answer() {
 }
 
 #[test]
+fn a_host_that_may_send_learns_no_more_than_a_running_sessions_last_words() {
+    let Pair { laptop, devbox } = &Pair::new("send");
+    let answer = format!("{}THE-END", "text ".repeat(600));
+    let [_, stopped] = [1, 2].map(|number| Claude::stopped(laptop, number)).map(|session| {
+        session.human("rotate token abc123").reply(&answer);
+        session
+    });
+    let listed = devbox.run("ccsend a000000@laptop hi");
+    assert!(!(listed.out + &listed.err).contains("abc123"));
+    let running = Claude::running(laptop, 3);
+    running.human("go").reply(&answer);
+    let _watcher = running.watch();
+    assert!(!devbox.run(&format!("ccmail wait {}@laptop --json", stopped.id)).out.contains("text"));
+    assert!(
+        !devbox.run(&format!("ccmail wait {}@laptop --json", running.id)).ok().says("text").out.contains("THE-END")
+    );
+}
+
+#[test]
 fn one_question_allows_only_a_few_replies() {
     let Pair { laptop, devbox } = &Pair::new("reply");
     let (lead, api) = (laptop.watch("lead --json"), devbox.watch("api --json"));
