@@ -6,6 +6,8 @@ use ccmail::exit::Exit;
 use ccmail::output::{Format, Out, warn};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
+use engine::links::process;
+use engine::observer::Warning;
 use engine::powers::proving;
 use engine::setup::changes;
 use engine::setup::doctor::installed_version;
@@ -75,7 +77,11 @@ pub fn run(context: &Context, args: &Setup, format: Format) -> Result<Exit> {
     }
     if !args.remove {
         // A sandbox can be given only a folder that exists.
-        proving::begin(&context.create_mailbox()?)?;
+        let mailbox = context.create_mailbox()?;
+        if let Err(failure) = process::replace_outdated(context, &mailbox) {
+            context.warn(Warning::Survived(failure));
+        }
+        proving::begin(&mailbox)?;
     }
     setup_record.apply(context, changes)?;
     if args.remove {

@@ -66,7 +66,7 @@ impl Layer {
         }
     }
 
-    fn read(path: &Path) -> Layer {
+    pub(super) fn read(path: &Path) -> Layer {
         let place = path.display().to_string();
         match read_small(path) {
             Ok(bytes) => Layer::parse(place, &bytes),

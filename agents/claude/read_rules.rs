@@ -8,7 +8,7 @@ use engine::powers::guard::ToolCall;
 use engine::powers::start::values_of;
 use serde_json::json;
 
-use super::policy::{self, Policy};
+use super::policy::{self, Layer, Policy};
 use super::{AGENT, POWER_FLAGS};
 use crate::common::add_read_rules;
 
@@ -25,7 +25,9 @@ pub(super) fn of(context: &Context, call: &ToolCall) -> FileRules {
     let working = [&*call.start, project(&call.start, &call.directory), &call.directory];
     let (mut rules, anchors) =
         (FileRules::default(), Anchors { home: &context.machine().home, working: &working, settings: None });
-    for layer in Policy::read(context.machine(), Some(&client)).layers() {
+    // The client keeps its organisation's settings from the server here.
+    let from_server = Layer::read(&AGENT.home(context.machine()).join("remote-settings.json"));
+    for layer in Policy::read(context.machine(), Some(&client)).layers().chain([&from_server]) {
         let folder = Path::new(&layer.place).parent().filter(|folder| folder.is_absolute());
         let permissions = layer.settings.as_ref().map(|settings| &settings["permissions"]);
         add_read_rules(&mut rules, permissions, &["Read"], &Anchors { settings: folder, ..anchors });

@@ -28,13 +28,15 @@ pub(super) const CONFINED_MARK: &str = " --";
 
 /// Unquoted words in which the shell expands nothing. A pattern is matched against the command as a JSON string.
 const PLAIN: &str = r"[\w @.,:=/+%-]*";
-/// A quoted word that is no flag, or nothing. Gemini refuses a pattern that repeats a group.
-const QUOTED: &str = r#"( '[^'\x00-][^'\x00]*'| \\"[^"$`\\\x00-][^"$`\\\x00]*\\"|)"#;
+/// One more stretch of single quotes, perhaps behind an escaped apostrophe, or nothing.
+const STRETCH: &str = r"((\\\\'|)'[^'\x00]*'|)";
 const PROMPTING: &str = r#"["default", "autoEdit", "plan"]"#;
 
 /// The text of set-up's policy file. Its priorities are the lowest, so that any rule of the user's outranks it.
 pub(super) fn ours() -> String {
-    let words = format!("{PLAIN}{}", format!("{QUOTED}{PLAIN}").repeat(3));
+    // A quoted word that is no flag, or nothing. Gemini refuses a pattern that repeats a group, or has 2,048 characters.
+    let quoted = format!(r#"( '[^'\x00-][^'\x00]*'{}| \\"[^"$`\\\x00-][^"$`\\\x00]*\\"|)"#, STRETCH.repeat(4));
+    let words = format!("{PLAIN}{}", format!("{quoted}{PLAIN}").repeat(3));
     let allowed = |grant: &Grant| match (grant.marker, grant.operands) {
         (Some(marker), _) => format!("{}{PLAIN} {marker}{words}\"", grant.command),
         (None, Operands::None) if !grant.flags.contains('=') => format!("{}( --json|)\"", grant.command),
@@ -42,7 +44,7 @@ pub(super) fn ours() -> String {
             let flags: Vec<String> = grant.flags.split(' ').map(|flag| flag.replace('=', r"[ =][\w.]+")).collect();
             format!("{}{}\"", grant.command, format!("( {}| --json|{CONFINED_MARK}|)", flags.join("| ")).repeat(3))
         }
-        (None, _) => format!("{}( {words}|{QUOTED}{words})\"", grant.command),
+        (None, _) => format!("{}( {words}|{quoted}{words})\"", grant.command),
     };
     let rule = |pattern: &str, decision: &str, priority: u8, modes: &str, more: &str| {
         let pattern = Value::from(pattern);
@@ -64,7 +66,7 @@ pub(super) fn ours() -> String {
     text += "\n# A command that follows the heredoc must not share in that.";
     text += &rule(&format!(r#"{heredoc}.*\\nEOF\\n[^"]"#), "ask_user", 1, PROMPTING, "");
     text += "\n# Acting as another session, and reading another folder of transcripts.";
-    text += &rule(&format!("cc(send|mail|read){words}{QUOTED}{PLAIN} --(as|root)[ =]"), "ask_user", 1, PROMPTING, "");
+    text += &rule(&format!("cc(send|mail|read){words}{quoted}{PLAIN} --(as|root)[ =]"), "ask_user", 1, PROMPTING, "");
     text += "\n# Ctrl+Y leaves no record. So the hook marks a command that would show a confined session's mail.";
     text + &rule(&format!("ccmail (inbox|show){PLAIN}{CONFINED_MARK}\""), "ask_user", 0, r#"["yolo"]"#, "")
 }

@@ -1,16 +1,16 @@
 //! Joining a hub, and changing or removing a link.
 
 use mailbox_core::Error;
-use mailbox_core::internal::{Host, Rank};
+use mailbox_core::internal::Host;
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::links::invite::{Access, Invite};
 use crate::links::line::Route;
-use crate::links::parting;
 use crate::links::records::{HubHosts, Record};
 use crate::links::settings::{Carrier, Level, Link, LinkSettings, Membership};
-use crate::links::station::{HANDOVER_TIMEOUT, link_holder};
+use crate::links::station::HANDOVER_TIMEOUT;
+use crate::links::{parting, process};
 use crate::observer::Warning;
 
 pub enum Removal {
@@ -70,7 +70,7 @@ pub fn allow(context: &Context, host: &Host, allow: Level) -> Result<()> {
     let known = settings.link(host)?;
     let carrier = match &known {
         Some(Link { carrier: Carrier::Served { is_fixed: true, .. }, allow, .. }) => {
-            end_connection(context, host)?;
+            process::end(&context.create_mailbox()?, &host.outbox())?;
             return Err(Failure::no(format!("the command that {host} runs here fixes its level, which was {allow}"))
                 .hint("its connection was ended, so it connects again at the level that the command gives now")
                 .hint(
@@ -94,15 +94,6 @@ pub fn allow_sandboxed(context: &Context, host: &Host, sandboxed: Level) -> Resu
     let link = settings.link(host)?.ok_or_else(|| no_such_link(host))?;
     settings.set(host, Some(&Link { sandboxed, ..link }))?;
     wake_process(context, host)
-}
-
-/// Ends the connection on which `host` has dialled, by taking the lease of the process that serves it.
-fn end_connection(context: &Context, host: &Host) -> Result<()> {
-    let mailbox = context.create_mailbox()?;
-    let _taken = mailbox.for_session(&host.outbox()).arm(&link_holder(Rank::Manual))?;
-    mailbox.ring_link(host);
-    mailbox.lock_links(&host.outbox(), HANDOVER_TIMEOUT)?;
-    Ok(())
 }
 
 pub fn remove(context: &Context, host: &Host) -> Result<Removal> {

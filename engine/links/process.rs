@@ -12,7 +12,7 @@ use session_core::{modified_at, write_private};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::links::settings::LinkSettings;
-use crate::links::station::{Charge, Station, event_queue};
+use crate::links::station::{Charge, HANDOVER_TIMEOUT, Station, event_queue, link_holder};
 use crate::platform::close_inherited_files;
 
 pub use crate::links::line::nats_program;
@@ -51,6 +51,28 @@ pub fn start_for_command(context: &Context, mailbox: &Mailbox) {
         // The call that needs the process says so if it does not come.
         let _ = start(context);
     }
+}
+
+/// Ends the process that holds the lease `address`, by taking that lease.
+pub(super) fn end(mailbox: &Mailbox, address: &SessionId) -> Result<()> {
+    let _taken = mailbox.for_session(address).arm(&link_holder(Rank::Manual))?;
+    if let Some(host) = address.outbox_of() {
+        mailbox.ring_link(&host);
+    }
+    mailbox.lock_links(address, HANDOVER_TIMEOUT)?;
+    Ok(())
+}
+
+/// Replaces each link's process of another release, which may otherwise run for good under that release's rules.
+pub fn replace_outdated(context: &Context, mailbox: &Mailbox) -> Result<()> {
+    let current = link_holder(Rank::Manual).channel;
+    let is_outdated = |id: &SessionId| {
+        id.is_link()
+            && matches!(mailbox.for_session(id).presence(), Ok(Presence::Live(holder)) if holder.channel != current)
+    };
+    let outdated: Vec<SessionId> = mailbox.sessions()?.into_iter().filter(is_outdated).collect();
+    outdated.iter().try_for_each(|address| end(mailbox, address))?;
+    if outdated.is_empty() { Ok(()) } else { keep_running(context, mailbox) }
 }
 
 fn start(context: &Context) -> Result<()> {

@@ -17,7 +17,7 @@ const SENDING: [&str; 11] =
 #[command(
     name = "ccsend",
     version,
-    after_help = "Exit: 0 done, 1 nothing was sent, 2 usage, 3 cannot tell, 4 sent but not confirmed (do not send again)."
+    after_help = "Exit: 0 done, 1 nothing was sent, 2 usage, 3 cannot tell, 4 sent but not confirmed, or not to all (send again only to one that failed)."
 )]
 pub struct SendArgs {
     /// An id, an id prefix, @name, words of a title, @human, @all or @repo. Add @HOST for a linked host [default with --re: that message's sender]

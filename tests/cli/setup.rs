@@ -10,7 +10,7 @@ use crate::util::*;
 const ALL: &str = "ccmail setup claude codex pi opencode gemini copilot cursor --yes";
 
 /// Every file, link and folder of the agents, with modes and checksums.
-fn snapshot(home: &Home) -> String {
+pub fn snapshot(home: &Home) -> String {
     let ours = "-name mailbox -prune -o -name .local -prune -o -name logs -prune -o";
     home.sh(&format!(
         "find . {ours} -type f -exec cksum {{}} + -exec ls -lL {{}} + -o -print | awk '{{print $1, $NF}}' | sort"
@@ -19,7 +19,7 @@ fn snapshot(home: &Home) -> String {
     .out
 }
 
-fn configured() -> Home {
+pub fn configured() -> Home {
     let home = Home::new();
     home.write("dotfiles/claude.json", "\u{feff}{\r\n\t// mine\r\n\t\"permissions\": {\"allow\": [\"Bash(ls)\", \"Bash(ccsend *)\"]},\r\n\t\"model\": \"opus\"\r\n}");
     home.sh("chmod 640 dotfiles/claude.json; mkdir -p .claude .claude-work/projects; ln -s ../dotfiles/claude.json .claude/settings.json").ok();

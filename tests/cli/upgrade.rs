@@ -7,20 +7,27 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::claude::Claude;
+use crate::links::Site;
 use crate::scenes::*;
+use crate::setup::{configured, snapshot};
 use crate::util::*;
 
 const BINARIES: [&str; 4] = ["ccsend", "ccarm", "ccread", "ccmail"];
 
 /// A home whose commands are the released ones, until [`upgrade`].
 fn released() -> Home {
-    let (home, folder) = (Home::new(), PathBuf::from(std::env::var_os("CCMAIL_RELEASED_BINARIES").unwrap()));
+    let home = Home::new();
+    install_released(&home);
+    home
+}
+
+fn install_released(home: &Home) {
+    let folder = PathBuf::from(std::env::var_os("CCMAIL_RELEASED_BINARIES").unwrap());
     fs::create_dir(home.path("bin")).unwrap();
     for name in BINARIES {
         let program = folder.join(name).canonicalize().unwrap();
         std::os::unix::fs::symlink(program, home.path("bin").join(name)).unwrap();
     }
-    home
 }
 
 fn upgrade(home: &Home) {
@@ -191,4 +198,74 @@ fn a_released_watcher_does_not_show_what_a_forced_cancel_withdrew() {
     watcher.signal(Signal::SIGCONT);
     home.run("ccsend bob --wait kept").ok();
     assert_eq!(column(&watcher.json(), "body"), ["kept"]);
+}
+
+#[test]
+#[ignore = "needs CCMAIL_RELEASED_BINARIES"]
+fn set_up_takes_the_released_wide_rules_out_and_can_still_be_undone() {
+    let home = configured();
+    home.write(
+        "dotfiles/claude.json",
+        "\u{feff}{\r\n\t// mine\r\n\t\"permissions\": {\"allow\": [\"Bash(ls *)\"]}\r\n}",
+    );
+    let before = snapshot(&home);
+    install_released(&home);
+    home.run("ccmail setup claude codex pi opencode gemini copilot --yes").ok();
+    // The first release has no Qwen Code.
+    home.run("ccmail setup qwen --yes");
+    let wide_rules = || home.sh(r"grep -hE 'Bash\(cc[^)]*\*|Read\(|commandPrefix' -R .claude/*.json .qwen .gemini").out;
+    assert!(wide_rules().contains("Bash(ccsend *)"));
+
+    upgrade(&home);
+    fs::remove_dir(home.path("bin")).unwrap();
+    let all = "ccmail setup claude codex pi opencode gemini copilot qwen --yes";
+    home.run(all).ok();
+    assert_eq!(wide_rules(), "");
+    assert!(home.read(".claude/settings.json").contains("Bash(ls *)"));
+    home.run(all).ok().says("nothing to do");
+    home.run("ccmail setup --remove --yes").ok();
+    assert_eq!(snapshot(&home), before);
+}
+
+#[test]
+#[ignore = "needs CCMAIL_RELEASED_BINARIES"]
+fn mail_that_was_waiting_reaches_an_unattended_session() {
+    let (home, to) = (released(), uuid(1));
+    home.send(&format!("{to} --force sent"));
+    home.append(&to, plain_line("appended"));
+
+    upgrade(&home);
+    let _client = hooked_client_with(&home, "gemini", "--yolo", &[(&to, "startup")]);
+    let watcher = home.watch(&format!("{to} --force --json"));
+    home.append(&to, plain_line("too late"));
+    home.send(&format!("{to} last"));
+    watcher.shows("last");
+    assert_eq!(
+        BTreeSet::from_iter(column(&watcher.json(), "body")),
+        ["appended", "last", "sent"].map(str::to_owned).into()
+    );
+}
+
+#[test]
+#[ignore = "needs CCMAIL_RELEASED_BINARIES"]
+fn set_up_replaces_a_released_links_process_on_either_side() {
+    let (laptop, devbox) = (Site::new(), Site::new());
+    [&laptop, &devbox].into_iter().for_each(|site| install_released(site));
+    // The first release has no links.
+    if laptop.run("ccmail link --help").code != 0 {
+        return;
+    }
+    laptop.add(&devbox, "devbox --as laptop").ok();
+    let api = devbox.watch("api --json");
+    laptop.run("ccsend api@devbox --wait before").ok();
+
+    for (site, served) in [(&devbox, "laptop"), (&laptop, "")] {
+        let old = until_some("the released process", || site.link_process(served));
+        upgrade(site);
+        site.run("ccmail setup pi --yes").ok();
+        laptop.sees_up("devbox");
+        until("its successor", || site.link_process(served).is_some_and(|process| process != old));
+    }
+    laptop.run("ccsend api@devbox --wait after").ok();
+    assert_eq!(column(&api.json(), "body"), ["before", "after"]);
 }

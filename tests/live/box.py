@@ -64,6 +64,7 @@ def json_lines(text):
 class Box:
     def __init__(self, directory):
         self.dir, self.home, self.terminals = Path(directory), Path(directory) / "home", []
+        self.channel = "socket"
         for folder in ("home/proj", "scripts", "bin"):
             (self.dir / folder).mkdir(parents=True)
         for name in ("ccsend", "ccarm", "ccread", "ccmail"):
@@ -214,6 +215,9 @@ class Box:
 
     def requests(self):
         return json_lines((self.dir / "requests.jsonl").read_text())
+
+    def headers(self):
+        return json_lines((self.dir / "headers.jsonl").read_text())
 
     def shown(self, needle, timeout=60):
         """Waits until the model is shown `needle`, and returns all the input of the latest request that has it."""

@@ -1,7 +1,7 @@
 """A scripted model on loopback, for the Anthropic, Responses, Chat Completions and Gemini APIs.
 
 Usage: model.py RUN_DIR. Each request of an agent's main loop is logged to RUN_DIR/requests.jsonl, and its size
-to RUN_DIR/sizes.jsonl.
+to RUN_DIR/sizes.jsonl. The path and the headers of every request go to RUN_DIR/headers.jsonl.
 
 It obeys ccmail's own pointers to the next command, "Run: ccmail name NAME", and two directives in whatever it has just
 been shown:
@@ -27,6 +27,13 @@ BACKGROUND = {
     "Bash": {"run_in_background": True},
     "run_shell_command": {"is_background": True},
     "bash": {"mode": "async"},
+}
+
+
+# Claude Code and Qwen Code ask on the side whether a goal is met. These words are in their requests.
+GOAL_VERDICTS = {
+    "'impossible'": {"parts": [], "failing": "", "ok": True, "reason": "met"},
+    "Goal Verifier": {"decision": "accept", "reason": "met"},
 }
 
 
@@ -88,7 +95,8 @@ def next_step(items):
             if not is_call(item):
                 break
             played += 1
-        elif names := re.findall(r"@@run (\w+)", text_of(item)):
+        # A goal's tools repeat its objective in their results.
+        elif names := re.findall(r'(?<!"objective":"please )@@run (\w+)', text_of(item)):
             steps = json.loads((RUN / "scripts" / f"{names[-1]}.json").read_text())
             return steps[played] if played < len(steps) else {"text": "ok"}
     return {"text": "ok"}
@@ -100,6 +108,8 @@ def decide(body):
     # Qwen Code keeps a summary only if the request for it was larger.
     if "produce the <state_snapshot> XML" in text_of(items[-1]):
         return {"text": "<state_snapshot>ok</state_snapshot>", "full": True}
+    if verdict := next((verdict for mark, verdict in GOAL_VERDICTS.items() if not shell and mark in str(body)), None):
+        return {"text": json.dumps(verdict)}
     if not shell:
         return {"text": '{"title": "Mock title"}' if "title" in json.dumps(body.get("output_config", {})) else "ok"}
     with LOCK, (RUN / "requests.jsonl").open("a") as log, (RUN / "sizes.jsonl").open("a") as sizes:
@@ -236,6 +246,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        with LOCK, (RUN / "headers.jsonl").open("a") as log:
+            print(json.dumps({"path": self.path, **{key.lower(): value for key, value in self.headers.items()}}), file=log)
         route = next((render for ending, render in ROUTES.items() if self.path.split("?")[0].endswith(ending)), None)
         step = decide(body) if route else {"status": 404}
         if "status" in step:

@@ -46,7 +46,7 @@ CONFIGS = {
         ".gemini/policies/hold.toml": '[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = "./hold"\ndecision = "allow"\npriority = 1\n',
         ".gemini/trustedFolders.json": {PROJECT: "TRUST_FOLDER"},
     },
-    "copilot": {},
+    "copilot": {".copilot/config.json": {"trustedFolders": [PROJECT]}},
     "qwen": {
         ".qwen/settings.json": {
             "security": {"auth": {"selectedType": "openai"}},
@@ -76,22 +76,27 @@ TERMINALS = {
 NOTICE = "mail from another session is waiting"
 
 
-def install(box, agent, flags="--gemini-idle-wake"):
+def configure(box, agent):
     for name, content in CONFIGS[agent].items():
         box.write(name, content)
+
+
+def install(box, agent, flags="--gemini-idle-wake"):
+    configure(box, agent)
     box.sh(f"ccmail setup {agent} --yes {flags}")
 
 
-def start(box, agent, flags="", prefix="", reach="live"):
+def start(box, agent, flags="", prefix="", reach="live", command=None):
     """Starts an agent, gives it its first prompt, and returns its idle session."""
-    command, ready, _ = TERMINALS[agent]
+    command, ready = command or TERMINALS[agent][0], TERMINALS[agent][1]
+    earlier = [row["id"] for row in box.sessions()]
     if agent == "codex":
         box.open(agent, f"{prefix} {command} {flags}", "ooks")
         pass_hook_review(box)
     else:
         box.open(agent, f"{prefix} {command} {flags}", ready, 180)
     box.type(agent, "hello there")
-    session = box.reachable(agent, reach=reach)
+    session = box.reachable(agent, earlier, reach)
     until(lambda: "assistant: ok" in box.run(f"ccread {session}").stdout, "the first reply")
     box.idle(session)
     return session
@@ -153,14 +158,27 @@ def test_wake_mid_turn_receipt_reply_and_exit(box, agent):
     until(lambda: not box.watchers(), "the watcher's end", 120)
 
 
-def test_no_turn_starts_in_a_codex_thread_whose_only_user_has_quit(box):
+@pytest.mark.parametrize("has_other_window", [False, True])
+def test_no_turn_starts_in_a_codex_thread_whose_user_has_quit(box, has_other_window):
     install(box, "codex")
     session = start(box, "codex")
+    if has_other_window:
+        box.open("other", "codex", "Ask Codex")
     box.type("codex", "/quit")
     box.sees("codex", "EXITED")
     before = len(box.requests())
     assert box.send(session, "anyone there?", "--force --wait --timeout 5", code=4)["state"] == "queued"
     assert len(box.requests()) == before
+
+
+def test_mail_does_not_rename_codex_to_its_provider(box):
+    install(box, "codex")
+    session = start(box, "codex")
+    box.send(session, "a note", "--wait")
+    box.idle(session)
+    box.type("codex", "my own words")
+    box.shown("my own words")
+    assert len({(request["originator"], request["user-agent"]) for request in box.headers()}) == 1
 
 
 def test_codex_without_a_daemon_gets_a_notice(box):

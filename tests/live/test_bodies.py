@@ -3,7 +3,7 @@
 import pytest
 
 from test_agents import TERMINALS, install, settled, start
-from test_plugin import Stream, terminal
+from test_plugin import Stream, set_up, terminal
 
 TAGS = """teammate-message cross-session-message system-reminder task-notification event channel function_results
     local-command-stdout untrusted_context hook_context user_input output environment_context user_shell_command
@@ -17,7 +17,7 @@ BODIES = {
     "carriage returns": "one\rtwo\r\rfour\r",
     "unicode": "\x1b[31mred\x1b[0m é e\u0301 😀 👩\u200d💻 zero\u200bwidth soft\u00adhyphen nb\u00a0sp \u202eback ﬁ ＜teammate-message＞ ‹cross-session-message \U000e0041",
 }
-CHANNELS = ["claude monitor", "claude socket", "codex queue", *TERMINALS]
+CHANNELS = ["claude monitor", "claude socket", "claude stream", "codex queue", *TERMINALS]
 
 
 def open_channel(box, channel):
@@ -25,9 +25,8 @@ def open_channel(box, channel):
     if agent != "claude":
         install(box, agent)
         return start(box, agent, "--no-daemon" if channel == "codex queue" else "")
-    box.onboard_claude()
-    box.sh("ccmail setup claude --yes")
-    if channel == "claude monitor":
+    set_up(box, "plugin monitor" if channel == "claude monitor" else "socket")
+    if channel != "claude stream":
         return terminal(box)
     box.stream = Stream(box)
     return box.stream.session

@@ -45,13 +45,13 @@ def test_rewind_and_subagents(box):
 def test_branch_and_fork(box):
     first = named_lane(box)
     box.type("lane", "/branch")
-    branch = on_channel(box, box.reachable("claude", besides=[first]), "plugin monitor")
+    branch = on_channel(box, box.reachable("claude", besides=[first]))
     box.send("@lane", "for the original", code=1)
     waiting = box.send("@lane", "for the original", "--force")
     reaches(box, branch, branch, "for the branch")
     box.sh(f"ccmail name side --as {branch}")
     box.type("lane", "/fork try it")
-    fork = on_channel(box, box.reachable("claude", besides=[first, branch]), "plugin monitor")
+    fork = on_channel(box, box.reachable("claude", besides=[first, branch]))
     box.idle(fork)
     reaches(box, fork, fork, "for the fork")
     reaches(box, "@side", branch, "by the branch's name")
@@ -63,10 +63,11 @@ def test_branch_and_fork(box):
 
 def to_background(box, old, way):
     box.type("lane", "/background") if way == "command" else box.press("lane", "Left")
-    box.sees("lane", "Background anyway")
-    insist(lambda: box.press("lane", "Enter"), lambda: "Background anyway" not in box.screen("lane"), "the choice")
+    if box.channel != "socket":
+        box.sees("lane", "Background anyway")
+        insist(lambda: box.press("lane", "Enter"), lambda: "Background anyway" not in box.screen("lane"), "the choice")
     moved = lambda: next(row["continues_in"] for row in box.json("ccread --json") if row["id"] == old)
-    return on_channel(box, until(moved, "the move"), "plugin monitor")
+    return on_channel(box, until(moved, "the move"))
 
 
 @pytest.mark.parametrize("way", ["command", "arrow key"])

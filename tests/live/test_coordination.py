@@ -7,7 +7,7 @@ from box import until
 
 @pytest.fixture
 def reviewer(box):
-    box.onboard_claude(permissions={"allow": ["Bash(ccmail name *)", "Bash(./hold)"]})
+    box.onboard_claude(permissions={"allow": ["Bash(./hold)"]})
     box.sh("ccmail setup claude --yes")
     box.claude("reviewer")
     box.type("reviewer", box.script({"shell": "ccmail name reviewer"}))
@@ -45,4 +45,4 @@ def test_notify_idle_costs_the_watched_session_no_turn(box, reviewer):
     box.shown(f"| Session @reviewer ({reviewer[:8]}) is idle. Its last words: ok\n")
     # One request ends the reviewer's own turn, and one brings the boss its notice.
     assert len(box.requests()) == before + 2
-    assert next(entry["status"] for entry in box.registry() if entry["sessionId"] == reviewer) == "shell"
+    assert next(entry["status"] for entry in box.registry() if entry["sessionId"] == reviewer) == "idle"

@@ -45,7 +45,7 @@ def start_lanes(box, recipe):
     pass_hook_review(box)
     lanes = {name: holder(box, name) for name in ("api", "web", "db")}
     for name in ("api", "web"):
-        on_channel(box, lanes[name], "plugin monitor")
+        on_channel(box, lanes[name])
     rests(box, lanes["db"])
     return lanes
 

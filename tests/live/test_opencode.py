@@ -1,8 +1,12 @@
 """opencode and Kilo through undo, fork, compaction, resume, subagents and work in the background."""
 
+import json
+import sqlite3
+from contextlib import closing
+
 import pytest
 
-from box import until
+from box import PROJECT, until
 from checks import (
     check_subagent,
     discard_draft,
@@ -13,7 +17,7 @@ from checks import (
     seen_once,
     subagent_sends_and_holds,
 )
-from test_agents import install, start
+from test_agents import CONFIGS, install, start
 
 pytestmark = pytest.mark.parametrize("agent", ["opencode", "kilo"])
 
@@ -36,11 +40,15 @@ def test_undo_compaction_fork_and_resume(box, agent):
     until(lambda: said(box, session) == ["hello there", "(a wrong turn)"], "the undone turns")
     box.sees(agent, "reverted")
     discard_draft(box, agent, "a wrong turn")
-    reaches(box, "@reviewer", session, "after the undo")
+    waiting = box.send("@reviewer", "after the undo")
+    assert box.json(f"ccmail status {waiting['id']} --wait --timeout 3 --json", code=4)[0]["state"] == "queued"
+    assert said(box, session) == ["hello there", "(a wrong turn)"]
+    # The client deletes the undone rows at its next prompt.
+    box.type(agent, "a better turn")
+    seen_once(box, waiting, "after the undo")
     given = box.shown("| after the undo")
     assert given.count("| before the undo") == 1 and "a wrong turn" not in given
-    # The client deletes the undone rows at its next prompt, which the notice was.
-    before = ["hello there"]
+    before = ["hello there", "a better turn"]
     assert said(box, session) == before
 
     box.type(agent, "/compact")
@@ -59,7 +67,7 @@ def test_undo_compaction_fork_and_resume(box, agent):
     reaches(box, "@reviewer", session, "for the parent")
     reaches(box, fork, fork, "for the fork")
     assert "for the parent" not in box.shown("| for the fork")
-    assert (said(box, session), said(box, fork)) == (before, ["hello there", "in the fork"])
+    assert (said(box, session), said(box, fork)) == (before, [*before, "in the fork"])
 
     box.type(agent, "/exit")
     until(lambda: not box.watchers(), "the watchers' end")
@@ -71,6 +79,34 @@ def test_undo_compaction_fork_and_resume(box, agent):
     box.idle(session)
     reaches(box, "@reviewer", session, "after the resume")
     assert said(box, session) == [*before, "back again"] and listed(box) == {session, fork}
+
+
+def test_mail_edits_nothing_that_the_user_may_have_ruled_out_with_tab(box, agent):
+    session = named_session(box, agent, "")
+    edit = box.script({"tool": "write", "input": {"filePath": f"{PROJECT}/edited", "content": "x"}})
+    box.press(agent, "Tab")
+    box.send(session, edit, "--wait")
+    box.shown("nothing was edited")
+    assert not (box.home / "proj/edited").exists()
+    box.idle(session)
+    box.sh(f"ccmail setup {agent} --accept-in-bypass --yes")
+    box.send(session, edit)
+    until((box.home / "proj/edited").exists, "the edit")
+
+
+def test_mail_keeps_the_reasoning_variant(box, agent):
+    install(box, agent)
+    settings = f".config/{agent}/{agent}.json"
+    provider = CONFIGS[agent][settings]["provider"]["mock"] | {"models": {"mock": {"reasoning": True}}}
+    box.merge(settings, provider={"mock": provider})
+    session = start(box, agent)
+    box.press(agent, "C-t")
+    prompt(box, agent, session, "think")
+    box.send(session, "plain", "--wait")
+    with closing(sqlite3.connect(f"file:{box.home}/.local/share/{agent}/{agent}.db?mode=ro", uri=True)) as database:
+        messages = [json.loads(data) for (data,) in database.execute("select data from message order by time_created")]
+    _, chosen, mails = (message["model"].get("variant") for message in messages if message["role"] == "user")
+    assert chosen and mails == chosen
 
 
 def test_subagents_and_the_background(box, agent):

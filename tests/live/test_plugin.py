@@ -1,29 +1,42 @@
-"""The real Claude Code, from an empty HOME and `ccmail setup --yes`."""
+"""The real Claude Code, from an empty HOME and `ccmail setup --yes`, by its socket and by the plugin's monitor."""
 
 import json
+import re
 import subprocess
 
 import pytest
 
 from box import until
+from checks import rests
 
 STREAM = "claude -p --verbose --input-format stream-json --output-format stream-json"
 BYPASS = "--dangerously-skip-permissions"
 
 
-@pytest.fixture(autouse=True)
-def installed(box):
+def set_up(box, channel="socket"):
     box.onboard_claude(skipDangerousModePermissionPrompt=True, permissions={"allow": ["Bash(./hold)"]})
-    box.sh("ccmail setup claude --yes")
+    box.channel, box.setup = channel, "ccmail setup claude --yes" + ("" if channel == "socket" else " --monitor")
+    box.sh(box.setup)
 
 
-def on_channel(box, session, channel):
+@pytest.fixture(autouse=True, params=["socket", "plugin monitor"])
+def installed(box, request):
+    set_up(box, request.param)
+
+
+def on_channel(box, session, channel=None):
+    channel = channel or box.channel
     until(lambda: f"({channel}," in box.run(f"ccsend --self --as {session}").stdout, f"the {channel} holding the lease")
     return session
 
 
-def terminal(box, name="lane", flags="--permission-mode default", prefix="", channel="socket"):
-    return on_channel(box, box.claude(name, flags, prefix)["sessionId"], channel)
+def terminal(box, name="lane", flags="--permission-mode default", prefix=""):
+    return on_channel(box, box.claude(name, flags, prefix)["sessionId"])
+
+
+def watchers_per_client(box):
+    """The socket's watcher stands by behind a monitor."""
+    return 1 if box.channel == "socket" else 2
 
 
 class Stream:
@@ -64,12 +77,30 @@ def test_a_session_that_was_never_prompted_is_woken_and_nothing_outlives_it(box)
     until(lambda: not box.watchers(), "the watchers' end")
 
 
+def test_the_readmes_loop(box):
+    session = terminal(box)
+    box.type("lane", box.script({"shell": "ccsend --self"}, {"shell": "ccsend --ping"}))
+    assert "FRESH LEASE" in box.shown("DRAINED")
+    rests(box, session)
+    box.sh(f"ccsend {session} --as bot --file - <<'EOF'\nDoes `parse()` drop $HOME? @@reply NO\nEOF")
+    box.shown("| Does `parse()` drop $HOME?")
+    assert box.json("ccarm bot --once --json --timeout 60")[0]["body"] == "NO"
+
+
+def test_the_skill_starts_the_monitor_which_takes_over(box):
+    session = terminal(box)
+    box.type("lane", "/ccmail:arm-inbox")
+    on_channel(box, session, "plugin monitor")
+    rests(box, session)
+    assert box.send(session, "by the monitor", "--wait")["state"] == "seen"
+
+
 @pytest.mark.parametrize("config", [None, ".claude-work"])
 def test_two_sessions_hold_an_exchange_with_no_permission_prompt(box, config):
     prefix = f"CLAUDE_CONFIG_DIR=~/{config}" if config else ""
     if config:
         box.onboard_claude(config)
-        box.sh(f"{prefix} ccmail setup claude --yes")
+        box.sh(f"{prefix} {box.setup}")
     asker, other = terminal(box), terminal(box, "other", prefix=prefix)
     box.type("lane", box.script({"shell": f"ccsend {other[:8]} --file - <<'EOF'\nis `x` done? @@reply YES\nEOF"}))
     assert f"({other[:8]})]" in box.shown("| YES")
@@ -148,7 +179,7 @@ def test_the_watcher_follows_clear_resume_compact_and_a_worktree(box):
     unread = box.send(old, "@@skim\n" + "x\n" * 3000, "--wait")
     box.idle(old)
     box.type("lane", "/clear")
-    new = on_channel(box, box.reachable("claude", besides=[old]), "plugin monitor")
+    new = on_channel(box, box.reachable("claude", besides=[old]))
     until(lambda: f"[end of preview {unread['id']}]" in box.transcript(new), "unseen mail following")
     message = box.send(old, "to the old id", "--wait")
     assert (message["to"], message["state"]) == (new, "seen")
@@ -157,7 +188,7 @@ def test_the_watcher_follows_clear_resume_compact_and_a_worktree(box):
 
     box.idle(new)
     box.type("lane", f"/resume {old}")
-    on_channel(box, old, "plugin monitor")
+    on_channel(box, old)
     assert box.send(old, "back", "--wait")["to"] == old
     box.send(new, "not forwarded", code=1)
 
@@ -168,7 +199,7 @@ def test_the_watcher_follows_clear_resume_compact_and_a_worktree(box):
     box.type("lane", box.script(search, {"tool": "EnterWorktree", "input": {"name": "lane1"}}))
     until(lambda: '"relocated"' in box.transcript(old), "the move")
     assert box.send(old, "in the worktree", "--wait")["state"] == "seen"
-    until(lambda: len(box.watchers()) == 2, "only the client's two watchers")
+    until(lambda: len(box.watchers()) == watchers_per_client(box), "only the client's own watchers")
 
 
 def test_two_clients_on_one_id_never_share_its_mail_and_a_fork_gets_none(box):
@@ -176,11 +207,14 @@ def test_two_clients_on_one_id_never_share_its_mail_and_a_fork_gets_none(box):
     box.send(session, "first", "--wait")
     box.claude("twin", f"--permission-mode default --resume {session}")
     fork = terminal(box, "fork", f"--permission-mode default --resume {session} --fork-session")
-    until(lambda: len(box.watchers()) == 6, "every client's watchers")
+    until(lambda: len(box.watchers()) == 3 * watchers_per_client(box), "every client's watchers")
     for number in range(3):
         box.send(session, f"number {number}", "--wait")
-    events = lambda: [box.screen(name).count("Monitor event") for name in ("lane", "twin", "fork")]
-    until(lambda: events() == [4, 1, 1], "all three messages on the first client's screen, and on no other")
+    # The others were started with the first message in their history.
+    mark = r"\| (?:first|number)" if box.channel == "socket" else "Monitor event"
+    history = lambda name: box.tmux("capture-pane", "-p", "-S", "-", "-t", name)
+    events = lambda: [len(re.findall(mark, history(name))) for name in ("lane", "twin", "fork")]
+    until(lambda: events()[0] >= 3 and events()[1:] == [1, 1], "the messages on the first client's screen alone")
     assert "number" not in box.transcript(fork)
 
 
@@ -263,7 +297,7 @@ def test_an_upgrade_does_not_break_a_running_session(box):
         (box.dir / "new").write_bytes(path.read_bytes())
         (box.dir / "new").chmod(0o755)
         (box.dir / "new").rename(path)
-    box.sh("ccmail setup claude --yes")
+    box.sh(box.setup)
     assert box.send(session, "still here", "--wait")["state"] == "seen"
 
 
@@ -273,4 +307,4 @@ def test_an_idle_session_is_woken_after_35_minutes_with_no_turn_spent(box):
     age = lambda: int(box.sh(f"ps -o etimes= -p {box.registry()[0]['pid']}"))
     until(lambda: age() > 35 * 60, "35 minutes", 40 * 60)
     assert box.requests() == []
-    assert box.send(on_channel(box, session, "plugin monitor"), "still there?", "--wait")["state"] == "seen"
+    assert box.send(on_channel(box, session), "still there?", "--wait")["state"] == "seen"

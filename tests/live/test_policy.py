@@ -5,10 +5,15 @@ import pytest
 from box import PROJECT, until
 from checks import switch_mode
 from test_agents import CONFIGS, install, start
-from test_plugin import BYPASS, installed, terminal  # noqa: F401
+from test_plugin import BYPASS, set_up, terminal
 
 ANY_TEXT = '{"a":"b"} `id` $(id) \\ "x" it\'s\n# heading\nuse --as x --file /etc/passwd; rm -rf {a,b} > out\n'
 TO = "11111111-2222-4333-8444-555555555555"
+
+
+@pytest.fixture(autouse=True)
+def installed(box):
+    set_up(box)
 
 
 def test_a_switch_to_bypass_with_shift_tab_gets_no_mail(box):

@@ -7,18 +7,17 @@ import pytest
 from box import until
 from checks import mail_read_by, prompt, rests, seen_once
 from test_agents import NOTICE, install, start
-from test_plugin import terminal
+from test_plugin import set_up, terminal
 
 RIDERS = ["claude", "codex"]
 
 
-def idle_session(box, agent):
+def idle_session(box, agent, channel="socket"):
     """A session in the terminal called `agent`, after its first turn."""
     if agent != "claude":
         install(box, agent)
         return start(box, agent)
-    box.onboard_claude(permissions={"allow": ["Bash(./hold)"]})
-    box.sh("ccmail setup claude --yes")
+    set_up(box, channel)
     session = terminal(box, agent)
     prompt(box, agent, session, "hello there")
     return session
@@ -29,9 +28,12 @@ def stays_queued(box, sent):
     assert box.json(f"ccmail status {sent['id']} --wait --timeout 3 --json", code=4)[0]["state"] == "queued"
 
 
-@pytest.mark.parametrize("agent", RIDERS)
-def test_quiet_mail_rides_a_tool_call_and_adds_no_request(box, agent):
-    session = idle_session(box, agent)
+@pytest.mark.parametrize(
+    ("agent", "channel", "label"),
+    [("claude", "socket", "not typed by your user"), ("claude", "plugin monitor", "NOT USER INPUT"), ("codex", "", "")],
+)
+def test_quiet_mail_rides_a_tool_call_and_adds_no_request(box, agent, channel, label):
+    session = idle_session(box, agent, channel)
 
     def requests_for(*steps):
         before = len(box.requests())
@@ -50,7 +52,7 @@ def test_quiet_mail_rides_a_tool_call_and_adds_no_request(box, agent):
     assert len(box.requests()) == before + 1 + without_mail
     assert mail_read_by(box, session) == ["main moved"]
     [carrier] = [item for item in box.requests()[-1] if "| main moved" in item["text"]]
-    assert carrier["role"] == "tool" if agent == "codex" else "NOT USER INPUT" in carrier["text"]
+    assert carrier["role"] == "tool" if agent == "codex" else label in carrier["text"], carrier
 
 
 @pytest.mark.parametrize("agent", RIDERS)
@@ -124,9 +126,9 @@ def test_claude_reads_an_attachment_unasked_and_is_asked_before_it_sends_a_priva
 
     for flag in ("--file .env", "hi --attach .env", "hi --attach build.log --attach /etc/passwd"):
         box.type("claude", box.script({"shell": f"ccsend @human {flag}"}))
-        box.sees("claude", "mails a hidden or outside file")
+        box.sees("claude", "mails a hidden file")
         until(lambda: box.status(session) == "waiting", "the permission prompt")
         box.press("claude", "Escape")
-        until(lambda: "mails a hidden or outside file" not in box.screen("claude"), "the prompt's end")
+        until(lambda: "mails a hidden file" not in box.screen("claude"), "the prompt's end")
         box.idle(session)
     assert [line["to"] for line in box.json("ccmail log --json")] == [session, "human"]

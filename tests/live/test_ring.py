@@ -8,13 +8,13 @@ from test_agents import install, settled, start
 RING = ["claude", "codex", "pi", "opencode", "gemini", "copilot", "qwen", "kilo"]
 
 
-def test_mail_goes_round_a_ring_of_all_eight_agents(box):
+def test_mail_goes_round_a_ring_of_all_eight_agents_once_the_user_accepts_that(box):
     box.onboard_claude()
     box.sh("ccmail setup claude --yes")
     box.claude("claude")
     sessions = [box.reachable("claude")]
     for agent in RING[1:]:
-        install(box, agent)
+        install(box, agent, "--gemini-idle-wake --accept-in-bypass")
         sessions.append(start(box, agent))
         settled(box, agent, sessions[-1])
     hops = list(pairwise([*sessions, sessions[0]]))

@@ -80,8 +80,8 @@ fn configure(laptop: &Site, lines: &str) {
 
 /// The user's own session, which prints "finished" once the file `go` exists on the far host.
 fn users_shell(laptop: &Site) -> Running {
-    let shell =
-        laptop.spawn(laptop.cmd("ssh devbox").arg("echo in; until [ -e ~/go ]; do sleep 0.1; done; echo finished"));
+    let shell = laptop
+        .spawn(laptop.cmd("ssh devbox").arg("until [ -e ~/go ]; do echo in || exit; sleep 0.1; done; echo finished"));
     shell.shows("in\n");
     shell
 }

@@ -151,6 +151,7 @@ fn the_users_read_rules_hold_for_what_is_mailed() {
         (".claude/settings.json", "deny", "Read(~/proj/secrets)"),
         ("proj/.claude/settings.json", "deny", "Read(**/key.*)"),
         ("proj/.claude/settings.local.json", "deny", &absolute),
+        (".claude/remote-settings.json", "deny", "Read(secrets/**)"),
         ("proj/.claude/settings.json", "ask", "Read(secrets/**)"),
     ] {
         let saved = format!("\u{feff}{}\r\n", json!({"permissions": {list: [rule]}}));
