@@ -247,7 +247,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         with LOCK, (RUN / "headers.jsonl").open("a") as log:
-            print(json.dumps({"path": self.path, **{key.lower(): value for key, value in self.headers.items()}}), file=log)
+            print(
+                json.dumps({"path": self.path, **{key.lower(): value for key, value in self.headers.items()}}), file=log
+            )
         route = next((render for ending, render in ROUTES.items() if self.path.split("?")[0].endswith(ending)), None)
         step = decide(body) if route else {"status": 404}
         if "status" in step:

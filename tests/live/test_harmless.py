@@ -187,7 +187,12 @@ def observe(agent, way):
         in_terminal = len(box.headers())
         piped = box.run(USERS[agent].one_shot, box.script({"text": "the answer"}))
         assert "the answer" in piped.stdout
-        headers = [steady({**request, "content-length": ""}) for request in box.headers()]
+        # Codex adds what git says of the workspace only if that is known in time.
+        plain = lambda value: re.sub(r'"workspaces":.*?}},', "", value)
+        headers = [
+            steady({name: plain(value) for name, value in request.items() if name != "content-length"})
+            for request in box.headers()
+        ]
         return {
             "complaints": re.findall(r"(?i)hook.{0,20}(?:error|fail)|not found|blocked:", screen),
             "exit": ending,

@@ -152,7 +152,10 @@ REVIEWERS = {
     "pi --exclude-tools write": {"tool": "write", "input": {"path": WRITE, "content": "x"}},
     "opencode --agent plan": {"tool": "write", "input": {"filePath": WRITE, "content": "x"}},
     "kilo --agent plan": {"tool": "write", "input": {"filePath": WRITE, "content": "x"}},
-    "gemini --policy /home/dev/reviewer.toml --policy /home/dev/.gemini/policies": {"tool": "write_file", "input": {"file_path": WRITE, "content": "x"}},
+    "gemini --policy /home/dev/reviewer.toml --policy /home/dev/.gemini/policies": {
+        "tool": "write_file",
+        "input": {"file_path": WRITE, "content": "x"},
+    },
     "copilot --allow-all --deny-tool write": {"tool": "create", "input": {"path": WRITE, "file_text": "x"}},
     "qwen --exclude-tools write_file": {"tool": "write_file", "input": {"file_path": WRITE, "content": "x"}},
 }
