@@ -192,6 +192,23 @@ fn setup_finds_the_agents_and_offers_nothing_unasked() {
 }
 
 #[test]
+fn set_up_and_doctor_lead_to_the_monitor_where_there_is_no_socket() {
+    let lead = "ccmail setup claude --monitor";
+    for (version, settings, is_led) in
+        [("2.1.358", "{}", false), ("2.1.100", "{}", true), ("2.1.358", r#"{"disableAllHooks": true}"#, true)]
+    {
+        let home = Home::new();
+        crate::care::script(&home, "claude", &format!("echo {version}"));
+        home.write(".claude/settings.json", settings);
+        let leads = |line: &str| home.run(line).out.contains(lead);
+        assert_eq!([leads("ccmail setup claude --yes"), leads("ccmail doctor")], [is_led; 2], "{version} {settings}");
+        home.run(&format!("{lead} --yes")).ok();
+        assert!(!leads("ccmail doctor") && !leads("ccmail setup claude --yes"));
+        assert!(home.read(".claude/skills/ccmail/monitors/monitors.json").contains("always"));
+    }
+}
+
+#[test]
 fn doctor_names_each_fault_with_its_fix() {
     let home = Home::new();
     let session = Claude::running(&home, 1);

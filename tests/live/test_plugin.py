@@ -87,6 +87,16 @@ def test_the_readmes_loop(box):
     assert box.json("ccarm bot --once --json --timeout 60")[0]["body"] == "NO"
 
 
+def test_with_the_binaries_gone_a_session_shows_no_error_and_spends_no_turn(box):
+    for binary in (box.dir / "bin").iterdir():
+        binary.unlink()
+    box.claude("lane")
+    for words in ("first", "second"):
+        box.type("lane", box.script({"shell": "echo worked"}, {"text": f"the {words} is done"}))
+        box.sees("lane", f"the {words} is done")
+    assert len(box.requests()) == 4 and not re.search("(?i)error|fail", box.screen("lane"))
+
+
 def test_the_skill_starts_the_monitor_which_takes_over(box):
     session = terminal(box)
     box.type("lane", "/ccmail:arm-inbox")
