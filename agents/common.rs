@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use engine::powers::files::{Anchors, FileRules, Restriction};
-use engine::powers::grants::fixed_commands;
+use engine::powers::grants::{fixed_commands, names_a_guarded_flag};
 use engine::setup::doctor::Findings;
 use engine::setup::edit::Entry;
 use serde_json::Value;
@@ -49,12 +49,16 @@ pub(crate) fn allow_rules() -> impl Iterator<Item = Entry> {
 pub(crate) fn is_wide_rule(key: &str, rule: &str) -> bool {
     const ALLOWED: [&str; 6] =
         ["ccsend *", "ccmail inbox --after *", "ccmail show *", "ccmail status *", "ccmail wait *", "ccmail watch *"];
+    const ASKED: [&str; 4] = ["ccsend *--as *", "ccsend *--as=*", "ccmail inbox *--as*", "ccmail watch *--as*"];
     let command = rule.strip_prefix("Bash(").and_then(|rest| rest.strip_suffix(')')).unwrap_or_default();
     match key {
         "permissions.allow" => {
             ALLOWED.contains(&command) || (rule.starts_with("Read(//") && rule.ends_with("mailbox/msgs/**)"))
         }
-        _ => ["ccsend *--", "ccmail inbox *--as", "ccmail watch *--as"].iter().any(|start| command.starts_with(start)),
+        _ => {
+            let path = ["ccsend *--file", "ccsend *--attach"].iter().find_map(|start| command.strip_prefix(start));
+            ASKED.contains(&command) || path.is_some_and(|path| ["=*", " /*", " .*", " ~*", " $*"].contains(&path))
+        }
     }
 }
 
@@ -66,6 +70,11 @@ pub(crate) fn rules_for<'a>(list: &'a Value, tools: &'a [&str]) -> impl Iterator
         (tool == "*" || tools.contains(&tool))
             .then(|| specifier.map(str::trim).filter(|specifier| !["", "*"].contains(specifier)))
     })
+}
+
+/// Whether an allow rule for `tools` names a flag about which the hook would ask. The user's rules then decide.
+pub(crate) fn allows_a_flag(permissions: &Value, tools: &[&str]) -> bool {
+    rules_for(&permissions["allow"], tools).flatten().any(names_a_guarded_flag)
 }
 
 /// Adds the `deny` and `ask` rules on reading with `tools`. `permissions` is `None` if its file cannot be understood.

@@ -22,6 +22,7 @@ use std::process::ExitCode;
 use ccmail::cli::ccmail::{Command, Hook, MailArgs};
 use ccmail::exit::{Exit, finish};
 use ccmail::output::Format;
+use engine::delivering::call_hook::require_guard;
 use engine::notices::bell_command;
 use engine::sending::cancel::IfTooLate;
 use engine::setup::doctor::examine;
@@ -37,6 +38,11 @@ fn main() -> ExitCode {
     }
     let MailArgs { command, json } = ccmail::cli::parse("ccmail");
     let format = if json { Format::Json } else { Format::Text };
+    if let Command::Show(_) | Command::Status(_) | Command::Cancel { .. } | Command::Wait(_) = command
+        && let Err(failure) = require_guard(context, agents::CALL_HOOKS)
+    {
+        return finish("ccmail", Err(failure));
+    }
     let result = match &command {
         Command::Setup(args) => setup::run(context, args, format),
         Command::Doctor { self_test: false } => doctor::report(&examine(context, agents::INSTALLERS), format),

@@ -13,7 +13,7 @@ use session_core::json::Object;
 use session_core::path_variable;
 
 use super::policy::BYPASS;
-use super::{Claude, read_rules};
+use super::{Claude, rules};
 
 impl CallHook for Claude {
     fn call(&self, payload: &Object<'_>) -> Option<ToolCall> {
@@ -27,15 +27,16 @@ impl CallHook for Claude {
     }
 
     fn file_rules(&self, context: &Context, call: &ToolCall) -> FileRules {
-        read_rules::of(context, call)
+        rules::on_reading(context, call)
     }
 
-    fn reply(&self, _context: &Context, payload: &Object<'_>, _call: &ToolCall, verdict: Verdict) -> Option<Value> {
+    fn reply(&self, context: &Context, payload: &Object<'_>, call: &ToolCall, verdict: Verdict) -> Option<Value> {
         let leaves_sandbox = payload.child("tool_input").get("dangerouslyDisableSandbox").is_true();
         match verdict {
             Verdict::Deny(why) => Some(decision("deny", &why)),
             Verdict::AskByRule(why) => Some(decision("ask", &why)),
             _ if payload.word("permission_mode") == BYPASS => None,
+            Verdict::Ask(_) if rules::allow_a_flag(context, call) => None,
             Verdict::Ask(why) => Some(decision("ask", &why)),
             Verdict::Grant if !leaves_sandbox => Some(decision("allow", "this only handles mail")),
             Verdict::Grant | Verdict::Pass | Verdict::Decline => None,

@@ -4,11 +4,13 @@ use engine::context::Context;
 use engine::delivering::call_hook::{CallHook, shell_call};
 use engine::powers::driving::{ACCEPT_KEY, Autonomy, has_chosen, has_confined_mail};
 use engine::powers::files::FileRules;
+use engine::powers::grants::names_a_guarded_flag;
 use engine::powers::guard::{Action, ToolCall, Verdict};
 use engine::powers::shell;
 use engine::powers::start::Start;
 use serde_json::{Value, json};
 use session_core::json::Object;
+use session_core::{Identity, identify};
 
 use super::policy::{self, CONFINED_MARK};
 use super::{AGENT, Gemini};
@@ -26,14 +28,29 @@ impl CallHook for Gemini {
     fn reply(&self, context: &Context, _payload: &Object<'_>, call: &ToolCall, verdict: Verdict) -> Option<Value> {
         let prompts =
             || Start::of(context, &call.session).and_then(|start| start.autonomy) != Some(Autonomy::Unattended);
+        let allowed = || match &call.action {
+            Action::Shell(script) => policy::allowed_prefixes(context, call, script),
+            Action::Read(_) => Vec::new(),
+        };
         match verdict {
             Verdict::Deny(why) => Some(json!({"decision": "deny", "reason": format!("ccmail: {why}")})),
             Verdict::AskByRule(why) => Some(ask(&why)),
-            Verdict::Ask(why) if prompts() => Some(ask(&why)),
-            Verdict::Decline if prompts() => Some(ask("this goes beyond the session's own mail and repository")),
+            Verdict::Ask(why) if prompts() && !allowed().iter().any(|prefix| names_a_guarded_flag(prefix)) => {
+                Some(ask(&why))
+            }
+            Verdict::Decline if prompts() && allowed().is_empty() => {
+                Some(ask("this goes beyond the session's own mail and repository"))
+            }
             Verdict::Grant | Verdict::Pass => mark_fetch(context, call, &prompts),
             Verdict::Ask(_) | Verdict::Decline => None,
         }
+    }
+
+    fn has_been_skipped(&self, context: &Context) -> bool {
+        let is_inside = AGENT.facts().marker_variable.and_then(session_core::variable).is_some();
+        is_inside
+            && policy::path(context.machine()).exists()
+            && matches!(identify(&context.finder), Identity::CannotTell { .. })
     }
 
     fn reply_in_doubt(&self) -> Option<Value> {

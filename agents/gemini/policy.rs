@@ -1,8 +1,8 @@
 //! Gemini CLI's policy files: the one that set-up writes, and what the user's say about reading files.
 //!
 //! A hook cannot allow a call there. So rules allow the table's commands in their literal forms, and the hook asks about
-//! what those would let through beyond the table. With hooks off no caller is known, so `ccsend` then needs `--as`,
-//! which these rules ask about.
+//! what those would let through beyond the table. With hooks off no caller is known. `ccsend` then needs `--as`,
+//! which these rules ask about, and the commands that would show or withdraw another's mail refuse.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use engine::powers::guard::ToolCall;
 use engine::powers::start::values_of;
 use engine::setup::record::read_settings;
 use serde_json::Value;
-use session_core::process;
+use session_core::{Machine, process};
 
 use super::{AGENT, POWER_FLAGS};
 use crate::common::add_ignore_file;
@@ -71,12 +71,13 @@ pub(super) fn ours() -> String {
     text + &rule(&format!("ccmail (inbox|show){PLAIN}{CONFINED_MARK}\""), "ask_user", 0, r#"["yolo"]"#, "")
 }
 
-pub(super) fn file_rules(context: &Context, call: &ToolCall) -> FileRules {
+/// Each rule of each policy file. `None` stands for a file that cannot be understood.
+fn all_rules(context: &Context, call: &ToolCall) -> Vec<Option<Value>> {
     let client = context.finder.nearest_process(AGENT).and_then(|client| process::arguments(client.pid));
     let given = values_of(POWER_FLAGS, &client.unwrap_or_default(), "--policy").join(",");
     let usual =
         [AGENT.home(context.machine()).join("policies"), call.start.join(".gemini/policies"), ADMIN_POLICIES.into()];
-    let mut rules = FileRules::default();
+    let mut rules = Vec::new();
     for place in
         usual.into_iter().chain(given.split(',').filter(|path| !path.is_empty()).map(|path| call.start.join(path)))
     {
@@ -84,11 +85,36 @@ pub(super) fn file_rules(context: &Context, call: &ToolCall) -> FileRules {
         let files: Vec<PathBuf> = inside.chain([place.clone()]).collect();
         for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "toml")) {
             match read_settings(file) {
-                Ok(policy) => {
-                    policy["rule"].as_array().into_iter().flatten().for_each(|rule| add_rule(&mut rules, rule))
-                }
-                Err(_) => rules.add_everything(Restriction::Ask),
+                Ok(policy) => rules.extend(policy["rule"].as_array().into_iter().flatten().cloned().map(Some)),
+                Err(_) => rules.push(None),
             }
+        }
+    }
+    rules
+}
+
+/// The `commandPrefix` of each of the user's rules that allows `script`.
+pub(super) fn allowed_prefixes(context: &Context, call: &ToolCall, script: &str) -> Vec<String> {
+    let allowing = all_rules(context, call).into_iter().flatten().filter(|rule| rule["decision"] == "allow");
+    let prefixes = allowing.flat_map(|rule| match &rule["commandPrefix"] {
+        Value::Array(several) => several.clone(),
+        one => vec![one.clone()],
+    });
+    prefixes
+        .filter_map(|prefix| prefix.as_str().filter(|prefix| script.starts_with(prefix)).map(str::to_owned))
+        .collect()
+}
+
+pub(super) fn path(machine: &Machine) -> PathBuf {
+    AGENT.home(machine).join("policies/ccmail.toml")
+}
+
+pub(super) fn file_rules(context: &Context, call: &ToolCall) -> FileRules {
+    let mut rules = FileRules::default();
+    for rule in all_rules(context, call) {
+        match rule {
+            Some(rule) => add_rule(&mut rules, &rule),
+            None => rules.add_everything(Restriction::Ask),
         }
     }
     add_ignore_file(&mut rules, &call.start, ".geminiignore");

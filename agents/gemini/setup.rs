@@ -24,7 +24,7 @@ impl Installer for Gemini {
         let home = AGENT.home(site.machine);
         site.with_shared_skills([
             (home.join("settings.json"), Content::Entries(hooks.into_iter().chain([guard]).chain(accepted).collect())),
-            (home.join("policies/ccmail.toml"), Content::Whole(policy::ours())),
+            (policy::path(site.machine), Content::Whole(policy::ours())),
         ])
     }
 

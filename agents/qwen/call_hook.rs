@@ -14,7 +14,7 @@ use session_core::process;
 
 use super::policy::Policy;
 use super::{AGENT, POWER_FLAGS, Qwen};
-use crate::common::{add_ignore_file, add_read_rules, allow_rules, rules_for};
+use crate::common::{add_ignore_file, add_read_rules, allow_rules, allows_a_flag, rules_for};
 
 const READ_TOOLS: [&str; 3] = ["Read", "ReadFile", "read_file"];
 const SHELL_TOOLS: [&str; 4] = ["Bash", "Shell", "ShellTool", "run_shell_command"];
@@ -44,6 +44,7 @@ impl CallHook for Qwen {
         let answer = |decision: Value| json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}});
         // Where the user has just been asked, a second dialog would add nothing.
         let ran_unasked = || matches!(mode, "auto" | "yolo") || may_have_rule(context, call, "allow");
+        let is_meant = || policy(context, call).permissions().flatten().any(|rules| allows_a_flag(rules, &SHELL_TOOLS));
         match (payload.word("hook_event_name"), verdict) {
             ("PermissionRequest", Verdict::Deny(why)) => {
                 Some(answer(json!({"behavior": "deny", "message": format!("ccmail: {why}")})))
@@ -53,7 +54,9 @@ impl CallHook for Qwen {
             }
             ("PreToolUse", Verdict::Deny(why)) => Some(decision("deny", &why)),
             ("PreToolUse", Verdict::AskByRule(why)) if ran_unasked() => Some(decision("ask", &why)),
-            ("PreToolUse", Verdict::Ask(why)) if mode != "yolo" && ran_unasked() => Some(decision("ask", &why)),
+            ("PreToolUse", Verdict::Ask(why)) if mode != "yolo" && ran_unasked() && !is_meant() => {
+                Some(decision("ask", &why))
+            }
             _ => None,
         }
     }

@@ -34,6 +34,11 @@ pub trait CallHook: AgentPart {
         Some(decision("deny", &why))
     }
 
+    /// Whether a rule of set-up's may have let the present command run, although this hook has not seen it.
+    fn has_been_skipped(&self, _context: &Context) -> bool {
+        false
+    }
+
     /// The hook's output if its input cannot be read. That is needed only where a rule would let the call run.
     fn reply_in_doubt(&self) -> Option<Value> {
         None
@@ -92,6 +97,13 @@ pub fn respond(context: &Context, hook: &dyn CallHook, input: &[u8]) -> Result<O
     let Some(call) = hook.call(&payload) else { return Ok(None) };
     let verdict = guard::rule(context, &call, &|| hook.file_rules(context, &call));
     Ok(hook.reply(context, &payload, &call, verdict))
+}
+
+/// Fails for a command whose operands only a hook limits to the session's own, if that hook has not run.
+pub fn require_guard(context: &Context, hooks: &[&dyn CallHook]) -> Result<()> {
+    let Some(hook) = hooks.iter().find(|hook| hook.has_been_skipped(context)) else { return Ok(()) };
+    Err(Failure::no(format!("ccmail's hooks have not run in this {} session", hook.agent().title()))
+        .hint("its user can see why with: ccmail doctor"))
 }
 
 pub(super) fn not_a_payload(error: &serde_json::Error) -> Failure {

@@ -5,6 +5,9 @@ use std::path::{Component, Path, PathBuf};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use regex::Regex;
 
+/// The shell may expand a word that has one of these.
+const EXPANDED: [char; 6] = ['$', '`', '{', '*', '?', '['];
+
 /// What one of the user's rules says of reading a file, from the mildest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Restriction {
@@ -80,6 +83,8 @@ impl FileRules {
 
     /// The strictest rule on the file at `path`, which is absolute.
     pub fn on(&self, path: &Path) -> Option<Restriction> {
+        // The shell may turn it into a file that a rule covers.
+        let doubt = (!self.0.is_empty() && path.to_string_lossy().contains(EXPANDED)).then_some(Restriction::Ask);
         let spellings = [without_dots(path), resolved(path)];
         let covers = |matcher: &Matcher, path: &PathBuf| match matcher {
             Matcher::Everything => true,
@@ -89,7 +94,7 @@ impl FileRules {
             Matcher::Text(regex, describe) => regex.is_match(&describe(path)),
         };
         let applying = self.0.iter().filter(|(matcher, _)| spellings.iter().any(|path| covers(matcher, path)));
-        applying.map(|(_, restriction)| *restriction).max()
+        applying.map(|(_, restriction)| *restriction).chain(doubt).max()
     }
 }
 
@@ -124,8 +129,7 @@ pub fn project<'a>(start: &'a Path, directory: &'a Path) -> &'a Path {
 /// Whether `path` surely leads to a file in `project` that is not hidden.
 pub fn is_plain_file_of(project: &Path, path: &Path) -> bool {
     let is_plain = |path: &Path, project: &Path| {
-        // The shell may expand these.
-        let is_odd = |part: &str| part.starts_with(['.', '~']) || part.contains(['$', '`', '{', '*', '?', '[']);
+        let is_odd = |part: &str| part.starts_with(['.', '~']) || part.contains(EXPANDED);
         path.strip_prefix(project).is_ok_and(|inside| inside.iter().all(|part| !part.to_str().is_none_or(is_odd)))
     };
     is_plain(&without_dots(path), project) && is_plain(&resolved(path), &resolved(project))

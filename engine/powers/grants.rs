@@ -62,6 +62,12 @@ pub fn fixed_commands() -> impl Iterator<Item = String> {
     GRANTS.iter().flat_map(move |grant| grant.fixed_forms.iter().map(move |form| spell(grant, form)))
 }
 
+/// Whether a rule of the user's is for one of these commands with a flag that goes beyond mail, and so means to allow that.
+pub fn names_a_guarded_flag(rule: &str) -> bool {
+    GRANTS.iter().any(|grant| rule.starts_with(grant.command))
+        && ["--as", "--file", "--attach"].iter().any(|flag| rule.contains(flag))
+}
+
 /// A command's arguments, taken apart as its program will.
 #[derive(Debug, Default)]
 pub struct Arguments<'a> {

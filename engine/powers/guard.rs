@@ -50,7 +50,7 @@ pub struct ToolCall {
 pub fn rule(context: &Context, call: &ToolCall, rules: &dyn Fn() -> FileRules) -> Verdict {
     let guard = Guard { context, call, rules: LazyCell::new(rules) };
     match &call.action {
-        Action::Shell(script) => guard.script(script),
+        Action::Shell(script) => guard.script(script, call.directory.clone()),
         Action::Read(path) if guard.is_own_released_mail(path) => Verdict::Grant,
         Action::Read(_) => Verdict::Pass,
     }
@@ -72,15 +72,14 @@ enum Feed<'a> {
 }
 
 impl Guard<'_> {
-    fn script(&self, source: &str) -> Verdict {
+    fn script(&self, source: &str, mut directory: PathBuf) -> Verdict {
         let script = shell::scan(source);
         let mut verdict = if script.is_literal && !script.commands.is_empty() { Verdict::Grant } else { Verdict::Pass };
-        let mut directory = self.call.directory.clone();
         for pipeline in script.commands.split_inclusive(|command| command.output != Output::Piped) {
             if let [only] = pipeline
-                && only.program() == "cd"
+                && matches!(only.program(), "cd" | "pushd")
             {
-                directory.push(only.words.get(1).map_or("~", String::as_str));
+                directory = self.path(only.words.get(1).map_or("~", String::as_str), &directory);
             }
             verdict = verdict.max(self.pipeline(pipeline, &directory));
         }
@@ -91,14 +90,23 @@ impl Guard<'_> {
     fn pipeline(&self, pipeline: &[SimpleCommand], directory: &Path) -> Verdict {
         let mut verdict = Verdict::Grant;
         for (at, command) in pipeline.iter().enumerate() {
-            // A wrapper such as `timeout` may stand before the program.
-            let ours = (0..command.words.len()).find_map(|start| Some((start, Grant::of(&command.words[start..])?)));
+            let words = command.unwrapped();
             let feeds_ccsend = pipeline.get(at + 1).is_some_and(|next| next.program() == "ccsend");
             let is_own_mail = |path: &&str| self.is_own_released_mail(&directory.join(path));
-            let own = match (ours, output_of(command)) {
-                (Some((start, (grant, arguments))), _) => {
+            // Only a letter's input is judged. A shell also opens a connection for a path in `/dev/tcp`.
+            if matches!(command.input, Input::File(_)) && command.program() != "ccsend" {
+                verdict = verdict.max(Verdict::Pass);
+            }
+            if let [shell, flags, script, ..] = words
+                && matches!((shell.as_str(), flags.as_str()), ("sh" | "bash" | "zsh", "-c" | "-lc"))
+            {
+                verdict = verdict.max(self.script(script, directory.to_owned()));
+            }
+            let own = match (Grant::of(words), output_of(command)) {
+                (Some((grant, arguments)), _) => {
                     let ruling = self.command(grant, &arguments, &pipeline[..=at], directory);
-                    if start == 0 && !command.words[0].contains('/') { ruling } else { ruling.max(Verdict::Pass) }
+                    let is_bare = words.len() == command.words.len() && !words[0].contains('/');
+                    if is_bare { ruling } else { ruling.max(Verdict::Pass) }
                 }
                 _ if at > 0 && command.input == Input::Piped && only_cuts(command) => Verdict::Grant,
                 (None, Feed::Text | Feed::Files(_)) if at == 0 && feeds_ccsend => Verdict::Grant,
@@ -171,11 +179,17 @@ impl Guard<'_> {
         paths.iter().map(|path| self.file(path, directory)).fold(verdict, Verdict::max)
     }
 
+    /// The path that the shell is likely to make of `typed`.
+    fn path(&self, typed: &str, directory: &Path) -> PathBuf {
+        let (first, rest) = typed.split_once('/').unwrap_or((typed, ""));
+        match first {
+            "~" | "$HOME" | "${HOME}" => self.context.machine().home.join(rest),
+            _ => directory.join(typed),
+        }
+    }
+
     fn file(&self, typed: &str, directory: &Path) -> Verdict {
-        let path = match typed.strip_prefix("~/") {
-            Some(rest) => self.context.machine().home.join(rest),
-            None => directory.join(typed),
-        };
+        let path = self.path(typed, directory);
         let project = project(&self.call.start, &self.call.directory);
         match self.rules.on(&path) {
             Some(Restriction::Deny) => {

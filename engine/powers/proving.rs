@@ -14,7 +14,7 @@ use crate::powers::person::not_the_person;
 /// Whatever is about to rely on proofs calls this first.
 pub fn begin(mailbox: &Mailbox) -> Result<Proofs> {
     let proofs = Proofs::of(mailbox);
-    if proofs.have_begun() || !proofs.write(&Fact::new("", &[b"outside a sandbox"]))? {
+    if proofs.have_begun() || !proofs.write(&Fact::probe())? {
         return Ok(proofs);
     }
     let mailbox = mailbox.surveyed()?;

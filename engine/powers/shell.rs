@@ -61,6 +61,19 @@ impl SimpleCommand {
     pub fn program(&self) -> &str {
         self.words.first().and_then(|path| path.rsplit('/').next()).unwrap_or("")
     }
+
+    /// Its words from the program on, behind any keyword, and any wrapper such as `timeout 5`.
+    pub fn unwrapped(&self) -> &[String] {
+        const WRAPPERS: &str =
+            "! { if then elif else while until do time command exec env timeout nice nohup stdbuf sudo xargs";
+        let is_wrapper = |word: &str| WRAPPERS.split(' ').any(|wrapper| wrapper == word);
+        let is_its_argument =
+            |word: &str| word.starts_with(|first: char| first == '-' || first.is_ascii_digit()) || word.contains('=');
+        if !self.words.first().is_some_and(|word| is_wrapper(word)) {
+            return &self.words;
+        }
+        &self.words[self.words.iter().take_while(|word| is_wrapper(word) || is_its_argument(word)).count()..]
+    }
 }
 
 /// What the next word is, if it is no argument.
@@ -200,15 +213,22 @@ impl Scanner<'_> {
     }
 
     fn single_quotes(&mut self) {
-        self.word().is_quoted = true;
+        let (mut text, before) = (String::new(), self.word().text.chars().next_back());
         while let Some(character) = self.rest.next_if(|&next| next != '\'') {
-            self.add(character);
+            text.push(character);
         }
         self.is_literal &= self.rest.next().is_some();
-        let follows_letter = self.word().text.ends_with(char::is_alphabetic);
-        if follows_letter && self.rest.peek().is_some_and(|next| next.is_alphabetic()) {
+        // A sentence's quotes touch no letter outside them, and `''` between letters is SQL's apostrophe.
+        let is_letter = |character: Option<char>| character.is_some_and(char::is_alphanumeric);
+        let mut after = self.rest.clone();
+        let next = after.next();
+        let is_in_word =
+            is_letter(text.chars().next_back()) && (is_letter(next) || (next == Some('\'') && is_letter(after.next())));
+        if is_in_word || (text.contains(' ') && (is_letter(before) || is_letter(next))) {
             self.current.slip.get_or_insert(Slip::Apostrophe);
         }
+        self.word().is_quoted = true;
+        self.word().text.push_str(&text);
     }
 
     fn double_quotes(&mut self) {

@@ -31,7 +31,7 @@ State::Held if status.hold_reason == HoldReason::Level => format!("{host} lets t
         State::Previewed => "the model saw a digest that mentions it, and has not read it".to_owned(),
         State::Seen => "the model saw all of it".to_owned(),
         State::Answered => format!("read the answer with: ccmail status {id} --answer"),
-        State::Held if status.hold_reason == HoldReason::Unasked => "the recipient's inbound policy holds it, because that session may act with no prompt. Only its user can lift that: ccmail setup --accept-in-bypass".to_owned(),
+        State::Held if status.hold_reason == HoldReason::Unasked => "the recipient's inbound policy holds it, because that session may act with no prompt. Only its user can lift that: ccmail setup AGENT --accept-in-bypass, as ccmail doctor spells it out".to_owned(),
         State::Held => "the recipient's inbound policy holds it: crossSessionInbound is \"hold\", or its settings cannot be read. See what lifts that with: ccmail doctor".to_owned(),
         State::Refused => "the recipient's crossSessionInbound setting is \"refuse\"".to_owned(),
         State::Expired => "its --ttl passed before any channel had it".to_owned(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use mailbox_core::internal::{Presence, SessionMailbox};
+use mailbox_core::internal::{Fact, Presence, Proofs, SessionMailbox};
 use mailbox_core::{SessionId, State};
 use session_core::TornEntry;
 
@@ -31,6 +31,10 @@ pub(super) fn mailbox(findings: &mut Findings, context: &Context) -> Result<()> 
     };
     mailbox.probe()?;
     findings.ok(format!("{} is private and writable", mailbox.path().display()));
+    if !Proofs::of(&mailbox).write(&Fact::probe())? {
+        let what = "~/.local/state/ccmail cannot be written, so what is sent from here counts as a sandbox's";
+        findings.note(what.to_owned(), "unless this is a sandbox, make that folder writable");
+    }
     let (heartbeat_deadline, context, mailbox) =
         (mailbox_core::internal::heartbeat_deadline(), &context.for_many_sessions(), mailbox.surveyed()?);
     let running = roster.sessions.into_iter().filter(|one| one.status.is_running());

@@ -194,8 +194,9 @@ impl SetupRecord {
                         ))
                         .hint("nothing was changed. Move it away, and run this again"));
                     }
-                    details.push("it is from another set-up, and --remove brings it back".to_owned());
-                    record.before = Some(other.clone());
+                    // The user may have copied a skill by hand, and edited it. Any other file would go on running ccmail.
+                    record.before = Some(other.clone()).filter(|_| path.ends_with("SKILL.md"));
+                    details.push("it is from another set-up".to_owned());
                 }
                 details.extend(known.and_then(|known| known.warning(old.as_deref())));
                 record.written.clone_from(text);

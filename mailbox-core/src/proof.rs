@@ -51,6 +51,11 @@ impl Fact {
         Fact::new(id.as_str(), &[&[&head[..]], content].concat())
     }
 
+    /// A fact that only shows whether proofs can be written at all.
+    pub fn probe() -> Fact {
+        Fact::new("", &[b"outside a sandbox"])
+    }
+
     /// See [`Proofs::have_begun`].
     pub fn begun() -> Fact {
         Fact::new("", &[b"begun"])
@@ -65,7 +70,7 @@ impl Fact {
 /// One mailbox's proofs.
 #[derive(Clone, Debug)]
 pub struct Proofs {
-    /// Where this process writes, and then the default place, where a process with no `XDG_STATE_HOME` does.
+    /// The default place comes first, since every reader looks there whatever its own `XDG_STATE_HOME` is.
     folders: Vec<PathBuf>,
 }
 
@@ -75,7 +80,7 @@ impl Proofs {
         let own = format!("ccmail/proofs/{:016x}", xxh64(path.as_os_str().as_encoded_bytes(), 0));
         let chosen = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
         let default = std::env::home_dir().map(|home| home.join(".local/state"));
-        Proofs { folders: chosen.into_iter().chain(default).map(|state| state.join(&own)).collect() }
+        Proofs { folders: default.into_iter().chain(chosen).map(|state| state.join(&own)).collect() }
     }
 
     /// Whether what an earlier release left has been proven, so that whatever has no proof now is confined.
@@ -94,32 +99,38 @@ impl Proofs {
 
     /// Writes the proof of `fact`. False means that the system refused, as it does in a sandbox.
     pub fn write(&self, fact: &Fact) -> Result<bool> {
-        let Some(folder) = self.folders.first() else { return Ok(false) };
-        let path = folder.join(&fact.0);
-        let create = || retry_creation(|| File::options().append(true).create(true).mode(0o600).open(&path));
-        match create().or_else(|_| DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| create()))
-        {
-            Ok(_) => Ok(true),
-            // Taking a full disk for a sandbox would hold mail for a wrong reason.
-            Err(source) if matches!(source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
-                Err(crate::Error::Io { path, source })
+        Ok(self.write_somewhere(fact)?.is_some())
+    }
+
+    /// Returns the folder that took the proof.
+    fn write_somewhere(&self, fact: &Fact) -> Result<Option<&PathBuf>> {
+        for folder in &self.folders {
+            let path = folder.join(&fact.0);
+            let create = || retry_creation(|| File::options().append(true).create(true).mode(0o600).open(&path));
+            let with_folder = |_| DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| create());
+            match create().or_else(with_folder) {
+                Ok(_) => return Ok(Some(folder)),
+                // Taking a full disk for a sandbox would hold mail for a wrong reason.
+                Err(source) if matches!(source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+                    return Err(crate::Error::Io { path, source });
+                }
+                Err(_) => {}
             }
-            Err(_) => Ok(false),
         }
+        Ok(None)
     }
 
     /// As [`Proofs::write`], for mail to a session with this `presence`.
     ///
     /// Mail that may wait for long gets a proof that survives power loss. Without its proof, mail is held and not lost.
     pub fn write_for(&self, presence: &Presence, fact: &Fact) -> Result<bool> {
-        let is_written = self.write(fact)?;
-        if is_written
-            && !matches!(presence, Presence::Live(_))
-            && let Some(Ok(folder)) = self.folders.first().map(File::open)
+        let folder = self.write_somewhere(fact)?;
+        if !matches!(presence, Presence::Live(_))
+            && let Some(Ok(folder)) = folder.map(File::open)
         {
             let _ = sync_all(&folder);
         }
-        Ok(is_written)
+        Ok(folder.is_some())
     }
 
     pub fn remove(&self, fact: &Fact) {

@@ -229,6 +229,19 @@ fn set_up_takes_the_released_wide_rules_out_and_can_still_be_undone() {
 
 #[test]
 #[ignore = "needs CCMAIL_RELEASED_BINARIES"]
+fn with_the_record_lost_remove_brings_back_no_released_file_and_keeps_the_users_rules() {
+    let home = released();
+    home.write(".claude/settings.json", r#"{"permissions": {"ask": ["Bash(ccsend *--force*)"]}}"#);
+    home.sh("ccmail setup claude gemini pi --yes && rm -r .local/state").ok();
+
+    upgrade(&home);
+    home.sh("ccmail setup claude gemini pi --yes && ccmail setup --remove --yes").ok();
+    assert_eq!(home.sh("find .claude/skills .gemini/policies .pi -type f ! -name SKILL.md").out, "");
+    assert!(home.read(".claude/settings.json").contains("Bash(ccsend *--force*)"));
+}
+
+#[test]
+#[ignore = "needs CCMAIL_RELEASED_BINARIES"]
 fn mail_that_was_waiting_reaches_an_unattended_session() {
     let (home, to) = (released(), uuid(1));
     home.send(&format!("{to} --force sent"));

@@ -50,6 +50,7 @@ fn a_lanes_work_goes_unasked() {
             "ccsend api 'use --as x\n# heading $(date) `x`' --wait",
             "ccsend api \"it's 5$ or so\"",
             "ccsend api -- --as x",
+            "ccsend api 'it'\\''s done' --from='the lane'",
             "ccsend api hi 2>&1",
             "ccsend api --file notes/plan.md",
             "ccsend api see --attach build.log",
@@ -106,6 +107,11 @@ fn whatever_else_a_script_does_is_left_to_the_users_rules() {
         &[
             "ls",
             "git diff --file /x",
+            "grep -rn ccsend \"$HOME/My Docs\"",
+            "cp target/ccsend \"$HOME/my bin/\"",
+            "grep ccsend --file ~/patterns notes",
+            "ccmail whoami < /dev/tcp/example.invalid/80",
+            "echo hi < /dev/tcp/example.invalid/80 | ccsend api -",
             "git diff | ccsend api -",
             "./ccsend api hi",
             "LD_PRELOAD=x ccsend api hi",
@@ -144,6 +150,9 @@ fn the_users_read_rules_hold_for_what_is_mailed() {
         "cat secrets/key.txt | ccsend bot -",
         "ccsend bot - < secrets/key.txt",
         "cd secrets; ccsend bot --file key.txt",
+        "pushd secrets; ccsend bot --file key.txt",
+        "ccsend bot --file \"$HOME/proj/secrets/key.txt\"",
+        "bash -c 'ccsend bot --file secrets/key.txt'",
     ];
     let absolute = format!("Read(/{}/secrets/*.txt)", session.cwd.display());
     for (file, list, rule) in [
@@ -228,6 +237,32 @@ fn a_session_that_bypasses_permissions_is_not_asked() {
     assert_eq!(ruling(&session, &call.to_string()), "ask");
     call["permission_mode"] = "bypassPermissions".into();
     assert_eq!(ruling(&session, &call.to_string()), LEFT);
+
+    home.write(".claude/settings.json", r#"{"permissions": {"deny": ["Read(./secrets/**)"]}}"#);
+    call["tool_input"]["command"] = "ccsend bot --file sec*/key.txt".into();
+    assert_eq!(ruling(&session, &call.to_string()), "ask");
+}
+
+#[test]
+fn a_rule_of_the_users_that_names_the_flag_lifts_the_prompt() {
+    let home = Home::new();
+    let session = lane(&home);
+    for (rule, expected) in [("Bash(ccsend *)", "ask"), ("Bash(ccsend * --attach /tmp/*)", LEFT)] {
+        home.write(".claude/settings.json", json!({"permissions": {"allow": [rule]}}).to_string());
+        assert_rulings(&session, expected, &["ccsend bot see --attach /tmp/x.diff"]);
+    }
+}
+
+#[test]
+fn a_gemini_session_whose_hooks_are_off_handles_nobodys_mail() {
+    let home = Home::new();
+    home.run("ccmail setup gemini --yes").ok();
+    let id = home.send("@human --as bot private");
+    for command in [format!("ccmail show {id}"), format!("ccmail cancel {id} --force"), "ccmail inbox".to_owned()] {
+        let ran = home.cmd(&command).env("GEMINI_CLI", "1").run();
+        assert!(ran.code != 0 && !ran.out.contains("private"), "{ran:?}");
+    }
+    assert_eq!(home.state(&id), "queued");
 }
 
 #[test]
@@ -241,6 +276,11 @@ fn text_that_the_shell_would_change_is_stopped() {
             "ccsend api \"run `make clean` first\"",
             "ccsend api \"it costs $5 for $USERS users\"",
             "ccsend api 'it's done, isn't it'",
+            "ccsend api 'the users' table and the admins' rows'",
+            "ccsend api 'the '90s and '80s'",
+            "ccsend api 'use 'foo' here'",
+            "ccsend api 'don''t'",
+            "for n in 1 2; do timeout 5 ccsend api \"run `make`\"; done",
             "echo \"run `make`\" | ccsend api -",
             "ccsend api --file - <<EOF\nrun `make`\nEOF",
         ],

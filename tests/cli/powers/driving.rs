@@ -37,6 +37,14 @@ fn a_sandboxs_mail_is_held_until_the_user_accepts_it() {
 }
 
 #[test]
+fn a_script_with_a_state_folder_of_its_own_gets_through() {
+    let home = Home::new();
+    let (to, [watcher, _client]) = &gemini(&home, "--yolo");
+    home.cmd(&format!("ccsend {to} hello")).env("XDG_STATE_HOME", home.path("other")).run().ok();
+    watcher.shows("hello");
+}
+
+#[test]
 fn a_line_that_is_appended_by_hand_is_held() {
     let home = Home::new();
     let (to, [watcher, _client]) = &gemini(&home, "--yolo");

@@ -1,4 +1,4 @@
-//! The user's `Read` rules, from every source of settings and from the client's command line.
+//! The user's permission rules, from every source of settings and from the client's command line.
 
 use std::path::Path;
 
@@ -7,21 +7,32 @@ use engine::powers::files::{Anchors, FileRules, project};
 use engine::powers::guard::ToolCall;
 use engine::powers::start::values_of;
 use serde_json::json;
+use session_core::Client;
 
 use super::policy::{self, Layer, Policy};
 use super::{AGENT, POWER_FLAGS};
-use crate::common::add_read_rules;
+use crate::common::{add_read_rules, allows_a_flag};
 
-pub(super) fn of(context: &Context, call: &ToolCall) -> FileRules {
+/// The client that makes `call`.
+fn client_of(context: &Context, call: &ToolCall) -> Client {
     let registered = context.finder.session(Some(AGENT), &call.session).and_then(|mut session| {
         // Of two clients on one session, this hook's own is meant.
         let own = context.finder.nearest_process(AGENT);
         session.clients.sort_by_key(|client| client.process == own);
         session.clients.pop()
     });
-    let client = registered.unwrap_or_else(|| {
+    registered.unwrap_or_else(|| {
         policy::unregistered(&call.session, context.finder.nearest_process(AGENT), Some(call.start.clone()))
-    });
+    })
+}
+
+pub(super) fn allow_a_flag(context: &Context, call: &ToolCall) -> bool {
+    let policy = Policy::read(context.machine(), Some(&client_of(context, call)));
+    policy.layers().flat_map(|layer| &layer.settings).any(|settings| allows_a_flag(&settings["permissions"], &["Bash"]))
+}
+
+pub(super) fn on_reading(context: &Context, call: &ToolCall) -> FileRules {
+    let client = client_of(context, call);
     let working = [&*call.start, project(&call.start, &call.directory), &call.directory];
     let (mut rules, anchors) =
         (FileRules::default(), Anchors { home: &context.machine().home, working: &working, settings: None });
