@@ -74,13 +74,28 @@ pub fn hook() {
         "session_id": SESSION, "hook_event_name": "PostToolBatch", "cwd": "/work",
         "tool_calls": [{"tool_name": "Bash", "tool_input": {"command": "ls"}, "tool_response": "a file\n".repeat(300)}],
     });
-    std::fs::write(home.path("payload"), payload.to_string()).unwrap();
-    let run = |line: &str| time(home.cmd(line).stdin(std::fs::File::open(home.path("payload")).unwrap()));
-    let rounds: Vec<[f64; 2]> = (0..1000).map(|_| ["floor", "ccmail hook claude call"].map(run)).collect();
-    let [nothing, hook] = [0, 1].map(|at| median(rounds.iter().map(|round| round[at]).collect()));
+    let before = |command: &str| {
+        serde_json::json!({
+            "session_id": SESSION, "hook_event_name": "PreToolUse", "cwd": "/work", "tool_name": "Bash", "tool_input": {"command": command},
+        })
+    };
+    let payloads = [
+        ("after", payload),
+        ("before", before("cargo test 2>&1 | tail")),
+        ("send", before("ccsend api --attach build.log see")),
+    ];
+    payloads.iter().for_each(|(name, payload)| std::fs::write(home.path(name), payload.to_string()).unwrap());
+    let run = |(line, input): (&str, &str)| time(home.cmd(line).stdin(std::fs::File::open(home.path(input)).unwrap()));
+    let call = "ccmail hook claude call";
+    let runs = [("floor", "after"), (call, "after"), (call, "before"), (call, "send")];
+    let rounds: Vec<[f64; 4]> = (0..1000).map(|_| runs.map(run)).collect();
+    let [nothing, hook, passing, ruling] =
+        [0, 1, 2, 3].map(|at| median(rounds.iter().map(|round| round[at]).collect()));
     figure("a static program that does nothing", nothing, "ms");
     figure("the hook", hook, "ms");
     target("  times that", hook / nothing, ..=1.5);
+    figure("the hook before another program's call", passing, "ms");
+    figure("the hook before a send of a file", ruling, "ms");
 }
 
 pub fn history() {
@@ -94,4 +109,7 @@ pub fn history() {
     let [new, old] = race(300, [empty.cmd("ccsend luna hello"), full.cmd("ccsend luna hello")]);
     figure("back-to-back send, empty history", new, "ms");
     target("with 10,000 messages in the history, times that", old / new, ..=1.2);
+    // Quiet mail is always proven.
+    let [plain, proven] = race(300, [empty.cmd("ccsend luna hello"), empty.cmd("ccsend luna --no-wake hello")]);
+    figure("a send that writes a proof, over one that does not", proven / plain, "times");
 }
