@@ -97,9 +97,19 @@ def test_with_the_binaries_gone_a_session_shows_no_error_and_spends_no_turn(box)
     assert len(box.requests()) == 4 and not re.search("(?i)error|fail", box.screen("lane"))
 
 
+def test_the_model_starts_ccarm_in_the_monitor_tool_with_no_prompt(box):
+    session = terminal(box)
+    arm = {"tool": "Monitor", "input": {"command": "ccarm", "description": "mail", "timeout_ms": 600_000}}
+    box.type("lane", box.script({"tool": "ToolSearch", "input": {"query": "select:Monitor", "max_results": 1}}, arm))
+    box.shown("Monitor started")
+    until(lambda: f"({box.channel}," not in box.run(f"ccsend --self --as {session}").stdout, "the Monitor taking over")
+    rests(box, session)
+    assert box.send(session, "well? @@reply FINE", "--ask")["answer"] == "FINE"
+
+
 def test_the_skill_starts_the_monitor_which_takes_over(box):
     session = terminal(box)
-    box.type("lane", "/ccmail:arm-inbox")
+    box.type("lane", "/arm-inbox")
     on_channel(box, session, "plugin monitor")
     rests(box, session)
     assert box.send(session, "by the monitor", "--wait")["state"] == "seen"
