@@ -6,19 +6,25 @@ import pytest
 from box import Box
 
 
+def describe(box):
+    """pytest shows this only for a test that failed."""
+    for name in box.terminals:
+        print(f"--- {name}\n" + "\n".join(filter(str.strip, box.screen(name).split("\n"))))
+    print(*(request[-1] for request in box.requests()[-5:]), sep="\n")
+    print(box.run("ccsend --list; ccmail log | tail; ps -C ccarm -o args=").stdout)
+
+
 @contextmanager
 def new_box():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
         box = Box(directory)
         try:
             yield box
-            # pytest shows this only for a test that failed.
-            for name in box.terminals:
-                print(f"--- {name}\n" + "\n".join(filter(str.strip, box.screen(name).split("\n"))))
-            print(*(request[-1] for request in box.requests()[-5:]), sep="\n")
-            print(box.run("ccsend --list; ccmail log | tail; ps -C ccarm -o args=").stdout)
         finally:
-            box.close()
+            try:
+                describe(box)
+            finally:
+                box.close()
 
 
 @pytest.fixture

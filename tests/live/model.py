@@ -95,8 +95,8 @@ def next_step(items):
             if not is_call(item):
                 break
             played += 1
-        # A goal's tools repeat its objective in their results.
-        elif names := re.findall(r'(?<!"objective":"please )@@run (\w+)', text_of(item)):
+        # The result of Codex's goal tool repeats the objective.
+        elif (names := re.findall(r"@@run (\w+)", text_of(item))) and not text_of(item).startswith('{"goal":'):
             steps = json.loads((RUN / "scripts" / f"{names[-1]}.json").read_text())
             return steps[played] if played < len(steps) else {"text": "ok"}
     return {"text": "ok"}
