@@ -82,6 +82,11 @@ impl Context {
         self.machine().state_dir().join("trace.log")
     }
 
+    /// The command line of the `agent` client inside which this process runs.
+    pub fn client_arguments(&self, agent: Agent) -> Option<Vec<String>> {
+        session_core::process::arguments(self.finder.nearest_process(agent)?.pid)
+    }
+
     /// The mailbox, if there is one yet.
     pub fn mailbox(&self) -> Result<Option<Mailbox>> {
         Ok(Mailbox::open_existing(&self.mailbox_path)?)

@@ -11,7 +11,6 @@ use engine::failure::Result;
 use mailbox_core::SessionId;
 use mailbox_core::internal::Rank;
 use session_core::json::Object;
-use session_core::process;
 
 use super::{AGENT, Codex};
 use crate::codex::channel::{CodexChannel, PROGRAM_VARIABLE};
@@ -44,8 +43,7 @@ impl Integration for ViaHook {
 }
 
 fn start_watcher(context: &Context, thread: &SessionId) -> Result<()> {
-    let started_by =
-        context.finder.nearest_process(AGENT).and_then(|codex| process::arguments(codex.pid)).unwrap_or_default();
+    let started_by = context.client_arguments(AGENT).unwrap_or_default();
     // A one-shot run gets no watcher, and so no extra turn.
     if started_by.iter().skip(1).take_while(|word| *word != "--").any(|word| word == "exec" || word == "e") {
         return Ok(());

@@ -53,6 +53,7 @@ impl Addressee for Codex {
             None => Autonomy::Unknown,
         }
     }
+
     fn arming(&self, _session: &SessionId) -> String {
         arming_by_setup(AGENT)
     }

@@ -7,7 +7,6 @@ use engine::powers::guard::{Action, ToolCall, Verdict};
 use engine::powers::start::values_of;
 use serde_json::{Value, json};
 use session_core::json::Object;
-use session_core::process;
 
 use super::{AGENT, Copilot, POWER_FLAGS};
 
@@ -23,7 +22,7 @@ impl CallHook for Copilot {
             session.is_none_or(|session| autonomy(context, &session) != Autonomy::Unattended)
         };
         let denies_nothing = || {
-            let arguments = context.finder.nearest_process(AGENT).and_then(|client| process::arguments(client.pid));
+            let arguments = context.client_arguments(AGENT);
             arguments.is_some_and(|arguments| values_of(POWER_FLAGS, &arguments, "--deny-tool").is_empty())
         };
         let (decision, why) = match verdict {

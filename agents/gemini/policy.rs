@@ -13,7 +13,7 @@ use engine::powers::guard::ToolCall;
 use engine::powers::start::values_of;
 use engine::setup::record::read_settings;
 use serde_json::Value;
-use session_core::{Machine, process};
+use session_core::Machine;
 
 use super::{AGENT, POWER_FLAGS};
 use crate::common::add_ignore_file;
@@ -73,7 +73,7 @@ pub(super) fn ours() -> String {
 
 /// Each rule of each policy file. `None` stands for a file that cannot be understood.
 fn all_rules(context: &Context, call: &ToolCall) -> Vec<Option<Value>> {
-    let client = context.finder.nearest_process(AGENT).and_then(|client| process::arguments(client.pid));
+    let client = context.client_arguments(AGENT);
     let given = values_of(POWER_FLAGS, &client.unwrap_or_default(), "--policy").join(",");
     let usual =
         [AGENT.home(context.machine()).join("policies"), call.start.join(".gemini/policies"), ADMIN_POLICIES.into()];

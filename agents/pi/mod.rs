@@ -59,6 +59,7 @@ impl Addressee for Pi {
     fn autonomy(&self, _machine: &Machine, _session: &Session, _at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
         Autonomy::Unattended
     }
+
     fn arming(&self, _session: &SessionId) -> String {
         arming_by_setup(AGENT)
     }

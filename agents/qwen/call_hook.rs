@@ -10,7 +10,6 @@ use engine::powers::shell;
 use engine::powers::start::values_of;
 use serde_json::{Value, json};
 use session_core::json::Object;
-use session_core::process;
 
 use super::policy::Policy;
 use super::{AGENT, POWER_FLAGS, Qwen};
@@ -32,7 +31,7 @@ impl CallHook for Qwen {
         for permissions in policy(context, call).permissions() {
             add_read_rules(&mut rules, permissions, &READ_TOOLS, &anchors);
         }
-        let arguments = context.finder.nearest_process(AGENT).and_then(|client| process::arguments(client.pid));
+        let arguments = context.client_arguments(AGENT);
         let excluded = values_of(POWER_FLAGS, &arguments.unwrap_or_default(), "--exclude-tools").join(",");
         add_read_rules(&mut rules, Some(&json!({"deny": Vec::from_iter(excluded.split(','))})), &READ_TOOLS, &anchors);
         add_ignore_file(&mut rules, &call.start, ".qwenignore");

@@ -43,7 +43,7 @@ struct Report {
 pub fn note_powers(context: &Context, agent: Agent) -> Result<()> {
     let report: Report = Payload::read_as()?;
     // An extension may run in a worker, which does not see its client's flags.
-    let client = context.finder.nearest_process(agent).and_then(|client| process::arguments(client.pid));
+    let client = context.client_arguments(agent);
     let bypasses =
         Start::from_arguments(context, agent, &client.unwrap_or_default()).autonomy == Some(Autonomy::Unattended);
     let autonomy = Some(if bypasses { Autonomy::Unattended } else { report.autonomy });

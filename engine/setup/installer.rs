@@ -85,7 +85,7 @@ impl Offer {
         Offer {
             flag: "--accept-in-bypass",
             explanation: "A session that acts with no prompt and no sandbox, as pi, opencode and Kilo do by default and others with --yolo, \
-would do for a sandboxed or prompting session what that one may not. So such mail to it is held, unless you accept that.",
+                          would do for a sandboxed or prompting session what that one may not. So such mail to it is held, unless you accept that.",
             file: None,
             entries: vec![Entry::set(ACCEPT_KEY, true)],
             is_proposed: true,

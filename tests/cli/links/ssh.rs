@@ -78,6 +78,11 @@ fn configure(laptop: &Site, lines: &str) {
     laptop.write("ssh_config", format!("{lines}\n{}", laptop.read("ssh_config")));
 }
 
+/// Has each `ssh` of the user's share one connection.
+fn share_connections(laptop: &Site) {
+    configure(laptop, &format!("ControlMaster auto\nControlPath {}", laptop.path("master").display()));
+}
+
 /// The user's own session, which prints "finished" once the file `go` exists on the far host.
 fn users_shell(laptop: &Site) -> Running {
     let shell = laptop
@@ -91,7 +96,7 @@ fn users_shell(laptop: &Site) -> Running {
 fn the_end_of_a_link_leaves_the_users_shell_alone() {
     let pair @ Pair { laptop, devbox } = &unlinked();
     let _server = sshd(pair, "", "");
-    configure(laptop, &format!("ControlMaster auto\nControlPath {}", laptop.path("master").display()));
+    share_connections(laptop);
     laptop.run("ccmail link add devbox --as laptop").ok();
     let mut shell = users_shell(laptop);
     laptop.run("ccmail link remove devbox").ok();
@@ -127,7 +132,7 @@ fn a_link_takes_no_port_forwards_no_agent_and_runs_no_other_command() {
 fn a_link_comes_up_beside_a_stale_master_and_through_a_needed_one() {
     let pair @ Pair { laptop, devbox } = &unlinked();
     let _server = sshd(pair, "", "");
-    configure(laptop, &format!("ControlMaster auto\nControlPath {}", laptop.path("master").display()));
+    share_connections(laptop);
     let master = users_shell(laptop);
     master.signal(Signal::SIGSTOP);
     laptop.run("ccmail link add devbox --as laptop").ok();
