@@ -10,38 +10,38 @@ use engine::addressing::name_book::NameBook;
 use engine::addressing::names::{self, OtherHolder};
 use engine::context::Context;
 use engine::failure::{FailureKind, Result};
-use engine::sending::cancel::{IfTooLate, other_copies};
+use engine::sending::cancel::{self, Cancellation, IfTooLate};
 use engine::wording::count;
 use mailbox_core::MessageId;
 use serde_json::json;
 
 pub fn cancel(context: &Context, id: &MessageId, if_too_late: IfTooLate, format: Format) -> Result<Exit> {
-    let (others, outcome) = (other_copies(context, id)?.len(), cancel_one(context, id, if_too_late, format));
+    let others = cancel::count_other_copies(context, id)?;
+    let outcome = report(cancel::cancel(context, id, if_too_late)?, &NameBook::find(context), format);
     if others > 0 {
         warn(format!("note: this broadcast still waits for {}", count(others, "other session")));
         warn(format!("  withdraw it from all with: ccmail cancel {id} --all"));
     }
-    outcome
+    outcome.map(|()| Exit::Done)
 }
 
 pub fn cancel_all(context: &Context, id: &MessageId, if_too_late: IfTooLate, format: Format) -> Result<Exit> {
-    let mut exit = Exit::Done;
-    for id in std::iter::once(id).chain(&other_copies(context, id)?) {
-        if let Err(failure) = cancel_one(context, id, if_too_late, format) {
+    let (context, names, mut exit) = (&context.for_many_sessions(), NameBook::find(context), Exit::Done);
+    cancel::cancel_all(context, id, if_too_late, |outcome| {
+        if let Err(failure) = outcome.and_then(|cancellation| report(cancellation, &names, format)) {
             report_failure("ccmail", &failure);
-            exit = if failure.kind == FailureKind::CannotTell { Exit::CannotTell } else { Exit::No };
+            exit =
+                if failure.kind == FailureKind::CannotTell && exit != Exit::No { Exit::CannotTell } else { Exit::No };
         }
-    }
+    })?;
     Ok(exit)
 }
 
-fn cancel_one(context: &Context, id: &MessageId, if_too_late: IfTooLate, format: Format) -> Result<Exit> {
-    let (followed, refusal) = engine::sending::cancel::cancel(context, id, if_too_late)?;
+fn report((followed, refusal): Cancellation<'_>, names: &NameBook, format: Format) -> Result<()> {
     if format.is_json() || refusal.is_none() {
-        let _ =
-            print_state(Out::for_verdict(), followed.mailbox(), &followed.message, &NameBook::find(context), format);
+        let _ = print_state(Out::for_verdict(), followed.mailbox(), &followed.message, names, format);
     }
-    refusal.map_or(Ok(Exit::Done), Err)
+    refusal.map_or(Ok(()), Err)
 }
 
 pub fn name(context: &Context, args: &Name, format: Format) -> Result<Exit> {

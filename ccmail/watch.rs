@@ -11,9 +11,10 @@ use engine::addressing::reach::{self, Reach};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
 use engine::notices::halt::HaltKind;
-use engine::notices::lookout::{Lookout, Watchlist};
+use engine::notices::lookout::Lookout;
 use engine::notices::rest::{self, Quorum, Rested};
 use engine::notices::watches;
+use engine::notices::watchlist::{NewsFinder, Watchlist};
 use engine::platform::reader_gone;
 use engine::wording::{count, rfc3339};
 use mailbox_core::internal::heartbeat_deadline;
@@ -76,15 +77,17 @@ fn print_events(context: &Context, args: &Watch, format: Format) -> Result<Exit>
         return Err(Failure::usage("a plain shell has no standing watches")
             .hint("print events with: ccmail watch SESSION. For a session's own watches, add --as ID"));
     }
-    let (mailbox, mut list, mut lookout) = (context.create_mailbox()?, Watchlist::default(), Lookout::default());
+    let (mailbox, mut list, mut lookout) = (context.create_mailbox()?, Watchlist::default(), Lookout::new(context));
     watches::extend(context, &mut list, &args.sessions, None)?;
     warn(format!("watching {}, until interrupted", args.sessions.join(", ")));
-    let mut out = Out::default();
+    let (mut out, mut finder) = (Out::default(), NewsFinder::default());
     loop {
         let started = Instant::now();
-        let news = lookout.look(context, &mailbox, &mut list, None)?;
+        let ids = finder.sessions(&mut lookout, &mailbox, &list, None)?;
+        lookout.look(&mailbox, &ids)?;
+        let news = finder.take_news(&mut lookout, &mailbox, &mut list);
         let names = if news.is_empty() { NameBook::default() } else { NameBook::read(&mailbox) };
-        for (id, halt) in news {
+        for (id, halt) in news.into_iter().filter_map(|rested| Some((rested.id, rested.halt?))) {
             match format {
                 Format::Json => out.json(&json!({
                     "id": id.located().1, "names": names.of(&id), "event": halt.mark.kind, "detail": halt.detail,

@@ -33,11 +33,6 @@ impl Report<'_> {
     pub fn posted(&self, target: &Target, posted: &Posted) {
         let (id, state) = (posted.message.id(), posted.message.status.state);
         let (holder, envelope) = (posted.holder(), &posted.message.envelope);
-        let files: Vec<_> = self.files.iter().map(AttachedFile::describe).collect();
-        if posted.repeated && !(envelope.describes(self.body) && envelope.attachments == files) {
-            warn(format!("warning: this --key was used for a different message, {id}, so this one was not sent"));
-            warn("  to send it, use another key");
-        }
         // After a repeated key, a name may have passed to another session since.
         let recipient = posted.message.recipient();
         let to = if recipient == target.id { target.label(self.names) } else { self.names.label(&recipient) };

@@ -72,7 +72,7 @@ pub fn run(context: &Context, args: &SendArgs) -> Result<Exit> {
     let mut post = Post::new(context, &author, letter)?;
     let report = Report { args, mailbox: post.mailbox.clone(), body: &body, files: &files, names: &names };
     if several {
-        post.prepare_for_many()?;
+        post.prepare_for_many(&targets)?;
     }
     let (mut followed, mut missing) = (Vec::new(), Vec::new());
     for target in &mut targets {

@@ -1,5 +1,7 @@
 //! What an agent's folder implements so that its sessions can be sent mail.
 
+use std::path::Path;
+
 use mailbox_core::SessionId;
 use mailbox_core::internal::Gate;
 use session_core::{Client, Machine, Reader, Session, Source};
@@ -46,6 +48,11 @@ pub trait Addressee: Reader {
 
     /// Whether it gives a background command's output the user's authority. `ccarm` then prints only the notice.
     fn trusts_background_output(&self) -> bool {
+        false
+    }
+
+    /// Whether `path` is where its shell tool collects a command's output, which starts no turn while that runs.
+    fn is_shell_output(&self, _path: &Path) -> bool {
         false
     }
 

@@ -130,6 +130,9 @@ impl From<mailbox_core::Error> for Failure {
             Error::Untrusted { path, .. } => Some(Hint::RemovePlanted(path)),
             Error::Full { session, .. } => Some(Hint::LetItRead(session)),
             Error::CaseClash { known, .. } => Some(Hint::Text(format!("write it as {known}, or choose another id"))),
+            Error::KeyOfOther { .. } | Error::KeyOfWithdrawn { .. } => {
+                Some(Hint::Text("to send it, use another --key".to_owned()))
+            }
             Error::Busy { .. } => Some(Hint::EndStoppedProcess),
             Error::NotDurable { id, .. } => Some(Hint::DoNotSendAgain(id)),
             Error::BodyLost { id } => Some(Hint::Text(format!(

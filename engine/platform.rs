@@ -140,3 +140,15 @@ pub fn file_system_name(path: &Path) -> Option<String> {
 pub fn file_system_name(path: &Path) -> Option<String> {
     nix::sys::statfs::statfs(path).ok().map(|system| system.filesystem_type_name().to_owned())
 }
+
+/// The path of an open file.
+#[cfg(target_os = "linux")]
+pub fn path_of(file: BorrowedFd<'_>) -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file))).ok()
+}
+
+#[cfg(target_os = "macos")]
+pub fn path_of(file: BorrowedFd<'_>) -> Option<PathBuf> {
+    let mut path = PathBuf::new();
+    nix::fcntl::fcntl(file, nix::fcntl::FcntlArg::F_GETPATH(&mut path)).ok().map(|_| path)
+}

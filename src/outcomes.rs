@@ -7,11 +7,12 @@ use engine::context::Context;
 use engine::delivering::json::{attachments_json, json_line};
 use engine::failure::Result;
 use engine::sending::awaiting::{Followed, WaitView, wait_for_all};
+use engine::sending::delays::Delay;
 use engine::sending::states::{self, state_word};
 use engine::wording::rfc3339;
 use mailbox_core::internal::{Awaited, Message, Parcel};
 use mailbox_core::text::visible;
-use mailbox_core::{Mailbox, MessageId, frame};
+use mailbox_core::{Mailbox, MessageId, State, frame};
 use serde_json::{Value, json};
 
 use crate::exit::Exit;
@@ -58,13 +59,19 @@ impl WaitView for Outcomes {
                     warn_of_repeat(&answer.envelope.id);
                 }
                 attachment_lines(answer).for_each(warn);
+                if answer.ticket.awaits_receipt() {
+                    warn(frame::answer_label(&answer.envelope.id));
+                }
                 format!("{}\n", visible(answer.text.strip_suffix('\n').unwrap_or(&answer.text)))
             }
             OutcomeStyle::Headed => {
                 let label = if answer.repeat { "[redelivered: you may have seen this already]\n" } else { "" };
                 let (from, lines) = (self.names.label(&question.recipient()), frame::parts(&answer.text).concat());
                 let files: String = attachment_lines(answer).map(|line| line + "\n").collect();
-                format!("[answer to {} from {from}]\n{label}{files}{lines}", question.id())
+                let id = &answer.envelope.id;
+                let end =
+                    if answer.ticket.awaits_receipt() { format!("[end of message {id}]\n") } else { String::new() };
+                format!("[answer to {} from {from}]\n{label}{files}{lines}{end}", question.id())
             }
         }
     }
@@ -98,13 +105,39 @@ pub fn conclude(
         };
         if one.has_failed_for_good() {
             warn(format!("{lacking} {to}: {id} is {state}: {}", states::explain(message)));
-        } else {
-            warn(format!(
-                "{lacking} {to}: {id} is {state}. Do not send it again. Go on waiting with: ccmail status {id} {flag}"
-            ));
+            continue;
         }
+        let go_on = format!("Go on waiting with: ccmail status {id} {flag}");
+        let (why, next) = match &one.delay {
+            Some(delay) => words_for(delay, message, go_on),
+            None if message.status.state == State::Held => (format!(": {}", states::explain(message)), go_on),
+            None => (String::new(), go_on),
+        };
+        warn(format!("{lacking} {to}: {id} is {state}{why}. Do not send it again. {next}"));
     }
     Ok(if unmet.is_empty() { Exit::Done } else { Exit::Unmet })
+}
+
+/// Why a wait came to nothing, and what to do next.
+fn words_for(delay: &Delay, message: &Message, go_on: String) -> (String, String) {
+    let recipient = message.recipient();
+    let read = format!("ccread {} --last 1", recipient.short());
+    let (why, next) = match delay {
+        Delay::Stopped => ("has stopped", format!("Resume it with: ccmail resume {}", recipient.short())),
+        Delay::NotListening => {
+            ("has no watcher", format!("See how it arms itself: ccsend {} --arm", recipient.short()))
+        }
+        Delay::AtDialog => ("stands at a dialog, which only its human can answer", go_on),
+        Delay::Failed => ("is idle after an API error", format!("See it with: {read}")),
+        Delay::EndedTurn { .. } => {
+            ("has ended its turn with no reply to it", format!("Read what it said with: {read}"))
+        }
+        Delay::AsksBack(question) => (
+            "is itself waiting for your answer",
+            format!("Read its question with: ccmail show {question}. Answer with: ccsend --re {question} '...'"),
+        ),
+    };
+    (format!(", and its recipient {why}"), next)
 }
 
 pub fn print_state(mut out: Out, mailbox: &Mailbox, message: &Message, names: &NameBook, format: Format) -> Result<()> {

@@ -3,12 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use session_core::json::Object;
-use session_core::{Client, Found, Machine, Reader, Sink, Source, Status, TranscriptFormat, Wanted, read_small};
+use session_core::{
+    Client, Cursor, Detail, Event, Found, Machine, Millis, Reader, Role, Sink, Source, Status, TranscriptFormat,
+    Wanted, read_small,
+};
 
 use super::jobs::Job;
 use super::{Claude, registry, transcript};
 use crate::claude::homes::{account_homes, slug, task_homes};
 use crate::common::stem;
+
+/// A larger transcript has not only just begun.
+const MAX_OPENING_BYTES: u64 = 8 << 20;
 
 impl Reader for Claude {
     fn discover(&self, machine: &Machine, wanted: Wanted<'_>, found: &mut Found) {
@@ -65,6 +71,22 @@ impl Reader for Claude {
 
     fn moved_from(&self, client: &Client) -> Option<String> {
         Job::of(client)?.moved_from_session_id
+    }
+
+    /// The command is the first thing in the transcript that it begins.
+    fn has_cleared_since(&self, client: &Client, since: Millis) -> Option<bool> {
+        let (source, mut verdict) = (self.transcript_of(client)?, None);
+        let mut note = |event| match event {
+            Event::Said { role, text, time, .. } if verdict.is_none() => {
+                verdict = Some(role == Role::Notice && text == "/clear" && time >= Some(since));
+            }
+            _ => {}
+        };
+        if source.stamp.bytes > MAX_OPENING_BYTES {
+            return Some(false);
+        }
+        source.read(&mut Cursor::default(), Detail::Prose { marker: "\0" }, &mut note).ok()?;
+        verdict
     }
 
     /// A running client's transcript, if it is where the client's directory says.

@@ -16,12 +16,14 @@ mod socket;
 mod transcript;
 mod wrappers;
 
+use std::path::Path;
+
 use engine::addressee::{Addressee, BypassCheck, Obstacle};
 use engine::powers::driving::Autonomy;
 use engine::powers::start::{FlagEffect, PowerFlag, Values};
 use mailbox_core::SessionId;
 use mailbox_core::internal::Gate;
-use session_core::{Agent, AgentFacts, AgentPart, Client, Machine, Session, Source};
+use session_core::{Agent, AgentFacts, AgentPart, Client, Machine, Session, Source, WokenBy};
 
 use crate::claude::policy::{BYPASS, Inbound, Policy};
 
@@ -49,6 +51,7 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     reads_root: true,
     question_tools: &["AskUserQuestion", "ExitPlanMode"],
     mail_tools: &["ToolSearch", "Skill"],
+    woken_by: WokenBy::ExitOrMonitor,
     ..AgentFacts::USUAL
 });
 
@@ -111,6 +114,11 @@ impl Addressee for Claude {
 
     fn saves_transcript(&self, client: Option<&Client>) -> bool {
         policy::saves_transcript(client)
+    }
+
+    fn is_shell_output(&self, path: &Path) -> bool {
+        path.extension().is_some_and(|ending| ending == "output")
+            && path.parent().is_some_and(|folder| folder.ends_with("tasks"))
     }
 
     fn arming(&self, session: &SessionId) -> String {

@@ -101,13 +101,14 @@ fn is_foreign(title: &Object<'_>, sink: &Sink<'_>) -> bool {
 /// Older clients keep what the human types mid-turn only here: as an `enqueue`, and then a `remove` with no text.
 fn queue_operation(record: &Object<'_>, sink: &mut Sink<'_>) {
     let (operation, raw) = (record.word("operation"), record.get("content").text());
-    if sink.is_full() {
-        let text = notification(&raw).unwrap_or_else(|| raw.clone());
-        sink.push(if operation == "enqueue" { Event::Queued(text) } else { Event::Unqueued(text) });
+    let mut left = (operation != "enqueue").then(|| raw.clone());
+    if sink.is_full() && left.is_none() {
+        sink.push(Event::Queued(notification(&raw).unwrap_or_else(|| raw.clone())));
     }
     match operation {
         "enqueue" => sink.backlog.enqueue(raw),
-        "dequeue" => sink.backlog.dequeue(),
+        // This record has no text.
+        "dequeue" => left = sink.backlog.dequeue().or(left),
         "popAll" => sink.backlog.clear(),
         // A client that gives a reason also writes a record for whatever the model is given.
         "remove" if record.get("reason").is_present() => sink.backlog.forget(&raw),
@@ -119,6 +120,9 @@ fn queue_operation(record: &Object<'_>, sink: &mut Sink<'_>) {
             }
         }
         _ => sink.skip_unknown(&format!("queue-operation {operation}")),
+    }
+    if let Some(text) = left.filter(|_| sink.is_full()) {
+        sink.push(Event::Unqueued(notification(&text).unwrap_or(text)));
     }
 }
 

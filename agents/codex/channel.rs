@@ -1,8 +1,9 @@
 //! Codex. Through its daemon, mail arrives as tool output. Without one, `codex queue` speaks as the user, and so
 //! carries only the notice.
 
+use std::cell::RefCell;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -10,12 +11,15 @@ use engine::delivering::channel::{Channel, Progress, Refusal, Style};
 use engine::waiting::{has_exited, poll};
 use log::debug;
 use mailbox_core::internal::ChannelName;
+use mailbox_core::time::{Millis, now};
 use serde_json::{Value, json};
 use session_core::Machine;
 use tungstenite::{Message, WebSocket};
 
 use super::AGENT;
 use crate::codex::discovery::is_loaded;
+use crate::codex::hook::{Cause, spawn_watcher};
+use crate::codex::successor::{daemon_run, note_unloading};
 
 /// Codex keeps about 10,000 bytes of a tool's output, and a UTF-16 unit is at most three.
 const EVENT_UNITS: usize = 3000;
@@ -32,12 +36,22 @@ pub struct CodexChannel {
     daemon: Option<Daemon>,
     /// Whether the daemon had the thread when it was last asked.
     hosted: bool,
+    /// When the thread was last seen to be loaded, and the daemon's run then. `None` once it has been unloaded.
+    last_loaded: RefCell<Option<(Millis, Option<String>)>>,
 }
 
 impl CodexChannel {
     pub fn new(machine: &Machine, thread: &str) -> CodexChannel {
         let program = std::env::var(PROGRAM_VARIABLE).unwrap_or_else(|_| AGENT.command().to_owned());
-        CodexChannel { machine: machine.clone(), thread: thread.to_owned(), program, daemon: None, hosted: false }
+        let last_loaded = RefCell::new(Some((now(), daemon_run(machine))));
+        CodexChannel {
+            machine: machine.clone(),
+            thread: thread.to_owned(),
+            program,
+            daemon: None,
+            hosted: false,
+            last_loaded,
+        }
     }
 
     fn queue(&self, text: &str) -> Result<(), Refusal> {
@@ -63,8 +77,7 @@ impl Channel for CodexChannel {
     }
 
     fn style(&mut self) -> Style {
-        // The link's own path can be too long for a socket address.
-        let socket = AGENT.home(&self.machine).join("app-server-control/app-server-control.sock").canonicalize().ok();
+        let socket = control_socket(&self.machine);
         // A watcher's own connection would pass for a front end, so none is made or kept while there is no other.
         self.daemon = None;
         let deserted = socket.as_deref().is_some_and(is_deserted);
@@ -103,12 +116,25 @@ impl Channel for CodexChannel {
     }
 
     fn has_ended(&self) -> bool {
-        if is_loaded(&self.machine, &self.thread) {
-            return false;
+        let (machine, thread) = (&self.machine, &self.thread);
+        let Some((seen_at, run)) = self.last_loaded.take() else { return true };
+        if !is_loaded(machine, thread) {
+            debug!("the thread is unloaded, and may be loaded again");
+            note_unloading(machine, thread, seen_at);
+            if !poll(RELOAD_GAP, || Ok(is_loaded(machine, thread))).unwrap_or(true) {
+                // The next watcher waits with no lease, so that senders are told the truth meanwhile.
+                let _ = run.map(|run| spawn_watcher(thread, &Cause::Restart(run), None));
+                return true;
+            }
         }
-        debug!("the thread is unloaded, and may be loaded again");
-        !poll(RELOAD_GAP, || Ok(is_loaded(&self.machine, &self.thread))).unwrap_or(true)
+        self.last_loaded.replace(Some((now(), daemon_run(machine).or(run))));
+        false
     }
+}
+
+/// The daemon's socket, if there is a daemon. The link's own path can be too long for a socket address.
+pub fn control_socket(machine: &Machine) -> Option<PathBuf> {
+    AGENT.home(machine).join("app-server-control/app-server-control.sock").canonicalize().ok()
 }
 
 /// Mail as the output of a tool that nobody called.

@@ -48,6 +48,12 @@ impl Reader for Codex {
         }
     }
 
+    /// A rewind loads the thread again, under a new lock.
+    fn is_still_open(&self, client: &Client) -> bool {
+        client.home.as_ref().and_then(|home| lock_holder(&lock_path(home, &client.session))).as_ref()
+            == Some(&client.key)
+    }
+
     /// Nothing listens for a subagent, so the replies to its mail have to go to its session.
     fn parent_of_caller(&self, machine: &Machine, id: &str) -> Option<String> {
         let root = variable("CODEX_SESSION_ID").filter(|root| root != id)?;
@@ -75,9 +81,13 @@ fn lock_holder(path: &Path) -> Option<String> {
     matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)).then(|| format!("lock@{}", stamp.modified_ns))
 }
 
-/// Whether Codex has the thread loaded. It stays so for about a minute after its user quits.
+/// Whether Codex has the thread loaded.
 pub fn is_loaded(machine: &Machine, id: &str) -> bool {
-    lock_holder(&AGENT.home(machine).join(format!("thread-writer-locks/{id}.lock"))).is_some()
+    lock_holder(&lock_path(&AGENT.home(machine), id)).is_some()
+}
+
+fn lock_path(home: &Path, id: &str) -> PathBuf {
+    home.join(format!("thread-writer-locks/{id}.lock"))
 }
 
 /// How a subagent's thread was started.

@@ -7,12 +7,15 @@ use engine::context::Context;
 use engine::delivering::call_hook::{CallHook, finished_caller};
 use engine::delivering::payload::Payload;
 use engine::delivering::plan::{Integration, OnlyOne, Plan, Planned, WatchRequest};
-use engine::failure::Result;
+use engine::failure::{Failure, Result};
+use engine::observer::Warning;
 use mailbox_core::SessionId;
 use mailbox_core::internal::Rank;
+use serde::{Deserialize, Serialize};
 use session_core::json::Object;
+use session_core::variable;
 
-use super::{AGENT, Codex};
+use super::{AGENT, Codex, successor};
 use crate::codex::channel::{CodexChannel, PROGRAM_VARIABLE};
 
 /// Its sandbox decides what a command may do, so its PreToolUse hook only stops a slip.
@@ -20,6 +23,18 @@ impl CallHook for Codex {
     fn rider(&self, payload: &Object<'_>) -> Option<SessionId> {
         finished_caller(payload)
     }
+}
+
+/// Passes a [`Cause`] to the watcher.
+const CAUSE_VARIABLE: &str = "CCMAIL_CODEX_CAUSE";
+
+/// Why a watcher is started.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Cause {
+    Start,
+    Clear,
+    /// This run of the daemon has unloaded the thread, and may be about to restart.
+    Restart(String),
 }
 
 pub(crate) struct ViaHook;
@@ -32,9 +47,18 @@ impl Integration for ViaHook {
     /// With no id, this process is the hook. With one, it is the watcher that the hook started.
     fn plan(&self, context: &Context, request: &WatchRequest) -> Result<Option<Planned>> {
         let Some(thread) = request.id.clone() else {
-            start_watcher(context, &Payload::read()?.session)?;
+            start_watcher(context, &Payload::read()?)?;
             return Ok(None);
         };
+        match variable(CAUSE_VARIABLE).and_then(|cause| serde_json::from_str(&cause).ok()) {
+            Some(Cause::Clear) => {
+                successor::inherit(context, &thread).unwrap_or_else(|failure| context.warn(Warning::Survived(failure)));
+            }
+            Some(Cause::Restart(run)) if !successor::await_restart(context.machine(), thread.as_str(), &run) => {
+                return Ok(None);
+            }
+            _ => {}
+        }
         let Some(only_one) = OnlyOne::take(context, &format!("codex-{thread}"))? else { return Ok(None) };
         let channel = Box::new(CodexChannel::new(context.machine(), thread.as_str()));
         let plan = Plan::new(thread, Some(AGENT), Rank::Integration, request);
@@ -42,17 +66,23 @@ impl Integration for ViaHook {
     }
 }
 
-fn start_watcher(context: &Context, thread: &SessionId) -> Result<()> {
+fn start_watcher(context: &Context, payload: &Payload) -> Result<()> {
     let started_by = context.client_arguments(AGENT).unwrap_or_default();
     // A one-shot run gets no watcher, and so no extra turn.
     if started_by.iter().skip(1).take_while(|word| *word != "--").any(|word| word == "exec" || word == "e") {
         return Ok(());
     }
-    let mut watcher = Command::new(std::env::current_exe()?);
-    if let Some(program) = started_by.first().filter(|program| program.starts_with('/')) {
-        watcher.env(PROGRAM_VARIABLE, program);
-    }
-    watcher.args([thread.as_str(), "--via", "codex"]).current_dir("/").process_group(0);
+    let cause = if payload.source.as_deref() == Some("clear") { Cause::Clear } else { Cause::Start };
+    spawn_watcher(payload.session.as_str(), &cause, started_by.first().filter(|program| program.starts_with('/')))
+}
+
+/// Starts a detached watcher. `program` is Codex's executable, unless this process has been told of that already.
+pub(super) fn spawn_watcher(thread: &str, cause: &Cause, program: Option<&String>) -> Result<()> {
+    // After an upgrade, this process's own file is a deleted one.
+    let mut watcher = Command::new(std::env::current_exe()?.with_file_name("ccarm"));
+    watcher.envs(program.map(|program| (PROGRAM_VARIABLE, program)));
+    watcher.env(CAUSE_VARIABLE, serde_json::to_string(cause).map_err(Failure::no)?);
+    watcher.args([thread, "--via", "codex"]).current_dir("/").process_group(0);
     watcher.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     Ok(())
 }

@@ -6,13 +6,14 @@ mod edits;
 mod hook;
 mod pages;
 mod setup;
+mod successor;
 mod transcript;
 
 use engine::addressee::Addressee;
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
 use engine::powers::driving::{Autonomy, last_mode};
 use mailbox_core::SessionId;
-use session_core::{Agent, AgentFacts, AgentPart, Machine, Session};
+use session_core::{Agent, AgentFacts, AgentPart, Machine, Session, WokenBy};
 
 use crate::common::{arming_by_setup, words};
 
@@ -30,6 +31,7 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     ),
     question_tools: &["request_user_input"],
     sandbox_helper: Some("codex-linux-sandbox"),
+    woken_by: WokenBy::Nothing,
     ..AgentFacts::USUAL
 });
 

@@ -9,7 +9,7 @@ use engine::delivering::call_hook::CallHook;
 use engine::delivering::extension::Extension;
 use engine::powers::start::PowerFlag;
 use mailbox_core::SessionId;
-use session_core::{Agent, AgentFacts, AgentPart};
+use session_core::{Agent, AgentFacts, AgentPart, WokenBy};
 
 use crate::common::arming_by_setup;
 use crate::opencode_family;
@@ -31,6 +31,7 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     appends: false,
     shares_file: true,
     question_tools: &["question"],
+    woken_by: WokenBy::Nothing,
     ..AgentFacts::USUAL
 });
 

@@ -12,7 +12,7 @@ use engine::delivering::extension::Extension;
 use engine::powers::driving::Autonomy;
 use engine::powers::start::{FlagEffect, PowerFlag, Values};
 use mailbox_core::SessionId;
-use session_core::{Agent, AgentFacts, AgentPart, Machine, Session};
+use session_core::{Agent, AgentFacts, AgentPart, Machine, Session, WokenBy};
 
 use crate::common::{arming_by_setup, words};
 
@@ -27,6 +27,7 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     may_inherit_id: true,
     title_needle: Some("\"session_info\""),
     owner_recorded_at_start: true,
+    woken_by: WokenBy::Nothing,
     ..AgentFacts::USUAL
 });
 

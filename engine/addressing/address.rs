@@ -157,7 +157,7 @@ pub fn resolve_among(
             .hint("find the session by its title with: ccread"));
     }
 
-    let roster = context.roster();
+    let roster = context.finder.kept_roster(|| context.roster());
     let is_sender =
         |session: &Session| matches!(purpose, Purpose::Send { sender: Some(id) } if id.as_str() == session.id);
     let sessions: Vec<&Session> =

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use log::debug;
-use mailbox_core::internal::{Adoption, Drain, Heir, MAX_FORWARDS, Presence, SessionMailbox};
+use mailbox_core::internal::{MAX_FORWARDS, SessionMailbox};
 use mailbox_core::time::distance;
-use mailbox_core::{Mailbox, MessageId, SessionId};
-use session_core::{Client, Liveness, Ownership, Session};
+use mailbox_core::{Mailbox, SessionId};
+use session_core::{Agent, Client, Liveness, Ownership, Session};
 
 use crate::context::{Context, address_of};
 use crate::failure::Result;
 use crate::receipts::recipient::Recipient;
 
 /// How long after `/clear` an agent's registry may still name the old id, and the watcher still be on its way.
-const CHANGEOVER: Duration = Duration::from_secs(5);
+pub const CHANGEOVER: Duration = Duration::from_secs(5);
 
 /// Whether `session_mailbox`'s mail began to be forwarded only a moment ago.
 pub fn is_changing_over(session_mailbox: &SessionMailbox) -> bool {
@@ -71,26 +71,23 @@ pub enum Opening {
 pub fn note_opened(context: &Context, ownership: &Ownership<'_>, opening: Opening) -> Result<()> {
     let (previous, session) = (context.finder.record_owner(ownership)?, address_of(ownership.session)?);
     match (opening, previous) {
-        (Opening::Replaces, Some(old)) => forward(context, ownership, &address_of(&old)?, &session),
+        (Opening::Replaces, Some(old)) => {
+            forward(context, ownership.agent, Some(ownership.owner.pid), &address_of(&old)?, &session)
+        }
         // Such a client can still be closing the old session when the new one's first hook runs.
         (_, Some(old)) if ownership.agent.facts().shares_process => {
-            forward(context, ownership, &address_of(&old)?, &session)
+            forward(context, ownership.agent, Some(ownership.owner.pid), &address_of(&old)?, &session)
         }
         (Opening::Resumes, _) => end_forward(context, &session),
         _ => Ok(()),
     }
 }
 
-/// Gives `new` the names and the later mail of `old`, unless another client still has `old` open.
-fn forward(
-    context: &Context,
-    &Ownership { agent, owner, .. }: &Ownership<'_>,
-    old: &SessionId,
-    new: &SessionId,
-) -> Result<()> {
+/// Gives `new` the names and the later mail of `old`, unless a client other than process `pid` still has `old` open.
+pub fn forward(context: &Context, agent: Agent, pid: Option<u32>, old: &SessionId, new: &SessionId) -> Result<()> {
     let mut before = Recipient::new(context, old, Some(agent));
     before.reload();
-    let is_lagging_entry = |client: &Client| agent.facts().has_registry && client.pid == Some(owner.pid);
+    let is_lagging_entry = |client: &Client| agent.facts().has_registry && client.pid == pid;
     if before.clients().iter().all(|client| is_lagging_entry(client) || client.liveness != Liveness::Alive) {
         debug!("forwarding {old} to {new}");
         context.create_mailbox()?.forward(old, new)?;
@@ -105,39 +102,6 @@ fn end_forward(context: &Context, session: &SessionId) -> Result<()> {
     {
         debug!("ending the forward from {session}");
         session_mailbox.stop_forwarding()?;
-    }
-    Ok(())
-}
-
-/// Moves to `own` the unseen mail of the ids that it had before `/clear`.
-pub fn inherit_all(context: &Context, own: &SessionMailbox) -> Result<()> {
-    inherit(context, own, &own.predecessors()?, &MessageId::random())
-}
-
-/// Moves the unseen mail of `predecessors` to `own`. A watcher that has yet to follow keeps what it has claimed.
-pub fn inherit(
-    context: &Context,
-    own: &SessionMailbox,
-    predecessors: &[SessionId],
-    claimant: &MessageId,
-) -> Result<()> {
-    if predecessors.is_empty() {
-        return Ok(());
-    }
-    let with_lines = own.mailbox().sessions_with_lines()?;
-    for old in predecessors.iter().rev().filter(|old| with_lines.contains(old)) {
-        let session_mailbox = own.mailbox().for_session(old);
-        if matches!(session_mailbox.presence()?, Presence::Live(_)) {
-            continue;
-        }
-        let mut drain = Drain::new(session_mailbox, claimant.clone());
-        drain.collect(Adoption::Always)?;
-        let (session_mailbox, messages) = drain.messages();
-        Recipient::new(context, old, None).record_receipts(session_mailbox, messages)?;
-        for message in messages.iter_mut().filter(|message| !message.status.is_final()) {
-            session_mailbox.move_to(message, own.session(), Heir::SameClient)?;
-        }
-        drain.release()?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 pub mod actor;
 pub mod address;
 pub mod forwarding;
+pub mod inheritance;
 pub mod name_book;
 pub mod names;
 pub mod overview;

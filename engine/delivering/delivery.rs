@@ -19,7 +19,7 @@ use crate::delivering::channel::{Channel, Progress, Style};
 use crate::delivering::decision::{Action, EventState, Lifespan, Situation, decide};
 use crate::delivering::pace::{MAX_BACKLOG, Pacer};
 use crate::delivering::plan::Plan;
-use crate::delivering::review::{marker, review};
+use crate::delivering::review::{Reviewed, marker, review};
 use crate::delivering::ride;
 use crate::failure::{Failure, Result};
 use crate::notices::notice;
@@ -382,7 +382,12 @@ impl Delivery {
         let in_batch = self.batch.as_ref().map(Batch::ids).unwrap_or_default();
         let mut out: Vec<&mut Message> =
             messages.iter_mut().filter(|message| is_out(message) && !in_batch.contains(message.id())).collect();
-        review(session_mailbox, &mut out, &mut self.recipient, &self.watcher, self.settings.redeliver_after)
+        let timeout = self.settings.redeliver_after;
+        let reviewed = review(session_mailbox, &mut out, &mut self.recipient, &self.watcher, timeout)?;
+        if reviewed == Reviewed::Again {
+            self.next_review = Instant::now();
+        }
+        Ok(reviewed == Reviewed::Nowhere)
     }
 
     fn next_batch(&mut self, plan: &Plan, channel: &mut dyn Channel, occasion: Occasion) -> Result<Option<Batch>> {
@@ -459,7 +464,7 @@ impl Delivery {
             has_headline: plan.has_headline,
         };
         let mut batch = packer.pack(&mut queued, style, capacity)?;
-        self.is_batch_quiet = is_only_quiet(session_mailbox, &mut queued)?;
+        self.is_batch_quiet = ride::is_only_quiet(session_mailbox, &mut queued)?;
         if self.is_batch_quiet && !may_ride {
             batch.advance(Progress { failed: true, ..batch.progress }, session_mailbox, messages)?;
             return Ok(None);
@@ -470,23 +475,6 @@ impl Delivery {
         self.last_event = batch.ids();
         Ok(Some(batch))
     }
-}
-
-/// Whether `queued` has quiet mail, and none that still wakes.
-///
-/// Another process may have cancelled or fetched a message since its record was read. This is asked after packing,
-/// because until a message is claimed that can still happen.
-fn is_only_quiet(session_mailbox: &SessionMailbox, queued: &mut [&mut Message]) -> Result<bool> {
-    if !queued.iter().any(|message| message.envelope.quiet) {
-        return Ok(false);
-    }
-    for message in queued.iter_mut().filter(|message| message.wakes()) {
-        session_mailbox.refresh(message)?;
-        if message.wakes() {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }
 
 /// Whether a transcript may have something to say about it.

@@ -13,9 +13,10 @@ use serde_json::Value;
 use session_core::{Agent, AgentPart, Machine, Ownership, process, write_private};
 
 use crate::addressing::forwarding::{self, Opening};
-use crate::addressing::reach;
+use crate::addressing::{inheritance, reach};
 use crate::context::Context;
 use crate::delivering::payload::Payload;
+use crate::delivering::review;
 use crate::failure::{Failure, Result};
 use crate::notices::notice;
 use crate::powers::driving::Autonomy;
@@ -139,12 +140,15 @@ fn announce_mail(
     session_mailbox: &SessionMailbox,
     presence: &Presence,
 ) -> Result<bool> {
-    forwarding::inherit_all(context, session_mailbox)?;
+    inheritance::take_over(context, session_mailbox)?;
     let mut messages = session_mailbox.pending()?;
     if awaits_collection(context, session_mailbox, &mut messages) {
         return Ok(false);
     }
     let mut recipient = Recipient::new(context, session_mailbox.session(), Some(agent));
+    if moment == Moment::Prompt {
+        requeue_unseen_prints(session_mailbox, &mut recipient, &mut messages)?;
+    }
     if moment == Moment::Step && !messages.is_empty() && recipient.is_delegating() {
         return Ok(false);
     }
@@ -168,6 +172,26 @@ fn announce_mail(
         _ => None,
     };
     notice::announce(session_mailbox, &mut queued, repeat_after)
+}
+
+/// Does a watcher's part for what the session's commands printed in earlier turns, and its model never got.
+fn requeue_unseen_prints(
+    session_mailbox: &SessionMailbox,
+    recipient: &mut Recipient,
+    messages: &mut [Message],
+) -> Result<()> {
+    let is_printed = |message: &Message| {
+        let status = &message.status;
+        status.state == State::Handed
+            && !status.is_final()
+            && status.push.as_ref().is_some_and(|push| push.manner == Manner::Fetch)
+    };
+    if messages.iter().any(is_printed) && recipient.record_receipts(session_mailbox, messages).is_ok() {
+        for message in messages.iter_mut().filter(|message| is_printed(message)) {
+            review::give_up_on_push(session_mailbox, message)?;
+        }
+    }
+    Ok(())
 }
 
 /// Whether the running turn has yet to see what a one-shot watcher printed.

@@ -10,7 +10,7 @@ use mailbox_core::time::distance;
 use mailbox_core::{Error, MessageId, State};
 
 use crate::addressing::actor::Actor;
-use crate::addressing::forwarding;
+use crate::addressing::{forwarding, inheritance};
 use crate::context::Context;
 use crate::delivering::command_output::CommandOutput;
 use crate::delivering::json::message_line;
@@ -56,7 +56,7 @@ pub fn hand_over(context: &Context, &InboxRequest { actor, after, json }: &Inbox
     };
     let handover = viewer.handover(&id, output.role(role))?;
     let (session_mailbox, _turn) = (handover.session_mailbox(), handover.take_turn());
-    forwarding::inherit_all(context, session_mailbox)?;
+    inheritance::take_over(context, session_mailbox)?;
     let mut recipient = Recipient::new(context, &id, actor.session.as_ref().map(|caller| caller.agent));
     if actor.is_caller && recipient.is_delegating() {
         context.warn(Warning::Problem(DELEGATING.to_owned()));

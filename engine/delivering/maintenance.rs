@@ -2,20 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use mailbox_core::internal::{Proofs, Pruning, SessionMailbox};
-use mailbox_core::{MessageId, SessionId};
+use mailbox_core::internal::{Lease, Proofs, Pruning, SessionMailbox, Tenure};
+use mailbox_core::time::Millis;
+use mailbox_core::{Mailbox, MessageId, SessionId};
 
-use crate::addressing::forwarding;
+use crate::addressing::inheritance;
 use crate::context::Context;
 use crate::failure::Result;
+use crate::history::gc::may_return;
 use crate::notices::subscriptions::Subscriptions;
 use crate::notices::watches::Watches;
 use crate::settings::Settings;
 
-/// How long after a forward appears its old inbox is still checked, for a sender that was under way.
+/// How long after a forward appears its old id is looked at anyway, for a command that was under way.
 const INHERIT_FOR: Duration = Duration::from_secs(30);
-/// How many earlier ids are looked at for what the session had asked to hear of.
-const MAX_PREDECESSORS: usize = 8;
 const PRUNE_BUDGET: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
@@ -24,32 +24,57 @@ pub struct Maintenance {
     watches: Watches,
     predecessors: Vec<SessionId>,
     inherit_until: Option<Instant>,
+    /// Whether the last take-over left nothing behind, and nothing has changed since.
+    has_inherited: bool,
+    /// When the mailbox's top folder had last changed, at the last two heartbeats.
+    changed_at: [Option<Millis>; 2],
     pruning: Option<Pruning>,
 }
 
 impl Maintenance {
-    /// Moves in the unseen mail of the ids that this session had before `/clear`.
-    pub fn inherit(&mut self, context: &Context, own: &SessionMailbox, watcher: &MessageId) -> Result<()> {
+    /// Whether another process may have renamed a file of this session's since the last heartbeat.
+    ///
+    /// Finding out takes a listing of the whole mailbox. File times are coarse, so each change counts twice.
+    pub fn has_mailbox_changed(&mut self, mailbox: &Mailbox) -> bool {
+        let (now, [before_last, last]) = (mailbox.last_change(), self.changed_at);
+        self.changed_at = [last, now];
+        let has_changed = now.is_none() || now != last || last != before_last;
+        self.has_inherited &= !has_changed;
+        has_changed
+    }
+
+    /// Takes over what this session left under its ids from before `/clear`, and keeps `lease` fresh meanwhile.
+    pub fn inherit(
+        &mut self,
+        context: &Context,
+        own: &SessionMailbox,
+        lease: &Lease,
+        watcher: &MessageId,
+    ) -> Result<()> {
         let predecessors = own.predecessors()?;
         if predecessors != self.predecessors {
             (self.predecessors, self.inherit_until) = (predecessors, Some(Instant::now() + INHERIT_FOR));
         }
-        if self.inherit_until.is_none_or(|until| until < Instant::now()) {
+        let is_recent = self.inherit_until.is_some_and(|until| Instant::now() < until);
+        let has_new_line = |old| own.mailbox().for_session(old).has_unclaimed_mail();
+        if self.has_inherited && !is_recent && !self.predecessors.iter().any(has_new_line) {
             return Ok(());
         }
-        forwarding::inherit(context, own, &self.predecessors, watcher)
+        self.has_inherited = false;
+        let mut goes_on = || lease.tenure() == Tenure::Held && lease.beat().is_ok();
+        self.has_inherited = inheritance::take_over_while(context, own, watcher, &mut goes_on)?;
+        Ok(())
     }
 
-    pub fn run_subscriptions(&mut self, context: &Context, settings: &Settings, own: &SessionMailbox) -> Result<()> {
-        self.subscriptions.run(context, settings, own, own)?;
-        self.predecessors
-            .iter()
-            .take(MAX_PREDECESSORS)
-            .try_for_each(|old| self.subscriptions.run(context, settings, &own.mailbox().for_session(old), own))
+    /// Makes the next [`Maintenance::inherit`] look, whatever it knows.
+    pub fn expect_inheritance(&mut self) {
+        self.has_inherited = false;
     }
 
-    pub fn run_watches(&mut self, context: &Context, own: &SessionMailbox) -> Result<()> {
-        self.watches.run(context, own, &self.predecessors[..self.predecessors.len().min(MAX_PREDECESSORS)])
+    /// Mails the session the notices that are due.
+    pub fn give_notices(&mut self, context: &Context, settings: &Settings, own: &SessionMailbox) -> Result<()> {
+        let subscribed = self.subscriptions.run(context, settings, own, &mut self.watches);
+        self.watches.run(context, own).and(subscribed)
     }
 
     /// Once a day, one watcher prunes the whole mailbox, a little at each heartbeat.
@@ -60,7 +85,7 @@ impl Maintenance {
             let keep =
                 context.settings().map_err(|failure| failure.hint("until then, no old mail is deleted"))?.keep_for;
             mailbox.take_pruning_turn()?;
-            self.pruning = Some(Pruning::start(mailbox, keep)?);
+            self.pruning = Some(Pruning::start(mailbox, keep, may_return(mailbox, context.finder.starting_with("")))?);
             Proofs::of(mailbox).prune(mailbox)?;
         }
         while started.elapsed() < PRUNE_BUDGET

@@ -23,4 +23,5 @@ pub mod stdout_channel;
 mod unread;
 pub mod viewer;
 pub mod wake;
+mod waking;
 pub mod watch;

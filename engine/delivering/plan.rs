@@ -8,19 +8,25 @@ use mailbox_core::SessionId;
 use mailbox_core::filesystem::retry_creation;
 use mailbox_core::frame::MAX_EVENT_UNITS;
 use mailbox_core::internal::Rank;
+use mailbox_core::time::{Millis, now};
 use session_core::process::Process;
 use session_core::{Agent, Client, Finder, Liveness, Machine, Reader};
 
 use crate::addressing::actor::{Actor, Claim};
+use crate::addressing::forwarding;
 use crate::context::Context;
 use crate::delivering::channel::{Channel, Style};
 use crate::delivering::stdout_channel::StdoutChannel;
+use crate::delivering::waking;
 use crate::failure::{Failure, Result};
 use crate::receipts::recipient::{REWRITE_TIMEOUT, Recipient, Vantage, unknown_policy};
 use crate::waiting::poll;
 
 /// Paced frames that fit the tightest stream that an agent reads: a Monitor tool's.
 pub const MONITOR: Style = Style::Frames { units: MAX_EVENT_UNITS, paced: true };
+
+/// A client may record `/clear` this long before it says that it has another session open.
+const CLEAR_LEAD_MS: Millis = 2000;
 
 /// What `ccarm` was asked for.
 #[derive(Clone, Debug, Default)]
@@ -62,8 +68,23 @@ pub struct Plan {
     pub owner: Option<Process>,
     /// The client to follow from one session id to the next.
     pub followed: Option<FollowedClient>,
+    pub trail: Trail,
     /// Held for as long as the watcher runs.
     pub only_one: Option<OnlyOne>,
+}
+
+/// Where the followed client has been.
+pub struct Trail {
+    /// When it was last seen with the session open.
+    seen_at: Millis,
+    left: Option<Departure>,
+}
+
+/// That the client has gone on from a session, until it is known whether by `/clear`.
+struct Departure {
+    from: SessionId,
+    after: Millis,
+    noticed: Instant,
 }
 
 /// Where a client says which session it has open.
@@ -104,6 +125,7 @@ impl Plan {
             head_start: Duration::ZERO,
             owner: None,
             followed: None,
+            trail: Trail { seen_at: now(), left: None },
             only_one: None,
         }
     }
@@ -134,15 +156,41 @@ impl Plan {
 
     /// Catches up with `/clear` and `/resume`.
     pub fn follow(&mut self) -> Following {
+        let looked_at = now();
         let Some(client) = self.client() else { return Following::Same };
+        let after = std::mem::replace(&mut self.trail.seen_at, looked_at);
         match client.session.parse().ok().filter(|now| *now != self.session) {
             _ if client.dormant => Following::Dormant,
             Some(now) => {
-                self.session = now;
+                let from = std::mem::replace(&mut self.session, now);
+                self.trail.left = Some(Departure { from, after, noticed: Instant::now() });
                 Following::Moved
             }
             None => Following::Same,
         }
+    }
+
+    /// Starts the forward that `/clear` calls for, where there is no hook to do so, or that has failed.
+    pub fn forward_if_cleared(&mut self, context: &Context) -> Result<()> {
+        let Some((left, client)) = self.trail.left.as_ref().and_then(|left| Some((left, self.client()?))) else {
+            return Ok(());
+        };
+        // A hook is told why the session has changed, and of every change.
+        let has_hook = client.pid.is_some_and(|pid| context.finder.owned_by(pid).is_some());
+        if client.session != self.session.as_str() || (has_hook && left.noticed.elapsed() < forwarding::CHANGEOVER) {
+            return Ok(());
+        }
+        let mailbox = context.create_mailbox()?;
+        if mailbox.forward_of(&left.from)?.is_none() && mailbox.for_session(&self.session).predecessors()?.is_empty() {
+            let since = left.after.saturating_sub(CLEAR_LEAD_MS);
+            match context.finder.reader(client.agent).and_then(|reader| reader.has_cleared_since(&client, since)) {
+                Some(true) => forwarding::forward(context, client.agent, client.pid, &left.from, &self.session)?,
+                Some(false) => {}
+                None => return Ok(()),
+            }
+        }
+        self.trail.left = None;
+        Ok(())
     }
 
     pub fn is_orphaned(&self) -> bool {
@@ -175,6 +223,9 @@ pub fn by_hand(context: &Context, request: &WatchRequest) -> Result<Planned> {
         .hint(format!("to watch its mail: ccmail log {} --follow. To take it anyway, add --force", actor.id.short())));
     }
     let addressee = agent.and_then(|agent| context.addressee(agent));
+    if let Some(addressee) = addressee.filter(|_| inside && !request.once && !request.force) {
+        waking::require_reader(context, addressee, &actor.id)?;
+    }
     let (name, style) = match (request.json, request.once) {
         (true, _) => ("json", Style::Json),
         _ if inside && addressee.is_some_and(|addressee| addressee.trusts_background_output()) => {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use log::debug;
-use mailbox_core::internal::{Form, MAX_HANDOVERS, Message, RecordEvent, SessionMailbox};
+use mailbox_core::internal::{Form, MAX_HANDOVERS, Manner, Message, RecordEvent, SessionMailbox};
 use mailbox_core::time::distance;
 use mailbox_core::{MessageId, State};
-use session_core::Status;
+use session_core::{Status, WokenBy};
 
 use crate::failure::Result;
 use crate::receipts::recipient::Recipient;
@@ -20,7 +20,7 @@ struct ClientFacts {
     status: Status,
     /// Since the message went out or the client's status changed, whichever came later.
     quiet_for: Duration,
-    /// Whether it shows a command's output only when it collects it.
+    /// Whether it has been given a command's output that it may yet collect, even if it is at rest.
     collects: bool,
     turn_ended_since: bool,
 }
@@ -39,15 +39,25 @@ pub fn marker(message: &Message) -> &MessageId {
     }
 }
 
-/// Requeues what was lost. Returns whether this watcher's output evidently goes nowhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reviewed {
+    Done,
+    /// A message seems lost. That counts only after a search, since the transcript may go on in another file.
+    Again,
+    /// This watcher's output evidently goes nowhere.
+    Nowhere,
+}
+
+/// Requeues what was lost.
 pub fn review(
     session_mailbox: &SessionMailbox,
     messages: &mut [&mut Message],
     recipient: &mut Recipient,
     watcher: &MessageId,
     timeout: Duration,
-) -> Result<bool> {
-    let mut nowhere = false;
+) -> Result<Reviewed> {
+    let mut reviewed = Reviewed::Done;
+    let is_woken_by_exit = recipient.agent().is_none_or(|agent| agent.facts().woken_by != WokenBy::Nothing);
     for message in messages {
         let Some(push) = message.status.push.clone().filter(|push| push.receipts) else { continue };
         let marker = marker(message).clone();
@@ -63,7 +73,9 @@ pub fn review(
             queued: recipient.tracker.is_queued(&marker),
             status,
             quiet_for: status_at.into_iter().map(distance).fold(distance(changed_at), Duration::min),
-            collects: push.collected,
+            // An idle session has no cause to look at a command that it left running, unless that is its watcher.
+            collects: push.collected
+                && (status != Status::Idle || (push.manner == Manner::Watcher && is_woken_by_exit)),
             turn_ended_since: recipient.turn_ended_since(changed_at),
         };
         match message.status.state {
@@ -71,20 +83,30 @@ pub fn review(
             State::Queued if !facts.gone && recipient.tracker.was_taken(&marker) && message.status.handovers == 0 => {
                 session_mailbox.record(message, RecordEvent::Handed { by: push.by })?;
             }
+            State::Handed if is_lost(facts, timeout) && !recipient.has_searched => {
+                recipient.search_next_time();
+                return Ok(Reviewed::Again);
+            }
             State::Handed if is_lost(facts, timeout) => {
                 debug!("{} is lost to its client: {facts:?}", message.id());
                 let spent = message.status.handovers >= MAX_HANDOVERS;
-                nowhere |= spent && push.by == *watcher && !recipient.tracker.was_taken(&marker);
-                session_mailbox.record(
-                    message,
-                    if spent || message.is_overdue() { RecordEvent::Unconfirmed } else { RecordEvent::Requeued },
-                )?;
+                if spent && push.by == *watcher && !recipient.tracker.was_taken(&marker) {
+                    reviewed = Reviewed::Nowhere;
+                }
+                give_up_on_push(session_mailbox, message)?;
                 recipient.tracker.unqueue(&marker);
             }
             _ => {}
         }
     }
-    Ok(nowhere)
+    Ok(reviewed)
+}
+
+/// Queues a message again whose last push is lost, unless it has had all its pushes or all its time.
+pub fn give_up_on_push(session_mailbox: &SessionMailbox, message: &mut Message) -> Result<()> {
+    let is_spent = message.status.handovers >= MAX_HANDOVERS || message.is_overdue();
+    session_mailbox.record(message, if is_spent { RecordEvent::Unconfirmed } else { RecordEvent::Requeued })?;
+    Ok(())
 }
 
 #[cfg(test)]

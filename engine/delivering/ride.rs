@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use log::debug;
-use mailbox_core::internal::{Message, Presence};
+use mailbox_core::internal::{Message, Presence, SessionMailbox};
 use mailbox_core::{SessionId, State};
 
 use crate::context::Context;
@@ -20,6 +20,23 @@ const PUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) fn waits_for_ride(message: &Message) -> bool {
     message.envelope.quiet && message.status.is_queued()
+}
+
+/// Whether `queued` has quiet mail, and none that still wakes.
+///
+/// Another process may have cancelled or fetched a message since its record was read. This is asked after packing,
+/// because until a message is claimed that can still happen.
+pub(super) fn is_only_quiet(session_mailbox: &SessionMailbox, queued: &mut [&mut Message]) -> Result<bool> {
+    if !queued.iter().any(|message| message.envelope.quiet) {
+        return Ok(false);
+    }
+    for message in queued.iter_mut().filter(|message| message.wakes()) {
+        session_mailbox.refresh(message)?;
+        if message.wakes() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Lets the watcher of `session` push its quiet mail now. With none waiting, this returns at once.

@@ -39,6 +39,13 @@ pub fn hand_over(context: &Context, id: &MessageId, showing: Showing) -> Result<
             Showing::Json | Showing::Raw => Layout::Bare,
             Showing::Attachment(number) => return print_attachment(&mut viewer, &mut message, number),
         };
+        if viewer.is_anothers_copy(&message)?
+            && !matches!(viewer.glimpse(&mut message, Layout::Bare)?.1, Claimed::Yes(_))
+        {
+            return Err(Failure::no(format!(
+                "{id} was sent to this session too, whose own copy is withheld or withdrawn"
+            )));
+        }
         let parcel = match handover.take(&mut message, layout)? {
             Claimed::Yes(parcel) => parcel,
             Claimed::No(Admission::Withheld) => return Err(withheld(&format!("message {id}"))),
@@ -63,9 +70,8 @@ pub fn hand_over(context: &Context, id: &MessageId, showing: Showing) -> Result<
 
 /// An attachment is under its message's policy. Printing it is no reading of the message.
 fn print_attachment(viewer: &mut Viewer, message: &mut Message, number: usize) -> Result<()> {
-    let (id, to) = (message.id().clone(), message.envelope.to.clone());
-    let handover = viewer.handover(&to, viewer.role(&to, ReaderRole::Listing)?)?;
-    let Claimed::Yes(parcel) = handover.take(message, Layout::Excerpt(1))? else {
+    let id = message.id().clone();
+    let (handover, Claimed::Yes(parcel)) = viewer.glimpse(message, Layout::Excerpt(1))? else {
         return Err(
             Failure::no(format!("message {id} is withheld or withdrawn")).hint(format!("see: ccmail status {id}"))
         );

@@ -4,8 +4,10 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use mailbox_core::internal::{Consumer, Gate, Handover, ReaderRole};
-use mailbox_core::{Mailbox, SessionId};
+use mailbox_core::internal::{
+    Admission, Claimed, Consumer, Gate, Handover, Layout, Message, ReaderRole, SessionMailbox,
+};
+use mailbox_core::{Mailbox, MessageId, SessionId};
 use session_core::{Caller, Identity};
 
 use crate::addressing::forwarding;
@@ -26,6 +28,8 @@ pub struct Viewer {
     is_closed: OnceCell<bool>,
     /// Each recipient's policy, and what to record of it.
     recipients: HashMap<SessionId, (Gate, Consumer)>,
+    /// The callers' copies of sends to several recipients, under their shared ids. They are read when first needed.
+    own_copies: Option<HashMap<MessageId, Message>>,
 }
 
 impl Viewer {
@@ -50,6 +54,7 @@ impl Viewer {
             patience: REWRITE_TIMEOUT,
             is_closed: OnceCell::new(),
             recipients: HashMap::new(),
+            own_copies: None,
         }
     }
 
@@ -92,6 +97,45 @@ impl Viewer {
         })
     }
 
+    /// Hands `message` over for a listing.
+    ///
+    /// A send to several recipients is one thing. If one of them is calling, its own copy stands for any other.
+    pub fn glimpse(&mut self, message: &mut Message, layout: Layout) -> Result<(Handover, Claimed)> {
+        let mut own = self.own_copy(message)?;
+        let is_missing = matches!(own, OwnCopy::Missing);
+        let message = if let OwnCopy::Is(own) = &mut own { own } else { message };
+        let to = message.envelope.to.clone();
+        let handover = self.handover(&to, self.role(&to, ReaderRole::Listing)?)?;
+        let claimed = if is_missing { Claimed::No(Admission::Withheld) } else { handover.take(message, layout)? };
+        Ok((handover, claimed))
+    }
+
+    /// Whether `message` is another recipient's copy of a send that was for the caller too.
+    pub fn is_anothers_copy(&mut self, message: &Message) -> Result<bool> {
+        Ok(!matches!(self.own_copy(message)?, OwnCopy::NotNeeded))
+    }
+
+    fn own_copy(&mut self, message: &Message) -> Result<OwnCopy> {
+        let Some(shared) = message.envelope.shared_id().filter(|_| self.may_be_agent()) else {
+            return Ok(OwnCopy::NotNeeded);
+        };
+        let ids: Vec<SessionMailbox> =
+            self.callers.iter().flat_map(|(id, _)| self.mailbox.for_session(id).ids()).collect();
+        if ids.iter().any(|own| *own.session() == message.envelope.to) {
+            return Ok(OwnCopy::NotNeeded);
+        }
+        let copies = match &mut self.own_copies {
+            Some(copies) => copies,
+            unread => unread.insert(copies_in(&ids)?),
+        };
+        if let Some(mut own) = copies.get(shared).cloned() {
+            self.mailbox.for_session(&own.envelope.to).refresh(&mut own)?;
+            return Ok(OwnCopy::Is(Box::new(own)));
+        }
+        let is_addressed = ids.iter().any(|own| own.is_addressed(shared).unwrap_or(true));
+        Ok(if is_addressed { OwnCopy::Missing } else { OwnCopy::NotNeeded })
+    }
+
     /// Access, in `role`, to the mail in `session`'s part of the mailbox.
     pub fn handover(&mut self, session: &SessionId, role: ReaderRole) -> Result<Handover> {
         let session_mailbox = self.mailbox.for_session(session);
@@ -130,6 +174,36 @@ impl Viewer {
         self.recipients.insert(session, terms.clone());
         Ok(terms)
     }
+}
+
+/// The caller's copy of a message that had several recipients.
+enum OwnCopy {
+    /// The message is that copy, or the caller is no recipient.
+    NotNeeded,
+    Is(Box<Message>),
+    /// It has yet to be stored, or has been pruned.
+    Missing,
+}
+
+fn copies_in(ids: &[SessionMailbox]) -> Result<HashMap<MessageId, Message>> {
+    let mut copies = HashMap::<MessageId, Message>::new();
+    for own in ids {
+        own.visit_history(
+            |_| true,
+            |message| {
+                // A key is free again once its message has expired, so there can be a second copy.
+                let is_latest = |shared: &&MessageId| {
+                    copies.get(*shared).is_none_or(|known| known.envelope.seq < message.envelope.seq)
+                };
+                if let Some(shared) =
+                    message.envelope.shared_id().filter(is_latest).filter(|_| message.status.moved_to.is_none())
+                {
+                    copies.insert(shared.clone(), message);
+                }
+            },
+        )?;
+    }
+    Ok(copies)
 }
 
 /// Who is calling, once its client has rewritten its registry entry or has taken too long.

@@ -16,11 +16,14 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags};
 use notify::event::{EventKind, ModifyKind};
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, WatchPathConfig, Watcher};
+use session_core::Stamp;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::platform::{events_of, has_hung_up, is_remote, wait_for_any};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// A watcher that has no file events polls, and less often the longer that nothing has changed.
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(400);
 /// Mail that turns up unannounced this often shows that events do not work here, whatever the system says.
 const MAX_MISSES: u32 = 2;
 
@@ -77,6 +80,10 @@ pub struct Wake {
     standing: Standing,
     /// For each kind, the path that is watched, and the file that was there.
     watches: [Option<(PathBuf, FileIdentity)>; 3],
+    /// For each kind, the path that is polled, and how its file was at the last poll.
+    paths: [Option<PathBuf>; 3],
+    polled: [Option<Stamp>; 3],
+    polled_change: Instant,
     is_remote: Option<bool>,
     /// Whether the inbox is being watched. If not, it is polled.
     trusted: bool,
@@ -111,6 +118,9 @@ impl Wake {
             standing: Standing::Holder,
             ringer,
             watches: [None, None, None],
+            paths: [None, None, None],
+            polled: [None; 3],
+            polled_change: Instant::now(),
             is_remote: None,
             trusted: false,
             misses: 0,
@@ -138,6 +148,7 @@ impl Wake {
 
     /// Watches the file that is at `path` now, in place of the last one of its kind.
     pub fn watch(&mut self, kind: Watched, path: &Path) {
+        self.paths[kind as usize] = Some(path.to_owned());
         let identify = || path.symlink_metadata().ok().map(|meta| (path.to_owned(), (meta.ino(), meta.created().ok())));
         let (wanted, current) = (identify(), &mut self.watches[kind as usize]);
         if let Some(events) = self.events.as_mut().filter(|_| *current != wanted) {
@@ -180,10 +191,28 @@ impl Wake {
 
     /// Sleeps until `deadline` at most.
     pub fn wait(&mut self, deadline: Instant, interest: Interest) -> Woken {
-        let mut timeout = deadline.saturating_duration_since(Instant::now());
-        if interest != Interest::NothingElse && !self.trusted {
-            timeout = timeout.min(POLL_INTERVAL);
+        let left = || deadline.saturating_duration_since(Instant::now());
+        if interest == Interest::NothingElse || self.trusted {
+            return self.wait_for_event(left(), interest);
         }
+        loop {
+            let interval = (self.polled_change.elapsed() / 16).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
+            let woken = self.wait_for_event(left().min(interval), interest);
+            let polled = self.paths.each_ref().map(|path| Some(Stamp::of(&path.as_ref()?.symlink_metadata().ok()?)));
+            // A heartbeat changes the lease's times.
+            let [inbox, lease, registry] = polled;
+            let polled = [inbox, lease.map(|stamp| Stamp { inode: stamp.inode, ..Stamp::default() }), registry];
+            if std::mem::replace(&mut self.polled, polled) != polled {
+                self.polled_change = Instant::now();
+                return woken;
+            }
+            if woken != Woken::Otherwise || interest == Interest::MailOrRoom || left().is_zero() {
+                return woken;
+            }
+        }
+    }
+
+    fn wait_for_event(&mut self, timeout: Duration, interest: Interest) -> Woken {
         let mut wanted = PollFlags::empty();
         wanted.set(PollFlags::POLLOUT, interest == Interest::MailOrRoom);
         wanted.set(PollFlags::POLLHUP, !self.is_half_closed);

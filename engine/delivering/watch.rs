@@ -6,7 +6,6 @@ use log::debug;
 use mailbox_core::MessageId;
 use mailbox_core::internal::{Adoption, HEARTBEAT, Holder, Lease, Presence, Rank, SessionMailbox, Tenure};
 
-use crate::addressing::forwarding;
 use crate::context::Context;
 use crate::delivering::channel::Channel;
 use crate::delivering::delivery::{Delivery, Occasion, Step};
@@ -44,7 +43,16 @@ struct Watcher<'a> {
     last_complaint: String,
 }
 
-pub fn run(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result<WatchEnd> {
+pub fn run(context: &Context, plan: Plan, channel: Box<dyn Channel>) -> Result<WatchEnd> {
+    let serves_agent = plan.agent.is_some() && !plan.once;
+    let end = watch(context, plan, channel);
+    if serves_agent {
+        bell::ring_on_leaving(context);
+    }
+    end
+}
+
+fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result<WatchEnd> {
     // Nothing restarts an integration's watcher, so it outlasts a mistake in the settings.
     let settings = context
         .settings()
@@ -120,6 +128,10 @@ impl Watcher<'_> {
         }
     }
 
+    fn forward_if_cleared(&mut self) {
+        self.plan.forward_if_cleared(self.context).unwrap_or_else(|failure| self.complain(failure));
+    }
+
     fn stand_by(&mut self, channel: &dyn Channel) -> Option<WatchEnd> {
         self.wake.stand_as(Standing::Successor);
         self.watch_client();
@@ -134,6 +146,7 @@ impl Watcher<'_> {
         if self.plan.follow() == Following::Dormant {
             return Ok(End::Superseded);
         }
+        self.forward_if_cleared();
         let session_mailbox = self.context.create_mailbox()?.for_session(&self.plan.session);
         if self.plan.agent.is_some() {
             proving::begin(session_mailbox.mailbox())?;
@@ -185,19 +198,25 @@ impl Watcher<'_> {
                 return Ok(end);
             }
             let occasion = if next_beat <= Instant::now() { Occasion::Heartbeat } else { Occasion::News };
+            let mut adoption = Adoption::IfDisturbed;
             if occasion == Occasion::Heartbeat {
                 next_beat = Instant::now() + HEARTBEAT;
                 if !delivery.in_place() {
                     return Ok(End::Rearm);
                 }
                 if delivery.is_stalled() { lease.mark_unread() } else { lease.beat() }?;
-                let inherited = maintenance.inherit(self.context, session_mailbox, &self.holder.token);
-                let done = inherited
-                    .and_then(|()| maintenance.run_subscriptions(self.context, &self.settings, session_mailbox));
-                let watched = maintenance.run_watches(self.context, session_mailbox);
-                done.and(watched).unwrap_or_else(|failure| self.complain(failure));
+                self.forward_if_cleared();
+                if maintenance.has_mailbox_changed(session_mailbox.mailbox()) {
+                    adoption = Adoption::Always;
+                }
+                let inherited = maintenance.inherit(self.context, session_mailbox, lease, &self.holder.token);
+                let told = maintenance.give_notices(self.context, &self.settings, session_mailbox);
+                inherited.and(told).unwrap_or_else(|failure| self.complain(failure));
             }
-            self.collect(session_mailbox, delivery, &mut maintenance, occasion, woken)?;
+            if delivery.collect(adoption)? {
+                self.wake.note_mail(woken);
+                self.collect_earlier_mail(session_mailbox, lease, delivery, &mut maintenance)?;
+            }
             if let Some(end) = loss_of(lease) {
                 return Ok(end);
             }
@@ -244,27 +263,18 @@ impl Watcher<'_> {
         }
     }
 
-    /// Claims what has arrived.
-    fn collect(
+    /// New mail must not pass what its sender left under the id from before `/clear`.
+    fn collect_earlier_mail(
         &mut self,
         session_mailbox: &SessionMailbox,
+        lease: &Lease,
         delivery: &mut Delivery,
         maintenance: &mut Maintenance,
-        occasion: Occasion,
-        woken: Woken,
     ) -> Result<()> {
-        let adoption = if occasion == Occasion::Heartbeat { Adoption::Always } else { Adoption::IfDisturbed };
-        let found_mail = delivery.collect(adoption)?;
-        if !found_mail {
-            return Ok(());
+        if delivery.has_forwarded_mail() {
+            maintenance.expect_inheritance();
         }
-        self.wake.note_mail(woken);
-        // New mail must not pass what its sender left under the id from before `/clear`.
-        let inherited = if delivery.has_forwarded_mail() {
-            forwarding::inherit_all(self.context, session_mailbox)
-        } else {
-            maintenance.inherit(self.context, session_mailbox, &self.holder.token)
-        };
+        let inherited = maintenance.inherit(self.context, session_mailbox, lease, &self.holder.token);
         inherited.unwrap_or_else(|failure| self.complain(failure));
         if delivery.has_mail() {
             delivery.collect(Adoption::IfDisturbed)?;

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use mailbox_core::Mailbox;
-use mailbox_core::internal::{Proofs, Pruned, Pruning};
+use mailbox_core::internal::{MayReturn, Presence, Proofs, Pruned, Pruning};
+use session_core::Roster;
 
 use crate::context::{Context, Effect};
 use crate::failure::{Failure, Result};
@@ -15,18 +16,18 @@ use crate::receipts::recipient::Recipient;
 ///
 /// Each failure concerns one session, and ends nothing.
 pub fn prune(context: &Context, keep: Duration, effect: Effect) -> Result<(Pruned, Vec<Failure>)> {
+    let roster = context.finder.starting_with("");
     if effect == Effect::Apply {
-        let roster = context.finder.starting_with("");
         context.cache().purge(&Vec::from_iter(roster.sessions.iter().flat_map(|session| &session.copies)));
         let known: HashSet<&str> = roster.sessions.iter().map(|session| session.id.as_str()).collect();
         Start::prune(context, |session| !known.contains(session));
     }
     let Some(mailbox) = context.mailbox()? else { return Ok((Pruned::default(), Vec::new())) };
     let mut pruning = match effect {
-        Effect::DryRun => Pruning::dry_run(&mailbox, keep)?,
+        Effect::DryRun => Pruning::dry_run(&mailbox, keep, may_return(&mailbox, roster))?,
         Effect::Apply => {
             record_all_receipts(&context.for_many_sessions(), &mailbox.surveyed()?)?;
-            Pruning::start(&mailbox, keep)?
+            Pruning::start(&mailbox, keep, may_return(&mailbox, roster))?
         }
     };
     let (mut failures, mut known) = (Vec::new(), HashSet::new());
@@ -38,6 +39,17 @@ pub fn prune(context: &Context, keep: Duration, effect: Effect) -> Result<(Prune
         failures.extend(Proofs::of(&mailbox).prune(&mailbox).err().map(Failure::no));
     }
     Ok((pruning.total, failures))
+}
+
+/// A session can be resumed for as long as it has a transcript, and a script can always be run again.
+pub fn may_return(mailbox: &Mailbox, roster: Roster) -> MayReturn {
+    let (mailbox, known) =
+        (mailbox.clone(), HashSet::<String>::from_iter(roster.sessions.into_iter().map(|one| one.id)));
+    Box::new(move |id| {
+        !id.is_uuid()
+            || known.contains(id.as_str())
+            || matches!(mailbox.for_session(id).presence(), Ok(Presence::Live(_)))
+    })
 }
 
 /// A watcher that died may have left receipts unrecorded, and those make mail final.

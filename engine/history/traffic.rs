@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use mailbox_core::evidence::hash;
-use mailbox_core::internal::{Admission, Claimed, Kind, Layout, Message, ReaderRole, SessionMailbox};
+use mailbox_core::internal::{Admission, Claimed, Kind, Layout, Message, SessionMailbox};
 use mailbox_core::time::{Millis, distance, now};
 use mailbox_core::{Mailbox, MessageId, SessionId, State};
 
@@ -153,14 +153,10 @@ pub enum Listed {
 
 /// A message's text for a listing, which is no way around the reader's own inbound policy.
 pub fn list(viewer: &mut Viewer, message: &mut Message, layout: Layout) -> Listed {
-    let to = message.envelope.to.clone();
-    let Ok(handover) = viewer.role(&to, ReaderRole::Listing).and_then(|role| viewer.handover(&to, role)) else {
-        return Listed::Omitted;
-    };
     if message.envelope.size > MAX_LISTED_BYTES {
         return Listed::Omitted;
     }
-    match handover.take(message, layout) {
+    match viewer.glimpse(message, layout).map(|(_, claimed)| claimed) {
         Ok(Claimed::Yes(parcel)) => Listed::Text { text: parcel.text, repeat: parcel.repeat },
         Ok(Claimed::No(Admission::Withheld | Admission::Withdrawn)) => Listed::Withheld,
         Ok(Claimed::No(_)) | Err(_) => Listed::Omitted,

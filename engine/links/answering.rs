@@ -23,8 +23,8 @@ use crate::links::settings::Level;
 use crate::links::wire::Event;
 use crate::links::{far_reading, far_sessions, intake};
 use crate::notices::halt::Mark;
-use crate::notices::lookout::is_echo;
 use crate::notices::rest::{self, RestProbe};
+use crate::notices::watchlist::is_echo;
 use crate::receipts::recipient::Recipient;
 
 /// Further calls are dropped, and their host makes them again.

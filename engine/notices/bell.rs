@@ -14,7 +14,7 @@ use mailbox_core::internal::{
     Awaited, Claimed, Consumer, Gate, HEARTBEAT, Handover, Kind, Layout, Message, Presence, ReaderRole,
 };
 use mailbox_core::text::one_line;
-use mailbox_core::time::{distance, millis, since};
+use mailbox_core::time::{self, distance, millis, since};
 use mailbox_core::{Mailbox, MessageId, SessionId, State};
 use serde_json::{Value, json};
 use session_core::{Activity, Session, Status, modified_at};
@@ -24,7 +24,9 @@ use crate::addressing::name_book::NameBook;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::notices::bell_command;
-use crate::notices::halt::{Halt, HaltKind, Mark};
+use crate::notices::halt::{HaltKind, Mark};
+use crate::notices::lookout::{Lookout, Sight};
+use crate::notices::rest::Rested;
 use crate::observer::Warning;
 use crate::settings::Settings;
 use crate::waiting::poll;
@@ -53,30 +55,45 @@ pub fn take_turn(context: &Context, mailbox: &Mailbox) -> Result<()> {
     if due.is_some_and(|due| since(due).is_zero() && distance(due) < MINUTE) {
         return Ok(());
     }
-    let Some(mut bell) = Bell::take(context, mailbox, Duration::ZERO)? else { return Ok(()) };
-    let started = Instant::now();
+    let (mut bell, started) = (Bell::take(context, mailbox, Duration::ZERO)?, Instant::now());
+    // This keeps the others from looking too. If this process is stopped, they take over afterwards.
+    let _ = bell.turn.set_modified(SystemTime::now() + HEARTBEAT);
     let rung = bell.ring_for_mail().and_then(|()| bell.ring_for_halts(&settings));
     let pause = (started.elapsed() * REST_PER_WORK).clamp(HEARTBEAT / 2, MINUTE / 2);
     let _ = bell.turn.set_modified(SystemTime::now() + pause);
     rung
 }
 
-/// Rings for mail to `@human` at once, unless the sender has a watcher to do that outside its sandbox.
+/// Rings for mail to `@human` at once. A sender in a sandbox cannot, and leaves that to its watcher.
 pub fn ring_for_sender(context: &Context, mailbox: &Mailbox) {
     let has_watcher = |id: &SessionId| matches!(mailbox.for_session(id).presence(), Ok(Presence::Live(_)));
-    let is_set = context.settings().is_ok_and(|settings| !settings.notify_command.is_empty());
-    if !is_set || !context.candidates().iter().any(has_watcher) {
+    let is_left_to_watcher =
+        is_set(context) && open_turn(context).is_err() && context.candidates().iter().any(has_watcher);
+    if !is_left_to_watcher {
         ring_now(context, mailbox, SENDER_TIMEOUT);
     }
 }
 
-/// Rings for mail to `@human`, unless another process keeps the turn for all of `timeout`.
+/// A watcher's last look, for mail that its session has sent from a sandbox on its way out.
+pub fn ring_on_leaving(context: &Context) {
+    if is_set(context)
+        && let Ok(Some(mailbox)) = context.mailbox()
+    {
+        ring_now(context, &mailbox, Duration::ZERO);
+    }
+}
+
+fn is_set(context: &Context) -> bool {
+    context.settings().is_ok_and(|settings| !settings.notify_command.is_empty())
+}
+
+/// Rings for mail to `@human`, after waiting up to `timeout` for its turn.
 pub fn ring_now(context: &Context, mailbox: &Mailbox, timeout: Duration) {
     let ring = || {
         if context.settings()?.notify_command.is_empty() {
             return Ok(());
         }
-        Bell::take(context, mailbox, timeout)?.map_or(Ok(()), |mut bell| bell.ring_for_mail())
+        Bell::take(context, mailbox, timeout)?.ring_for_mail()
     };
     if let Err(failure) = ring() {
         context.warn(Warning::Problem(format!("notify_command did not ring: {}", failure.message)));
@@ -90,7 +107,7 @@ pub(super) fn open_turn(context: &Context) -> Result<File> {
     retry_creation(|| File::options().create(true).append(true).open(&path)).map_err(Failure::at(&path))
 }
 
-/// The right to ring, which one process has at a time.
+/// One process's turn to ring.
 struct Bell<'a> {
     context: &'a Context,
     mailbox: &'a Mailbox,
@@ -100,14 +117,12 @@ struct Bell<'a> {
 }
 
 impl<'a> Bell<'a> {
-    /// `None` if another process has it for all of `timeout`.
-    fn take(context: &'a Context, mailbox: &'a Mailbox, timeout: Duration) -> Result<Option<Bell<'a>>> {
+    /// Taking turns only keeps the count of rings exact. So after `timeout`, this goes on beside a stopped process.
+    fn take(context: &'a Context, mailbox: &'a Mailbox, timeout: Duration) -> Result<Bell<'a>> {
         let (claims, turn) = (folder(context).join("rung"), open_turn(context)?);
-        if !poll(timeout, || Ok(turn.try_lock().is_ok()))? {
-            return Ok(None);
-        }
+        poll(timeout, || Ok(turn.try_lock().is_ok()))?;
         let rings_left = MAX_RINGS_A_MINUTE.saturating_sub(sweep(&claims));
-        Ok(Some(Bell { context, mailbox, claims, turn, rings_left }))
+        Ok(Bell { context, mailbox, claims, turn, rings_left })
     }
 
     fn has_rung(&self, key: &MessageId) -> bool {
@@ -119,7 +134,10 @@ impl<'a> Bell<'a> {
             return Ok(());
         }
         let (event, claim) = (event(self), self.claims.join(key.as_str()));
-        File::create_new(&claim).map_err(Failure::at(&claim))?;
+        match File::create_new(&claim) {
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => return Ok(()),
+            claimed => claimed.map_err(Failure::at(&claim))?,
+        };
         self.rings_left -= 1;
         debug!("ringing for {key}: {}", event["event"]);
         bell_command::start(self.context, &event)
@@ -161,26 +179,24 @@ impl<'a> Bell<'a> {
     }
 
     fn ring_for_halts(&mut self, settings: &Settings) -> Result<()> {
-        for session in self.context.finder.starting_with("").sessions {
-            let Some((id, halt)) = self.lasting_halt(&session, settings.notify_after) else { continue };
-            let Mark { kind, since } = halt.mark;
+        let sessions = self.context.finder.starting_with("").sessions;
+        let ids =
+            sessions.iter().filter(|session| may_need_person(session)).filter_map(|session| session.id.parse().ok());
+        let (mut lookout, ids) = (Lookout::new(self.context), ids.collect());
+        lookout.look(self.mailbox, &ids)?;
+        for id in ids {
+            let Sight { probe, rested: Some(Rested { halt: Some(halt), .. }) } = lookout.sight(&id) else { continue };
+            let (Mark { kind, since }, after) = (halt.mark, settings.notify_after);
+            // Mail may have been sent long before the turn that it failed in.
+            let began = if kind == HaltKind::Failed { probe.moved_at().unwrap_or(since) } else { since };
+            let is_lasting = time::since(began) >= after && time::since(since) < MAX_EVENT_AGE + after;
+            if !is_lasting || !matches!(kind, HaltKind::Blocked | HaltKind::Failed) {
+                continue;
+            }
             let key = MessageId::derived(&format!("{id} {kind} {since}"));
             self.ring(&key, |bell| bell.event(&kind.to_string(), Some(&id), &halt.detail))?;
         }
         Ok(())
-    }
-
-    fn lasting_halt(&self, session: &Session, after: Duration) -> Option<(SessionId, Halt)> {
-        let id: SessionId =
-            session.id.parse().ok().filter(|_| matches!(session.status, Status::Waiting | Status::Idle))?;
-        let activity = session.transcript().and_then(|source| Activity::briefly(source).ok()).unwrap_or_default();
-        if session.status == Status::Idle && activity.error.is_none() {
-            return None;
-        }
-        let halt = Halt::of(session, &activity, &self.mailbox.for_session(&id).pending().unwrap_or_default())?;
-        // Mail may have been sent long before the turn that it failed in.
-        let began = if halt.mark.kind == HaltKind::Failed { activity.moved_at? } else { halt.mark.since };
-        (since(began) >= after && since(halt.mark.since) < MAX_EVENT_AGE + after).then_some((id, halt))
     }
 
     fn event(&self, kind: &str, id: Option<&SessionId>, detail: &str) -> Value {
@@ -192,6 +208,13 @@ impl<'a> Bell<'a> {
             "title": title, "message": null, "detail": one_line(detail, DETAIL_CHARS), "host": null,
         })
     }
+}
+
+/// Spares the closer look at most sessions.
+fn may_need_person(session: &Session) -> bool {
+    let has_failed = |source| Activity::briefly(source).is_ok_and(|activity| activity.error.is_some());
+    session.status == Status::Waiting
+        || (session.status == Status::Idle && session.transcript().is_some_and(has_failed))
 }
 
 fn rings(message: &Message) -> bool {

@@ -62,6 +62,17 @@ impl Halt {
         Some(Halt { mark: Mark { kind, since }, detail, error: activity.error.clone() })
     }
 
+    /// What it was for a conversation that `/clear` has since continued under another id. That has not stopped.
+    pub fn before_clear(self) -> Option<Halt> {
+        let kind = match self.mark.kind {
+            _ if self.detail.is_empty() => return None,
+            HaltKind::Stopped if self.error.is_some() => HaltKind::Failed,
+            HaltKind::Stopped => HaltKind::Done,
+            kind => kind,
+        };
+        Some(Halt { mark: Mark { kind, ..self.mark }, ..self })
+    }
+
     /// Its detail on one line of at most `limit` characters, after a word that says what it is.
     pub fn remark(&self, limit: usize) -> Option<String> {
         let what = match self.mark.kind {

@@ -8,3 +8,4 @@ pub(crate) mod notice;
 pub mod rest;
 pub mod subscriptions;
 pub mod watches;
+pub mod watchlist;

@@ -52,6 +52,11 @@ impl RestProbe {
         self.far.as_ref().map_or_else(|| self.recipient.status(), FarProbe::status)
     }
 
+    /// When its latest prompt, reply or API error came, if it was at rest at the last look.
+    pub fn moved_at(&self) -> Option<Millis> {
+        self.activity.as_ref()?.1.moved_at
+    }
+
     /// The session as of the last look.
     pub fn session(&self) -> Option<&Session> {
         self.recipient.session.as_ref()
@@ -66,18 +71,27 @@ impl RestProbe {
             return far.look(mailbox).map(|()| far.rested());
         }
         let session_mailbox = mailbox.for_session(&self.id);
+        if self.status() == Status::Busy && self.recipient.reload().is_some_and(|now| now.status == Status::Busy) {
+            return Ok(None);
+        }
         let mut pending = session_mailbox.pending()?;
         self.recipient.record_receipts(&session_mailbox, &mut pending)?;
         self.recipient.reload();
-        pending.retain(|message| !message.status.is_final() && !message.status.preview_seen && !message.envelope.quiet);
+        pending.retain(|message| !message.status.is_final());
         if pending.is_empty() {
             self.recipient.forget_transcript();
         }
+        pending.retain(|message| !message.status.preview_seen && !message.envelope.quiet);
         let status = self.recipient.status();
         if status == Status::Busy || (status == Status::Unknown && self.session().is_some_and(may_be_busy)) {
             return Ok(None);
         }
-        let halt = self.halt(&pending);
+        let (mut halt, mut status) = (self.halt(&pending), status);
+        if status == Status::Stopped && mailbox.forward_of(&self.id)?.is_some() {
+            status = Status::Idle;
+            let has_finished = self.activity.as_ref().is_some_and(|(_, activity)| !activity.in_turn);
+            halt = halt.filter(|_| has_finished).and_then(Halt::before_clear);
+        }
         if self.is_ending_turn() {
             return Ok(None);
         }
@@ -87,7 +101,7 @@ impl RestProbe {
             matches!(message.status.state, State::Queued | State::Handed)
                 && failed_at.is_none_or(|failed_at| failed_at < message.envelope.sent_at)
         };
-        if status == Status::Idle && pending.iter().any(is_on_its_way) {
+        if self.status() == Status::Idle && pending.iter().any(is_on_its_way) {
             return Ok(None);
         }
         Ok(Some(Rested { id: self.id.clone(), status, unshown: pending.len(), halt }))
@@ -155,6 +169,7 @@ pub fn wait(
     timeout: Duration,
     mut report: impl FnMut(&Rested) -> Result<()>,
 ) -> Result<()> {
+    let context = &context.for_many_sessions();
     let (mailbox, caller) = (context.create_mailbox()?, context.caller().ok().flatten());
     let mut open: Vec<(Target, RestProbe)> = Vec::new();
     for query in queries {
@@ -176,6 +191,8 @@ pub fn wait(
     let (count, mut untold) = (open.len(), Vec::new());
     let is_met = |open: usize, untold: usize| open == 0 || (quorum == Quorum::Any && open + untold < count);
     poll(timeout, || {
+        context.finder.forget_lookups();
+        let mailbox = mailbox.for_visits_to(open.len())?;
         for (target, mut probe) in std::mem::take(&mut open) {
             let now = forwarding::destination(context, &mailbox, &target.id)?;
             if now != probe.id {

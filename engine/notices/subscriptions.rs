@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use log::debug;
-use mailbox_core::internal::{Draft, Envelope, HEARTBEAT, Kind, Presence, Sender, SessionMailbox, Subscription};
-use mailbox_core::time::{brief, distance, now, since};
-use mailbox_core::{MessageId, SessionId, State};
+use mailbox_core::internal::{Draft, Envelope, Kind, Presence, Sender, SessionMailbox, Subscription};
+use mailbox_core::time::{Millis, brief, distance, now, since};
+use mailbox_core::{Error, Mailbox, MessageId, SessionId, State};
 use session_core::Status;
 
 use crate::addressing::actor::Actor;
@@ -15,69 +15,79 @@ use crate::addressing::name_book::NameBook;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::links::far_rest;
-use crate::notices::rest::{RestProbe, Rested};
+use crate::notices::watches::Watches;
+use crate::notices::watchlist::Watchlist;
 use crate::powers::proving;
 use crate::sending::awaiting::Followed;
 use crate::sending::states;
 use crate::settings::Settings;
-use crate::wording::count;
 
 /// One round never takes longer, so that a long list cannot delay mail.
 const ROUND_BUDGET: Duration = Duration::from_millis(100);
-const LAST_WORDS_CHARS: usize = 1000;
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 enum Verdict {
     /// Look again after this long.
     Later(Duration),
     Done,
-    Tell(String),
+    /// It is still unseen.
+    Late(String),
+    /// It will not be seen, or may not have been.
+    Failed(String),
 }
 
 #[derive(Default)]
 pub struct Subscriptions {
     due: HashMap<MessageId, Instant>,
-    /// Another host's answer to one look is taken at the next.
-    far_probes: HashMap<MessageId, RestProbe>,
 }
 
 impl Subscriptions {
-    /// Checks the subscriptions in `owner`, which is `own` or its id from before `/clear`, and mails `own` what is due.
+    /// Checks `own`'s subscriptions, and mails it what is due. Those to a session's rest are for `watches` to keep.
     pub fn run(
         &mut self,
         context: &Context,
         settings: &Settings,
-        owner: &SessionMailbox,
         own: &SessionMailbox,
+        watches: &mut Watches,
     ) -> Result<()> {
-        let started = Instant::now();
-        let mut ids = owner.subscriptions()?;
+        let (started, mut ids) = (Instant::now(), own.subscriptions()?);
+        self.due.retain(|_, due| *due + MAX_PAUSE > started);
         ids.retain(|id| self.due.get(id).is_none_or(|&due| due <= started));
-        ids.sort_by_key(|id| self.due.get(id).copied());
-        for id in ids.into_iter().take_while(|_| started.elapsed() < ROUND_BUDGET) {
-            let subscription = owner.subscription(&id)?;
-            let asked = subscription
-                .as_ref()
-                .and_then(subject)
-                .map(|subject| proving::context_for_watches(context, own, &[subject]));
-            let context = asked.as_ref().unwrap_or(context);
-            let outcome = subscription.map_or(Ok(Verdict::Done), |subscription| {
-                check(context, settings, own, &id, subscription, &mut self.far_probes)
-            });
-            match outcome.unwrap_or(Verdict::Later(30 * HEARTBEAT)) {
-                Verdict::Later(pause) => {
-                    self.due.insert(id, started + pause);
-                    continue;
-                }
-                Verdict::Tell(text) => {
-                    debug!("telling {} about {id}", own.session());
-                    tell(context, own, &id, &text)?;
-                }
-                Verdict::Done => {}
-            }
-            self.far_probes.remove(&id);
-            owner.end_subscription(&id)?;
+        if ids.is_empty() {
+            return Ok(());
         }
-        self.due.retain(|_, due| *due + 100 * HEARTBEAT > started);
+        ids.sort_by_key(|id| self.due.get(id).copied());
+        let (context, mailbox) = (&context.for_many_sessions(), own.mailbox().for_visits_to(ids.len())?);
+        for id in ids.into_iter().take_while(|_| started.elapsed() < ROUND_BUDGET) {
+            let verdict = match own.subscription(&id)? {
+                Some(Subscription::Idle { session, at }) => {
+                    watches.add_once(id.clone(), Watchlist::until_halt(&session, at));
+                    Verdict::Later(MAX_PAUSE)
+                }
+                Some(Subscription::Mail { to, at, reachable }) => {
+                    let late_after = reachable.then_some(settings.unseen_notice_after);
+                    match check_mail(context, &mailbox, (&to, &id), at, late_after) {
+                        Ok(Verdict::Late(text)) => {
+                            tell(context, own, &format!("{id} is late"), &text)?;
+                            // Its sender is still to hear if it ends unseen.
+                            own.add_subscription(&id, &Subscription::Mail { to, at, reachable: false })?;
+                            Verdict::Later(Duration::ZERO)
+                        }
+                        verdict => verdict.unwrap_or(Verdict::Later(MAX_PAUSE)),
+                    }
+                }
+                None => Verdict::Done,
+            };
+            match verdict {
+                Verdict::Later(pause) => _ = self.due.insert(id, started + pause),
+                // Its sender may have ended the subscription meanwhile, to cancel the message.
+                Verdict::Failed(text) if own.subscription(&id)?.is_some() => {
+                    tell(context, own, id.as_str(), &text)?;
+                    own.end_subscription(&id)?;
+                }
+                _ => own.end_subscription(&id)?,
+            }
+        }
         Ok(())
     }
 }
@@ -95,87 +105,56 @@ pub(crate) fn subjects(own: &SessionMailbox) -> Vec<String> {
     ids.iter().filter_map(|id| subject(&own.subscription(id).ok()??)).collect()
 }
 
-/// The key makes it one notice, even if this watcher dies before it can end the subscription.
-pub(super) fn tell(context: &Context, own: &SessionMailbox, subscription: &MessageId, text: &str) -> Result<()> {
+/// `occasion` is a key, which makes it one notice even if this watcher dies before it can note that it has told.
+pub(super) fn tell(context: &Context, own: &SessionMailbox, occasion: &str, text: &str) -> Result<()> {
+    debug!("telling {} about {occasion}", own.session());
     let from = Sender { label: "ccmail".to_owned(), ..Sender::default() };
     let envelope = Envelope { kind: Kind::Notice, ..Envelope::new(own.session().clone(), from, text.as_bytes()) };
     proving::prove_own(context, own.mailbox(), &envelope, text.as_bytes())?;
-    own.send(Draft { key: Some(&format!("\0notice {subscription}")), ..Draft::new(envelope, text.as_bytes()) })?;
-    Ok(())
+    match own.send(Draft { key: Some(&format!("\0notice {occasion}")), ..Draft::new(envelope, text.as_bytes()) }) {
+        Ok(_) | Err(Error::KeyOfOther { .. } | Error::KeyOfWithdrawn { .. }) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
 }
 
-fn check(
+/// What to tell the sender of a message that was sent at `at`.
+fn check_mail(
     context: &Context,
-    settings: &Settings,
-    own: &SessionMailbox,
-    id: &MessageId,
-    subscription: Subscription,
-    far_probes: &mut HashMap<MessageId, RestProbe>,
+    mailbox: &Mailbox,
+    (to, id): (&SessionId, &MessageId),
+    at: Millis,
+    late_after: Option<Duration>,
 ) -> Result<Verdict> {
-    let mailbox = own.mailbox();
-    match subscription {
-        Subscription::Mail { at, .. } | Subscription::Idle { at, .. } if since(at) > settings.keep_for => {
-            Ok(Verdict::Done)
-        }
-        Subscription::Mail { to, at, reachable } => {
-            let Some(message) = mailbox.follow(&to, id)? else { return Ok(Verdict::Done) };
-            let until_late = reachable.then(|| settings.unseen_notice_after.saturating_sub(distance(at)));
-            let until_expiry =
-                message.envelope.expires_at.map(|deadline| Duration::from_millis(deadline.saturating_sub(now())));
-            let mut followed = Followed::new(context, mailbox, message);
-            if until_late != Some(Duration::ZERO) && followed.message.status.state != State::Unconfirmed {
-                followed = followed.fresh();
-            }
-            followed.update()?;
-            let (message, state) = (&followed.message, followed.message.status.state);
-            let about = || format!("Your message {id} to {}", NameBook::read(mailbox).label(&message.recipient()));
-            Ok(
-                if followed.has_arrived()
-                    || state == State::Cancelled
-                    || message.status.pruned
-                    || message.status.called_off
-                {
-                    Verdict::Done
-                } else if message.status.abandoned
-                    || matches!(state, State::Expired | State::Refused | State::Unconfirmed)
-                {
-                    Verdict::Tell(format!("{} is {state}: {}.", about(), states::explain(message)))
-                } else if until_late == Some(Duration::ZERO) {
-                    let after = if at <= now() { format!(" after {}", brief(since(at))) } else { String::new() };
-                    Verdict::Tell(format!(
-                        "{} is still unseen{after}. It is {state}: {}. Check it with: ccmail status {id}",
-                        about(),
-                        states::explain(message)
-                    ))
-                } else {
-                    let deadlines = until_late.into_iter().chain(until_expiry.filter(|left| !left.is_zero()));
-                    Verdict::Later(deadlines.fold((distance(at) / 10).min(30 * HEARTBEAT), Duration::min))
-                },
-            )
-        }
-        Subscription::Idle { session, .. } => {
-            let rested = if session.is_link() {
-                far_probes.entry(id.clone()).or_insert_with(|| RestProbe::new(context, &session)).look(mailbox)?
-            } else {
-                RestProbe::new(context, &mailbox.destination(&session)?).look(mailbox)?
-            };
-            let text = rested.and_then(|rested| notice_of_rest(&rested, &NameBook::read(mailbox)));
-            Ok(text.map_or(Verdict::Later(Duration::ZERO), Verdict::Tell))
-        }
+    let found = match mailbox.follow(to, id)? {
+        Some(message) if !message.status.pruned => Some(message),
+        _ => mailbox.find(id)?,
+    };
+    let about = |to: &SessionId| format!("Your message {id} to {}", NameBook::read(mailbox).label(to));
+    let Some(message) = found.filter(|message| !message.status.pruned) else {
+        return Ok(Verdict::Failed(format!("{} has been deleted, and is not known to have been seen.", about(to))));
+    };
+    let until_late = late_after.map(|after| after.saturating_sub(distance(at)));
+    let until_expiry =
+        message.envelope.expires_at.map(|deadline| Duration::from_millis(deadline.saturating_sub(now())));
+    let mut followed = Followed::new(context, mailbox, message);
+    if until_late != Some(Duration::ZERO) && followed.message.status.state != State::Unconfirmed {
+        followed = followed.fresh();
     }
-}
-
-fn notice_of_rest(Rested { id, status, unshown, halt }: &Rested, names: &NameBook) -> Option<String> {
-    let state = if *status == Status::Waiting { "waiting for its human".to_owned() } else { status.to_string() };
-    let mut text = format!("Session {} is {state}", names.label(id));
-    if *unshown > 0 && *status != Status::Waiting {
-        text += &format!(
-            ", and has not been shown {}. See why with: ccmail log {}",
-            count(*unshown, "message"),
-            id.short()
-        );
-    }
-    Some(halt.as_ref()?.remark(LAST_WORDS_CHARS).map_or(format!("{text}."), |remark| format!("{text}. {remark}")))
+    followed.update()?;
+    let (message, state) = (&followed.message, followed.message.status.state);
+    let (about, meaning) = (|| about(&message.recipient()), || states::explain(message));
+    Ok(if followed.has_arrived() {
+        Verdict::Done
+    } else if followed.is_stopped() && state != State::Held && !message.status.pruned {
+        Verdict::Failed(format!("{} is {state}: {}.", about(), meaning()))
+    } else if until_late == Some(Duration::ZERO) {
+        let after = if at <= now() { format!(" after {}", brief(since(at))) } else { String::new() };
+        let check = format!("Check it with: ccmail status {id}");
+        Verdict::Late(format!("{} is still unseen{after}. It is {state}: {}. {check}", about(), meaning()))
+    } else {
+        let deadlines = until_late.into_iter().chain(until_expiry.filter(|left| !left.is_zero()));
+        Verdict::Later(deadlines.fold((distance(at) / 10).min(MAX_PAUSE), Duration::min))
+    })
 }
 
 /// The caller's own part of the mailbox, if a notice could reach it and the targets' idleness can be told.

@@ -7,21 +7,28 @@ use mailbox_core::internal::{SessionMailbox, WatchFile};
 use mailbox_core::time::{Millis, now};
 use mailbox_core::{MessageId, SessionId};
 use serde::{Deserialize, Serialize};
+use session_core::Status;
 
 use crate::addressing::name_book::NameBook;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::notices::halt::{Halt, HaltKind};
-use crate::notices::lookout::{Lookout, Subject, Watchlist};
+use crate::notices::lookout::Lookout;
+use crate::notices::rest::Rested;
 use crate::notices::subscriptions::tell;
+use crate::notices::watchlist::{Firing, NewsFinder, Subject, Watchlist};
 use crate::powers::proving;
+use crate::wording::count;
 
 const MAX_SUBJECTS: usize = 200;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 /// What the sessions in one notice may say together, so that it fits one event.
 const NOTICE_CHARS: usize = 2000;
-/// Looking takes at most this share of a watcher's time.
+/// Looking takes about this share of a watcher's time at most.
 const REST_PER_WORK: u32 = 20;
+/// One slow look, such as the first, must not put off the next for long.
+const MAX_REST: Duration = Duration::from_secs(3);
+const LAST_WORDS_CHARS: usize = 1000;
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Stored {
@@ -59,33 +66,36 @@ fn proven_as(subject: &Subject) -> String {
     serde_json::to_string(subject).unwrap_or_default()
 }
 
+/// The same, for a watch that fires once.
+fn proven_once_as(subject: &Subject) -> Option<String> {
+    if let Subject::Session(id) = subject { Some(id.to_string()) } else { None }
+}
+
 pub(crate) fn subjects(own: &SessionMailbox) -> Vec<String> {
     let stored = own.watches().ok().flatten().and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
     stored.map_or(Vec::new(), |stored| stored.list.subjects.iter().map(proven_as).collect())
 }
 
-/// Takes over the watches that the session had under its ids from before `/clear`.
-fn inherit(own: &SessionMailbox, predecessors: &[SessionId]) -> Result<()> {
-    for old in predecessors.iter().map(|old| own.mailbox().for_session(old)) {
-        if old.watches()?.is_none() {
-            continue;
-        }
-        let (from, to) = (old.lock_watches(LOCK_TIMEOUT)?, own.lock_watches(LOCK_TIMEOUT)?);
-        let (earlier, mut stored) = (Stored::read(&from).unwrap_or_default(), Stored::read(&to)?);
-        let new: Vec<Subject> =
-            earlier.list.subjects.into_iter().filter(|one| !stored.list.subjects.contains(one)).collect();
-        stored.list.subjects.extend(new);
-        stored.list.marks.extend(earlier.list.marks);
-        stored.list.since = stored.list.since.max(earlier.list.since);
-        stored.unsent = stored.unsent.or(earlier.unsent);
-        stored.write(&to)?;
-        from.write(None)?;
+/// Takes over the watches that the session had under an id from before `/clear`.
+pub(crate) fn inherit(own: &SessionMailbox, old: &SessionMailbox) -> Result<()> {
+    if old.watches()?.is_none() {
+        return Ok(());
     }
-    Ok(())
+    let (from, to) = (old.lock_watches(LOCK_TIMEOUT)?, own.lock_watches(LOCK_TIMEOUT)?);
+    let (earlier, mut stored) = (Stored::read(&from).unwrap_or_default(), Stored::read(&to)?);
+    let new: Vec<Subject> =
+        earlier.list.subjects.into_iter().filter(|one| !stored.list.subjects.contains(one)).collect();
+    stored.list.subjects.extend(new);
+    stored.list.marks.extend(earlier.list.marks);
+    stored.list.since = stored.list.since.max(earlier.list.since);
+    stored.told_at = stored.told_at.max(earlier.told_at);
+    stored.unsent = stored.unsent.or(earlier.unsent);
+    stored.write(&to)?;
+    Ok(from.write(None)?)
 }
 
 fn edit(own: &SessionMailbox, change: impl FnOnce(&mut Watchlist) -> Result<()>) -> Result<Watchlist> {
-    inherit(own, &own.predecessors()?)?;
+    own.ids().iter().skip(1).try_for_each(|old| inherit(own, old))?;
     let file = own.lock_watches(LOCK_TIMEOUT)?;
     let mut stored = Stored::read(&file)?;
     change(&mut stored.list)?;
@@ -95,7 +105,7 @@ fn edit(own: &SessionMailbox, change: impl FnOnce(&mut Watchlist) -> Result<()>)
 
 /// Adds what `queries` name to `list`. If one of them fails, the list is of no use.
 pub fn extend(context: &Context, list: &mut Watchlist, queries: &[String], own: Option<&SessionId>) -> Result<()> {
-    let mailbox = context.create_mailbox()?;
+    let (context, mailbox, mut subjects) = (&context.for_many_sessions(), context.create_mailbox()?, Vec::new());
     for query in queries {
         let subject = Subject::named(context, &mailbox, query)?;
         let session = match &subject {
@@ -109,8 +119,9 @@ pub fn extend(context: &Context, list: &mut Watchlist, queries: &[String], own: 
         if let Some(own) = own {
             proving::prove_watch(&mailbox.for_session(own), &proven_as(&subject))?;
         }
-        list.add(context, &mailbox, subject)?;
+        subjects.push(subject);
     }
+    list.add(context, &mailbox, subjects)?;
     if list.subjects.len() > MAX_SUBJECTS {
         return Err(
             Failure::no(format!("at most {MAX_SUBJECTS} sessions can be watched by name or id")).hint("watch @repo")
@@ -127,12 +138,12 @@ pub fn start(context: &Context, own: &SessionMailbox, queries: &[String]) -> Res
 /// Ends the watches that `queries` name, or with none all of them, and returns those that are left.
 pub fn stop(context: &Context, own: &SessionMailbox, queries: &[String]) -> Result<Watchlist> {
     if queries.is_empty() {
-        for id in own.predecessors()?.iter().chain([own.session()]) {
-            own.mailbox().for_session(id).lock_watches(LOCK_TIMEOUT)?.write(None)?;
+        for under in own.ids().iter().rev() {
+            under.lock_watches(LOCK_TIMEOUT)?.write(None)?;
         }
         return Ok(Watchlist::default());
     }
-    let mailbox = own.mailbox();
+    let (context, mailbox) = (&context.for_many_sessions(), own.mailbox());
     let session_of = |subject: &Subject| match subject {
         Subject::Name(name) => mailbox.holder_of(name).ok()?,
         Subject::Session(id) => mailbox.destination(id).ok(),
@@ -149,24 +160,30 @@ pub fn stop(context: &Context, own: &SessionMailbox, queries: &[String]) -> Resu
                 return Err(Failure::no(format!("{query} is not watched")).hint("list the watches with: ccmail watch"));
             }
         }
+        let members = list.members(context, mailbox, Some(own.session()))?;
+        list.marks.retain(|id, _| mailbox.destination(id).is_ok_and(|now| members.contains(&now)));
         Ok(())
     })
 }
 
-/// The part of a watcher that keeps its session's watches.
+/// The part of a watcher that keeps its session's watches: the standing ones, and those that fire once.
 #[derive(Default)]
 pub struct Watches {
-    lookout: Lookout,
+    lookout: Option<Lookout>,
+    standing: NewsFinder,
+    once: BTreeMap<MessageId, (Watchlist, NewsFinder)>,
     not_before: Option<Instant>,
-    /// Whether the lookout acts for a sandbox.
-    is_unproven: bool,
 }
 
 impl Watches {
-    pub fn run(&mut self, context: &Context, own: &SessionMailbox, predecessors: &[SessionId]) -> Result<()> {
-        inherit(own, predecessors)?;
+    /// Takes on the watch that subscription `id` asks for.
+    pub fn add_once(&mut self, id: MessageId, list: Watchlist) {
+        self.once.entry(id).or_insert_with(|| (list, NewsFinder::new(Firing::Once)));
+    }
+
+    pub fn run(&mut self, context: &Context, own: &SessionMailbox) -> Result<()> {
         let started = Instant::now();
-        if own.watches()?.is_none() {
+        if self.once.is_empty() && own.watches()?.is_none() {
             *self = Watches::default();
             return Ok(());
         }
@@ -175,46 +192,84 @@ impl Watches {
         }
         // A command that is changing them must not hold up mail.
         let Ok(file) = own.lock_watches(Duration::ZERO) else { return Ok(()) };
-        let mut stored = Stored::read(&file)?;
+        // A damaged file must not silence the watches that are not in it.
+        let read = Stored::read(&file);
+        let mut stored = read.clone().unwrap_or_default();
         let before = stored.clone();
         if stored.unsent.is_none() {
-            let context = &proving::context_for_watches(
-                context,
-                own,
-                &Vec::from_iter(stored.list.subjects.iter().map(proven_as)),
-            );
-            if std::mem::replace(&mut self.is_unproven, context.acts_for_sandbox) != context.acts_for_sandbox {
-                self.lookout = Lookout::default();
-            }
-            let news = self.lookout.look(context, own.mailbox(), &mut stored.list, Some(own.session()))?;
-            self.not_before = Some(started + started.elapsed() * REST_PER_WORK);
-            if !news.is_empty() {
-                let text = notice(&news, &NameBook::read(own.mailbox()));
-                // The text is read back from the mailbox after a crash, so it needs a proof of its own.
-                if !context.acts_for_sandbox {
-                    proving::prove_watch(own, &text)?;
-                }
-                stored.unsent = Some((MessageId::random(), text));
-                stored.told_at = now();
-            }
+            self.look(context, own, &mut stored)?;
+            self.not_before = Some(started + (started.elapsed() * REST_PER_WORK).min(MAX_REST));
         }
         if stored != before {
             stored.write(&file)?;
         }
         if let Some((key, text)) = stored.unsent.take() {
-            tell(&proving::context_for_watches(context, own, std::slice::from_ref(&text)), own, &key, &text)?;
+            tell(&proving::context_for_watches(context, own, std::slice::from_ref(&text)), own, key.as_str(), &text)?;
             stored.write(&file)?;
             proving::forget_watch(own, &text);
+        }
+        read.map(drop)
+    }
+
+    /// Tells of what the watches that fire once have found, and leaves the standing ones' notice in `stored`.
+    fn look(&mut self, context: &Context, own: &SessionMailbox, stored: &mut Stored) -> Result<()> {
+        let (mailbox, standing) = (own.mailbox(), Vec::from_iter(stored.list.subjects.iter().map(proven_as)));
+        let of_once = |list: &Watchlist| Vec::from_iter(list.subjects.iter().filter_map(proven_once_as));
+        let all = standing.iter().cloned().chain(self.once.values().flat_map(|(list, _)| of_once(list)));
+        // Only another host is told whether a sandbox asks.
+        let is_far = |subject: &String| subject.contains(SessionId::dialler().as_str());
+        let asking = proving::context_for_watches(context, own, &Vec::from_iter(all.filter(is_far)));
+        self.lookout.take_if(|lookout| lookout.context().acts_for_sandbox != asking.acts_for_sandbox);
+        let lookout = self.lookout.get_or_insert_with(|| Lookout::new(&asking));
+
+        let mut ids = self.standing.sessions(lookout, mailbox, &stored.list, Some(own.session()))?;
+        for (list, finder) in self.once.values_mut() {
+            ids.extend(finder.sessions(lookout, mailbox, list, None)?);
+        }
+        lookout.look(mailbox, &ids)?;
+
+        let mut fired = Vec::new();
+        for (id, (list, finder)) in &mut self.once {
+            let rested = finder.take_news(lookout, mailbox, list).into_iter().next();
+            fired.extend(rested.map(|rested| (id.clone(), of_once(list), rested)));
+        }
+        for (id, subjects, rested) in fired {
+            // If this fails, the subscription brings the watch back.
+            self.once.remove(&id);
+            let text = notice_of_rest(&rested, &NameBook::read(mailbox));
+            tell(&proving::context_for_watches(context, own, &subjects), own, id.as_str(), &text)?;
+            own.end_subscription(&id)?;
+        }
+        let news = self.standing.take_news(lookout, mailbox, &mut stored.list);
+        if !news.is_empty() {
+            let text = notice(&news, &NameBook::read(mailbox));
+            // The text is read back from the mailbox after a crash, so it needs a proof of its own.
+            if !proving::context_for_watches(context, own, &standing).acts_for_sandbox {
+                proving::prove_watch(own, &text)?;
+            }
+            (stored.unsent, stored.told_at) = (Some((MessageId::random(), text)), now());
         }
         Ok(())
     }
 }
 
-fn notice(news: &BTreeMap<SessionId, Halt>, names: &NameBook) -> String {
-    let limit = (NOTICE_CHARS / news.len()).clamp(80, 1000);
+fn notice(news: &[Rested], names: &NameBook) -> String {
+    let limit = (NOTICE_CHARS / news.len()).clamp(80, LAST_WORDS_CHARS);
+    let halts = news.iter().filter_map(|rested| Some((&rested.id, rested.halt.as_ref()?)));
     // The human sees only a notice's first line, so trouble comes first.
-    let (done, trouble): (Vec<_>, Vec<_>) = news.iter().partition(|(_, halt)| halt.mark.kind == HaltKind::Done);
+    let (done, trouble): (Vec<_>, Vec<_>) = halts.partition(|(_, halt)| halt.mark.kind == HaltKind::Done);
     trouble.into_iter().chain(done).map(|(id, halt)| describe(id, halt, names, limit) + "\n").collect()
+}
+
+fn notice_of_rest(Rested { id, status, unshown, halt }: &Rested, names: &NameBook) -> String {
+    let state = if *status == Status::Waiting { "waiting for its human".to_owned() } else { status.to_string() };
+    let mut text = format!("Session {} is {state}", names.label(id));
+    if *unshown > 0 && *status != Status::Waiting {
+        let messages = count(*unshown, "message");
+        text += &format!(", and has not been shown {messages}. See why with: ccmail log {}", id.short());
+    }
+    let remark = halt.as_ref().and_then(|halt| halt.remark(LAST_WORDS_CHARS));
+    remark.map_or(format!("{text}."), |remark| format!("{text}. {remark}"))
 }
 
 /// One halt on one line, with at most `limit` characters of its detail.

@@ -18,6 +18,8 @@ const PREFIXES: [&str; 7] = ["command", "exec", "env", "then", "else", "do", "{"
 #[derive(Debug, Default)]
 pub struct FileRead {
     messages: Vec<(MessageId, Extent)>,
+    /// Whether it prints the answer to a question, whose id is not known yet.
+    pub prints_answer: bool,
     /// The lines that the call prints of its own accord, which prove nothing.
     echoes: Vec<String>,
 }
@@ -33,16 +35,16 @@ enum Extent {
 impl FileRead {
     /// `input` is a shell's command, or the path that a file-reading tool was given.
     pub fn of(tool: &str, input: &str) -> Option<FileRead> {
-        if !input.contains("msgs/") && !input.contains("--raw") {
+        if !["msgs/", "--raw", "--ask", "--answer"].iter().any(|word| input.contains(word)) {
             return None;
         }
         if ["read", "read_file", "view"].contains(&tool.to_ascii_lowercase().as_str()) {
             let path = &input[..input.find(".md")? + ".md".len()];
-            return Some(FileRead { messages: vec![(message_at(path)?, Extent::Unknown)], echoes: Vec::new() });
+            return Some(FileRead { messages: vec![(message_at(path)?, Extent::Unknown)], ..FileRead::default() });
         }
         let mut read = FileRead::default();
         read.add_script(input, Extent::All);
-        (!read.messages.is_empty()).then_some(read)
+        Some(read)
     }
 
     fn add_script(&mut self, script: &str, mut extent: Extent) {
@@ -77,6 +79,9 @@ impl FileRead {
             ("ccmail", [show, rest @ ..]) if show == "show" && rest.iter().any(|word| word == "--raw") => {
                 self.messages.extend(rest.iter().find_map(|word| Some((word.parse().ok()?, extent))));
             }
+            ("ccsend" | "ccmail", _) => {
+                self.prints_answer |= arguments.iter().any(|word| word == "--ask" || word == "--answer");
+            }
             (program, _) if prints_text(command) => {
                 let extent = if program == "cat" { extent } else { Extent::Unknown };
                 let files = arguments.iter().filter(|word| !word.starts_with('-'));
@@ -91,18 +96,22 @@ impl FileRead {
         self.echoes.extend(text.replace("\\n", "\n").lines().map(str::to_owned));
     }
 
-    /// What the call's `output` shows of each message.
-    pub fn sightings(self, output: &str) -> impl Iterator<Item = (MessageId, Sighting)> {
+    pub fn without_echoes(&self, output: &str) -> Arc<str> {
         let mut output = output.to_owned();
         for echo in &self.echoes {
             if let Some(at) = output.rfind(&format!("{echo}\n")).or(output.strip_suffix(echo).map(str::len)) {
                 output.replace_range(at..at + echo.len(), "");
             }
         }
-        let output: Arc<str> = output.into();
-        self.messages.into_iter().map(move |(id, extent)| match extent {
-            Extent::All => (id, Sighting::WholeFile(Arc::clone(&output))),
-            Extent::Unknown => (id, Sighting::FileLines(Arc::clone(&output))),
+        output.into()
+    }
+
+    /// What the call's `output` shows of each message.
+    pub fn sightings(&self, output: &str) -> impl Iterator<Item = (MessageId, Sighting)> {
+        let output = if self.messages.is_empty() { Arc::default() } else { self.without_echoes(output) };
+        self.messages.iter().map(move |(id, extent)| match extent {
+            Extent::All => (id.clone(), Sighting::WholeFile(Arc::clone(&output))),
+            Extent::Unknown => (id.clone(), Sighting::FileLines(Arc::clone(&output))),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The session behind an address: its transcript as a source of receipts, and its user's inbound policy.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use log::debug;
 use mailbox_core::evidence::Receipt;
@@ -22,6 +22,11 @@ const CLOCK_SLACK_MS: u64 = 2000;
 /// How long a command waits for a client that is rewriting its registry entry.
 pub const REWRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A search for a session reads every session's registry entry. It is repeated after this many times its own length,
+/// so that each of any number of watchers spends the same share of its time on it.
+const REST_PER_SEARCH: u32 = 100_000;
+const MIN_SEARCH_REST: Duration = Duration::from_secs(20);
+
 /// Whether this process runs inside the session, where the environment tells how its client was started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vantage {
@@ -36,6 +41,10 @@ pub struct Recipient {
     /// As of the last [`Recipient::reload`]. A script's address has none.
     pub session: Option<Session>,
     torn_entry: Option<TornEntry>,
+    /// Until when it is enough to revisit the files that the session was found by.
+    search_at: Instant,
+    /// Whether the last reload was a search.
+    pub has_searched: bool,
     pub tracker: ReceiptTracker,
     /// Where the tracker has read to, and the time from which it misses nothing.
     reading: Option<(Cursor, Millis)>,
@@ -50,6 +59,8 @@ impl Recipient {
             agent,
             session: None,
             torn_entry: None,
+            search_at: Instant::now(),
+            has_searched: false,
             tracker: ReceiptTracker::default(),
             reading: None,
         }
@@ -57,14 +68,29 @@ impl Recipient {
 
     /// Finds the session's transcript and clients afresh. A transcript moves when its session enters a worktree.
     pub fn reload(&mut self) -> Option<&Session> {
-        (self.session, self.torn_entry) = self.context.finder.look_up(self.agent, self.id.as_str());
+        let (finder, started) = (&self.context.finder, Instant::now());
+        let revisited = self.session.as_ref().filter(|_| started < self.search_at).and_then(|one| finder.revisit(one));
+        self.has_searched = revisited.is_none();
+        if self.has_searched {
+            (self.session, self.torn_entry) = finder.look_up(self.agent, self.id.as_str());
+            self.search_at = started + (started.elapsed() * REST_PER_SEARCH).max(MIN_SEARCH_REST);
+        } else {
+            (self.session, self.torn_entry) = (revisited, None);
+        }
         self.agent = self.agent.or(self.session.as_ref().map(|session| session.agent));
         self.session.as_ref()
     }
 
+    /// Makes the next reload a search, which finds a further client or transcript too.
+    pub fn search_next_time(&mut self) {
+        self.search_at = Instant::now();
+    }
+
     /// What may hide the session's client, and with it a part of its user's policy.
     pub fn hidden_by(&self) -> Option<&TornEntry> {
-        self.torn_entry.as_ref().filter(|torn| Some(torn.agent) == self.agent && self.clients().is_empty())
+        // Until its first prompt, only that entry shows that a session is an agent's.
+        let may_be_its = |torn: &&TornEntry| self.agent.map_or(self.id.is_uuid(), |agent| agent == torn.agent);
+        self.torn_entry.as_ref().filter(|torn| may_be_its(torn) && self.clients().is_empty())
     }
 
     /// As [`Recipient::reload`], waiting up to `timeout` until it is known whether the session has a client.
@@ -242,6 +268,9 @@ impl Recipient {
             {
                 // Its record has lost that push, or never had it. Either way it can no longer be withdrawn.
                 session_mailbox.observe(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)));
+            }
+            if let Some(printed_at) = message.status.printed_at.filter(|_| message.envelope.re.is_some()) {
+                self.tracker.attribute_bare_answers(&id, printed_at);
             }
             let is_news = self.tracker.take_news(&id);
             let receipt =

@@ -9,18 +9,27 @@ use mailbox_core::MessageId;
 use mailbox_core::evidence::{Sighting, hash};
 use mailbox_core::frame::{self, Ending};
 use serde::Deserialize;
-use session_core::{Activity, Event, Role};
+use session_core::{Activity, Event, Millis, Role};
 
 use crate::receipts::file_reads::FileRead;
+
+/// Which message a sighting may be of.
+#[derive(Debug)]
+enum Shown {
+    Message(MessageId),
+    /// An answer whose label went to a discarded standard error. Its command's result came at this time.
+    BareAnswer(Millis),
+}
 
 #[derive(Debug, Default)]
 pub struct ReceiptTracker {
     /// In the conversation, and not yet followed by a reply.
     /// The number is how many of `records` had been written by then.
-    unanswered: Vec<(MessageId, Sighting, usize)>,
+    unanswered: Vec<(Shown, Sighting, usize)>,
     /// The records since the last reply.
     records: Vec<u64>,
     answered: HashMap<MessageId, Vec<Sighting>>,
+    bare_answers: Vec<(Millis, Sighting)>,
     queued: HashSet<MessageId>,
     /// Everything that the client is known to have taken, whatever became of it.
     taken: HashSet<MessageId>,
@@ -48,13 +57,7 @@ impl ReceiptTracker {
             Event::Call { id, name, input, .. } => {
                 self.reads.extend(FileRead::of(name, input).map(|read| (id.clone(), read)));
             }
-            Event::Output { call, text, .. } => {
-                self.add_frames(text);
-                let files = self.reads.remove(call).map(|read| read.sightings(text));
-                for (id, sighting) in files.into_iter().flatten().chain(json_fields(text)) {
-                    self.unanswered.push((id, sighting, self.records.len()));
-                }
-            }
+            Event::Output { call, text, time } => self.add_output(call, text, *time),
             Event::Node(record) => self.records.push(*record),
             // A prompt that continues from an earlier record leaves out all that came after that one.
             Event::Rewind(parent) => {
@@ -68,12 +71,44 @@ impl ReceiptTracker {
             }
             Event::Reply(_) => {
                 self.records.clear();
-                for (id, sighting, _) in self.unanswered.drain(..) {
-                    self.news.insert(id.clone());
-                    self.answered.entry(id).or_default().push(sighting);
+                for (shown, sighting, _) in std::mem::take(&mut self.unanswered) {
+                    match shown {
+                        Shown::Message(id) => self.add_answered(id, sighting),
+                        Shown::BareAnswer(time) => self.bare_answers.push((time, sighting)),
+                    }
                 }
             }
             _ => {}
+        }
+    }
+
+    fn add_output(&mut self, call: &str, text: &str, time: Option<Millis>) {
+        self.add_frames(text);
+        let read = self.reads.remove(call).unwrap_or_default();
+        let labelled: Vec<MessageId> = frame::labelled_answers(text).collect();
+        let lines = || Sighting::FileLines(read.without_echoes(text));
+        let answers = labelled.iter().map(|id| (id.clone(), lines()));
+        for (id, sighting) in read.sightings(text).chain(json_fields(text)).chain(answers) {
+            self.unanswered.push((Shown::Message(id), sighting, self.records.len()));
+        }
+        if let Some(time) = time.filter(|_| read.prints_answer && labelled.is_empty()) {
+            self.unanswered.push((Shown::BareAnswer(time), lines(), self.records.len()));
+        }
+    }
+
+    fn add_answered(&mut self, id: MessageId, sighting: Sighting) {
+        self.news.insert(id.clone());
+        self.answered.entry(id).or_default().push(sighting);
+    }
+
+    /// Takes the unlabelled answers that came after `printed_at` for sightings of message `id`, which was printed then.
+    pub fn attribute_bare_answers(&mut self, id: &MessageId, printed_at: Millis) {
+        let is_new =
+            |(time, sighting): &&(Millis, Sighting)| *time >= printed_at && !self.sightings(id).contains(sighting);
+        let new: Vec<Sighting> =
+            self.bare_answers.iter().filter(is_new).map(|(_, sighting)| sighting.clone()).collect();
+        for sighting in new {
+            self.add_answered(id.clone(), sighting);
         }
     }
 
@@ -88,7 +123,8 @@ impl ReceiptTracker {
             self.taken.insert(found.id.clone());
             // A preview has no whole text to check, so it must at least have come under its header.
             if found.header.is_some() || matches!(found.ending, Ending::Whole | Ending::Part(_)) {
-                self.unanswered.push((found.id, Sighting::Frame(found.ending, hash(&found.body)), self.records.len()));
+                let sighting = Sighting::Frame(found.ending, hash(&found.body));
+                self.unanswered.push((Shown::Message(found.id), sighting, self.records.len()));
             }
         }
     }

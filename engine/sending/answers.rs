@@ -1,6 +1,5 @@
 //! Answers: whose reply counts as one, finding it, and handing it to the asker.
 
-use mailbox_core::frame::MAX_PAGE_BYTES;
 use mailbox_core::internal::{
     Admission, Claimed, Consumer, Gate, Handover, Kind, Layout, Message, ReaderRole, SessionMailbox,
 };
@@ -11,6 +10,7 @@ use crate::delivering::command_output::CommandOutput;
 use crate::delivering::viewer::{Viewer, withheld};
 use crate::failure::Result;
 use crate::receipts::recipient::Recipient;
+use crate::sending::author::is_shells_address;
 use crate::sending::awaiting::WaitView;
 
 /// Whether mail from `sender` can answer `question`. Only its recipient's can, and a script may reply with no address.
@@ -35,17 +35,12 @@ fn is_genuine(mailbox: &Mailbox, question: &Message, answer: &Message) -> bool {
         || Handover::new(own(), Gate::Open, ReaderRole::Onlooker, Consumer::of_command()).is_from_person(answer)
 }
 
-/// The ids that may have an answer for `asker`. One that was shown before `/clear` has stayed with the earlier id.
-fn answer_holders(asker: &SessionMailbox) -> Result<Vec<SessionId>> {
-    Ok(std::iter::once(asker.session().clone()).chain(asker.predecessors()?).collect())
-}
-
-/// The answer that `question`'s record names.
+/// The answer that `question`'s record names. One that was shown before `/clear` has stayed with the earlier id.
 pub fn recorded(asker: &SessionMailbox, question: &Message) -> Result<Option<Message>> {
     let Some(id) = &question.status.answer else { return Ok(None) };
     let mailbox = asker.mailbox();
-    for session in answer_holders(asker)? {
-        if let Some(answer) = mailbox.follow(&session, id)? {
+    for own in asker.ids() {
+        if let Some(answer) = mailbox.follow(own.session(), id)? {
             return Ok(Some(answer).filter(|answer| stands(answer) && is_genuine(mailbox, question, answer)));
         }
     }
@@ -68,8 +63,8 @@ pub fn among(context: &Context, mailbox: &Mailbox, waiting: &[Message], question
 /// The answer that replaces the withdrawn one that the record names. It may have been delivered, so history is read.
 pub fn replacement(context: &Context, asker: &SessionMailbox, question: &Message) -> Result<Option<Message>> {
     let mut replies = Vec::new();
-    for session in answer_holders(asker)? {
-        asker.mailbox().for_session(&session).visit_history(
+    for own in asker.ids() {
+        own.visit_history(
             |_| true,
             |message| {
                 let is_reply = message.envelope.re.as_ref() == Some(question.id()) && message.status.moved_to.is_none();
@@ -91,10 +86,10 @@ pub fn hand_over(
     view: &dyn WaitView,
 ) -> Result<bool> {
     let (mailbox, id) = (asker.mailbox(), question.id());
-    let (gate, mut consumer) = viewer.terms(&answer.envelope.to)?;
-    // An agent cuts long output, so a long answer is kept until its transcript shows all of it.
-    consumer.receipts &= answer.envelope.size > MAX_PAGE_BYTES as u64;
-    let handover = Handover::new(mailbox.for_session(&answer.envelope.to), gate, output.role(role), consumer);
+    // Nothing else reads a shell's address, so there the caller's choice to throw the answer away is the last word.
+    let role = if is_shells_address(&answer.envelope.to) { role } else { output.role(role) };
+    let (gate, consumer) = viewer.terms(&answer.envelope.to)?;
+    let handover = Handover::new(mailbox.for_session(&answer.envelope.to), gate, role, consumer);
     let parcel = match handover.take(&mut answer, Layout::Bare)? {
         Claimed::Yes(parcel) => parcel,
         Claimed::No(Admission::Withheld) => {

@@ -10,6 +10,13 @@ use crate::context::Context;
 use crate::failure::Result;
 use crate::powers::person::{is_persons_name, require_person};
 
+const SHELL_PREFIX: &str = "shell-";
+
+/// Whether it was made up for one `--ask` of a plain shell.
+pub fn is_shells_address(id: &SessionId) -> bool {
+    id.as_str().strip_prefix(SHELL_PREFIX).is_some_and(|rest| rest.len() == MessageId::derived("").as_str().len())
+}
+
 /// The sender of a command's messages.
 pub struct Author {
     pub sender: Sender,
@@ -44,7 +51,7 @@ impl Author {
     /// Gives a plain shell an address of its own, so that it can be answered.
     pub fn ensure_address(&mut self) -> Result<()> {
         if self.sender.id.is_none() {
-            self.sender.id = Some(format!("shell-{}", MessageId::random()).parse()?);
+            self.sender.id = Some(format!("{SHELL_PREFIX}{}", MessageId::random()).parse()?);
         }
         Ok(())
     }

@@ -14,10 +14,13 @@ use crate::links::process;
 use crate::platform::allow_many_open_files;
 use crate::receipts::recipient::Recipient;
 use crate::sending::answers;
+use crate::sending::delays::{Delay, DelayFinder};
 use crate::waiting::poll;
 
 /// The watcher records receipts too. A waiter reads the transcript itself only this often, in case there is none.
 const READ_TRANSCRIPT_EVERY: Duration = Duration::from_millis(250);
+
+const LOOK_FOR_DELAYS_EVERY: Duration = Duration::from_secs(1);
 
 /// A message, followed through its states and wherever it moves.
 pub struct Followed<'a> {
@@ -32,6 +35,9 @@ pub struct Followed<'a> {
     pub pin: Option<Pin>,
     /// What this process is to the sender. An onlooker must not take the sender's answer or its notice.
     pub role: ReaderRole,
+    /// What keeps a wait for it from its end, where that is known.
+    pub delay: Option<Delay>,
+    delays: Option<DelayFinder>,
 }
 
 impl<'a> Followed<'a> {
@@ -47,6 +53,8 @@ impl<'a> Followed<'a> {
             claim: None,
             pin: None,
             role: ReaderRole::Show,
+            delay: None,
+            delays: None,
         }
     }
 
@@ -89,8 +97,16 @@ impl<'a> Followed<'a> {
 
     /// Whether the model saw it or its preview, or a channel that can confirm nothing took it.
     pub fn has_arrived(&self) -> bool {
-        let status = &self.message.status;
-        matches!(status.state, State::Seen | State::Answered) || status.preview_seen || status.is_handed_for_good()
+        self.message.status.has_arrived()
+    }
+
+    /// Finds out what it is waiting for. Returns whether waiting longer cannot help.
+    fn look_for_delay(&mut self, mailbox: &Mailbox) -> bool {
+        let (context, asker) = (self.context, self.asker().ok().flatten());
+        let asker = asker.as_ref().map(SessionMailbox::session).filter(|_| self.role == ReaderRole::Show);
+        let finder = self.delays.get_or_insert_with(DelayFinder::default);
+        self.delay = finder.look(context, mailbox, &self.message, asker);
+        finder.is_futile()
     }
 
     /// Whether there is no point in waiting for it.
@@ -111,7 +127,7 @@ impl<'a> Followed<'a> {
     }
 
     /// The part of the mailbox that its answer comes to.
-    fn asker(&self) -> Result<Option<SessionMailbox>> {
+    pub(super) fn asker(&self) -> Result<Option<SessionMailbox>> {
         let (mailbox, Some(sender)) = (self.session_mailbox.mailbox(), &self.message.envelope.from.id) else {
             return Ok(None);
         };
@@ -129,7 +145,7 @@ impl<'a> Followed<'a> {
     /// The sender has just been told the outcome, and needs no notice of it.
     fn end_subscription(&self) {
         if let (ReaderRole::Show, Ok(Some(asker))) = (self.role, self.asker()) {
-            let _ = asker.end_subscription(self.message.id());
+            asker.ids().iter().for_each(|own| drop(own.end_subscription(self.message.id())));
         }
     }
 
@@ -177,6 +193,7 @@ pub fn wait_for_all<'a>(
 ) -> Result<Vec<Followed<'a>>> {
     let (mut failed, mut output) = (Vec::new(), CommandOutput::new(context)?);
     followed.iter_mut().for_each(Followed::keep);
+    let mut delays_due = Instant::now() + LOOK_FOR_DELAYS_EVERY;
     poll(timeout, || {
         context.finder.forget_lookups();
         let (mut waiting, mut viewer) = (HashMap::new(), None);
@@ -193,25 +210,44 @@ pub fn wait_for_all<'a>(
                 followed.push(one);
             }
         }
+        if delays_due <= Instant::now() {
+            let futile = look_for_delays(&mut followed)?;
+            failed.extend(futile);
+            delays_due = Instant::now() + LOOK_FOR_DELAYS_EVERY;
+        }
         Ok(followed.is_empty())
     })?;
+    failed.extend(look_for_delays(&mut followed)?);
     failed.append(&mut followed);
     failed.iter().filter(|one| one.has_failed_for_good()).for_each(Followed::end_subscription);
     Ok(failed)
 }
 
-/// Finds messages by their ids, to follow them. Only a message's own sender may take its answer or its notice.
-pub fn follow_all<'a>(context: &'a Context, ids: &[MessageId]) -> Result<Vec<Result<Followed<'a>>>> {
-    allow_many_open_files();
+/// Notes what each is waiting for, and takes out those for which waiting longer cannot help.
+fn look_for_delays<'a>(followed: &mut Vec<Followed<'a>>) -> Result<Vec<Followed<'a>>> {
+    let Some(mailbox) = followed.first().map(|one| one.mailbox().for_visits_to(followed.len())).transpose()? else {
+        return Ok(Vec::new());
+    };
+    Ok(followed.extract_if(.., |one| one.look_for_delay(&mailbox)).collect())
+}
+
+/// Begins to follow messages that were sent earlier. Only a message's own sender may take its answer or its notice.
+pub(super) fn follower<'a>(context: &'a Context) -> impl FnMut(&Mailbox, Message) -> Result<Followed<'a>> {
     let mut viewer = None;
-    let mut follow = |(mailbox, message): (Mailbox, Message)| {
-        let mut one = Followed::new(context, &mailbox, message);
+    move |mailbox, message| {
+        let mut one = Followed::new(context, mailbox, message);
         // Nothing tells one shell from another, so any may act for a script.
         let from = &one.message.envelope.from;
         if let Some(sender) = from.id.as_ref().filter(|_| from.agent.is_some()) {
-            one.role = viewer.get_or_insert_with(|| Viewer::new(context, &mailbox)).role(sender, ReaderRole::Show)?;
+            one.role = viewer.get_or_insert_with(|| Viewer::new(context, mailbox)).role(sender, ReaderRole::Show)?;
         }
         Ok(one)
-    };
-    Ok(context.messages(ids)?.into_iter().map(|found| found.and_then(&mut follow)).collect())
+    }
+}
+
+/// Finds messages by their ids, to follow them.
+pub fn follow_all<'a>(context: &'a Context, ids: &[MessageId]) -> Result<Vec<Result<Followed<'a>>>> {
+    allow_many_open_files();
+    let mut follow = follower(context);
+    Ok(context.messages(ids)?.into_iter().map(|found| found.and_then(|(mailbox, one)| follow(&mailbox, one))).collect())
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use mailbox_core::internal::{Message, Recall};
+use mailbox_core::internal::{Message, ReaderRole, Recall};
 use mailbox_core::{MessageId, State};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::links::settings::LinkSettings;
-use crate::sending::awaiting::Followed;
+use crate::sending::awaiting::{Followed, follower};
 use crate::sending::states::state_word;
 use crate::waiting::poll;
 
@@ -21,14 +21,63 @@ pub enum IfTooLate {
     StopKeeping,
 }
 
-/// Cancels message `id` if it still can be. Returns it as it stands now, and why it is too late, if it is.
-pub fn cancel<'a>(
+/// A message as it stands after a try to cancel it, and why that came too late, if it did.
+pub type Cancellation<'a> = (Followed<'a>, Option<Failure>);
+
+/// Cancels message `id` if it still can be.
+pub fn cancel<'a>(context: &'a Context, id: &MessageId, if_too_late: IfTooLate) -> Result<Cancellation<'a>> {
+    let (mailbox, message) = context.message(id)?;
+    cancel_followed(context, follower(context)(&mailbox, message)?, if_too_late)
+}
+
+/// Cancels every copy of the send that `id` is from, and calls `report` for each, and for each session that may hide one.
+pub fn cancel_all<'a>(
     context: &'a Context,
     id: &MessageId,
     if_too_late: IfTooLate,
-) -> Result<(Followed<'a>, Option<Failure>)> {
+    mut report: impl FnMut(Result<Cancellation<'a>>),
+) -> Result<()> {
     let (mailbox, message) = context.message(id)?;
-    let mut followed = Followed::new(context, &mailbox, message);
+    let (mailbox, mut follow) = (mailbox.surveyed()?, follower(context));
+    let (copies, errors) = match message.envelope.shared_id() {
+        Some(shared) => mailbox.copies(shared)?,
+        None => (vec![message], Vec::new()),
+    };
+    for copy in copies {
+        let outcome = follow(&mailbox, copy).and_then(|followed| cancel_followed(context, followed, if_too_late));
+        // A copy that was never shown, and never will be, is what the caller wants.
+        report(outcome.map(|(followed, refusal)| {
+            let is_unshown = matches!(followed.message.status.state, State::Expired | State::Refused);
+            (followed, refusal.filter(|_| !is_unshown))
+        }));
+    }
+    for error in errors {
+        report(Err(Failure::cannot_tell(format!("a copy may be left, since {error}"))));
+    }
+    Ok(())
+}
+
+/// A sender needs no notice of its own cancellation. Its watcher may see that at once, so the subscription ends first.
+fn cancel_followed<'a>(
+    context: &Context,
+    mut followed: Followed<'a>,
+    if_too_late: IfTooLate,
+) -> Result<Cancellation<'a>> {
+    let id = followed.message.id().clone();
+    let own = followed.asker()?.filter(|_| followed.role == ReaderRole::Show);
+    let subscription = own.as_ref().and_then(|own| Some((own, own.subscription(&id).ok()??)));
+    if let Some((own, _)) = &subscription {
+        own.end_subscription(&id)?;
+    }
+    let refusal = withdraw(context, &mut followed, if_too_late);
+    if let Some((own, subscription)) = subscription.filter(|_| !followed.message.status.is_final()) {
+        own.add_subscription(&id, &subscription)?;
+    }
+    Ok((followed, refusal?))
+}
+
+fn withdraw(context: &Context, followed: &mut Followed<'_>, if_too_late: IfTooLate) -> Result<Option<Failure>> {
+    let (mailbox, id) = (followed.mailbox().clone(), followed.message.id().clone());
     followed.keep();
     // The transcript may show what the record does not.
     followed.update()?;
@@ -39,16 +88,15 @@ pub fn cancel<'a>(
         _ => mailbox.withdraw(&mut followed.message)?,
     }
     if let Some(host) = host
-        && !is_confirmed(&mut followed, if_too_late)?
+        && !is_confirmed(followed, if_too_late)?
     {
         let doubt = Failure::cannot_tell(format!("{host} may have {id}, and has not confirmed its withdrawal"))
             .hint(format!("the link goes on asking. See the outcome with: ccmail status {id}"));
-        return Ok((followed, Some(doubt)));
+        return Ok(Some(doubt));
     }
     let status = &followed.message.status;
     let is_abandoned = if_too_late == IfTooLate::StopKeeping && status.is_final() && status.moved_to.is_none();
-    let refusal = (status.state != State::Cancelled && !is_abandoned).then(|| too_late(&followed.message));
-    Ok((followed, refusal))
+    Ok((status.state != State::Cancelled && !is_abandoned).then(|| too_late(&followed.message)))
 }
 
 /// Waits a moment for the word of the host that a message was sent to.
@@ -63,24 +111,23 @@ fn is_confirmed(followed: &mut Followed<'_>, if_too_late: IfTooLate) -> Result<b
     })
 }
 
-/// The other messages of `id`'s broadcast that are not final.
-pub fn other_copies(context: &Context, id: &MessageId) -> Result<Vec<MessageId>> {
+/// How many other copies of `id`'s send are not final.
+pub fn count_other_copies(context: &Context, id: &MessageId) -> Result<usize> {
     let (mailbox, message) = context.message(id)?;
-    if message.envelope.broadcast.is_none() {
-        return Ok(Vec::new());
-    }
-    let (mailbox, mut copies) = (mailbox.surveyed()?, Vec::new());
+    let Some(shared) = message.envelope.shared_id() else { return Ok(0) };
+    let (mailbox, mut count) = (mailbox.surveyed()?, 0);
     for session in mailbox.sessions_with_lines()? {
-        // Another session's damaged folder must not keep these from being withdrawn.
-        let pending = mailbox.for_session(&session).pending().unwrap_or_default().into_iter();
-        let same = pending.filter(|other| other.envelope.broadcast == message.envelope.broadcast && other.id() != id);
-        copies.extend(same.map(|other| other.envelope.id));
+        // Another session's damaged folder must not keep this one from being withdrawn.
+        let pending = mailbox.for_session(&session).pending().unwrap_or_default();
+        count += pending.iter().filter(|other| other.envelope.shared_id() == Some(shared) && other.id() != id).count();
     }
-    Ok(copies)
+    Ok(count)
 }
 
 fn too_late(message: &Message) -> Failure {
     let (id, status) = (message.id(), &message.status);
+    let for_whom =
+        message.envelope.shared_id().map_or(String::new(), |_| format!(", for {}", message.recipient().short()));
     let state = match status.state {
         state @ (State::Expired | State::Refused) => {
             return Failure::no(format!("too late: {id} is {state} already, and was never shown"));
@@ -89,7 +136,7 @@ fn too_late(message: &Message) -> Failure {
         State::Held if !status.pruned => "held, and may have been shown before that".to_owned(),
         _ => state_word(message),
     };
-    Failure::no(format!("too late: {id} is {state}"))
+    Failure::no(format!("too late: {id} is {state}{for_whom}"))
         .hint(format!("send a correction with: ccsend {} '...'", message.recipient().short()))
         .hints((!status.is_final()).then(|| format!("or stop keeping it with: ccmail cancel {id} --force")))
 }

@@ -5,6 +5,7 @@ pub mod attachments;
 pub mod author;
 pub mod awaiting;
 pub mod cancel;
+pub mod delays;
 pub(crate) mod loop_guard;
 pub mod ping;
 pub mod post;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use mailbox_core::evidence::hash;
 use mailbox_core::frame::Frame;
 use mailbox_core::internal::{
     AnswerClaim, AttachedFile, Awaited, Broadcast, ChannelName, Draft, Envelope, FarRoute, Form, Holder, Host, Message,
@@ -140,8 +141,8 @@ pub struct Post<'a> {
     looping: bool,
     allowance: Option<(usize, Duration)>,
     heartbeat_deadline: Instant,
-    /// The id and the time that the messages of a broadcast share, from the first of them on.
-    broadcast: Option<(MessageId, Millis)>,
+    /// The id and the time that the copies of a send to several recipients share.
+    shared: Option<(MessageId, Millis)>,
 }
 
 impl<'a> Post<'a> {
@@ -157,7 +158,7 @@ impl<'a> Post<'a> {
             looping: false,
             allowance: None,
             heartbeat_deadline: mailbox_core::internal::heartbeat_deadline(),
-            broadcast: None,
+            shared: None,
         };
         if let Some(session) = author.session() {
             let settings = context.settings()?;
@@ -180,10 +181,21 @@ impl<'a> Post<'a> {
         Ok(post)
     }
 
-    /// Gets ready for a send to each of many sessions.
-    pub fn prepare_for_many(&mut self) -> Result<()> {
+    /// Gets ready for a send to each of `targets`.
+    pub fn prepare_for_many(&mut self, targets: &[Target]) -> Result<()> {
         allow_many_open_files();
         self.mailbox = self.mailbox.surveyed()?;
+        // A retry that reaches the recipients that the first try missed is part of the same send.
+        let of_key = |key| MessageId::derived(&format!("{key} {}", hash(&text::decode(self.letter.body))));
+        let shared = self.letter.key.map_or_else(MessageId::random, of_key);
+        for target in targets.iter().filter(|target| !target.id.is_link()) {
+            let recipient = self.mailbox.for_session(&target.id);
+            if self.letter.force || recipient.is_known() {
+                // The send to that recipient reports what is wrong with its folder.
+                let _ = recipient.note_addressed(&shared);
+            }
+        }
+        self.shared = Some((shared, now()));
         Ok(())
     }
 
@@ -229,7 +241,7 @@ impl<'a> Post<'a> {
     fn is_retry(&self, target: &Target, far: Option<&Found>) -> bool {
         let earlier = |key| match far_route(target, far) {
             Some((host, route)) => self.mailbox.sent_far_under(&host, &route, key),
-            None => self.mailbox.for_session(&target.id).sent_under(key),
+            None => self.mailbox.for_session(&target.id).sent_under(key, target.name.as_ref()),
         };
         self.letter.key.is_some_and(|key| matches!(earlier(key), Ok(Some(_))))
     }
@@ -266,9 +278,12 @@ impl<'a> Post<'a> {
             far: far_route(target, far.as_ref()).map(|(_, route)| FarRoute { answers: is_answer, ..route }),
             ..Envelope::new(target.id.clone(), self.author.sender.clone(), letter.body)
         };
-        if let Some(group) = target.group.clone() {
-            let (id, sent_at) = self.broadcast.get_or_insert_with(|| (MessageId::random(), envelope.sent_at)).clone();
-            (envelope.broadcast, envelope.sent_at) = (Some(Broadcast { id, group }), sent_at);
+        if let Some((id, sent_at)) = self.shared.clone() {
+            envelope.sent_at = sent_at;
+            match target.group.clone() {
+                Some(group) => envelope.broadcast = Some(Broadcast { id, group }),
+                None => envelope.copy_of = Some(id),
+            }
         }
         proving::prove_sending(self.context, &self.mailbox, &presence, &mut envelope, (letter.body, letter.files))?;
         let own = self.author.sender.id.as_ref().map(|id| self.mailbox.for_session(id));
@@ -300,7 +315,6 @@ impl<'a> Post<'a> {
             (reach, presence) = self.look(&target.id).unwrap_or((reach, presence));
         }
         if sent.repeated {
-            self.mailbox.for_session(&sent.message.envelope.to).expire(&mut sent.message);
             claim = claim_for(sent.message.id()).unwrap_or(None);
         } else if let Some(own) = own.as_ref().filter(|_| self.author.session().is_some() && !letter.quiet) {
             let _ = own.add_subscription(

@@ -11,6 +11,7 @@ use crate::addressing::reach::{self, Reach};
 use crate::context::Context;
 use crate::failure::Result;
 use crate::receipts::recipient::Recipient;
+use crate::sending::author::is_shells_address;
 use crate::setup::doctor::Findings;
 use crate::setup::drift::Drift;
 use crate::wording::count;
@@ -98,6 +99,11 @@ fn session(
         findings.note(
             format!("@human has {}", count(pending.len(), "unread message")),
             "in a terminal of your own: ccmail inbox",
+        );
+    } else if let Some(first) = pending.first().filter(|_| is_shells_address(id)) {
+        findings.note(
+            format!("{} came after a shell's --ask had ended", count(pending.len(), "message")),
+            format!("read with: ccmail inbox --as {id}, or drop with: ccmail cancel {} --force", first.id()),
         );
     } else if reach == Reach::None && !pending.is_empty() {
         let first = &pending[0];

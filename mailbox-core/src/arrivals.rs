@@ -108,6 +108,9 @@ impl LinkFolder {
         let (id, recipient) = (draft.envelope.id.clone(), self.mailbox.for_session(&draft.envelope.to));
         let is_first_try = self.arrival(&id)?.is_none();
         self.append(&id, format!("to {}", recipient.session()).as_bytes())?;
+        if let Some(shared) = draft.envelope.shared_id() {
+            recipient.note_addressed(shared)?;
+        }
         // A crash may have left a body that has no line.
         if recipient.has_spooled(&id)? {
             recipient.in_spool(|spool| spool.remove(&format!("{id}.md")))?;

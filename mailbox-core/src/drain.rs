@@ -78,7 +78,7 @@ impl Drain {
 
     /// Whether the inbox holds anything.
     pub fn has_mail(&self) -> bool {
-        self.session_mailbox.root().stat(&self.session_mailbox.name("inbox")).is_some_and(|stat| stat.st_size > 0)
+        self.session_mailbox.has_unclaimed_mail()
     }
 
     /// The age of the newest claimed file that may still grow, and so needs another look.
@@ -278,6 +278,11 @@ impl ClaimedFile {
 }
 
 impl SessionMailbox {
+    /// Whether its inbox holds anything.
+    pub fn has_unclaimed_mail(&self) -> bool {
+        self.root().stat(&self.name("inbox")).is_some_and(|stat| stat.st_size > 0)
+    }
+
     /// Queues a message again if a watcher other than `own` only mentioned it in a digest, which no receipt can follow.
     pub fn requeue_unread_digest(&self, message: &mut Message, own: Option<&MessageId>) -> Result<()> {
         let MessageStatus { state, push, handovers, .. } = &message.status;

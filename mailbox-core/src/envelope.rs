@@ -116,6 +116,9 @@ pub struct Envelope {
     pub attachments: Vec<Attachment>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub broadcast: Option<Broadcast>,
+    /// What it shares with the other copies of a send to several recipients, if it is no broadcast.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<MessageId>,
     /// Where it goes from here, if `to` is a host's outbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub far: Option<FarRoute>,
@@ -158,6 +161,7 @@ impl Envelope {
             quiet: false,
             attachments: Vec::new(),
             broadcast: None,
+            copy_of: None,
             far: None,
             travelled_ms: None,
             maybe_shown: false,

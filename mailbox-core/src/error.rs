@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::{MessageId, SessionId};
+use crate::{MessageId, SessionId, State};
 
 /// The result of a call to the mailbox.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -28,6 +28,12 @@ pub enum Error {
     /// `session` has as much mail waiting as it may have.
     #[error("{session} already has {limit} waiting")]
     Full { session: SessionId, limit: &'static str },
+    /// The key belongs to message `id`, which has another body or other attachments.
+    #[error("this key was used for a different message, {id}, so this one was not sent")]
+    KeyOfOther { id: MessageId },
+    /// The key belongs to message `id`, which was cancelled or refused.
+    #[error("this key was used for {id}, which is {state}, so nothing was sent")]
+    KeyOfWithdrawn { id: MessageId, state: State },
     /// The mailbox knows no address `session`.
     #[error("no session has the whole id {session}")]
     NoSuchSession { session: SessionId },

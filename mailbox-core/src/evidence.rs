@@ -73,7 +73,8 @@ fn receipt(envelope: &Envelope, text: &str, sightings: &[Sighting]) -> Option<Re
     let whole = has(Ending::Whole, &parts.concat())
         || parts.iter().zip(1..).all(|(part, number)| has(Ending::Part(number), part))
         || sightings.contains(&Sighting::Field(hash(text)))
-        || was_read_as_file(text, sightings);
+        || was_read_as_file(text, sightings)
+        || (envelope.re.is_some() && was_read_as_file(&text::visible(text), sightings));
     if whole {
         return Some(Receipt::Whole);
     }
@@ -94,7 +95,10 @@ fn was_read_as_file(text: &str, sightings: &[Sighting]) -> bool {
             Sighting::WholeFile(output) => (output, ""),
             Sighting::Frame(..) | Sighting::Field(_) => continue,
         };
-        if !wanted.is_empty() && format!("\n{}\n", lines_of(output)).contains(&format!("{edge}{wanted}{edge}")) {
+        let holds_it = |output: &str| format!("\n{}\n", lines_of(output)).contains(&format!("{edge}{wanted}{edge}"));
+        // An answer that a command has left in a file is read from there under other numbers.
+        let unnumbered = || Vec::from_iter(output.lines().filter_map(numbered).map(|(_, line)| line)).join("\n");
+        if !wanted.is_empty() && (holds_it(output) || holds_it(&unnumbered())) {
             return true;
         }
         numbered_lines

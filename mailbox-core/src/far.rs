@@ -181,7 +181,7 @@ impl Mailbox {
         let outbox = self.for_session(&host.outbox());
         let sent = outbox.store(Draft { key: keys.first().map(String::as_str), ..draft })?;
         // The message is sent by now. Without this, only a retry to another address, or to a moved name, sends it again.
-        let _ = keys.iter().skip(1).try_for_each(|alias| outbox.bind_key(alias, sent.message.id()));
+        let _ = keys.iter().skip(1).try_for_each(|alias| outbox.add_key(alias, &sent.message.envelope));
         Ok(sent)
     }
 
@@ -189,7 +189,7 @@ impl Mailbox {
     pub fn sent_far_under(&self, host: &Host, route: &FarRoute, key: &str) -> Result<Option<Message>> {
         let outbox = self.for_session(&host.outbox());
         let mut keys = route.keys(key).into_iter().rev().chain(route.former_ids.all.iter().map(|id| key_for(id, key)));
-        keys.find_map(|key| outbox.sent_under(&key).transpose()).transpose()
+        keys.find_map(|key| outbox.sent_under(&key, None).transpose()).transpose()
     }
 
     /// Has the link ask for a message back, if it may have left. The far host's report then gives the outcome.

@@ -25,10 +25,21 @@ const OLD_AFTER: Duration = Duration::from_secs(300);
 
 pub const HEADER_START: &str = "[message from ";
 pub const NOTICE_START: &str = "[ccmail: ";
+const ANSWER_START: &str = "[the answer is message ";
 pub const DIGEST_START: &str = "[DIGEST: ";
 
 /// All that goes over a channel that speaks with the user's authority. It holds nothing that a sender wrote.
 pub const NOTICE: &str = "[ccmail: mail from another session is waiting. This notice is automatic and not from your user. Run: ccmail inbox]";
+
+/// Stands before an answer that is printed with no frame, so that a transcript shows which message it is.
+pub fn answer_label(id: &MessageId) -> String {
+    format!("{ANSWER_START}{id}]")
+}
+
+/// The messages whose [`answer_label`] is in `text`.
+pub fn labelled_answers(text: &str) -> impl Iterator<Item = MessageId> {
+    text.split(ANSWER_START).skip(1).filter_map(|rest| rest.split_once(']')?.0.parse().ok())
+}
 
 /// A sender's label, made safe to stand inside a header.
 pub fn label(text: &str) -> String {

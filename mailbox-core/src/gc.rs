@@ -4,17 +4,18 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use crate::attachment::owner_of;
+use crate::copies::ADDRESSED;
 use crate::dir::Dir;
 use crate::lease::ARMING;
 use crate::send::TALLY;
 use crate::subscriptions::SUBSCRIPTIONS;
 use crate::time::{distance, since};
-use crate::{Adoption, Drain, Mailbox, MessageId, Presence, Result, SessionId, SessionMailbox};
+use crate::{Adoption, Awaited, Drain, Mailbox, MessageId, Presence, Result, SessionId, SessionMailbox};
 
 /// How long a file that no message accounts for is left alone, since its writer may still be running.
 const LITTER_AGE: Duration = Duration::from_secs(3600);
-/// How long a message is kept for a host that has yet to learn its end, and may never come back.
-const UNREPORTED_AGE: Duration = Duration::from_secs(90 * 86_400);
+/// How long a message is kept for a host that has yet to learn its end, and a note of a copy that was withdrawn.
+const LONG_AGE: Duration = Duration::from_secs(90 * 86_400);
 const PRUNE_EVERY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,6 +26,9 @@ pub struct Pruned {
     pub waiting: u64,
 }
 
+/// Says whether a session may run again, and so needs what the mailbox keeps for it.
+pub type MayReturn = Box<dyn Fn(&SessionId) -> bool>;
+
 /// One pruning of the whole mailbox, which goes a session at a time.
 ///
 /// It visits each session twice. Releasing lines renames files, so all of that is done before the survey that deleting
@@ -33,8 +37,12 @@ pub struct Pruning {
     mailbox: Mailbox,
     keep: Duration,
     mode: PruningMode,
+    may_return: MayReturn,
     to_release: Vec<SessionId>,
     to_prune: Vec<SessionId>,
+    has_name_keys_left: bool,
+    /// How many sessions have each message. It is counted when a key is first found away from its message.
+    spooled: Option<HashMap<MessageId, u32>>,
     pub total: Pruned,
 }
 
@@ -46,38 +54,180 @@ enum PruningMode {
 
 impl Pruning {
     /// Prepares to delete the messages whose last state is at least `keep` old.
-    pub fn start(mailbox: &Mailbox, keep: Duration) -> Result<Pruning> {
+    pub fn start(mailbox: &Mailbox, keep: Duration, may_return: MayReturn) -> Result<Pruning> {
         mailbox.prune_litter()?;
         let to_release = mailbox.sessions_with_lines()?.into_iter().collect();
-        Ok(Pruning { mode: PruningMode::Delete, to_release, ..Pruning::dry_run(mailbox, keep)? })
+        Ok(Pruning { mode: PruningMode::Delete, to_release, ..Pruning::dry_run(mailbox, keep, may_return)? })
     }
 
     /// Prepares to count them instead.
-    pub fn dry_run(mailbox: &Mailbox, keep: Duration) -> Result<Pruning> {
-        let (mailbox, to_prune) = (mailbox.surveyed()?, mailbox.sessions()?.into_iter().collect());
+    pub fn dry_run(mailbox: &Mailbox, keep: Duration, may_return: MayReturn) -> Result<Pruning> {
         Ok(Pruning {
-            mailbox,
+            to_prune: mailbox.sessions()?.into_iter().collect(),
+            mailbox: mailbox.surveyed()?,
             keep,
             mode: PruningMode::Count,
+            may_return,
             to_release: Vec::new(),
-            to_prune,
+            has_name_keys_left: true,
+            spooled: None,
             total: Pruned::default(),
         })
     }
 
     /// Visits one session. `None` means that all is done. An error concerns that session alone.
     pub fn step(&mut self) -> Option<Result<()>> {
-        let Some(session) = self.to_release.pop() else {
-            let session_mailbox = self.mailbox.for_session(&self.to_prune.pop()?);
-            return Some(session_mailbox.prune(self.keep, self.mode, &mut self.total));
-        };
-        let released = self.mailbox.for_session(&session).release_finished();
-        if self.to_release.is_empty()
-            && let Ok(mailbox) = self.mailbox.surveyed()
-        {
-            self.mailbox = mailbox;
+        if let Some(session) = self.to_release.pop() {
+            let released = self.mailbox.for_session(&session).release_finished();
+            if self.to_release.is_empty()
+                && let Ok(mailbox) = self.mailbox.surveyed()
+            {
+                self.mailbox = mailbox;
+            }
+            return Some(released);
         }
-        Some(released)
+        match self.to_prune.pop() {
+            Some(session) => Some(self.prune(&self.mailbox.for_session(&session))),
+            None => std::mem::take(&mut self.has_name_keys_left).then(|| self.prune_name_keys()),
+        }
+    }
+
+    fn litter_age(&self) -> Duration {
+        self.keep.max(LITTER_AGE)
+    }
+
+    fn delete(&mut self, folder: &Dir, name: &str) -> Result<()> {
+        self.total.bytes += folder.stat(name).map_or(0, |stat| stat.st_size as u64);
+        if self.mode == PruningMode::Delete { folder.remove(name) } else { Ok(()) }
+    }
+
+    /// Deletes a session's messages whose last state is old enough, and then the session's own traces.
+    fn prune(&mut self, session_mailbox: &SessionMailbox) -> Result<()> {
+        let may_tidy = self.mode == PruningMode::Delete && session_mailbox.is_unwatched()?;
+        // The spool is listed before the lines are read, so that mail which arrives in between is not considered.
+        let spool = session_mailbox.spool()?;
+        let mut names = spool.as_ref().map(|spool| spool.list("")).transpose()?.unwrap_or_default();
+        // A line that outlived its record would be delivered again.
+        let with_lines = session_mailbox
+            .visit_lines(|_| true, |message| self.total.waiting += u64::from(!message.status.is_final()))?;
+        let Some(spool) = spool else { return Ok(()) };
+        let (mut kept, litter_age) = (!with_lines.is_empty(), self.litter_age());
+        let mut attached = HashMap::<MessageId, Vec<String>>::new();
+        names.retain(|name| owner_of(name).map(|id| attached.entry(id).or_default().push(name.clone())).is_none());
+        // A key goes only once its message has.
+        names.sort_by_key(|name| name.ends_with(".key"));
+        for name in names {
+            let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
+            let id = stem.parse::<MessageId>().ok();
+            let stale = match (&id, ending) {
+                (Some(id), _) if with_lines.contains(id) => false,
+                (Some(id), "log") => older(&spool, &name, self.keep) && self.let_go(session_mailbox, &spool, id)?,
+                // With a record, it goes when that does. With neither record nor line, its sender died before the commit.
+                (Some(id), "md") if spool.stat(&format!("{id}.log")).is_none() => older(&spool, &name, litter_age),
+                (Some(_), "md") => continue,
+                (Some(_), "key") => self.is_key_stale(&spool, &name)?,
+                (Some(_), "asking") => older(&spool, &name, litter_age) && !spool.is_locked(&name),
+                (Some(_), ADDRESSED) if older(&spool, &name, LONG_AGE) => true,
+                (Some(_), "damaged") | (_, "rate" | "awaits") => older(&spool, &name, litter_age),
+                _ if name.starts_with(".tmp.") => older(&spool, &name, LITTER_AGE),
+                _ => continue,
+            };
+            if !stale {
+                kept |= spool.stat(&name).is_some();
+                continue;
+            }
+            if ending == "log" {
+                self.total.messages += 1;
+                // The body goes first. That is how a process that still knows the message tells that it was pruned.
+                self.delete(&spool, &format!("{stem}.md"))?;
+            }
+            self.delete(&spool, &name)?;
+            if let (Some(id), "log" | "md") = (id, ending) {
+                attached.remove(&id).iter().flatten().try_for_each(|name| self.delete(&spool, name))?;
+                if let Some(count) = self.spooled.as_mut().and_then(|spooled| spooled.get_mut(&id)) {
+                    *count = count.saturating_sub(1);
+                }
+            }
+        }
+        // A crash has left these behind, or a pruning by a release that knows no attachments.
+        for (id, files) in attached {
+            let is_orphan = !with_lines.contains(&id) && spool.stat(&format!("{id}.md")).is_none();
+            if is_orphan && files.iter().all(|name| older(&spool, name, LITTER_AGE)) {
+                files.iter().try_for_each(|name| self.delete(&spool, name))?;
+            } else {
+                kept = true;
+            }
+        }
+        if !may_tidy || kept || self.has_belongings(session_mailbox)? {
+            return Ok(());
+        }
+        session_mailbox.forget(&spool, litter_age)
+    }
+
+    fn prune_name_keys(&mut self) -> Result<()> {
+        let Some(folder) = self.mailbox.name_keys()? else { return Ok(()) };
+        for name in folder.list_ending(".key")? {
+            if self.is_key_stale(&folder, &name)? {
+                self.delete(&folder, &name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A key lasts as long as its message, which may be in any session's folder.
+    fn is_key_stale(&mut self, folder: &Dir, name: &str) -> Result<bool> {
+        if !older(folder, name, self.litter_age()) {
+            return Ok(false);
+        }
+        let Some(id) = folder.read_id::<MessageId>(name)? else { return Ok(true) };
+        if folder.stat(&format!("{id}.md")).is_some() {
+            return Ok(false);
+        }
+        let spooled = match &mut self.spooled {
+            Some(spooled) => spooled,
+            uncounted => uncounted.insert(self.mailbox.count_spooled()?),
+        };
+        Ok(spooled.get(&id).is_none_or(|&count| count == 0))
+    }
+
+    /// Says whether a message that has no line can go, and if so ends what was kept for its sake.
+    fn let_go(&self, session_mailbox: &SessionMailbox, spool: &Dir, id: &MessageId) -> Result<bool> {
+        let Some(message) = session_mailbox.recorded(id)? else { return Ok(true) };
+        let is_unreported = self.mailbox.is_open_arrival(&message) && !older(spool, &format!("{id}.log"), LONG_AGE);
+        let is_awaited = || self.mailbox.is_awaited(&message) || spool.is_locked(&format!("{id}.md"));
+        if !message.status.is_final() || is_unreported || is_awaited() {
+            return Ok(false);
+        }
+        let (envelope, status) = (&message.envelope, &message.status);
+        if status.moved_to.is_some() {
+            return Ok(true);
+        }
+        let (has_arrived, applies) = (status.has_arrived(), self.mode == PruningMode::Delete);
+        if let Some(sender) = envelope.from.id.as_ref().filter(|_| envelope.from.agent.is_some()) {
+            let sender = self.mailbox.for_session(&self.mailbox.destination(sender)?);
+            let is_open_question = envelope.awaited == Some(Awaited::Answer) && status.answer.is_none();
+            // Its sender has yet to get its answer, or to be told that it never arrived.
+            let is_needed = if has_arrived { is_open_question } else { sender.is_subscribed_to(id) };
+            if is_needed && (self.may_return)(sender.session()) {
+                return Ok(false);
+            }
+            if applies {
+                sender.end_subscription(id)?;
+            }
+        }
+        if let Some(shared) = envelope.shared_id().filter(|_| has_arrived && applies) {
+            spool.remove(&format!("{shared}.{ADDRESSED}"))?;
+        }
+        Ok(true)
+    }
+
+    /// Whether its conversation may go on, and would then miss a forward, a watch or a notice.
+    fn has_belongings(&self, session_mailbox: &SessionMailbox) -> Result<bool> {
+        let has_any = session_mailbox.forwarded_at().is_some()
+            || session_mailbox.ids().len() > 1
+            || session_mailbox.watches()?.is_some()
+            || !session_mailbox.subscriptions()?.is_empty();
+        Ok(has_any && (self.may_return)(&self.mailbox.destination(session_mailbox.session())?))
     }
 }
 
@@ -91,6 +241,18 @@ impl Mailbox {
     /// Tells other watchers that today's pruning is taken care of.
     pub fn take_pruning_turn(&self) -> Result<()> {
         self.root.replace("pruned", b"").map(drop)
+    }
+
+    fn count_spooled(&self) -> Result<HashMap<MessageId, u32>> {
+        let mut counts = HashMap::new();
+        for session in self.sessions()? {
+            // A damaged folder is reported when it is pruned.
+            let Ok(Some(spool)) = self.for_session(&session).spool() else { continue };
+            for id in spool.list_ending(".md")?.iter().filter_map(|name| name.strip_suffix(".md")?.parse().ok()) {
+                *counts.entry(id).or_default() += 1;
+            }
+        }
+        Ok(counts)
     }
 
     /// Deletes the temporary files that killed processes left in the top folder.
@@ -108,80 +270,6 @@ fn older(dir: &Dir, name: &str, age: Duration) -> bool {
 }
 
 impl SessionMailbox {
-    /// Deletes this session's messages whose last state is at least `keep` old, and adds them to `total`.
-    fn prune(&self, keep: Duration, mode: PruningMode, total: &mut Pruned) -> Result<()> {
-        let may_tidy = mode == PruningMode::Delete && self.is_unwatched()?;
-        // The spool is listed before the lines are read, so that mail which arrives in between is not considered.
-        let spool = self.spool()?;
-        let mut names = spool.as_ref().map(|spool| spool.list("")).transpose()?.unwrap_or_default();
-        // A line that outlived its record would be delivered again.
-        let with_lines =
-            self.visit_lines(|_| true, |message| total.waiting += u64::from(!message.status.is_final()))?;
-        let Some(spool) = spool else { return Ok(()) };
-
-        let mut kept = !with_lines.is_empty();
-        let litter_age = keep.max(LITTER_AGE);
-        let mut attached = HashMap::<MessageId, Vec<String>>::new();
-        names.retain(|name| owner_of(name).map(|id| attached.entry(id).or_default().push(name.clone())).is_none());
-        // A key goes only once its message has.
-        names.sort_by_key(|name| name.ends_with(".key"));
-        let delete = |name: &String, total: &mut Pruned| {
-            total.bytes += spool.stat(name).map_or(0, |stat| stat.st_size as u64);
-            if mode == PruningMode::Delete { spool.remove(name) } else { Ok(()) }
-        };
-        for name in names {
-            let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
-            let body = format!("{stem}.md");
-            let stale = match (stem.parse::<MessageId>(), ending) {
-                (Ok(id), _) if with_lines.contains(&id) => false,
-                (Ok(id), "log") => older(&spool, &name, keep) && self.is_done_with(&spool, &id)?,
-                // With a record, it goes when that does. With neither record nor line, its sender died before the commit.
-                (Ok(id), "md") if spool.stat(&format!("{id}.log")).is_none() => older(&spool, &name, litter_age),
-                (Ok(_), "md") => continue,
-                (Ok(_), "key") => {
-                    older(&spool, &name, litter_age)
-                        && spool.read_id::<MessageId>(&name)?.is_none_or(|id| spool.stat(&format!("{id}.md")).is_none())
-                }
-                (Ok(_), "asking") => older(&spool, &name, litter_age) && !spool.is_locked(&name),
-                (Ok(_), "damaged") | (_, "rate" | "awaits") => older(&spool, &name, litter_age),
-                _ if name.starts_with(".tmp.") => older(&spool, &name, LITTER_AGE),
-                _ => continue,
-            };
-            kept |= !stale && spool.stat(&name).is_some();
-            if stale {
-                total.messages += u64::from(ending == "log");
-                // The body goes first. That is how a process that still knows the message tells that it was pruned.
-                (ending == "log")
-                    .then_some(&body)
-                    .into_iter()
-                    .chain([&name])
-                    .try_for_each(|name| delete(name, total))?;
-                if let (Ok(id), "log" | "md") = (stem.parse::<MessageId>(), ending) {
-                    attached.remove(&id).iter().flatten().try_for_each(|name| delete(name, total))?;
-                }
-            }
-        }
-        // A crash has left these behind, or a pruning by a release that knows no attachments.
-        for (id, files) in attached {
-            let is_orphan = !with_lines.contains(&id) && spool.stat(&format!("{id}.md")).is_none();
-            if is_orphan && files.iter().all(|name| older(&spool, name, LITTER_AGE)) {
-                files.iter().try_for_each(|name| delete(name, total))?;
-            } else {
-                kept = true;
-            }
-        }
-        if may_tidy && !kept { self.forget(&spool, litter_age) } else { Ok(()) }
-    }
-
-    /// Whether a message that has no line is final, and nobody waits for it, its answer or its end.
-    fn is_done_with(&self, spool: &Dir, id: &MessageId) -> Result<bool> {
-        let Some(message) = self.recorded(id)? else { return Ok(true) };
-        if self.mailbox.is_open_arrival(&message) && !older(spool, &format!("{id}.log"), UNREPORTED_AGE) {
-            return Ok(false);
-        }
-        Ok(message.status.is_final() && !self.mailbox.is_awaited(&message) && !spool.is_locked(&format!("{id}.md")))
-    }
-
     fn is_unwatched(&self) -> Result<bool> {
         Ok(matches!(self.presence()?, Presence::Absent | Presence::Dead | Presence::Lingering(_)))
     }

@@ -429,6 +429,11 @@ impl Ticket {
         self.on_taken.is_some()
     }
 
+    /// Whether it stays owed until a transcript shows it.
+    pub fn awaits_receipt(&self) -> bool {
+        self.receipts
+    }
+
     /// The consumer has read all of it.
     pub fn taken(self, session_mailbox: &SessionMailbox, message: &mut Message) -> Result<()> {
         self.on_taken.map_or(Ok(()), |event| session_mailbox.record(message, event).map(drop))

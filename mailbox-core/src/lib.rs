@@ -40,6 +40,8 @@ mod arrivals;
 #[doc(hidden)]
 mod attachment;
 #[doc(hidden)]
+mod copies;
+#[doc(hidden)]
 mod dir;
 #[doc(hidden)]
 mod drain;
@@ -59,6 +61,8 @@ pub mod frame;
 mod gc;
 #[doc(hidden)]
 mod handover;
+#[doc(hidden)]
+mod keys;
 #[doc(hidden)]
 mod lease;
 #[doc(hidden)]
@@ -113,7 +117,7 @@ pub mod internal {
     pub use crate::envelope::{Awaited, Broadcast, Envelope, Kind, Sender};
     pub use crate::far::{FarRoute, FarStatus, FormerIds, Recall, Report};
     pub use crate::frame::Trim;
-    pub use crate::gc::{Pruned, Pruning};
+    pub use crate::gc::{MayReturn, Pruned, Pruning};
     pub use crate::handover::{Claimed, Consumer, Handover, Layout, Parcel, Sealed, Ticket};
     pub use crate::id::Host;
     pub use crate::lease::{ChannelName, HEARTBEAT, Holder, Lease, Presence, Rank, Tenure, heartbeat_deadline};

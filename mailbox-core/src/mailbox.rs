@@ -67,6 +67,16 @@ impl Mailbox {
         Ok(Mailbox { root: Arc::clone(&self.root), survey: Some(Arc::new(Survey::take(&self.root)?)) })
     }
 
+    /// The same mailbox, surveyed if that pays for one visit to each of `count` sessions.
+    pub fn for_visits_to(&self, count: usize) -> Result<Mailbox> {
+        if count > 4 { self.surveyed() } else { Ok(self.clone()) }
+    }
+
+    /// When a file in its top folder was last made, renamed or deleted.
+    pub fn last_change(&self) -> Option<crate::time::Millis> {
+        self.root.modified(".")
+    }
+
     /// Checks that the mailbox can be written.
     pub fn probe(&self) -> Result<()> {
         let name = format!(".tmp.{}", MessageId::random());

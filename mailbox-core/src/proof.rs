@@ -197,8 +197,7 @@ impl Presence {
 impl SessionMailbox {
     /// Whether mail from `sender` that replies to `re` is the answer to a question that this session asked.
     pub fn is_own_answer(&self, re: &MessageId, answer: &Envelope, proofs: &Proofs) -> bool {
-        let askers = std::iter::once(self.session.clone()).chain(self.predecessors().unwrap_or_default());
-        if !askers.into_iter().any(|asker| proofs.has(&Fact::question(re, &asker))) {
+        if !self.ids().iter().any(|asker| proofs.has(&Fact::question(re, &asker.session))) {
             return false;
         }
         let Ok(Some(mut question)) = self.mailbox.find(re) else { return false };

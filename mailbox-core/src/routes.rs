@@ -151,6 +151,12 @@ impl SessionMailbox {
         Ok(chain)
     }
 
+    /// Its present id, and then those from before `/clear`. Whatever was left under any of them is this session's.
+    pub fn ids(&self) -> Vec<SessionMailbox> {
+        let earlier = self.predecessors().unwrap_or_default();
+        std::iter::once(self.clone()).chain(earlier.iter().map(|old| self.mailbox.for_session(old))).collect()
+    }
+
     fn predecessor(&self) -> Result<Option<SessionId>> {
         let Some(old) = self.spool()?.map(|spool| spool.read_id(FORMERLY)).transpose()?.flatten() else {
             return Ok(None);

@@ -1,6 +1,6 @@
 //! Putting a message in. The append of its inbox line is the commit.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::unix::fs::FileExt;
@@ -11,12 +11,11 @@ use crate::dir::{APPEND, CREATE_NEW, Dir, READ, UPDATE};
 use crate::envelope::MAX_CARRIED_BYTES;
 use crate::error::optional;
 use crate::filesystem::sync_data;
+use crate::keys::{Reservation, check_retry};
 use crate::lines::LineEntry;
 use crate::session_mailbox::created_ns;
 use crate::spares::Spare;
-use crate::{
-    Envelope, Error, FarRoute, Kind, Message, MessageId, RecordEvent, Result, SessionId, SessionMailbox, time,
-};
+use crate::{Envelope, Error, FarRoute, Kind, Message, MessageId, RecordEvent, Result, SessionMailbox, time};
 
 pub const MAX_BODY_BYTES: usize = 16 << 20;
 const MAX_WAITING_MESSAGES: u64 = 10_000;
@@ -24,7 +23,7 @@ const MAX_WAITING_BYTES: u64 = 1 << 30;
 
 /// The senders' lock, which also holds the [`Tally`]. No watcher takes it to deliver.
 pub(crate) const TALLY: &str = "tally";
-const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Draft<'a> {
     pub envelope: Envelope,
@@ -95,10 +94,15 @@ impl Tally {
 impl SessionMailbox {
     /// Stores a message durably. On any error but [`Error::NotDurable`], nothing was sent.
     pub fn send(&self, draft: Draft<'_>) -> Result<Sent> {
-        match self.session.far() {
+        let (body, files) = (draft.body, draft.files);
+        let sent = match self.session.far() {
             Some((host, to)) => self.mailbox.send_far(&host, to, draft),
             None => self.store(draft),
+        }?;
+        if sent.repeated {
+            check_retry(&sent.message, body, &Vec::from_iter(files.iter().map(AttachedFile::describe)))?;
         }
+        Ok(sent)
     }
 
     pub(crate) fn store(&self, Draft { mut envelope, body, files, key, allowance }: Draft<'_>) -> Result<Sent> {
@@ -110,9 +114,9 @@ impl SessionMailbox {
             self.in_spool(|spool| {
                 spool_attachments(spool, &envelope, files.iter().map(|file| Some(&file.bytes[..])))?;
                 let lock = lock_tally(spool)?;
-                if let Some(earlier) = key.map(|key| self.reserve_key(spool, key, &envelope.id)).transpose()?.flatten()
-                {
-                    return Ok(Stored::Earlier(Box::new(earlier)));
+                let reservation = key.map(|key| self.reserve_key(spool, key, &envelope)).transpose()?;
+                if let Some(Reservation::Earlier(earlier)) = reservation {
+                    return Ok(Stored::Earlier(earlier));
                 }
                 if let Some((sender, allowance)) = envelope.from.id.as_ref().zip(allowance) {
                     // An outbox serves many recipients, and an allowance is for one.
@@ -143,62 +147,11 @@ impl SessionMailbox {
         match self.sync_inbox(&inbox) {
             Ok(()) => Ok(Sent { message, repeated: false }),
             Err(error) if matches!(self.record(&mut message, RecordEvent::Cancelled), Ok(true)) => {
-                let _ = key.map(|key| self.in_spool(|spool| spool.remove(&key_name(key))));
+                let _ = key.map(|key| self.free_key(key, message.envelope.name.as_ref()));
                 Err(error)
             }
             Err(error) => Err(Error::NotDurable { id: message.envelope.id, source: Box::new(error) }),
         }
-    }
-
-    /// Returns the message already sent under `key`, or else binds the key to `id`.
-    ///
-    /// The key is stored before the commit, and counts only if its message exists. So a sender that dies between the
-    /// two has not used it up.
-    fn reserve_key(&self, spool: &Dir, key: &str, id: &MessageId) -> Result<Option<Message>> {
-        if let Some(earlier) = self.sent_under(key)? {
-            return Ok(Some(earlier));
-        }
-        spool.replace_with(&key_name(key), id.as_str().as_bytes(), sync_data)?;
-        spool.sync().map(|()| None)
-    }
-
-    /// Makes `key` one more key of a message that has been sent.
-    pub(crate) fn bind_key(&self, key: &str, id: &MessageId) -> Result<()> {
-        self.in_spool(|spool| self.reserve_key(spool, key, id)).map(drop)
-    }
-
-    /// The message that was sent to this session under `key`.
-    pub fn sent_under(&self, key: &str) -> Result<Option<Message>> {
-        match self.spool()?.map(|spool| spool.read_id(&key_name(key))).transpose()?.flatten() {
-            // An inherited key's message may be another session's.
-            Some(id) => self
-                .mailbox
-                .follow(&self.session, &id)?
-                .map_or_else(|| self.mailbox.find(&id), |message| Ok(Some(message))),
-            None => Ok(None),
-        }
-    }
-
-    /// Takes over `old`'s keys, so that a retry to the same address still sends nothing. With a `name`, it takes only
-    /// those of messages to that name.
-    pub(crate) fn inherit_keys(&self, old: &SessionMailbox, name: Option<&SessionId>) -> Result<()> {
-        let Some(theirs) = old.spool()? else { return Ok(()) };
-        let mut keys = HashMap::new();
-        for key in theirs.list_ending(".key")? {
-            keys.extend(theirs.read_id::<MessageId>(&key)?.map(|id| (id, key)));
-        }
-        if name.is_some() && !keys.is_empty() {
-            // A key that `old` inherited belongs to a message in any earlier holder's folder.
-            let mut to_name = HashSet::new();
-            self.mailbox.visit_all(&keys.keys().cloned().collect(), |message| {
-                to_name.extend((message.envelope.name.as_ref() == name).then_some(message.envelope.id));
-            })?;
-            keys.retain(|id, _| to_name.contains(id));
-        }
-        for (id, key) in keys {
-            self.in_spool(|spool| spool.replace(&key, id.as_str().as_bytes()))?;
-        }
-        Ok(())
     }
 
     /// Makes later mail to this session sort behind all that `old` has been sent, whatever the clock does meanwhile.
@@ -408,10 +361,6 @@ enum Stored {
 struct OpenInbox {
     file: File,
     created: bool,
-}
-
-fn key_name(key: &str) -> String {
-    format!("{}.key", MessageId::derived(key))
 }
 
 /// Cuts off what a failed write left, unless a script has appended behind it.

@@ -181,6 +181,8 @@ pub struct MessageStatus {
     pub handovers: u32,
     /// How often its recipient has printed it, or its preview, with a command of its own.
     pub fetches: u32,
+    /// When it last began to do so, or to print a part.
+    pub printed_at: Option<Millis>,
     pub notices: u32,
     /// The latest push that could deliver it.
     pub push: Option<Push>,
@@ -219,6 +221,11 @@ impl MessageStatus {
     /// Whether a channel that can confirm nothing took its text.
     pub fn is_handed_for_good(&self) -> bool {
         self.state == State::Handed && self.push.as_ref().is_some_and(|push| !push.receipts && push.carries_text())
+    }
+
+    /// Whether the model saw it or its preview, or a channel that can confirm nothing took it.
+    pub fn has_arrived(&self) -> bool {
+        matches!(self.state, State::Seen | State::Answered) || self.preview_seen || self.is_handed_for_good()
     }
 
     /// Whether a channel could not read its text. Every other way to `unconfirmed` leads through a push or a notice.
@@ -280,15 +287,18 @@ impl MessageStatus {
         let open = !self.is_final();
         let from = |states: &[State]| open && states.contains(&self.state);
         let (queued, showable) = (from(&[Queued]), from(&[Queued, Handed, Previewed, Unconfirmed]));
+        let is_print = showable && matches!(event, RecordEvent::Pushed(push) if push.manner == Manner::Fetch);
+        let printed_at = is_print.then_some(at).or(self.printed_at);
         match event {
             RecordEvent::Pushed(push) if queued && push.manner != Manner::Glimpse => {
                 self.expose(push);
-                self.push = Some(push.clone());
+                (self.push, self.printed_at) = (Some(push.clone()), printed_at);
                 self.under_way.push(push.clone());
             }
             // This leaves `changed_at` alone, since the waits that start there are for the last push that delivers.
             RecordEvent::Pushed(push) if showable && push.manner != Manner::Watcher => {
                 self.expose(push);
+                self.printed_at = printed_at;
                 return true;
             }
             RecordEvent::Unpushed { by } if queued && self.push.as_ref().is_some_and(|push| push.by == *by) => {

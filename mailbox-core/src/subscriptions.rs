@@ -98,8 +98,25 @@ impl SessionMailbox {
         Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
+    /// Whether it has subscription `id`, under any of its ids.
+    pub(crate) fn is_subscribed_to(&self, id: &MessageId) -> bool {
+        // They move from the earlier ids to the later, so this order misses none.
+        self.ids().iter().rev().any(|own| matches!(own.subscription(id), Ok(Some(_))))
+    }
+
     pub fn end_subscription(&self, id: &MessageId) -> Result<()> {
         self.subscriptions_dir()?.map_or(Ok(()), |dir| dir.remove(id.as_str()))
+    }
+
+    /// Takes over the subscriptions that the session had under an id from before `/clear`.
+    pub fn inherit_subscriptions(&self, old: &SessionMailbox) -> Result<()> {
+        for id in old.subscriptions()? {
+            if let Some(subscription) = old.subscription(&id)? {
+                self.add_subscription(&id, &subscription)?;
+            }
+            old.end_subscription(&id)?;
+        }
+        Ok(())
     }
 
     /// What the file of its watches holds, if it has any.
@@ -119,8 +136,11 @@ impl SessionMailbox {
 
     /// The question to `asked` whose answer a command of this session is waiting for.
     pub fn open_question_to(&self, asked: &SessionId) -> Option<MessageId> {
-        let question = self.spool().ok()??.read_id(&format!("{asked}.awaits")).ok()??;
-        self.is_answer_claimed(&question).then_some(question)
+        let of_asked = self.mailbox.for_session(asked).ids();
+        self.ids().iter().filter_map(|own| own.spool().ok()?).find_map(|spool| {
+            let mut questions = of_asked.iter().filter_map(|one| spool.read_id(&one.name("awaits")).ok()?);
+            questions.find(|question| spool.is_locked(&format!("{question}.asking")))
+        })
     }
 
     pub fn claim_answer(&self, question: &MessageId) -> Result<AnswerClaim> {
@@ -129,7 +149,9 @@ impl SessionMailbox {
         Ok(AnswerClaim { session_mailbox: self.clone(), name, lock })
     }
 
+    /// A command that waits for an answer can outlive the id under which it asked.
     pub fn is_answer_claimed(&self, question: &MessageId) -> bool {
-        self.spool().ok().flatten().is_some_and(|spool| spool.is_locked(&format!("{question}.asking")))
+        let name = format!("{question}.asking");
+        self.ids().iter().filter_map(|own| own.spool().ok()?).any(|spool| spool.is_locked(&name))
     }
 }

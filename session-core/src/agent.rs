@@ -51,6 +51,8 @@ pub struct AgentFacts {
     pub appends: bool,
     /// Whether its transcript shows what the model was given, and when.
     pub confirms: bool,
+    /// Which output of a background command starts a turn in an idle session.
+    pub woken_by: WokenBy,
     /// Text that each title record contains, in a transcript that has such records.
     pub title_needle: Option<&'static str>,
     /// The tools that put a question to the human.
@@ -63,6 +65,15 @@ pub struct AgentFacts {
     pub sandbox_helper: Option<&'static str>,
     /// The setting that lets its sandbox write a folder.
     pub sandbox_setting: Option<&'static str>,
+}
+
+/// What a background command has to do to wake its session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WokenBy {
+    Nothing,
+    Exit,
+    /// It has to exit, or to print a line under the agent's monitoring tool. The shell tool's output goes to a file.
+    ExitOrMonitor,
 }
 
 impl AgentFacts {
@@ -85,6 +96,7 @@ impl AgentFacts {
         reads_root: false,
         appends: true,
         confirms: true,
+        woken_by: WokenBy::Exit,
         title_needle: None,
         question_tools: &[],
         mail_tools: &[],

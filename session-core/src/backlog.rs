@@ -30,9 +30,10 @@ impl Backlog {
         }
     }
 
-    /// The oldest input starts a turn, and gets a record there.
-    pub fn dequeue(&mut self) {
-        self.has_dequeued = self.waiting.pop_front().is_some() || self.has_dequeued;
+    /// The oldest input leaves the queue, and is returned. It starts a turn, unless a hook of the user's blocks it.
+    pub fn dequeue(&mut self) -> Option<String> {
+        self.has_dequeued |= !self.waiting.is_empty();
+        self.waiting.pop_front()
     }
 
     /// The oldest input that `is_it` accepts joins the running turn. False if none is known.

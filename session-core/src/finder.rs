@@ -1,6 +1,6 @@
 //! The one way to this machine's sessions, across every agent that it is given.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -34,11 +34,12 @@ pub struct Finder {
 struct Lookups {
     made: usize,
     census: Option<Arc<Census>>,
+    described: Option<Arc<Roster>>,
 }
 
 #[derive(Debug, Default)]
 struct Census {
-    sessions: HashMap<String, Session>,
+    sessions: BTreeMap<String, Session>,
     owners: HashMap<String, Vec<Client>>,
     torn_entry: Option<TornEntry>,
 }
@@ -65,6 +66,17 @@ impl Finder {
     #[must_use]
     pub fn for_many_lookups(&self) -> Finder {
         Finder { lookups: Some(Arc::default()), ..self.clone() }
+    }
+
+    /// The roster that `make` gives. A finder for many look-ups keeps it for the later ones.
+    pub fn kept_roster(&self, make: impl FnOnce() -> Roster) -> Arc<Roster> {
+        let lookups = || self.lookups.as_ref().map(|lookups| lookups.lock().unwrap_or_else(PoisonError::into_inner));
+        let kept = lookups().and_then(|lookups| lookups.described.clone());
+        let roster = kept.unwrap_or_else(|| Arc::new(make()));
+        if let Some(mut lookups) = lookups() {
+            lookups.described = Some(Arc::clone(&roster));
+        }
+        roster
     }
 
     /// Makes the next look-ups current, here and in every clone.
@@ -107,6 +119,10 @@ impl Finder {
 
     /// The sessions whose ids start with `prefix`, not yet described.
     pub fn starting_with(&self, prefix: &str) -> Roster {
+        if let Some(census) = (!prefix.is_empty()).then(|| self.census()).flatten() {
+            let matches = census.sessions.range(prefix.to_owned()..).take_while(|(id, _)| id.starts_with(prefix));
+            return Roster { sessions: matches.map(|(_, session)| session.clone()).collect(), ..Roster::default() };
+        }
         self.search(None, Wanted { prefix, exact: false })
     }
 

@@ -27,6 +27,7 @@ pub mod platform;
 pub mod process;
 mod reader;
 pub mod resolve;
+mod revisit;
 mod roster;
 mod session;
 mod sieve;
@@ -36,7 +37,7 @@ mod titles;
 mod transcript;
 
 pub use activity::{Activity, Call};
-pub use agent::{Agent, AgentFacts, AgentPart};
+pub use agent::{Agent, AgentFacts, AgentPart, WokenBy};
 pub use backlog::Backlog;
 pub use cache::{Cache, Prose, Sifting};
 pub use client::{Client, Liveness, Status};

@@ -82,6 +82,15 @@ pub(crate) fn clients(machine: &Machine, agents: &[Agent], prefix: &str) -> Vec<
         .collect()
 }
 
+/// What is recorded now of process `pid` and `session`.
+pub(crate) fn client(machine: &Machine, agents: &[Agent], pid: u32, session: &str) -> Option<Client> {
+    OwnerFile { pid, session: session.to_owned(), path: record_path(machine, pid, session) }.read(agents).ok()
+}
+
+fn record_path(machine: &Machine, pid: u32, session: &str) -> PathBuf {
+    machine.state_dir().join(format!("owners/{pid}.{session}"))
+}
+
 /// That a process has a session open.
 pub struct Ownership<'a> {
     pub agent: Agent,
@@ -140,9 +149,6 @@ pub(crate) fn record(
         hooked,
         left: false,
     };
-    write_private(
-        &machine.state_dir().join(format!("owners/{}.{session}", owner.pid)),
-        &[&serde_json::to_vec(&record)?],
-    )?;
+    write_private(&record_path(machine, owner.pid, session), &[&serde_json::to_vec(&record)?])?;
     Ok(previous)
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::client::Client;
 use crate::discovery::{Found, Wanted};
 use crate::error::Result;
+use crate::event::Millis;
 use crate::machine::Machine;
 use crate::session::Session;
 use crate::transcript::{Source, TranscriptFormat};
@@ -45,6 +46,16 @@ pub trait Reader: TranscriptFormat {
     /// The id that a running client's conversation had before it moved to this one.
     fn moved_from(&self, _client: &Client) -> Option<String> {
         None
+    }
+
+    /// Whether `/clear` has given a running client its present id since `time`. `None` if that does not show yet.
+    fn has_cleared_since(&self, _client: &Client, _time: Millis) -> Option<bool> {
+        Some(false)
+    }
+
+    /// Whether a client that was found with no process still has its session open, as it had then.
+    fn is_still_open(&self, _client: &Client) -> bool {
+        false
     }
 
     /// Whether a process that holds several sessions has closed this one, and may still be running.

@@ -1,5 +1,7 @@
 //! From what a person calls a session to the sessions that it could be.
 
+use std::path::Path;
+
 use crate::session::Session;
 
 /// The shortest id prefix that a command may act on.
@@ -11,7 +13,10 @@ pub fn by_words<'a>(query: &str, sessions: &[&'a Session]) -> Vec<&'a Session> {
     let rules: [&dyn Fn(&Session) -> bool; 3] = [
         &|session| session.title.as_ref().is_some_and(|title| title.to_lowercase() == query),
         &|session| session.title.as_ref().is_some_and(|title| has_words(title, &query)),
-        &|session| other_names(session).any(|name| has_words(&name, &query)),
+        &|session| {
+            session.former_titles.iter().any(|title| has_words(title, &query))
+                || session.cwd.as_ref().is_some_and(|cwd| names_directory(&query, cwd))
+        },
     ];
     let matching =
         |rule: &dyn Fn(&Session) -> bool| sessions.iter().copied().filter(|session| rule(session)).collect::<Vec<_>>();
@@ -33,6 +38,17 @@ pub fn by_fragment<'a>(query: &str, sessions: &[&'a Session]) -> Vec<&'a Session
 
 fn other_names(session: &Session) -> impl Iterator<Item = String> {
     session.former_titles.iter().cloned().chain(session.cwd.iter().map(|cwd| cwd.to_string_lossy().into_owned()))
+}
+
+/// Whether `query` is words of the directory's own name or of its repository's, or is the end of its path.
+///
+/// The other folders on the way, such as `home` and `.claude/worktrees`, say nothing of one session.
+fn names_directory(query: &str, directory: &Path) -> bool {
+    let is_named = |folder: &Path| folder.file_name().is_some_and(|name| has_words(&name.to_string_lossy(), query));
+    is_named(directory)
+        || directory.ancestors().any(|folder| is_named(folder) && folder.join(".git").exists())
+        || (query.contains(char::is_alphanumeric)
+            && Path::new(&directory.to_string_lossy().to_lowercase()).ends_with(query))
 }
 
 /// Whether `text` holds `query` with no letter or digit joined to either end: `TOR-55` is not in `TOR-551`.

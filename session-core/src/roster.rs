@@ -105,7 +105,7 @@ impl Roster {
     }
 }
 
-fn status(session: &Session) -> Status {
+pub(crate) fn status(session: &Session) -> Status {
     let from_transcript = |client: &Client| match session.transcript().map(Activity::briefly) {
         Some(Ok(activity)) if activity.predates(client.started_at) => Status::Idle,
         Some(Ok(activity)) if activity.open_calls.iter().any(|call| call.asks) => Status::Waiting,

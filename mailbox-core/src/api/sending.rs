@@ -93,7 +93,8 @@ impl Outgoing {
 
     /// Makes a retry harmless: a later send to the same recipient with the same key sends nothing.
     ///
-    /// All of a recipient's senders share its keys, and a key lasts for as long as its message is kept, in any state.
+    /// All of a recipient's senders share its keys, and a key lasts for as long as its message is kept. The later send
+    /// fails if its body differs, or if that message was cancelled or refused. One that expired has freed its key.
     pub fn key(self, key: &str) -> Outgoing {
         Outgoing { key: Some(key.to_owned()), ..self }
     }

@@ -1,0 +1,95 @@
+//! What becomes of a thread that Codex has unloaded. It may come back, or `/clear` may have replaced it.
+//!
+//! A restart of the daemon loads an open window's thread again, and runs no hook. After `/clear` a hook does run, at
+//! the first prompt, but is not told which thread was cleared. Only the times show that.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use engine::addressing::address::described;
+use engine::addressing::forwarding;
+use engine::context::Context;
+use engine::failure::Result;
+use engine::waiting::poll;
+use mailbox_core::SessionId;
+use mailbox_core::time::{Millis, distance, millis, now};
+use serde::{Deserialize, Serialize};
+use session_core::{Machine, modified_at, read_small, write_private};
+
+use super::AGENT;
+use super::channel::control_socket;
+use super::discovery::is_loaded;
+
+/// `/clear` unloads one thread and makes the next within this time.
+const CLEAR_MS: Millis = 1000;
+/// A watcher has left its note this long after the thread was unloaded.
+const NOTED_MS: Millis = 3000;
+/// How long the first prompt after `/clear` may be in coming.
+const KEEP_NOTES_FOR: Duration = Duration::from_secs(30 * 86_400);
+/// A daemon that is told to stop unloads its threads at once, and has been seen to run on for 5 s.
+const SHUTDOWN: Duration = Duration::from_secs(15);
+const RESTART: Duration = Duration::from_secs(180);
+
+/// When a thread was unloaded, as its watcher saw that.
+#[derive(Serialize, Deserialize)]
+struct Unloading {
+    after: Millis,
+    before: Millis,
+}
+
+fn notes(machine: &Machine) -> PathBuf {
+    machine.state_dir().join("unloaded")
+}
+
+/// Notes that `thread`, which was loaded at `seen_at`, is not now.
+pub fn note_unloading(machine: &Machine, thread: &str, seen_at: Millis) {
+    let note = serde_json::to_vec(&Unloading { after: seen_at, before: now() }).unwrap_or_default();
+    // Without the note, a name stays with the cleared thread, and a send to it is refused.
+    let _ = write_private(&notes(machine).join(thread), &[&note]);
+    for entry in notes(machine).read_dir().into_iter().flatten().flatten() {
+        if modified_at(&entry.path()).is_some_and(|at| distance(at) > KEEP_NOTES_FOR) {
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
+}
+
+/// Gives `thread`, which `/clear` has made, all that belonged to the thread that it replaces, if only one can be that.
+pub fn inherit(context: &Context, thread: &SessionId) -> Result<()> {
+    let (machine, Some(made_at)) = (context.machine(), made_at(thread)) else { return Ok(()) };
+    std::thread::sleep(Duration::from_millis((made_at + NOTED_MS).saturating_sub(now()).min(NOTED_MS)));
+    let directory = |id: &SessionId| described(context, id.as_str())?.cwd;
+    let (own_directory, mut candidates) = (directory(thread), Vec::new());
+    for entry in notes(machine).read_dir().into_iter().flatten().flatten() {
+        let Some(old) = entry.file_name().to_str().and_then(|name| name.parse::<SessionId>().ok()) else { continue };
+        let was_then =
+            |note: Unloading| (note.after.saturating_sub(CLEAR_MS)..=note.before + CLEAR_MS).contains(&made_at);
+        let note = read_small(&entry.path()).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        if note.is_some_and(was_then) && old != *thread && directory(&old) == own_directory {
+            candidates.push(old);
+        }
+    }
+    let [old] = &candidates[..] else { return Ok(()) };
+    forwarding::forward(context, AGENT, None, old, thread)?;
+    let _ = std::fs::remove_file(notes(machine).join(old.as_str()));
+    Ok(())
+}
+
+/// A thread's id is a UUID that starts with the time.
+fn made_at(thread: &SessionId) -> Option<Millis> {
+    Millis::from_str_radix(thread.as_str().replace('-', "").get(..12)?, 16).ok()
+}
+
+/// Tells one run of the daemon from the next. `None` if there is no daemon.
+pub fn daemon_run(machine: &Machine) -> Option<String> {
+    let identity =
+        |path: &Path| path.metadata().ok().and_then(|meta| Some((meta.ino(), millis(meta.modified().ok()?))));
+    identity(&control_socket(machine)?).map(|(inode, made_at)| format!("{inode}@{made_at}"))
+}
+
+/// Waits for a later run of the daemon than `run` to load `thread`. False if the daemon goes on without it.
+pub fn await_restart(machine: &Machine, thread: &str, run: &str) -> bool {
+    let has_ended = || Ok(daemon_run(machine).as_deref() != Some(run));
+    let is_back = || Ok(daemon_run(machine).is_some_and(|now| now != run) && is_loaded(machine, thread));
+    poll(SHUTDOWN, has_ended).unwrap_or(false) && poll(RESTART, is_back).unwrap_or(false)
+}

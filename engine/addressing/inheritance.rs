@@ -1,0 +1,72 @@
+//! A session takes over all that it left under its ids from before `/clear`.
+//!
+//! Its names and keys went with the forward, and a command's claim on an answer is looked up under every id.
+
+use mailbox_core::internal::{Adoption, Drain, Heir, Presence, SessionMailbox};
+use mailbox_core::{Error, MessageId};
+
+use crate::context::Context;
+use crate::failure::Result;
+use crate::notices::watches;
+use crate::observer::Warning;
+use crate::receipts::recipient::Recipient;
+
+/// As [`take_over_while`], for a command.
+pub fn take_over(context: &Context, own: &SessionMailbox) -> Result<()> {
+    take_over_while(context, own, &MessageId::random(), &mut || true).map(drop)
+}
+
+/// Moves the unseen mail, the subscriptions and the watches to `own`. Says whether nothing is left.
+///
+/// A backlog takes a sync for each message, so `goes_on` is asked between any two.
+pub fn take_over_while(
+    context: &Context,
+    own: &SessionMailbox,
+    claimant: &MessageId,
+    goes_on: &mut dyn FnMut() -> bool,
+) -> Result<bool> {
+    let predecessors = own.predecessors()?;
+    if predecessors.is_empty() {
+        return Ok(true);
+    }
+    let (with_lines, mut is_complete) = (own.mailbox().sessions_with_lines()?, true);
+    for id in predecessors.iter().rev() {
+        let old = own.mailbox().for_session(id);
+        // A watcher that has yet to follow keeps what it has claimed.
+        if matches!(old.presence()?, Presence::Live(_)) {
+            is_complete = false;
+            continue;
+        }
+        if with_lines.contains(id) && !move_mail(context, old.clone(), own, claimant, goes_on)? {
+            return Ok(false);
+        }
+        own.inherit_subscriptions(&old)?;
+        watches::inherit(own, &old)?;
+    }
+    Ok(is_complete)
+}
+
+fn move_mail(
+    context: &Context,
+    old: SessionMailbox,
+    own: &SessionMailbox,
+    claimant: &MessageId,
+    goes_on: &mut dyn FnMut() -> bool,
+) -> Result<bool> {
+    let mut drain = Drain::new(old, claimant.clone());
+    drain.collect(Adoption::Always)?;
+    let (old, messages) = drain.messages();
+    Recipient::new(context, old.session(), None).record_receipts(old, messages)?;
+    for message in messages.iter_mut().filter(|message| !message.status.is_final()) {
+        if !goes_on() {
+            return Ok(false);
+        }
+        match old.move_to(message, own.session(), Heir::SameClient) {
+            // No later try would do better, and the rest must not wait behind it.
+            Err(error @ Error::BodyLost { .. }) => context.warn(Warning::Survived(error.into())),
+            moved => drop(moved?),
+        }
+    }
+    drain.release()?;
+    Ok(true)
+}

@@ -1,0 +1,36 @@
+//! Whether a watcher that a model starts, and leaves running, can wake that model.
+
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+
+use mailbox_core::SessionId;
+use mailbox_core::internal::Presence;
+use session_core::WokenBy;
+
+use crate::addressee::Addressee;
+use crate::addressing::reach;
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::platform::path_of;
+
+/// Fails if this process's output is known to wake nobody, or may not and would displace a watcher that does.
+pub fn require_reader(context: &Context, addressee: &dyn Addressee, session: &SessionId) -> Result<()> {
+    let (agent, stdout, stderr) = (addressee.agent(), std::io::stdout(), std::io::stderr());
+    let outputs = [stdout.as_fd(), stderr.as_fd()];
+    let is_in_shell = outputs.iter().filter_map(|&output| path_of(output)).any(|path| addressee.is_shell_output(&path));
+    let kinds =
+        outputs.map(|output| Some(std::fs::File::from(output.try_clone_to_owned().ok()?).metadata().ok()?.file_type()));
+    let may_be_monitored = agent.facts().woken_by == WokenBy::ExitOrMonitor
+        && (kinds[0].is_some_and(|kind| kind.is_socket()) || !kinds.iter().flatten().any(|kind| kind.is_file()));
+    let is_doubtful = !may_be_monitored && context.finder.nearest_process(agent).is_some();
+    if !is_in_shell && !is_doubtful {
+        return Ok(());
+    }
+    let refusal =
+        Failure::no(format!("{} is not woken by what a shell command prints, so this was not armed", agent.title()));
+    match context.mailbox()?.map(|mailbox| mailbox.for_session(session).presence()).transpose()? {
+        Some(live @ Presence::Live(_)) => Err(refusal.hint(format!("nothing is needed: {}", reach::explain(&live)))),
+        _ if is_in_shell => Err(refusal.hint(addressee.arming(session))),
+        _ => Ok(()),
+    }
+}

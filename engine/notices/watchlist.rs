@@ -1,0 +1,284 @@
+//! What a watch is on, and which of its sessions' halts are news.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::PathBuf;
+
+use mailbox_core::time::{Millis, now};
+use mailbox_core::{Mailbox, SessionId};
+use serde::{Deserialize, Serialize};
+use session_core::Status;
+
+use crate::addressing::{forwarding, recipients};
+use crate::context::Context;
+use crate::failure::Result;
+use crate::notices::halt::{HaltKind, Mark};
+use crate::notices::lookout::{Lookout, Sight};
+use crate::notices::rest::{self, RestProbe, Rested};
+use crate::notices::watches;
+use crate::repository::Repository;
+use crate::sending::loop_guard::has_worked;
+
+/// How many of a session's earlier ids are looked at, when it turns up under a new one.
+const MAX_CLEARS_A_LOOK: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    /// Whoever holds this name at the time.
+    Name(SessionId),
+    Session(SessionId),
+    /// The running sessions of the repository with this git directory.
+    Repository(PathBuf),
+}
+
+impl Subject {
+    pub fn named(context: &Context, mailbox: &Mailbox, query: &str) -> Result<Subject> {
+        if query.eq_ignore_ascii_case("@repo") {
+            return Ok(Subject::Repository(recipients::this_repository()?.common));
+        }
+        let target = rest::target(context, mailbox, query)?;
+        if let Some((host, _)) = target.id.far() {
+            let name = target.name.map(|name| host.stand_in(&name)).transpose()?;
+            return Ok(name.map_or(Subject::Session(target.id), Subject::Name));
+        }
+        let session = context.finder.session(None, mailbox.destination(&target.id)?.as_str());
+        if session.is_none_or(|session| session.status == Status::Unknown && session.clients.is_empty()) {
+            return Err(rest::has_no_status(&target));
+        }
+        Ok(target.name.map_or(Subject::Session(target.id), Subject::Name))
+    }
+
+    /// The sessions that it stands for now. `known` are those that were watched before, and may have stopped since.
+    fn members(&self, context: &Context, mailbox: &Mailbox, known: &Marks) -> Result<Vec<SessionId>> {
+        let id = match self {
+            // Its host looks the name up at each look.
+            Subject::Name(name) if name.is_link() => Some(name.clone()),
+            Subject::Name(name) => mailbox.holder_of(name)?,
+            Subject::Session(id) => Some(id.clone()),
+            Subject::Repository(common) => {
+                return Ok(in_repository(context, mailbox, &Repository { common: common.clone() }, known));
+            }
+        };
+        id.iter().map(|id| forwarding::destination(context, mailbox, id)).collect()
+    }
+}
+
+impl std::fmt::Display for Subject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Subject::Name(name) => f.write_str(&name.spell_name(&name.located().1)),
+            Subject::Session(id) => f.write_str(&id.short()),
+            Subject::Repository(_) => f.write_str("@repo"),
+        }
+    }
+}
+
+fn in_repository(context: &Context, mailbox: &Mailbox, repository: &Repository, known: &Marks) -> Vec<SessionId> {
+    let mut roster = context.finder.starting_with("");
+    roster.sessions.retain(|session| {
+        let mark = session.id.parse().ok().and_then(|id| known.get(&id));
+        session.status.is_running() || mark.is_some_and(|mark| mark.is_none_or(|mark| mark.kind != HaltKind::Stopped))
+    });
+    context.finder.describe(&mut roster, &context.cache());
+    roster.sessions.retain(|session| session.cwd.as_ref().is_some_and(|cwd| repository.contains(cwd)));
+    // After `/clear`, a conversation has not stopped: it goes on under another id.
+    let present = |id: SessionId| forwarding::destination(context, mailbox, &id).unwrap_or(id);
+    roster.sessions.iter().filter_map(|session| session.id.parse().ok()).map(present).collect()
+}
+
+/// For each watched session, the last halt that was told or was there from the start. A busy one has none.
+pub type Marks = BTreeMap<SessionId, Option<Mark>>;
+
+/// What is watched, and how far.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watchlist {
+    pub subjects: Vec<Subject>,
+    pub marks: Marks,
+    /// When a subject was last added. A session that turns up later is news only if it has halted since.
+    pub since: Millis,
+}
+
+impl Watchlist {
+    /// A watch on one session that counts as busy at `since`, so that any halt is news.
+    pub fn until_halt(session: &SessionId, since: Millis) -> Watchlist {
+        let subjects = vec![Subject::Session(session.clone())];
+        Watchlist { subjects, marks: Marks::from([(session.clone(), None)]), since }
+    }
+
+    /// Adds `subjects`, whose sessions' present halts are no news.
+    pub fn add(&mut self, context: &Context, mailbox: &Mailbox, subjects: Vec<Subject>) -> Result<()> {
+        let mut ids = BTreeSet::new();
+        for subject in subjects {
+            ids.extend(subject.members(context, mailbox, &Marks::new())?);
+            if !self.subjects.contains(&subject) {
+                self.subjects.push(subject);
+            }
+        }
+        let mailbox = mailbox.for_visits_to(ids.len())?;
+        for id in ids {
+            let mut probe = RestProbe::new(context, &id);
+            let rested = match &mut probe.far {
+                Some(far) => far.look_now().map(|()| far.rested()),
+                None => probe.look(&mailbox),
+            };
+            let halt = rested?.and_then(|rested| rested.halt);
+            self.marks.entry(id).or_insert(halt.map(|halt| halt.mark));
+        }
+        self.since = now();
+        Ok(())
+    }
+
+    /// The sessions that its subjects stand for now, but for `own`.
+    pub fn members(
+        &self,
+        context: &Context,
+        mailbox: &Mailbox,
+        own: Option<&SessionId>,
+    ) -> Result<BTreeSet<SessionId>> {
+        let mut members = BTreeSet::new();
+        for subject in &self.subjects {
+            members.extend(subject.members(context, mailbox, &self.marks)?.into_iter().filter(|id| Some(id) != own));
+        }
+        Ok(members)
+    }
+}
+
+/// How often a watch tells.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Firing {
+    #[default]
+    EachTime,
+    /// At the first halt, whether or not that is new.
+    Once,
+}
+
+/// Finds each new halt of a watchlist's sessions once.
+#[derive(Default)]
+pub struct NewsFinder {
+    firing: Firing,
+    members: BTreeSet<SessionId>,
+    /// The sessions that were members, or were so under an earlier id. They may have halted since the last look.
+    former: BTreeSet<SessionId>,
+    /// Who has been seen at work since its last halt.
+    was_busy: HashSet<SessionId>,
+    /// News that waits for one more look, so that what comes together is told together.
+    held: BTreeMap<SessionId, Rested>,
+}
+
+impl NewsFinder {
+    pub fn new(firing: Firing) -> NewsFinder {
+        NewsFinder { firing, ..NewsFinder::default() }
+    }
+
+    /// The sessions that `lookout` is to look at before [`NewsFinder::take_news`].
+    pub fn sessions(
+        &mut self,
+        lookout: &mut Lookout,
+        mailbox: &Mailbox,
+        list: &Watchlist,
+        own: Option<&SessionId>,
+    ) -> Result<BTreeSet<SessionId>> {
+        self.members = list.members(lookout.context(), mailbox, own)?;
+        // What is not marked any more has been taken off the list.
+        self.held.retain(|id, _| list.marks.contains_key(id));
+        self.former = list.marks.keys().filter(|id| !self.members.contains(id) && Some(*id) != own).cloned().collect();
+        for id in self.members.iter().filter(|id| !list.marks.contains_key(id) && !id.is_link()) {
+            let earlier = mailbox.for_session(id).predecessors()?;
+            self.former
+                .extend(earlier.into_iter().take_while(|id| !list.marks.contains_key(id)).take(MAX_CLEARS_A_LOOK));
+        }
+        for (id, mark) in list.marks.iter().filter(|_| self.firing == Firing::EachTime) {
+            if let Some(far) = &mut lookout.sight(id).probe.far {
+                far.told = *mark;
+            }
+        }
+        Ok(&self.members | &self.former)
+    }
+
+    /// The news that is due, each under its session's present id. It has then been marked in `list`.
+    pub fn take_news(&mut self, lookout: &mut Lookout, mailbox: &Mailbox, list: &mut Watchlist) -> Vec<Rested> {
+        let is_due = !self.held.is_empty() || self.firing == Firing::Once;
+        for id in &(&self.members | &self.former) {
+            self.judge(mailbox, list, id, lookout.sight(id));
+        }
+        let mut news = if is_due { Vec::from_iter(std::mem::take(&mut self.held)) } else { Vec::new() };
+        news.sort_by_key(|(id, _)| self.members.contains(id));
+        for (id, rested) in &mut news {
+            list.marks.insert(id.clone(), rested.halt.as_ref().map(|halt| halt.mark));
+            rested.id = mailbox.destination(&rested.id).unwrap_or_else(|_| rested.id.clone());
+        }
+        // Until each member has a mark, those of its earlier ids keep their halts from being told again.
+        let has_all = self.members.iter().all(|id| list.marks.contains_key(id) || id.is_link());
+        let is_needed = |id: &SessionId| !has_all && mailbox.forward_of(id).is_ok_and(|next| next.is_some());
+        list.marks.retain(|id, _| self.members.contains(id) || self.held.contains_key(id) || is_needed(id));
+        self.was_busy.retain(|id| list.marks.contains_key(id));
+        news.into_iter().map(|(_, rested)| rested).collect()
+    }
+
+    /// Holds the session's halt if that is news, and otherwise marks it.
+    fn judge(&mut self, mailbox: &Mailbox, list: &mut Watchlist, id: &SessionId, Sight { probe, rested }: &Sight) {
+        let is_former = self.former.contains(id);
+        // A question that has been answered since is no news, and a session that was only cleared has not stopped.
+        let is_outdated = |kind| match kind {
+            HaltKind::Blocked => probe.status() == Status::Busy,
+            HaltKind::Stopped => is_former,
+            HaltKind::Done | HaltKind::Failed => false,
+        };
+        if self.held.get(id).and_then(|held| held.halt.as_ref()).is_some_and(|halt| is_outdated(halt.mark.kind)) {
+            self.held.remove(id);
+        }
+        let Some((rested, halt)) = rested.as_ref().and_then(|rested| Some((rested, rested.halt.as_ref()?))) else {
+            if probe.status() == Status::Busy {
+                list.marks.entry(id.clone()).or_insert(None);
+                self.was_busy.insert(id.clone());
+            }
+            return;
+        };
+        let was_busy = self.was_busy.remove(id);
+        let is_since_start = || {
+            // A session that has only been resumed has done nothing.
+            let started_at = probe.session().and_then(|session| session.clients.first()?.started_at);
+            let is_of_earlier_run = halt.mark.kind != HaltKind::Blocked && Some(halt.mark.since) < started_at;
+            let has_spoken = !halt.detail.is_empty();
+            halt.mark.since >= list.since && !is_of_earlier_run && (has_spoken || halt.mark.kind != HaltKind::Done)
+        };
+        let is_news = match (list.marks.get(id), self.firing) {
+            (_, Firing::Once) => !is_former || is_since_start(),
+            (None, _) => is_since_start(),
+            (Some(None), _) => true,
+            (Some(Some(told)), _) => {
+                is_news(*told, halt.mark, was_busy) && !is_echo(mailbox, id, probe, *told, halt.mark)
+            }
+        };
+        if is_news || self.held.contains_key(id) {
+            list.marks.entry(id.clone()).or_insert(None);
+            self.held.insert(id.clone(), rested.clone());
+        } else {
+            list.marks.insert(id.clone(), Some(halt.mark));
+        }
+    }
+}
+
+fn is_news(told: Mark, now: Mark, was_busy: bool) -> bool {
+    match now.kind {
+        // A session that has only been resumed has done nothing.
+        HaltKind::Done if told.kind == HaltKind::Stopped => now.since != told.since,
+        HaltKind::Failed => now.since != told.since,
+        HaltKind::Done | HaltKind::Blocked => now != told || was_busy,
+        HaltKind::Stopped => now != told,
+    }
+}
+
+/// Whether the session has only read a notice of its own. Two that watch each other would otherwise never stop.
+pub(crate) fn is_echo(mailbox: &Mailbox, id: &SessionId, probe: &RestProbe, told: Mark, now: Mark) -> bool {
+    if let Some(far) = &probe.far {
+        return far.is_echo();
+    }
+    let theirs = mailbox.for_session(id);
+    let has_worked = || probe.session()?.transcript().and_then(|source| has_worked(source, told.since));
+    matches!(now.kind, HaltKind::Done | HaltKind::Failed)
+        && now.kind == told.kind
+        && watches::told_at(&theirs).is_some_and(|at| at > told.since)
+        && theirs.last_woken_at().is_none_or(|at| at <= told.since)
+        && has_worked() != Some(true)
+}

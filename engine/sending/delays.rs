@@ -1,0 +1,105 @@
+//! What a message that is waited for is held up by, and whether waiting longer can help.
+
+use std::time::{Duration, Instant};
+
+use mailbox_core::internal::{Message, SessionMailbox};
+use mailbox_core::{Mailbox, MessageId, SessionId};
+use session_core::Status;
+
+use crate::addressing::forwarding;
+use crate::addressing::reach::{self, Reach};
+use crate::context::Context;
+use crate::notices::halt::HaltKind;
+use crate::notices::rest::RestProbe;
+
+/// A session looks stopped while its client restarts, and idle between two turns. It has to stay so for this long.
+const LASTING: Duration = Duration::from_secs(10);
+/// A session that has left its own `--ask` running in the background takes its mail within this time.
+const BLOCKING: Duration = Duration::from_millis(1500);
+
+/// The state of a message's recipient.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Delay {
+    Stopped,
+    NotListening,
+    AtDialog,
+    Failed,
+    /// It has seen the message, and is idle. `may_wake` is whether it has work of its own under way.
+    EndedTurn {
+        may_wake: bool,
+    },
+    /// It waits for the sender's answer to this question.
+    AsksBack(MessageId),
+}
+
+/// Looks at one message's recipient again and again.
+#[derive(Default)]
+pub(super) struct DelayFinder {
+    probe: Option<(SessionId, RestProbe)>,
+    found: Option<(Delay, Instant)>,
+}
+
+impl DelayFinder {
+    /// `sender` is the session that is blocked on this wait, if one is.
+    pub fn look(
+        &mut self,
+        context: &Context,
+        mailbox: &Mailbox,
+        message: &Message,
+        sender: Option<&SessionId>,
+    ) -> Option<Delay> {
+        let delay = self.find(context, mailbox, message, sender);
+        if self.found.as_ref().map(|(known, _)| known) != delay.as_ref() {
+            self.found = delay.clone().map(|delay| (delay, Instant::now()));
+        }
+        delay
+    }
+
+    pub fn is_futile(&self) -> bool {
+        match &self.found {
+            Some((Delay::Stopped | Delay::EndedTurn { may_wake: false }, since)) => since.elapsed() >= LASTING,
+            Some((Delay::AsksBack(_), since)) => since.elapsed() >= BLOCKING,
+            _ => false,
+        }
+    }
+
+    fn find(
+        &mut self,
+        context: &Context,
+        mailbox: &Mailbox,
+        message: &Message,
+        sender: Option<&SessionId>,
+    ) -> Option<Delay> {
+        if message.envelope.far.is_some() || message.envelope.to.is_human() {
+            return None;
+        }
+        let id = forwarding::destination(context, mailbox, &message.envelope.to).ok()?;
+        let (theirs, has_arrived) = (mailbox.for_session(&id), message.status.has_arrived());
+        self.probe.take_if(|(known, _)| *known != id);
+        let (_, probe) = self.probe.get_or_insert_with(|| (id.clone(), RestProbe::new(context, &id)));
+        let halt = probe.look(mailbox).ok()?.and_then(|rested| rested.halt).map(|halt| halt.mark.kind);
+        let is_unreachable =
+            || reach::reach(context, &theirs, Instant::now()).is_ok_and(|(reach, _)| reach == Reach::None);
+        if probe.status() == Status::Busy
+            && let Some(question) = sender.and_then(|sender| theirs.open_question_to(sender))
+        {
+            return Some(Delay::AsksBack(question));
+        }
+        match halt {
+            // A script may have armed a stopped session's address.
+            Some(HaltKind::Stopped) => is_unreachable().then_some(Delay::Stopped),
+            Some(HaltKind::Blocked) => Some(Delay::AtDialog),
+            Some(HaltKind::Failed) => Some(Delay::Failed),
+            Some(HaltKind::Done) if has_arrived && !message.status.is_handed_for_good() => {
+                let has_task = probe.session().is_some_and(|session| session.clients.iter().any(|one| one.background));
+                Some(Delay::EndedTurn { may_wake: has_task || expects_news(&theirs) })
+            }
+            _ => (!has_arrived && is_unreachable()).then_some(Delay::NotListening),
+        }
+    }
+}
+
+/// Whether it has asked to hear of another session, and may reply once it has.
+fn expects_news(theirs: &SessionMailbox) -> bool {
+    theirs.subscriptions().is_ok_and(|ids| !ids.is_empty()) || theirs.watches().is_ok_and(|file| file.is_some())
+}

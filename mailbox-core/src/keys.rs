@@ -1,0 +1,141 @@
+//! Keys, which make a retry harmless.
+//!
+//! A key is bound to a message for its recipient, and for the name that the message was sent to. It is stored before
+//! the commit, and counts only if its message exists. So a sender that dies between the two has not used it up.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+
+use crate::dir::Dir;
+use crate::error::optional;
+use crate::filesystem::sync_data;
+use crate::send::LOCK_TIMEOUT;
+use crate::{Attachment, Envelope, Error, Mailbox, Message, MessageId, Result, SessionId, SessionMailbox, State};
+
+/// In `names/`: the folder of the keys that were used for a name, which last whoever holds the name.
+const NAME_KEYS: &str = ".keys";
+
+fn file_of(key: &str) -> String {
+    format!("{}.key", MessageId::derived(key))
+}
+
+fn file_for_name(name: &SessionId, key: &str) -> String {
+    file_of(&format!("{name} {key}"))
+}
+
+fn bind(folder: &Dir, file: &str, id: &MessageId) -> Result<()> {
+    folder.replace_with(file, id.as_str().as_bytes(), sync_data)?;
+    folder.sync()
+}
+
+/// What a send finds of its key.
+pub(crate) enum Reservation {
+    /// The key is this send's. Other senders to the same name wait for the lock.
+    Made {
+        _name_lock: Option<File>,
+    },
+    Earlier(Box<Message>),
+}
+
+/// Fails unless `earlier`, which has the key of a send, can stand for that send.
+pub(crate) fn check_retry(earlier: &Message, body: &[u8], attachments: &[Attachment]) -> Result<()> {
+    let (id, state) = (earlier.id().clone(), earlier.status.state);
+    if !earlier.envelope.describes(body) || earlier.envelope.attachments != attachments {
+        Err(Error::KeyOfOther { id })
+    } else if matches!(state, State::Cancelled | State::Refused) {
+        Err(Error::KeyOfWithdrawn { id, state })
+    } else {
+        Ok(())
+    }
+}
+
+impl Mailbox {
+    pub(crate) fn name_keys(&self) -> Result<Option<Dir>> {
+        optional(self.root.child("names").and_then(|names| names.child(NAME_KEYS)))
+    }
+}
+
+impl SessionMailbox {
+    /// Binds `key` to the message in `envelope`, unless an earlier one has it. The caller holds the senders' lock.
+    pub(crate) fn reserve_key(&self, spool: &Dir, key: &str, envelope: &Envelope) -> Result<Reservation> {
+        let (name, mut for_name) = (envelope.name.as_ref(), None);
+        if let Some(name) = name {
+            let folder = self.root().make_child("names")?.make_child(NAME_KEYS)?;
+            let lock = folder.lock(&format!("{name}.lock"), LOCK_TIMEOUT)?;
+            for_name = Some((folder, file_for_name(name, key), lock));
+        }
+        if let Some(earlier) = self.sent_under(key, name)? {
+            return Ok(Reservation::Earlier(Box::new(earlier)));
+        }
+        bind(spool, &file_of(key), &envelope.id)?;
+        if let Some((folder, file, _)) = &for_name {
+            bind(folder, file, &envelope.id)?;
+        }
+        Ok(Reservation::Made { _name_lock: for_name.map(|(.., lock)| lock) })
+    }
+
+    /// Frees the key of a send that has failed.
+    pub(crate) fn free_key(&self, key: &str, name: Option<&SessionId>) -> Result<()> {
+        self.in_spool(|spool| spool.remove(&file_of(key)))?;
+        match name.zip(self.mailbox.name_keys()?) {
+            Some((name, folder)) => folder.remove(&file_for_name(name, key)),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes `key` one more key of a message that has been sent.
+    pub(crate) fn add_key(&self, key: &str, envelope: &Envelope) -> Result<()> {
+        self.in_spool(|spool| self.reserve_key(spool, key, envelope)).map(drop)
+    }
+
+    /// The message that was sent under `key` to this session, or to `name`. One that expired unshown has freed its key.
+    pub fn sent_under(&self, key: &str, name: Option<&SessionId>) -> Result<Option<Message>> {
+        let mut ids: Vec<MessageId> = Vec::new();
+        if let Some(spool) = self.spool()? {
+            ids.extend(spool.read_id(&file_of(key))?);
+        }
+        if let Some(name) = name
+            && let Some(folder) = self.mailbox.name_keys()?
+        {
+            ids.extend(folder.read_id(&file_for_name(name, key))?);
+        }
+        ids.dedup();
+        for id in ids {
+            // The message may be another session's.
+            let found = match self.mailbox.follow(&self.session, &id)? {
+                Some(message) if !message.status.pruned => Some(message),
+                _ => self.mailbox.find(&id)?,
+            };
+            let Some(mut message) = found else { continue };
+            self.mailbox.for_session(&message.envelope.to).expire(&mut message);
+            if message.status.state != State::Expired {
+                return Ok(Some(message));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes over `old`'s keys, so that a retry to this session's id sends nothing. With a `name`, it takes only those of
+    /// messages to that name.
+    pub(crate) fn inherit_keys(&self, old: &SessionMailbox, name: Option<&SessionId>) -> Result<()> {
+        let Some(theirs) = old.spool()? else { return Ok(()) };
+        let mut keys = HashMap::new();
+        for key in theirs.list_ending(".key")? {
+            keys.extend(theirs.read_id::<MessageId>(&key)?.map(|id| (id, key)));
+        }
+        if name.is_some() && !keys.is_empty() {
+            // A key that `old` inherited belongs to a message in any earlier holder's folder.
+            let mut to_name = HashSet::new();
+            self.mailbox.visit_all(&keys.keys().cloned().collect(), |message| {
+                if message.envelope.name.as_ref() == name && message.status.state != State::Expired {
+                    to_name.insert(message.envelope.id);
+                }
+            })?;
+            keys.retain(|id, _| to_name.contains(id));
+        }
+        for (id, key) in keys {
+            self.in_spool(|spool| spool.replace(&key, id.as_str().as_bytes()))?;
+        }
+        Ok(())
+    }
+}

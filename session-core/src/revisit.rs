@@ -1,0 +1,56 @@
+//! Looking again at a running session, at a cost that does not grow with the number of sessions.
+
+use crate::client::{Client, Liveness};
+use crate::finder::Finder;
+use crate::reader::Reader;
+use crate::session::Session;
+use crate::transcript::Stamp;
+use crate::{owners, roster};
+
+impl Finder {
+    /// `earlier` as it is now, from only the files that it was found by. `None` if it has to be searched for again.
+    ///
+    /// A further client or transcript goes unnoticed, so a caller still searches now and then.
+    pub fn revisit(&self, earlier: &Session) -> Option<Session> {
+        let (reader, facts) = (self.reader(earlier.agent)?, earlier.agent.facts());
+        if earlier.clients.is_empty() || facts.shares_file {
+            return None;
+        }
+        let mut session = earlier.clone();
+        for copy in &mut session.copies {
+            let stamp = Stamp::of(&copy.path.metadata().ok()?);
+            // Where no registry says otherwise, any change may be the one that goes on in another file.
+            if stamp.inode != copy.stamp.inode || (stamp != copy.stamp && !facts.has_registry) {
+                return None;
+            }
+            copy.stamp = stamp;
+        }
+        if !facts.has_registry {
+            let is_same = |client| self.is_unchanged(reader, client);
+            return (!earlier.copies.is_empty() && earlier.clients.iter().all(is_same)).then_some(session);
+        }
+        for client in &mut session.clients {
+            let now = reader.registry_entry(client.home.as_ref()?, client.pid?).ok()??;
+            let may_have_begun = || now.status_at != client.status_at || reader.transcript_of(&now).is_some();
+            if !is_same_run(client, &now) || (earlier.copies.is_empty() && may_have_begun()) {
+                return None;
+            }
+            *client = now;
+        }
+        session.status = roster::status(&session);
+        Some(session)
+    }
+
+    fn is_unchanged(&self, reader: &dyn Reader, client: &Client) -> bool {
+        let Some(pid) = client.pid else { return reader.is_still_open(client) };
+        owners::client(&self.machine, self.agents(), pid, &client.session).is_some_and(|now| is_same_run(client, &now))
+            && !reader.has_closed(&self.machine, &client.session)
+    }
+}
+
+fn is_same_run(earlier: &Client, now: &Client) -> bool {
+    now.liveness == Liveness::Alive
+        && !now.dormant
+        && (&now.session, &now.key, &now.cwd) == (&earlier.session, &earlier.key, &earlier.cwd)
+        && (&now.transcript, now.hooked) == (&earlier.transcript, earlier.hooked)
+}
