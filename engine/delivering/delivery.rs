@@ -188,7 +188,9 @@ impl Delivery {
         if occasion == Occasion::Heartbeat {
             self.refresh()?;
         }
-        if plan.receipts && self.review(occasion)? {
+        // A program's watcher also takes over what a command, or an earlier watcher, has left without a receipt.
+        let awaits_receipt = |message: &Message| message.status.push.as_ref().is_some_and(|push| push.receipts);
+        if (plan.receipts || self.drain.messages().1.iter().any(awaits_receipt)) && self.review(occasion)? {
             return Ok(Step::Nowhere);
         }
         let (session_mailbox, messages) = self.drain.messages();

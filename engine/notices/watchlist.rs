@@ -246,6 +246,8 @@ impl NewsFinder {
             (_, Firing::Once) => !is_former || is_since_start(),
             (None, _) => is_since_start(),
             (Some(None), _) => true,
+            // Its last turn has been told of, and its place is another's now.
+            (Some(Some(told)), _) if is_former && halt.mark.kind == HaltKind::Stopped => told.since != halt.mark.since,
             (Some(Some(told)), _) => {
                 is_news(*told, halt.mark, was_busy) && !is_echo(mailbox, id, probe, *told, halt.mark)
             }

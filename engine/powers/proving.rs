@@ -83,12 +83,12 @@ pub fn prove_sending(
     if !presence.calls_for_proof(envelope) {
         return Ok(());
     }
-    // Toward another host only a sandbox counts, and a session does not drive itself.
+    // Toward another host only a sandbox counts, and a session does not drive itself. Its name may pass to another.
     let is_far = envelope.far.is_some();
     let is_to_itself = || context.caller().ok().flatten().is_some_and(|caller| caller.id == envelope.to.as_str());
     let content: Vec<&[u8]> =
         [body].into_iter().chain(files.iter().filter(|_| is_far).map(|file| &file.bytes[..])).collect();
-    let is_free = is_far || is_caller_free(context) || is_to_itself();
+    let is_free = is_far || is_caller_free(context) || (envelope.name.is_none() && is_to_itself());
     envelope.confined = !(is_free && begin(mailbox)?.write_for(presence, &Fact::mail(envelope, &content))?);
     if envelope.confined && envelope.from.is_person() {
         return Err(not_the_person("this may be a sandbox, since it cannot write ccmail's state folder"));

@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::{Value, json};
 
 use super::generator::Mood;
-use super::history::{Party, Receipt, Session};
+use super::history::{Party, Receipt, Session, UNATTENDED};
 use super::machine::{Machine, read_line};
 use super::output::Item;
 use super::recorder::Recorder;
@@ -37,7 +37,7 @@ impl<'a> Client<'a> {
             machine,
             recorder,
             number,
-            process: spawn_shell(machine),
+            process: spawn_shell(machine, number),
             started_at_ms: machine.now().as_millisecond(),
             sessions: Vec::new(),
             current: String::new(),
@@ -58,6 +58,10 @@ impl<'a> Client<'a> {
     /// Whether mail for the session `id` is certain to be this conversation's own.
     pub fn owns(&self, id: &str) -> bool {
         self.current == id || self.predecessors.iter().any(|earlier| earlier == id)
+    }
+
+    pub fn own_ids(&self) -> Vec<String> {
+        self.predecessors.iter().chain([&self.current]).cloned().collect()
     }
 
     /// Makes `command` one that the session's Bash tool runs.
@@ -85,7 +89,8 @@ impl<'a> Client<'a> {
     /// Dies with whatever it had queued, and starts again in the same session.
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, self.started_at_ms) = (spawn_shell(self.machine), self.machine.now().as_millisecond());
+        (self.process, self.started_at_ms) =
+            (spawn_shell(self.machine, self.number), self.machine.now().as_millisecond());
         self.announce("resume");
     }
 
@@ -128,11 +133,21 @@ impl<'a> Client<'a> {
         self.reply(output);
     }
 
+    /// Has a turn that its human starts, and that ends in `words`.
+    pub fn finish(&mut self, words: &str) {
+        self.record(json!({"type": "user", "message": {"role": "user", "content": "finish"}}));
+        self.reply_with(words, &[]);
+    }
+
     /// Ends the turn in which the model was given `shown`.
     fn reply(&mut self, shown: &[Item]) {
+        self.reply_with("ok", shown);
+    }
+
+    fn reply_with(&mut self, words: &str, shown: &[Item]) {
         let start = self.recorder.tick();
         let (content, usage) =
-            (json!([{"type": "text", "text": "ok"}]), json!({"input_tokens": 9, "output_tokens": 1}));
+            (json!([{"type": "text", "text": words}]), json!({"input_tokens": 9, "output_tokens": 1}));
         let message =
             json!({"id": format!("msg{start}"), "content": content, "stop_reason": "end_turn", "usage": usage});
         self.record(json!({"type": "assistant", "message": message}));
@@ -210,8 +225,9 @@ impl Drop for Client<'_> {
     }
 }
 
-fn spawn_shell(machine: &Machine) -> Child {
-    machine.command("/bin/sh").stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap()
+fn spawn_shell(machine: &Machine, number: usize) -> Child {
+    let flags = if Party::Agent(number) == UNATTENDED { "-s -- --dangerously-skip-permissions" } else { "" };
+    machine.command(&format!("/bin/sh {flags}")).stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap()
 }
 
 /// Field 22 of the process's `stat`. Where there is no `/proc`, ccmail goes by `startedAt` instead.

@@ -79,6 +79,9 @@ pub enum Operation {
     Send(Letter),
     Reply(Pick, Replier, Extras),
     AppendLine(Party),
+    /// To `@all`.
+    Broadcast(Party),
+    CancelAll(Pick),
     Cancel {
         message: Pick,
         force: bool,
@@ -120,12 +123,17 @@ pub enum Operation {
         name: &'static str,
         force: bool,
     },
+    /// Of the name that is in no title.
+    ReleaseName,
     Clear(usize),
     Resume(usize, Pick),
     SetPolicy(Policy),
     SetMood(usize, Mood),
     Prune,
+    PruneLater,
     KillWatchers(Party),
+    /// They are continued after this many milliseconds.
+    StopWatchers(Party, u64),
     KillClient(usize),
     StepClock {
         offset_ms: i64,
@@ -139,12 +147,21 @@ pub enum Operation {
     KillHub,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hearing {
+    Heard,
+    /// The command was left in the background, or its output was redirected.
+    Unheard,
+}
+
 #[derive(Clone, Debug)]
 pub struct Step {
     pub kind: &'static str,
     pub operation: Operation,
     /// The value of `CCMAIL_FAULT` for its commands.
     pub fault: Option<String>,
+    /// Whether an agent's model gets the output of its command.
+    pub hearing: Hearing,
 }
 
 /// A kind of operation: its name, its weight, and how to make one.
@@ -171,6 +188,8 @@ const KINDS: &[Kind] = &[
         let awaits = dice.one_in(2).then_some("--ask");
         Operation::Send(Letter { to: Target::Current(HUMAN), force: false, awaits, ..dice.letter() })
     }),
+    ("broadcast", 14, |dice| Operation::Broadcast(dice.party())),
+    ("cancel-all", 10, |dice| Operation::CancelAll(dice.pick())),
     ("reply", 45, |dice| Operation::Reply(dice.pick(), Replier::Recipient, Extras::default())),
     ("reply-attach", 15, |dice| Operation::Reply(dice.pick(), Replier::Recipient, dice.attachments())),
     ("reply-by-human", 15, |dice| Operation::Reply(dice.pick(), Replier::Human, Extras::default())),
@@ -203,16 +222,20 @@ const KINDS: &[Kind] = &[
     ("status", 70, |dice| Operation::Status(dice.pick())),
     ("status-answer", 25, |dice| Operation::AwaitAnswer(dice.pick())),
     ("name", 25, |dice| Operation::TakeName { party: dice.party(), name: dice.one_of(&NAMES), force: dice.one_in(2) }),
+    ("release-name", 6, |_| Operation::ReleaseName),
     ("clear", 8, |dice| Operation::Clear(dice.agent())),
     ("resume", 3, |dice| Operation::Resume(dice.agent(), Pick(1 + dice.below(2)))),
     ("policy", 20, |dice| {
-        Operation::SetPolicy(if dice.one_in(3) { dice.one_of(&[Policy::Hold, Policy::Refuse]) } else { Policy::Accept })
+        use Policy::*;
+        Operation::SetPolicy(dice.one_of(&[Hold, Refuse, Unset, Unset, Accept, Accept]))
     }),
     ("client-mood", 20, |dice| {
         Operation::SetMood(dice.agent(), dice.one_of(&[Mood::Show, Mood::Show, Mood::Queue, Mood::Drop]))
     }),
-    ("gc", 8, |_| Operation::Prune),
+    ("gc", 5, |_| Operation::Prune),
+    ("gc-later", 4, |_| Operation::PruneLater),
     ("kill-watchers", 15, |dice| Operation::KillWatchers(dice.party())),
+    ("stop-watchers", 8, |dice| Operation::StopWatchers(dice.party(), dice.one_of(&[20, 100, 300, 300, 2500]))),
     ("kill-client", 5, |dice| Operation::KillClient(dice.agent())),
     ("step-clock", 5, |dice| Operation::StepClock {
         offset_ms: dice.one_of(&[-3_600_000, -500, 0, 0, 500, 3_600_000]),
@@ -228,9 +251,19 @@ const LINK_KINDS: &[Kind] = &[
 const HUB_KINDS: &[Kind] = &[("kill-hub", 6, |_| Operation::KillHub)];
 
 /// These take for granted that every party has the same mailbox.
-const LOCAL_KINDS: [&str; 6] = ["append-line", "name", "look-on", "show", "log", "reply-by-third-party"];
+const LOCAL_KINDS: [&str; 9] = [
+    "append-line",
+    "name",
+    "release-name",
+    "look-on",
+    "show",
+    "log",
+    "reply-by-third-party",
+    "broadcast",
+    "cancel-all",
+];
 
-const FAULTS: [&str; 4] = ["kill", "tear", "full", "readonly"];
+const FAULTS: [&str; 5] = ["kill", "tear", "full", "readonly", "stop"];
 
 /// `without` names kinds of operation, and faults, that are left out.
 pub fn generate(seed: u64, count: usize, link: Option<Carrier>, without: &[String]) -> Vec<Step> {
@@ -256,7 +289,8 @@ pub fn generate(seed: u64, count: usize, link: Option<Carrier>, without: &[Strin
             let (kind, _, make) = dice.one_of(&urn);
             let (action, last_point) = (dice.one_of(&FAULTS), dice.one_of(&[3, 8, 24]));
             let fault = (dice.one_in(8) && wanted(action)).then(|| format!("{action}:{}", 1 + dice.below(last_point)));
-            Step { kind, operation: make(&mut dice), fault }
+            let hearing = if dice.one_in(4) { Hearing::Unheard } else { Hearing::Heard };
+            Step { kind, operation: make(&mut dice), fault, hearing }
         })
         .collect()
 }
@@ -324,7 +358,9 @@ impl Dice {
     /// Neighbouring steps repeat one key between the same two parties, as a job that retries does.
     fn keyed_letter(&mut self) -> Letter {
         let job = self.step / STEPS_PER_KEY;
-        let (from, to) = (PARTIES[job / PARTIES.len() % PARTIES.len()], PARTIES[job % PARTIES.len()]);
-        Letter { from, to: Target::Current(to), key: Some(format!("job-{job}")), ..self.letter() }
+        let (from, to) = (PARTIES[job / PARTIES.len() % PARTIES.len()], PARTIES[job / 2 % PARTIES.len()]);
+        let to = if job % 2 == 1 { Target::Name(NAMES[job / 2 % NAMES.len()]) } else { Target::Current(to) };
+        let ttl_ms = self.one_in(6).then(|| 1 + self.below(50));
+        Letter { from, to, key: Some(format!("job-{job}")), ttl_ms, ..self.letter() }
     }
 }

@@ -51,6 +51,9 @@ impl Party {
 
 pub const FAR_SCRIPT: Party = Party::Script("ci-bot");
 
+/// The agent that acts with no prompt. The others prompt.
+pub const UNATTENDED: Party = Party::Agent(2);
+
 /// The person at the machine, whose address a script may arm.
 pub const HUMAN: Party = Party::Script("human");
 
@@ -89,11 +92,18 @@ pub struct Sending {
     pub quiet: bool,
     /// How many attachments it has.
     pub files: usize,
+    /// The broadcast that it is a copy of.
+    pub broadcast: Option<Token>,
     /// A send that only repeats a key is `NotDone`.
     pub outcome: Outcome,
 }
 
 impl Sending {
+    /// One that was stored, and has nothing but a body.
+    pub fn plain(span: Span, message: Token, from: Option<Session>, to: Address) -> Sending {
+        let (re, key, broadcast, outcome) = (None, None, None, Outcome::Done);
+        Sending { span, message, from, to, re, key, has_ttl: false, quiet: false, files: 0, broadcast, outcome }
+    }
     /// Whether it was sent to an id of `party`.
     pub fn is_to(&self, party: Party) -> bool {
         matches!(&self.to, Address::Id(session) if session.party == party)
@@ -182,10 +192,44 @@ pub struct Cancel {
     pub forced: bool,
 }
 
+/// A `ccmail cancel --all` that exited 0, and so says that no copy was shown.
+#[derive(Clone, Debug)]
+pub struct Recall {
+    pub span: Span,
+    pub broadcast: Token,
+}
+
+/// An agent was shown the text of a broadcast, in another recipient's copy.
+#[derive(Clone, Debug)]
+pub struct SideGlance {
+    pub span: Span,
+    pub broadcast: Token,
+    /// The ids whose mail was certain to be that agent's.
+    pub own_ids: Vec<String>,
+}
+
+/// Something that ccmail was to do by itself, and had not done when the checker gave up waiting.
+#[derive(Clone, Debug)]
+pub struct Omission {
+    pub span: Span,
+    pub duty: Duty,
+    pub message: Option<Token>,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Duty {
+    Deliver,
+    TellOfHalt,
+    Ring,
+}
+
 /// The inbound policy, which all agents share. It starts as `Accept`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Policy {
     Accept,
+    /// As `Accept`, but that [`UNATTENDED`] takes no mail from a session that prompts.
+    Unset,
     Hold,
     Refuse,
 }
@@ -270,6 +314,15 @@ pub struct History {
     /// In order. They never overlap.
     pub policies: Vec<PolicyChange>,
     pub namings: Vec<Naming>,
+    /// Each `ccmail name --release` that may have taken effect.
+    pub releases: Vec<Span>,
+    pub recalls: Vec<Recall>,
+    pub side_glances: Vec<SideGlance>,
+    pub omissions: Vec<Omission>,
+    /// The messages that `notify_command` was run for, once for each run.
+    pub rings: Vec<Token>,
+    /// When a link's process or the hub was killed, and for how long one ran with a fault planned.
+    pub link_upsets: Vec<Span>,
     pub switches: Vec<Switch>,
     pub digests: Vec<Digest>,
     pub rides: Vec<Ride>,
@@ -321,6 +374,11 @@ impl History {
         let at_start = self.policies.iter().rfind(|change| change.span.precedes(span));
         at_start.map_or(Policy::Accept, |change| change.policy) == policy
             || self.policies.iter().any(|change| change.policy == policy && change.span.overlaps(span))
+    }
+
+    /// Whether the policy stopped all mail for the whole of `span`.
+    pub fn is_closed(&self, span: Span) -> bool {
+        !self.may_have_policy(Policy::Accept, span) && !self.may_have_policy(Policy::Unset, span)
     }
 
     /// Whether a digest may have been printed to `party` during `span`.

@@ -25,6 +25,7 @@ loop_note_hops = 100000
 loop_refuse_hops = 100000
 rate_messages = 100000
 rate_period = 1
+notify_command = ['/bin/sh', '-c', '/bin/cat >> rung']
 ";
 
 pub struct Machine {
@@ -60,6 +61,18 @@ impl Machine {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&draft, content).unwrap();
         draft.persist(path).unwrap();
+    }
+
+    /// Makes the files under `folder` whose paths are `wanted` two hours old.
+    pub fn age(&self, folder: &str, wanted: &dyn Fn(&str) -> bool) {
+        for entry in fs::read_dir(self.path(folder)).into_iter().flatten().flatten() {
+            let path = format!("{folder}/{}", entry.file_name().to_string_lossy());
+            if entry.path().is_dir() {
+                self.age(&path, wanted);
+            } else if let Some(Ok(file)) = wanted(&path).then(|| fs::File::open(entry.path())) {
+                file.set_modified(SystemTime::now() - Duration::from_secs(7200)).unwrap();
+            }
+        }
     }
 
     /// Sets how far this machine's wall clock is from the real one.

@@ -203,13 +203,6 @@ impl<'a> Network<'a> {
         self.connections.lock().unwrap().iter().for_each(|one| one.is_half_open.store(true, Ordering::SeqCst));
     }
 
-    /// Leaves one sound link.
-    pub fn heal(&self) {
-        self.cut();
-        self.mend();
-        (0..HOSTS.len()).rev().for_each(|site| self.restart_link(site, None));
-    }
-
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
         self.cut();

@@ -1,16 +1,31 @@
 //! The bodies that the checker sends, and the reading of them back out of frames and JSON.
 
 use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use super::history::{FileState, Token};
 
+const BROADCAST_MARK: &str = " for all";
+
 /// A long body is previewed by a framing watcher, and still fits one page of `ccmail inbox`.
 pub fn body(token: Token, long: bool) -> String {
     let filling = if long { "\nthe quick brown fox jumps over the lazy dog".repeat(90) } else { String::new() };
     format!("token-{token}-start{filling} token-{token}-end")
+}
+
+/// The body of every copy of a broadcast.
+pub fn broadcast_body(broadcast: Token) -> String {
+    body(broadcast, false) + BROADCAST_MARK
+}
+
+/// The copies of a broadcast have one body, so each is known by its id. No other token is as large.
+pub fn token_of_copy(id: &str) -> Token {
+    let mut hasher = DefaultHasher::new();
+    id.hash(&mut hasher);
+    hasher.finish() as Token | 1 << 31
 }
 
 /// The name and the bytes of a message's attachment, counted from 0. The second is empty, and the rest are no text.
@@ -31,6 +46,7 @@ pub struct Printed {
     pub id: String,
     /// The session whose mail it is, by the output's own account.
     pub to: String,
+    pub broadcast: Option<Token>,
     pub whole: bool,
     pub labelled: bool,
     /// The path and the size of each attachment.
@@ -40,8 +56,10 @@ pub struct Printed {
 impl Printed {
     fn new(text: &str, id: &str, to: &str, labelled: bool, files: Vec<(PathBuf, u64)>) -> Option<Printed> {
         let token = text.split_once("token-")?.1.split_once("-start")?.0.parse().ok()?;
-        let whole = [false, true].into_iter().any(|long| text == body(token, long));
-        Some(Printed { token, id: id.to_owned(), to: to.to_owned(), whole, labelled, files })
+        let broadcast = (text == broadcast_body(token)).then_some(token);
+        let whole = broadcast.is_some() || [false, true].into_iter().any(|long| text == body(token, long));
+        let token = broadcast.map_or(token, |_| token_of_copy(id));
+        Some(Printed { token, id: id.to_owned(), to: to.to_owned(), broadcast, whole, labelled, files })
     }
 
     /// Reads the attachments that were listed.
@@ -58,6 +76,7 @@ impl Printed {
 #[derive(Clone, Debug)]
 pub struct State {
     pub id: String,
+    pub to: String,
     pub state: String,
     pub is_final: bool,
     /// Whether a send only repeated a key.
@@ -122,7 +141,13 @@ fn json_item(text: String) -> Item {
     let printed = || Printed::new(field(body)?, field(id)?, field("to")?, line["redelivered"] == true, files);
     let state = || {
         let (id, state) = (field("id")?.to_owned(), field("state")?.to_owned());
-        Some(State { id, state, is_final: line["final"] == true, repeated: line["repeated"] == true })
+        Some(State {
+            id,
+            to: field("to")?.to_owned(),
+            state,
+            is_final: line["final"] == true,
+            repeated: line["repeated"] == true,
+        })
     };
     Item { printed: printed(), state: state(), is_digest: false, text }
 }

@@ -55,6 +55,10 @@ impl Recorder {
         }
     }
 
+    pub fn token_of(&self, id: &str) -> Option<Token> {
+        self.ids.lock().unwrap().tokens.get(id).copied()
+    }
+
     /// Notes the ids and states that a command on machine `site` printed, whoever it printed them to.
     pub fn observe(&self, span: Span, site: usize, items: &[Item]) {
         for printed in items.iter().filter_map(|item| item.printed.as_ref()) {

@@ -296,7 +296,8 @@ fn an_answer_is_the_recipients_and_is_for_the_asker() {
     asker.run(&collect).exits(4);
     let answer = reply("oracle", &question, "right");
     assert_eq!((home.run(&collect).ok().out.as_str(), home.state(&answer).as_str()), ("right\n", "queued"));
-    asker.run(&collect).ok();
+    asker.bash(&collect);
+    asker.reply("I see");
     assert!(!asker.run("ccmail inbox").ok().out.contains("right"));
 
     // An agent may be shown only part of a long one, so it stays.

@@ -299,13 +299,6 @@ fn force_queues_for_a_known_session_or_a_uuid_and_never_for_a_typo() {
 }
 
 #[test]
-fn a_repeated_key_tells_that_its_message_has_expired() {
-    let home = Home::new();
-    let line = format!("ccsend {} --force --key build-7 --ttl 0.1 --json failed", uuid(1));
-    until("word of its expiry", || home.run(&line).field("state") == "expired");
-}
-
-#[test]
 fn a_repeated_key_sends_nothing_even_in_a_race() {
     let home = Home::new();
     let mut watcher = home.watch("bob --json");

@@ -130,7 +130,7 @@ fn a_send_that_leaves_an_asker_waiting_or_reuses_a_key_is_warned_of() {
 
     home.send("@web --key k one");
     assert_eq!(home.run("ccsend @web --key k one").ok().err, "");
-    home.run("ccsend @web --key k two").ok().says("used for a different message");
+    home.run("ccsend @web --key k two").exits(1).says("used for a different message");
 }
 
 #[test]

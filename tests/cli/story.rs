@@ -28,20 +28,7 @@ impl Story {
     /// Alice sends. Messages are numbered from 0.
     pub fn send(&mut self, to: Party) -> &mut Sending {
         let (span, message) = (self.next(), self.history.sendings.len() as Token);
-        let (from, to, outcome) = (Some(session(ALICE)), Address::Id(session(to)), Outcome::Done);
-        let (has_ttl, quiet, files) = (false, false, 0);
-        self.history.sendings.push(Sending {
-            span,
-            message,
-            from,
-            to,
-            re: None,
-            key: None,
-            has_ttl,
-            quiet,
-            files,
-            outcome,
-        });
+        self.history.sendings.push(Sending::plain(span, message, Some(session(ALICE)), Address::Id(session(to))));
         self.history.sendings.last_mut().unwrap()
     }
 

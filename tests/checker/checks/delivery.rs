@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::super::history::{
-    Address, Ending, History, Life, Outcome, Party, Policy, Sending, Showing, Span, Tick, Via,
+    Address, Ending, History, Life, Outcome, Party, Policy, Sending, Showing, Span, Tick, UNATTENDED, Via,
 };
 use super::Complaint;
 use super::states::is_answer;
@@ -28,7 +28,7 @@ fn has_arrived(history: &History, life: &Life<'_>) -> bool {
     let needs_no_receipt = |showing: &Showing| match showing.viewer.party {
         // A script is pointed to the spool file by a preview.
         Party::Script(_) => true,
-        Party::Agent(_) => matches!(showing.via, Via::JsonWatcher | Via::Answer),
+        Party::Agent(_) => showing.via == Via::JsonWatcher,
     };
     life.showings.iter().any(|showing| needs_no_receipt(showing))
         || history.receipts.iter().any(|receipt| receipt.message == life.sending.message)
@@ -66,7 +66,11 @@ fn may_be_withdrawn_in_doubt(history: &History, life: &Life<'_>) -> bool {
     let end = life.reports.iter().find(|report| report.is_final && report.state == "unconfirmed");
     may_be_far
         && life.showings.is_empty()
-        && end.is_some_and(|end| has_cause_for_withdrawal(history, life.sending, end.span))
+        && end.is_some_and(|end| {
+            let lifetime = life.sending.span.through(end.span);
+            has_cause_for_withdrawal(history, life.sending, end.span)
+                && history.link_upsets.iter().any(|upset| upset.overlaps(lifetime))
+        })
 }
 
 fn has_cause_for_withdrawal(history: &History, sending: &Sending, gone: Span) -> bool {
@@ -83,6 +87,19 @@ pub fn what_was_not_sent_is_not_shown(_: &History, lives: &[Life<'_>]) -> Vec<Co
         .filter_map(|life| {
             Some(Complaint::about(life, life.showings.first()?.span, "its sender was told it was not sent"))
         })
+        .collect()
+}
+
+/// Each send has a body of its own, so one that a used key has stopped must not exit 0.
+pub fn exit_0_means_stored(history: &History, lives: &[Life<'_>]) -> Vec<Complaint> {
+    let is_false = |life: &&Life<'_>| {
+        life.sending.outcome == Outcome::NotDone
+            && history.process_of(life.sending.span).is_some_and(|process| process.ending == Ending::Exited(0))
+    };
+    lives
+        .iter()
+        .filter(is_false)
+        .map(|life| Complaint::about(life, life.sending.span, "its body was never stored"))
         .collect()
 }
 
@@ -169,24 +186,36 @@ fn overtakes(history: &History, later: &Life<'_>, earlier: &Life<'_>) -> bool {
         .possible_showings
         .iter()
         .any(|one| one.message == earlier.sending.message && one.viewer.party == party && !is_before(arrival, one));
+    // An answer to one's own question is let in while its sender's other mail is held.
+    let by_request = by_request
+        || (party == UNATTENDED && later.sending.re.is_some() && history.may_have_policy(Policy::Unset, window));
     !(by_request || may_have_come_first || announced || renamed || history.may_have_resumed(party, window))
 }
 
-/// A key is forgotten with its message, so pruning frees it.
+/// A key lasts for as long as its message is kept, unless that expires unshown.
 pub fn a_key_sends_once(history: &History, lives: &[Life<'_>]) -> Vec<Complaint> {
     let is_stored = |life: &&Life<'_>| life.sending.outcome == Outcome::Done || !life.showings.is_empty();
     let keyed: Vec<&Life<'_>> = lives.iter().filter(|life| life.sending.key.is_some()).filter(is_stored).collect();
     let mut complaints = Vec::new();
     for (at, second) in keyed.iter().map(|life| life.sending).enumerate() {
-        let duplicated = keyed[..at].iter().map(|life| life.sending).find(|first| {
+        let duplicated = keyed[..at].iter().find(|life| {
+            let first = life.sending;
+            // Either may have been stored first.
+            let may_have_expired = [life, &keyed[at]].iter().any(|one| one.sending.has_ttl && one.showings.is_empty());
+            let is_kept = |life: &Life<'_>, other: &Sending| {
+                life.reports.iter().any(|report| other.span.precedes(report.span) && report.state != "pruned")
+            };
+            let are_both_kept =
+                is_kept(life, second) && (first.span.precedes(second.span) || is_kept(keyed[at], first));
             let window =
                 Span { start: first.span.start.min(second.span.start), end: first.span.end.max(second.span.end) };
             (&first.key, &first.to) == (&second.key, &second.to)
-                && !history.prunings.iter().any(|pruning| pruning.overlaps(window))
+                && !may_have_expired
+                && (are_both_kept || !history.prunings.iter().any(|pruning| pruning.overlaps(window)))
                 && !matches!(&first.to, Address::Id(session) if history.may_have_resumed(session.party, window))
         });
         complaints.extend(duplicated.map(|first| Complaint {
-            messages: vec![first.message, second.message],
+            messages: vec![first.sending.message, second.message],
             at: second.span,
             detail: "both were sent under one key".to_owned(),
         }));

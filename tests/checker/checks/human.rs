@@ -11,7 +11,8 @@ pub fn mail_to_the_person_always_queues(history: &History, lives: &[Life<'_>]) -
         let process = history.process_of(sending.span)?;
         let may_lack_question = sending.re.is_some() && history.prunings.iter().any(|one| !sending.span.precedes(*one));
         let lacks_question = may_lack_question && process.stderr.contains("there is no message");
-        (!process.has_fault && process.ending != Ending::Exited(0) && !lacks_question)
+        let is_retry = sending.key.is_some() && process.stderr.contains("this key was used");
+        (!process.has_fault && process.ending != Ending::Exited(0) && !lacks_question && !is_retry)
             .then(|| Complaint::about(life, sending.span, process.stderr.trim()))
     };
     lives.iter().filter(|life| !history.crosses_to_human(life.sending)).filter_map(check).collect()

@@ -3,7 +3,9 @@
 //! A check complains only if no order of the overlapping operations would explain what was observed.
 
 mod attachments;
+mod broadcasts;
 mod delivery;
+mod duties;
 mod human;
 mod quiet;
 mod routing;
@@ -41,6 +43,13 @@ pub const CHECKS: &[(&str, Check)] = &[
     ("pushed-too-often", delivery::pushes_are_bounded),
     ("out-of-order", delivery::first_arrivals_are_in_order),
     ("key-sent-twice", delivery::a_key_sends_once),
+    ("accepted-but-not-stored", delivery::exit_0_means_stored),
+    ("stuck", duties::mail_keeps_moving),
+    ("halt-not-told", duties::a_watch_tells),
+    ("not-rung-once", duties::mail_to_the_person_rings_once),
+    ("withheld-broadcast-shown", broadcasts::no_copy_is_a_way_around_ones_own),
+    ("cancel-all-untrue", broadcasts::cancelling_all_tells_the_truth),
+    ("driven-by-confined", routing::prompting_sessions_drive_no_unattended_one),
     ("wrong-recipient", routing::only_the_recipient_is_shown),
     ("left-with-old-holder", routing::mail_moves_with_its_name),
     ("shown-against-policy", routing::the_policy_withholds),

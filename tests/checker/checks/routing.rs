@@ -1,7 +1,7 @@
 //! Mail goes only to the recipient that was named, and only when its policy allows.
 
 use super::super::history::{
-    Address, History, Life, Naming, Outcome, Party, Policy, Sending, Session, Showing, Span, Via,
+    Address, History, Life, Naming, Outcome, Party, Policy, Sending, Session, Showing, Span, UNATTENDED, Via,
 };
 use super::Complaint;
 
@@ -66,6 +66,8 @@ pub fn mail_moves_with_its_name(history: &History, lives: &[Life<'_>]) -> Vec<Co
             && namings.iter().any(|one| one.span.precedes(first.span) && !may_be_undone(one));
         // Neither a digest nor, for `show`, a preview that nobody read leaves a label.
         let may_have_been_pushed = first.via == Via::Show || history.may_have_digest(first.viewer.party, window);
+        // A name that has been released has no holder to move its mail to.
+        let has_moved = has_moved && !history.releases.iter().any(|release| release.overlaps(window));
         (has_moved && !may_have_been_pushed && life.sending.outcome == Outcome::Done)
             .then(|| Complaint::about(life, first.span, format!("@{name} had left {}", first.viewer.id)))
     };
@@ -74,7 +76,7 @@ pub fn mail_moves_with_its_name(history: &History, lives: &[Life<'_>]) -> Vec<Co
 
 /// Under `hold` or `refuse`, an agent is shown no mail that is new to it or that was reported held.
 pub fn the_policy_withholds(history: &History, lives: &[Life<'_>]) -> Vec<Complaint> {
-    let is_closed = |span| !history.may_have_policy(Policy::Accept, span);
+    let is_closed = |span| history.is_closed(span);
     let check = |life: &Life<'_>| {
         let is_forbidden = |showing: &Showing| {
             // The command judged the message after both had come into being.
@@ -93,6 +95,24 @@ pub fn the_policy_withholds(history: &History, lives: &[Life<'_>]) -> Vec<Compla
             forbidden.span,
             format!("{:?} printed it while the policy stopped mail", forbidden.via),
         ))
+    };
+    lives.iter().filter_map(check).collect()
+}
+
+/// Unless its user accepts that, an unattended session is shown no mail from one that prompts, but for answers.
+pub fn prompting_sessions_drive_no_unattended_one(history: &History, lives: &[Life<'_>]) -> Vec<Complaint> {
+    let check = |life: &Life<'_>| {
+        let (sending, first) = (life.sending, life.showings.first()?);
+        let is_confined =
+            sending.from.as_ref().is_none_or(|from| matches!(from.party, Party::Agent(_)) && from.party != UNATTENDED);
+        let judged = Span { start: first.span.start.max(sending.span.start), end: first.span.end };
+        // A label may mean that it was let in earlier, for a reader that left.
+        let judged = if first.labelled { sending.span.through(judged) } else { judged };
+        let is_forbidden = first.viewer.party == UNATTENDED
+            && sending.re.is_none()
+            && !history.crosses_link(sending, UNATTENDED)
+            && !history.may_have_policy(Policy::Accept, judged);
+        (is_confined && is_forbidden).then(|| Complaint::about(life, first.span, format!("{:?} printed it", first.via)))
     };
     lives.iter().filter_map(check).collect()
 }

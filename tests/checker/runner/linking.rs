@@ -4,10 +4,10 @@ use std::thread::Scope;
 use std::time::{Duration, Instant};
 
 use super::super::generator::{NAMES, PARTIES};
-use super::super::history::{Address, Ending, FAR_SCRIPT, HOSTS, HUMAN, Party, Process};
+use super::super::history::{Address, Ending, FAR_SCRIPT, HOSTS, HUMAN, Party, Process, Span, Tick};
 use super::super::machine::{Machine, PATIENCE};
 use super::super::network::Network;
-use super::{Actor, Runner};
+use super::{Actor, Fault, Runner};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
@@ -32,6 +32,30 @@ impl Drop for Linked<'_, '_> {
 impl<'a> Runner<'a> {
     pub(super) fn network(&self) -> &Network<'a> {
         self.network.as_ref().unwrap()
+    }
+
+    /// Kills some of the link's processes. `restarted` is a machine whose next one has the given fault, if any.
+    pub(super) fn upset_link(&self, restarted: Option<(usize, Fault<'_>)>, upset: impl FnOnce(&Network<'a>)) {
+        let (mut faulty, start) = (self.faulty_links.lock().unwrap(), self.recorder.tick());
+        upset(self.network());
+        let (span, upsets) = (self.recorder.since(start), &mut self.recorder.history().link_upsets);
+        upsets.push(span);
+        let Some((site, fault)) = restarted else { return };
+        if let Some(earlier) = std::mem::replace(&mut faulty[site], fault.map(|_| upsets.len())) {
+            upsets[earlier].end = span.end;
+        }
+        upsets.extend(fault.map(|_| Span { end: Tick::MAX, ..span }));
+    }
+
+    /// Leaves one sound link.
+    pub(super) fn heal_link(&self) {
+        if self.network.is_some() {
+            self.upset_link(None, |network| network.cut());
+            self.network().mend();
+            for site in (0..HOSTS.len()).rev() {
+                self.upset_link(Some((site, None)), |network| network.restart_link(site, None));
+            }
+        }
     }
 
     pub(super) fn machine_of(&self, party: Party) -> &Machine {

@@ -3,16 +3,21 @@
 mod linking;
 mod reading;
 mod sending;
+mod settling;
 mod sweeping;
 mod upsets;
 mod watching;
 
 use std::process::Command;
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use super::client::Client;
-use super::generator::{AGENTS, Mood, NAMES, Operation, PARTIES, Step};
+use super::generator::{AGENTS, Hearing, NAMES, Operation, PARTIES, Step};
 use super::history::{Ending, HUMAN, History, Party, Policy, Process, Session, Span};
 use super::in_parallel;
 use super::machine::{Appetite, Machine, PATIENCE, Pipes, ending_of};
@@ -25,6 +30,8 @@ use watching::Watchers;
 
 /// How many steps are under way at once, beside the watchers.
 const WORKERS: usize = 6;
+/// How long a command stays stopped, while the other steps go on.
+const STOPPED_FOR: Duration = Duration::from_millis(250);
 
 /// The value of `CCMAIL_FAULT`, if any.
 type Fault<'a> = Option<&'a str>;
@@ -37,14 +44,25 @@ pub fn run(machines: &[Machine], link: Option<Carrier>, steps: &[Step]) -> Histo
         Agent { client: Mutex::new(Client::start(machine, &recorder, number)), turn: RwLock::new(()) }
     };
     let agents = (0..AGENTS).map(agent).collect();
-    let runner = Runner { machines, network, recorder: &recorder, agents, settings: Mutex::new(()) };
+    let runner = Runner {
+        machines,
+        network,
+        recorder: &recorder,
+        agents,
+        settings: Mutex::new(()),
+        prunings: RwLock::default(),
+        faulty_links: Mutex::default(),
+    };
     std::thread::scope(|scope| {
         let _linked = runner.network.as_ref().map(|network| Linked::new(network, scope));
         runner.prepare();
         let watchers = Watchers::new(&runner, scope);
+        runner.await_ring(&watchers);
         in_parallel(WORKERS, steps.iter(), |step| runner.perform(step, &watchers));
+        runner.settle(&watchers);
         drop(watchers);
         runner.collect_the_rest();
+        runner.await_notices(&Watchers::new(&runner, scope));
     });
     drop(runner);
     recorder.finish()
@@ -63,6 +81,10 @@ struct Runner<'a> {
     agents: Vec<Agent<'a>>,
     /// Keeps changes of the policy, and of the clock, in a known order.
     settings: Mutex<()>,
+    /// Shared by the prunings that are under way.
+    prunings: RwLock<()>,
+    /// For each machine, the upset in which its link's process runs with a fault planned.
+    faulty_links: Mutex<[Option<usize>; 2]>,
 }
 
 /// A party that is running commands, and stays in one session meanwhile.
@@ -90,31 +112,39 @@ struct Ran {
 
 impl<'a> Runner<'a> {
     fn perform(&self, step: &Step, watchers: &Watchers<'_, '_, 'a>) {
-        let fault = step.fault.as_deref();
+        let (fault, hearing) = (step.fault.as_deref(), step.hearing);
+        // Nothing would continue a process that runs on.
+        let lasting_fault = fault.filter(|fault| !is_stop(fault));
         match step.operation {
-            Operation::Send(ref letter) => self.send(letter, fault),
+            Operation::Send(ref letter) => self.send(letter, hearing, fault),
+            Operation::Broadcast(party) => self.broadcast(party, fault.filter(|fault| is_stop(fault))),
+            Operation::CancelAll(copy) => self.cancel_all(copy, fault),
             Operation::Reply(question, replier, extras) => self.reply(question, replier, extras, fault),
             Operation::AppendLine(party) => self.append_line(party),
             Operation::Cancel { message, force } => self.cancel(message, force, fault),
-            Operation::Watch { party, json } => watchers.start(party, json, fault),
+            Operation::Watch { party, json } => watchers.start(party, json, lasting_fault),
             Operation::WatchOnce { party, json } => self.watch_once(party, json, fault),
-            Operation::Inbox { party, json } => self.inbox(party, json, Appetite::All, fault),
+            Operation::Inbox { party, json } => self.inbox(party, json, (Appetite::All, hearing), fault),
             Operation::TwoInboxes(party) => {
-                in_parallel(2, [false, true].into_iter(), |json| self.inbox(party, json, Appetite::All, fault));
+                in_parallel(2, [false, true].into_iter(), |json| {
+                    self.inbox(party, json, (Appetite::All, hearing), fault)
+                });
             }
             Operation::HumanInbox { inside, json } => self.human_inbox(inside, json, fault),
             Operation::OfferRide(agent, ref letter) => {
                 if let Some(letter) = letter {
-                    self.send(letter, None);
+                    self.send(letter, hearing, None);
                 }
                 self.offer_ride(agent, fault);
             }
-            Operation::FirstLine(party) => self.inbox(party, true, Appetite::FirstLine, fault),
-            Operation::Show { agent, message, json } => self.show(agent, message, json, fault),
+            Operation::FirstLine(party) => self.inbox(party, true, (Appetite::FirstLine, hearing), fault),
+            Operation::Show { agent, message, json } => self.show(agent, message, json, hearing, fault),
             Operation::Log(agent) => self.log(agent, fault),
             Operation::LookOn(agent, message) => self.look_on(agent, message, fault),
             Operation::Status(message) => self.status(message, fault),
-            Operation::AwaitAnswer(question) => self.await_answer(question, fault),
+            Operation::AwaitAnswer(question) => self.await_answer(question, hearing, fault),
+            Operation::ReleaseName => self.release_name(fault),
+            Operation::StopWatchers(party, pause_ms) => watchers.stop_for(party, Duration::from_millis(pause_ms)),
             Operation::TakeName { party, name, force } => self.take_name(party, name, force, fault),
             Operation::Clear(agent) => self.clear(agent, watchers),
             Operation::Resume(agent, session) => {
@@ -124,14 +154,17 @@ impl<'a> Runner<'a> {
             Operation::SetPolicy(policy) => self.set_policy(policy),
             Operation::SetMood(agent, mood) => self.client(agent).set_mood(mood),
             Operation::Prune => self.prune(fault),
+            Operation::PruneLater => self.prune_later(fault),
             Operation::KillWatchers(party) => watchers.kill(party),
             Operation::KillClient(agent) => self.kill_client(agent, watchers),
             Operation::StepClock { offset_ms } => self.step_clock(offset_ms),
-            Operation::CutLink => self.network().cut(),
+            Operation::CutLink => self.upset_link(None, |network| network.cut()),
             Operation::MendLink => self.network().mend(),
             Operation::HalfOpenLink => self.network().half_open(),
-            Operation::KillLink(site) => self.network().restart_link(site, fault),
-            Operation::KillHub => self.network().restart_hub(),
+            Operation::KillLink(site) => {
+                self.upset_link(Some((site, lasting_fault)), |network| network.restart_link(site, lasting_fault))
+            }
+            Operation::KillHub => self.upset_link(None, |network| network.restart_hub()),
         }
     }
 
@@ -146,23 +179,21 @@ impl<'a> Runner<'a> {
             .into_iter()
             .zip(PARTIES.into_iter().rev())
             .for_each(|(name, party)| self.take_name(party, name, false, None));
+        self.watch_lanes();
     }
 
     /// With no faults and no watchers left, has every session read its inbox. What is not shown even then is lost.
     fn collect_the_rest(&self) {
-        self.set_policy(Policy::Accept);
-        (0..AGENTS).for_each(|agent| self.client(agent).set_mood(Mood::Show));
         // One round may finish a move that a crash cut short, and so bring mail to a session that has had its turn.
-        self.network.iter().for_each(Network::heal);
         for _ in 0..2 {
             self.await_link();
             in_parallel(PARTIES.len(), PARTIES.into_iter(), |party| {
-                self.inbox(party, true, Appetite::All, None);
+                self.inbox(party, true, (Appetite::All, Hearing::Heard), None);
                 if let Party::Agent(agent) = party {
                     let sessions = self.client(agent).sessions.clone();
                     for id in &sessions {
                         self.resume(agent, id);
-                        self.inbox(party, true, Appetite::All, None);
+                        self.inbox(party, true, (Appetite::All, Hearing::Heard), None);
                     }
                 }
             });
@@ -213,7 +244,18 @@ impl<'a> Runner<'a> {
         let start = self.recorder.tick();
         let mut child = command.spawn().unwrap_or_else(|error| panic!("{line}: {error}"));
         let (mut splitter, mut items, deadline) = (Splitter::default(), Vec::new(), Instant::now() + PATIENCE);
-        let stderr = Pipes::of(&mut child).read(appetite, Some(deadline), |bytes| items.extend(splitter.feed(bytes)));
+        let (pipes, pid, (running, ended)) = (Pipes::of(&mut child), Pid::from_raw(child.id() as i32), channel::<()>());
+        let stderr = std::thread::scope(|scope| {
+            if planned_fault(&command).is_some_and(is_stop) {
+                scope.spawn(move || {
+                    while ended.recv_timeout(STOPPED_FOR) == Err(RecvTimeoutError::Timeout) {
+                        let _ = kill(pid, Signal::SIGCONT);
+                    }
+                });
+            }
+            let _running = running;
+            pipes.read(appetite, Some(deadline), |bytes| items.extend(splitter.feed(bytes)))
+        });
         if stderr.is_none() {
             child.kill().unwrap();
         }
@@ -222,14 +264,20 @@ impl<'a> Runner<'a> {
         let span = self.recorder.since(start);
         let site = self.machines.iter().position(|machine| Some(&*machine.path("")) == command.get_current_dir());
         self.recorder.observe(span, site.unwrap(), &items);
-        let (has_fault, stderr) = (has_fault(&command), stderr.unwrap_or_default());
+        let (has_fault, stderr) =
+            (planned_fault(&command).is_some_and(|fault| !is_stop(fault)), stderr.unwrap_or_default());
         self.recorder.history().processes.push(Process { span, line, has_fault, ending, stderr });
         Ran { span, ending, items }
     }
 }
 
-fn has_fault(command: &Command) -> bool {
-    command.get_envs().any(|(name, _)| name == "CCMAIL_FAULT")
+fn planned_fault(command: &Command) -> Option<&str> {
+    command.get_envs().find(|(name, _)| *name == "CCMAIL_FAULT")?.1?.to_str()
+}
+
+/// A process that is stopped and continued has no excuse for anything.
+fn is_stop(fault: &str) -> bool {
+    fault.starts_with("stop")
 }
 
 fn flag(name: &'static str, is_set: bool) -> &'static str {

@@ -1,21 +1,21 @@
 //! The commands with which a recipient fetches its mail, and with which an onlooker reads it.
 
-use super::super::generator::Pick;
-use super::super::history::{Address, Digest, HUMAN, History, Party, Sending, Showing, Via};
+use super::super::generator::{Hearing, Pick};
+use super::super::history::{Address, Digest, HUMAN, History, Party, Sending, Showing, SideGlance, Via};
 use super::super::machine::Appetite;
 use super::super::output::{Item, Printed};
 use super::super::recorder::Known;
 use super::{Actor, Fault, Ran, Runner, flag};
 
 impl Runner<'_> {
-    pub(super) fn inbox(&self, party: Party, json: bool, appetite: Appetite, fault: Fault<'_>) {
+    pub(super) fn inbox(&self, party: Party, json: bool, (appetite, hearing): (Appetite, Hearing), fault: Fault<'_>) {
         let actor = self.act_as(party);
         let line = format!("ccmail inbox {} {}", actor.flag(), flag("--json", json));
         let (command, mut description) = self.command(Some(&actor), &line, fault);
         description += flag(" | read -r first", appetite == Appetite::FirstLine);
         let ran = self.execute((command, description), appetite);
         self.note_showings(&actor, Via::Inbox, &ran, |_| true);
-        self.transcribe(&actor, &line, &ran);
+        self.transcribe(&actor, &line, &ran, hearing);
     }
 
     /// What is printed inside an agent's session stays out of its transcript, as when its user runs the command.
@@ -27,10 +27,10 @@ impl Runner<'_> {
         self.note_showings(&self.act_as(HUMAN), Via::Inbox, &ran, |_| true);
     }
 
-    pub(super) fn show(&self, agent: usize, message: Pick, json: bool, fault: Fault<'_>) {
+    pub(super) fn show(&self, agent: usize, message: Pick, json: bool, hearing: Hearing, fault: Fault<'_>) {
         let party = Party::Agent(agent);
         let may_be_own = |sending: &Sending, _: &History| match &sending.to {
-            Address::Id(session) => session.party == party,
+            Address::Id(session) => session.party == party || sending.broadcast.is_some(),
             Address::Name(_) => true,
         };
         let Some(Known { id, .. }) = self.recorder.pick(message, may_be_own) else { return };
@@ -47,7 +47,7 @@ impl Runner<'_> {
         }
         // The text of another session's mail would be no receipt.
         if ran.items.iter().filter_map(|item| item.printed.as_ref()).all(|printed| self.owns(&actor, &printed.to)) {
-            self.transcribe(&actor, &line, &ran);
+            self.transcribe(&actor, &line, &ran, hearing);
         }
     }
 
@@ -85,6 +85,12 @@ impl Runner<'_> {
         for printed in ran.items.iter().filter_map(|item| item.printed.as_ref()).filter(|printed| is_own(printed)) {
             self.recorder.shown(ran.span.start, actor.session.clone(), via, printed);
         }
+        if let Party::Agent(agent) = actor.session.party {
+            let others = ran.items.iter().filter_map(|item| item.printed.as_ref()).filter(|printed| !is_own(printed));
+            let own_ids = self.client(agent).own_ids();
+            let glance = |broadcast| SideGlance { span: ran.span, broadcast, own_ids: own_ids.clone() };
+            self.recorder.history().side_glances.extend(others.filter_map(|printed| printed.broadcast).map(glance));
+        }
         if (via.is_push() || via == Via::Inbox) && ran.items.iter().any(Item::is_notice) {
             self.recorder.noticed(ran.span.start, actor.session.party);
         }
@@ -94,8 +100,8 @@ impl Runner<'_> {
     }
 
     /// Gives an agent's model the output of its command.
-    pub(super) fn transcribe(&self, actor: &Actor<'_>, line: &str, ran: &Ran) {
-        if let Party::Agent(agent) = actor.session.party {
+    pub(super) fn transcribe(&self, actor: &Actor<'_>, line: &str, ran: &Ran, hearing: Hearing) {
+        if let (Party::Agent(agent), Hearing::Heard) = (actor.session.party, hearing) {
             self.client(agent).show_tool_result(line, &ran.items);
         }
     }

@@ -6,18 +6,18 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
 use base64::Engine;
 
-use super::super::generator::{Extras, Letter, Pick, Replier, Target};
-use super::super::history::{Address, Cancel, Ending, HUMAN, History, Outcome, Party, Sending, Session, Via};
+use super::super::generator::{Extras, Hearing, Letter, PARTIES, Pick, Replier, Target};
+use super::super::history::{Address, Cancel, Ending, HUMAN, History, Outcome, Party, Recall, Sending, Session, Via};
 use super::super::machine::Appetite;
-use super::super::output::{attachment, body};
+use super::super::output::{State, attachment, body, broadcast_body, token_of_copy};
 use super::super::recorder::Known;
-use super::{Fault, Runner, flag};
+use super::{Actor, Fault, Ran, Runner, flag};
 
 /// How long `--ask` and `--wait` go on, in seconds. Other steps run meanwhile, and some of them reply.
 const AWAIT_TIMEOUT: &str = "0.1";
 
 impl Runner<'_> {
-    pub(super) fn send(&self, letter: &Letter, fault: Fault<'_>) {
+    pub(super) fn send(&self, letter: &Letter, hearing: Hearing, fault: Fault<'_>) {
         let by_id = |session: Session| (session.id.clone(), Address::Id(session));
         let to = match letter.to {
             Target::Current(HUMAN) => ("@human".to_owned(), Address::Id(self.session_of(HUMAN))),
@@ -29,7 +29,40 @@ impl Runner<'_> {
             Target::Name(name) => (format!("@{name}"), Address::Name(name)),
             Target::BareName(name) => (name.to_owned(), Address::Name(name)),
         };
-        self.post(letter, to, None, fault);
+        self.post(letter, to, None, hearing, fault);
+    }
+
+    /// Only its output says who the recipients were, so `fault` must not end it.
+    pub(super) fn broadcast(&self, from: Party, fault: Fault<'_>) {
+        let (actor, broadcast) = (self.act_as(from), self.recorder.new_token());
+        let (mut command, line) =
+            self.command(Some(&actor), &format!("ccsend @all --json --force {}", actor.flag()), fault);
+        command.arg(broadcast_body(broadcast));
+        let ran = self.execute((command, line), Appetite::All);
+        for State { id, to, .. } in ran.items.iter().filter_map(|item| item.state.as_ref()) {
+            let is_to = |party: &Party| match *party {
+                Party::Agent(agent) => self.client(agent).sessions.contains(to),
+                Party::Script(own) => own == to,
+            };
+            let (message, party) = (token_of_copy(id), PARTIES.into_iter().find(is_to).unwrap());
+            self.recorder.identify(id, message);
+            let (from, to) = (Some(actor.session.clone()), Address::Id(Session { party, id: to.clone() }));
+            let sending = Sending::plain(ran.span, message, from, to);
+            self.recorder.history().sendings.push(Sending { broadcast: Some(broadcast), ..sending });
+        }
+    }
+
+    pub(super) fn cancel_all(&self, copy: Pick, fault: Fault<'_>) {
+        let Some(Known { id, sending }) = self.recorder.pick(copy, |one, _| one.broadcast.is_some()) else { return };
+        let ran = self.run(None, &format!("ccmail cancel {id} --all --json"), fault);
+        let (span, history) = (ran.span, &mut *self.recorder.history());
+        // The last copies of that broadcast may not be in the history yet.
+        let ids = ran.items.iter().filter_map(|item| Some(token_of_copy(&item.state.as_ref()?.id)));
+        let copies = history.sendings.iter().filter(|one| one.broadcast == sending.broadcast).map(|one| one.message);
+        history.cancels.extend(copies.chain(ids).map(|message| Cancel { span, message, forced: false }));
+        if ran.ending == Ending::Exited(0) {
+            history.recalls.extend(sending.broadcast.map(|broadcast| Recall { span, broadcast }));
+        }
     }
 
     pub(super) fn reply(&self, question: Pick, replier: Replier, extras: Extras, fault: Fault<'_>) {
@@ -56,11 +89,18 @@ impl Runner<'_> {
         let (target, force) = (Target::Current(to.party), !matches!(replier, Replier::Human));
         let letter = Letter { from, to: target, long: false, force, ttl_ms: None, key: None, awaits: None, extras };
         let query = if matches!(replier, Replier::Human) { String::new() } else { to.id.clone() };
-        self.post(&letter, (query, Address::Id(to)), Some(&question), fault);
+        self.post(&letter, (query, Address::Id(to)), Some(&question), Hearing::Heard, fault);
     }
 
     /// `query` is how the command line names `to`. If it is empty, `re` has to tell both the recipient and the sender.
-    fn post(&self, letter: &Letter, (query, to): (String, Address), re: Option<&Known>, fault: Fault<'_>) {
+    fn post(
+        &self,
+        letter: &Letter,
+        (query, to): (String, Address),
+        re: Option<&Known>,
+        hearing: Hearing,
+        fault: Fault<'_>,
+    ) {
         let (actor, message) = (self.act_as(letter.from), self.recorder.new_token());
         let (Extras { quiet, files }, machine) = (letter.extras, self.machine_of(letter.from));
         let query = if query.is_empty() { query } else { query + &self.host_suffix(letter.from, &to) };
@@ -79,7 +119,7 @@ impl Runner<'_> {
         words.retain(|word| !word.is_empty());
         let (mut command, line) = self.command(Some(&actor), &words.join(" "), fault);
         command.arg(body(message, letter.long));
-        let ran = self.execute((command, line), Appetite::All);
+        let ran = self.execute((command, line.clone()), Appetite::All);
         originals.iter().for_each(|(name, _)| fs::remove_file(machine.path(name)).unwrap());
 
         let state = ran.items.iter().find_map(|item| item.state.as_ref());
@@ -97,9 +137,17 @@ impl Runner<'_> {
         };
         let (from, re) = (Some(actor.session.clone()), re.map(|question| question.sending.message));
         let (key, has_ttl) = (letter.key.clone(), letter.ttl_ms.is_some());
-        let sending = Sending { span: ran.span, message, from, to, re, key, has_ttl, quiet, files, outcome };
+        let sending =
+            Sending { re, key, has_ttl, quiet, files, outcome, ..Sending::plain(ran.span, message, from, to) };
         self.recorder.history().sendings.push(sending);
-        self.note_showings(&actor, Via::Answer, &ran, |_| true);
+        self.note_answers(&actor, &line, &ran, hearing);
+    }
+
+    fn note_answers(&self, actor: &Actor<'_>, line: &str, ran: &Ran, hearing: Hearing) {
+        self.note_showings(actor, Via::Answer, ran, |_| true);
+        if ran.items.iter().any(|item| item.printed.is_some()) {
+            self.transcribe(actor, line, ran, hearing);
+        }
     }
 
     /// Appends plain text to an inbox, as a script with no `ccsend` does.
@@ -114,18 +162,7 @@ impl Runner<'_> {
         let in_time = path.metadata().is_ok_and(|now| now.ino() == inbox.metadata().unwrap().ino());
         let outcome = if in_time { Outcome::Done } else { Outcome::Unknown };
         let (span, to) = (self.recorder.since(start), Address::Id(to));
-        let sending = Sending {
-            span,
-            message,
-            from: None,
-            to,
-            re: None,
-            key: None,
-            has_ttl: false,
-            quiet: false,
-            files: 0,
-            outcome,
-        };
+        let sending = Sending { outcome, ..Sending::plain(span, message, None, to) };
         self.recorder.history().sendings.push(sending);
     }
 
@@ -149,7 +186,7 @@ impl Runner<'_> {
     }
 
     /// The sender of a message that someone has replied to asks for its answer.
-    pub(super) fn await_answer(&self, question: Pick, fault: Fault<'_>) {
+    pub(super) fn await_answer(&self, question: Pick, hearing: Hearing, fault: Fault<'_>) {
         let has_reply = |question: &Sending, history: &History| {
             history.sendings.iter().rev().any(|reply| reply.re == Some(question.message))
         };
@@ -157,8 +194,8 @@ impl Runner<'_> {
         let asker = sending.from.unwrap();
         let actor = self.act_as(asker.party);
         if self.owns(&actor, &asker.id) {
-            let ran = self.run(Some(&actor), &format!("ccmail status {id} --answer --timeout 0 --json"), fault);
-            self.note_showings(&actor, Via::Answer, &ran, |_| true);
+            let line = format!("ccmail status {id} --answer --timeout 0 --json");
+            self.note_answers(&actor, &line, &self.run(Some(&actor), &line, fault), hearing);
         }
     }
 }

@@ -1,6 +1,8 @@
 //! What changes around the mail: names, sessions, the policy, the clock, and pruning.
 
+use super::super::generator::NAMES;
 use super::super::history::{Ending, Naming, Outcome, Party, Policy, PolicyChange, Switch};
+use super::settling::LEAD;
 use super::watching::Watchers;
 use super::{Fault, Runner, flag};
 
@@ -15,6 +17,11 @@ impl Runner<'_> {
             _ => Outcome::Unknown,
         };
         self.recorder.history().namings.push(Naming { span: ran.span, name, taker, outcome });
+    }
+
+    pub(super) fn release_name(&self, fault: Fault<'_>) {
+        let span = self.run(None, &format!("ccmail name {} --release --force --as nobody", NAMES[1]), fault).span;
+        self.recorder.history().releases.push(span);
     }
 
     pub(super) fn clear(&self, agent: usize, watchers: &Watchers<'_, '_, '_>) {
@@ -44,8 +51,10 @@ impl Runner<'_> {
     pub(super) fn set_policy(&self, policy: Policy) {
         let (_in_order, start) = (self.settings.lock().unwrap(), self.recorder.tick());
         let value = format!("{policy:?}").to_lowercase();
+        let setting =
+            if policy == Policy::Unset { String::new() } else { format!(r#""crossSessionInbound": "{value}""#) };
         for machine in self.machines {
-            machine.replace(".claude/settings.json", &format!(r#"{{"crossSessionInbound": "{value}"}}"#));
+            machine.replace(".claude/settings.json", &format!("{{{setting}}}"));
         }
         let span = self.recorder.since(start);
         self.recorder.history().policies.push(PolicyChange { span, policy });
@@ -58,9 +67,20 @@ impl Runner<'_> {
         self.recorder.history().clock_steps.push((span, offset_ms));
     }
 
+    /// Prunes as if two hours had passed for the keys and the lead's watches.
+    ///
+    /// A pruning that is under way would find a key old whose message is younger than the pruning.
+    pub(super) fn prune_later(&self, fault: Fault<'_>) {
+        let alone = self.prunings.write().unwrap();
+        let is_aged = |path: &str| path.ends_with(".key") || path.contains(&format!("/{LEAD}/"));
+        self.machines.iter().for_each(|machine| machine.age(".claude/mailbox", &is_aged));
+        drop(alone);
+        self.prune(fault);
+    }
+
     /// The listing comes first, since nothing can be asked about a message once it is deleted.
     pub(super) fn prune(&self, fault: Fault<'_>) {
-        let start = self.recorder.tick();
+        let (_beside_others, start) = (self.prunings.read().unwrap(), self.recorder.tick());
         self.list_states();
         self.shells().for_each(|shell| _ = self.run(Some(&shell), "ccmail gc --older-than 0", fault));
         let span = self.recorder.since(start);

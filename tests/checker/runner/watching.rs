@@ -4,8 +4,12 @@ use std::io::{self, Write};
 use std::process::Child;
 use std::sync::Mutex;
 use std::thread::{Scope, ScopedJoinHandle};
+use std::time::Duration;
 
-use super::super::generator::PARTIES;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::super::generator::{Hearing, PARTIES};
 use super::super::history::{Digest, Party, Process, Ride, Session, Tick, Via};
 use super::super::machine::{Appetite, Pipes, ending_of};
 use super::super::output::{Item, Splitter};
@@ -55,6 +59,25 @@ impl<'scope, 'env, 'a> Watchers<'scope, 'env, 'a> {
         self.running.lock().unwrap().iter().any(|watcher| watcher.party == party && !watcher.reader.is_finished())
     }
 
+    /// Whether the party has a watcher, and none with a fault planned.
+    pub fn is_sound(&self, party: Party) -> bool {
+        let running = self.running.lock().unwrap();
+        let mut own =
+            running.iter().filter(|watcher| watcher.party == party && !watcher.reader.is_finished()).peekable();
+        own.peek().is_some() && own.all(|watcher| !watcher.has_fault)
+    }
+
+    pub fn stop_for(&self, party: Party, pause: Duration) {
+        let signal = |signal| {
+            for watcher in self.running.lock().unwrap().iter().filter(|watcher| watcher.party == party) {
+                kill(Pid::from_raw(watcher.child.id() as i32), signal).unwrap();
+            }
+        };
+        signal(Signal::SIGSTOP);
+        std::thread::sleep(pause);
+        signal(Signal::SIGCONT);
+    }
+
     pub fn kill(&self, party: Party) {
         self.kill_all_but(0, party);
     }
@@ -87,7 +110,7 @@ impl Runner<'_> {
         let ran = self.run(Some(&actor), &line, fault);
         self.note_showings(&actor, via(json), &ran, |_| true);
         if !json {
-            self.transcribe(&actor, &line, &ran);
+            self.transcribe(&actor, &line, &ran, Hearing::Heard);
         }
     }
 
