@@ -34,6 +34,7 @@ mod listing;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod macos;
 mod made_up_agent;
+mod moving;
 mod opencode;
 mod pi;
 mod policy;

@@ -66,13 +66,16 @@ fn of_prunings_that_overlap_the_one_that_ends_last_may_have_taken_it() {
 }
 
 #[test]
-fn a_far_host_may_be_in_doubt_only_of_mail_that_could_have_been_withdrawn() {
+fn a_far_host_may_be_in_doubt_only_after_an_upset_and_of_mail_that_could_have_been_withdrawn() {
     let mut story = Story::default();
     story.history.has_link = true;
     story.send(FAR_SCRIPT);
     story.report("unconfirmed");
     story.breaks(&["lost"]);
     story.history.sendings[0].has_ttl = true;
+    story.history.link_upsets = vec![story.next()];
+    story.breaks(&["lost"]);
+    story.history.link_upsets[0] = story.history.sendings[0].span;
     story.breaks(&[]);
     story.history.sendings[0].to = Address::Id(session(BOB));
     story.breaks(&["lost"]);
@@ -152,6 +155,19 @@ fn a_key_sends_again_only_after_pruning() {
             story.prune();
         }
     }
+}
+
+#[test]
+fn pruning_frees_no_key_whose_message_it_has_kept() {
+    let mut story = Story::default();
+    for message in 0..2 {
+        story.send(BOB).key = Some("job".to_owned());
+        story.show(message, BOB);
+        story.prune();
+    }
+    story.breaks(&[]);
+    story.report("handed");
+    story.breaks(&["key-sent-twice"]);
 }
 
 #[test]

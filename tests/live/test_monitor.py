@@ -60,3 +60,11 @@ def test_a_renamed_session_is_reached_by_title_and_the_header_has_the_senders(bo
     box.type("other", box.script({"shell": 'ccsend "TOR-55" "PR 14 is merged"'}))
     assert f"[message from Coordinator ({sender[:8]})]" in box.shown("| PR 14 is merged")
     until(lambda: "| PR 14 is merged" in box.transcript(session), "the message in its transcript")
+
+
+def test_the_old_id_and_the_name_follow_clear(box, session):
+    box.sh(f"ccmail name api --as {session}")
+    box.type("lane", "/clear")
+    new = box.reachable("claude", besides=[session])
+    until(lambda: [row["names"] for row in box.sessions() if row["id"] == new] == [["api"]], "the name's move")
+    assert [box.send(to, "hello", "--wait")["to"] for to in (session[:8], "@api")] == [new, new]

@@ -37,6 +37,17 @@ fn a_sandboxs_mail_is_held_until_the_user_accepts_it() {
 }
 
 #[test]
+fn mail_to_ones_own_name_is_held_at_its_next_holder() {
+    let home = Home::new();
+    let (lane, (to, _running)) = (Claude::running(&home, 1), gemini(&home, "--yolo"));
+    lane.run("ccmail name api").ok();
+    let id = lane.run("ccsend @api --force --json order").ok().field("id");
+    home.run(&format!("ccmail name api --as {to} --force")).ok();
+    until("a ruling", || home.state(&id) != "queued");
+    assert_eq!(home.state(&id), "held");
+}
+
+#[test]
 fn a_script_with_a_state_folder_of_its_own_gets_through() {
     let home = Home::new();
     let (to, [watcher, _client]) = &gemini(&home, "--yolo");

@@ -1,0 +1,9 @@
+//! Mail keeps moving: around commands, broadcasts, `/clear` and pruning, and never in silence.
+
+mod broadcasts;
+#[cfg(target_os = "linux")]
+mod cost;
+mod following;
+mod keys;
+mod printing;
+mod silence;
