@@ -76,7 +76,7 @@ fn contents(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Opti
                 edit(call, part.word("tool"), &state, time, sink);
                 let output = state.get("output").or(state.get("error"));
                 if output.is_present() {
-                    sink.output(call, output.0, || output.text(), time);
+                    sink.output(call, output.0, || output.text(), state.child("time").get("end").time().or(time));
                 }
             }
             "step-start" | "step-finish" | "reasoning" | "snapshot" | "patch" | "retry" | "file" | "agent" => {}

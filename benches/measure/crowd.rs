@@ -54,7 +54,7 @@ pub fn thousand() {
     let cpu = || watchers.iter().map(|watcher| cpu_seconds(watcher.child.id())).sum::<f64>();
     let before = cpu();
     std::thread::sleep(SPAN);
-    figure("CPU of 1,000 idle watchers, in percent of a core", (cpu() - before) / SPAN.as_secs_f64() * 100.0, "");
+    target("CPU of 1,000 idle watchers, in percent of a core", (cpu() - before) / SPAN.as_secs_f64() * 100.0, ..25.0);
     let started = Instant::now();
     time(&mut home.cmd("ccsend @all hello"));
     let last = watchers.iter().map(|watcher| watcher.arrival("hello")).max().unwrap();

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh64::xxh64;
 
 use crate::bench::*;
+use crate::lanes::{Lane, session_id};
 
 const ROUNDS: usize = 3;
 /// What ten times the size may cost.
@@ -91,10 +92,23 @@ const MOVE_STEPS: &[Step] = &[
     Step { before: RESTORE_AND_MOVE, ..step("ccarm bystander --timeout 0") },
 ];
 
+const RUNNING_STEPS: &[Step] = &[
+    Step { before: "ls .claude/projects/-proj | cut -c1-8 | tail -n +2", ..step("ccmail wait $NEW") },
+    Step { before: "ccmail watch --stop", ..step("env -C proj ccmail watch @repo") },
+    Step {
+        before: "ccsend @all --as script --force --no-wake --json x | head -1 | cut -d'\"' -f4",
+        ..step("ccmail cancel $NEW --all")
+    },
+];
+
 pub fn run() {
     let template = Template::new();
     compare("100 and 1,000 sessions, with 10 messages each", [100, 1000].map(|count| template.fill(count, 10)), STEPS);
     compare("10,000 and 100,000 messages, in 10 sessions", [1000, 10_000].map(|each| template.fill(10, each)), STEPS);
+    engine::platform::allow_many_open_files();
+    let homes = [Home::new(), Home::new()];
+    let _lanes = [Lane::start_all(&homes[0], 50), Lane::start_all(&homes[1], 500)];
+    compare("50 and 500 running sessions", homes, RUNNING_STEPS);
     compare("a name that moves with 70 and 700 messages waiting", [70, 700].map(waiting_for_a_name), MOVE_STEPS);
 }
 
@@ -183,10 +197,6 @@ impl Drop for Tmux<'_> {
     fn drop(&mut self) {
         self.run("kill-server");
     }
-}
-
-fn session_id(number: usize) -> String {
-    format!("{:08x}-0000-4000-8000-{number:012x}", 0xa000_0000 + number)
 }
 
 fn message_id(session: usize, number: usize) -> String {

@@ -6,6 +6,7 @@
 mod bench;
 mod crowd;
 mod growth;
+mod lanes;
 mod links;
 mod mail;
 mod read;
@@ -21,6 +22,7 @@ fn main() -> std::process::ExitCode {
         ("history", mail::history),
         ("idle", crowd::idle),
         ("thousand", crowd::thousand),
+        ("lanes", lanes::run),
         ("coordinate", crowd::coordinate),
         ("many", read::many),
         ("growth", growth::run),

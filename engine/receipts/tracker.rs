@@ -13,6 +13,9 @@ use session_core::{Activity, Event, Millis, Role};
 
 use crate::receipts::file_reads::FileRead;
 
+/// A later result may have the same text from another answer.
+const PRINT_TO_RESULT_MS: Millis = 5000;
+
 /// Which message a sighting may be of.
 #[derive(Debug)]
 enum Shown {
@@ -101,10 +104,11 @@ impl ReceiptTracker {
         self.answered.entry(id).or_default().push(sighting);
     }
 
-    /// Takes the unlabelled answers that came after `printed_at` for sightings of message `id`, which was printed then.
+    /// Takes the unlabelled answers that came just after `printed_at` for sightings of message `id`, which was printed then.
     pub fn attribute_bare_answers(&mut self, id: &MessageId, printed_at: Millis) {
-        let is_new =
-            |(time, sighting): &&(Millis, Sighting)| *time >= printed_at && !self.sightings(id).contains(sighting);
+        let is_new = |(time, sighting): &&(Millis, Sighting)| {
+            (printed_at..printed_at + PRINT_TO_RESULT_MS).contains(time) && !self.sightings(id).contains(sighting)
+        };
         let new: Vec<Sighting> =
             self.bare_answers.iter().filter(is_new).map(|(_, sighting)| sighting.clone()).collect();
         for sighting in new {

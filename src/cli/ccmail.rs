@@ -60,7 +60,7 @@ pub enum Command {
         /// If it is too late to withdraw it, stop keeping it
         #[arg(long)]
         force: bool,
-        /// Every recipient's copy, if it is a broadcast
+        /// Every recipient's copy, if it was sent to several
         #[arg(long)]
         all: bool,
     },
