@@ -1,5 +1,6 @@
 //! The recipients of one command, with `@all` and `@repo` expanded.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use mailbox_core::SessionId;
@@ -63,6 +64,17 @@ pub fn resolve(
         1..=MAX_RECIPIENTS => Ok(targets),
         _ => Err(Failure::no(format!("a send has at most {MAX_RECIPIENTS} recipients"))),
     }
+}
+
+/// The addresses that `targets` were reached by, which stay the same when a group's members change.
+pub fn as_addressed(targets: &[Target]) -> BTreeSet<String> {
+    let repository = this_repository().map(|repository| repository.common.display().to_string()).unwrap_or_default();
+    let address = |target: &Target| match (&target.group, &target.name) {
+        (Some(group), _) if group.as_str() == "repo" => repository.clone(),
+        (Some(name), _) | (_, Some(name)) => format!("@{name}"),
+        (None, None) => target.id.to_string(),
+    };
+    targets.iter().map(address).collect()
 }
 
 /// An unquoted reply's first word can happen to be in some session's title.

@@ -187,7 +187,9 @@ fn requeue_unseen_prints(
             && status.push.as_ref().is_some_and(|push| push.manner == Manner::Fetch)
     };
     if messages.iter().any(is_printed) && recipient.record_receipts(session_mailbox, messages).is_ok() {
-        for message in messages.iter_mut().filter(|message| is_printed(message)) {
+        // A prompt can also come in the middle of the turn that is about to see it.
+        let is_over = |printed_at| !recipient.tracker.activity.in_turn || recipient.turn_ended_since(printed_at);
+        for message in messages.iter_mut().filter(|message| is_printed(message) && is_over(message.status.changed_at)) {
             review::give_up_on_push(session_mailbox, message)?;
         }
     }

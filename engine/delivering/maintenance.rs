@@ -77,6 +77,10 @@ impl Maintenance {
         self.watches.run(context, own).and(subscribed)
     }
 
+    pub fn finish(&mut self, context: &Context, own: &SessionMailbox) -> Result<()> {
+        self.watches.finish(context, own)
+    }
+
     /// Once a day, one watcher prunes the whole mailbox, a little at each heartbeat.
     pub fn prune(&mut self, context: &Context, own: &SessionMailbox) -> Result<()> {
         let (mailbox, started) = (own.mailbox(), Instant::now());

@@ -77,14 +77,18 @@ pub struct Plan {
 pub struct Trail {
     /// When it was last seen with the session open.
     seen_at: Millis,
-    left: Option<Departure>,
+    /// The oldest first.
+    departures: Vec<Departure>,
 }
 
-/// That the client has gone on from a session, until it is known whether by `/clear`.
+/// That the client has gone on from a session, until any forward that this calls for has been made.
 struct Departure {
     from: SessionId,
+    to: SessionId,
     after: Millis,
     noticed: Instant,
+    /// Whether it is known to have been by `/clear`.
+    is_clear: bool,
 }
 
 /// Where a client says which session it has open.
@@ -125,7 +129,7 @@ impl Plan {
             head_start: Duration::ZERO,
             owner: None,
             followed: None,
-            trail: Trail { seen_at: now(), left: None },
+            trail: Trail { seen_at: now(), departures: Vec::new() },
             only_one: None,
         }
     }
@@ -163,7 +167,9 @@ impl Plan {
             _ if client.dormant => Following::Dormant,
             Some(now) => {
                 let from = std::mem::replace(&mut self.session, now);
-                self.trail.left = Some(Departure { from, after, noticed: Instant::now() });
+                let (departures, to) = (&mut self.trail.departures, self.session.clone());
+                departures.retain(|earlier| earlier.is_clear && earlier.from != to);
+                departures.push(Departure { from, to, after, noticed: Instant::now(), is_clear: false });
                 Following::Moved
             }
             None => Following::Same,
@@ -172,24 +178,28 @@ impl Plan {
 
     /// Starts the forward that `/clear` calls for, where there is no hook to do so, or that has failed.
     pub fn forward_if_cleared(&mut self, context: &Context) -> Result<()> {
-        let Some((left, client)) = self.trail.left.as_ref().and_then(|left| Some((left, self.client()?))) else {
-            return Ok(());
-        };
-        // A hook is told why the session has changed, and of every change.
-        let has_hook = client.pid.is_some_and(|pid| context.finder.owned_by(pid).is_some());
-        if client.session != self.session.as_str() || (has_hook && left.noticed.elapsed() < forwarding::CHANGEOVER) {
-            return Ok(());
-        }
-        let mailbox = context.create_mailbox()?;
-        if mailbox.forward_of(&left.from)?.is_none() && mailbox.for_session(&self.session).predecessors()?.is_empty() {
-            let since = left.after.saturating_sub(CLEAR_LEAD_MS);
+        let Some(client) = (!self.trail.departures.is_empty()).then(|| self.client()).flatten() else { return Ok(()) };
+        let departures = &mut self.trail.departures;
+        if let Some(last) = departures.last_mut().filter(|last| !last.is_clear && client.session == last.to.as_str()) {
+            let since = last.after.saturating_sub(CLEAR_LEAD_MS);
             match context.finder.reader(client.agent).and_then(|reader| reader.has_cleared_since(&client, since)) {
-                Some(true) => forwarding::forward(context, client.agent, client.pid, &left.from, &self.session)?,
-                Some(false) => {}
-                None => return Ok(()),
+                Some(true) => last.is_clear = true,
+                Some(false) => drop(departures.pop()),
+                None => {}
             }
         }
-        self.trail.left = None;
+        // A hook is told why the session has changed, and of every change. So it goes first.
+        let has_hook = || client.pid.is_some_and(|pid| context.finder.owned_by(pid).is_some());
+        while let Some(first) = departures.first()
+            && first.is_clear
+            && (first.noticed.elapsed() >= forwarding::CHANGEOVER || !has_hook())
+        {
+            let mailbox = context.create_mailbox()?;
+            if mailbox.forward_of(&first.from)?.is_none() && mailbox.for_session(&first.to).predecessors()?.is_empty() {
+                forwarding::forward(context, client.agent, client.pid, &first.from, &first.to)?;
+            }
+            departures.remove(0);
+        }
         Ok(())
     }
 

@@ -11,6 +11,9 @@ use session_core::{Status, WokenBy};
 use crate::failure::Result;
 use crate::receipts::recipient::Recipient;
 
+/// A command whose end has started no turn in this time was not one that its client waits for.
+const WAKING_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// What is known about the client that was handed a message.
 #[derive(Clone, Copy, Debug)]
 struct ClientFacts {
@@ -28,7 +31,9 @@ struct ClientFacts {
 /// Whether the message is lost to that client, rather than waiting in it.
 fn is_lost(facts: ClientFacts, timeout: Duration) -> bool {
     let at_rest = matches!(facts.status, Status::Idle | Status::Unknown) && facts.quiet_for >= timeout;
-    facts.gone || (!facts.queued && at_rest && (!facts.collects || facts.turn_ended_since))
+    let will_not_collect =
+        facts.turn_ended_since || (facts.status == Status::Idle && facts.quiet_for >= WAKING_TIMEOUT);
+    facts.gone || (!facts.queued && at_rest && (!facts.collects || will_not_collect))
 }
 
 /// The id under which a transcript shows the message's last push.
@@ -127,6 +132,7 @@ mod tests {
         assert!(is_lost(dropped, timeout));
         assert!(is_lost(ClientFacts { gone: true, queued: true, quiet_for: Duration::ZERO, ..dropped }, timeout));
         assert!(is_lost(ClientFacts { collects: true, turn_ended_since: true, ..dropped }, timeout));
+        assert!(is_lost(ClientFacts { collects: true, quiet_for: WAKING_TIMEOUT, ..dropped }, timeout));
         for waiting in [
             ClientFacts { queued: true, ..dropped },
             ClientFacts { status: Status::Busy, ..dropped },

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileTypeExt;
 
 use mailbox_core::SessionId;
 use mailbox_core::internal::Presence;
-use session_core::WokenBy;
+use session_core::{WokenBy, process, variable};
 
 use crate::addressee::Addressee;
 use crate::addressing::reach;
@@ -17,12 +17,19 @@ use crate::platform::path_of;
 pub fn require_reader(context: &Context, addressee: &dyn Addressee, session: &SessionId) -> Result<()> {
     let (agent, stdout, stderr) = (addressee.agent(), std::io::stdout(), std::io::stderr());
     let outputs = [stdout.as_fd(), stderr.as_fd()];
-    let is_in_shell = outputs.iter().filter_map(|&output| path_of(output)).any(|path| addressee.is_shell_output(&path));
+    let client = context.finder.nearest_process(agent);
+    // A pipeline hides where its output ends, and the shell that runs it does not.
+    let shells = process::ancestors().take_while(|one| client.as_ref().is_some_and(|client| client != one));
+    let mut paths =
+        outputs.into_iter().filter_map(path_of).chain(shells.filter_map(|shell| process::output_path(shell.pid)));
+    let is_in_shell = paths.any(|path| addressee.is_shell_output(&path));
     let kinds =
         outputs.map(|output| Some(std::fs::File::from(output.try_clone_to_owned().ok()?).metadata().ok()?.file_type()));
     let may_be_monitored = agent.facts().woken_by == WokenBy::ExitOrMonitor
         && (kinds[0].is_some_and(|kind| kind.is_socket()) || !kinds.iter().flatten().any(|kind| kind.is_file()));
-    let is_doubtful = !may_be_monitored && context.finder.nearest_process(agent).is_some();
+    // A process that was left behind with `&` has lost its ancestors, and kept what the client gives its children.
+    let is_clients = client.is_some() || agent.facts().inherited_variables.iter().any(|name| variable(name).is_some());
+    let is_doubtful = is_clients && !may_be_monitored;
     if !is_in_shell && !is_doubtful {
         return Ok(());
     }

@@ -170,9 +170,11 @@ impl Watcher<'_> {
             self.holder.token.clone(),
         );
         debug!("armed {}: {:?}", session_mailbox.session(), self.holder);
-        let end = self.serve(&session_mailbox, &lease, &mut delivery, channel);
+        let mut maintenance = Maintenance::default();
+        let end = self.serve(&session_mailbox, &lease, &mut delivery, &mut maintenance, channel);
         debug!("stopped serving {}: {:?}", session_mailbox.session(), end.as_ref().map_err(|failure| &failure.message));
         delivery.finish(channel);
+        maintenance.finish(self.context, &session_mailbox).unwrap_or_else(|failure| self.complain(failure));
         if self.plan.once
             && matches!(end, Ok(End::Exit(WatchEnd::Done | WatchEnd::NoMail | WatchEnd::OutputFailed)))
             && !delivery.has_failed()
@@ -188,9 +190,10 @@ impl Watcher<'_> {
         session_mailbox: &SessionMailbox,
         lease: &Lease,
         delivery: &mut Delivery,
+        maintenance: &mut Maintenance,
         channel: &mut dyn Channel,
     ) -> Result<End> {
-        let (mut maintenance, mut next_beat, mut woken) = (Maintenance::default(), Instant::now(), Woken::ByFileEvent);
+        let (mut next_beat, mut woken) = (Instant::now(), Woken::ByFileEvent);
         loop {
             self.watch_client();
             if let Some(end) = loss_of(lease).or_else(|| (self.plan.follow() != Following::Same).then_some(End::Rearm))
@@ -215,7 +218,7 @@ impl Watcher<'_> {
             }
             if delivery.collect(adoption)? {
                 self.wake.note_mail(woken);
-                self.collect_earlier_mail(session_mailbox, lease, delivery, &mut maintenance)?;
+                self.collect_earlier_mail(session_mailbox, lease, delivery, maintenance)?;
             }
             if let Some(end) = loss_of(lease) {
                 return Ok(end);

@@ -34,6 +34,8 @@ enum Verdict {
     Late(String),
     /// It will not be seen, or may not have been.
     Failed(String),
+    /// It has been deleted, by something that did not end the subscription.
+    Gone(String),
 }
 
 #[derive(Default)]
@@ -67,6 +69,8 @@ impl Subscriptions {
                 Some(Subscription::Mail { to, at, reachable }) => {
                     let late_after = reachable.then_some(settings.unseen_notice_after);
                     match check_mail(context, &mailbox, (&to, &id), at, late_after) {
+                        // Pruning that is on time has no news in it.
+                        Ok(Verdict::Gone(_)) if since(at) > settings.keep_for => Verdict::Done,
                         Ok(Verdict::Late(text)) => {
                             tell(context, own, &format!("{id} is late"), &text)?;
                             // Its sender is still to hear if it ends unseen.
@@ -81,7 +85,7 @@ impl Subscriptions {
             match verdict {
                 Verdict::Later(pause) => _ = self.due.insert(id, started + pause),
                 // Its sender may have ended the subscription meanwhile, to cancel the message.
-                Verdict::Failed(text) if own.subscription(&id)?.is_some() => {
+                Verdict::Failed(text) | Verdict::Gone(text) if own.subscription(&id)?.is_some() => {
                     tell(context, own, id.as_str(), &text)?;
                     own.end_subscription(&id)?;
                 }
@@ -131,7 +135,7 @@ fn check_mail(
     };
     let about = |to: &SessionId| format!("Your message {id} to {}", NameBook::read(mailbox).label(to));
     let Some(message) = found.filter(|message| !message.status.pruned) else {
-        return Ok(Verdict::Failed(format!("{} has been deleted, and is not known to have been seen.", about(to))));
+        return Ok(Verdict::Gone(format!("{} has been deleted, and is not known to have been seen.", about(to))));
     };
     let until_late = late_after.map(|after| after.saturating_sub(distance(at)));
     let until_expiry =

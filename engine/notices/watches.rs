@@ -181,6 +181,12 @@ impl Watches {
         self.once.entry(id).or_insert_with(|| (list, NewsFinder::new(Firing::Once)));
     }
 
+    /// Tells the news that waits for the next look, since there will be none.
+    pub fn finish(&mut self, context: &Context, own: &SessionMailbox) -> Result<()> {
+        self.not_before = None;
+        if self.standing.holds_news() { self.run(context, own) } else { Ok(()) }
+    }
+
     pub fn run(&mut self, context: &Context, own: &SessionMailbox) -> Result<()> {
         let started = Instant::now();
         if self.once.is_empty() && own.watches()?.is_none() {
@@ -215,10 +221,11 @@ impl Watches {
     fn look(&mut self, context: &Context, own: &SessionMailbox, stored: &mut Stored) -> Result<()> {
         let (mailbox, standing) = (own.mailbox(), Vec::from_iter(stored.list.subjects.iter().map(proven_as)));
         let of_once = |list: &Watchlist| Vec::from_iter(list.subjects.iter().filter_map(proven_once_as));
-        let all = standing.iter().cloned().chain(self.once.values().flat_map(|(list, _)| of_once(list)));
         // Only another host is told whether a sandbox asks.
-        let is_far = |subject: &String| subject.contains(SessionId::dialler().as_str());
-        let asking = proving::context_for_watches(context, own, &Vec::from_iter(all.filter(is_far)));
+        let far_once = self.once.values().flat_map(|(list, _)| &list.subjects).filter(|subject| subject.is_far());
+        let far = stored.list.subjects.iter().filter(|subject| subject.is_far()).map(proven_as);
+        let asking =
+            proving::context_for_watches(context, own, &Vec::from_iter(far.chain(far_once.filter_map(proven_once_as))));
         self.lookout.take_if(|lookout| lookout.context().acts_for_sandbox != asking.acts_for_sandbox);
         let lookout = self.lookout.get_or_insert_with(|| Lookout::new(&asking));
 

@@ -48,6 +48,10 @@ impl Subject {
         Ok(target.name.map_or(Subject::Session(target.id), Subject::Name))
     }
 
+    pub fn is_far(&self) -> bool {
+        matches!(self, Subject::Name(id) | Subject::Session(id) if id.is_link())
+    }
+
     /// The sessions that it stands for now. `known` are those that were watched before, and may have stopped since.
     fn members(&self, context: &Context, mailbox: &Mailbox, known: &Marks) -> Result<Vec<SessionId>> {
         let id = match self {
@@ -170,6 +174,10 @@ impl NewsFinder {
         NewsFinder { firing, ..NewsFinder::default() }
     }
 
+    pub fn holds_news(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     /// The sessions that `lookout` is to look at before [`NewsFinder::take_news`].
     pub fn sessions(
         &mut self,
@@ -202,7 +210,7 @@ impl NewsFinder {
             self.judge(mailbox, list, id, lookout.sight(id));
         }
         let mut news = if is_due { Vec::from_iter(std::mem::take(&mut self.held)) } else { Vec::new() };
-        news.sort_by_key(|(id, _)| self.members.contains(id));
+        news.sort_by_key(|(id, rested)| (self.members.contains(id), rested.halt.as_ref().map(|halt| halt.mark.since)));
         for (id, rested) in &mut news {
             list.marks.insert(id.clone(), rested.halt.as_ref().map(|halt| halt.mark));
             rested.id = mailbox.destination(&rested.id).unwrap_or_else(|_| rested.id.clone());
@@ -210,7 +218,11 @@ impl NewsFinder {
         // Until each member has a mark, those of its earlier ids keep their halts from being told again.
         let has_all = self.members.iter().all(|id| list.marks.contains_key(id) || id.is_link());
         let is_needed = |id: &SessionId| !has_all && mailbox.forward_of(id).is_ok_and(|next| next.is_some());
-        list.marks.retain(|id, _| self.members.contains(id) || self.held.contains_key(id) || is_needed(id));
+        let is_spent =
+            |id: &SessionId, _: &mut _| !self.members.contains(id) && !self.held.contains_key(id) && !is_needed(id);
+        // Should such a session come back, the halt that was told of is no news.
+        let told_until = list.marks.extract_if(.., is_spent).filter_map(|(_, mark)| Some(mark?.since + 1)).max();
+        list.since = list.since.max(told_until.unwrap_or(0));
         self.was_busy.retain(|id| list.marks.contains_key(id));
         news.into_iter().map(|(_, rested)| rested).collect()
     }

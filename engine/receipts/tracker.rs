@@ -88,14 +88,14 @@ impl ReceiptTracker {
     fn add_output(&mut self, call: &str, text: &str, time: Option<Millis>) {
         self.add_frames(text);
         let read = self.reads.remove(call).unwrap_or_default();
-        let labelled: Vec<MessageId> = frame::labelled_answers(text).collect();
-        let lines = || Sighting::FileLines(read.without_echoes(text));
-        let answers = labelled.iter().map(|id| (id.clone(), lines()));
+        let labelled = frame::labelled_answers(text);
+        let lines = |text| Sighting::FileLines(read.without_echoes(text));
+        let answers = labelled.iter().map(|(id, part)| (id.clone(), lines(part)));
         for (id, sighting) in read.sightings(text).chain(json_fields(text)).chain(answers) {
             self.unanswered.push((Shown::Message(id), sighting, self.records.len()));
         }
         if let Some(time) = time.filter(|_| read.prints_answer && labelled.is_empty()) {
-            self.unanswered.push((Shown::BareAnswer(time), lines(), self.records.len()));
+            self.unanswered.push((Shown::BareAnswer(time), lines(text), self.records.len()));
         }
     }
 

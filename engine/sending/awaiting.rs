@@ -145,7 +145,7 @@ impl<'a> Followed<'a> {
     /// The sender has just been told the outcome, and needs no notice of it.
     fn end_subscription(&self) {
         if let (ReaderRole::Show, Ok(Some(asker))) = (self.role, self.asker()) {
-            asker.ids().iter().for_each(|own| drop(own.end_subscription(self.message.id())));
+            let _ = asker.end_subscription_everywhere(self.message.id());
         }
     }
 
@@ -211,8 +211,8 @@ pub fn wait_for_all<'a>(
             }
         }
         if delays_due <= Instant::now() {
-            let futile = look_for_delays(&mut followed)?;
-            failed.extend(futile);
+            followed.iter().filter_map(|one| one.claim.as_ref()).for_each(AnswerClaim::beat);
+            failed.extend(look_for_delays(&mut followed)?);
             delays_due = Instant::now() + LOOK_FOR_DELAYS_EVERY;
         }
         Ok(followed.is_empty())

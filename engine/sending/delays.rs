@@ -81,6 +81,7 @@ impl DelayFinder {
         let is_unreachable =
             || reach::reach(context, &theirs, Instant::now()).is_ok_and(|(reach, _)| reach == Reach::None);
         if probe.status() == Status::Busy
+            && !has_arrived
             && let Some(question) = sender.and_then(|sender| theirs.open_question_to(sender))
         {
             return Some(Delay::AsksBack(question));

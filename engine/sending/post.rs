@@ -12,8 +12,8 @@ use mailbox_core::time::{Millis, brief, now};
 use mailbox_core::{Mailbox, MessageId, SessionId, text};
 
 use crate::addressing::address::Target;
-use crate::addressing::forwarding;
 use crate::addressing::reach::{self, Reach};
+use crate::addressing::{forwarding, recipients};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::links::far_sessions;
@@ -186,7 +186,10 @@ impl<'a> Post<'a> {
         allow_many_open_files();
         self.mailbox = self.mailbox.surveyed()?;
         // A retry that reaches the recipients that the first try missed is part of the same send.
-        let of_key = |key| MessageId::derived(&format!("{key} {}", hash(&text::decode(self.letter.body))));
+        let of_key = |key| {
+            let (sender, body) = (&self.author.sender.id, hash(&text::decode(self.letter.body)));
+            MessageId::derived(&format!("{key} {body} {sender:?} {:?}", recipients::as_addressed(targets)))
+        };
         let shared = self.letter.key.map_or_else(MessageId::random, of_key);
         for target in targets.iter().filter(|target| !target.id.is_link()) {
             let recipient = self.mailbox.for_session(&target.id);
@@ -369,10 +372,7 @@ impl<'a> Post<'a> {
 
     /// `answered` is final, so a question whose text is partly unread only has its answer noted.
     fn mark_answered(&mut self, answer: &Message) {
-        // A repeated key stands for an earlier message, which may have answered something else.
-        let Some(question) = self.letter.re.as_mut().filter(|re| answer.envelope.re.as_ref() == Some(re.id())) else {
-            return;
-        };
+        let Some(question) = &mut self.letter.re else { return };
         let (session_mailbox, by) = (self.mailbox.for_session(&question.envelope.to), answer.id().clone());
         // A person may read a script's mail from a plain shell, which leaves no record. An agent's reading leaves one,
         // and so does the person's own, for whom a script may be answering.

@@ -28,7 +28,7 @@ pub enum Error {
     /// `session` has as much mail waiting as it may have.
     #[error("{session} already has {limit} waiting")]
     Full { session: SessionId, limit: &'static str },
-    /// The key belongs to message `id`, which has another body or other attachments.
+    /// The key belongs to message `id`, which has another body or other attachments, or replies to another message.
     #[error("this key was used for a different message, {id}, so this one was not sent")]
     KeyOfOther { id: MessageId },
     /// The key belongs to message `id`, which was cancelled or refused.

@@ -36,9 +36,16 @@ pub fn answer_label(id: &MessageId) -> String {
     format!("{ANSWER_START}{id}]")
 }
 
-/// The messages whose [`answer_label`] is in `text`.
-pub fn labelled_answers(text: &str) -> impl Iterator<Item = MessageId> {
-    text.split(ANSWER_START).skip(1).filter_map(|rest| rest.split_once(']')?.0.parse().ok())
+/// The messages whose [`answer_label`] is in `text`, each with the part of `text` that may hold it.
+///
+/// A client may put standard error last, so a lone label stands for all of the text.
+pub fn labelled_answers(text: &str) -> Vec<(MessageId, &str)> {
+    let parts = text.split(ANSWER_START).skip(1).filter_map(|rest| rest.split_once(']'));
+    let mut answers: Vec<(MessageId, &str)> = parts.filter_map(|(id, rest)| Some((id.parse().ok()?, rest))).collect();
+    if let [(_, part)] = &mut answers[..] {
+        *part = text;
+    }
+    answers
 }
 
 /// A sender's label, made safe to stand inside a header.

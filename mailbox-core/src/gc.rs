@@ -212,7 +212,7 @@ impl Pruning {
                 return Ok(false);
             }
             if applies {
-                sender.end_subscription(id)?;
+                sender.end_subscription_everywhere(id)?;
             }
         }
         if let Some(shared) = envelope.shared_id().filter(|_| has_arrived && applies) {

@@ -19,8 +19,9 @@ fn file_of(key: &str) -> String {
     format!("{}.key", MessageId::derived(key))
 }
 
-fn file_for_name(name: &SessionId, key: &str) -> String {
-    file_of(&format!("{name} {key}"))
+/// The file that stands for a session's `file` among the keys of `name`.
+fn file_for_name(name: &SessionId, file: &str) -> String {
+    file_of(&format!("{name} {file}"))
 }
 
 fn bind(folder: &Dir, file: &str, id: &MessageId) -> Result<()> {
@@ -38,9 +39,15 @@ pub(crate) enum Reservation {
 }
 
 /// Fails unless `earlier`, which has the key of a send, can stand for that send.
-pub(crate) fn check_retry(earlier: &Message, body: &[u8], attachments: &[Attachment]) -> Result<()> {
+pub(crate) fn check_retry(
+    earlier: &Message,
+    body: &[u8],
+    attachments: &[Attachment],
+    re: Option<&MessageId>,
+) -> Result<()> {
     let (id, state) = (earlier.id().clone(), earlier.status.state);
-    if !earlier.envelope.describes(body) || earlier.envelope.attachments != attachments {
+    let envelope = &earlier.envelope;
+    if !envelope.describes(body) || envelope.attachments != attachments || envelope.re.as_ref() != re {
         Err(Error::KeyOfOther { id })
     } else if matches!(state, State::Cancelled | State::Refused) {
         Err(Error::KeyOfWithdrawn { id, state })
@@ -62,7 +69,7 @@ impl SessionMailbox {
         if let Some(name) = name {
             let folder = self.root().make_child("names")?.make_child(NAME_KEYS)?;
             let lock = folder.lock(&format!("{name}.lock"), LOCK_TIMEOUT)?;
-            for_name = Some((folder, file_for_name(name, key), lock));
+            for_name = Some((folder, file_for_name(name, &file_of(key)), lock));
         }
         if let Some(earlier) = self.sent_under(key, name)? {
             return Ok(Reservation::Earlier(Box::new(earlier)));
@@ -78,7 +85,7 @@ impl SessionMailbox {
     pub(crate) fn free_key(&self, key: &str, name: Option<&SessionId>) -> Result<()> {
         self.in_spool(|spool| spool.remove(&file_of(key)))?;
         match name.zip(self.mailbox.name_keys()?) {
-            Some((name, folder)) => folder.remove(&file_for_name(name, key)),
+            Some((name, folder)) => folder.remove(&file_for_name(name, &file_of(key))),
             None => Ok(()),
         }
     }
@@ -97,7 +104,7 @@ impl SessionMailbox {
         if let Some(name) = name
             && let Some(folder) = self.mailbox.name_keys()?
         {
-            ids.extend(folder.read_id(&file_for_name(name, key))?);
+            ids.extend(folder.read_id(&file_for_name(name, &file_of(key)))?);
         }
         ids.dedup();
         for id in ids {
@@ -116,22 +123,30 @@ impl SessionMailbox {
     }
 
     /// Takes over `old`'s keys, so that a retry to this session's id sends nothing. With a `name`, it takes only those of
-    /// messages to that name.
+    /// the messages to that name that have moved here.
     pub(crate) fn inherit_keys(&self, old: &SessionMailbox, name: Option<&SessionId>) -> Result<()> {
         let Some(theirs) = old.spool()? else { return Ok(()) };
         let mut keys = HashMap::new();
         for key in theirs.list_ending(".key")? {
             keys.extend(theirs.read_id::<MessageId>(&key)?.map(|id| (id, key)));
         }
-        if name.is_some() && !keys.is_empty() {
-            // A key that `old` inherited belongs to a message in any earlier holder's folder.
-            let mut to_name = HashSet::new();
-            self.mailbox.visit_all(&keys.keys().cloned().collect(), |message| {
-                if message.envelope.name.as_ref() == name && message.status.state != State::Expired {
-                    to_name.insert(message.envelope.id);
+        if let Some(name) = name.filter(|_| !keys.is_empty()) {
+            let mut here = HashSet::new();
+            for message in self.mailbox.find_all(&keys.keys().cloned().collect())?.into_values() {
+                let Some(file) = keys.get(message.id()).filter(|_| message.envelope.name.as_ref() == Some(name)) else {
+                    continue;
+                };
+                // Format 1 keeps a key only with the name's holder.
+                let (folder, file) =
+                    (self.root().make_child("names")?.make_child(NAME_KEYS)?, file_for_name(name, file));
+                if folder.stat(&file).is_none() {
+                    bind(&folder, &file, message.id())?;
                 }
-            })?;
-            keys.retain(|id, _| to_name.contains(id));
+                if message.envelope.to == self.session {
+                    here.insert(message.envelope.id);
+                }
+            }
+            keys.retain(|id, _| here.contains(id));
         }
         for (id, key) in keys {
             self.in_spool(|spool| spool.replace(&key, id.as_str().as_bytes()))?;

@@ -138,7 +138,7 @@ impl Mailbox {
     }
 
     /// Visits the messages that have one of `ids`, in one pass over the mailbox.
-    pub(crate) fn visit_all(&self, ids: &HashSet<MessageId>, mut visit: impl FnMut(Message)) -> Result<()> {
+    fn visit_all(&self, ids: &HashSet<MessageId>, mut visit: impl FnMut(Message)) -> Result<()> {
         let mailbox = self.surveyed()?;
         for session in self.sessions()? {
             // Another session's damaged folder must not hide these messages.

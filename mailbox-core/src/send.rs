@@ -94,13 +94,13 @@ impl Tally {
 impl SessionMailbox {
     /// Stores a message durably. On any error but [`Error::NotDurable`], nothing was sent.
     pub fn send(&self, draft: Draft<'_>) -> Result<Sent> {
-        let (body, files) = (draft.body, draft.files);
+        let (body, files, re) = (draft.body, draft.files, draft.envelope.re.clone());
         let sent = match self.session.far() {
             Some((host, to)) => self.mailbox.send_far(&host, to, draft),
             None => self.store(draft),
         }?;
         if sent.repeated {
-            check_retry(&sent.message, body, &Vec::from_iter(files.iter().map(AttachedFile::describe)))?;
+            check_retry(&sent.message, body, &Vec::from_iter(files.iter().map(AttachedFile::describe)), re.as_ref())?;
         }
         Ok(sent)
     }

@@ -1,20 +1,23 @@
 //! What a sender leaves in its own folder: things for its watcher to look after, and claims on answers.
 
 use std::fs::File;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use crate::envelope::json;
 use crate::error::optional;
 use crate::filesystem::sync_data;
-use crate::time::Millis;
+use crate::time::{Millis, distance};
 use crate::{Mailbox, Message, MessageId, Result, SessionId, SessionMailbox};
 
 /// The folder of subscriptions, under its name in format 1.
 pub(crate) const SUBSCRIPTIONS: &str = "errands";
 /// Format 1's watchers end any subscription that they do not know, so watches are kept apart from them.
 const WATCHES: &str = "watches";
+
+/// A command that has not renewed its claim on an answer for this long has been stopped.
+const CLAIM_STALE_AFTER: Duration = Duration::from_secs(15);
 
 /// Something that a session wants one notice about. With no daemon, its own watcher keeps an eye on it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +59,13 @@ pub struct AnswerClaim {
     lock: File,
 }
 
+impl AnswerClaim {
+    /// Shows that the asker still runs. If this fails, the answer may come by the watcher too.
+    pub fn beat(&self) {
+        let _ = self.lock.set_modified(SystemTime::now());
+    }
+}
+
 impl Drop for AnswerClaim {
     fn drop(&mut self) {
         // Commands that wait for one answer share the file. Only the last can lock it alone, and removes it.
@@ -70,7 +80,7 @@ impl Mailbox {
     /// Whether a command is waiting for an answer to `question`.
     pub fn is_awaited(&self, question: &Message) -> bool {
         let asker = question.envelope.from.id.as_ref().and_then(|asker| self.destination(asker).ok());
-        asker.is_some_and(|asker| self.for_session(&asker).is_answer_claimed(question.id()))
+        asker.is_some_and(|asker| self.for_session(&asker).claim_renewed_at(question.id()).is_some())
     }
 
     /// Whether mail from `sender` can answer `question`: it is the recipient, under its old id or its new one.
@@ -106,6 +116,11 @@ impl SessionMailbox {
 
     pub fn end_subscription(&self, id: &MessageId) -> Result<()> {
         self.subscriptions_dir()?.map_or(Ok(()), |dir| dir.remove(id.as_str()))
+    }
+
+    /// Ends a subscription that may not have been taken over since `/clear`.
+    pub fn end_subscription_everywhere(&self, id: &MessageId) -> Result<()> {
+        self.ids().iter().rev().try_for_each(|own| own.end_subscription(id))
     }
 
     /// Takes over the subscriptions that the session had under an id from before `/clear`.
@@ -146,12 +161,23 @@ impl SessionMailbox {
     pub fn claim_answer(&self, question: &MessageId) -> Result<AnswerClaim> {
         let name = format!("{question}.asking");
         let lock = self.in_spool(|spool| spool.lock_shared(&name, Duration::from_secs(2)))?;
-        Ok(AnswerClaim { session_mailbox: self.clone(), name, lock })
+        let claim = AnswerClaim { session_mailbox: self.clone(), name, lock };
+        claim.beat();
+        Ok(claim)
+    }
+
+    /// Whether a command is going to print the answer to `question`. One that is stopped must not hold up mail.
+    pub fn is_answer_claimed(&self, question: &MessageId) -> bool {
+        self.claim_renewed_at(question).is_some_and(|at| distance(at) < CLAIM_STALE_AFTER)
     }
 
     /// A command that waits for an answer can outlive the id under which it asked.
-    pub fn is_answer_claimed(&self, question: &MessageId) -> bool {
+    fn claim_renewed_at(&self, question: &MessageId) -> Option<Millis> {
         let name = format!("{question}.asking");
-        self.ids().iter().filter_map(|own| own.spool().ok()?).any(|spool| spool.is_locked(&name))
+        self.ids()
+            .iter()
+            .filter_map(|own| own.spool().ok()?)
+            .filter(|spool| spool.is_locked(&name))
+            .find_map(|spool| spool.modified(&name))
     }
 }

@@ -13,7 +13,7 @@ use linux as system;
 use macos as system;
 use nix::errno::Errno;
 use nix::unistd::Pid;
-pub use system::{all, arguments, has_piped_input, namespace};
+pub use system::{all, arguments, has_piped_input, namespace, output_path};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {

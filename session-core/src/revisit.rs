@@ -1,6 +1,6 @@
 //! Looking again at a running session, at a cost that does not grow with the number of sessions.
 
-use crate::client::{Client, Liveness};
+use crate::client::{Client, Liveness, Status};
 use crate::finder::Finder;
 use crate::reader::Reader;
 use crate::session::Session;
@@ -38,7 +38,9 @@ impl Finder {
             *client = now;
         }
         session.status = roster::status(&session);
-        Some(session)
+        // If none of these clients is at work, a further one may be writing the transcript.
+        let has_grown = session.copies.iter().zip(&earlier.copies).any(|(now, then)| now.stamp != then.stamp);
+        (!has_grown || session.status == Status::Busy).then_some(session)
     }
 
     fn is_unchanged(&self, reader: &dyn Reader, client: &Client) -> bool {

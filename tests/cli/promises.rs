@@ -371,7 +371,8 @@ fn only_a_fault_leaves_attachments_behind_and_not_for_long() {
     (failed.files, failed.outcome) = (1, Outcome::NotDone);
     story.history.leftovers.push(Leftover { message: 0, is_old: false });
     story.breaks(&["attachment-left-behind"]);
-    story.process(story.history.sendings[0].span, "ccsend").has_fault = true;
+    let process = story.process(story.history.sendings[0].span, "ccsend");
+    (process.has_fault, process.ending) = (true, Ending::Exited(1));
     story.breaks(&[]);
     story.history.leftovers[0].is_old = true;
     story.breaks(&["attachment-left-behind"]);

@@ -69,11 +69,25 @@ def test_an_answer_reaches_the_model_once_wherever_its_command_printed_it(box, a
     assert answer(box, session, question, "after an interruption") == 1
 
 
+def test_with_no_watcher_a_hook_announces_what_was_printed_to_nobody(box):
+    test_agents.install(box, "gemini", flags="")
+    session = test_agents.start(box, "gemini", "--yolo", reach="next-turn")
+    box.type("gemini", box.script({"shell": f"{ASK} >answer.txt"}, {"text": "I have asked"}))
+    [question] = until(lambda: box.json("ccmail log --json"), "the question")
+    [sent] = box.json(f"ccsend --re {question['id']} --json 'keep it'")
+    box.sees("gemini", "I have asked")
+    box.idle(session)
+    box.type("gemini", "anything new")
+    until(lambda: box.state(sent) == "seen", "the receipt")
+
+
 @pytest.mark.parametrize("agent", ["claude", "codex"])
 def test_a_watcher_in_a_background_shell_displaces_nothing(box, agent):
     session = start(box, agent)
-    box.type(agent, box.script({"shell": "ccarm | cat", "background": agent == "claude"}, {"text": "armed now"}))
-    box.sees(agent, "armed now")
+    piped = {"shell": "ccarm 2>&1 | tee arm.log", "background": agent == "claude"}
+    box.type(agent, box.script(piped, {"shell": "(sleep 1; exec ccarm) >left.log 2>&1 &"}, {"text": "armed now"}))
+    for log in ("arm.log", "left.log")[: 2 if agent == "claude" else 1]:
+        until(lambda log=log: "nothing is needed" in box.run(f"cat {log}").stdout, f"the refusal in {log}")
     rests(box, session)
     reaches(box, session, session, "the measurement was wrong")
 

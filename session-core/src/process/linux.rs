@@ -49,6 +49,11 @@ pub fn has_piped_input(pid: u32) -> bool {
     std::fs::metadata(format!("/proc/{pid}/fd/0")).is_ok_and(|input| !input.file_type().is_char_device())
 }
 
+/// The file that its standard output goes to, if that can be told.
+pub fn output_path(pid: u32) -> Option<std::path::PathBuf> {
+    std::fs::read_link(format!("/proc/{pid}/fd/1")).ok()
+}
+
 pub fn epoch_seconds(start: u64) -> Option<u64> {
     let totals = std::fs::read_to_string("/proc/stat").ok()?;
     let booted_at: u64 = totals.lines().find_map(|line| line.strip_prefix("btime "))?.parse().ok()?;

@@ -53,6 +53,11 @@ pub fn has_piped_input(pid: u32) -> bool {
     listed.is_ok_and(|listed| String::from_utf8_lossy(&listed.stdout).lines().any(is_piped))
 }
 
+/// `sysctl` does not tell a process's open files.
+pub fn output_path(_pid: u32) -> Option<std::path::PathBuf> {
+    None
+}
+
 pub fn epoch_seconds(start: u64) -> Option<u64> {
     Some(start)
 }

@@ -66,6 +66,19 @@ fn cancelling_all_names_the_copies_that_were_shown() {
 }
 
 #[test]
+fn cancelling_all_spares_another_repositorys_broadcast_under_the_same_key() {
+    let home = Home::new();
+    let sent = [(1, "shop"), (2, "blog")].map(|(number, repository)| {
+        home.sh(&format!("git init -q {repository}")).ok();
+        let mut lane = Claude::stopped_in(&home, number, ".claude", home.path(repository));
+        lane.start();
+        (home.cmd("ccsend @repo --force --json --key k moved").current_dir(&lane.cwd).run().ok().field("id"), lane)
+    });
+    home.run(&format!("ccmail cancel {} --all", sent[0].0)).ok();
+    assert_eq!(home.state(&sent[1].0), "queued");
+}
+
+#[test]
 fn cancelling_all_reaches_those_who_were_named_and_those_whom_a_retry_added() {
     let home = Home::new();
     let (lane, _named) = (Claude::running(&home, 1), Claude::running(&home, 2));

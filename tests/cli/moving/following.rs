@@ -7,8 +7,8 @@ use crate::util::*;
 const AGE: &str = "find .claude/mailbox -type f -exec touch -t 202001010000 {} +";
 
 /// The same client under a new id, with no hook run. Its transcript begins with `first`.
-fn switched<'a>(old: &mut Claude<'a>, first: &str) -> Claude<'a> {
-    let mut new = Claude::stopped(old.home, 2);
+fn switched<'a>(old: &mut Claude<'a>, number: u32, first: &str) -> Claude<'a> {
+    let mut new = Claude::stopped(old.home, number);
     new.client = old.client.take();
     new.human(first).set_status("idle");
     new
@@ -23,7 +23,7 @@ fn a_hand_started_watcher_forwards_after_clear_and_not_after_resume() {
         let mut old = Claude::running(&home, 1);
         old.run("ccmail name api").ok();
         let watcher = old.watch();
-        let new = switched(&mut old, first);
+        let new = switched(&mut old, 2, first);
         let _watcher = home.armed(&new.id, watcher);
         home.heartbeats(&new.id);
         for address in ["@api", &old.id] {
@@ -102,6 +102,64 @@ fn a_lane_that_finishes_is_told_of_though_it_then_clears_or_gives_up_its_name() 
         assert!(told.len() == 2 && told.iter().all(|text| text.contains("tests are green")), "{upset}: {told:?}");
         assert!(told[0].contains("is idle"), "{told:?}");
     }
+}
+
+#[test]
+fn news_is_told_though_the_leads_watcher_ends_just_after_finding_it() {
+    let home = Home::new();
+    let lane = Claude::running(&home, 1);
+    lane.human("go").set_status("busy");
+    home.run(&format!("ccmail watch {} --as lead", lane.id)).ok();
+    lane.reply("tests are green").set_status("idle");
+    assert_eq!(home.run("ccarm lead --timeout 0").ok().out, "");
+    lane.human("more").set_status("busy");
+    home.run("ccmail inbox --as lead").ok().says("tests are green");
+}
+
+#[test]
+fn a_halt_is_not_told_again_when_its_name_is_taken_again() {
+    let home = Home::new();
+    let (lane, lead) = (Claude::running(&home, 1), home.watch("lead --json"));
+    lane.run("ccmail name api").ok();
+    home.run("ccmail watch @api --as lead").ok();
+    lane.human("go").reply("tests are green");
+    lead.shows("tests are green");
+    for line in ["name api --release", "name api", "whoami"] {
+        lane.run(&format!("ccmail {line}")).ok();
+        home.heartbeats("lead");
+    }
+    assert_eq!(lead.json().len(), 1);
+}
+
+#[test]
+fn a_turn_in_a_second_window_is_not_taken_for_finished() {
+    let home = Home::new();
+    let (_first, lead) = (Claude::running(&home, 1), home.watch("lead --json"));
+    home.run(&format!("ccmail watch {} --as lead", uuid(1))).ok();
+    home.heartbeats("lead");
+    let second = Claude::running(&home, 1);
+    second.human("go").set_status("busy");
+    second.call("Bash", serde_json::json!({"command": "make"}));
+    home.heartbeats("lead");
+    home.heartbeats("lead");
+    assert_eq!(lead.out(), "");
+}
+
+#[test]
+fn forwards_that_could_not_be_made_at_first_are_made_for_each_clear() {
+    let home = Home::new();
+    let mut first = Claude::running(&home, 1);
+    first.run("ccmail name api").ok();
+    let watcher = first.watch();
+    let obstacle = home.mailbox(&format!("{}.forward", first.id));
+    std::fs::create_dir(&obstacle).unwrap();
+    let mut second = switched(&mut first, 2, CLEAR);
+    let watcher = home.armed(&second.id, watcher);
+    let third = switched(&mut second, 3, CLEAR);
+    let watcher = home.armed(&third.id, watcher);
+    std::fs::remove_dir(&obstacle).unwrap();
+    until("the forwards", || home.run("ccsend @api hello").code == 0);
+    watcher.shows("| hello");
 }
 
 #[test]

@@ -17,6 +17,21 @@ fn a_used_key_fails_unless_its_message_stands_for_the_send() {
 }
 
 #[test]
+fn a_key_does_not_stand_for_a_reply_to_another_question_or_for_a_names_next_holder() {
+    let home = Home::new();
+    let questions = ["one", "two"].map(|text| home.send(&format!("{} --as asker --force {text}", uuid(1))));
+    let reply = |question: &str| home.run(&format!("ccsend --as {} --re {question} --key k yes", uuid(1)));
+    reply(&questions[0]).ok();
+    reply(&questions[1]).exits(1).says("a different message");
+
+    home.run("ccmail name api --as one").ok();
+    let first = home.send("@api --force --key k deploy");
+    assert_eq!(drain(&home, "one").len(), 1);
+    home.run(&format!("ccmail name api --as {} --force", uuid(2))).ok();
+    assert_ne!(home.send(&format!("{} --force --key k deploy", uuid(2))), first);
+}
+
+#[test]
 fn a_key_is_free_once_its_message_has_expired() {
     let home = Home::new();
     let send = |ttl: &str| home.send(&format!("{} --force --key k --ttl {ttl} rebase", uuid(1)));

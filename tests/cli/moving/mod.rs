@@ -7,3 +7,4 @@ mod following;
 mod keys;
 mod printing;
 mod silence;
+mod stories;

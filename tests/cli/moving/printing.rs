@@ -29,12 +29,33 @@ fn what_was_printed_to_nobody_comes_by_the_watcher() {
 }
 
 #[test]
+fn what_a_one_shot_watcher_printed_comes_again_if_its_end_woke_nobody() {
+    let home = impatient_home();
+    let lane = Claude::running(&home, 1);
+    home.send(&format!("{} --force hello", lane.id));
+    lane.run("ccarm --once").ok().says("| hello");
+    lane.watch().shows("| hello");
+}
+
+#[test]
 fn a_programs_watcher_takes_over_what_was_printed_to_nobody() {
     let home = impatient_home();
     let asker = Claude::running(&home, 1);
     answered(&asker);
     asker.run("ccmail inbox").says("because");
     home.spawn(&mut asker.cmd("ccarm --json")).shows("because");
+}
+
+#[test]
+fn an_ask_that_is_stopped_holds_up_no_mail() {
+    let home = Home::new();
+    let (asker, oracle) = (Claude::running(&home, 1), home.watch("oracle --json"));
+    let (watcher, ask) = (asker.watch(), home.spawn(&mut asker.cmd("ccsend oracle --ask why")));
+    let question = until_some("the question", || column(&oracle.json(), "id").pop());
+    ask.signal(Signal::SIGSTOP);
+    home.send(&format!("--as oracle --re {question} because"));
+    home.send(&format!("{} --as oracle later", asker.id));
+    assert!(watcher.shows("| later").contains("| because"));
 }
 
 #[test]
@@ -49,6 +70,7 @@ fn an_answer_is_seen_once_a_tool_result_has_it_whole() {
         (&format!("{ask} >log 2>&1; echo because"), "because", "handed"),
         (&format!("{ask} | cut -c1-3"), "LABEL\nbec", "handed"),
         ("cat notes", "because", "handed"),
+        (&format!("{ask} >log; {ask}"), "LABEL\n[the answer is message 0123456789ab]\nbecause", "handed"),
     ] {
         let home = Home::new();
         let asker = Claude::running(&home, 1);

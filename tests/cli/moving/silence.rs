@@ -98,15 +98,16 @@ fn a_sender_hears_of_a_cancellation_unless_it_is_its_own() {
 #[test]
 fn a_sender_that_was_away_during_pruning_hears_only_of_the_mail_that_did_not_arrive() {
     let home = Home::new();
-    let (lead, _bot) = (Claude::running(&home, 1), home.watch("bot --json"));
+    let (mut lead, _bot) = (Claude::running(&home, 1), home.watch("bot --json"));
     let arrived = lead.run("ccsend bot --json hello").ok().field("id");
-    let lost = lead.run(&format!("ccsend {} --force --json --ttl 0.01 task", uuid(2))).ok().field("id");
+    let lost = lead.run(&format!("ccsend {} --force --json --ttl 0.01 task", uuid(3))).ok().field("id");
     home.reaches(&lost, "expired");
+    let lead = crate::handover::cleared(&mut lead);
     until("the pruning", || home.run("ccmail gc --older-than 0").ok().out.contains("deleted") && home.inflight() == 0);
     home.run("ccmail gc --older-than 0").ok();
     home.run(&format!("ccmail status {arrived}")).exits(1);
     let watcher = lead.watch();
-    watcher.shows(&format!("Your message {lost} to a0000002 is expired"));
+    watcher.shows(&format!("Your message {lost} to a0000003 is expired"));
     home.heartbeats(&lead.id);
     assert!(!watcher.out().contains(&arrived));
 }
