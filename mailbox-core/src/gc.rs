@@ -171,6 +171,12 @@ impl Pruning {
                 self.delete(&folder, &name)?;
             }
         }
+        // A sender that was killed has left these. One is deleted only by its holder.
+        for name in folder.list_ending(".lock")?.iter().filter(|name| older(&folder, name, LITTER_AGE)) {
+            if let Ok(_lock) = folder.lock(name, Duration::ZERO) {
+                self.delete(&folder, name)?;
+            }
+        }
         Ok(())
     }
 

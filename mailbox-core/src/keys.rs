@@ -12,7 +12,7 @@ use crate::filesystem::sync_data;
 use crate::send::LOCK_TIMEOUT;
 use crate::{Attachment, Envelope, Error, Mailbox, Message, MessageId, Result, SessionId, SessionMailbox, State};
 
-/// In `names/`: the folder of the keys that were used for a name, which last whoever holds the name.
+/// In `names/`: the folder of the keys that were used for a name, which last whoever holds the name, and of the locks.
 const NAME_KEYS: &str = ".keys";
 
 fn file_of(key: &str) -> String {
@@ -31,11 +31,24 @@ fn bind(folder: &Dir, file: &str, id: &MessageId) -> Result<()> {
 
 /// What a send finds of its key.
 pub(crate) enum Reservation {
-    /// The key is this send's. Other senders to the same name wait for the lock.
+    /// The key is this send's.
     Made {
-        _name_lock: Option<File>,
+        _lock: KeyLock,
     },
     Earlier(Box<Message>),
+}
+
+/// Makes the sends under one key take turns. `/clear`, or a name's move, can take them to different sessions.
+pub(crate) struct KeyLock {
+    folder: Dir,
+    name: String,
+    _lock: File,
+}
+
+impl Drop for KeyLock {
+    fn drop(&mut self) {
+        let _ = self.folder.remove(&self.name);
+    }
 }
 
 /// Fails unless `earlier`, which has the key of a send, can stand for that send.
@@ -57,6 +70,10 @@ pub(crate) fn check_retry(
 }
 
 impl Mailbox {
+    fn make_name_keys(&self) -> Result<Dir> {
+        self.root.make_child("names")?.make_child(NAME_KEYS)
+    }
+
     pub(crate) fn name_keys(&self) -> Result<Option<Dir>> {
         optional(self.root.child("names").and_then(|names| names.child(NAME_KEYS)))
     }
@@ -65,20 +82,16 @@ impl Mailbox {
 impl SessionMailbox {
     /// Binds `key` to the message in `envelope`, unless an earlier one has it. The caller holds the senders' lock.
     pub(crate) fn reserve_key(&self, spool: &Dir, key: &str, envelope: &Envelope) -> Result<Reservation> {
-        let (name, mut for_name) = (envelope.name.as_ref(), None);
-        if let Some(name) = name {
-            let folder = self.root().make_child("names")?.make_child(NAME_KEYS)?;
-            let lock = folder.lock(&format!("{name}.lock"), LOCK_TIMEOUT)?;
-            for_name = Some((folder, file_for_name(name, &file_of(key)), lock));
-        }
-        if let Some(earlier) = self.sent_under(key, name)? {
+        let (folder, name) = (self.mailbox.make_name_keys()?, format!("{}.lock", MessageId::derived(key)));
+        let lock = KeyLock { _lock: folder.lock(&name, LOCK_TIMEOUT)?, folder, name };
+        if let Some(earlier) = self.sent_under(key, envelope.name.as_ref())? {
             return Ok(Reservation::Earlier(Box::new(earlier)));
         }
         bind(spool, &file_of(key), &envelope.id)?;
-        if let Some((folder, file, _)) = &for_name {
-            bind(folder, file, &envelope.id)?;
+        if let Some(name) = &envelope.name {
+            bind(&lock.folder, &file_for_name(name, &file_of(key)), &envelope.id)?;
         }
-        Ok(Reservation::Made { _name_lock: for_name.map(|(.., lock)| lock) })
+        Ok(Reservation::Made { _lock: lock })
     }
 
     /// Frees the key of a send that has failed.
@@ -98,8 +111,11 @@ impl SessionMailbox {
     /// The message that was sent under `key` to this session, or to `name`. One that expired unshown has freed its key.
     pub fn sent_under(&self, key: &str, name: Option<&SessionId>) -> Result<Option<Message>> {
         let mut ids: Vec<MessageId> = Vec::new();
-        if let Some(spool) = self.spool()? {
-            ids.extend(spool.read_id(&file_of(key))?);
+        // A send that `/clear` overtook has bound its key under the earlier id, and may be this one.
+        for own in self.mailbox.for_session(&self.mailbox.destination(&self.session)?).ids().iter().chain([self]) {
+            if let Some(spool) = own.spool()? {
+                ids.extend(spool.read_id(&file_of(key))?);
+            }
         }
         if let Some(name) = name
             && let Some(folder) = self.mailbox.name_keys()?
@@ -137,8 +153,7 @@ impl SessionMailbox {
                     continue;
                 };
                 // Format 1 keeps a key only with the name's holder.
-                let (folder, file) =
-                    (self.root().make_child("names")?.make_child(NAME_KEYS)?, file_for_name(name, file));
+                let (folder, file) = (self.mailbox.make_name_keys()?, file_for_name(name, file));
                 if folder.stat(&file).is_none() {
                     bind(&folder, &file, message.id())?;
                 }

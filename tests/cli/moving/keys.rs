@@ -41,6 +41,20 @@ fn a_key_is_free_once_its_message_has_expired() {
     assert_eq!((home.state(&second).as_str(), send("1h")), ("queued", second));
 }
 
+#[cfg(debug_assertions)]
+#[test]
+fn a_send_that_clear_and_its_own_retry_overtake_is_stored_once() {
+    let home = Home::new();
+    let mut old = Claude::running(&home, 1);
+    let line = format!("ccsend {} --force --key k --json deploy", old.id);
+    home.send(&format!("{} --force earlier", old.id));
+    let mut slow = stopped_at(&home, &mut home.cmd(&line), 1).unwrap();
+    let _new = crate::handover::cleared(&mut old);
+    let retry = home.run(&line).ok().field("id");
+    slow.signal(Signal::SIGCONT);
+    assert_eq!((slow.wait(), column(&slow.json(), "id")), (0, vec![retry]));
+}
+
 #[test]
 fn a_key_to_a_name_outlasts_its_release_and_pruning() {
     let home = Home::new();
