@@ -144,7 +144,7 @@ impl Proofs {
         if !self.are_in_use() {
             return Ok(());
         }
-        let mut subjects = HashSet::new();
+        let (mailbox, mut subjects) = (mailbox.surveyed()?, HashSet::new());
         for session in mailbox.sessions()? {
             if let Some(spool) = mailbox.for_session(&session).spool()? {
                 let names = spool.list("")?;
