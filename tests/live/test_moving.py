@@ -55,7 +55,7 @@ def test_an_answer_reaches_the_model_once_wherever_its_command_printed_it(box, a
 
     in_background = {
         "codex": {"shell": ASK, "input": {"yield_time_ms": 500}},
-        **dict.fromkeys(("pi", "opencode", "kilo"), {"shell": f"nohup {ASK} >answer.txt 2>&1 &"}),
+        **{name: {"shell": f"nohup {ASK} >answer.txt 2>&1 &"} for name in ("pi", "opencode", "kilo")},
     }
     question = ask(box, agent, session, in_background.get(agent, {"shell": ASK, "background": True}))
     box.idle(session)
