@@ -423,16 +423,11 @@ impl Delivery {
         } else {
             self.recipient.cautious_gate(client.as_ref())
         };
+        let needs_proof = self.recipient.needs_proof(client.as_ref());
         let client = client.map(|client| client.key);
         let (by, name) = (self.watcher.clone(), Some(channel.name().to_string()));
-        let consumer = Consumer {
-            by,
-            receipts: plan.receipts,
-            client,
-            channel: name,
-            collects: plan.once,
-            needs_proof: self.recipient.needs_proof(),
-        };
+        let consumer =
+            Consumer { by, receipts: plan.receipts, client, channel: name, collects: plan.once, needs_proof };
         let handover = Handover::new(session_mailbox.clone(), gate, role, consumer);
         let (mut queued, withheld) = handover.admit_all(messages)?;
         queued.retain(|message| !self.in_doubt.contains(message.id()));

@@ -158,7 +158,7 @@ fn announce_mail(
     if !messages.is_empty() {
         proving::begin(session_mailbox.mailbox())?;
         recipient.reload();
-        consumer.needs_proof = recipient.needs_proof();
+        consumer.needs_proof = recipient.needs_proof(None);
     }
     let handover = Handover::new(session_mailbox.clone(), gate, ReaderRole::Channel, consumer);
     let (mut queued, _withheld) = handover.admit_all(&mut messages)?;

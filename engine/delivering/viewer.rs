@@ -167,7 +167,7 @@ impl Viewer {
         let consumer = Consumer {
             receipts: recipient.can_confirm(if caller.is_some() { Vantage::Inside } else { Vantage::Outside }),
             client: client.map(|client| client.key.clone()),
-            needs_proof: recipient.needs_proof(),
+            needs_proof: recipient.needs_proof(client),
             ..Consumer::of_command()
         };
         let terms = (recipient.gate(client), consumer);

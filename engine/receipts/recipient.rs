@@ -164,9 +164,17 @@ impl Recipient {
     }
 
     /// Whether the session, as of the last reload, is shown only proven mail and the answers to its own questions.
-    pub fn needs_proof(&self) -> bool {
+    ///
+    /// `reader` is the client that would get the mail. It counts even if it has just gone on to another session.
+    pub fn needs_proof(&self, reader: Option<&Client>) -> bool {
         match (&self.session, self.addressee()) {
-            (Some(session), _) => driving::needs_proof(&self.context, session),
+            (Some(session), _) => {
+                let needs_proof = |session: &Session| driving::needs_proof(&self.context, session);
+                let other = reader.filter(|reader| session.clients.first().is_none_or(|first| first.key != reader.key));
+                needs_proof(session)
+                    || other
+                        .is_some_and(|other| needs_proof(&Session { clients: vec![other.clone()], ..session.clone() }))
+            }
             // Nothing rules out that it acts with no prompt.
             (None, Some(addressee)) => {
                 !addressee.stays_confined() && !has_chosen(self.context.machine(), addressee.agent(), ACCEPT_KEY)
@@ -177,7 +185,7 @@ impl Recipient {
 
     /// What keeps a confined sender's mail from the session, as of the last reload.
     pub fn obstacle_to_confined(&self) -> Option<Obstacle> {
-        self.agent.filter(|_| self.needs_proof()).map(driving::obstacle)
+        self.agent.filter(|_| self.needs_proof(None)).map(driving::obstacle)
     }
 
     /// Whether its mail needs no proof, now or for as long as its client runs.

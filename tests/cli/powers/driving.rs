@@ -113,3 +113,24 @@ fn a_watcher_that_starts_beside_a_half_written_entry_still_learns_of_bypass() {
     home.sh("kill $(cat watcher)").ok();
     assert_eq!(state, "held");
 }
+
+#[cfg(debug_assertions)]
+#[test]
+fn mail_stays_held_while_an_unattended_client_changes_session() {
+    at_each_point(|point| {
+        let home = Home::new();
+        let mut session = Claude::stopped(&home, 1);
+        let client = ["-c", "sleep 600; true", "--dangerously-skip-permissions"];
+        session.client = Some(home.spawn(home.program("/bin/sh").args(client)));
+        session.set_status("idle");
+        session.human("go");
+        Claude::running(&home, 2).run(&format!("ccsend {} --force secret", session.id)).ok();
+        let mut watcher = stopped_at(&home, &mut session.cmd("ccarm --once --timeout 0 --json"), point)?;
+        session.id = uuid(3);
+        session.set_status("idle");
+        watcher.signal(Signal::SIGCONT);
+        watcher.wait();
+        assert!(!watcher.out().contains("secret"), "at point {point}");
+        Some(())
+    });
+}
