@@ -11,7 +11,7 @@ use session_core::{Status, WokenBy};
 use crate::failure::Result;
 use crate::receipts::recipient::Recipient;
 
-/// A command whose end has started no turn in this time was not one that its client waits for.
+/// A command's end, or a queued event, that has started no turn in this time will start none.
 const WAKING_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What is known about the client that was handed a message.
@@ -31,9 +31,10 @@ struct ClientFacts {
 /// Whether the message is lost to that client, rather than waiting in it.
 fn is_lost(facts: ClientFacts, timeout: Duration) -> bool {
     let at_rest = matches!(facts.status, Status::Idle | Status::Unknown) && facts.quiet_for >= timeout;
-    let will_not_collect =
-        facts.turn_ended_since || (facts.status == Status::Idle && facts.quiet_for >= WAKING_TIMEOUT);
-    facts.gone || (!facts.queued && at_rest && (!facts.collects || will_not_collect))
+    let is_long_idle = facts.status == Status::Idle && facts.quiet_for >= WAKING_TIMEOUT;
+    // A queue empties when a turn ends. The transcript does not show that a change of session has discarded it.
+    let queued = facts.queued && !(facts.turn_ended_since && is_long_idle);
+    facts.gone || (!queued && at_rest && (!facts.collects || facts.turn_ended_since || is_long_idle))
 }
 
 /// The id under which a transcript shows the message's last push.
@@ -133,8 +134,13 @@ mod tests {
         assert!(is_lost(ClientFacts { gone: true, queued: true, quiet_for: Duration::ZERO, ..dropped }, timeout));
         assert!(is_lost(ClientFacts { collects: true, turn_ended_since: true, ..dropped }, timeout));
         assert!(is_lost(ClientFacts { collects: true, quiet_for: WAKING_TIMEOUT, ..dropped }, timeout));
+        let passed_over = ClientFacts { queued: true, turn_ended_since: true, quiet_for: WAKING_TIMEOUT, ..dropped };
+        assert!(is_lost(passed_over, timeout));
         for waiting in [
             ClientFacts { queued: true, ..dropped },
+            ClientFacts { turn_ended_since: false, ..passed_over },
+            ClientFacts { quiet_for: timeout, ..passed_over },
+            ClientFacts { status: Status::Unknown, ..passed_over },
             ClientFacts { status: Status::Busy, ..dropped },
             ClientFacts { status: Status::Waiting, ..dropped },
             ClientFacts { quiet_for: timeout / 2, ..dropped },
