@@ -287,7 +287,7 @@ pub enum Ending {
     /// By the checker, or by an injected fault.
     Killed,
     /// By a panic, or by a signal that nobody sent.
-    Crashed,
+    Crashed(std::process::ExitStatus),
     Hung,
 }
 

@@ -189,10 +189,10 @@ pub fn read_line(pipe: &mut ChildStdout) -> Option<String> {
 
 pub fn ending_of(status: ExitStatus) -> Ending {
     match status.code() {
-        Some(PANIC_EXIT_CODE) => Ending::Crashed,
+        Some(PANIC_EXIT_CODE) => Ending::Crashed(status),
         Some(code) => Ending::Exited(code),
         None if status.signal() == Some(Signal::SIGKILL as i32) => Ending::Killed,
-        None => Ending::Crashed,
+        None => Ending::Crashed(status),
     }
 }
 

@@ -404,7 +404,7 @@ fn the_persons_reply_answers() {
 fn a_command_may_fail_only_by_a_planned_fault() {
     let missing = "No such file or directory (os error 2)";
     for (ending, stderr, has_fault, expected) in [
-        (Ending::Crashed, "", true, Some("broken-command")),
+        (Ending::Crashed(Default::default()), "", true, Some("broken-command")),
         (Ending::Hung, "", true, Some("broken-command")),
         (Ending::Exited(1), missing, false, Some("broken-command")),
         (Ending::Exited(1), missing, true, None),

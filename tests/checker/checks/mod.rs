@@ -79,7 +79,7 @@ pub fn all(history: &History) -> Vec<Violation> {
 /// No command crashes or hangs, and none trips over another: with no fault planned, no system call has cause to fail.
 fn commands_end_properly(history: &History, _: &[Life<'_>]) -> Vec<Complaint> {
     let is_broken = |process: &&Process| {
-        matches!(process.ending, Ending::Crashed | Ending::Hung)
+        matches!(process.ending, Ending::Crashed(_) | Ending::Hung)
             // The reason that a link is down may be a fault that was planned for the link's process.
             || (!process.has_fault && process.stderr.contains("(os error ") && !process.stderr.contains(" is down: "))
     };

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::Child;
 use std::sync::Mutex;
 use std::thread::{Scope, ScopedJoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -17,6 +17,8 @@ use super::{Actor, Fault, Runner, flag};
 
 /// How many of one party's watchers may run at once. The later one supersedes the earlier.
 const MAX_PER_PARTY: usize = 2;
+/// A watcher that is superseded at once may never be seen to hold the lease.
+const ARM_WITHIN: Duration = Duration::from_secs(2);
 
 struct Watcher<'scope> {
     party: Party,
@@ -52,7 +54,28 @@ impl<'scope, 'env, 'a> Watchers<'scope, 'env, 'a> {
                 splitter.feed(bytes).into_iter().for_each(|event| runner.take_event(party, start, json, event));
             })
         });
+        let pid = child.id();
         self.running.lock().unwrap().push(Watcher { party, start, line, has_fault: fault.is_some(), child, reader });
+        self.await_arming(&actor, pid);
+    }
+
+    /// Keeps the client in its session until the watcher has found it. The client is no ancestor of the watcher, as in
+    /// a sandbox, so the two are matched by the session's id.
+    fn await_arming(&self, actor: &Actor<'_>, pid: u32) {
+        let Session { party: party @ Party::Agent(_), id } = &actor.session else { return };
+        let lease = self.runner.machine_of(*party).path(&format!(".claude/mailbox/{id}.armed"));
+        let has_armed = || std::fs::read_to_string(&lease).is_ok_and(|text| text.contains(&format!("\"pid\":{pid}}}")));
+        let is_running = || {
+            self.running
+                .lock()
+                .unwrap()
+                .iter()
+                .any(|watcher| watcher.child.id() == pid && !watcher.reader.is_finished())
+        };
+        let started = Instant::now();
+        while !has_armed() && is_running() && started.elapsed() < ARM_WITHIN {
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 
     pub fn is_watching(&self, party: Party) -> bool {
