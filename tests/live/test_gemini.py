@@ -120,10 +120,11 @@ def test_mail_that_only_geminis_summariser_saw_is_not_seen(box):
     until(lambda: "Conversation compacted" in said(box, session, "notice"), "the compaction")
     box.type("gemini", box.script({"text": "all done"}))
     until(lambda: "all done" in said(box, session, "assistant"), "a reply")
-    assert "mind the gap" not in str(box.requests()[-1])
-    assert box.state(sent) == "handed"
-    box.type("gemini", box.script({"shell": "ccmail inbox"}))
+    # That turn's end announces it again, and only the repeat is its receipt.
     until(lambda: box.state(sent) == "seen", "the receipt")
+    last = str(box.requests()[-1])
+    assert "[redelivered" in last
+    assert last.count("| mind the gap") == 1
 
 
 def mail_during_a_subagent(box, session, *steps):
