@@ -129,10 +129,7 @@ fn check_mail(
     at: Millis,
     late_after: Option<Duration>,
 ) -> Result<Verdict> {
-    let found = match mailbox.follow(to, id)? {
-        Some(message) if !message.status.pruned => Some(message),
-        _ => mailbox.find(id)?,
-    };
+    let found = mailbox.follow_or_find(to, id)?;
     let about = |to: &SessionId| format!("Your message {id} to {}", NameBook::read(mailbox).label(to));
     let Some(message) = found.filter(|message| !message.status.pruned) else {
         return Ok(Verdict::Gone(format!("{} has been deleted, and is not known to have been seen.", about(to))));

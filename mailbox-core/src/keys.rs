@@ -125,11 +125,7 @@ impl SessionMailbox {
         ids.dedup();
         for id in ids {
             // The message may be another session's.
-            let found = match self.mailbox.follow(&self.session, &id)? {
-                Some(message) if !message.status.pruned => Some(message),
-                _ => self.mailbox.find(&id)?,
-            };
-            let Some(mut message) = found else { continue };
+            let Some(mut message) = self.mailbox.follow_or_find(&self.session, &id)? else { continue };
             self.mailbox.for_session(&message.envelope.to).expire(&mut message);
             if message.status.state != State::Expired {
                 return Ok(Some(message));

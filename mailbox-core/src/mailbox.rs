@@ -137,6 +137,14 @@ impl Mailbox {
         Ok(found)
     }
 
+    /// As [`Mailbox::follow`], but searches every session if the trail from `session` is missing or has been pruned.
+    pub fn follow_or_find(&self, session: &SessionId, id: &MessageId) -> Result<Option<Message>> {
+        match self.follow(session, id)? {
+            Some(message) if !message.status.pruned => Ok(Some(message)),
+            _ => self.find(id),
+        }
+    }
+
     /// Visits the messages that have one of `ids`, in one pass over the mailbox.
     fn visit_all(&self, ids: &HashSet<MessageId>, mut visit: impl FnMut(Message)) -> Result<()> {
         let mailbox = self.surveyed()?;
