@@ -108,7 +108,7 @@ pub fn conclude(
             continue;
         }
         let go_on = format!("Go on waiting with: ccmail status {id} {flag}");
-        let (why, next) = match &one.delay {
+        let (why, next) = match one.delay() {
             Some(delay) => words_for(delay, message, go_on),
             None if message.status.state == State::Held => (format!(": {}", states::explain(message)), go_on),
             None => (String::new(), go_on),

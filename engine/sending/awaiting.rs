@@ -35,9 +35,7 @@ pub struct Followed<'a> {
     pub pin: Option<Pin>,
     /// What this process is to the sender. An onlooker must not take the sender's answer or its notice.
     pub role: ReaderRole,
-    /// What keeps a wait for it from its end, where that is known.
-    pub delay: Option<Delay>,
-    delays: Option<DelayFinder>,
+    delays: DelayFinder,
 }
 
 impl<'a> Followed<'a> {
@@ -53,8 +51,7 @@ impl<'a> Followed<'a> {
             claim: None,
             pin: None,
             role: ReaderRole::Show,
-            delay: None,
-            delays: None,
+            delays: DelayFinder::default(),
         }
     }
 
@@ -100,13 +97,17 @@ impl<'a> Followed<'a> {
         self.message.status.has_arrived()
     }
 
+    /// What keeps a wait for it from its end, where that is known.
+    pub fn delay(&self) -> Option<&Delay> {
+        self.delays.delay()
+    }
+
     /// Finds out what it is waiting for. Returns whether waiting longer cannot help.
     fn look_for_delay(&mut self, mailbox: &Mailbox) -> bool {
         let (context, asker) = (self.context, self.asker().ok().flatten());
         let asker = asker.as_ref().map(SessionMailbox::session).filter(|_| self.role == ReaderRole::Show);
-        let finder = self.delays.get_or_insert_with(DelayFinder::default);
-        self.delay = finder.look(context, mailbox, &self.message, asker);
-        finder.is_futile()
+        self.delays.look(context, mailbox, &self.message, asker);
+        self.delays.is_futile()
     }
 
     /// Whether there is no point in waiting for it.

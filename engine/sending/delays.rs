@@ -41,18 +41,16 @@ pub(super) struct DelayFinder {
 
 impl DelayFinder {
     /// `sender` is the session that is blocked on this wait, if one is.
-    pub fn look(
-        &mut self,
-        context: &Context,
-        mailbox: &Mailbox,
-        message: &Message,
-        sender: Option<&SessionId>,
-    ) -> Option<Delay> {
+    pub fn look(&mut self, context: &Context, mailbox: &Mailbox, message: &Message, sender: Option<&SessionId>) {
         let delay = self.find(context, mailbox, message, sender);
-        if self.found.as_ref().map(|(known, _)| known) != delay.as_ref() {
-            self.found = delay.clone().map(|delay| (delay, Instant::now()));
+        if self.delay() != delay.as_ref() {
+            self.found = delay.map(|delay| (delay, Instant::now()));
         }
-        delay
+    }
+
+    /// What the last look found.
+    pub fn delay(&self) -> Option<&Delay> {
+        self.found.as_ref().map(|(delay, _)| delay)
     }
 
     pub fn is_futile(&self) -> bool {
