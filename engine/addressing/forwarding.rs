@@ -70,12 +70,10 @@ pub enum Opening {
 /// Records who has a session open, and starts or ends the forward that follows from that.
 pub fn note_opened(context: &Context, ownership: &Ownership<'_>, opening: Opening) -> Result<()> {
     let (previous, session) = (context.finder.record_owner(ownership)?, address_of(ownership.session)?);
+    // A client that shares a process can still be closing the old session when the new one's first hook runs.
+    let replaces = matches!(opening, Opening::Replaces) || ownership.agent.facts().shares_process;
     match (opening, previous) {
-        (Opening::Replaces, Some(old)) => {
-            forward(context, ownership.agent, Some(ownership.owner.pid), &address_of(&old)?, &session)
-        }
-        // Such a client can still be closing the old session when the new one's first hook runs.
-        (_, Some(old)) if ownership.agent.facts().shares_process => {
+        (_, Some(old)) if replaces => {
             forward(context, ownership.agent, Some(ownership.owner.pid), &address_of(&old)?, &session)
         }
         (Opening::Resumes, _) => end_forward(context, &session),
