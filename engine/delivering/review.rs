@@ -32,8 +32,8 @@ struct ClientFacts {
 fn is_lost(facts: ClientFacts, timeout: Duration) -> bool {
     let at_rest = matches!(facts.status, Status::Idle | Status::Unknown) && facts.quiet_for >= timeout;
     let is_long_idle = facts.status == Status::Idle && facts.quiet_for >= WAKING_TIMEOUT;
-    // A queue empties when a turn ends. The transcript does not show that a change of session has discarded it.
-    let queued = facts.queued && !(facts.turn_ended_since && is_long_idle);
+    // An idle client runs its queue at once. The transcript does not show that a change of session has discarded one.
+    let queued = facts.queued && !is_long_idle;
     facts.gone || (!queued && at_rest && (!facts.collects || facts.turn_ended_since || is_long_idle))
 }
 
@@ -134,12 +134,11 @@ mod tests {
         assert!(is_lost(ClientFacts { gone: true, queued: true, quiet_for: Duration::ZERO, ..dropped }, timeout));
         assert!(is_lost(ClientFacts { collects: true, turn_ended_since: true, ..dropped }, timeout));
         assert!(is_lost(ClientFacts { collects: true, quiet_for: WAKING_TIMEOUT, ..dropped }, timeout));
-        let passed_over = ClientFacts { queued: true, turn_ended_since: true, quiet_for: WAKING_TIMEOUT, ..dropped };
+        let passed_over = ClientFacts { queued: true, quiet_for: WAKING_TIMEOUT, ..dropped };
         assert!(is_lost(passed_over, timeout));
         for waiting in [
             ClientFacts { queued: true, ..dropped },
-            ClientFacts { turn_ended_since: false, ..passed_over },
-            ClientFacts { quiet_for: timeout, ..passed_over },
+            ClientFacts { status: Status::Waiting, ..passed_over },
             ClientFacts { status: Status::Unknown, ..passed_over },
             ClientFacts { status: Status::Busy, ..dropped },
             ClientFacts { status: Status::Waiting, ..dropped },

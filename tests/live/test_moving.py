@@ -4,8 +4,8 @@ import pytest
 
 import test_agents
 import test_plugin
-from box import until
-from checks import prompt, reaches, rests
+from box import insist, until
+from checks import prompt, reaches, rests, seen_once
 from test_codex import named_thread
 
 AGENTS = ["claude", *test_agents.TERMINALS]
@@ -98,6 +98,20 @@ def test_mail_that_the_users_prompt_hook_blocks_ends_unconfirmed(box):
     sent = box.send(start(box, "claude"), "rename the password column")
     until(lambda: box.state(sent) == "unconfirmed", "giving up")
     assert not box.was_shown("password column")
+
+
+def test_a_client_whose_dialog_keeps_mail_queued_is_not_idle(box):
+    """An idle client's queue is taken for discarded, so one that waits must say so."""
+    session = start(box, "claude")
+    prompt(box, "claude", session, "first words")
+    for command in ("/config", "/model", "/help"):
+        box.type("claude", command)
+        until(lambda: box.status(session) == "waiting", f"the dialog of {command}")
+        sent = box.send(session, f"during {command}")
+        until(lambda body=f"during {command}": body in box.transcript(session), "the queueing")
+        assert (box.status(session), box.state(sent)) == ("waiting", "handed")
+        insist(lambda: box.press("claude", "Escape"), lambda: box.status(session) != "waiting", "the dialog's end")
+        seen_once(box, sent, f"during {command}")
 
 
 @pytest.mark.parametrize("flags", ["", "--no-daemon"])

@@ -27,6 +27,24 @@ fn mail_that_the_users_prompt_hook_blocks_ends_unconfirmed() {
     home.run("ccmail doctor").says("1 message unconfirmed");
 }
 
+/// A transcript does not show that a change of session has discarded its client's queue.
+#[cfg(debug_assertions)]
+#[test]
+fn mail_that_an_idle_client_leaves_in_its_queue_comes_again() {
+    let home = Home::new();
+    home.settings("redeliver_after = 0.1");
+    let (lane, clock) = (Claude::running(&home, 1), home.write("clock", "0"));
+    lane.set_status("waiting");
+    let watcher = home.armed(&lane.id, home.spawn(lane.cmd("ccarm").env("CCMAIL_FAULT_CLOCK", clock)));
+    let id = home.send(&format!("{} hello", lane.id));
+    lane.enqueue(&watcher.shows(&format!("[end of message {id}]")));
+    home.write("clock", "60000");
+    home.heartbeats(&lane.id);
+    assert!(!watcher.out().contains("[redelivered"), "a dialog keeps the queue waiting");
+    lane.set_status("idle");
+    watcher.shows("[redelivered");
+}
+
 #[test]
 fn the_last_sessions_parting_mail_rings() {
     let home = Home::new();
