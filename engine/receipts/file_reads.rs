@@ -93,7 +93,9 @@ impl FileRead {
     }
 
     fn add_echo(&mut self, text: &str) {
-        self.echoes.extend(text.replace("\\n", "\n").lines().map(str::to_owned));
+        // A command that has printed a message's text exits 0.
+        let printed = text.replace("\\n", "\n").replace("$?", "0").replace("${?}", "0");
+        self.echoes.extend(printed.lines().map(str::to_owned));
     }
 
     pub fn without_echoes(&self, output: &str) -> Arc<str> {

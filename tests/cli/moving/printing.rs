@@ -83,6 +83,24 @@ fn an_answer_is_seen_once_a_tool_result_has_it_whole() {
 }
 
 #[test]
+fn an_echoed_exit_status_is_no_answer() {
+    for (rest, result, state) in [
+        (">log; echo $?", "LABEL\n0", "handed"),
+        (">log; echo \"${?}\"", "LABEL\n0", "handed"),
+        ("; echo $?", "LABEL\n0\n0", "seen"),
+    ] {
+        let home = Home::new();
+        let (asker, _oracle) = (Claude::running(&home, 1), home.watch("oracle --json"));
+        let question = asker.run("ccsend oracle --json 'how many failed'").ok().field("id");
+        let answer = home.send(&format!("--as oracle --re {question} 0"));
+        let command = format!("ccmail status {question} --answer");
+        let result = result.replace("LABEL", asker.run(&command).ok().err.trim());
+        asker.tool("Bash", json!({"command": format!("{command} {rest}")}), &result).reply("I see");
+        assert_eq!(home.state(&answer), state, "{rest}");
+    }
+}
+
+#[test]
 fn each_of_several_answers_gets_its_receipt() {
     let home = Home::new();
     let asker = Claude::running(&home, 1);
