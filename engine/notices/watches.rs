@@ -219,7 +219,7 @@ impl Watches {
 
     /// Tells of what the watches that fire once have found, and leaves the standing ones' notice in `stored`.
     fn look(&mut self, context: &Context, own: &SessionMailbox, stored: &mut Stored) -> Result<()> {
-        let (mailbox, standing) = (own.mailbox(), Vec::from_iter(stored.list.subjects.iter().map(proven_as)));
+        let mailbox = own.mailbox();
         let of_once = |list: &Watchlist| Vec::from_iter(list.subjects.iter().filter_map(proven_once_as));
         // Only another host is told whether a sandbox asks.
         let far_once = self.once.values().flat_map(|(list, _)| &list.subjects).filter(|subject| subject.is_far());
@@ -250,6 +250,7 @@ impl Watches {
         let news = self.standing.take_news(lookout, mailbox, &mut stored.list);
         if !news.is_empty() {
             let text = notice(&news, &NameBook::read(mailbox));
+            let standing = Vec::from_iter(stored.list.subjects.iter().map(proven_as));
             // The text is read back from the mailbox after a crash, so it needs a proof of its own.
             if !proving::context_for_watches(context, own, &standing).acts_for_sandbox {
                 proving::prove_watch(own, &text)?;
