@@ -76,6 +76,7 @@ pub fn envelope(host: &Host, level: Level, offer: &Offer, to: SessionId, body: &
         looping: offer.looping,
         quiet: offer.quiet,
         broadcast: offer.broadcast.clone(),
+        copy_of: offer.copy_of.clone(),
         attachments: offer.attachments.clone(),
         travelled_ms: Some(offer.age_ms.saturating_add(held_ms)),
         maybe_shown: offer.maybe_shown,

@@ -95,6 +95,7 @@ fn offer(mut envelope: Envelope, mut route: FarRoute, ground: Ground) -> Offer {
         looping: envelope.looping,
         quiet: envelope.quiet,
         broadcast: envelope.broadcast,
+        copy_of: envelope.copy_of,
         confined: ground == Ground::Reply,
         maybe_shown: false,
     }

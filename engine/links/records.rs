@@ -158,6 +158,7 @@ pub struct Offer {
     pub looping: bool,
     pub quiet: bool,
     pub broadcast: Option<Broadcast>,
+    pub copy_of: Option<MessageId>,
     /// Whether it is from a sandbox that may only reply, and so does not have the level of its host.
     #[serde(default)]
     pub confined: bool,

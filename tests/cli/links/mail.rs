@@ -70,6 +70,19 @@ fn the_far_side_resolves_the_session_and_refuses_as_it_would_there() {
 }
 
 #[test]
+fn the_far_copies_of_a_send_to_several_are_one_thing() {
+    let Pair { laptop, devbox } = &Pair::new("reply");
+    let (lane, bot) = (Claude::running(devbox, 1), devbox.watch("bot --json"));
+    set_policy(devbox, "refuse");
+    let sent = laptop.run(&format!("ccsend {}@devbox --also bot@devbox --force --json secret", lane.id)).ok().json();
+    bot.shows("secret");
+    for line in ["log".to_owned(), format!("show {}", column(&sent, "id")[1])] {
+        assert!(!lane.run(&format!("ccmail {line}")).out.contains("secret"), "{line}");
+    }
+    devbox.run("ccmail log").ok().says("secret");
+}
+
+#[test]
 fn a_far_broadcast_names_each_running_session_that_nothing_listens_for() {
     let Pair { laptop, devbox } = &Pair::new("reply");
     let [armed, unarmed] = [1, 2].map(|number| Claude::running(devbox, number));
