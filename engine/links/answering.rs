@@ -22,9 +22,9 @@ use crate::links::requests::{Found, Request, Response, Rest, RosterRow};
 use crate::links::settings::Level;
 use crate::links::wire::Event;
 use crate::links::{far_reading, far_sessions, intake};
-use crate::notices::halt::Mark;
+use crate::notices::halt::{Halt, HaltKind, Mark};
 use crate::notices::rest::{self, RestProbe};
-use crate::notices::watchlist::is_echo;
+use crate::notices::watchlist::{MAX_CLEARS_A_LOOK, is_echo};
 use crate::receipts::recipient::Recipient;
 
 /// Further calls are dropped, and their host makes them again.
@@ -208,13 +208,24 @@ impl Asker<'_> {
         Ok(Found { id, name, title, reach, presence, obstacle, refusal, is_awaited, former_ids })
     }
 
+    /// A session that has said nothing since `/clear` keeps its halt from before, since the asker sees only one id.
+    fn last_halt(&self, id: &SessionId, halt: Halt) -> Result<Halt> {
+        if halt.mark.kind != HaltKind::Done || !halt.detail.is_empty() {
+            return Ok(halt);
+        }
+        let earlier_ids = self.mailbox.for_session(id).predecessors()?;
+        let halt_under = |id: &SessionId| RestProbe::new(self.context, id).look(self.mailbox).ok()??.halt;
+        Ok(earlier_ids.iter().take(MAX_CLEARS_A_LOOK).find_map(halt_under).unwrap_or(halt))
+    }
+
     fn rest(&self, query: &str, told: Option<Mark>) -> Result<Rest> {
         let target =
             rest::address_of_script(self.mailbox, query).map_or_else(|| self.resolve(query, Purpose::Change), Ok)?;
         let id = forwarding::destination(self.context, self.mailbox, &target.id)?;
         let mut probe = RestProbe::new(self.context, &id);
         let rested = probe.look(self.mailbox)?;
-        let mut halt = rested.as_ref().and_then(|rested| rested.halt.clone());
+        let halt = rested.as_ref().and_then(|rested| rested.halt.clone());
+        let mut halt = halt.map(|halt| self.last_halt(&id, halt)).transpose()?;
         if let Some(halt) = halt.as_mut().filter(|_| self.level < Level::Read) {
             let is_known = self.may_know(&id);
             let start_of = |words: &str| if is_known { one_line(words, NOTICE_WORDS_CHARS) } else { String::new() };

@@ -25,6 +25,10 @@ pub struct FarProbe {
     host: Host,
     /// An id, or a name with no `@`.
     session: SessionId,
+    /// The id that `session` stood for in the host's last answer.
+    holder: Option<SessionId>,
+    /// The last holder of a name that finds nobody now. It is asked for once more, since it may have halted.
+    former_holder: Option<SessionId>,
     call: Option<Call>,
     asked_at: Option<Instant>,
     /// The host's last answer. There is none while it is down, or mail is on its way there.
@@ -41,6 +45,8 @@ impl FarProbe {
             context: context.clone(),
             host,
             session,
+            holder: None,
+            former_holder: None,
             call: None,
             asked_at: None,
             latest: None,
@@ -50,7 +56,7 @@ impl FarProbe {
     }
 
     fn request(&self) -> Request {
-        Request::Rest { query: self.session.to_string(), told: self.told }
+        Request::Rest { query: self.former_holder.as_ref().unwrap_or(&self.session).to_string(), told: self.told }
     }
 
     pub fn status(&self) -> Status {
@@ -94,6 +100,12 @@ impl FarProbe {
         let complaint = outcome.as_ref().err().map(|failure| failure.message.clone());
         let is_news = std::mem::replace(&mut self.complaint, complaint) != self.complaint;
         self.call = None;
+        let holder = match &outcome {
+            Ok(rest) if self.former_holder.is_none() => Some(rest.id.clone()),
+            _ => None,
+        };
+        let earlier_holder = std::mem::replace(&mut self.holder, holder);
+        self.former_holder = if outcome.is_err() { earlier_holder } else { None };
         self.latest = outcome.map_err(|failure| is_news.then(|| self.context.warn(Warning::Survived(failure)))).ok();
     }
 

@@ -19,7 +19,7 @@ use crate::repository::Repository;
 use crate::sending::loop_guard::has_worked;
 
 /// How many of a session's earlier ids are looked at, when it turns up under a new one.
-const MAX_CLEARS_A_LOOK: usize = 8;
+pub(crate) const MAX_CLEARS_A_LOOK: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

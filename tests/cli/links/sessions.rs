@@ -62,6 +62,32 @@ fn wait_and_watch_follow_a_far_lane() {
 }
 
 #[test]
+fn a_far_lane_is_told_of_by_its_last_turn_though_it_has_cleared_since() {
+    let Pair { laptop, devbox } = &Pair::new("reply");
+    let (mut api, lead) = (Claude::running(devbox, 1), laptop.watch("lead --json"));
+    api.run("ccmail name api").ok();
+    api.human("go").set_status("busy");
+    laptop.run("ccmail watch @api@devbox --as lead").ok();
+    api.fail("API Error: 529");
+    let _cleared = crate::handover::cleared(&mut api);
+    assert!(lead.shows("@devbox").contains("API Error: 529"), "{}", lead.out());
+}
+
+#[test]
+fn a_far_lane_is_told_of_though_it_has_given_up_its_name() {
+    let Pair { laptop, devbox } = &Pair::new("reply");
+    let (api, lead) = (Claude::running(devbox, 1), laptop.watch("lead --json"));
+    api.run("ccmail name api").ok();
+    api.human("go").set_status("busy");
+    laptop.run("ccmail watch @api@devbox --as lead").ok();
+    api.ask("Which one?");
+    lead.shows("Which one?");
+    api.reply("tests are green").set_status("idle");
+    api.run("ccmail name --release api").ok();
+    lead.shows("tests are green");
+}
+
+#[test]
 fn session_care_stays_on_this_machine() {
     let Pair { laptop, devbox } = &Pair::new("reply");
     Claude::stopped(devbox, 1).human("go");
