@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use mailbox_core::internal::{Presence, Rank};
 use mailbox_core::time::distance;
-use mailbox_core::{Mailbox, SessionId};
+use mailbox_core::{Mailbox, SessionId, fault};
 use session_core::{modified_at, write_private};
 
 use crate::context::Context;
@@ -93,6 +93,8 @@ fn start(context: &Context) -> Result<()> {
     {
         shell.env_remove(name);
     }
+    // A test's fault is for the one process that it has started.
+    shell.env_remove(fault::PLAN_VARIABLE);
     shell.env("CCREAD_MAILBOX", &context.mailbox_path).current_dir("/").process_group(0);
     shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
     Ok(())

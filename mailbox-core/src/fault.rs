@@ -18,6 +18,7 @@ use std::fs::File;
 use std::io;
 use std::time::{Duration, SystemTime};
 
+pub const PLAN_VARIABLE: &str = "CCMAIL_FAULT";
 const IS_ENABLED: bool = cfg!(all(feature = "faults", debug_assertions));
 
 /// `time`, moved by the planned step of the clock.
@@ -32,7 +33,7 @@ pub(crate) fn stepped(time: SystemTime) -> SystemTime {
 
 /// Whether `CCMAIL_FAULT` is exactly `plan`, for a fault outside the mailbox.
 pub fn is_planned(plan: &str) -> bool {
-    IS_ENABLED && std::env::var("CCMAIL_FAULT").is_ok_and(|planned| planned == plan)
+    IS_ENABLED && std::env::var(PLAN_VARIABLE).is_ok_and(|planned| planned == plan)
 }
 
 /// Marks the moment before a change. `write` is the file and bytes about to be written, if it is a write.
@@ -51,7 +52,7 @@ pub fn point(write: Option<(&File, &[u8])>) -> io::Result<()> {
     use std::sync::atomic::{AtomicU64, Ordering};
 
     static PASSED: AtomicU64 = AtomicU64::new(0);
-    let Ok(plan) = std::env::var("CCMAIL_FAULT") else { return Ok(()) };
+    let Ok(plan) = std::env::var(PLAN_VARIABLE) else { return Ok(()) };
     let Some((action, Ok(target))) = plan.split_once(':').map(|(action, n)| (action, n.parse::<u64>())) else {
         return Ok(());
     };
