@@ -2,6 +2,7 @@
 
 use super::super::history::{FileState, History, Leftover, Life, Outcome, Process, Showing};
 use super::Complaint;
+use super::delivery::may_be_withdrawn_in_doubt;
 
 pub fn every_showing_lists_them(_: &History, lives: &[Life<'_>]) -> Vec<Complaint> {
     let check = |life: &Life<'_>| {
@@ -34,7 +35,7 @@ pub fn listed_files_have_the_sent_bytes(history: &History, lives: &[Life<'_>]) -
     lives.iter().filter_map(check).collect()
 }
 
-/// A send, a move or a pruning that is cut short may leave files, but only until they are old.
+/// A send, a crossing, a move or a pruning that is cut short may leave files, but only until they are old.
 pub fn none_outlives_its_message(history: &History, lives: &[Life<'_>]) -> Vec<Complaint> {
     let check = |life: &Life<'_>| {
         let sending = life.sending;
@@ -46,7 +47,10 @@ pub fn none_outlives_its_message(history: &History, lives: &[Life<'_>]) -> Vec<C
             Outcome::Done => history.may_have_moved(sending) || history.processes.iter().any(may_have_pruned_in_part),
             Outcome::NotDone | Outcome::Unknown => history.had_fault(sending.span),
         };
-        let is_wrong = |left: &&Leftover| left.message == sending.message && (left.is_old || !may_be_litter());
+        let is_wrong = |left: &&Leftover| {
+            left.message == sending.message
+                && (left.is_old || !(may_be_litter() || may_be_withdrawn_in_doubt(history, life)))
+        };
         let left = history.leftovers.iter().find(is_wrong)?;
         let at = life.reports.last().map_or(sending.span, |report| report.span);
         let age = if left.is_old { "old " } else { "" };

@@ -58,7 +58,7 @@ fn may_be_withdrawn(history: &History, life: &Life<'_>) -> bool {
 }
 
 /// Whether another host may have withdrawn it after a crash, which leaves that host unsure that it was never shown.
-fn may_be_withdrawn_in_doubt(history: &History, life: &Life<'_>) -> bool {
+pub(super) fn may_be_withdrawn_in_doubt(history: &History, life: &Life<'_>) -> bool {
     let may_be_far = match &life.sending.to {
         Address::Id(to) => history.crosses_link(life.sending, to.party),
         Address::Name(_) => history.has_link && life.sending.from.is_some(),
