@@ -44,7 +44,7 @@ struct Watcher<'a> {
 }
 
 pub fn run(context: &Context, plan: Plan, channel: Box<dyn Channel>) -> Result<WatchEnd> {
-    let serves_agent = plan.agent.is_some() && !plan.once;
+    let serves_agent = plan.agent.is_some();
     let end = watch(context, plan, channel);
     if serves_agent {
         bell::ring_on_leaving(context);

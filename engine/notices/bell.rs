@@ -76,7 +76,9 @@ pub fn ring_for_sender(context: &Context, mailbox: &Mailbox) {
 
 /// A watcher's last look, for mail that its session has sent from a sandbox on its way out.
 pub fn ring_on_leaving(context: &Context) {
+    // A watcher that is in a sandbox itself cannot ring.
     if is_set(context)
+        && open_turn(context).is_ok()
         && let Ok(Some(mailbox)) = context.mailbox()
     {
         ring_now(context, &mailbox, Duration::ZERO);

@@ -78,7 +78,8 @@ impl DelayFinder {
         let halt = probe.look(mailbox).ok()?.and_then(|rested| rested.halt).map(|halt| halt.mark.kind);
         let is_unreachable =
             || reach::reach(context, &theirs, Instant::now()).is_ok_and(|(reach, _)| reach == Reach::None);
-        if probe.status() == Status::Busy
+        // A sandbox cannot see that it is busy, but does see the lock that its command holds.
+        if !matches!(probe.status(), Status::Idle | Status::Waiting)
             && !has_arrived
             && let Some(question) = sender.and_then(|sender| theirs.open_question_to(sender))
         {

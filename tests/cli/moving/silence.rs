@@ -59,19 +59,21 @@ fn the_last_sessions_parting_mail_rings() {
 
 #[test]
 fn a_watcher_rings_on_its_way_out_for_what_a_sandbox_has_sent() {
-    let home = Home::new();
-    if !home.has_namespaces() {
-        return;
+    for line in ["ccarm", "ccarm --once"] {
+        let home = Home::new();
+        if !home.has_namespaces() {
+            return;
+        }
+        home.settings(RING);
+        let lane = Claude::running(&home, 1);
+        let watcher = home.armed(&lane.id, home.spawn(&mut lane.cmd(line)));
+        home.heartbeats(&lane.id);
+        watcher.signal(Signal::SIGSTOP);
+        sandboxed(&home, &format!("CLAUDE_CODE_SESSION_ID={} ccsend @human goodbye", lane.id)).ok();
+        watcher.signal(Signal::SIGTERM);
+        watcher.signal(Signal::SIGCONT);
+        rings(&home, "goodbye");
     }
-    home.settings(RING);
-    let lane = Claude::running(&home, 1);
-    let watcher = lane.watch();
-    home.heartbeats(&lane.id);
-    watcher.signal(Signal::SIGSTOP);
-    sandboxed(&home, &format!("CLAUDE_CODE_SESSION_ID={} ccsend @human goodbye", lane.id)).ok();
-    watcher.signal(Signal::SIGTERM);
-    watcher.signal(Signal::SIGCONT);
-    rings(&home, "goodbye");
 }
 
 #[test]
@@ -155,6 +157,20 @@ fn a_wait_that_times_out_says_what_it_knows() {
     wait().says("has no watcher");
     lane.ask("Bar or line?");
     wait().says("stands at a dialog");
+}
+
+#[test]
+fn a_sandbox_is_told_that_its_recipient_is_asking_it() {
+    let home = Home::new();
+    if !home.has_namespaces() {
+        return;
+    }
+    let [lead, lane] = [1, 2].map(|number| Claude::running(&home, number));
+    lane.set_status("busy");
+    let _asking = home.spawn(&mut lane.cmd(&format!("ccsend {} --force --ask --timeout 1h which?", lead.id)));
+    until("the question", || home.run("ccmail log").out.contains("which?"));
+    let ask = format!("CLAUDE_CODE_SESSION_ID={} ccsend {} --force --ask --timeout 30 why?", lead.id, lane.id);
+    sandboxed(&home, &ask).exits(4).says("is itself waiting for your answer");
 }
 
 #[test]
