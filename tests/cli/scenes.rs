@@ -17,6 +17,14 @@ pub fn stopped_by_policy(session: &Claude<'_>, policy: &str) -> String {
     session.home.run(&format!("ccsend {} --wait --json secret", session.id)).exits(4).field("id")
 }
 
+/// Asserts that no command of `lane` prints the body "secret" through the copy `other`.
+#[track_caller]
+pub fn assert_no_copy_is_printed(lane: &Claude<'_>, other: &str) {
+    for line in ["log", "log --json", "log --thread ID", "show ID", "show ID --raw"] {
+        assert!(!lane.run(&format!("ccmail {}", line.replace("ID", other))).out.contains("secret"), "{line}");
+    }
+}
+
 /// Sends a message that is too long for one event, and has the model see its preview. Returns its id.
 pub fn previewed(session: &Claude<'_>) -> String {
     let (home, watcher) = (session.home, session.watch());

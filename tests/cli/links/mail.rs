@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Pair, exchange};
 use crate::claude::Claude;
-use crate::scenes::{drain, is_final, set_policy};
+use crate::scenes::{assert_no_copy_is_printed, drain, is_final, set_policy};
 use crate::util::*;
 
 #[test]
@@ -76,9 +76,7 @@ fn the_far_copies_of_a_send_to_several_are_one_thing() {
     set_policy(devbox, "refuse");
     let sent = laptop.run(&format!("ccsend {}@devbox --also bot@devbox --force --json secret", lane.id)).ok().json();
     bot.shows("secret");
-    for line in ["log".to_owned(), format!("show {}", column(&sent, "id")[1])] {
-        assert!(!lane.run(&format!("ccmail {line}")).out.contains("secret"), "{line}");
-    }
+    assert_no_copy_is_printed(&lane, &column(&sent, "id")[1]);
     devbox.run("ccmail log").ok().says("secret");
 }
 

@@ -44,12 +44,18 @@ fn a_far_transcript_reads_as_it_does_there() {
     follower.shows("third words");
 }
 
+/// A session in the middle of a turn, which holds the name `api`.
+fn busy_api(home: &Home) -> Claude<'_> {
+    let api = Claude::running(home, 1);
+    api.run("ccmail name api").ok();
+    api.human("go").set_status("busy");
+    api
+}
+
 #[test]
 fn wait_and_watch_follow_a_far_lane() {
     let Pair { laptop, devbox } = &Pair::new("reply");
-    let (api, lead) = (Claude::running(devbox, 1), laptop.watch("lead --json"));
-    api.run("ccmail name api").ok();
-    api.human("go").set_status("busy");
+    let (api, lead) = (busy_api(devbox), laptop.watch("lead --json"));
     laptop.run("ccmail wait @api@devbox --timeout 0").exits(4);
     laptop.run("ccmail watch @api@devbox --as lead").ok();
     let mut wait = laptop.spawn(&mut laptop.cmd("ccmail wait @api@devbox"));
@@ -64,9 +70,7 @@ fn wait_and_watch_follow_a_far_lane() {
 #[test]
 fn a_far_lane_is_told_of_by_its_last_turn_though_it_has_cleared_since() {
     let Pair { laptop, devbox } = &Pair::new("reply");
-    let (mut api, lead) = (Claude::running(devbox, 1), laptop.watch("lead --json"));
-    api.run("ccmail name api").ok();
-    api.human("go").set_status("busy");
+    let (mut api, lead) = (busy_api(devbox), laptop.watch("lead --json"));
     laptop.run("ccmail watch @api@devbox --as lead").ok();
     api.fail("API Error: 529");
     let _cleared = crate::handover::cleared(&mut api);
@@ -76,9 +80,7 @@ fn a_far_lane_is_told_of_by_its_last_turn_though_it_has_cleared_since() {
 #[test]
 fn a_far_lane_is_told_of_though_it_has_given_up_its_name() {
     let Pair { laptop, devbox } = &Pair::new("reply");
-    let (api, lead) = (Claude::running(devbox, 1), laptop.watch("lead --json"));
-    api.run("ccmail name api").ok();
-    api.human("go").set_status("busy");
+    let (api, lead) = (busy_api(devbox), laptop.watch("lead --json"));
     laptop.run("ccmail watch @api@devbox --as lead").ok();
     api.ask("Which one?");
     lead.shows("Which one?");

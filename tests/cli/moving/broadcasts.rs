@@ -11,13 +11,6 @@ fn copies(home: &Home, lane: &Claude<'_>, arguments: &str) -> Vec<String> {
     column(&lines, "id")
 }
 
-#[track_caller]
-fn assert_no_copy_is_printed(lane: &Claude<'_>, other: &str) {
-    for line in ["log", "log --json", "log --thread ID", "show ID", "show ID --raw"] {
-        assert!(!lane.run(&format!("ccmail {}", line.replace("ID", other))).out.contains("secret"), "{line}");
-    }
-}
-
 #[test]
 fn no_other_copy_is_printed_to_a_session_whose_own_is_withheld_or_withdrawn() {
     for (policy, to) in [("hold", "@all"), ("refuse", "@all"), ("accept", "@all"), ("refuse", "bot --also LANE")] {
