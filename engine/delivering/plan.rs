@@ -178,7 +178,10 @@ impl Plan {
 
     /// Starts the forward that `/clear` calls for, where there is no hook to do so, or that has failed.
     pub fn forward_if_cleared(&mut self, context: &Context) -> Result<()> {
-        let Some(client) = (!self.trail.departures.is_empty()).then(|| self.client()).flatten() else { return Ok(()) };
+        if self.trail.departures.is_empty() {
+            return Ok(());
+        }
+        let Some(client) = self.client() else { return Ok(()) };
         let departures = &mut self.trail.departures;
         if let Some(last) = departures.last_mut().filter(|last| !last.is_clear && client.session == last.to.as_str()) {
             let since = last.after.saturating_sub(CLEAR_LEAD_MS);

@@ -143,13 +143,13 @@ impl SessionMailbox {
             keys.extend(theirs.read_id::<MessageId>(&key)?.map(|id| (id, key)));
         }
         if let Some(name) = name.filter(|_| !keys.is_empty()) {
-            let mut here = HashSet::new();
+            let (folder, mut here) = (self.mailbox.make_name_keys()?, HashSet::new());
             for message in self.mailbox.find_all(&keys.keys().cloned().collect())?.into_values() {
                 let Some(file) = keys.get(message.id()).filter(|_| message.envelope.name.as_ref() == Some(name)) else {
                     continue;
                 };
                 // Format 1 keeps a key only with the name's holder.
-                let (folder, file) = (self.mailbox.make_name_keys()?, file_for_name(name, file));
+                let file = file_for_name(name, file);
                 if folder.stat(&file).is_none() {
                     bind(&folder, &file, message.id())?;
                 }
