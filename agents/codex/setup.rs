@@ -66,7 +66,7 @@ impl Installer for Codex {
     }
 
     fn tested_version(&self) -> Option<&'static str> {
-        Some("0.177.3")
+        Some("0.177.4")
     }
 }
 

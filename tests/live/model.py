@@ -8,7 +8,7 @@ been shown:
   @@reply WORD   answer with WORD, using the reply line of that message's header
   @@run NAME     play the steps in RUN_DIR/scripts/NAME.json, one per request
 A step is {"text"}, {"shell", "background"?, "input"?}, {"tool", "input"} or {"status"}.
-A step with "full" reports a full context.
+A step with "full" reports a full context. One with "stall" makes RUN_DIR/stalled, and is sent once that file is gone.
 Anything else is answered with "ok".
 """
 
@@ -16,6 +16,7 @@ import json
 import re
 import sys
 import threading
+import time
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -252,6 +253,10 @@ class Handler(BaseHTTPRequestHandler):
             )
         route = next((render for ending, render in ROUTES.items() if self.path.split("?")[0].endswith(ending)), None)
         step = decide(body) if route else {"status": 404}
+        if step.get("stall"):
+            (RUN / "stalled").touch()
+            while (RUN / "stalled").exists():
+                time.sleep(0.1)
         if "status" in step:
             self.reply(
                 {"type": "error", "error": {"type": "invalid_request_error", "message": "scripted"}}, step["status"]
