@@ -4,14 +4,25 @@ use std::path::Path;
 
 use engine::powers::files::{Anchors, FileRules, Restriction};
 use engine::powers::grants::{fixed_commands, names_a_guarded_flag};
-use engine::setup::doctor::Findings;
 use engine::setup::edit::Entry;
 use serde_json::Value;
-use session_core::Agent;
+use session_core::{Agent, Found, Source, Status, TranscriptFormat};
 
 /// A transcript's file name without its endings.
 pub(crate) fn stem(name: &str) -> Option<&str> {
     name.strip_suffix(".jsonl").or(name.strip_suffix(".jsonl.zst"))
+}
+
+/// The subagents whose transcripts are all that is in `folder`, and do not say what they were started for.
+pub(crate) fn subagents_in(format: &'static dyn TranscriptFormat, folder: &Path) -> Vec<(Source, String)> {
+    let mut found = Found::default();
+    for (name, path) in found.list(folder) {
+        if let Some(id) = stem(&name) {
+            found.add(format, id, path, Status::Unknown);
+        }
+    }
+    found.sources.sort_by_key(|(source, _)| source.stamp.modified_ns);
+    found.sources.into_iter().map(|(source, _)| (Source { subagent: true, ..source }, String::new())).collect()
 }
 
 pub(crate) fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
@@ -107,9 +118,4 @@ pub(crate) fn add_ignore_file(rules: &mut FileRules, project: &Path, name: &str)
 /// How a session arms itself if set-up's files do that at its first prompt.
 pub(crate) fn arming_by_setup(agent: Agent) -> String {
     format!("run ccmail setup {agent}, restart the session, and give it a prompt")
-}
-
-/// The finding for an agent whose settings at `path` stop its hooks with `key`.
-pub(crate) fn report_hooks_off(findings: &mut Findings, path: &Path, key: &str) {
-    findings.fault(format!("{} turns hooks off, so no mail arrives", path.display()), format!("remove {key}"));
 }

@@ -17,6 +17,7 @@ mod opencode;
 mod opencode_family;
 mod pi;
 mod qwen;
+mod switches;
 
 use engine::addressee::Addressee;
 use engine::care::launch::Launcher;

@@ -3,6 +3,7 @@
 use agents::INSTALLERS;
 use ccmail::cli::ccmail::Setup;
 use ccmail::exit::Exit;
+use ccmail::hints::hint_text;
 use ccmail::output::{Format, Out, warn};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
@@ -10,8 +11,8 @@ use engine::links::process;
 use engine::observer::Warning;
 use engine::powers::proving;
 use engine::setup::changes;
-use engine::setup::doctor::installed_version;
-use engine::setup::installer::{Installer, Offer, is_installed};
+use engine::setup::doctor::{Level, check_homes, installed_version};
+use engine::setup::installer::{FileState, Installer, Offer, is_installed};
 use engine::setup::record::Change;
 use engine::setup::record::SetupRecord;
 use engine::wording::count;
@@ -91,6 +92,12 @@ pub fn run(context: &Context, args: &Setup, format: Format) -> Result<Exit> {
     } else {
         for (what, fix) in installers.iter().filter_map(|one| one.detour(context, &|| installed_version(*one))) {
             say(&format!("{what}. Run: {fix}"));
+        }
+        // An agent has had no chance yet to ask about the new files.
+        for finding in installers.iter().flat_map(|one| check_homes(context, *one, FileState::Outdated)) {
+            if let (Level::Fault, Some(fix)) = (finding.level, &finding.fix) {
+                say(&format!("{}. Fix: {}", finding.what, hint_text(fix)));
+            }
         }
     }
     if !blocked.is_empty() {

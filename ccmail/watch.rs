@@ -10,7 +10,7 @@ use engine::addressing::name_book::NameBook;
 use engine::addressing::reach::{self, Reach};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
-use engine::notices::halt::HaltKind;
+use engine::notices::halt::{Halt, HaltKind};
 use engine::notices::lookout::Lookout;
 use engine::notices::rest::{self, Quorum, Rested};
 use engine::notices::watches;
@@ -37,15 +37,15 @@ pub fn wait(context: &Context, args: &Wait, format: Format) -> Result<Exit> {
             _ => status.to_string(),
         };
         // For one session, standard output is its status and nothing else.
-        if let Some(halt) =
-            halt.as_ref().filter(|halt| is_single && !format.is_json() && halt.mark.kind == HaltKind::Failed)
-        {
+        let is_trouble = |halt: &&Halt| halt.mark.kind == HaltKind::Failed || halt.interrupted;
+        if let Some(halt) = halt.as_ref().filter(is_trouble).filter(|_| is_single && !format.is_json()) {
             warn(watches::describe(id, halt, &names, DETAIL_CHARS));
         }
         let detail = halt.as_ref().map(|halt| &halt.detail);
         let line = json!({
             "id": id.located().1, "status": status, "unshown": unshown, "names": names.of(id), "event": event,
-            "detail": detail, "error": error, "host": id.located().0,
+            "detail": detail, "error": error, "interrupted": halt.as_ref().is_some_and(|halt| halt.interrupted),
+            "host": id.located().0,
         });
         Ok(format.print(&line, text)?)
     };
@@ -91,7 +91,7 @@ fn print_events(context: &Context, args: &Watch, format: Format) -> Result<Exit>
             match format {
                 Format::Json => out.json(&json!({
                     "id": id.located().1, "names": names.of(&id), "event": halt.mark.kind, "detail": halt.detail,
-                    "time": rfc3339(now()), "host": id.located().0,
+                    "interrupted": halt.interrupted, "time": rfc3339(now()), "host": id.located().0,
                 })),
                 Format::Text => out.line(format!(
                     "{}  {}",

@@ -11,6 +11,7 @@ use engine::addressing::overview::Row;
 use engine::context::Context;
 use engine::failure::Result;
 use engine::links::far_sessions::{self, Extent};
+use engine::notices::halt::blocked_on;
 use engine::wording::{count, rfc3339};
 use mailbox_core::SessionId;
 use mailbox_core::text::one_line;
@@ -171,9 +172,10 @@ pub fn doing(context: &Context, args: &ReadArgs, sessions: &[Session]) -> Result
         let activity = activity.ok().flatten().unwrap_or_default();
         let question = activity.question().map(str::to_owned);
         let blocked = question.or_else(|| {
-            session.clients.iter().find(|client| client.status == Some(Status::Waiting))?.waiting_for.clone()
+            let stated = session.clients.iter().find_map(|client| client.waiting_for.clone());
+            (session.status == Status::Waiting).then(|| stated.unwrap_or_else(|| blocked_on(session, &activity)))
         });
-        let tool = activity.open_calls.last().map(|call| one_line(&format!("{} {}", call.name, call.input), 200));
+        let tool = activity.open_calls.last().map(|call| one_line(&call.to_string(), 200));
         if args.json {
             let mut line = session_json(session);
             (line["last_words"], line["tool"], line["blocked_on"]) =

@@ -16,6 +16,7 @@ pub fn session_json(session: &Session) -> Value {
         "id": session.id,
         "agent": session.agent,
         "title": session.title,
+        "team": session.team,
         "cwd": session.cwd.as_ref().map(|cwd| cwd.to_string_lossy()),
         "status": session.status,
         "error": session.error,
@@ -38,8 +39,9 @@ pub fn turn_json(session: &str, turn: &Turn) -> Value {
 }
 
 pub fn title(session: &Session) -> String {
+    let team = session.team.as_ref().map_or(String::new(), |team| format!(" [team {}]", one_line(team, 40)));
     match (&session.title, &session.opening) {
-        (Some(title), _) => one_line(title, 70),
+        (Some(title), _) => one_line(title, 70) + &team,
         (None, Some(opening)) => format!("\"{}\"", one_line(opening, 50)),
         (None, None) => "(untitled)".to_owned(),
     }

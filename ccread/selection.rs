@@ -1,13 +1,11 @@
 //! Which of a conversation's turns the flags ask for, and which of those are yet to be printed.
 
-use std::path::PathBuf;
-
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
 use ccmail::output::{Out, warn};
 use engine::context::Context;
 use engine::failure::Result;
-use engine::reading::bookmark::Bookmark;
+use engine::reading::bookmark::{Bookmark, BookmarkPlace};
 use mailbox_core::SessionId;
 use regex::bytes::Regex;
 use session_core::{Millis, Turn};
@@ -20,7 +18,7 @@ pub struct Selection {
     pattern: Option<Regex>,
     start: Option<Millis>,
     /// Where `--new` keeps the bookmark.
-    saved_at: Option<PathBuf>,
+    saved_at: Option<BookmarkPlace>,
     /// `--last`, which holds only for the first printing.
     limit: Option<usize>,
     printer: TurnPrinter,
@@ -36,11 +34,12 @@ impl Selection {
         since: Option<Millis>,
         last_day: Option<Millis>,
     ) -> Result<Selection> {
+        let saved_at = args.new.then(|| BookmarkPlace::of(context, marked));
         Ok(Selection {
             pattern: crate::search::pattern(args)?,
             start: args.from.as_deref().map(|text| when::parse(text, last_day)).transpose()?.max(since),
-            bookmark: args.new.then(|| Bookmark::of(context, marked)).transpose()?.unwrap_or_default(),
-            saved_at: args.new.then(|| Bookmark::path(context, marked)),
+            bookmark: saved_at.as_ref().map(BookmarkPlace::load).transpose()?.unwrap_or_default(),
+            saved_at,
             limit: args.last,
             printer: TurnPrinter { session: session.clone(), json: args.json, width: args.width, day: String::new() },
             has_printed: false,
@@ -61,7 +60,7 @@ impl Selection {
         out.flush()?;
         turns.iter().for_each(|turn| self.bookmark.mark(turn));
         if let Some(Err(failure)) =
-            self.saved_at.as_ref().filter(|_| !turns.is_empty()).map(|path| self.bookmark.save(path))
+            self.saved_at.as_ref().filter(|_| !turns.is_empty()).map(|place| place.save(&self.bookmark))
         {
             warn(format!("warning: --new cannot remember this, and will print it again: {}", failure.message));
         }

@@ -12,6 +12,7 @@ use session_core::{Agent, Cache, Caller, Finder, Identity, Machine, Peers, Reade
 
 use crate::addressee::Addressee;
 use crate::failure::{Failure, Result};
+use crate::leases::MailboxLeases;
 use crate::observer::{Observer, Warning};
 use crate::settings::Settings;
 
@@ -49,7 +50,8 @@ impl Context {
     ) -> Context {
         let readers = addressees.iter().map(|&addressee| addressee as &dyn Reader).collect();
         let mailbox_path = Mailbox::path_under(&machine.home);
-        Context { finder: Finder::new(machine, readers), mailbox_path, acts_for_sandbox: false, addressees, observer }
+        let finder = Finder::new(machine, readers, Arc::new(MailboxLeases(mailbox_path.clone())));
+        Context { finder, mailbox_path, acts_for_sandbox: false, addressees, observer }
     }
 
     /// The same context, for a command that visits many sessions.

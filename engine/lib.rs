@@ -12,6 +12,7 @@ pub mod delivering;
 pub mod failure;
 pub mod folder_lock;
 pub mod history;
+mod leases;
 pub mod links;
 pub mod notices;
 pub mod observer;

@@ -1,7 +1,9 @@
-//! Git repositories, found from their files. Starting `git` once per session would cost more than all the rest.
+//! A git repository, with all its worktrees.
 
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
+
+use session_core::Checkout;
 
 use crate::failure::{Failure, Result};
 use crate::folder_lock::FolderLock;
@@ -15,16 +17,7 @@ pub struct Repository {
 impl Repository {
     /// The repository that `directory` is in, or was in if it has been deleted.
     pub fn around(directory: &Path) -> Option<Repository> {
-        let directory = std::path::absolute(directory).ok()?;
-        let dot_git = directory.ancestors().map(|folder| folder.join(".git")).find(|dot_git| dot_git.exists())?;
-        let pointer =
-            |file: &Path| Some(String::from_utf8(session_core::read_small(file).ok()?).ok()?.trim().to_owned());
-        let own = match pointer(&dot_git) {
-            Some(text) => dot_git.parent()?.join(text.strip_prefix("gitdir: ")?),
-            None => dot_git,
-        };
-        let common = pointer(&own.join("commondir")).map_or(own.clone(), |relative| own.join(relative));
-        Some(Repository { common: common.canonicalize().ok()? })
+        Checkout::around(directory).map(|checkout| Repository { common: checkout.common })
     }
 
     /// Keeps two of ccmail's commands from working on it at once. git takes no notice of this lock.

@@ -55,7 +55,10 @@ impl Settings {
     }
 
     fn parse(text: &str) -> std::result::Result<Settings, String> {
-        let document = toml_edit::Document::parse(text).map_err(|error| error.message().to_owned())?;
+        let document = toml_edit::Document::parse(text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or(text);
+            format!("line {}: {}", before.split('\n').count(), error.message())
+        })?;
         let mut settings = Settings::default();
         for (key, item) in document.iter() {
             let number = || {

@@ -9,7 +9,7 @@ use session_core::{
 };
 
 use super::jobs::Job;
-use super::{Claude, registry, transcript};
+use super::{Claude, inline, registry, transcript};
 use crate::claude::homes::{account_homes, slug, task_homes};
 use crate::common::stem;
 
@@ -18,10 +18,11 @@ const MAX_OPENING_BYTES: u64 = 8 << 20;
 
 impl Reader for Claude {
     fn discover(&self, machine: &Machine, wanted: Wanted<'_>, found: &mut Found) {
-        let readable = registry::discover(machine, wanted, found);
+        let registry::Survey { readable, unregistered_since } = registry::discover(machine, wanted, found);
+        let first = found.sources.len();
         let roots = machine.root.clone().map_or_else(
             || {
-                let homes = account_homes(machine).iter().cloned().chain(task_homes(machine, found));
+                let homes = account_homes(machine).into_iter().chain(task_homes(machine, found));
                 homes.map(|home| home.join("projects")).collect()
             },
             |root| vec![root],
@@ -47,6 +48,12 @@ impl Reader for Claude {
                         found.add(&Claude, id, path, without_client);
                     }
                 }
+            }
+        }
+        // A client with no entry may have any session open that has been written since it started.
+        for (source, without_client) in &mut found.sources[first..] {
+            if unregistered_since.is_some_and(|since| source.stamp.modified_ns.unsigned_abs() / 1_000_000 >= since) {
+                *without_client = Status::Unknown;
             }
         }
     }
@@ -110,6 +117,10 @@ impl TranscriptFormat for Claude {
         let own =
             (recorded.len() > 1).then(|| recorded.iter().rev().find(|cwd| slug(Path::new(cwd)) == folder)).flatten();
         own.or(recorded.last()).map(PathBuf::from)
+    }
+
+    fn inline_subagents(&self, session: &Source) -> Vec<(Source, String)> {
+        inline::subagents(session)
     }
 
     fn subagents(&self, session: &Source) -> Vec<(Source, String)> {

@@ -3,28 +3,28 @@
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use session_core::{Found, Machine, path_variable};
+use session_core::{Found, Machine};
 
-/// Every account's home: the configured one, the default, and the default's siblings that hold transcripts.
-pub fn account_homes(machine: &Machine) -> &'static [PathBuf] {
-    static HOMES: OnceLock<Vec<PathBuf>> = OnceLock::new();
-    HOMES.get_or_init(|| {
+use super::AGENT;
+
+/// Every account's home: the configured one, those that were set up, the default, and its siblings that hold transcripts.
+pub fn account_homes(machine: &Machine) -> Vec<PathBuf> {
+    static SIBLINGS: OnceLock<Vec<PathBuf>> = OnceLock::new();
+    let siblings = SIBLINGS.get_or_init(|| {
         let listing = std::fs::read_dir(&machine.home).into_iter().flatten().flatten();
-        let named = listing.filter(|entry| {
-            entry.file_name().to_str().is_some_and(|name| name.starts_with(".claude") && name != ".claude")
-        });
+        let named = listing.filter(|entry| entry.file_name().to_str().is_some_and(|name| name.starts_with(".claude")));
         let mut siblings: Vec<PathBuf> =
             named.map(|entry| entry.path()).filter(|home| home.join("projects").is_dir()).collect();
         siblings.sort();
-        let mut homes = Vec::new();
-        for home in path_variable("CLAUDE_CONFIG_DIR").into_iter().chain([machine.home.join(".claude")]).chain(siblings)
-        {
-            if !homes.contains(&home) {
-                homes.push(home);
-            }
+        siblings
+    });
+    let mut homes = AGENT.homes(machine);
+    for home in [&machine.home.join(".claude")].into_iter().chain(siblings) {
+        if !homes.contains(home) {
+            homes.push(home.clone());
         }
-        homes
-    })
+    }
+    homes
 }
 
 /// The homes that Claude Desktop's Cowork makes, one for each task. They are only read.

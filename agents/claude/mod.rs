@@ -4,8 +4,10 @@ mod call_hook;
 pub mod care;
 mod channel;
 mod discovery;
+mod doctor;
 mod edits;
 pub mod homes;
+mod inline;
 mod jobs;
 mod launch;
 mod policy;
@@ -35,6 +37,7 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     command: "claude",
     package: "@anthropic-ai/claude-code",
     home: |machine| machine.folder("CLAUDE_CONFIG_DIR", ".claude"),
+    set_up_file: Some("skills/ccmail/.claude-plugin/plugin.json"),
     id_variable: "CLAUDE_CODE_SESSION_ID",
     pid_variable: Some("CLAUDE_PID"),
     marker_variable: Some("CLAUDECODE"),

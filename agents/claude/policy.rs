@@ -1,5 +1,6 @@
 //! What a client's user allows in from other sessions, and how that client was started.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,8 +12,8 @@ use mailbox_core::time::since;
 use serde_json::Value;
 use session_core::process::Process;
 use session_core::{
-    Client, Detail, Event, Liveness, Machine, Session, Source, hash, is_absent, modified_at, process, read_small,
-    variable, write_private,
+    Checkout, Client, Detail, Event, Liveness, Machine, Session, Source, hash, is_absent, modified_at, process,
+    read_small, variable, write_private,
 };
 
 use super::AGENT;
@@ -139,11 +140,7 @@ impl Policy {
         let cwd =
             client.and_then(|client| client.cwd.clone()).or_else(|| std::env::current_dir().ok()).unwrap_or_default();
 
-        let drop_ins = std::fs::read_dir(Path::new(MANAGED).join("managed-settings.d")).into_iter().flatten().flatten();
-        let mut managed: Vec<PathBuf> =
-            drop_ins.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|e| e == "json")).collect();
-        managed.sort_by(|a, b| b.cmp(a));
-        managed.push(Path::new(MANAGED).join("managed-settings.json"));
+        let managed = managed_files();
         let path_for = |folder, key: &str| machine.state_dir().join(format!("{folder}/{:016x}", hash(key)));
         let note = |folder| client.map(|client| path_for(folder, &client.key));
         let start_note =
@@ -155,16 +152,18 @@ impl Policy {
         let flag_note = given.as_ref().map(Layer::inbound).zip(note("inbound"));
         let users = home.join("settings.json");
         let trusted = managed.iter().map(|path| Layer::read(path)).chain(given).chain([Layer::read(&users)]).collect();
-        let project = project_files(&cwd).iter().filter(|path| **path != users).map(|path| Layer::read(path)).collect();
+        // The Bash sandbox mounts a device in the place of a project's file that is missing, so that none is made.
+        let is_masked = |path: &PathBuf| path.metadata().is_ok_and(|meta| meta.file_type().is_char_device());
+        let project = project_files(&cwd)
+            .iter()
+            .filter(|path| **path != users && !is_masked(path))
+            .map(|path| Layer::read(path))
+            .collect();
         Policy { trusted, project, arguments: known, start_note, flag_note }
     }
 
     pub(super) fn layers(&self) -> impl Iterator<Item = &Layer> {
         self.trusted.iter().chain(&self.project)
-    }
-
-    pub fn has_hooks_off(&self) -> bool {
-        self.layers().any(|layer| layer.settings.as_ref().is_some_and(|settings| settings["disableAllHooks"] == true))
     }
 
     pub fn autonomy(&self, session: &Session) -> Autonomy {
@@ -276,16 +275,27 @@ fn started_in(cwd: &Path) -> Option<&Path> {
     Some(Path::new(cwd.to_str()?.split_once("/.claude/worktrees/")?.0))
 }
 
+/// The settings that an administrator has made, the weightiest first.
+pub(super) fn managed_files() -> Vec<PathBuf> {
+    let drop_ins = std::fs::read_dir(Path::new(MANAGED).join("managed-settings.d")).into_iter().flatten().flatten();
+    let mut managed: Vec<PathBuf> =
+        drop_ins.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|e| e == "json")).collect();
+    managed.sort_by(|a, b| b.cmp(a));
+    managed.push(Path::new(MANAGED).join("managed-settings.json"));
+    managed
+}
+
 /// The project settings of a session in `cwd`.
-fn project_files(cwd: &Path) -> Vec<PathBuf> {
+pub(super) fn project_files(cwd: &Path) -> Vec<PathBuf> {
     const LOCAL: &str = ".claude/settings.local.json";
     let folders = [cwd].into_iter().chain(started_in(cwd));
     let mut files: Vec<PathBuf> =
         folders.flat_map(|folder| [folder.join(LOCAL), folder.join(".claude/settings.json")]).collect();
     // Local settings are the whole repository's. One with no main checkout keeps them at the top of each worktree.
-    let top = || cwd.ancestors().find(|folder| folder.join(".git").exists()).map(Path::to_owned);
-    let main = Repository::around(cwd).and_then(|repository| repository.main_checkout());
-    files.extend(main.into_iter().chain(top()).map(|checkout| checkout.join(LOCAL)));
+    if let Some(Checkout { top, common }) = Checkout::around(cwd) {
+        let main = Repository { common }.main_checkout();
+        files.extend(main.into_iter().chain(top).map(|checkout| checkout.join(LOCAL)));
+    }
     files
 }
 

@@ -1,5 +1,6 @@
 //! `sessions/<pid>.json`, which each running client keeps about itself.
 
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -22,15 +23,11 @@ const REWRITE_TIME: Duration = Duration::from_secs(1);
 
 /// The homes that have a registry.
 pub fn registries(machine: &Machine) -> Vec<PathBuf> {
-    let beside_root = machine
-        .root
-        .as_ref()
-        .and_then(|root| root.parent())
-        .filter(|home| !account_homes(machine).iter().any(|known| known == home));
-    let all = account_homes(machine).iter().map(PathBuf::as_path).chain(beside_root);
-    all.filter(|home| !home.join("sessions").metadata().is_err_and(|error| is_absent(&error)))
-        .map(Path::to_owned)
-        .collect()
+    let mut homes = account_homes(machine);
+    let beside_root = machine.root.as_ref().and_then(|root| root.parent()).map(Path::to_owned);
+    homes.extend(beside_root.filter(|home| !homes.contains(home)));
+    homes.retain(|home| !home.join("sessions").metadata().is_err_and(|error| is_absent(&error)));
+    homes
 }
 
 pub fn entry_path(home: &Path, pid: u32) -> PathBuf {
@@ -78,7 +75,10 @@ fn read(path: &Path, home: &Path, pid: u32) -> io::Result<Client> {
     let mut client = Client::new(AGENT, session, format!("{pid}@{start}"), Liveness::Dead);
     let same = |process: &Process| is_recorded(process, start, started_at);
     let domain = entry.word("pidDomain");
-    let foreign = || domain.contains("pid:[") && process::namespace().is_some_and(|ours| !domain.ends_with(&ours));
+    let foreign = || match process::namespace() {
+        Some(ours) if domain.contains("pid:[") => !domain.ends_with(&ours),
+        _ => process::is_sandboxed(&Vec::from_iter(crate::all())),
+    };
     client.judge(pid, same, || foreign() || (start.is_empty() && Process::find(pid).is_some()));
 
     let text = |key| Some(entry.string(key)).filter(|text| !text.is_empty());
@@ -124,13 +124,31 @@ fn may_have_written(pid: u32, entry: &Path) -> bool {
     started_s.zip(modified_at(entry)).is_some_and(|(started_s, written)| started_s <= written / 1000 + 1)
 }
 
-/// Adds the clients, and returns the homes in which none can have been missed.
-pub(super) fn discover(machine: &Machine, wanted: Wanted<'_>, found: &mut Found) -> Vec<PathBuf> {
-    let mut homes = registries(machine);
+/// What the registries leave open.
+pub(super) struct Survey {
+    /// The homes in which no entry can have been missed.
+    pub readable: Vec<PathBuf>,
+    /// When the oldest running client started that keeps no entry.
+    pub unregistered_since: Option<Millis>,
+}
+
+/// Adds the clients. A teammate in a pane of its own keeps no entry, but has a key file and an owner record.
+pub(super) fn discover(machine: &Machine, wanted: Wanted<'_>, found: &mut Found) -> Survey {
+    let owners: Vec<Client> = found.clients.extract_if(.., |owner| owner.agent == AGENT).collect();
+    let (mut homes, mut registered, mut keys) = (registries(machine), HashSet::new(), HashMap::new());
     homes.retain(|home| {
         let skipped = found.skipped.len();
-        for (name, _) in found.list(&home.join("sessions")) {
-            let Some(pid) = name.strip_suffix(".json").and_then(|pid| pid.parse().ok()) else { continue };
+        for (name, path) in found.list(&home.join("sessions")) {
+            let Some((Ok(pid), ending)) = name.split_once('.').map(|(pid, rest)| (pid.parse::<u32>(), rest)) else {
+                continue;
+            };
+            if ending.ends_with("key") {
+                keys.insert(pid, (home.clone(), path));
+            }
+            if ending != "json" {
+                continue;
+            }
+            registered.insert(pid);
             match entry(home, pid) {
                 Ok(client) => {
                     found.clients.extend(client.filter(|client| !client.dormant && wanted.accepts(&client.session)))
@@ -146,5 +164,17 @@ pub(super) fn discover(machine: &Machine, wanted: Wanted<'_>, found: &mut Found)
         }
         found.skipped.len() == skipped
     });
-    homes
+    keys.retain(|pid, _| !registered.contains(pid));
+    for owner in owners {
+        let key = owner.pid.and_then(|pid| keys.get(&pid));
+        let counts = match owner.liveness {
+            Liveness::Dead => true,
+            Liveness::Alive => owner.pid.is_some_and(|pid| !registered.contains(&pid)),
+            // A client that exits takes its files with it, which a sandbox does see.
+            Liveness::CannotTell => key.is_some(),
+        };
+        found.clients.extend(counts.then(|| Client { home: key.map(|(home, _)| home.clone()), ..owner }));
+    }
+    let running = keys.iter().filter(|(pid, (_, key))| may_have_written(**pid, key));
+    Survey { readable: homes, unregistered_since: running.filter_map(|(_, (_, key))| modified_at(key)).min() }
 }

@@ -8,18 +8,14 @@ use engine::powers::driving::has_chosen;
 use engine::setup::doctor::{Findings, version_numbers};
 use engine::setup::edit::Entry;
 use engine::setup::installer::{FileState, Installer, Offer, Site, skills_in};
-use engine::setup::record::{Content, read_settings};
-use engine::wording::{count, quote};
+use engine::setup::record::Content;
+use engine::wording::quote;
 use session_core::Machine;
 
 use super::{AGENT, Claude};
 use crate::claude::homes::account_homes;
-use crate::claude::policy::{ACCEPT_COMMAND, Policy};
 use crate::claude::registry::lacks_socket;
 use crate::common::{allow_rules, is_wide_rule};
-
-/// After how long a client deletes a transcript, unless `cleanupPeriodDays` says otherwise.
-const DEFAULT_CLEANUP_DAYS: u64 = 30;
 
 /// The first version that has the inbox socket.
 const SOCKET_VERSION: &str = "2.1.224";
@@ -39,19 +35,23 @@ impl Installer for Claude {
         let monitors = include_str!("files/monitors.json").replace("@WHEN@", when);
         entries.push(Entry::add("sandbox.filesystem.allowWrite", site.mailbox));
         entries.extend(accepted);
-        let mut files = Vec::new();
-        for home in homes_to_set_up(site.machine) {
-            // A plugin in the skills folder loads with no marketplace, and leaves nothing behind when it is deleted.
-            let plugin = home.join("skills/ccmail");
-            files.extend([
-                (plugin.join(".claude-plugin/plugin.json"), site.fill(include_str!("files/plugin.json"))),
-                (plugin.join("monitors/monitors.json"), site.fill(&monitors)),
-                (plugin.join("hooks/hooks.json"), site.fill(include_str!("files/hooks.json"))),
-            ]);
-            files.extend(skills_in(&plugin.join("skills")));
-            files.push((home.join("settings.json"), Content::Entries(entries.clone())));
-        }
+        // A plugin in the skills folder loads with no marketplace, and leaves nothing behind when it is deleted.
+        let plugin = site.home.join("skills/ccmail");
+        let mut files = vec![
+            (plugin.join(".claude-plugin/plugin.json"), site.fill(include_str!("files/plugin.json"))),
+            (plugin.join("monitors/monitors.json"), site.fill(&monitors)),
+            (plugin.join("hooks/hooks.json"), site.fill(include_str!("files/hooks.json"))),
+        ];
+        files.extend(skills_in(&plugin.join("skills")));
+        files.push((site.home.join("settings.json"), Content::Entries(entries)));
         files
+    }
+
+    /// Also any other account that has sessions.
+    fn homes(&self, machine: &Machine) -> Vec<PathBuf> {
+        let (chosen, mut homes) = (AGENT.homes(machine), account_homes(machine));
+        homes.retain(|home| chosen.contains(home) || home.join("projects").is_dir());
+        homes
     }
 
     fn offers(&self) -> Vec<Offer> {
@@ -79,9 +79,7 @@ impl Installer for Claude {
         let mut finder = context.finder.clone();
         finder.only = Some(AGENT);
         let mut clients = finder.starting_with("").sessions.into_iter().flat_map(|session| session.clients);
-        let cause = if Policy::read(context.machine(), None).has_hooks_off() {
-            "Claude Code's hooks are turned off, so nothing posts mail to its inbox socket".to_owned()
-        } else if let Some(client) = clients.find(|client| client.process.is_some() && lacks_socket(client)) {
+        let cause = if let Some(client) = clients.find(|client| client.process.is_some() && lacks_socket(client)) {
             format!("the Claude Code client of {} has no inbox socket", client.session)
         } else {
             let old = version().filter(|version| version_numbers(version) < version_numbers(SOCKET_VERSION))?;
@@ -99,8 +97,8 @@ impl Installer for Claude {
         account_homes(machine).iter().any(|home| home.join("projects").exists() || home.join("settings.json").exists())
     }
 
-    fn check(&self, machine: &Machine, _files: FileState, findings: &mut Findings) -> Result<()> {
-        homes_to_set_up(machine).iter().try_for_each(|home| check_home(findings, home))
+    fn check(&self, _machine: &Machine, home: &Path, _files: FileState, findings: &mut Findings) -> Result<()> {
+        super::doctor::check_home(findings, home)
     }
 
     fn note(&self) -> &'static str {
@@ -111,48 +109,4 @@ impl Installer for Claude {
     fn tested_version(&self) -> Option<&'static str> {
         Some("2.1.358")
     }
-}
-
-/// The home that is in use, and any other that has sessions.
-fn homes_to_set_up(machine: &Machine) -> Vec<PathBuf> {
-    let current = AGENT.home(machine);
-    account_homes(machine).iter().filter(|home| **home == current || home.join("projects").is_dir()).cloned().collect()
-}
-
-fn check_home(findings: &mut Findings, home: &Path) -> Result<()> {
-    let path = home.join("settings.json");
-    let (settings, file) = (read_settings(&path)?, path.display());
-    if settings["enabledPlugins"]["ccmail@skills-dir"] == false {
-        findings.fault(format!("{file} turns the plugin off"), "claude plugin enable ccmail@skills-dir");
-    }
-    if settings["disableAllHooks"] == true {
-        let what = format!("{file} turns hooks off, so ccsend prompts, and mail does not follow /clear");
-        findings.note(what, "remove disableAllHooks");
-    }
-    for rule in settings["permissions"]["deny"].as_array().into_iter().flatten().filter_map(|rule| rule.as_str()) {
-        if ["Bash(ccsend *)", "Bash(ccsend:*)", "Bash(ccmail *)", "Bash(ccmail:*)"].contains(&rule) {
-            findings.fault(format!("{file} denies {rule}"), "remove that rule from permissions.deny");
-        }
-    }
-    match (settings["crossSessionInbound"].as_str(), settings["permissions"]["defaultMode"] == "bypassPermissions") {
-        (Some(policy @ ("hold" | "refuse")), _) => {
-            findings.note(format!("{file} says to {policy} all mail"), "remove crossSessionInbound")
-        }
-        (Some(other), _) if other != "accept" => findings.fault(
-            format!("{file} sets crossSessionInbound to {other:?}, which holds all mail"),
-            "use \"accept\", \"hold\" or \"refuse\"",
-        ),
-        (None, true) => {
-            findings.note(format!("{file} starts sessions in bypassPermissions, so their mail is held"), ACCEPT_COMMAND)
-        }
-        _ => {}
-    }
-    let days = settings["cleanupPeriodDays"].as_u64().unwrap_or(DEFAULT_CLEANUP_DAYS);
-    let what = format!("{} deletes transcripts after {}", home.display(), count(days as usize, "day"));
-    if days > DEFAULT_CLEANUP_DAYS {
-        findings.ok(what)
-    } else {
-        findings.note(what, format!("to keep them longer, raise cleanupPeriodDays in {file}"))
-    }
-    Ok(())
 }

@@ -5,10 +5,10 @@ use session_core::json::{Object, Raw, between};
 use session_core::{Detail, Event, Millis, Role, Sink, is_valid_id};
 use strip_ansi_escapes::strip_str;
 
-use super::edits;
 use super::wrappers::{
-    REJECTED, channel_text, notification, peer_text, refusal_words, without_noise, without_paste_marks,
+    PEER_OPENING, REJECTED, channel_text, notification, peer_text, refusal_words, without_noise, without_paste_marks,
 };
+use super::{edits, inline};
 
 /// Carried between lines, beside the last request's hash: the file's records name their parents.
 const LINKED: u64 = 1;
@@ -148,8 +148,13 @@ fn conversation(kind: &str, record: &Object<'_>, sink: &mut Sink<'_>) {
     if sink.wants_edits() {
         return edits::parse(record, sink);
     }
-    if record.get("isSidechain").is_true() && !sink.source.subagent {
+    if !is_of_this_conversation(record, sink) {
         return;
+    }
+    if record.get("parentUuid").0 == "null" && record.get("agentName").is_string() && record.get("teamName").is_string()
+    {
+        sink.human_title(record.string("agentName"));
+        sink.push(Event::Team(record.string("teamName").chars().take(200).collect()));
     }
     node(record, sink);
     sink.set_cwd(&record.get("cwd").string());
@@ -180,6 +185,18 @@ fn conversation(kind: &str, record: &Object<'_>, sink: &mut Sink<'_>) {
     }
 }
 
+/// An older client keeps a session's subagents in that session's file.
+fn is_of_this_conversation(record: &Object<'_>, sink: &Sink<'_>) -> bool {
+    let (source, is_side_chain) = (sink.source, record.get("isSidechain").is_true());
+    if !source.subagent {
+        return !is_side_chain;
+    }
+    let has_own_file = source.path.file_name().is_some_and(|name| name.to_string_lossy().contains(&source.id));
+    has_own_file
+        || (is_side_chain
+            && [record.word("agentId"), inline::UNNAMED].iter().find(|id| !id.is_empty()) == Some(&&*source.id))
+}
+
 /// The client has dozens of kinds, which are its own context unless they name a speaker or hold a prompt.
 fn attachment(attachment: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     let (kind, prompt) = (attachment.word("type"), attachment.get("prompt"));
@@ -202,6 +219,7 @@ fn assistant(record: &Object<'_>, message: &Object<'_>, time: Option<Millis>, si
         }
         return sink.push(Event::TurnEnd(time));
     }
+    sink.expect_content("assistant", content);
     // A tool can finish while its request still streams. A later call of that request has not seen its result.
     let request = message.get("id").id_hash().unwrap_or(0) & !LINKED;
     if request == 0 || request != sink.carry & !LINKED || !content.0.contains("\"tool_use\"") {
@@ -247,6 +265,14 @@ impl Origin {
     fn of(record: &Object<'_>, sink: &Sink<'_>) -> Origin {
         match record.child("origin").word("kind") {
             "peer" => Origin::Peer,
+            // A schedule or a hook has started a turn, or prolonged one.
+            "" if record.get("turnOrigin").is_present()
+                && record.get("isMeta").is_true()
+                && record.word("turnOrigin") != "human" =>
+            {
+                Origin::Harness
+            }
+            "" if record.get("hookFeedback").is_present() => Origin::Harness,
             "" | "human" if record.get("isMeta").is_true() || record.get("isCompactSummary").is_true() => {
                 Origin::Hidden
             }
@@ -265,6 +291,7 @@ fn blocks(content: Raw<'_>) -> impl Iterator<Item = String> {
 }
 
 fn user(record: &Object<'_>, content: Raw<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    sink.expect_content("user", content);
     if record.get("permissionMode").is_present() {
         sink.push(Event::PermissionMode { mode: record.string("permissionMode"), time });
     }
@@ -275,8 +302,12 @@ fn user(record: &Object<'_>, content: Raw<'_>, time: Option<Millis>, sink: &mut 
     }
     // After a rewind, the next turn may be started by mail, and not by a prompt.
     let is_input = matches!(origin, Origin::Peer | Origin::Harness) && content.is_string();
-    if let Some(parent) = parent.filter(|&parent| is_input && (parent != ROOT || sink.carry & LINKED != 0)) {
+    let has_earlier_root = sink.carry & LINKED != 0 && !sink.source.subagent;
+    if let Some(parent) = parent.filter(|&parent| is_input && (parent != ROOT || has_earlier_root)) {
         sink.push(Event::Rewind(parent));
+    }
+    if origin == Origin::Harness && record.get("turnOrigin").is_present() {
+        sink.push(Event::TurnStart(time));
     }
     if content.is_string() {
         say(&content.string(), origin, time, &mut parent, sink);
@@ -323,7 +354,8 @@ fn say(text: &str, origin: Origin, time: Option<Millis>, parent: &mut Option<u64
     let text = if origin == Origin::Peer { text } else { without_noise(text) };
     let start = text.trim_start();
     let opens = |tag: &str| start.strip_prefix('<').is_some_and(|rest| rest.starts_with(tag));
-    let is_from_teammate = opens("teammate-message") || opens("cross-session-message");
+    let is_from_teammate =
+        opens("teammate-message") || opens("cross-session-message") || start.starts_with(PEER_OPENING);
     if origin == Origin::Peer || (is_from_teammate && origin != Origin::Human) {
         sink.say(Role::Peer, peer_text(text).to_owned(), time);
     } else if let Some(words) = channel_text(start).filter(|_| !origin.may_be_human()) {
@@ -333,6 +365,10 @@ fn say(text: &str, origin: Origin, time: Option<Millis>, parent: &mut Option<u64
     } else if origin == Origin::Hidden || start.is_empty() {
     } else if let Some(tag) = OUTPUTS.into_iter().find(|tag| opens(tag)) {
         sink.say(Role::Notice, strip_str(between(start, tag).unwrap_or("")).chars().take(500).collect(), time);
+        if tag.starts_with("local-command") {
+            // The command that this answers has asked nothing of the model.
+            sink.push(Event::TurnEnd(None));
+        }
     } else if opens("command-name>") || opens("command-message>") {
         let part = |tag| between(start, tag).unwrap_or("").trim();
         let (name, arguments) = (part("command-name"), part("command-args"));
@@ -342,7 +378,7 @@ fn say(text: &str, origin: Origin, time: Option<Millis>, parent: &mut Option<u64
         sink.shell_command(between(start, "bash-input").unwrap_or(""), time);
     } else if start.starts_with("[Request interrupted by user") {
         sink.say(Role::Notice, text.to_owned(), time);
-        sink.push(Event::TurnEnd(time));
+        sink.cancelled(time);
     } else if origin == Origin::Harness
         || start.starts_with("This session is being continued from a previous conversation")
     {

@@ -14,11 +14,12 @@ const NOISE: [&str; 6] = [
 /// Every refusal of a tool call says this.
 pub(super) const REJECTED: &str = "tool use was rejected";
 
+/// The line before a peer's or a teammate's words starts so.
+pub(super) const PEER_OPENING: &str = "Another Claude session sent a message";
+
 /// A peer's words, without the client's framing around them.
 pub(super) fn peer_text(text: &str) -> &str {
-    let Some((_, rest)) =
-        text.split_once('\n').filter(|(first, _)| first.starts_with("Another Claude session sent a message"))
-    else {
+    let Some((_, rest)) = text.split_once('\n').filter(|(first, _)| first.starts_with(PEER_OPENING)) else {
         return text;
     };
     rest.rsplit_once("\n\nThis came from another Claude session").map_or(rest, |(own, _)| own)

@@ -1,14 +1,13 @@
 //! Where Codex keeps its threads, the index of their names, and the daemon's thread locks.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::TryLockError;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use session_core::json::Object;
 use session_core::{
     Client, Cursor, Found, Liveness, Machine, Reader, Session, Source, Stamp, Status, Wanted, modified_at,
-    open_regular, read_small, variable,
+    open_regular, variable,
 };
 
 use super::pages::{self, Page};
@@ -16,36 +15,14 @@ use super::{AGENT, Codex};
 
 impl Reader for Codex {
     fn discover(&self, machine: &Machine, wanted: Wanted<'_>, found: &mut Found) {
-        let home = AGENT.home(machine);
-        let without_client = if home.join("thread-writer-locks").is_dir() { Status::Stopped } else { Status::Unknown };
-        let first = found.sources.len();
-        let mut latest: HashMap<String, Page> = HashMap::new();
-        pages::walk(&home, found, |pages| {
-            for page in pages.into_iter().filter(|page| wanted.accepts(&page.thread)) {
-                if latest.get(&page.thread).is_none_or(|known| known.order() < page.order()) {
-                    latest.insert(page.thread.clone(), page);
-                }
-            }
-            wanted.exact && !latest.is_empty()
-        });
-        for Page { thread, path, .. } in latest.into_values() {
-            if !wanted.prefix.is_empty() || Spawn::of(&path).is_none() {
-                found.add(&Codex, &thread, path, without_client);
-            }
+        for home in AGENT.homes(machine) {
+            discover_in(&home, wanted, found);
         }
-        for (name, path) in found.list(&home.join("thread-writer-locks")) {
-            let Some(id) = name.strip_suffix(".lock").filter(|id| wanted.accepts(id)) else { continue };
-            // The daemon also loads threads of its own, which never get a rollout.
-            let is_session =
-                !wanted.prefix.is_empty() || found.sources[first..].iter().any(|(source, _)| source.id == id);
-            if let Some(key) = lock_holder(&path).filter(|_| is_session) {
-                found.clients.push(Client {
-                    home: Some(home.clone()),
-                    started_at: modified_at(&path),
-                    ..Client::new(AGENT, id.to_owned(), key, Liveness::Alive)
-                });
-            }
-        }
+    }
+
+    fn has_closed(&self, machine: &Machine, session: &str) -> bool {
+        self.discover_one(machine, session).is_some_and(|(_, status)| status == Status::Stopped)
+            && AGENT.homes(machine).iter().all(|home| lock_holder(&lock_path(home, session)).is_none())
     }
 
     /// A rewind loads the thread again, under a new lock.
@@ -57,9 +34,7 @@ impl Reader for Codex {
     /// Nothing listens for a subagent, so the replies to its mail have to go to its session.
     fn parent_of_caller(&self, machine: &Machine, id: &str) -> Option<String> {
         let root = variable("CODEX_SESSION_ID").filter(|root| root != id)?;
-        let mut found = Found::default();
-        self.discover(machine, Wanted { prefix: id, exact: true }, &mut found);
-        found.sources.first().and_then(|(source, _)| Spawn::of(&source.path)).map(|_| root)
+        self.discover_one(machine, id).filter(|(source, _)| source.subagent).map(|_| root)
     }
 
     fn annotate(&self, machine: &Machine, sessions: &mut [&mut Session]) {
@@ -71,6 +46,49 @@ impl Reader for Codex {
 
     fn side_titles(&self, machine: &Machine, source: &Source) -> Vec<(String, bool)> {
         titles(machine).remove(&source.id).unwrap_or_default()
+    }
+}
+
+impl Codex {
+    fn discover_one(&self, machine: &Machine, id: &str) -> Option<(Source, Status)> {
+        let mut found = Found::default();
+        self.discover(machine, Wanted { prefix: id, exact: true }, &mut found);
+        found.sources.pop()
+    }
+}
+
+fn discover_in(home: &Path, wanted: Wanted<'_>, found: &mut Found) {
+    let without_client = if home.join("thread-writer-locks").is_dir() { Status::Stopped } else { Status::Unknown };
+    let first = found.sources.len();
+    let mut latest: HashMap<String, Page> = HashMap::new();
+    pages::walk(home, found, |pages| {
+        for page in pages.into_iter().filter(|page| wanted.accepts(&page.thread)) {
+            if latest.get(&page.thread).is_none_or(|known| known.order() < page.order()) {
+                latest.insert(page.thread.clone(), page);
+            }
+        }
+        wanted.exact && !latest.is_empty()
+    });
+    for Page { thread, path, .. } in latest.into_values() {
+        let (is_subagent, added) = (Spawn::of(&path).is_some(), found.sources.len());
+        if !(is_subagent && wanted.prefix.is_empty()) {
+            found.add(&Codex, &thread, path, without_client);
+        }
+        if let Some((source, _)) = found.sources.get_mut(added) {
+            source.subagent = is_subagent;
+        }
+    }
+    for (name, path) in found.list(&home.join("thread-writer-locks")) {
+        let Some(id) = name.strip_suffix(".lock").filter(|id| wanted.accepts(id)) else { continue };
+        // The daemon also loads threads of its own, which never get a rollout.
+        let is_session = !wanted.prefix.is_empty() || found.sources[first..].iter().any(|(source, _)| source.id == id);
+        if let Some(key) = lock_holder(&path).filter(|_| is_session) {
+            found.clients.push(Client {
+                home: Some(home.to_owned()),
+                started_at: modified_at(&path),
+                ..Client::new(AGENT, id.to_owned(), key, Liveness::Alive)
+            });
+        }
     }
 }
 
@@ -93,8 +111,8 @@ fn lock_path(home: &Path, id: &str) -> PathBuf {
 /// How a subagent's thread was started.
 #[derive(Clone)]
 struct Spawn {
-    /// The session at the root of its parents.
-    session: String,
+    /// The session at the root of its parents. An older header names only its parent.
+    ancestors: [String; 2],
     nickname: String,
 }
 
@@ -109,8 +127,16 @@ impl Spawn {
         let mut spawn = None;
         let _ = Source::new(&Codex, "", rollout.to_owned()).records(&mut Cursor::default(), 1, &mut |header| {
             let meta = header.child("payload");
-            let fields = || Spawn { session: meta.string("session_id"), nickname: meta.string("agent_nickname") };
-            spawn = meta.child("source").get("subagent").is_present().then(fields);
+            let origin = meta.child("source").get("subagent");
+            let fields = || {
+                let spawned = origin.object().child("thread_spawn");
+                let either = |key| meta.get(key).or(spawned.get(key)).string().into_owned();
+                Spawn {
+                    ancestors: [meta.string("session_id"), either("parent_thread_id")],
+                    nickname: either("agent_nickname"),
+                }
+            };
+            spawn = origin.is_present().then(fields);
             headers().insert(rollout.to_owned(), spawn.clone());
         });
         spawn
@@ -123,8 +149,10 @@ pub(super) fn subagents(session: &Source) -> Vec<(Source, String)> {
     // Ids rise with time, and a subagent starts after its session.
     let mut later: Vec<Page> = pages::beside(session).into_iter().filter(|page| page.thread > session.id).collect();
     later.sort_by(|a, b| a.thread.cmp(&b.thread));
+    let mut family = HashSet::from([session.id.clone()]);
     let subagent = |Page { thread, path, .. }| {
-        let spawn = Spawn::of(&path).filter(|spawn| spawn.session == session.id)?;
+        let spawn = Spawn::of(&path).filter(|spawn| spawn.ancestors.iter().any(|id| family.contains(id)))?;
+        family.insert(thread.clone());
         found.add(&Codex, &thread, path, Status::Unknown);
         found.sources.pop().map(|(source, _)| (Source { subagent: true, ..source }, spawn.nickname))
     };
@@ -132,10 +160,12 @@ pub(super) fn subagents(session: &Source) -> Vec<(Source, String)> {
 }
 
 fn titles(machine: &Machine) -> HashMap<String, Vec<(String, bool)>> {
-    let index = read_small(&AGENT.home(machine).join("session_index.jsonl")).unwrap_or_default();
     let mut titles: HashMap<String, Vec<(String, bool)>> = HashMap::new();
-    for entry in String::from_utf8_lossy(&index).lines().filter_map(|line| serde_json::from_str::<Object>(line).ok()) {
-        titles.entry(entry.string("id")).or_default().push((entry.string("thread_name"), false));
+    for home in AGENT.homes(machine) {
+        let index = Source::new(&Codex, "", home.join("session_index.jsonl"));
+        let _ = index.records(&mut Cursor::default(), u64::MAX, &mut |entry| {
+            titles.entry(entry.string("id")).or_default().push((entry.string("thread_name"), false));
+        });
     }
     titles
 }

@@ -7,21 +7,41 @@ use engine::context::Context;
 use engine::delivering::call_hook::{CallHook, finished_caller};
 use engine::delivering::payload::Payload;
 use engine::delivering::plan::{Integration, OnlyOne, Plan, Planned, WatchRequest};
+use engine::delivering::reports::StatusNews;
 use engine::failure::{Failure, Result};
 use engine::observer::Warning;
+use engine::powers::driving::last_mode;
 use mailbox_core::SessionId;
 use mailbox_core::internal::Rank;
 use serde::{Deserialize, Serialize};
 use session_core::json::Object;
-use session_core::variable;
+use session_core::{Found, Status, variable};
 
-use super::{AGENT, Codex, successor};
+use super::{AGENT, Codex, successor, transcript};
 use crate::codex::channel::{CodexChannel, PROGRAM_VARIABLE};
 
 /// Its sandbox decides what a command may do, so its PreToolUse hook only stops a slip.
 impl CallHook for Codex {
     fn rider(&self, payload: &Object<'_>) -> Option<SessionId> {
         finished_caller(payload)
+    }
+
+    fn status_news(&self, payload: &Object<'_>) -> Option<StatusNews> {
+        let subject = || format!("{} {}", payload.word("tool_name"), payload.get("tool_input").main_argument());
+        // With another reviewer than the user, the hook runs and no dialog opens.
+        let asks_user = || {
+            let mut found = Found::default();
+            found.add(&Codex, "", payload.string("transcript_path").into(), Status::Unknown);
+            found.sources.first().and_then(|(source, _)| last_mode(source)).as_deref() != Some(transcript::REVIEWED)
+        };
+        match payload.word("hook_event_name") {
+            "PermissionRequest" if asks_user() => {
+                let command_variable = Some(("CODEX_SESSION_ID", payload.string("session_id")));
+                Some(StatusNews::DialogOpened { subject: subject(), command_variable })
+            }
+            "PostToolUse" => Some(StatusNews::DialogClosed(Some(subject()))),
+            _ => None,
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod discovery;
 mod edits;
 mod hook;
 mod pages;
+mod prose;
 mod setup;
 mod successor;
 mod transcript;
@@ -25,6 +26,8 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     command: "codex",
     package: "@openai/codex",
     home: |machine| machine.folder("CODEX_HOME", ".codex"),
+    home_variable: Some(("CODEX_HOME", "")),
+    set_up_file: Some("hooks.json"),
     id_variable: "CODEX_THREAD_ID",
     sandbox_setting: Some(
         "sandbox_workspace_write.writable_roots in Codex's config.toml, or to the profile that default_permissions names",

@@ -1,5 +1,6 @@
 //! A thread's rollout files. Editing an earlier prompt starts a new one, which says how much of another it keeps.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -10,8 +11,6 @@ use super::Codex;
 use crate::common::stem;
 
 const ID_CHARS: usize = 36;
-/// The most pages that one conversation is followed through.
-const MAX_PAGES: usize = 1000;
 
 /// One rollout file.
 #[derive(Clone, Debug)]
@@ -101,23 +100,24 @@ pub(super) fn parts_before(latest: &Source) -> (Vec<Part>, Option<Missing>) {
     if base.is_none() && own.id == own.thread {
         return (Vec::new(), None);
     }
-    let (mut found, mut pages) = (Found::default(), beside(latest));
+    let mut found = Found::default();
+    let mut pages: HashMap<String, Page> = beside(latest).into_iter().map(|page| (page.id.clone(), page)).collect();
     let mut part = |page: &Page, end| {
         found.add(&Codex, &page.thread, page.path.clone(), Status::Unknown);
         found.sources.pop().map(|(source, _)| (page.order(), Part { source, end, is_own: page.thread == own.thread }))
     };
-    pages.retain(|page| page.id != own.id);
+    pages.remove(&own.id);
     let (mut kept, mut missing) = (Vec::new(), None);
-    while let Some(Base { page, end }) = base.take().filter(|_| kept.len() < MAX_PAGES) {
-        let earlier = pages.iter().position(|known| known.id == page).and_then(|at| part(&pages.swap_remove(at), end));
+    while let Some(Base { page, end }) = base.take() {
+        let earlier = pages.remove(&page).and_then(|page| part(&page, end));
         base = earlier.as_ref().and_then(|(_, earlier)| base_of(&earlier.source));
         missing = earlier.is_none().then_some(Missing);
         kept.extend(earlier);
     }
     let (mut ours, inherited): (Vec<_>, Vec<_>) = kept.into_iter().rev().partition(|(_, part)| part.is_own);
     // The thread's other pages were rewound whole.
-    let rewound = pages.iter().filter(|page| page.thread == own.thread && page.order() < own.order());
-    ours.extend(rewound.take(MAX_PAGES).filter_map(|page| part(page, 0)));
+    let rewound = pages.values().filter(|page| page.thread == own.thread && page.order() < own.order());
+    ours.extend(rewound.filter_map(|page| part(page, 0)));
     ours.sort_by(|(a, _), (b, _)| a.cmp(b));
     ours.dedup_by(|(a, _), (b, _)| a == b);
     (inherited.into_iter().chain(ours).map(|(_, part)| part).collect(), missing)

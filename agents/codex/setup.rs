@@ -9,22 +9,24 @@ use engine::setup::installer::{FileState, Installer, Site};
 use engine::setup::record::{Content, read_settings};
 use engine::wording::quote;
 use mailbox_core::Mailbox;
-use session_core::Machine;
+use session_core::{Machine, read_small};
 
 use super::{AGENT, Codex};
+use crate::switches::{Layers, NO_HOOKS, here, is_false, is_true, strict_json_error, top_of_here};
 
 /// The daemon does not say who has which thread open, so only its unloading shows that a thread's user has quit.
 const UNLOAD_DELAY: &str = "thread_unload_delay_secs";
 
 impl Installer for Codex {
     fn files(&self, site: &Site<'_>, _accepted: Vec<Entry>) -> Vec<(PathBuf, Content)> {
-        let home = AGENT.home(site.machine);
+        let home = &site.home;
         let (main, roots) =
             (home.join("config.toml"), Entry::add("sandbox_workspace_write.writable_roots", site.mailbox));
         let hooks = vec![
             start_hook(&site.ccarm),
             call_hook("PostToolUse", &site.ccmail),
             call_hook("PreToolUse", &site.ccmail).for_tools("Bash"),
+            call_hook("PermissionRequest", &site.ccmail),
         ];
         let mut settings = profile_grant(&main, site.mailbox).unwrap_or(vec![roots]);
         if own_unload_delay(&main).is_none() {
@@ -33,7 +35,7 @@ impl Installer for Codex {
         let mut files = vec![(home.join("hooks.json"), Content::Entries(hooks)), (main, Content::Entries(settings))];
         // `codex --profile NAME` lays `NAME.config.toml` over the main file.
         let mut layers: Vec<PathBuf> =
-            std::fs::read_dir(&home).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+            std::fs::read_dir(home).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
         layers.retain(|path| path.to_str().is_some_and(|path| path.ends_with(".config.toml")));
         layers.sort();
         for path in layers {
@@ -42,15 +44,10 @@ impl Installer for Codex {
         site.with_shared_skills(files)
     }
 
-    fn check(&self, machine: &Machine, files: FileState, findings: &mut Findings) -> Result<()> {
-        let home = AGENT.home(machine);
-        let fix = "start codex, and trust the hooks when it asks";
-        if files == FileState::Current && !is_trusted(&home, &start_hook("ccarm"), "session_start")? {
-            findings.fault("Codex has not been told to trust ccmail's hook".to_owned(), fix);
-        } else if files == FileState::Current
-            && !is_trusted(&home, &call_hook("PostToolUse", "ccmail"), "post_tool_use")?
-        {
-            findings.note("Codex has not been told to trust the hook by which quiet mail joins a turn".to_owned(), fix);
+    fn check(&self, machine: &Machine, home: &Path, files: FileState, findings: &mut Findings) -> Result<()> {
+        check_switches(home, findings)?;
+        if files == FileState::Current {
+            check_trust(home, findings)?;
         }
         if let Some(seconds) = own_unload_delay(&home.join("config.toml")) {
             let what = format!(
@@ -58,7 +55,7 @@ impl Installer for Codex {
             );
             findings.note(what, "set it to 0");
         }
-        check_project(machine, findings)
+        if home == AGENT.home(machine) { check_project(machine, findings) } else { Ok(()) }
     }
 
     fn note(&self) -> &'static str {
@@ -120,12 +117,59 @@ fn call_hook(event: &str, ccmail: &str) -> Entry {
     Entry::hook(event, &format!("{} hook codex call", quote(ccmail)))
 }
 
-/// Codex records trust under a hook's place in its file, with `event` in snake case.
-fn is_trusted(home: &Path, ours: &Entry, event: &str) -> Result<bool> {
+fn check_switches(home: &Path, findings: &mut Findings) -> Result<()> {
+    let (system, here) = (Path::new("/etc/codex"), here());
+    let projects = here.ancestors().map(|folder| folder.join(".codex/config.toml"));
+    // Another account's home, above the current directory, is no project.
+    let projects = projects.filter(|path| path.starts_with(top_of_here()) && !path.with_file_name("sessions").exists());
+    let managed = ["requirements.toml", "managed_config.toml"].map(|name| system.join(name));
+    let layers =
+        Layers::read(managed.into_iter().chain(projects).chain([home, system].map(|one| one.join("config.toml"))));
+    let key = if layers.all("features.hooks").next().is_some() { "features.hooks" } else { "features.codex_hooks" };
+    layers.check(findings, key, is_false, NO_HOOKS);
+    Layers::read([system.join("requirements.toml")]).check(findings, "allow_managed_hooks_only", is_true, NO_HOOKS);
+
+    let path = home.join("hooks.json");
+    let (hooks, bytes) = (read_settings(&path)?, read_small(&path).unwrap_or_default());
+    let mut keys = hooks.as_object().into_iter().flat_map(|top| top.keys());
+    let stray =
+        keys.find(|key| !["hooks", "description"].contains(&key.as_str())).map(|key| format!("it has the key {key}"));
+    let mark = bytes.starts_with("\u{feff}".as_bytes()).then(|| "it starts with a byte-order mark".to_owned());
+    if let Some(error) = strict_json_error(&path).or(stray).or(mark) {
+        let what = format!("Codex skips all the hooks in {}, so no mail arrives: {error}", path.display());
+        findings.fault(what, "correct that. It allows no comment and no trailing comma");
+    }
+    Ok(())
+}
+
+/// Codex records trust, and `enabled`, under a hook's place in its file.
+fn check_trust(home: &Path, findings: &mut Findings) -> Result<()> {
     let (hooks, config) = (read_settings(&home.join("hooks.json"))?, read_settings(&home.join("config.toml"))?);
-    let groups = hooks["hooks"][ours.key.trim_start_matches("hooks.")].as_array();
-    let place = groups.and_then(|groups| groups.iter().position(|group| ours.runs_same_as(group)));
-    Ok(place.zip(config["hooks"]["state"].as_object()).is_some_and(|(place, trusted)| {
-        trusted.keys().any(|key| key.ends_with(&format!("hooks.json:{event}:{place}:0")))
-    }))
+    let fix_for = |ours: &Entry, event: &str| {
+        let groups = hooks["hooks"][ours.key.trim_start_matches("hooks.")].as_array();
+        let place = groups.and_then(|groups| groups.iter().position(|group| ours.runs_same_as(group)));
+        let mut states = config["hooks"]["state"].as_object().into_iter().flatten();
+        match states.find(|(key, _)| place.is_some_and(|place| key.ends_with(&format!("hooks.json:{event}:{place}:0"))))
+        {
+            None => Some(("has not been told to trust", "start codex, and trust the hooks when it asks")),
+            Some((_, state)) if state["enabled"] == false => {
+                Some(("has been told to disable", "enable it in Codex's /hooks"))
+            }
+            Some(_) => None,
+        }
+    };
+    if let Some((what, fix)) = fix_for(&start_hook("ccarm"), "session_start") {
+        findings.fault(format!("Codex {what} ccmail's hook, in the hooks of {}", home.display()), fix);
+        return Ok(());
+    }
+    let others = [
+        ("PostToolUse", "post_tool_use", "by which quiet mail joins a turn"),
+        ("PermissionRequest", "permission_request", "that shows a session to be at a prompt"),
+    ];
+    for (event, in_snake_case, purpose) in others {
+        if let Some((what, fix)) = fix_for(&call_hook(event, "ccmail"), in_snake_case) {
+            findings.note(format!("Codex {what} the hook {purpose}"), fix);
+        }
+    }
+    Ok(())
 }

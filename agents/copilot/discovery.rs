@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use session_core::json::Raw;
-use session_core::process::Process;
+use session_core::process::{self, Process};
 use session_core::{
     Agent, Client, Found, Liveness, Machine, Millis, Reader, Session, Source, Status, Wanted, modified_at, read_small,
 };
@@ -22,19 +22,17 @@ impl Reader for Copilot {
                 owner.liveness = Liveness::Dead;
             }
         }
-        for (id, folder) in
-            found.list(&AGENT.home(machine).join("session-state")).into_iter().filter(|(id, _)| wanted.accepts(id))
-        {
+        let folders: Vec<_> =
+            AGENT.homes(machine).iter().flat_map(|home| found.list(&home.join("session-state"))).collect();
+        for (id, folder) in folders.into_iter().filter(|(id, _)| wanted.accepts(id)) {
             found.add(&Copilot, &id, folder.join("events.jsonl"), Status::Stopped);
             for pid in found.list(&folder).iter().filter_map(|(name, _)| lock_holder(name)) {
                 let mut client = Client::new(AGENT, id.clone(), String::new(), Liveness::Dead);
-                // The file has no start time, so only a Copilot process counts. In a sandbox, pid 1 is not the system's.
-                let sandboxed = || {
-                    Process::find(1).is_some_and(|first| {
-                        first.name == "bwrap" || Agent::of_process(&found.agents, &first).is_some()
-                    })
+                // The file has no start time, so only a Copilot process counts.
+                let unsure = || {
+                    process::is_sandboxed(&found.agents)
+                        || Process::find(pid).is_some_and(|process| Agent::may_hide_in(&process))
                 };
-                let unsure = || sandboxed() || Process::find(pid).is_some_and(|process| Agent::may_hide_in(&process));
                 client.judge(pid, |process| Agent::of_process(&found.agents, process) == Some(AGENT), unsure);
                 client.key = format!("{pid}@{}", client.process.as_ref().map_or(0, |process| process.start));
                 client.cwd = workspace(&folder, "cwd").map(PathBuf::from);
@@ -76,7 +74,9 @@ fn created_at(folder: &Path) -> Option<Millis> {
 }
 
 pub(super) fn session_folder(machine: &Machine, id: &str) -> PathBuf {
-    AGENT.home(machine).join("session-state").join(id)
+    let in_home = |home: PathBuf| home.join("session-state").join(id);
+    let existing = AGENT.homes(machine).into_iter().map(in_home).find(|folder| folder.exists());
+    existing.unwrap_or_else(|| in_home(AGENT.home(machine)))
 }
 
 /// The pid in the name of a lock file.

@@ -10,6 +10,7 @@ use session_core::{Machine, process, variable};
 use super::discovery::session_folder;
 use super::{AGENT, Copilot};
 use crate::common::has_prompt_flag;
+use crate::switches::is_on;
 
 impl Hooks for Copilot {
     fn is_one_shot(&self, arguments: &[String]) -> bool {
@@ -23,10 +24,8 @@ impl Hooks for Copilot {
 
     fn starts_unattended(&self, machine: &Machine, pid: u32, arguments: &[String]) -> bool {
         const ALLOW_TOOL: &[PowerFlag] = &[PowerFlag::new(&["--allow-tool"], Values::Many, FlagEffect::Limit)];
-        let is_on =
-            |value: String| ["true", "1", "yes", "on", "y"].contains(&value.trim().to_ascii_lowercase().as_str());
         let is_any_command = |tool: &str| matches!(tool.trim(), "shell" | "shell()" | "shell(*)" | "shell(:*)");
-        process::variable(pid, "COPILOT_ALLOW_ALL").is_some_and(is_on)
+        process::variable(pid, "COPILOT_ALLOW_ALL").is_some_and(|value| is_on(&value))
             || values_of(ALLOW_TOOL, arguments, "--allow-tool").iter().any(|tools| tools.split(',').any(is_any_command))
             || read_settings(&AGENT.home(machine).join("settings.json"))
                 .is_ok_and(|settings| settings["defaultPermissionMode"] == "allow-all")

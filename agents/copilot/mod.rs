@@ -20,6 +20,8 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     command: "copilot",
     package: "@github/copilot",
     home: |machine| machine.folder("COPILOT_HOME", ".copilot"),
+    home_variable: Some(("COPILOT_HOME", "")),
+    set_up_file: Some("hooks/ccmail.json"),
     id_variable: "COPILOT_AGENT_SESSION_ID",
     pid_variable: Some("COPILOT_LOADER_PID"),
     marker_variable: Some("COPILOT_CLI"),

@@ -1,29 +1,54 @@
 //! What Copilot CLI needs installed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use engine::failure::Result;
 use engine::setup::doctor::Findings;
 use engine::setup::edit::Entry;
 use engine::setup::installer::{FileState, Installer, Site};
 use engine::setup::record::{Content, read_settings};
+use serde_json::Value;
 use session_core::Machine;
 
-use super::{AGENT, Copilot};
-use crate::common::report_hooks_off;
+use super::Copilot;
+use crate::switches::{Layers, NO_HOOKS, is_true, top_of_here};
+
+/// The weightiest first. Copilot reads Claude Code's too.
+const PROJECT_SETTINGS: [&str; 4] = [
+    ".github/copilot/settings.local.json",
+    ".github/copilot/settings.json",
+    ".claude/settings.local.json",
+    ".claude/settings.json",
+];
 
 impl Installer for Copilot {
     fn files(&self, site: &Site<'_>, _accepted: Vec<Entry>) -> Vec<(PathBuf, Content)> {
-        site.with_shared_skills([(
-            AGENT.home(site.machine).join("hooks/ccmail.json"),
-            site.fill(include_str!("files/hooks.json")),
-        )])
+        site.with_shared_skills([(site.home.join("hooks/ccmail.json"), site.fill(include_str!("files/hooks.json")))])
     }
 
-    fn check(&self, machine: &Machine, _files: FileState, findings: &mut Findings) -> Result<()> {
-        let path = AGENT.home(machine).join("settings.json");
-        if read_settings(&path)?["disableAllHooks"] == true {
-            report_hooks_off(findings, &path, "disableAllHooks");
+    fn check(&self, _machine: &Machine, home: &Path, _files: FileState, findings: &mut Findings) -> Result<()> {
+        let project = Layers::read_strict(PROJECT_SETTINGS.map(|name| top_of_here().join(name)));
+        project.check(findings, "disableAllHooks", is_true, "turns Copilot's hooks off here, so no mail arrives");
+        let managed = Layers::read([PathBuf::from("/etc/github-copilot/managed-settings.json")]);
+        let covers_hooks =
+            |kinds: &Value| is_true(kinds) || kinds.as_array().is_some_and(|list| list.contains(&"hooks".into()));
+        managed.check(findings, "allowManagedHooksOnly", is_true, NO_HOOKS);
+        managed.check(findings, "strictPluginOnlyCustomization", covers_hooks, NO_HOOKS);
+
+        let path = home.join("settings.json");
+        let (settings, file) = (read_settings(&path)?, path.display());
+        if settings["disableAllHooks"] == true {
+            findings.note(
+                format!("{file} turns hooks off. The tested version still runs ccmail's"),
+                "remove disableAllHooks",
+            );
+        }
+        // Each entry is a hash, and only the client can say of which hook.
+        if settings["disabledHooks"].as_array().is_some_and(|list| !list.is_empty()) {
+            findings.note(
+                format!("{file} disables some hooks, which may be ccmail's"),
+                "remove ccmail's from disabledHooks",
+            );
         }
         Ok(())
     }

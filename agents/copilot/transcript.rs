@@ -1,7 +1,7 @@
 //! Copilot CLI's events. A rewind cuts the file, so it holds no abandoned turns.
 
 use session_core::json::{Object, between};
-use session_core::{Event, Millis, Role, Sink, TranscriptFormat};
+use session_core::{Cursor, Event, Millis, Role, Sink, Source, TranscriptFormat};
 
 use super::Copilot;
 use crate::common::patched_files;
@@ -60,15 +60,37 @@ const SILENT_PREFIXES: [&str; 11] = [
     "subagent.",
 ];
 
+/// The subagent whose event this is, or nothing. A session's subagents share its file.
+fn subagent_of<'a>(record: &Object<'a>, data: &Object<'a>) -> &'a str {
+    record.get("agentId").or(data.get("parentToolCallId")).word()
+}
+
 impl TranscriptFormat for Copilot {
+    fn inline_subagents(&self, session: &Source) -> Vec<(Source, String)> {
+        let mut subagents: Vec<(Source, String)> = Vec::new();
+        let _ = session.records(&mut Cursor::default(), u64::MAX, &mut |record| {
+            let data = record.child("data");
+            let id = subagent_of(record, &data);
+            if !id.is_empty() && subagents.iter().rev().all(|(known, _)| known.id != id) {
+                let source = Source { id: id.to_owned(), subagent: true, ..session.clone() };
+                subagents.push((source, data.get("agentDescription").or(data.get("agentDisplayName")).string().into()));
+            }
+        });
+        subagents
+    }
     fn parse(&self, record: &Object<'_>, sink: &mut Sink<'_>) {
         let (kind, data, time) = (record.word("type"), record.child("data"), record.get("timestamp").time());
         sink.recognised |= kind.contains('.') && record.get("data").is_present();
         if sink.wants_edits() {
             edit(kind, &data, time, sink);
         }
-        // A subagent's events share the file.
-        if data.get("parentToolCallId").or(record.get("agentId")).is_present() {
+        // Whichever subagent needs consent, the session's human is asked.
+        match kind {
+            "permission.requested" => sink.push(Event::DialogOpened(data.string("requestId"))),
+            "permission.completed" => sink.push(Event::DialogClosed(data.string("requestId"))),
+            _ => {}
+        }
+        if subagent_of(record, &data) != if sink.source.subagent { &sink.source.id } else { "" } {
             return;
         }
         match kind {
@@ -92,7 +114,10 @@ impl TranscriptFormat for Copilot {
                 sink.say(role, answer(&data.child("response")), time);
             }
             "assistant.message" => reply(&data, time, sink),
-            "session.task_complete" => sink.say(Role::Assistant, data.string("summary"), time),
+            "session.task_complete" => {
+                sink.say(Role::Assistant, data.string("summary"), time);
+                sink.push(Event::TurnEnd(time));
+            }
             "tool.execution_complete" => {
                 let content = data.child("result").get("content");
                 sink.output(data.word("toolCallId"), content.0, || content.text(), time);
@@ -107,7 +132,8 @@ impl TranscriptFormat for Copilot {
                 sink.failed(&data.string("message"), time);
                 sink.push(Event::TurnEnd(time));
             }
-            "abort" | "session.shutdown" => sink.push(Event::TurnEnd(time)),
+            "abort" => sink.cancelled(time),
+            "session.shutdown" => sink.push(Event::TurnEnd(time)),
             _ if is_silent(kind) || record.get("ephemeral").is_true() => {}
             _ => sink.skip_unknown(kind),
         }
@@ -140,17 +166,26 @@ fn is_silent(kind: &str) -> bool {
 }
 
 fn user_message(data: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
-    let text = data.string("content");
+    sink.expect_content("user", data.get("content"));
+    let text = match data.string("content") {
+        // Autopilot goes on with words that only the model is given.
+        text if text.is_empty() && data.get("source").is_present() => data.string("transformedContent"),
+        text => text,
+    };
     let is_clients = (sink.carry == AFTER_STOP_HOOK && data.word("delivery") == "queued")
         || data.get("isAutopilotContinuation").is_true()
         || text.starts_with("<skill-context ");
     let role = match data.word("source") {
-        "" | "user" if !is_clients => Role::Human,
+        "" | "user" if sink.source.subagent => Role::Peer,
+        "" | "user" | "autopilot-objective" if !is_clients => Role::Human,
         source if source.starts_with("agent") => Role::Peer,
         _ => Role::Notice,
     };
     if !data.get("source").is_present() {
         sink.carry = 0;
+    }
+    if role == Role::Notice {
+        sink.push(Event::TurnStart(time));
     }
     sink.say(role, text, time);
 }
@@ -168,13 +203,17 @@ fn answer(response: &Object<'_>) -> String {
 }
 
 fn reply(data: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
-    let calls: Vec<_> = data.get("toolRequests").objects().collect();
+    let mut calls = data.get("toolRequests").objects().peekable();
+    let ends_turn = calls.peek().is_none();
+    if ends_turn {
+        sink.expect_content("assistant", data.get("content"));
+    }
     sink.reply(time);
     sink.say(Role::Assistant, data.string("content"), time);
-    for call in &calls {
+    for call in calls {
         sink.call(call.word("toolCallId"), call.word("name"), || call.get("arguments").main_argument(), time);
     }
-    if calls.is_empty() {
+    if ends_turn {
         sink.push(Event::TurnEnd(time));
     }
 }

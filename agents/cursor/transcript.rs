@@ -1,11 +1,13 @@
 //! Cursor, from third-party descriptions of its files. It has never been run against the real program.
 
 use session_core::json::{Object, between};
-use session_core::{Found, Machine, Reader, Role, Sink, Status, TranscriptFormat, Wanted};
+use session_core::{Found, Machine, Millis, Reader, Role, Sink, Source, Status, TranscriptFormat, Wanted};
 
 use super::{AGENT, CursorAgent};
-use crate::common::{is_tagged, patched_files, stem};
+use crate::common::{is_tagged, patched_files, stem, subagents_in};
 
+/// What stands, on a line of its own, in the place of the model's thinking.
+const THINKING: &str = "[REDACTED]";
 const BLOCKS: [&str; 5] = ["text", "tool_use", "tool_result", "thinking", "image"];
 
 impl Reader for CursorAgent {
@@ -23,15 +25,24 @@ impl Reader for CursorAgent {
 }
 
 impl TranscriptFormat for CursorAgent {
+    fn subagents(&self, session: &Source) -> Vec<(Source, String)> {
+        let own = session.path.parent().filter(|folder| folder.ends_with(&session.id));
+        own.map_or(Vec::new(), |folder| subagents_in(&CursorAgent, &folder.join("subagents")))
+    }
     fn parse(&self, record: &Object<'_>, sink: &mut Sink<'_>) {
         let content = record.child("message").get("content");
-        let text = content.text();
-        match (record.word("role"), between(&text, "user_query")) {
-            ("user", Some(query)) => sink.say(Role::Human, query.trim().to_owned(), None),
+        let (text, role) = (content.text(), record.word("role"));
+        let prompter = if sink.source.subagent { Role::Peer } else { Role::Human };
+        if !role.is_empty() {
+            sink.expect_content(role, content);
+        }
+        match (role, between(&text, "user_query")) {
+            ("user", Some(query)) => sink.say(prompter, query.trim().to_owned(), time_of(&text)),
             ("user", None) if is_tagged(&text) => {}
-            ("user", None) => sink.say(Role::Human, text, None),
+            ("user", None) => sink.say(prompter, text, None),
             ("assistant", _) => {
-                sink.say(Role::Assistant, text, None);
+                let lines: Vec<&str> = text.lines().filter(|line| line.trim() != THINKING).collect();
+                sink.say(Role::Assistant, lines.join("\n").trim_end().trim_start_matches('\n').to_owned(), None);
                 for call in content.objects().filter(|block| block.word("type") == "tool_use") {
                     sink.call("", call.word("name"), || call.get("input").main_argument(), None);
                     // The transcript has no results, so a call that failed cannot be told from one that did not.
@@ -49,6 +60,21 @@ impl TranscriptFormat for CursorAgent {
         }
         sink.recognised = true;
     }
+}
+
+/// The time before a prompt, such as `Tuesday, Mar 3, 2026, 1:11 PM (UTC+2)`. Replies have none.
+fn time_of(prompt: &str) -> Option<Millis> {
+    let (before, _) = prompt.split_once("<user_query>")?;
+    let (local, zone) = between(before, "timestamp")?.trim().split_once(", ")?.1.split_once(" (UTC")?;
+    let zone = zone.trim_end_matches(')');
+    let (hours, minutes) =
+        zone.trim_start_matches(['+', '-']).split_once(':').unwrap_or((zone.get(1..).unwrap_or("0"), "0"));
+    let text = format!("{local} {}{hours:0>2}{minutes:0>2}", if zone.starts_with('-') { '-' } else { '+' });
+    jiff::Timestamp::strptime("%b %d, %Y, %I:%M %p %z", text.replace('\u{202f}', " "))
+        .ok()?
+        .as_millisecond()
+        .try_into()
+        .ok()
 }
 
 fn edited_files(call: &Object<'_>) -> Vec<String> {

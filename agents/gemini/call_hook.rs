@@ -2,6 +2,7 @@
 
 use engine::context::Context;
 use engine::delivering::call_hook::{CallHook, shell_call};
+use engine::delivering::reports::StatusNews;
 use engine::powers::driving::{ACCEPT_KEY, Autonomy, has_chosen, has_confined_mail};
 use engine::powers::files::FileRules;
 use engine::powers::grants::names_a_guarded_flag;
@@ -44,6 +45,15 @@ impl CallHook for Gemini {
             Verdict::Grant | Verdict::Pass => mark_fetch(context, call, &prompts),
             Verdict::Ask(_) | Verdict::Decline => None,
         }
+    }
+
+    fn status_news(&self, payload: &Object<'_>) -> Option<StatusNews> {
+        if payload.word("notification_type") != "ToolPermission" {
+            // Calls are asked about one at a time, so the next one's hook shows that the last dialog has closed.
+            return (payload.word("hook_event_name") == "BeforeTool").then_some(StatusNews::DialogClosed(None));
+        }
+        let command_variable = AGENT.facts().marker_variable.map(|name| (name, "1".to_owned()));
+        Some(StatusNews::DialogOpened { subject: payload.child("details").string("command"), command_variable })
     }
 
     fn has_been_skipped(&self, context: &Context) -> bool {

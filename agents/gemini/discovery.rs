@@ -14,7 +14,7 @@ impl Reader for Gemini {
     fn discover(&self, machine: &Machine, wanted: Wanted<'_>, found: &mut Found) {
         // Under macOS Seatbelt, its own home is not writable.
         let under_seatbelt = machine.folder("GEMINI_CLI_HOME", "").join(".cache/.gemini");
-        for home in [AGENT.home(machine), under_seatbelt] {
+        for home in AGENT.homes(machine).into_iter().chain([under_seatbelt]) {
             for (_, project) in found.list(&home.join("tmp")) {
                 for (name, path) in found.list(&project.join("chats")) {
                     if may_be_wanted(&name, wanted) {
@@ -53,18 +53,6 @@ fn add(path: PathBuf, wanted: Wanted<'_>, found: &mut Found) {
         }
         (Ok(()), _) => found.skip(&source.path, io::Error::other("it has no session header")),
     }
-}
-
-/// A session's subagents, which are in a folder with its id. Their files do not say what they were started for.
-pub(super) fn subagents(session: &Source) -> Vec<(Source, String)> {
-    let mut found = Found::default();
-    for (name, path) in found.list(&session.path.with_file_name(&session.id)) {
-        if let Some(id) = stem(&name) {
-            found.add(&Gemini, id, path, Status::Unknown);
-        }
-    }
-    found.sources.sort_by_key(|(source, _)| source.stamp.modified_ns);
-    found.sources.into_iter().map(|(source, _)| (Source { subagent: true, ..source }, String::new())).collect()
 }
 
 /// The directory of the project that a transcript belongs to.

@@ -23,6 +23,8 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     command: "gemini",
     package: "@google/gemini-cli",
     home: |machine| machine.folder("GEMINI_CLI_HOME", "").join(".gemini"),
+    home_variable: Some(("GEMINI_CLI_HOME", ".gemini")),
+    set_up_file: Some(policy::FILE),
     id_variable: "GEMINI_SESSION_ID",
     marker_variable: Some("GEMINI_CLI"),
     may_inherit_id: true,

@@ -105,8 +105,11 @@ pub(super) fn allowed_prefixes(context: &Context, call: &ToolCall, script: &str)
         .collect()
 }
 
+/// Set-up's policy file, under a home.
+pub(super) const FILE: &str = "policies/ccmail.toml";
+
 pub(super) fn path(machine: &Machine) -> PathBuf {
-    AGENT.home(machine).join("policies/ccmail.toml")
+    AGENT.home(machine).join(FILE)
 }
 
 pub(super) fn file_rules(context: &Context, call: &ToolCall) -> FileRules {

@@ -1,16 +1,20 @@
 //! Gemini CLI's messages as events. Its log revises what it has written, so it is always replayed from the start.
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use session_core::json::Object;
-use session_core::{Cursor, Event, Millis, Role, Sink, Source, TranscriptFormat, read_small};
+use session_core::{Cursor, Event, Millis, Role, Sink, Source, TranscriptFormat, open_regular};
 
 use super::message::{Author, Message};
 use super::prompt::{self, Prompts, Words};
 use super::replay::{Replay, Standing};
 use super::{Gemini, discovery};
+use crate::common::subagents_in;
+
+/// A session of an older version is one document, which has to be held whole.
+const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
 
 /// What the client writes in the place of a reply that never came.
 const INTERRUPTED: &str = "[The previous response was interrupted before it completed.]";
@@ -48,7 +52,7 @@ impl TranscriptFormat for Gemini {
     }
 
     fn subagents(&self, session: &Source) -> Vec<(Source, String)> {
-        discovery::subagents(session)
+        subagents_in(&Gemini, &session.path.with_file_name(&session.id))
     }
 
     fn directory(&self, source: &Source, _recorded: &[String]) -> Option<PathBuf> {
@@ -64,7 +68,12 @@ pub(super) fn records(
     parse: &mut dyn FnMut(&Object<'_>),
 ) -> io::Result<()> {
     if source.path.extension().is_some_and(|extension| extension == "json") {
-        parse(&serde_json::from_str(&String::from_utf8_lossy(&read_small(&source.path)?))?);
+        if source.path.metadata()?.len() > MAX_DOCUMENT_BYTES {
+            return Err(io::Error::other("it is over 256 MiB"));
+        }
+        let mut bytes = Vec::new();
+        open_regular(&source.path)?.read_to_end(&mut bytes)?;
+        parse(&serde_json::from_str(&String::from_utf8_lossy(&bytes))?);
         return Ok(());
     }
     source.records(cursor, end, parse)
@@ -101,10 +110,16 @@ fn message(message: &Message, prompts: &mut Prompts, sink: &mut Sink<'_>) {
     }
     match record.word("type") {
         "user" => {
+            sink.expect_content("user", content);
             content.objects().for_each(|part| response(&part, time, sink));
             for words in prompts.words(&record) {
                 match words {
-                    Words::Said(role, text) => sink.say(role, text, time),
+                    // A subagent is prompted by its parent session.
+                    Words::Said(Role::Human, text) if sink.source.subagent => sink.say(Role::Peer, text, time),
+                    Words::Said(role, text) => {
+                        sink.push(Event::TurnStart(time));
+                        sink.say(role, text, time);
+                    }
                     Words::ShellCommand(command) => sink.shell_command(&command, time),
                 }
             }
@@ -121,7 +136,7 @@ fn message(message: &Message, prompts: &mut Prompts, sink: &mut Sink<'_>) {
             }
             sink.push(Event::TurnEnd(time));
         }
-        "info" if content.text() == "Request cancelled." => sink.push(Event::TurnEnd(time)),
+        "info" if content.text() == "Request cancelled." => sink.cancelled(time),
         "info" => {}
         kind => sink.skip_unknown(kind),
     }
@@ -135,17 +150,20 @@ fn reply(message: &Message, time: Option<Millis>, sink: &mut Sink<'_>) {
     if text == INTERRUPTED {
         return sink.push(Event::TurnEnd(time));
     }
-    let calls: Vec<_> = record.get("toolCalls").objects().collect();
-    let ends = calls.is_empty() && !text.is_empty();
+    sink.expect_content("gemini", record.get("content").or(record.get("toolCalls")));
+    let calls = || record.get("toolCalls").objects();
+    let ends = calls().next().is_none() && !text.is_empty();
     sink.say(Role::Assistant, text, time);
-    for call in &calls {
+    for call in calls() {
         sink.call(call.word("id"), call.word("name"), || call.get("args").main_argument(), time);
-        edit(call, time, sink);
-        if let Some(answer) = prompt::answer(call) {
+        edit(&call, time, sink);
+        if let Some(answer) = prompt::answer(&call) {
             sink.say(Role::Human, answer, call.get("timestamp").time().or(time));
         }
     }
-    if ends || calls.iter().any(|call| call.word("status") == "cancelled") {
+    if let Some(call) = calls().find(|call| call.word("status") == "cancelled") {
+        sink.cancelled(call.get("timestamp").time().or(time));
+    } else if ends {
         sink.push(Event::TurnEnd(time));
     }
 }

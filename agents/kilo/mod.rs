@@ -20,6 +20,7 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     command: "kilo",
     package: "@kilocode/cli",
     home: |machine| machine.xdg_folder("XDG_CONFIG_HOME", ".config").join("kilo"),
+    set_up_file: Some(opencode_family::PLUGIN_FILE),
     // Kilo exports no session id. ccmail's plugin does.
     id_variable: "CCMAIL_KILO_SESSION",
     pid_variable: Some("KILO_PID"),

@@ -1,10 +1,13 @@
 //! What Kilo needs installed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use engine::failure::Result;
+use engine::setup::doctor::Findings;
 use engine::setup::edit::Entry;
-use engine::setup::installer::{Installer, Site};
+use engine::setup::installer::{FileState, Installer, Site};
 use engine::setup::record::Content;
+use session_core::Machine;
 
 use super::{AGENT, Kilo};
 use crate::opencode_family;
@@ -12,6 +15,11 @@ use crate::opencode_family;
 impl Installer for Kilo {
     fn files(&self, site: &Site<'_>, _accepted: Vec<Entry>) -> Vec<(PathBuf, Content)> {
         site.with_shared_skills([opencode_family::plugin(AGENT, site)])
+    }
+
+    fn check(&self, _machine: &Machine, _home: &Path, _files: FileState, findings: &mut Findings) -> Result<()> {
+        opencode_family::check_switches(AGENT, findings);
+        Ok(())
     }
 
     fn note(&self) -> &'static str {

@@ -20,6 +20,7 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     command: "opencode",
     package: "/opencode-ai/",
     home: |machine| machine.xdg_folder("XDG_CONFIG_HOME", ".config").join("opencode"),
+    set_up_file: Some(opencode_family::PLUGIN_FILE),
     // opencode exports no session id. ccmail's plugin does.
     id_variable: "CCMAIL_OPENCODE_SESSION",
     pid_variable: Some("OPENCODE_PID"),

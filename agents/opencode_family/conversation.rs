@@ -31,8 +31,15 @@ fn conversation(source: &Source, sink: &mut Sink<'_>) -> rusqlite::Result<()> {
     let revert = Raw(&session.revert).object();
     let undo = Undo(revert.get("partID").or(revert.get("messageID")).word());
     match session.schema {
-        Schema::V1 => v1::read(&database.connection, &source.id, undo, sink)?,
-        Schema::V2 => v2::read(&database.connection, &source.id, undo, sink)?,
+        Schema::V1 => {
+            v1::read(&database.connection, &source.id, undo, sink)?;
+            if database.has("session_message")?
+                && let Some(start) = v2::start_after_v1(&database.connection, &source.id)?
+            {
+                v2::read(&database.connection, &source.id, start, undo, sink)?;
+            }
+        }
+        Schema::V2 => v2::read(&database.connection, &source.id, i64::MIN, undo, sink)?,
     }
     undo.finish(sink);
     Ok(())
@@ -78,6 +85,24 @@ pub(super) fn api_error(message: &Object<'_>) -> Option<String> {
     let kind = error.get("name").or(error.get("type"));
     let is_failure = message.get("error").is_present() && !matches!(kind.word(), "MessageAbortedError" | "aborted");
     is_failure.then(|| error.child("data").get("message").or(error.get("message")).or(kind).string().into_owned())
+}
+
+/// Ends the turn, unless the model is asked again after `answer`. `states` are those of its calls.
+pub(super) fn end_step<'a>(
+    answer: &Object<'_>,
+    mut states: impl Iterator<Item = Object<'a>>,
+    time: Option<Millis>,
+    sink: &mut Sink<'_>,
+) {
+    const REFUSALS: [&str; 2] =
+        ["The user rejected permission to use this specific tool call.", "The user dismissed this question"];
+    let (has_error, completed) = (answer.get("error").is_present(), answer.child("time").get("completed").time());
+    let is_refused = completed.is_some() && states.any(|state| REFUSALS.contains(&state.word("error")));
+    if is_refused || (has_error && api_error(answer).is_none()) {
+        sink.cancelled(completed.or(time));
+    } else if has_error || !matches!(answer.word("finish"), "" | "tool-calls") {
+        sink.push(Event::TurnEnd(completed.or(time)));
+    }
 }
 
 /// Reports what a call of `tool` has changed. One row holds the call and, in `state`, its outcome.

@@ -8,7 +8,7 @@ use rusqlite::{Connection, OpenFlags, Result, Row};
 /// Which tables hold a session. After an upgrade a database has both kinds, and the older ones no longer change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Schema {
-    /// `session`, `message` and `part`.
+    /// `session`, `message` and `part`. Such a session can also go on in `session_message`.
     V1,
     /// `session_v2` and `session_message`.
     V2,
@@ -23,19 +23,19 @@ impl Schema {
     }
 
     /// The last three fields of a [`SessionRow`], for the session `s`.
-    fn progress_columns(self) -> &'static str {
+    fn progress_columns(self) -> [&'static str; 3] {
         match self {
-            Schema::V1 => {
-                "(SELECT count(*) FROM part WHERE session_id = s.id),
-                 (SELECT coalesce(max(time_updated), 0) FROM message WHERE session_id = s.id),
-                 (SELECT coalesce(max(time_updated), 0) FROM part
-                   WHERE message_id = (SELECT max(id) FROM message WHERE session_id = s.id))"
-            }
-            Schema::V2 => {
-                "(SELECT count(*) FROM session_message WHERE session_id = s.id),
-                 (SELECT coalesce(max(time_updated), 0) FROM session_message WHERE session_id = s.id),
-                 0"
-            }
+            Schema::V1 => [
+                "(SELECT count(*) FROM part WHERE session_id = s.id)",
+                "(SELECT coalesce(max(time_updated), 0) FROM message WHERE session_id = s.id)",
+                "(SELECT coalesce(max(time_updated), 0) FROM part
+                   WHERE message_id = (SELECT max(id) FROM message WHERE session_id = s.id))",
+            ],
+            Schema::V2 => [
+                "(SELECT count(*) FROM session_message WHERE session_id = s.id)",
+                "(SELECT coalesce(max(time_updated), 0) FROM session_message WHERE session_id = s.id)",
+                "0",
+            ],
         }
     }
 }
@@ -122,23 +122,29 @@ impl Database {
     }
 
     fn select(&self, condition: &str, value: &str) -> Result<Vec<SessionRow>> {
-        if !self.has(Schema::V2)? {
+        if !self.has(Schema::V2.session_table())? {
             return self.select_in(Schema::V1, condition, value);
         }
         let mut rows = self.select_in(Schema::V2, condition, value)?;
-        if self.has(Schema::V1)? {
+        if self.has(Schema::V1.session_table())? {
             let not_upgraded = format!("{condition} AND id NOT IN (SELECT id FROM session_v2)");
             rows.extend(self.select_in(Schema::V1, &not_upgraded, value)?);
         }
         Ok(rows)
     }
 
-    fn has(&self, schema: Schema) -> Result<bool> {
-        self.connection.prepare("SELECT 1 FROM sqlite_master WHERE name = ?1")?.exists([schema.session_table()])
+    pub fn has(&self, table: &str) -> Result<bool> {
+        self.connection.prepare("SELECT 1 FROM sqlite_master WHERE name = ?1")?.exists([table])
     }
 
     fn select_in(&self, schema: Schema, condition: &str, value: &str) -> Result<Vec<SessionRow>> {
-        let (table, progress) = (schema.session_table(), schema.progress_columns());
+        let (table, mut progress) = (schema.session_table(), schema.progress_columns().map(str::to_owned));
+        if schema == Schema::V1 && self.has("session_message")? {
+            for (column, more) in progress.iter_mut().zip(Schema::V2.progress_columns()) {
+                *column += &format!(" + {more}");
+            }
+        }
+        let progress = progress.join(", ");
         let mut query = self.connection.prepare(&format!(
             "SELECT id, parent_id IS NOT NULL, title, directory, revert, time_updated, {progress}
              FROM {table} s WHERE {condition}"

@@ -13,14 +13,18 @@ use std::path::{Path, PathBuf};
 use engine::care::launch::{Prompt, Target};
 use engine::powers::driving::choices_path;
 use engine::powers::start::{FlagEffect, PowerFlag, Values};
+use engine::setup::doctor::Findings;
 use engine::setup::installer::Site;
 use engine::setup::record::Content;
 use session_core::Agent;
 
 use crate::common::words;
+use crate::switches::{Variables, is_on};
 
 pub(crate) use conversation::{created_at, read, titles};
 pub(crate) use discovery::{discover, subagents};
+
+pub(crate) const PLUGIN_FILE: &str = "plugins/ccmail.js";
 
 pub(crate) const POWER_FLAGS: &[PowerFlag] = &[
     PowerFlag::new(&["--auto"], Values::None, FlagEffect::Bypass),
@@ -42,7 +46,15 @@ pub(crate) fn plugin(agent: Agent, site: &Site<'_>) -> (PathBuf, Content) {
         )
         .replace("@ID_VARIABLE@", agent.facts().id_variable)
         .replace("@DATABASE_VARIABLE@", &discovery::database_variable(agent));
-    (agent.home(site.machine).join("plugins/ccmail.js"), site.fill(&template))
+    (site.home.join(PLUGIN_FILE), site.fill(&template))
+}
+
+/// No settings file can turn the plugin off. These variables can.
+pub(crate) fn check_switches(agent: Agent, findings: &mut Findings) {
+    let (variables, pure) = (Variables::default(), format!("{}_PURE", agent.name().to_uppercase()));
+    variables.check(findings, &pure, is_on, "turns plugins off, so no mail arrives");
+    let effect = "keeps sessions off the disk, so no mail is confirmed";
+    variables.check(findings, &discovery::database_variable(agent), |path| path == ":memory:", effect);
 }
 
 pub(crate) fn arguments(target: Target<'_>, prompt: Prompt<'_>, passed: &[String]) -> Vec<String> {

@@ -4,7 +4,7 @@ use rusqlite::{Connection, Result};
 use session_core::json::{Object, Raw};
 use session_core::{Event, Millis, Role, Sink};
 
-use super::conversation::{Undo, api_error, author_of_prompt, edit};
+use super::conversation::{Undo, api_error, author_of_prompt, edit, end_step};
 
 struct Part<'a> {
     id: &'a str,
@@ -57,15 +57,19 @@ fn answer(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Option
     if let Some(error) = api_error(message) {
         sink.failed(&error, time);
     }
-    if failed || !matches!(finish, "" | "tool-calls") {
-        sink.push(Event::TurnEnd(message.child("time").get("completed").time().or(time)));
-    }
+    end_step(message, parts.iter().map(|part| part.data.child("state")), time, sink);
 }
 
 fn contents(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     for Part { id, data: part } in parts {
         undo.reach(id, sink);
         match part.word("type") {
+            "text" if part.get("synthetic").is_true() || part.get("ignored").is_true() => {
+                // Beside other parts, such text only expands or annotates them.
+                if parts.len() == 1 && message.word("role") == "user" {
+                    lone_text(part, time, sink);
+                }
+            }
             "text" => text(message, part, time, sink),
             // The human's command, which a subagent is to carry out.
             "subtask" => sink.say(Role::Human, part.string("prompt"), time),
@@ -85,9 +89,25 @@ fn contents(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Opti
     }
 }
 
+/// A message that is nothing but the client's or a plugin's text.
+fn lone_text(part: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
+    let text = part.string("text");
+    if !part.get("ignored").is_true() {
+        // The client makes such a message for a command that the human runs with `!`, and asks the model nothing.
+        if text != "The following tool was executed by the user" {
+            sink.push(Event::TurnStart(time));
+            sink.say(Role::Notice, text, time);
+        }
+    } else if text.starts_with("/goal ") {
+        // An ignored part is on the screen, and the model is never given it.
+        sink.say(Role::Human, text, time);
+        sink.push(Event::TurnEnd(None));
+    }
+}
+
 fn text(message: &Object<'_>, part: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
-    // An ignored part is on the screen, and the model is never given it.
-    if message.get("summary").is_true() || part.get("synthetic").is_true() || part.get("ignored").is_true() {
+    sink.expect_content("text", part.get("text"));
+    if message.get("summary").is_true() {
         return;
     }
     let text = part.string("text");

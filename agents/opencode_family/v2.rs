@@ -1,15 +1,33 @@
-//! The table `session_message`, which opencode 2 writes, as events.
+//! The table `session_message`, which opencode 2 and some clients of Kilo's write, as events.
 
 use rusqlite::{Connection, Result};
 use session_core::json::{Object, Raw};
 use session_core::{Event, Millis, Role, Sink};
 
-use super::conversation::{Undo, api_error, author_of_prompt, edit};
+use super::conversation::{Undo, api_error, author_of_prompt, edit, end_step};
 
-pub(super) fn read(database: &Connection, session: &str, undo: Undo<'_>, sink: &mut Sink<'_>) -> Result<()> {
-    let mut query = database
-        .prepare("SELECT id, type, time_created, data FROM session_message WHERE session_id = ?1 ORDER BY seq")?;
-    let mut rows = query.query([session])?;
+/// The time of the first row that is no copy of a turn in `message` and `part`. A client may write both kinds.
+pub(super) fn start_after_v1(database: &Connection, session: &str) -> Result<Option<i64>> {
+    let query = "SELECT min(time_created) FROM session_message WHERE session_id = ?1 AND (
+        NOT EXISTS (SELECT 1 FROM message WHERE session_id = ?1) OR (type = 'user' AND (
+            time_created > (SELECT max(time_updated) FROM message WHERE session_id = ?1)
+            OR data ->> 'text' NOT IN (SELECT data ->> 'text' FROM part WHERE session_id = ?1 AND data ->> 'type' = 'text'))))";
+    database.query_row(query, [session], |row| row.get(0))
+}
+
+/// Reads the rows that were made at `start` or later.
+pub(super) fn read(
+    database: &Connection,
+    session: &str,
+    start: i64,
+    undo: Undo<'_>,
+    sink: &mut Sink<'_>,
+) -> Result<()> {
+    let mut query = database.prepare(
+        "SELECT id, type, time_created, data FROM session_message
+         WHERE session_id = ?1 AND time_created >= ?2 ORDER BY seq, time_created",
+    )?;
+    let mut rows = query.query((session, start))?;
     while let Some(row) = rows.next()? {
         let (id, kind, created, data): (String, String, i64, String) =
             (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?);
@@ -32,11 +50,11 @@ pub(super) fn read(database: &Connection, session: &str, undo: Undo<'_>, sink: &
 }
 
 fn answer(message: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
-    let (blocks, failed) = (message.get("content").objects().collect::<Vec<_>>(), message.get("error").is_present());
-    if !failed && !blocks.is_empty() {
+    let blocks = || message.get("content").objects();
+    if !message.get("error").is_present() && blocks().next().is_some() {
         sink.reply(time);
     }
-    for block in blocks {
+    for block in blocks() {
         match block.word("type") {
             "text" => sink.say(Role::Assistant, block.string("text"), time),
             "tool" => {
@@ -55,7 +73,5 @@ fn answer(message: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     if let Some(error) = api_error(message) {
         sink.failed(&error, time);
     }
-    if failed || !matches!(message.word("finish"), "" | "tool-calls") {
-        sink.push(Event::TurnEnd(message.child("time").get("completed").time().or(time)));
-    }
+    end_step(message, blocks().map(|block| block.child("state")), time, sink);
 }

@@ -29,11 +29,11 @@ impl Reader for Pi {
 
 /// The usual folder, and each that a pi started in the current directory could be told to use.
 fn roots(machine: &Machine) -> Vec<PathBuf> {
-    let home = AGENT.home(machine);
-    let mut roots = vec![home.join("sessions")];
-    roots.extend(path_variable("PI_CODING_AGENT_SESSION_DIR"));
-    for settings in [&home.join("settings.json"), Path::new(".pi/settings.json")] {
-        roots.extend(session_dir(machine, settings));
+    let mut roots = Vec::from_iter(path_variable("PI_CODING_AGENT_SESSION_DIR"));
+    roots.extend(session_dir(machine, Path::new(".pi/settings.json")));
+    for home in AGENT.homes(machine) {
+        roots.extend(session_dir(machine, &home.join("settings.json")));
+        roots.push(home.join("sessions"));
     }
     roots
 }

@@ -22,6 +22,8 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     command: "pi",
     package: "pi-coding-agent",
     home: |machine| machine.folder("PI_CODING_AGENT_DIR", ".pi/agent"),
+    home_variable: Some(("PI_CODING_AGENT_DIR", "")),
+    set_up_file: Some(setup::FILE),
     id_variable: "PI_SESSION_ID",
     marker_variable: Some("PI_CODING_AGENT"),
     may_inherit_id: true,

@@ -60,6 +60,7 @@ fn message(message: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     let content = message.get("content");
     match message.word("role") {
         "user" => {
+            sink.expect_content("user", content);
             content.objects().for_each(|block| count_if_unknown(&block, sink));
             sink.say(Role::Human, as_typed(&content.text()), time);
         }
@@ -80,6 +81,7 @@ fn reply(message: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     if !matches!(stop, "error" | "aborted") {
         sink.reply(time);
     }
+    sink.expect_content("assistant", content);
     sink.say(Role::Assistant, content.text(), time);
     if stop == "error" {
         sink.failed(&message.string("errorMessage"), time);
@@ -93,7 +95,9 @@ fn reply(message: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
             sink.propose_edit(block.word("id"), || edited_files(&block));
         }
     }
-    if stop != "toolUse" {
+    if stop == "aborted" {
+        sink.cancelled(time);
+    } else if stop != "toolUse" {
         sink.push(Event::TurnEnd(time));
     }
 }

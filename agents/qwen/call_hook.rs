@@ -4,6 +4,7 @@
 
 use engine::context::Context;
 use engine::delivering::call_hook::{CallHook, decision, shell_call};
+use engine::delivering::reports::StatusNews;
 use engine::powers::files::{Anchors, FileRules};
 use engine::powers::guard::{Action, ToolCall, Verdict};
 use engine::powers::shell;
@@ -20,8 +21,20 @@ const SHELL_TOOLS: [&str; 4] = ["Bash", "Shell", "ShellTool", "run_shell_command
 
 impl CallHook for Qwen {
     fn call(&self, payload: &Object<'_>) -> Option<ToolCall> {
-        let call = shell_call(payload)?;
+        let call = shell_call(payload).filter(|_| matches!(payload.word("tool_name"), "" | "run_shell_command"))?;
         Some(ToolCall { directory: call.directory.join(payload.child("tool_input").string("directory")), ..call })
+    }
+
+    /// A request that is cancelled before its reply leaves no record, and only the notification shows its end.
+    fn status_news(&self, payload: &Object<'_>) -> Option<StatusNews> {
+        match (payload.word("hook_event_name"), payload.word("notification_type")) {
+            (_, "permission_prompt") => {
+                Some(StatusNews::DialogOpened { subject: String::new(), command_variable: None })
+            }
+            (_, "idle_prompt") => Some(StatusNews::Idle),
+            ("PreToolUse", _) => Some(StatusNews::DialogClosed(None)),
+            _ => None,
+        }
     }
 
     fn file_rules(&self, context: &Context, call: &ToolCall) -> FileRules {

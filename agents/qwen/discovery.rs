@@ -32,14 +32,15 @@ impl Reader for Qwen {
     }
 }
 
-/// Its home, and the folders that a variable and the user's settings move its sessions to.
+/// Its homes, and the folders that a variable and the user's settings move its sessions to.
 fn roots(machine: &Machine) -> Vec<PathBuf> {
-    let home = AGENT.home(machine);
-    let user = settings(&home.join("settings.json")).unwrap_or_default();
-    let configured = user["advanced"]["runtimeOutputDir"].as_str().map(str::to_owned);
+    let homes = AGENT.homes(machine);
+    let configured = |home: &PathBuf| {
+        settings(&home.join("settings.json"))?["advanced"]["runtimeOutputDir"].as_str().map(str::to_owned)
+    };
     let cwd = std::env::current_dir().unwrap_or_default();
-    let moved = variable("QWEN_RUNTIME_DIR").into_iter().chain(configured).map(|path| expand(machine, &cwd, &path));
-    moved.chain([home]).collect()
+    let moved = variable("QWEN_RUNTIME_DIR").into_iter().chain(homes.iter().filter_map(configured));
+    moved.map(|path| expand(machine, &cwd, &path)).chain(homes.clone()).collect()
 }
 
 impl TranscriptFormat for Qwen {

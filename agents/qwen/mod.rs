@@ -30,6 +30,8 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     command: "qwen",
     package: "@qwen-code/qwen-code",
     home: |machine| machine.folder("QWEN_HOME", ".qwen"),
+    home_variable: Some(("QWEN_HOME", "")),
+    set_up_file: Some("settings.json"),
     id_variable: "QWEN_CODE_SESSION_ID",
     inherited_variables: &[
         "QWEN_CODE_AGENT_ID",

@@ -36,6 +36,14 @@ pub fn settings(path: &Path) -> Option<Value> {
     jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &Default::default()).ok()
 }
 
+/// The system's settings and its defaults. `path` gives the value of a variable.
+pub fn system_files(path: impl Fn(&'static str) -> Option<PathBuf>) -> (PathBuf, PathBuf) {
+    let system = path("QWEN_CODE_SYSTEM_SETTINGS_PATH").unwrap_or_else(|| SYSTEM_SETTINGS.into());
+    let defaults =
+        path("QWEN_CODE_SYSTEM_DEFAULTS_PATH").unwrap_or_else(|| system.with_file_name("system-defaults.json"));
+    (system, defaults)
+}
+
 /// The settings files in force for a session.
 pub struct Policy {
     /// The system's, the user's and the system's defaults, the weightiest first.
@@ -53,9 +61,7 @@ impl Policy {
             let clients = pid.and_then(|pid| process::variable(pid, name)).filter(|value| !value.is_empty());
             clients.map(|value| expand(machine, &cwd, &value)).or_else(|| path_variable(name))
         };
-        let system = path("QWEN_CODE_SYSTEM_SETTINGS_PATH").unwrap_or_else(|| SYSTEM_SETTINGS.into());
-        let defaults =
-            path("QWEN_CODE_SYSTEM_DEFAULTS_PATH").unwrap_or_else(|| system.with_file_name("system-defaults.json"));
+        let (system, defaults) = system_files(path);
         let user = path("QWEN_HOME").unwrap_or_else(|| AGENT.home(machine)).join("settings.json");
         Policy {
             trusted: [system, user, defaults].map(|path| settings(&path)),

@@ -1,6 +1,6 @@
 //! What Qwen Code needs installed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use engine::addressee::Obstacle;
 use engine::failure::Result;
@@ -9,12 +9,13 @@ use engine::setup::edit::Entry;
 use engine::setup::installer::{FileState, Installer, Offer, Site};
 use engine::setup::record::{Content, read_settings};
 use engine::wording::quote;
-use session_core::Machine;
+use session_core::{Machine, path_variable};
 
 use super::{AGENT, Qwen};
-use crate::common::{allow_rules, is_wide_rule, report_hooks_off};
+use crate::common::{allow_rules, is_wide_rule};
 use crate::qwen::mode::Mode;
-use crate::qwen::policy::Policy;
+use crate::qwen::policy::{Policy, system_files};
+use crate::switches::{Layers, NO_HOOKS, Variables, here, is_false, is_on};
 
 /// The mode of a client whose settings name none.
 const DEFAULT_MODE: &str = "auto";
@@ -26,11 +27,11 @@ impl Installer for Qwen {
         let hook = format!("{} --via qwen", quote(&site.ccarm));
         let mut entries = HOOKS.map(|event| Entry::hook(event, &hook)).to_vec();
         let guard = format!("{} hook qwen call", quote(&site.ccmail));
-        entries.extend(
-            ["PermissionRequest", "PreToolUse"].map(|event| Entry::hook(event, &guard).for_tools("run_shell_command")),
-        );
+        entries.push(Entry::hook("PermissionRequest", &guard).for_tools("run_shell_command"));
+        // These also show when any tool's dialog opens and closes.
+        entries.extend(["PreToolUse", "Notification"].map(|event| Entry::hook(event, &guard)));
         entries.extend(allow_rules().chain(accepted));
-        site.with_shared_skills([(AGENT.home(site.machine).join("settings.json"), Content::Entries(entries))])
+        site.with_shared_skills([(site.home.join("settings.json"), Content::Entries(entries))])
     }
 
     fn is_retired(&self, key: &str, value: &str) -> bool {
@@ -47,16 +48,20 @@ impl Installer for Qwen {
         }]
     }
 
-    fn check(&self, machine: &Machine, _files: FileState, findings: &mut Findings) -> Result<()> {
-        let path = AGENT.home(machine).join("settings.json");
+    fn check(&self, machine: &Machine, home: &Path, _files: FileState, findings: &mut Findings) -> Result<()> {
+        let (path, (system, defaults)) = (home.join("settings.json"), system_files(path_variable));
+        let layers = Layers::read([system, here().join(".qwen/settings.json"), path.clone(), defaults]);
+        // The client takes any value that JavaScript counts as true.
+        layers.check(findings, "disableAllHooks", |value| !(is_false(value) || value == 0 || value == ""), NO_HOOKS);
+        layers.check(findings, "general.chatRecording", is_false, "turns transcripts off, so no mail is confirmed");
+        let variables = Variables { layers: Some(&layers), env_files: &[home.join(".env"), here().join(".env")] };
+        for name in ["QWEN_CODE_SAFE_MODE", "QWEN_CODE_SIMPLE"] {
+            variables.check(findings, name, is_on, NO_HOOKS);
+        }
+        if home != AGENT.home(machine) {
+            return Ok(());
+        }
         let settings = read_settings(&path)?;
-        if settings["disableAllHooks"] == true {
-            report_hooks_off(findings, &path, "disableAllHooks");
-        }
-        if settings["general"]["chatRecording"] == false {
-            let what = format!("{} turns transcripts off, so no mail is confirmed", path.display());
-            findings.fault(what, "remove general.chatRecording");
-        }
         let mode = settings["tools"]["approvalMode"].as_str().unwrap_or(DEFAULT_MODE);
         if let Some(Obstacle { why, lift, .. }) = Policy::read(machine, None).obstacle(Mode::named(mode)) {
             findings.note(format!("a new Qwen Code session gets no mail: {why}"), lift);

@@ -79,6 +79,7 @@ fn parent(record: &Object<'_>) -> u64 {
 fn user(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     let whole = || record.child("message").get("parts").text();
     let (subtype, is_expansion) = (record.word("subtype"), Pending::Expansion.is_stored(sink));
+    sink.expect_content("user", record.child("message").get("parts"));
     // What is typed during a turn goes out together with the results.
     if subtype != "mid_turn_user_message" {
         Pending::Nothing.store(sink);
@@ -91,8 +92,10 @@ fn user(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
         "mid_turn_user_message" | "realtime_message" => sink.say(Role::Human, typed(record), time),
         "notification" | "cron" | "goal_runtime" => {
             let text = whole();
+            sink.push(Event::TurnStart(time));
             match from_another_session(&text) {
                 Some(message) => sink.say(Role::Peer, message.to_owned(), time),
+                None if text.starts_with("<teammate_message ") => sink.say(Role::Peer, text, time),
                 None => sink.say(Role::Notice, text, time),
             }
         }
@@ -119,10 +122,11 @@ fn from_another_session(text: &str) -> Option<&str> {
 fn assistant(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     sink.reply(time);
     Pending::Nothing.store(sink);
+    sink.expect_content("assistant", record.child("message").get("parts"));
     let (mut text, mut calls) = (String::new(), Vec::new());
     for part in parts(record) {
         if part.get("functionCall").is_present() {
-            calls.push(part.child("functionCall"));
+            calls.push(part.get("functionCall"));
         } else if part.get("text").is_string() && !part.get("thought").is_true() {
             text += &part.get("text").string();
         } else if !["text", "thought", "thoughtSignature", "inlineData"].iter().any(|key| part.get(key).is_present()) {
@@ -130,7 +134,7 @@ fn assistant(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
         }
     }
     sink.say(Role::Assistant, text, time);
-    for call in &calls {
+    for call in calls.iter().map(|call| call.object()) {
         sink.call(call.word("id"), call.word("name"), || call.get("args").main_argument(), time);
         sink.propose_edit(call.word("id"), || match call.word("name") {
             "edit" | "replace" | "write_file" => vec![call.child("args").string("file_path")],
@@ -138,7 +142,8 @@ fn assistant(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
             _ => Vec::new(),
         });
     }
-    if calls.is_empty() {
+    // A goal's work ends when its state says so.
+    if calls.is_empty() && !record.get("goalContext").is_present() {
         sink.push(Event::TurnEnd(time));
     }
 }
@@ -159,6 +164,7 @@ fn tool_result(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     }
     Pending::Results.store(sink);
     if record.child("toolCallResult").word("status") == "cancelled" {
+        sink.push(Event::Cancelled);
         end_turn(time, sink);
     }
 }
@@ -185,6 +191,9 @@ fn system(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
         "ui_telemetry" if is_failed_request(&payload.child("uiEvent")) => {
             sink.failed(&payload.child("uiEvent").string("error_message"), time);
             end_turn(time, sink);
+        }
+        "goal_state" if payload.child("snapshot").child("goal").word("status") != "active" => {
+            sink.push(Event::TurnEnd(time))
         }
         "turn_result" => end_turn(time, sink),
         "slash_command" | "ui_telemetry" => {}
@@ -213,6 +222,9 @@ fn slash_command(invocation: &Object<'_>, time: Option<Millis>, sink: &mut Sink<
     if invocation.get("sentToModel").is_true() {
         sink.say(Role::Human, invocation.string("rawCommand"), time);
         Pending::Expansion.store(sink);
+    } else if invocation.word("rawCommand").starts_with("/goal ") {
+        sink.say(Role::Human, invocation.string("rawCommand"), time);
+        sink.push(Event::TurnEnd(None));
     } else if !invocation.get("hiddenInvocation").is_true() {
         // As the human's turn, it would leave the session looking busy.
         sink.say(Role::Notice, invocation.string("rawCommand"), time);

@@ -72,7 +72,8 @@ impl Row {
         let title = self.title().or_else(|| self.session.as_ref()?.opening.as_ref()).cloned();
         let human = Some(self.id.located().1).filter(SessionId::is_human);
         let names = self.names.iter().chain(&human);
-        names.map(|name| self.id.spell_name(name)).chain(title).collect::<Vec<_>>().join(" ")
+        let team = self.session.as_ref().and_then(|session| Some(format!("[team {}]", session.team.as_ref()?)));
+        names.map(|name| self.id.spell_name(name)).chain(title).chain(team).collect::<Vec<_>>().join(" ")
     }
 
     pub fn last_active(&self) -> Option<u64> {

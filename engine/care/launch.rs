@@ -160,7 +160,7 @@ impl Launch {
             session: Some(id.clone()),
             arguments: launcher.arguments(Target::Existing(id), prompt.map_or(Prompt::None, Prompt::Headless), passed),
             directory,
-            variable: None,
+            variable: home_variable(context, source),
             mode: if prompt.is_some() { LaunchMode::Headless } else { LaunchMode::Interactive },
         };
         if effect == Effect::Apply {
@@ -252,6 +252,13 @@ impl Launch {
                 && replied
         })
     }
+}
+
+/// The variable by which a client finds `source`, if that is in another home than this shell's.
+fn home_variable(context: &Context, source: &Source) -> Option<(&'static str, Option<PathBuf>)> {
+    let (name, below) = source.agent.facts().home_variable?;
+    let home = source.agent.homes(context.machine()).into_iter().skip(1).find(|home| source.path.starts_with(home))?;
+    Some((name, Some(if below.is_empty() { home } else { home.parent()?.to_owned() })))
 }
 
 /// The flags by which a resumed session has no more power than it had, unless `passed` chooses another mode.

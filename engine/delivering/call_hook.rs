@@ -9,6 +9,7 @@ use session_core::json::Object;
 use session_core::{AgentPart, is_valid_id};
 
 use crate::context::Context;
+use crate::delivering::reports::StatusNews;
 use crate::failure::{Failure, Result};
 use crate::observer::Warning;
 use crate::powers::files::FileRules;
@@ -42,6 +43,11 @@ pub trait CallHook: AgentPart {
     /// The hook's output if its input cannot be read. That is needed only where a rule would let the call run.
     fn reply_in_doubt(&self) -> Option<Value> {
         None
+    }
+
+    /// What `payload` shows of the client's status, beyond its transcript.
+    fn status_news(&self, payload: &Object<'_>) -> Option<StatusNews> {
+        StatusNews::of_extension(payload)
     }
 
     /// The session whose own model is about to be given the call's result, if quiet mail can join that.
@@ -79,7 +85,7 @@ pub fn decision(decision: &str, why: &str) -> Value {
 ///
 /// Nor has a call that is yet to run. Its user may refuse or interrupt it, and what was pushed would start a turn.
 pub fn finished_caller(payload: &Object<'_>) -> Option<SessionId> {
-    let is_ride = !payload.get("agent_id").is_present() && payload.word("hook_event_name") != "PreToolUse";
+    let is_ride = !payload.get("agent_id").is_present() && payload.word("hook_event_name").starts_with("Post");
     if is_ride { payload.word("session_id").parse().ok() } else { None }
 }
 
@@ -92,6 +98,10 @@ pub fn respond(context: &Context, hook: &dyn CallHook, input: &[u8]) -> Result<O
         Err(error) => return hook.reply_in_doubt().map(Some).ok_or_else(|| not_a_payload(&error)),
     };
     if let Some(Err(failure)) = hook.rider(&payload).map(|session| super::ride::offer(context, hook, &session)) {
+        context.warn(Warning::Survived(failure));
+    }
+    let (session, at) = (payload.word("session_id"), payload.get("timestamp").time());
+    if let Some(Err(failure)) = hook.status_news(&payload).map(|news| news.record(context, hook.agent(), session, at)) {
         context.warn(Warning::Survived(failure));
     }
     let Some(call) = hook.call(&payload) else { return Ok(None) };

@@ -10,7 +10,7 @@ use mailbox_core::internal::{Consumer, Handover, Manner, Message, Presence, Read
 use mailbox_core::time::distance;
 use mailbox_core::{SessionId, State};
 use serde_json::Value;
-use session_core::{Agent, AgentPart, Machine, Ownership, process, write_private};
+use session_core::{Agent, AgentPart, Machine, Ownership, Report, process, write_private};
 
 use crate::addressing::forwarding::{self, Opening};
 use crate::addressing::{inheritance, reach};
@@ -85,6 +85,8 @@ pub fn respond(context: &Context, hooks: &dyn Hooks, moment: Moment, payload: &P
         debug!("{moment:?} hook of {session}: it is a subagent");
         return Ok(None);
     }
+    // A client runs none of these hooks while it shows a dialog.
+    Report::withdraw(context.machine(), session.as_str());
     let arguments = process::arguments(owner.pid).unwrap_or_default();
     let is_known =
         context.finder.owners_of(session.as_str()).into_iter().find(|client| client.process.as_ref() == Some(&owner));

@@ -15,6 +15,7 @@ mod maintenance;
 mod pace;
 pub mod payload;
 pub mod plan;
+pub mod reports;
 mod review;
 pub mod ride;
 pub mod show;

@@ -6,6 +6,8 @@ use log::debug;
 use mailbox_core::MessageId;
 use mailbox_core::internal::{Adoption, HEARTBEAT, Holder, Lease, Presence, Rank, SessionMailbox, Tenure};
 
+use session_core::Report;
+
 use crate::context::Context;
 use crate::delivering::channel::Channel;
 use crate::delivering::delivery::{Delivery, Occasion, Step};
@@ -67,6 +69,8 @@ fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result
         rank: plan.rank,
         channel: channel.name(),
         receipts: plan.receipts,
+        is_inside: plan.inside && plan.agent.is_some(),
+        has_client: plan.owner.is_some() || plan.followed.is_some(),
         pid: std::process::id(),
     };
     let mut watcher = Watcher {
@@ -209,6 +213,8 @@ impl Watcher<'_> {
                 }
                 if delivery.is_stalled() { lease.mark_unread() } else { lease.beat() }?;
                 self.forward_if_cleared();
+                // Reading withdraws the report of a dialog whose command has started, which a sandbox cannot see.
+                Report::read(self.context.machine(), self.plan.session.as_str());
                 if maintenance.has_mailbox_changed(session_mailbox.mailbox()) {
                     adoption = Adoption::Always;
                 }

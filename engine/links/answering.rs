@@ -210,7 +210,7 @@ impl Asker<'_> {
 
     /// A session that has said nothing since `/clear` keeps its halt from before, since the asker sees only one id.
     fn last_halt(&self, id: &SessionId, halt: Halt) -> Result<Halt> {
-        if halt.mark.kind != HaltKind::Done || !halt.detail.is_empty() {
+        if halt.mark.kind != HaltKind::Done || halt.is_of_turn() {
             return Ok(halt);
         }
         let earlier_ids = self.mailbox.for_session(id).predecessors()?;

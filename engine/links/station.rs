@@ -76,7 +76,16 @@ pub fn event_queue() -> (SyncSender<Event>, Receiver<Event>) {
 /// What a link's lease says of this process.
 pub(super) fn link_holder(rank: Rank) -> Holder {
     let channel = ChannelName::Other(concat!("link ", env!("CARGO_PKG_VERSION")).to_owned());
-    Holder { token: MessageId::random(), rank, channel, receipts: true, needs_no_proof: false, pid: std::process::id() }
+    Holder {
+        token: MessageId::random(),
+        rank,
+        channel,
+        receipts: true,
+        needs_no_proof: false,
+        is_inside: false,
+        has_client: false,
+        pid: std::process::id(),
+    }
 }
 
 fn watch(board: &Switchboard, events: SyncSender<Event>) -> Option<RecommendedWatcher> {

@@ -7,7 +7,7 @@ use mailbox_core::internal::Message;
 use mailbox_core::text::one_line;
 use mailbox_core::time::Millis;
 use serde::{Deserialize, Serialize};
-use session_core::{Activity, Session, Status};
+use session_core::{Activity, Report, Session, Status};
 
 /// A failed turn is put down to mail that was last pushed at most this long before it.
 const PUSH_TO_FAILURE: Duration = Duration::from_secs(60);
@@ -43,29 +43,57 @@ pub struct Halt {
     pub detail: String,
     /// The API error in which its last turn ended, even if it has stopped since.
     pub error: Option<String>,
+    /// Whether its last turn was cut short: its human cancelled it, or it stopped within it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub interrupted: bool,
 }
 
 impl Halt {
     /// `None` while the session is busy, or that cannot be told. `pending` is its mail that is not final.
     pub fn of(session: &Session, activity: &Activity, pending: &[Message]) -> Option<Halt> {
         let client = session.clients.iter().find(|client| client.status.is_none_or(|status| status == session.status));
+        let reported_at = session.report.as_ref().map(|report| report.at).max(activity.moved_at);
         let status_at = client.and_then(|client| client.status_at);
         let moved_at = activity.moved_at.or(status_at).unwrap_or(0);
-        let last_words = || activity.last_words.clone().unwrap_or_default();
+        // Some clients record nothing of a turn that is cancelled before its first reply.
+        let is_unfinished = activity.in_turn && (activity.owes_reply || !activity.open_calls.is_empty());
+        let interrupted =
+            (activity.was_cancelled || is_unfinished) && session.status != Status::Waiting && activity.error.is_none();
+        let outcome = || match &activity.last_call {
+            Some(call) if interrupted => call.to_string(),
+            _ if interrupted => String::new(),
+            _ => activity.words_of_last_turn().unwrap_or_default().to_owned(),
+        };
         let (kind, since, detail) = match (session.status, &activity.error) {
             (Status::Busy | Status::Unknown, _) => return None,
-            (Status::Waiting, _) => (HaltKind::Blocked, status_at.unwrap_or(moved_at), blocked_on(session, activity)),
+            (Status::Waiting, _) => {
+                (HaltKind::Blocked, status_at.or(reported_at).unwrap_or(0), blocked_on(session, activity))
+            }
             (Status::Idle, Some(error)) => (HaltKind::Failed, first_attempt(moved_at, pending), error.clone()),
-            (Status::Idle, None) => (HaltKind::Done, moved_at, last_words()),
-            (Status::Stopped, error) => (HaltKind::Stopped, moved_at, error.clone().unwrap_or_else(last_words)),
+            (Status::Idle, None) => (HaltKind::Done, moved_at, outcome()),
+            (Status::Stopped, error) => (HaltKind::Stopped, moved_at, error.clone().unwrap_or_else(outcome)),
         };
-        Some(Halt { mark: Mark { kind, since }, detail, error: activity.error.clone() })
+        Some(Halt { mark: Mark { kind, since }, detail, error: activity.error.clone(), interrupted })
+    }
+
+    /// Whether it tells of any turn. That of a session which was never prompted does not.
+    pub fn is_of_turn(&self) -> bool {
+        !self.detail.is_empty() || self.interrupted
+    }
+
+    /// Its kind in a word. A cancelled turn must not read as done.
+    pub fn word(&self) -> String {
+        if self.interrupted && self.mark.kind == HaltKind::Done {
+            "cancelled".to_owned()
+        } else {
+            self.mark.kind.to_string()
+        }
     }
 
     /// What it was for a conversation that `/clear` has since continued under another id. That has not stopped.
     pub fn before_clear(self) -> Option<Halt> {
         let kind = match self.mark.kind {
-            _ if self.detail.is_empty() => return None,
+            _ if !self.is_of_turn() => return None,
             HaltKind::Stopped if self.error.is_some() => HaltKind::Failed,
             HaltKind::Stopped => HaltKind::Done,
             kind => kind,
@@ -76,6 +104,8 @@ impl Halt {
     /// Its detail on one line of at most `limit` characters, after a word that says what it is.
     pub fn remark(&self, limit: usize) -> Option<String> {
         let what = match self.mark.kind {
+            _ if self.interrupted && self.detail.is_empty() => return Some("Its last turn was cut short".to_owned()),
+            _ if self.interrupted => "Its last turn was cut short, at",
             _ if self.detail.trim().is_empty() => return None,
             HaltKind::Blocked => "It waits for its human, not for mail",
             _ if self.error.is_some() => "Its last turn failed",
@@ -90,8 +120,11 @@ pub fn blocked_on(session: &Session, activity: &Activity) -> String {
     if let Some(question) = activity.question() {
         return question.to_owned();
     }
+    if let Some(subject) = session.report.as_ref().and_then(Report::subject) {
+        return subject.to_owned();
+    }
     let reason = session.clients.iter().find_map(|client| client.waiting_for.clone());
-    let call = activity.open_calls.last().map(|call| format!("{} {}", call.name, call.input));
+    let call = activity.open_calls.last().map(ToString::to_string);
     reason.into_iter().chain(call).collect::<Vec<_>>().join(": ")
 }
 

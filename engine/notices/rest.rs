@@ -20,6 +20,9 @@ use crate::waiting::poll;
 /// A client can say that it is idle before it has written the end of its turn. That is waited for this long.
 const TRANSCRIPT_LAG_MS: Millis = 2000;
 
+/// A goal's next turn, or a queued prompt's, has been seen to begin 30 ms after the end of the last.
+const NEXT_TURN_MS: Millis = 500;
+
 /// A session that has been shown all the mail that it can be, and has nothing more to do.
 #[derive(Clone)]
 pub struct Rested {
@@ -107,12 +110,17 @@ impl RestProbe {
         Ok(Some(Rested { id: self.id.clone(), status, unshown: pending.len(), halt }))
     }
 
-    /// Whether it has only just gone idle, and its transcript still lacks its last words.
+    /// Whether it has only just gone idle, so that its last words or its next turn may be yet to show.
     fn is_ending_turn(&self) -> bool {
-        let is_new = |client: &Client| client.status_at.is_some_and(|at| at.abs_diff(now()) < TRANSCRIPT_LAG_MS);
-        self.recipient.status() == Status::Idle
-            && self.activity.as_ref().is_some_and(|(_, activity)| activity.in_turn)
-            && self.session().is_some_and(|session| session.clients.iter().any(is_new))
+        let (Some(session), Some((_, activity))) = (self.session(), &self.activity) else { return false };
+        let is_within = |limit_ms, at: Option<Millis>| at.is_some_and(|at| at.abs_diff(now()) < limit_ms);
+        let reported_at = session.report.as_ref().map(|report| report.at);
+        let is_changing = |client: &Client| match client.status {
+            Some(_) => activity.in_turn && is_within(TRANSCRIPT_LAG_MS, client.status_at),
+            None if activity.in_turn => is_within(TRANSCRIPT_LAG_MS, reported_at),
+            None => is_within(NEXT_TURN_MS, activity.turn_ended_at),
+        };
+        session.status == Status::Idle && session.clients.iter().any(is_changing)
     }
 
     fn halt(&mut self, pending: &[Message]) -> Option<Halt> {
@@ -128,7 +136,8 @@ impl RestProbe {
 fn may_be_busy(session: &Session) -> bool {
     let in_turn = || session.transcript().is_some_and(|source| Activity::briefly(source).is_ok_and(|now| now.in_turn));
     let was_busy = |client: &Client| client.status.map_or_else(in_turn, |status| status == Status::Busy);
-    session.clients.iter().any(|client| client.liveness == Liveness::CannotTell && was_busy(client))
+    session.may_run_unseen
+        || session.clients.iter().any(|client| client.liveness == Liveness::CannotTell && was_busy(client))
 }
 
 /// The session that `query` names, for a command that follows its status.
@@ -220,7 +229,7 @@ fn unmet(open: &[(Target, RestProbe)], quorum: Quorum) -> Failure {
             format!("cannot tell what {target} is doing: its host does not answer, or has yet to take its mail")
         }
         Status::Unknown => {
-            format!("cannot tell what {target} is doing: it was last known to be busy, and its process is out of sight")
+            format!("cannot tell what {target} is doing: it may be at work, and its process is out of sight")
         }
         Status::Busy => format!("{target} is still busy"),
         _ if probe.is_ending_turn() => format!("{target} is still ending its turn"),

@@ -265,7 +265,8 @@ fn notice(news: &[Rested], names: &NameBook) -> String {
     let limit = (NOTICE_CHARS / news.len()).clamp(80, LAST_WORDS_CHARS);
     let halts = news.iter().filter_map(|rested| Some((&rested.id, rested.halt.as_ref()?)));
     // The human sees only a notice's first line, so trouble comes first.
-    let (done, trouble): (Vec<_>, Vec<_>) = halts.partition(|(_, halt)| halt.mark.kind == HaltKind::Done);
+    let (done, trouble): (Vec<_>, Vec<_>) =
+        halts.partition(|(_, halt)| halt.mark.kind == HaltKind::Done && !halt.interrupted);
     trouble.into_iter().chain(done).map(|(id, halt)| describe(id, halt, names, limit) + "\n").collect()
 }
 
@@ -283,5 +284,5 @@ fn notice_of_rest(Rested { id, status, unshown, halt }: &Rested, names: &NameBoo
 /// One halt on one line, with at most `limit` characters of its detail.
 pub fn describe(id: &SessionId, halt: &Halt, names: &NameBook, limit: usize) -> String {
     let remark = halt.remark(limit).map_or(String::new(), |remark| format!(". {remark}"));
-    format!("{}: {}{remark}", halt.mark.kind, names.label(id))
+    format!("{}: {}{remark}", halt.word(), names.label(id))
 }

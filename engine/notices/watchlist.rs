@@ -125,8 +125,11 @@ impl Watchlist {
                 Some(far) => far.look_now().map(|()| far.rested()),
                 None => probe.look(&mailbox),
             };
-            let halt = rested?.and_then(|rested| rested.halt);
-            self.marks.entry(id).or_insert(halt.map(|halt| halt.mark));
+            match rested? {
+                // A sandbox cannot tell. The watcher marks the session at its first look.
+                Some(Rested { halt: None, .. }) => {}
+                rested => _ = self.marks.entry(id).or_insert(rested.and_then(|rested| Some(rested.halt?.mark))),
+            }
         }
         self.since = now();
         Ok(())
@@ -251,8 +254,9 @@ impl NewsFinder {
             // A session that has only been resumed has done nothing.
             let started_at = probe.session().and_then(|session| session.clients.first()?.started_at);
             let is_of_earlier_run = halt.mark.kind != HaltKind::Blocked && Some(halt.mark.since) < started_at;
-            let has_spoken = !halt.detail.is_empty();
-            halt.mark.since >= list.since && !is_of_earlier_run && (has_spoken || halt.mark.kind != HaltKind::Done)
+            halt.mark.since >= list.since
+                && !is_of_earlier_run
+                && (halt.is_of_turn() || halt.mark.kind != HaltKind::Done)
         };
         let is_news = match (list.marks.get(id), self.firing) {
             (_, Firing::Once) => !is_former || is_since_start(),

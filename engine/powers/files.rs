@@ -123,7 +123,7 @@ pub fn project<'a>(start: &'a Path, directory: &'a Path) -> &'a Path {
         return directory;
     }
     let mut between = directory.ancestors().take_while(|folder| folder.starts_with(start));
-    between.find(|folder| folder.join(".git").exists()).unwrap_or(start)
+    between.find(|folder| session_core::Checkout::is_top(folder)).unwrap_or(start)
 }
 
 /// Whether `path` surely leads to a file in `project` that is not hidden.

@@ -3,9 +3,9 @@
 //! Turns are remembered by content, not by position, so a transcript can be rewritten or moved in between.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use mailbox_core::SessionId;
+use mailbox_core::{Mailbox, SessionId};
 use session_core::{Turn, is_absent, write_private};
 
 use crate::context::Context;
@@ -17,42 +17,86 @@ pub struct Bookmark {
     read: HashMap<u64, usize>,
 }
 
-impl Bookmark {
+/// Where the caller keeps its bookmark in one session: in the state folder, or from a sandbox in the mailbox.
+pub struct BookmarkPlace {
+    context: Context,
     /// Each calling session is a reader, and so is the user at any plain shell.
-    pub fn path(context: &Context, session: &str) -> PathBuf {
-        let reader = match context.caller() {
-            Ok(caller) => caller.map_or_else(|| "shell".to_owned(), |caller| caller.id),
+    reader: String,
+    /// The calling session, if it is known.
+    caller: Option<SessionId>,
+    session: String,
+}
+
+impl BookmarkPlace {
+    pub fn of(context: &Context, session: &str) -> BookmarkPlace {
+        let caller = context.caller().map(|caller| caller.and_then(|caller| caller.id.parse::<SessionId>().ok()));
+        let reader = match &caller {
+            Ok(Some(id)) => id.to_string(),
+            Ok(None) => "shell".to_owned(),
             // A caller that cannot be named is still the same one each time that it has the same candidates.
             Err(_) => format!(
                 "unknown-{}",
                 session_core::hash(context.candidates().iter().map(SessionId::as_str).collect::<String>())
             ),
         };
-        context.machine().state_dir().join("read").join(reader).join(session)
+        BookmarkPlace { context: context.clone(), reader, caller: caller.ok().flatten(), session: session.to_owned() }
     }
 
-    /// The caller's bookmark in `session`, or else in the id that its conversation had before.
-    pub fn of(context: &Context, session: &str) -> Result<Bookmark> {
-        let earlier = || context.mailbox().ok()??.for_session(&session.parse().ok()?).predecessors().ok();
-        let own = Bookmark::path(context, session);
-        let inherited =
-            || earlier()?.iter().map(|old| Bookmark::path(context, old.as_str())).find(|path| path.exists());
-        Bookmark::load(&(!own.exists()).then(inherited).flatten().unwrap_or(own))
+    fn path(&self, session: &str) -> PathBuf {
+        self.context.machine().state_dir().join("read").join(&self.reader).join(session)
     }
 
-    fn load(path: &Path) -> Result<Bookmark> {
-        let bytes = std::fs::read(path)
-            .or_else(|error| if is_absent(&error) { Ok(Vec::new()) } else { Err(error) })
-            .map_err(Failure::at(path))?;
-        let mut bookmark = Bookmark::default();
-        bytes.as_chunks().0.iter().for_each(|&mark| *bookmark.read.entry(u64::from_le_bytes(mark)).or_default() += 1);
+    /// The bookmark in the session, or else in the id that its conversation had before.
+    pub fn load(&self) -> Result<Bookmark> {
+        let mailbox = self.context.mailbox().ok().flatten();
+        let earlier = || mailbox.as_ref()?.for_session(&self.session.parse().ok()?).predecessors().ok();
+        let mut bookmark = self.load_in(mailbox.as_ref(), &self.session)?;
+        for old in earlier().unwrap_or_default() {
+            if bookmark.read.is_empty() {
+                bookmark = self.load_in(mailbox.as_ref(), old.as_str())?;
+            }
+        }
         Ok(bookmark)
     }
 
-    pub fn save(&self, path: &Path) -> Result<()> {
-        let marks: Vec<[u8; 8]> =
-            self.read.iter().flat_map(|(mark, &count)| std::iter::repeat_n(mark.to_le_bytes(), count)).collect();
-        write_private(path, &[marks.as_flattened()]).map_err(Failure::at(path))
+    /// A session can run one command in its sandbox and the next outside, so both places count.
+    fn load_in(&self, mailbox: Option<&Mailbox>, session: &str) -> Result<Bookmark> {
+        let path = self.path(session);
+        let outside = match std::fs::read(&path) {
+            Err(error) if is_absent(&error) => Vec::new(),
+            other => other.map_err(Failure::at(&path))?,
+        };
+        let inside = || mailbox?.for_session(self.caller.as_ref()?).bookmark(&session.parse().ok()?).ok()?;
+        let mut bookmark = Bookmark::decode(&outside);
+        for (mark, count) in Bookmark::decode(&inside().unwrap_or_default()).read {
+            let known = bookmark.read.entry(mark).or_default();
+            *known = count.max(*known);
+        }
+        Ok(bookmark)
+    }
+
+    pub fn save(&self, bookmark: &Bookmark) -> Result<()> {
+        let (path, marks) = (self.path(&self.session), bookmark.encode());
+        match (write_private(&path, &[&marks]), &self.caller) {
+            (Err(_), Some(caller)) => {
+                Ok(self.context.create_mailbox()?.for_session(caller).set_bookmark(&self.session.parse()?, &marks)?)
+            }
+            (saved, _) => saved.map_err(Failure::at(&path)),
+        }
+    }
+}
+
+impl Bookmark {
+    fn decode(bytes: &[u8]) -> Bookmark {
+        let mut bookmark = Bookmark::default();
+        for &mark in bytes.as_chunks().0 {
+            *bookmark.read.entry(u64::from_le_bytes(mark)).or_default() += 1;
+        }
+        bookmark
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        self.read.iter().flat_map(|(mark, &count)| mark.to_le_bytes().repeat(count)).collect()
     }
 
     pub fn unread<'a>(&self, turns: &'a [Turn]) -> Vec<&'a Turn> {

@@ -211,7 +211,7 @@ impl SessionEdits {
         let started = Instant::now();
         if self.next_subagent_search.is_none_or(|due| due <= started) {
             let earlier = earlier_ids();
-            let subagents = session.copies.iter().chain(&earlier).flat_map(Source::subagents);
+            let subagents = session.copies.iter().chain(&earlier).flat_map(|source| source.format.subagents(source));
             self.others = subagents.map(|(source, _)| source).chain(earlier.iter().cloned()).collect();
             let pause = (started.elapsed() * SUBAGENT_SEARCH_SHARE).min(MAX_SUBAGENT_PAUSE);
             self.next_subagent_search = Some(started + pause);

@@ -2,6 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use session_core::Checkout;
+
 use crate::care::links::Links;
 use crate::context::Context;
 use crate::repository::Repository;
@@ -67,7 +69,7 @@ impl Worktrees {
 
     /// The repository of which `folder` is, or was, the top of a worktree.
     fn repository_at(&self, folder: &Path) -> Option<Repository> {
-        if folder.join(".git").exists() {
+        if Checkout::is_top(folder) {
             return Repository::around(folder);
         }
         if folder.exists() {

@@ -130,7 +130,8 @@ pub fn find_related<'a>(
     artifact: &Artifact,
 ) -> Vec<((Relation, String), &'a Session)> {
     let closest = |session: &Session| {
-        let subagents = session.copies.iter().flat_map(Source::subagents).map(|(source, _)| source);
+        let subagents =
+            session.copies.iter().flat_map(|source| source.format.subagents(source)).map(|(source, _)| source);
         let sources = session.copies.iter().cloned().chain(subagents);
         sources
             .filter_map(|source| {

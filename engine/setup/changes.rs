@@ -55,7 +55,7 @@ pub fn to_install(
             new.flat_map(|offer| offer.entries.clone()).collect()
         };
         let earlier = || offers.iter().filter(|offer| !is_new(offer)).flat_map(|offer| offer.entries.clone());
-        let mut files = installer.files(&site, new_entries(false));
+        let mut files = site.files_of(*installer, &new_entries(false));
         let choices = new_entries(true);
         if !choices.is_empty() {
             files.push((choices_path(machine, agent), Content::Entries(choices)));
@@ -99,8 +99,8 @@ pub fn clear_cache(context: &Context) -> Result<Vec<(PathBuf, &'static str)>> {
 
 /// The changes that undo the set-up of these agents.
 pub fn to_remove(context: &Context, setup_record: &SetupRecord, installers: &[&dyn Installer]) -> Result<Vec<Change>> {
-    if let Some(site) = Site::of(context).ok().filter(|_| setup_record.files.is_empty()) {
-        let mut files = installers.iter().flat_map(|installer| installer.files(&site, Vec::new()));
+    if let Some(mut site) = Site::of(context).ok().filter(|_| setup_record.files.is_empty()) {
+        let mut files = installers.iter().flat_map(|installer| site.files_of(*installer, &[]));
         if let Some((path, _)) = files.find(|(path, content)| matches!(content, Content::Whole(_)) && path.exists()) {
             let (path, record) = (path.display(), SetupRecord::path(context));
             return Err(Failure::no(format!(

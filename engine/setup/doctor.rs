@@ -1,6 +1,7 @@
 //! What is wrong, and the fix for each fault.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -146,7 +147,11 @@ fn integration(
     let stale: Vec<_> = changes.iter().filter(|change| change.is_needed()).collect();
     let name = format!("{}{}", agent.title(), version.as_ref().map_or(String::new(), |version| format!(" {version}")));
     let tested = installer.tested_version().map_or("never tested".to_owned(), |tested| format!("tested with {tested}"));
+    let obstacles =
+        check_homes(context, installer, if stale.is_empty() { FileState::Current } else { FileState::Outdated });
     match stale.first() {
+        None if obstacles.iter().any(|finding| finding.level == Level::Fault) => findings
+            .note(format!("{name} has ccmail's files, but a setting is in the way ({tested})"), "see the faults below"),
         None => findings.ok(format!("{name} is set up ({tested})")),
         Some(first) => {
             let what = if first.details.is_empty() {
@@ -177,9 +182,18 @@ fn integration(
         ),
         Some(Ordering::Equal) | None => {}
     }
-    installer.check(
-        context.machine(),
-        if stale.is_empty() { FileState::Current } else { FileState::Outdated },
-        findings,
-    )
+    findings.0.extend(obstacles);
+    Ok(())
+}
+
+/// What the agent's own settings do to mail, in each of its homes.
+pub fn check_homes(context: &Context, installer: &dyn Installer, files: FileState) -> Vec<Finding> {
+    let mut findings = Findings::default();
+    for home in installer.homes(context.machine()) {
+        findings.check(|findings| installer.check(context.machine(), &home, files, findings));
+    }
+    // A project's or the system's setting counts for every home.
+    let mut said = HashSet::new();
+    findings.0.retain(|finding| said.insert(finding.what.clone()));
+    findings.0
 }

@@ -314,7 +314,7 @@ fn input(value: &Value) -> CstInputValue {
     }
 }
 
-/// Tables, strings, whole numbers, and lists of strings or tables. Any other value only has to be known to exist.
+/// Tables, strings, whole numbers, booleans, and lists of strings or tables. Any other value only has to be known to exist.
 fn toml_value(item: &Item) -> Value {
     if let Some(table) = item.as_table_like() {
         table.iter().map(|(key, item)| (key.to_owned(), toml_value(item))).collect()
@@ -323,6 +323,7 @@ fn toml_value(item: &Item) -> Value {
     } else if let Some(tables) = item.as_array_of_tables() {
         tables.iter().map(|table| toml_value(&Item::Table(table.clone()))).collect()
     } else {
-        item.as_str().map(Value::from).or(item.as_integer().map(Value::from)).unwrap_or(Value::Bool(true))
+        let known = item.as_str().map(Value::from).or(item.as_integer().map(Value::from));
+        known.unwrap_or(Value::Bool(item.as_bool() != Some(false)))
     }
 }

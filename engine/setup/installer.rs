@@ -23,6 +23,11 @@ pub trait Installer: AgentPart {
     /// The files that it needs. `accepted` are the entries for its own settings, of the offers that the user took.
     fn files(&self, site: &Site<'_>, accepted: Vec<Entry>) -> Vec<(PathBuf, Content)>;
 
+    /// The homes to set up and to check: the one in use, and each that was set up before.
+    fn homes(&self, machine: &Machine) -> Vec<PathBuf> {
+        self.agent().homes(machine)
+    }
+
     /// What the user should know before agreeing.
     fn note(&self) -> &'static str;
 
@@ -51,7 +56,7 @@ pub trait Installer: AgentPart {
     }
 
     /// Looks for what keeps mail from it even when its files are in place.
-    fn check(&self, _machine: &Machine, _files: FileState, _findings: &mut Findings) -> Result<()> {
+    fn check(&self, _machine: &Machine, _home: &Path, _files: FileState, _findings: &mut Findings) -> Result<()> {
         Ok(())
     }
 }
@@ -112,6 +117,8 @@ impl Offer {
 /// Where things are on this machine, as an agent's files have to name them.
 pub struct Site<'a> {
     pub machine: &'a Machine,
+    /// The agent's home that is being set up.
+    pub home: PathBuf,
     pub mailbox: &'a str,
     pub ccarm: String,
     pub ccmail: String,
@@ -122,7 +129,18 @@ pub struct Site<'a> {
 impl<'a> Site<'a> {
     pub fn of(context: &'a Context) -> Result<Site<'a>> {
         let (ccarm, ccmail) = (binary("ccarm")?, binary("ccmail")?);
-        Ok(Site { machine: context.machine(), mailbox: utf8(&context.mailbox_path)?, ccarm, ccmail, taken: Vec::new() })
+        let mailbox = utf8(&context.mailbox_path)?;
+        Ok(Site { machine: context.machine(), home: PathBuf::new(), mailbox, ccarm, ccmail, taken: Vec::new() })
+    }
+
+    /// The files that `installer` needs in all its homes.
+    pub fn files_of(&mut self, installer: &dyn Installer, accepted: &[Entry]) -> Vec<(PathBuf, Content)> {
+        let mut files = Vec::new();
+        for home in installer.homes(self.machine) {
+            self.home = home;
+            files.extend(installer.files(self, accepted.to_vec()));
+        }
+        files
     }
 
     /// A file of ccmail's own. Each placeholder in `template` stands inside a JSON or JavaScript string.

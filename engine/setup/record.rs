@@ -159,7 +159,7 @@ impl FileRecord {
 
 impl SetupRecord {
     pub fn path(context: &Context) -> PathBuf {
-        context.machine().state_dir().join("setup.json")
+        context.machine().setup_record()
     }
 
     pub fn load(context: &Context) -> Result<SetupRecord> {

@@ -128,6 +128,7 @@ impl Pruning {
                 (Some(_), "key") => self.is_key_stale(&spool, &name)?,
                 (Some(_), "asking") => older(&spool, &name, litter_age) && !spool.is_locked(&name),
                 (Some(_), ADDRESSED) if older(&spool, &name, LONG_AGE) => true,
+                (_, "read") => older(&spool, &name, LONG_AGE),
                 (Some(_), "damaged") | (_, "rate" | "awaits") => older(&spool, &name, litter_age),
                 _ if name.starts_with(".tmp.") => older(&spool, &name, LITTER_AGE),
                 _ => continue,

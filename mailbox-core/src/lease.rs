@@ -69,6 +69,12 @@ pub struct Holder {
     /// Whether it serves a program, or a client that cannot stop prompting. A sender then need not prove its mail.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_no_proof: bool,
+    /// Whether it was started from inside an agent's session.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_inside: bool,
+    /// Whether it also knows that session's client, and so ends with it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_client: bool,
     /// For people only. Nothing ever signals it.
     pub pid: u32,
 }

@@ -95,6 +95,12 @@ impl Mailbox {
         Ok(sessions)
     }
 
+    /// The sessions that have a lease file, held or not.
+    pub fn sessions_with_leases(&self) -> Result<BTreeSet<SessionId>> {
+        let names = self.root.list_ending(".armed")?;
+        Ok(names.iter().filter_map(|name| name.split_once('.')?.0.parse().ok()).collect())
+    }
+
     /// The sessions that have any unreleased line. Only these can have mail waiting.
     pub fn sessions_with_lines(&self) -> Result<BTreeSet<SessionId>> {
         let filled = |name: &String| {

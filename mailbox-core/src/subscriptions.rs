@@ -139,6 +139,16 @@ impl SessionMailbox {
         Ok(self.spool()?.map(|spool| spool.read(WATCHES)).transpose()?.flatten())
     }
 
+    /// What this session has read of session `read`, if it has had to keep that here.
+    pub fn bookmark(&self, read: &SessionId) -> Result<Option<Vec<u8>>> {
+        const MAX_BYTES: u64 = 16 << 20;
+        Ok(self.spool()?.map(|spool| spool.read_up_to(&format!("{read}.read"), MAX_BYTES)).transpose()?.flatten())
+    }
+
+    pub fn set_bookmark(&self, read: &SessionId, marks: &[u8]) -> Result<()> {
+        self.in_spool(|spool| spool.replace(&format!("{read}.read"), marks).map(drop))
+    }
+
     pub fn lock_watches(&self, timeout: Duration) -> Result<WatchFile> {
         let lock = self.in_spool(|spool| spool.lock("watching", timeout))?;
         Ok(WatchFile { session_mailbox: self.clone(), _lock: lock })

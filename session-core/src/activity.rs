@@ -16,6 +16,12 @@ pub struct Call {
     pub asks: bool,
 }
 
+impl std::fmt::Display for Call {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.name, self.input)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
     pub last_words: Option<String>,
@@ -30,6 +36,18 @@ pub struct Activity {
     pub error: Option<String>,
     /// When the latest prompt, reply or API error came.
     pub moved_at: Option<Millis>,
+    /// When anything last happened that cannot happen while a dialog is open, or while the client is idle.
+    pub(crate) changed_at: Option<Millis>,
+    /// Whether the human cancelled the last turn.
+    pub was_cancelled: bool,
+    /// Whether the model has been given something since its last reply.
+    pub owes_reply: bool,
+    /// The last call of the last turn, whatever became of it.
+    pub last_call: Option<Call>,
+    /// The ids of the open dialogs.
+    dialogs: Vec<String>,
+    has_ended_since_words: bool,
+    are_words_of_earlier_turn: bool,
     /// Whether a prompt or a reply was read. A turn's end alone does not show whether it failed, or when it last moved.
     informed: bool,
 }
@@ -67,25 +85,69 @@ impl Activity {
         self.open_calls.iter().find(|call| call.asks).map(|call| call.input.as_str())
     }
 
+    pub(crate) fn awaits_human(&self) -> bool {
+        !self.dialogs.is_empty() || self.question().is_some()
+    }
+
+    /// Its last words, unless another turn has begun since.
+    pub fn words_of_last_turn(&self) -> Option<&str> {
+        self.last_words.as_deref().filter(|_| !self.are_words_of_earlier_turn)
+    }
+
+    /// A turn begins, or goes on.
+    fn work(&mut self, time: Option<Millis>) {
+        if !self.in_turn {
+            self.last_call = None;
+        }
+        self.in_turn = true;
+        self.was_cancelled = false;
+        self.are_words_of_earlier_turn |= self.has_ended_since_words;
+        self.moved_at = time;
+        self.changed_at = self.changed_at.max(time);
+    }
+
     pub fn add(&mut self, event: &Event) {
         if event.clears_error() {
             self.error = None;
         }
         match event {
             Event::Failed(error, time) => (self.error, self.moved_at) = (Some(error.clone()), time.or(self.moved_at)),
-            Event::Said { role: Role::Assistant, text, .. } => self.last_words = Some(text.clone()),
+            Event::Said { role: Role::Assistant, text, .. } => {
+                self.last_words = Some(text.clone());
+                (self.has_ended_since_words, self.are_words_of_earlier_turn) = (false, false);
+            }
             Event::ShellCommand { time, .. } => self.prompted_at = *time,
             Event::Said { role: Role::Human | Role::Peer, time, .. } => {
-                (self.in_turn, self.informed, self.prompted_at, self.moved_at) = (true, true, *time, *time)
+                self.work(*time);
+                (self.informed, self.owes_reply, self.prompted_at) = (true, true, *time);
             }
-            Event::Reply(time) => (self.in_turn, self.informed, self.moved_at) = (true, true, *time),
+            Event::TurnStart(time) => {
+                self.work(*time);
+                self.owes_reply = true;
+            }
+            Event::Reply(time) => {
+                self.work(*time);
+                (self.informed, self.owes_reply) = (true, false);
+            }
             Event::Call { id, name, input, asks, .. } => {
                 self.open_calls.push(Call { id: id.clone(), name: name.clone(), input: input.clone(), asks: *asks });
+                self.last_call = self.open_calls.last().cloned();
             }
-            Event::Output { call, .. } => self.open_calls.retain(|open| open.id != *call),
+            Event::Output { call, time, .. } => {
+                self.open_calls.retain(|open| open.id != *call);
+                self.owes_reply = true;
+                if self.open_calls.is_empty() {
+                    self.changed_at = self.changed_at.max(*time);
+                }
+            }
+            Event::DialogOpened(id) => self.dialogs.push(id.clone()),
+            Event::DialogClosed(id) => self.dialogs.retain(|open| open != id),
+            Event::Cancelled => self.was_cancelled = true,
             Event::TurnEnd(time) => {
                 (self.in_turn, self.turn_ended_at) = (false, time.or(self.turn_ended_at));
-                (self.open_calls, self.prompted_at) = (Vec::new(), None);
+                (self.open_calls, self.dialogs, self.prompted_at) = (Vec::new(), Vec::new(), None);
+                self.has_ended_since_words = true;
+                self.changed_at = self.changed_at.max(*time);
             }
             _ => {}
         }

@@ -28,6 +28,10 @@ pub struct AgentFacts {
     pub package: &'static str,
     /// The folder that holds its settings.
     pub home: fn(&Machine) -> PathBuf,
+    /// The variable that moves that folder, and the name of the folder below the one that it names, if any.
+    pub home_variable: Option<(&'static str, &'static str)>,
+    /// A file that set-up writes in each home, by which its record shows the homes.
+    pub set_up_file: Option<&'static str>,
     /// The variable that holds the session's id in its shell tool.
     pub id_variable: &'static str,
     pub pid_variable: Option<&'static str>,
@@ -84,6 +88,8 @@ impl AgentFacts {
         command: "",
         package: "",
         home: |machine| machine.home.clone(),
+        home_variable: None,
+        set_up_file: None,
         id_variable: "",
         pid_variable: None,
         marker_variable: None,
@@ -154,17 +160,26 @@ impl Agent {
             return None;
         }
         let arguments = process::arguments(process.pid)?;
-        let sandboxed = first(&|agent| arguments.iter().any(|word| word.rsplit('/').next() == agent.sandbox_helper));
+        let sandboxed = first(&|agent| names_helper(&arguments, agent));
         let script = arguments.iter().skip(1).find(|argument| !argument.starts_with('-'));
         let by_path =
             |path: &String| by_name(path.rsplit('/').next()?).or(first(&|agent| path.contains(agent.package)));
         sandboxed.or_else(|| arguments.first().into_iter().chain(script).find_map(by_path))
     }
 
+    pub(crate) fn is_sandbox_helper(agents: &[Agent], process: &Process) -> bool {
+        let arguments = process::arguments(process.pid).unwrap_or_default();
+        agents.iter().any(|agent| names_helper(&arguments, agent.0))
+    }
+
     /// Whether `process` may run any agent, because only its arguments would tell and they cannot be read.
     pub fn may_hide_in(process: &Process) -> bool {
         is_host(process) && process::arguments(process.pid).is_none()
     }
+}
+
+fn names_helper(arguments: &[String], agent: &AgentFacts) -> bool {
+    arguments.iter().any(|word| word.rsplit('/').next() == agent.sandbox_helper)
 }
 
 /// Whether it is one of the programs that can hide an agent behind another name.

@@ -42,6 +42,11 @@ impl Backlog {
         text.map(|text| self.absorbed.push((text, time))).is_some()
     }
 
+    /// Keeps input that may yet get a better record, in place of any that was kept before.
+    pub fn hold(&mut self, text: String, time: Option<Millis>) {
+        self.absorbed = vec![(text, time)];
+    }
+
     /// Queued input has a record of its own after all. That can come before it leaves the queue, or after.
     pub fn note_record(&mut self, text: &str) {
         if !self.absorbed.is_empty() {

@@ -24,7 +24,7 @@ use crate::sieve::{self, Needs};
 use crate::transcript::{Cursor, Source, Stamp};
 
 /// Raise this when a parser's output or the layout changes.
-const FORMAT: u32 = 6;
+const FORMAT: u32 = 7;
 const ROLES: [Role; 5] = [Role::Human, Role::Assistant, Role::Peer, Role::Tool, Role::Notice];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

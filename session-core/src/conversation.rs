@@ -49,6 +49,8 @@ pub(crate) struct Facts {
     pub cwds: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continues_in: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
     /// The API error in which the last turn ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -171,6 +173,15 @@ impl Conversation {
                     self.push(role, text, time, anchor);
                 }
             }
+            Event::Said { role: Role::Human, text, time, anchor } if text.trim_start().starts_with('<') => {
+                let (context, words) = split_app_context(&text);
+                let mut anchor = anchor;
+                for (role, part) in [(Role::Notice, context), (Role::Human, words)] {
+                    if !part.is_empty() {
+                        self.push(role, part.to_owned(), time, anchor.take());
+                    }
+                }
+            }
             Event::Said { role, text, time, anchor } => self.push(role, text, time, anchor),
             Event::ShellCommand { command, time } => self.push(Role::Human, format!("! {command}"), time, None),
             Event::Output { text, time, .. } => _ = self.add_peers(&text, time),
@@ -181,6 +192,7 @@ impl Conversation {
             Event::Title { text, human } => remember(&mut self.facts.titles, (text, human)),
             Event::Cwd(cwd) => remember(&mut self.facts.cwds, cwd),
             Event::Failed(error, _) => self.facts.error = Some(error),
+            Event::Team(team) => self.facts.team = Some(team),
             Event::ContinuedIn(id) => self.facts.continues_in = Some(id),
             Event::Reply(_) => self.facts.continues_in = None,
             Event::Node(node) => {
@@ -252,6 +264,21 @@ impl Conversation {
         self.anchors.extend(anchor.map(|anchor| (anchor, self.turns.len())));
         self.turns.push(Turn { role, text, time, abandoned: false, anchor });
     }
+}
+
+/// Parts a prompt into the blocks that an editor or another app has put before it, and what the person typed.
+///
+/// People use tags too. So only a name of several words counts, of which one is usual in apps' names.
+fn split_app_context(prompt: &str) -> (&str, &str) {
+    const APP_WORDS: [&str; 9] =
+        ["system", "context", "reminder", "environment", "ide", "editor", "workspace", "attached", "additional"];
+    fn after_block(text: &str) -> Option<&str> {
+        let tag = text.trim_start().strip_prefix('<')?.split(['>', ' ', '\n']).next()?;
+        let is_apps = tag.contains(['_', '-']) && tag.split(['_', '-']).any(|word| APP_WORDS.contains(&word));
+        is_apps.then(|| Some(text.split_once(&format!("</{tag}>"))?.1.trim_start()))?
+    }
+    let words = std::iter::successors(Some(prompt), |text| after_block(text)).last().unwrap_or(prompt);
+    (prompt[..prompt.len() - words.len()].trim(), words)
 }
 
 fn remember<T: PartialEq>(list: &mut Vec<T>, item: T) {

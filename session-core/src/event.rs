@@ -96,7 +96,17 @@ pub enum Event {
     Unqueued(String),
     /// The model answered a request, so it saw all that came before.
     Reply(Option<Millis>),
+    /// A turn has begun with no prompt of a person's or a peer's.
+    TurnStart(Option<Millis>),
     TurnEnd(Option<Millis>),
+    /// The turn's end was its human's doing, and not the model's.
+    Cancelled,
+    /// A dialog asks the human for consent.
+    DialogOpened(String),
+    /// The dialog with this id has been answered.
+    DialogClosed(String),
+    /// The session is a teammate in this team.
+    Team(String),
     /// A request to the model failed, with this error. Some clients record a failure that they go on to retry.
     Failed(String, Option<Millis>),
     /// A summary has replaced the conversation, so a later reply says nothing about what came before.

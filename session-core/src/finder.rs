@@ -15,6 +15,7 @@ use crate::process::{self, Process};
 use crate::reader::Reader;
 use crate::roster::Roster;
 use crate::session::Session;
+use crate::status::Leases;
 
 /// This many look-ups cost less than one search for all sessions.
 const FEW_LOOKUPS: usize = 8;
@@ -26,6 +27,7 @@ pub struct Finder {
     pub only: Option<Agent>,
     readers: Arc<[&'static dyn Reader]>,
     agents: Arc<[Agent]>,
+    leases: Arc<dyn Leases>,
     lookups: Option<Arc<Mutex<Lookups>>>,
 }
 
@@ -45,9 +47,9 @@ struct Census {
 }
 
 impl Finder {
-    pub fn new(machine: Machine, readers: Arc<[&'static dyn Reader]>) -> Finder {
+    pub fn new(machine: Machine, readers: Arc<[&'static dyn Reader]>, leases: Arc<dyn Leases>) -> Finder {
         let agents = readers.iter().map(|reader| reader.agent()).collect();
-        Finder { machine, only: None, readers, agents, lookups: None }
+        Finder { machine, only: None, readers, agents, leases, lookups: None }
     }
 
     pub fn agents(&self) -> &[Agent] {
@@ -150,7 +152,7 @@ impl Finder {
     fn search(&self, agent: Option<Agent>, wanted: Wanted<'_>) -> Roster {
         let mut readers = self.readers.to_vec();
         readers.retain(|reader| agent.iter().chain(&self.only).all(|&only| only == reader.agent()));
-        Roster::find(&self.machine, &self.agents, &readers, wanted)
+        Roster::find(&self.machine, &self.agents, &readers, wanted, &self.leases.survey(wanted))
     }
 
     /// The recorded owners of one session.

@@ -11,6 +11,7 @@ use crate::discovery::TornEntry;
 use crate::error::ReadError;
 use crate::finder::Finder;
 use crate::id::is_valid_id;
+use crate::leaks::is_leaked;
 use crate::machine::{Machine, variable};
 use crate::owners;
 use crate::process::{self, Process};
@@ -39,10 +40,10 @@ pub enum Identity {
 }
 
 /// What the environment says about one agent.
-struct Claim {
-    agent: Agent,
-    id: Option<String>,
-    pid: Option<u32>,
+pub(crate) struct Claim {
+    pub agent: Agent,
+    pub id: Option<String>,
+    pub pid: Option<u32>,
 }
 
 impl Claim {
@@ -131,7 +132,11 @@ fn decide(finder: &Finder, claims: &[Claim], candidates: &mut Vec<Caller>) -> Re
             (Ancestor::Other, _) => {}
         }
     }
-    match claims {
+    let mut claims: Vec<&Claim> = claims.iter().collect();
+    // Under an agent that is not known, a leaked variable must not make the caller pass for a person.
+    claims.retain(|claim| stranger.is_some() || !is_leaked(finder, claim));
+    candidates.retain(|candidate| claims.iter().any(|claim| claim.agent == candidate.agent));
+    match claims[..] {
         [] => Ok(None),
         [only] => {
             let mut caller = only.caller("the only claim")?;

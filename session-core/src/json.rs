@@ -81,9 +81,12 @@ impl<'a> Raw<'a> {
     }
 
     pub fn objects(self) -> impl Iterator<Item = Object<'a>> {
-        // One pass serves the usual list, which holds nothing but objects.
-        let uniform = self.0.starts_with('[').then(|| serde_json::from_str::<Vec<Object>>(self.0).ok()).flatten();
-        uniform.unwrap_or_else(|| self.items().into_iter().map(Raw::object).collect()).into_iter()
+        let mut rest = self.0.strip_prefix('[').unwrap_or("");
+        // One is decoded at a time, since a line can hold millions.
+        std::iter::from_fn(move || {
+            rest = rest.trim_start_matches([',', ' ', '\n', '\r', '\t']);
+            if rest.starts_with('{') { take_value(&mut rest) } else { take_value(&mut rest).map(Raw::object) }
+        })
     }
 
     /// The text of message content: a string, or the `text` of each block in a list.
@@ -124,6 +127,14 @@ impl<'a> Raw<'a> {
             None => self.0.to_owned(),
         }
     }
+}
+
+/// Decodes the value that `json` starts with, and moves past it.
+fn take_value<'a, T: Deserialize<'a>>(json: &mut &'a str) -> Option<T> {
+    let mut values = serde_json::Deserializer::from_str(json).into_iter();
+    let value = values.next()?.ok()?;
+    *json = &json[values.byte_offset()..];
+    Some(value)
 }
 
 /// An object's fields, one level deep.

@@ -11,6 +11,7 @@ use crate::client::{Client, Liveness};
 use crate::id::is_valid_id;
 use crate::machine::{Machine, is_absent, modified_at, read_small, write_private};
 use crate::process::{self, Process};
+use crate::report::Report;
 
 /// How long a dead owner's record is kept, as evidence that its session has stopped.
 const KEEP: Duration = Duration::from_secs(30 * 86_400);
@@ -133,6 +134,7 @@ pub(crate) fn record(
             write_private(&entry.path, &[&serde_json::to_vec(&OwnerRecord { left: true, ..record })?])?;
         } else if old() && entry.read(agents).is_ok_and(|client| client.liveness != Liveness::Alive) {
             let _ = std::fs::remove_file(&entry.path);
+            Report::withdraw(machine, &entry.session);
         }
     }
     if is_recorded {

@@ -15,6 +15,8 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 pub use system::{all, arguments, has_piped_input, namespace, output_path};
 
+use crate::agent::Agent;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
     pub pid: u32,
@@ -96,6 +98,24 @@ impl Process {
 pub fn ancestors() -> impl Iterator<Item = Process> {
     std::iter::successors(Process::find(std::os::unix::process::parent_id()), |child| Process::find(child.parent))
         .take(256)
+}
+
+/// The first process of this one's terminal, or of whatever else it was started from. `None` if that is out of sight.
+pub fn session_leader() -> Option<u32> {
+    u32::try_from(nix::unistd::getsid(None).ok()?.as_raw()).ok().filter(|&pid| pid != 0)
+}
+
+/// Whether this process is in a pid namespace that was made for one command, so that a pid which is absent may run.
+pub fn is_sandboxed(agents: &[Agent]) -> bool {
+    /// Linux gives the first namespace this fixed number.
+    const SYSTEM: &str = "pid:[4026531836]";
+    if namespace().is_none_or(|ours| ours == SYSTEM) {
+        return false;
+    }
+    // A container is a namespace too. Its first process leads a session of its own, and is no sandbox's helper.
+    let is_under_first = || std::process::id() == 1 || ancestors().any(|process| process.pid == 1);
+    let is_helper = |first: Process| first.name == "bwrap" || Agent::is_sandbox_helper(agents, &first);
+    Process::find(1).is_some_and(is_helper) || (session_leader().is_none() && is_under_first())
 }
 
 /// One variable of the environment that a process was started with.

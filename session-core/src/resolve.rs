@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::checkout::Checkout;
 use crate::session::Session;
 
 /// The shortest id prefix that a command may act on.
@@ -46,7 +47,7 @@ fn other_names(session: &Session) -> impl Iterator<Item = String> {
 fn names_directory(query: &str, directory: &Path) -> bool {
     let is_named = |folder: &Path| folder.file_name().is_some_and(|name| has_words(&name.to_string_lossy(), query));
     is_named(directory)
-        || directory.ancestors().any(|folder| is_named(folder) && folder.join(".git").exists())
+        || directory.ancestors().any(|folder| is_named(folder) && Checkout::is_top(folder))
         || (query.contains(char::is_alphanumeric)
             && Path::new(&directory.to_string_lossy().to_lowercase()).ends_with(query))
 }

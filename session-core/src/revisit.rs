@@ -2,10 +2,12 @@
 
 use crate::client::{Client, Liveness, Status};
 use crate::finder::Finder;
+use crate::owners;
 use crate::reader::Reader;
+use crate::report::Report;
 use crate::session::Session;
+use crate::status::{self, Lease};
 use crate::transcript::Stamp;
-use crate::{owners, roster};
 
 impl Finder {
     /// `earlier` as it is now, from only the files that it was found by. `None` if it has to be searched for again.
@@ -26,6 +28,9 @@ impl Finder {
             copy.stamp = stamp;
         }
         if !facts.has_registry {
+            if Report::read(&self.machine, &session.id) != earlier.report {
+                return None;
+            }
             let is_same = |client| self.is_unchanged(reader, client);
             return (!earlier.copies.is_empty() && earlier.clients.iter().all(is_same)).then_some(session);
         }
@@ -37,7 +42,7 @@ impl Finder {
             }
             *client = now;
         }
-        session.status = roster::status(&session);
+        session.status = status::of_clients(&session, &|_| Lease::Free);
         // If none of these clients is at work, a further one may be writing the transcript.
         let has_grown = session.copies.iter().zip(&earlier.copies).any(|(now, then)| now.stamp != then.stamp);
         (!has_grown || session.status == Status::Busy).then_some(session)

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use crate::activity::Activity;
 use crate::agent::Agent;
 use crate::cache::{Cache, Summary};
 use crate::client::{Client, Liveness, Status};
@@ -12,7 +11,9 @@ use crate::error::ReadError;
 use crate::machine::Machine;
 use crate::owners;
 use crate::reader::Reader;
+use crate::report::Report;
 use crate::session::{Session, best_title};
+use crate::status::{self, Death, Lease};
 use crate::transcript::Source;
 
 #[derive(Debug, Default)]
@@ -25,11 +26,17 @@ pub struct Roster {
 
 impl Roster {
     /// The wanted sessions of the agents that `readers` read, not yet described. `agents` are all that are known.
-    pub(crate) fn find(machine: &Machine, agents: &[Agent], readers: &[&dyn Reader], wanted: Wanted<'_>) -> Roster {
+    pub(crate) fn find(
+        machine: &Machine,
+        agents: &[Agent],
+        readers: &[&dyn Reader],
+        wanted: Wanted<'_>,
+        lease: &dyn Fn(&str) -> Lease,
+    ) -> Roster {
         let mut found = Found { agents: agents.to_vec(), ..Found::default() };
         let is_wanted = |owner: &Client| {
             let is_read = readers.iter().any(|reader| reader.agent() == owner.agent);
-            is_read && !owner.agent.facts().has_registry && wanted.accepts(&owner.session)
+            is_read && wanted.accepts(&owner.session)
         };
         found.clients.extend(owners::clients(machine, agents, wanted.prefix).into_iter().filter(is_wanted));
         for reader in readers.iter().filter(|reader| machine.root.is_none() || reader.agent().facts().reads_root) {
@@ -53,10 +60,11 @@ impl Roster {
                 session.copies.push(source);
             }
         }
+        let mut ended = HashSet::new();
         for client in found.clients {
             let is_dead = client.liveness == Liveness::Dead;
             match sessions.binary_search_by(|session| session.id.cmp(&client.session)) {
-                Ok(at) if is_dead => sessions[at].status = Status::Stopped,
+                Ok(_) if is_dead => _ = ended.insert(client.session),
                 Ok(at) => sessions[at].clients.push(client),
                 Err(at) if !is_dead && machine.root.is_none() => {
                     let blank = Session::blank(client.agent, &client.session);
@@ -68,7 +76,11 @@ impl Roster {
         for session in &mut sessions {
             // Until the copies are read, the best guess: a stub is small, and of two real copies the newer is in use.
             session.copies.sort_by_key(|copy| std::cmp::Reverse((copy.stamp.bytes > 4096, copy.stamp.modified_ns)));
-            session.status = status(session);
+            if session.clients.iter().any(|client| client.status.is_none()) {
+                session.report = Report::read(machine, &session.id);
+            }
+            let death = if ended.contains(&session.id) { Death::Recorded } else { Death::NotRecorded };
+            status::settle(session, death, lease);
         }
         Roster { sessions, skipped: found.skipped, torn_entries: found.torn_entries }
     }
@@ -103,21 +115,6 @@ impl Roster {
         }
         self.sessions.sort_by_cached_key(|session| std::cmp::Reverse(session.last_active));
     }
-}
-
-pub(crate) fn status(session: &Session) -> Status {
-    let from_transcript = |client: &Client| match session.transcript().map(Activity::briefly) {
-        Some(Ok(activity)) if activity.predates(client.started_at) => Status::Idle,
-        Some(Ok(activity)) if activity.open_calls.iter().any(|call| call.asks) => Status::Waiting,
-        Some(Ok(activity)) if activity.in_turn => Status::Busy,
-        Some(Ok(_)) | None => Status::Idle,
-        Some(Err(_)) => Status::Unknown,
-    };
-    let of_client = |client: &Client| match client.liveness {
-        Liveness::Alive => client.status.unwrap_or_else(|| from_transcript(client)),
-        Liveness::CannotTell | Liveness::Dead => Status::Unknown,
-    };
-    session.clients.iter().map(of_client).min().unwrap_or(session.status)
 }
 
 fn describe(session: &mut Session, mut copies: Vec<(Source, Summary)>, cache: &Cache) {
@@ -163,13 +160,14 @@ fn describe(session: &mut Session, mut copies: Vec<(Source, Summary)>, cache: &C
         session.cwd = current.format.directory(current, &summary.facts.cwds);
         session.directories = summary.facts.cwds.iter().map(PathBuf::from).collect();
         session.last_active = summary.cursor.last_active;
+        session.team.clone_from(&summary.facts.team);
         session.continues_in.clone_from(&summary.facts.continues_in);
         // A turn that a notice started shows in the transcript only with its first reply.
         session.error = summary.facts.error.clone().filter(|_| session.status != Status::Busy);
         session.skipped = summary.cursor.skipped.total();
         session.unknown_shape = summary.cursor.is_unknown_shape();
         if !session.agent.facts().confirms && summary.turns > 0 {
-            session.last_active = session.last_active.or(u64::try_from(current.stamp.modified_ns / 1_000_000).ok());
+            session.last_active = session.last_active.max(u64::try_from(current.stamp.modified_ns / 1_000_000).ok());
         }
     }
     for client in &session.clients {

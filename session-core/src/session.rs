@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use crate::agent::Agent;
 use crate::client::{Client, Status};
 use crate::event::{Detail, Event, Millis};
+use crate::report::Report;
 use crate::transcript::Source;
 
 #[derive(Clone, Debug)]
@@ -16,11 +17,17 @@ pub struct Session {
     /// The clients that have it open, or may have.
     pub clients: Vec<Client>,
     pub status: Status,
+    /// What its client has last told a hook. The transcript may have outdated it.
+    pub report: Option<Report>,
+    /// Whether it has no known client, and a lease or a fresh transcript suggests that one runs.
+    pub may_run_unseen: bool,
     /// The fields from here on are empty until it has been described.
     pub title: Option<String>,
     /// Its other titles, the oldest first.
     pub former_titles: Vec<String>,
     pub opening: Option<String>,
+    /// The team of agents in which it is a teammate.
+    pub team: Option<String>,
     pub cwd: Option<PathBuf>,
     /// Every directory that its records name, the latest last.
     pub directories: Vec<PathBuf>,
@@ -44,6 +51,9 @@ impl Session {
             copies: Vec::new(),
             clients: Vec::new(),
             status: Status::Unknown,
+            report: None,
+            may_run_unseen: false,
+            team: None,
             title: None,
             former_titles: Vec::new(),
             opening: None,

@@ -106,6 +106,19 @@ impl<'a> Sink<'a> {
         self.push(Event::Reply(time));
     }
 
+    /// The human has ended the turn.
+    pub fn cancelled(&mut self, time: Option<Millis>) {
+        self.push(Event::Cancelled);
+        self.push(Event::TurnEnd(time));
+    }
+
+    /// Counts a message whose `content` is neither a string nor a list, so that its words must be somewhere else.
+    pub fn expect_content(&mut self, speaker: &str, content: Raw<'_>) {
+        if !content.0.starts_with(['"', '[']) {
+            self.skip_unknown(&format!("{speaker} with no content"));
+        }
+    }
+
     /// A request to the model has failed. The error is also a notice in the conversation.
     pub fn failed(&mut self, error: &str, time: Option<Millis>) {
         let error = Some(error.trim()).filter(|error| !error.is_empty()).unwrap_or("the request to the model failed");

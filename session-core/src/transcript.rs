@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::{Agent, AgentPart};
 use crate::backlog::Backlog;
+use crate::compressed::Frames;
 use crate::error::{ReadError, Result};
 use crate::event::{Detail, Event, Millis};
 use crate::id::hash;
@@ -77,6 +78,11 @@ pub trait TranscriptFormat: AgentPart {
     fn subagents(&self, _session: &Source) -> Vec<(Source, String)> {
         Vec::new()
     }
+
+    /// The same for those that only a reading of whole files finds, such as the ones in the session's own file.
+    fn inline_subagents(&self, _session: &Source) -> Vec<(Source, String)> {
+        Vec::new()
+    }
 }
 
 /// One copy of a session's transcript.
@@ -129,7 +135,7 @@ impl Source {
     }
 
     pub fn subagents(&self) -> Vec<(Source, String)> {
-        self.format.subagents(self)
+        [self.format.subagents(self), self.format.inline_subagents(self)].concat()
     }
 
     pub(crate) fn error(&self, source: io::Error) -> ReadError {
@@ -180,14 +186,13 @@ impl Source {
     pub fn records(&self, cursor: &mut Cursor, end: u64, parse: &mut dyn FnMut(&Object<'_>)) -> io::Result<()> {
         let mut file = open_regular(&self.path)?;
         if self.is_compressed() {
-            let decoder = ruzstd::decoding::StreamingDecoder::new(BufReader::new(file)).map_err(io::Error::other)?;
-            return lines(BufReader::new(decoder), cursor, end, parse);
+            return lines(BufReader::new(Frames::new(BufReader::new(file))), cursor, end, parse);
         }
         // A cursor that was placed rather than moved may point into a line.
         let placed = cursor.offset > 0 && cursor.seal == 0;
         cursor.offset -= u64::from(placed);
         file.seek(SeekFrom::Start(cursor.offset))?;
-        let capacity = self.stamp.bytes.saturating_sub(cursor.offset).clamp(1024, 128 << 10);
+        let capacity = self.stamp.bytes.saturating_sub(cursor.offset).clamp(4096, 128 << 10);
         let mut reader = BufReader::with_capacity(capacity as usize, &file);
         if placed {
             cursor.offset += reader.skip_until(b'\n')? as u64;

@@ -108,7 +108,7 @@ impl Converging<'_> {
                 continue;
             }
             folders.extend(source.path.parent());
-            self.outcome.subagent_files += source.subagents().len();
+            self.outcome.subagent_files += source.format.subagents(source).len();
             if is_subagent_worktree(cwd) {
                 self.outcome.subagent_worktrees += 1;
             } else if cwd.exists() && live.iter().any(|tree| cwd.starts_with(tree)) {

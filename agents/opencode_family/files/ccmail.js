@@ -27,7 +27,8 @@ const ASK_FIRST =
  * @typedef {{ agent?: string, model?: { variant?: string }, variant?: string }} Turn
  * @typedef {{ permission: string, pattern: string, action: string }} Rule
  * @typedef {{ parentID?: string, revert?: object, permission?: Rule[] }} Session
- * @typedef {object} Client
+ * @typedef {{ id: string, requestID?: string, sessionID: string, permission?: string, patterns?: string[] }} Request
+* @typedef {object} Client
  * @property {{ get(request: object): Promise<{ data?: Session }>, promptAsync(request: object): Promise<unknown> }} session
  * @property {{ agents(): Promise<{ data?: { name: string, permission: Rule[] }[] }> }} app
  * @typedef {object} State
@@ -101,7 +102,23 @@ export const Ccmail = async ({ client, directory }) => {
     await client.session.promptAsync({ path: { id }, body });
   };
 
-  /** @type {(id: string, state: State) => void} */
+  /** @type {Map<string, { session: string, subject: string }>} The open requests for consent. */
+  const dialogs = new Map();
+
+  /** @type {(type: string, request: Request) => Promise<void>} */
+  const reportDialogs = async (type, { id, requestID, sessionID, permission, patterns }) => {
+    const session = await root(sessionID);
+    if (type === "permission.asked") dialogs.set(id, { session, subject: [permission, ...(patterns ?? [])].join(" ") });
+    const ended = [...dialogs].filter(([key, open]) => key === requestID || (type === "session.idle" && open.session === sessionID));
+    for (const [key] of ended) dialogs.delete(key);
+    if (type === "session.idle" && ended.length === 0) return;
+    const subject = [...dialogs.values()].find((open) => open.session === session)?.subject;
+    hook("call", { hook_event_name: subject ? "DialogOpened" : "DialogClosed", session_id: session, subject });
+  };
+  // Finding a subagent's session takes a request, and the reports must keep their order.
+  let reporting = Promise.resolve();
+
+/** @type {(id: string, state: State) => void} */
   const watch = (id, state) => {
     const watcher = spawn(CCARM, [id, "--via", AGENT], {
       stdio: ["ignore", "pipe", "ignore"],
@@ -153,10 +170,13 @@ export const Ccmail = async ({ client, directory }) => {
     "shell.env": async ({ sessionID }, { env }) => {
       if (sessionID) env[ID_VARIABLE] = await root(sessionID);
     },
-    /** @type {(input: { event: { type: string, properties: { sessionID: string, status: { type: string }, info: { id: string } } } }) => Promise<void>} */
+    /** @type {(input: { event: { type: string, properties: Request & { status: { type: string }, info: { id: string } } } }) => Promise<void>} */
     event: async ({ event: { type, properties } }) => {
       if (type === "session.deleted") sessions.get(properties.info.id)?.stop?.();
-      const state = type === "session.status" && sessions.get(properties.sessionID);
+      if (["permission.asked", "permission.replied", "session.idle"].includes(type)) {
+        reporting = reporting.then(() => reportDialogs(type, properties)).catch(() => {});
+      }
+const state = type === "session.status" && sessions.get(properties.sessionID);
       if (state) state.isBusy = properties.status.type !== "idle";
     },
   };

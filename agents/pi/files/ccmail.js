@@ -9,7 +9,7 @@ const CCMAIL = "@CCMAIL_PATH@";
 /**
  * @typedef {{ getSessionId(): string, getSessionFile(): string | undefined }} Sessions
  * @typedef {{ hasUI: boolean, cwd: string, sessionManager: Sessions }} Context
- * @typedef {{ reason?: string, input?: { command?: unknown } }} Event
+ * @typedef {{ reason?: string, title?: string, input?: { command?: unknown } }} Event
  * @typedef {object} Pi
  * @property {(event: string, handler: (event: Event, context: Context) => unknown) => void} on
  * @property {(message: object, options: object) => void} sendMessage
@@ -72,7 +72,14 @@ export default function (pi) {
     const reason = hook("call", { session_id: sessionManager.getSessionId(), cwd, tool_input: input });
     return reason ? { block: true, reason } : undefined;
   });
-  pi.on("before_agent_start", (_event, context) => {
+  // pi has no prompts of its own. An extension that adds them uses these dialogs.
+  pi.on("ui_prompt_start", ({ title }, { sessionManager }) => {
+    hook("call", { hook_event_name: "DialogOpened", session_id: sessionManager.getSessionId(), subject: title });
+  });
+  pi.on("ui_prompt_end", (_event, { sessionManager }) => {
+    hook("call", { hook_event_name: "DialogClosed", session_id: sessionManager.getSessionId() });
+  });
+pi.on("before_agent_start", (_event, context) => {
     if (!stop) watch(context);
   });
 }

@@ -68,6 +68,8 @@ impl Mailbox {
         let (session_mailbox, token) = (self.for_session(address), MessageId::random());
         let taken = || Error::Taken { session: address.clone() };
         let holder = Holder {
+            is_inside: false,
+            has_client: false,
             token: token.clone(),
             rank: Rank::Manual,
             channel: ChannelName::Json,

@@ -1,0 +1,67 @@
+//! Recording what a hook says of its client's status.
+
+use mailbox_core::time::{Millis, now};
+use session_core::json::Object;
+use session_core::process::Process;
+use session_core::{Agent, AwaitedCommand, Report, Sign};
+
+use crate::context::Context;
+use crate::failure::Result;
+
+/// A dialog can quote a whole file.
+const MAX_SUBJECT_CHARACTERS: usize = 1000;
+
+/// What a hook's payload shows.
+pub enum StatusNews {
+    /// `command_variable` is for a client that runs no hook when its user consents. See [`AwaitedCommand`].
+    DialogOpened {
+        subject: String,
+        command_variable: Option<(&'static str, String)>,
+    },
+    /// The call with this subject, or with `None` any call, has been decided on.
+    DialogClosed(Option<String>),
+    Idle,
+}
+
+impl StatusNews {
+    /// What an extension of ccmail's own says.
+    pub fn of_extension(payload: &Object<'_>) -> Option<StatusNews> {
+        match payload.word("hook_event_name") {
+            "DialogOpened" => {
+                Some(StatusNews::DialogOpened { subject: payload.string("subject"), command_variable: None })
+            }
+            "DialogClosed" => Some(StatusNews::DialogClosed(None)),
+            _ => None,
+        }
+    }
+
+    /// `at` is when the client says that it happened. The next turn can begin before a hook has run.
+    pub(super) fn record(self, context: &Context, agent: Agent, session: &str, at: Option<Millis>) -> Result<()> {
+        let (machine, cut) =
+            (context.machine(), |text: String| text.chars().take(MAX_SUBJECT_CHARACTERS).collect::<String>());
+        let sign = match self {
+            StatusNews::DialogOpened { subject, command_variable } => {
+                let command = command_variable.and_then(|(name, value)| {
+                    let (client, hook) = (context.finder.nearest_process(agent)?, Process::find(std::process::id())?);
+                    Some(AwaitedCommand {
+                        client_pid: client.pid,
+                        asked_at: hook.start,
+                        variable: (name.to_owned(), value),
+                    })
+                });
+                Sign::Dialog { subject: cut(subject), command }
+            }
+            StatusNews::DialogClosed(subject) => {
+                // Another call can end while this one's dialog is open.
+                let is_its =
+                    |subject| Report::read(machine, session).is_some_and(|open| open.subject() == Some(&cut(subject)));
+                if subject.is_none_or(is_its) {
+                    Report::withdraw(machine, session);
+                }
+                return Ok(());
+            }
+            StatusNews::Idle => Sign::Idle,
+        };
+        Ok(Report { sign, at: at.unwrap_or_else(now) }.save(machine, session)?)
+    }
+}

@@ -1,0 +1,37 @@
+//! What the leases show of the sessions' clients, for the roster.
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+
+use mailbox_core::internal::{Presence, Rank};
+use mailbox_core::{Mailbox, SessionId};
+use session_core::{Lease, LeaseOf, Leases, Wanted};
+
+/// The leases in the mailbox at this path.
+#[derive(Debug)]
+pub(crate) struct MailboxLeases(pub PathBuf);
+
+impl Leases for MailboxLeases {
+    fn survey(&self, wanted: Wanted<'_>) -> LeaseOf {
+        let (path, is_all) = (self.0.clone(), wanted.prefix.is_empty());
+        // Most searches need no lease. A list would look for one per stopped session, so it lists those that exist.
+        let open = move || {
+            let mailbox = Mailbox::open_existing(&path).ok()??;
+            Some((is_all.then(|| mailbox.sessions_with_leases().unwrap_or_default()), mailbox))
+        };
+        let opened = OnceCell::new();
+        Box::new(move |id| {
+            let (Some((armed, mailbox)), Ok(id)) = (opened.get_or_init(&open), id.parse::<SessionId>()) else {
+                return Lease::Free;
+            };
+            if armed.as_ref().is_some_and(|armed| !armed.contains(&id)) {
+                return Lease::Free;
+            }
+            match mailbox.for_session(&id).presence() {
+                Ok(Presence::Live(holder)) if holder.rank != Rank::Manual || holder.has_client => Lease::HeldForClient,
+                Ok(Presence::Live(holder)) if holder.is_inside => Lease::Held,
+                _ => Lease::Free,
+            }
+        })
+    }
+}
