@@ -78,7 +78,7 @@ class Talk:
         self.others[words] = roles
         return self
 
-    def is_typed_into_while_busy(self, queue_key=None):
+    def types_while_busy(self, queue_key=None):
         """Enter steers the running turn. Some clients have another key, which queues a turn."""
         self.types(self.box.script(self.box.long_call()))
         self.box.in_call()
@@ -91,7 +91,7 @@ class Talk:
         self.box.finish_call()
         self.box.shown(self.typed[-1])
 
-    def is_nudged(self):
+    def nudges_hook(self):
         self.box.write("nudge", "")
         self.asks()
 
@@ -157,9 +157,9 @@ def test_claude(box):
     rewake = {"type": "command", "command": REWAKE, "asyncRewake": True, "rewakeSummary": "a late hook"}
     talk = started_claude(box, hooks={"Stop": [*STOP_HOOK, {"hooks": [rewake]}]})
     talk.asks(*(call("CronCreate", prompt=words, **EVERY_MINUTE) for words in ("cron words", "/check the build")))
-    talk.is_typed_into_while_busy()
+    talk.types_while_busy()
     talk.gets_mail()
-    talk.is_nudged()
+    talk.nudges_hook()
     talk.hears(NOTICE, "hook words")
     box.write("rewake", "")
     talk.asks()
@@ -200,9 +200,9 @@ def test_codex(box):
     box.write(".codex/hooks.json", {"hooks": {"Stop": STOP_HOOK}})
     install(box, "codex")
     talk = started(box, "codex")
-    talk.is_typed_into_while_busy("Tab")
+    talk.types_while_busy("Tab")
     talk.gets_mail()
-    talk.is_nudged()
+    talk.nudges_hook()
     talk.hears(NOTICE, "hook words")
     box.sh(f"codex queue --thread {talk.target} --message 'peer words'")
     talk.hears(PEER, "peer words")
@@ -250,9 +250,9 @@ def test_pi(box):
     box.write(".pi/agent/extensions/mine.js", WHEN_NUDGED + PI_EXTENSION)
     install(box, "pi")
     talk = started(box, "pi")
-    talk.is_typed_into_while_busy("M-Enter")
+    talk.types_while_busy("M-Enter")
     talk.gets_mail()
-    talk.is_nudged()
+    talk.nudges_hook()
     check(talk.hears(EITHER, "hook words"))
 
 
@@ -261,9 +261,9 @@ def test_opencode(box, agent):
     box.write(f".config/{agent}/plugins/mine.js", WHEN_NUDGED + OPENCODE_PLUGIN)
     install(box, agent)
     talk = started(box, agent, prefix=f"{agent.upper()}_EXPERIMENTAL_BACKGROUND_SUBAGENTS=true")
-    talk.is_typed_into_while_busy()
+    talk.types_while_busy()
     talk.gets_mail()
-    talk.is_nudged()
+    talk.nudges_hook()
     talk.hears(EITHER, "hook words")
 
     task = box.script(box.long_call(), {"text": "report words"})
@@ -286,13 +286,26 @@ def test_gemini(box):
     box.merge(".gemini/settings.json", hooks={"AfterAgent": STOP_HOOK})
     box.sh("ccmail setup gemini --yes --gemini-idle-wake")
     talk = started(box, "gemini", "--yolo")
-    talk.is_typed_into_while_busy()
+    talk.types_while_busy()
     talk.gets_mail()
-    talk.is_nudged()
+    talk.nudges_hook()
     talk.hears(NOTICE, "hook words")
     box.idle(talk.target)
     talk.outlasts({"shell": "./hold; echo background words", "background": True})
     talk.hears(NOTICE, "background words")
+    box.idle(talk.target)
+
+    # The client joins all that arrives during a call into one message.
+    early = {"shell": "until [ -e go ]; do sleep 0.1; done; echo early words", "background": True}
+    talk.types(box.script(early, box.long_call()))
+    box.in_call()
+    talk.types("typed before it")
+    box.sees("gemini", "2 Background process")
+    box.write("proj/go", "")
+    box.sees("gemini", "1 Background process")
+    talk.types("typed after it")
+    box.finish_call()
+    talk.hears(NOTICE, "early words")
     box.idle(talk.target)
 
     task = box.script(call("complete_task", result="done"))
@@ -306,9 +319,9 @@ def test_copilot(box):
     install(box, "copilot")
     talk = started(box, "copilot", "--experimental --allow-all --max-autopilot-continues 1")
     box.type("copilot", "/after 10s cron words")
-    talk.is_typed_into_while_busy("C-q")
+    talk.types_while_busy("C-q")
     talk.gets_mail()
-    talk.is_nudged()
+    talk.nudges_hook()
     talk.hears(NOTICE, "hook words")
     talk.hears(NOTICE, "cron words")
     box.idle(talk.target)
@@ -339,10 +352,10 @@ def test_qwen(box):
     box.sh("ccmail setup qwen --yes --accept-in-bypass")
     talk = started(box, "qwen", "--yolo")
     talk.asks(deferred("cron_create", prompt="cron words", **EVERY_MINUTE))
-    talk.is_typed_into_while_busy("C-q")
+    talk.types_while_busy("C-q")
     talk.gets_mail()
     # The client keeps no record of the hook's words.
-    talk.is_nudged()
+    talk.nudges_hook()
     box.shown("hook words")
     talk.outlasts(box.long_call() | {"background": True})
     talk.hears(NOTICE, 'Shell command "./hold" completed')
