@@ -264,15 +264,11 @@ impl Origin {
 
     fn of(record: &Object<'_>, sink: &Sink<'_>) -> Origin {
         match record.child("origin").word("kind") {
-            "peer" => Origin::Peer,
-            // A schedule or a hook has started a turn, or prolonged one.
-            "" if record.get("turnOrigin").is_present()
-                && record.get("isMeta").is_true()
-                && record.word("turnOrigin") != "human" =>
-            {
+            "peer" | "coordinator" => Origin::Peer,
+            // A schedule has started the turn, or a hook has prolonged it.
+            "" if record.word("turnOrigin") == "scheduled" || record.get("hookFeedback").is_present() => {
                 Origin::Harness
             }
-            "" if record.get("hookFeedback").is_present() => Origin::Harness,
             "" | "human" if record.get("isMeta").is_true() || record.get("isCompactSummary").is_true() => {
                 Origin::Hidden
             }

@@ -38,9 +38,6 @@ pub(super) fn start_turn(trigger: &str, time: Option<Millis>, sink: &mut Sink<'_
         sink.carry |= QUEUED;
     }
     sink.push(Event::TurnStart(time));
-    if trigger == "goal" {
-        sink.say(Role::Notice, "Continuing toward the goal".to_owned(), time);
-    }
 }
 
 /// What the human types after `/goal` is only in this event, which recurs whenever the goal's state changes.
@@ -115,13 +112,16 @@ fn user_item(item: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     let whole = content.is_string().then(|| content.text());
     for text in whole.into_iter().chain(content.objects().map(|block| block.string("text"))) {
         let inside = |tag: &str| text.strip_prefix('<')?.starts_with(tag).then(|| between(&text, tag))?;
-        // Neither what the human runs with `!` nor a subagent's report has an event.
+        // What the human runs with `!`, a subagent's report and a goal's order have no event.
         if let Some((command, _)) =
             inside("user_shell_command").and_then(|run| run.split_once("<command>")?.1.split_once("</command>"))
         {
             sink.shell_command(command.trim(), time);
         } else if let Some(report) = inside("subagent_notification") {
             sink.say(Role::Notice, report.trim().to_owned(), time);
+        } else if let Some(order) = text.strip_prefix("<codex_internal_context source=\"goal\">") {
+            // Pages of instructions follow, which are the same in each of a goal's turns.
+            sink.say(Role::Notice, order.trim().lines().next().unwrap_or("").to_owned(), time);
         } else if let Some(context) = inside("environment_context") {
             sink.set_cwd(between(context, "cwd").filter(|_| sink.carry & HAS_EVENTS == 0).unwrap_or(""));
         } else if !text.is_empty() && !is_clients(&text) {

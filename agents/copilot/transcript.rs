@@ -170,6 +170,7 @@ fn user_message(data: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     let text = match data.string("content") {
         // Autopilot goes on with words that only the model is given.
         text if text.is_empty() && data.get("source").is_present() => data.string("transformedContent"),
+        text if data.word("source") == "autopilot-objective" => text.replacen("Autopilot objective:", "/autopilot", 1),
         text => text,
     };
     let is_clients = (sink.carry == AFTER_STOP_HOOK && data.word("delivery") == "queued")

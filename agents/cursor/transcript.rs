@@ -33,7 +33,7 @@ impl TranscriptFormat for CursorAgent {
         let content = record.child("message").get("content");
         let (text, role) = (content.text(), record.word("role"));
         let prompter = if sink.source.subagent { Role::Peer } else { Role::Human };
-        if !role.is_empty() {
+        if matches!(role, "user" | "assistant") {
             sink.expect_content(role, content);
         }
         match (role, between(&text, "user_query")) {

@@ -45,7 +45,7 @@ impl Prompts {
         if is_hooks || self.is_follow_up(&typed, &sent) {
             return sent.into_iter().map(|text| Words::Said(Role::Notice, text)).collect();
         }
-        let words = typed.iter().map(|text| attribute(text)).collect();
+        let words = typed.iter().flat_map(|text| attribute(text)).collect();
         if !typed.is_empty() {
             self.latest = (typed, sent);
         }
@@ -78,18 +78,33 @@ fn is_clients(text: &str) -> bool {
     CLIENT_OPENINGS.iter().any(|opening| text.starts_with(opening))
 }
 
-fn attribute(text: &str) -> Words {
+fn attribute(text: &str) -> Vec<Words> {
     if is_clients(text) {
-        return Words::Said(Role::Notice, text.to_owned());
+        return vec![Words::Said(Role::Notice, text.to_owned())];
     }
     if let Some((command, _)) = text.strip_prefix(SHELL_COMMAND).and_then(|rest| rest.split_once("\n```")) {
-        return Words::ShellCommand(command.replace("\\`", "`").replace("\\\\", "\\"));
+        return vec![Words::ShellCommand(command.replace("\\`", "`").replace("\\\\", "\\"))];
     }
-    match between(text, "user_input").filter(|_| text.starts_with(STEERING)).map(str::trim) {
-        Some(output) if output.starts_with("<output>") => Words::Said(Role::Notice, output.to_owned()),
-        Some(hint) => Words::Said(Role::Human, hint.to_owned()),
-        None => Words::Said(Role::Human, text.to_owned()),
+    match between(text, "user_input").filter(|_| text.starts_with(STEERING)) {
+        Some(hints) => steering(hints),
+        None => vec![Words::Said(Role::Human, text.to_owned())],
     }
+}
+
+/// One update joins what the human has typed during a call with the output of the background commands that have ended.
+fn steering(mut hints: &str) -> Vec<Words> {
+    const END: &str = "</output>";
+    let mut words = Vec::new();
+    while let Some(start) = hints.find("<output>") {
+        // A command can print the closing tag itself, so its output runs to the last one before the next command's.
+        let next = hints[start + 1..].find("<output> [Background").map_or(hints.len(), |at| start + 1 + at);
+        let end = hints[start..next].rfind(END).map_or(next, |at| start + at + END.len());
+        words.push(Words::Said(Role::Human, hints[..start].trim().to_owned()));
+        words.push(Words::Said(Role::Notice, hints[start..end].to_owned()));
+        hints = &hints[end..];
+    }
+    words.push(Words::Said(Role::Human, hints.trim().to_owned()));
+    words
 }
 
 /// What the human answered in the dialog of a finished tool call.

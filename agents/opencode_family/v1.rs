@@ -101,7 +101,7 @@ fn lone_text(part: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     } else if text.starts_with("/goal ") {
         // An ignored part is on the screen, and the model is never given it.
         sink.say(Role::Human, text, time);
-        sink.push(Event::TurnEnd(None));
+        sink.push(Event::TurnEnd(time));
     }
 }
 

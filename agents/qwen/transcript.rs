@@ -224,7 +224,7 @@ fn slash_command(invocation: &Object<'_>, time: Option<Millis>, sink: &mut Sink<
         Pending::Expansion.store(sink);
     } else if invocation.word("rawCommand").starts_with("/goal ") {
         sink.say(Role::Human, invocation.string("rawCommand"), time);
-        sink.push(Event::TurnEnd(None));
+        sink.push(Event::TurnEnd(time));
     } else if !invocation.get("hiddenInvocation").is_true() {
         // As the human's turn, it would leave the session looking busy.
         sink.say(Role::Notice, invocation.string("rawCommand"), time);

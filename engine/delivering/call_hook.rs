@@ -85,7 +85,8 @@ pub fn decision(decision: &str, why: &str) -> Value {
 ///
 /// Nor has a call that is yet to run. Its user may refuse or interrupt it, and what was pushed would start a turn.
 pub fn finished_caller(payload: &Object<'_>) -> Option<SessionId> {
-    let is_ride = !payload.get("agent_id").is_present() && payload.word("hook_event_name").starts_with("Post");
+    let is_yet_to_run = matches!(payload.word("hook_event_name"), "PreToolUse" | "PermissionRequest");
+    let is_ride = !payload.get("agent_id").is_present() && !is_yet_to_run;
     if is_ride { payload.word("session_id").parse().ok() } else { None }
 }
 

@@ -22,6 +22,9 @@ use crate::platform::reader_gone;
 use crate::powers::proving;
 use crate::receipts::recipient::Recipient;
 use crate::settings::Settings;
+use crate::waiting::poll;
+
+const CLIENT_EXIT: Duration = Duration::from_secs(1);
 
 /// Why a watcher stopped serving a session.
 #[derive(Debug)]
@@ -46,10 +49,16 @@ struct Watcher<'a> {
 }
 
 pub fn run(context: &Context, plan: Plan, channel: Box<dyn Channel>) -> Result<WatchEnd> {
-    let serves_agent = plan.agent.is_some();
+    let (serves_agent, owner) = (plan.agent.is_some(), plan.owner.clone());
+    // An extension's watcher ends a moment before its client does.
+    let patience = if plan.rank == Rank::Integration { CLIENT_EXIT } else { Duration::ZERO };
     let end = watch(context, plan, channel);
     if serves_agent {
         bell::ring_on_leaving(context);
+    }
+    if let Some(owner) = owner.filter(|owner| poll(patience, || Ok(owner.has_ended())).unwrap_or(false)) {
+        // Without this, a sandbox calls the session's status unknown.
+        let _ = context.finder.record_end(&owner);
     }
     end
 }

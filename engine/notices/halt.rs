@@ -84,7 +84,7 @@ impl Halt {
     /// Its kind in a word. A cancelled turn must not read as done.
     pub fn word(&self) -> String {
         if self.interrupted && self.mark.kind == HaltKind::Done {
-            "cancelled".to_owned()
+            "interrupted".to_owned()
         } else {
             self.mark.kind.to_string()
         }

@@ -114,11 +114,14 @@ impl RestProbe {
     fn is_ending_turn(&self) -> bool {
         let (Some(session), Some((_, activity))) = (self.session(), &self.activity) else { return false };
         let is_within = |limit_ms, at: Option<Millis>| at.is_some_and(|at| at.abs_diff(now()) < limit_ms);
-        let reported_at = session.report.as_ref().map(|report| report.at);
-        let is_changing = |client: &Client| match client.status {
-            Some(_) => activity.in_turn && is_within(TRANSCRIPT_LAG_MS, client.status_at),
-            None if activity.in_turn => is_within(TRANSCRIPT_LAG_MS, reported_at),
-            None => is_within(NEXT_TURN_MS, activity.turn_ended_at),
+        // A turn can begin between the reading of the status and that of the transcript.
+        let is_changing = |client: &Client| {
+            let stated_at = client.status_at.or(session.report.as_ref().map(|report| report.at));
+            if activity.in_turn {
+                is_within(TRANSCRIPT_LAG_MS, stated_at) || is_within(TRANSCRIPT_LAG_MS, activity.moved_at)
+            } else {
+                client.status.is_none() && is_within(NEXT_TURN_MS, activity.turn_ended_at)
+            }
         };
         session.status == Status::Idle && session.clients.iter().any(is_changing)
     }

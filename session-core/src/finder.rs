@@ -182,6 +182,11 @@ impl Finder {
         owners::record(&self.machine, &self.agents, ownership, &is_replaced)
     }
 
+    /// Records that `owner` has ended.
+    pub fn record_end(&self, owner: &Process) -> io::Result<()> {
+        owners::record_end(&self.machine, owner)
+    }
+
     /// The nearest ancestor of this process that is a process of `agent`.
     pub fn nearest_process(&self, agent: Agent) -> Option<Process> {
         let named = agent.facts().pid_variable.and_then(variable).and_then(|pid| pid.parse().ok());

@@ -26,7 +26,7 @@ struct OwnerRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     transcript: Option<PathBuf>,
     hooked: bool,
-    /// Whether the process has gone on to another session.
+    /// Whether the process has gone on to another session, or is known to have ended.
     left: bool,
 }
 
@@ -41,6 +41,10 @@ impl OwnerFile {
     fn record(&self) -> io::Result<OwnerRecord> {
         let record: OwnerRecord = serde_json::from_slice(&read_small(&self.path)?)?;
         if is_valid_id(&record.session) { Ok(record) } else { Err(io::Error::other("it holds an invalid session id")) }
+    }
+
+    fn mark_left(&self, record: OwnerRecord) -> io::Result<()> {
+        write_private(&self.path, &[&serde_json::to_vec(&OwnerRecord { left: true, ..record })?])
     }
 
     pub fn read(&self, agents: &[Agent]) -> io::Result<Client> {
@@ -92,6 +96,16 @@ fn record_path(machine: &Machine, pid: u32, session: &str) -> PathBuf {
     machine.state_dir().join(format!("owners/{pid}.{session}"))
 }
 
+/// Marks the records of `owner`, which has ended. A sandbox cannot find that out for itself.
+pub(crate) fn record_end(machine: &Machine, owner: &Process) -> io::Result<()> {
+    for entry in entries(machine)?.iter().filter(|entry| entry.pid == owner.pid) {
+        if let Some(record) = entry.record().ok().filter(|record| record.start == owner.start) {
+            entry.mark_left(record)?;
+        }
+    }
+    Ok(())
+}
+
 /// That a process has a session open.
 pub struct Ownership<'a> {
     pub agent: Agent,
@@ -131,7 +145,7 @@ pub(crate) fn record(
             is_recorded = true;
         } else if ours && record.session != session && is_replaced(&record.session) {
             previous = Some(record.session.clone());
-            write_private(&entry.path, &[&serde_json::to_vec(&OwnerRecord { left: true, ..record })?])?;
+            entry.mark_left(record)?;
         } else if old() && entry.read(agents).is_ok_and(|client| client.liveness != Liveness::Alive) {
             let _ = std::fs::remove_file(&entry.path);
             Report::withdraw(machine, &entry.session);

@@ -9,7 +9,7 @@ use crate::discovery::Wanted;
 use crate::report::Sign;
 use crate::session::Session;
 
-/// A turn whose transcript was written this recently may be running, in a client of which there is no record.
+/// A tool call whose transcript was written this recently may be running, in a client of which there is no record.
 const LONGEST_CALL: Duration = Duration::from_secs(15 * 60);
 
 /// What a session's lease shows of its client. The lease's lock shows through a sandbox, where a process does not.
@@ -47,7 +47,7 @@ pub(crate) fn settle(session: &mut Session, death: Death, lease: &dyn Fn(&str) -
         session.status = Status::Stopped;
     } else if session.status == Status::Stopped && session.agent.facts().has_registry {
         // Some clients keep no entry, so a missing one shows only what nothing else speaks against.
-        session.may_run_unseen = lease(&session.id) != Lease::Free || is_in_recent_turn(session);
+        session.may_run_unseen = lease(&session.id) != Lease::Free || is_in_recent_call(session);
         if session.may_run_unseen {
             session.status = Status::Unknown;
         }
@@ -65,11 +65,11 @@ pub(crate) fn of_clients(session: &Session, lease: &dyn Fn(&str) -> Lease) -> St
     session.clients.iter().map(of_client).min().unwrap_or(session.status)
 }
 
-fn is_in_recent_turn(session: &Session) -> bool {
+fn is_in_recent_call(session: &Session) -> bool {
     session.transcript().is_some_and(|source| {
         let written = std::time::UNIX_EPOCH + Duration::from_nanos(source.stamp.modified_ns.unsigned_abs());
         written.elapsed().unwrap_or_default() < LONGEST_CALL
-            && Activity::briefly(source).is_ok_and(|activity| activity.in_turn)
+            && Activity::briefly(source).is_ok_and(|activity| !activity.open_calls.is_empty())
     })
 }
 

@@ -252,7 +252,7 @@ fn doctor_reports_a_project_that_undoes_set_up() {
     home.run("ccmail setup claude codex --yes").ok();
     home.write("proj/.claude/settings.local.json", r#"{"disableAllHooks": true}"#);
     home.write("proj/.codex/config.toml", "default_permissions = ':workspace'");
-    home.sh("cd proj; ccmail doctor").says("hooks are turned off").says("cannot write the mailbox").says("extends");
+    home.sh("cd proj; ccmail doctor").says("turns hooks off").says("cannot write the mailbox").says("extends");
     let elsewhere = home.run("ccmail doctor").out;
     assert!(!elsewhere.contains("turned off") && !elsewhere.contains("cannot write"), "{elsewhere}");
 }

@@ -194,8 +194,9 @@ fn setup_finds_the_agents_and_offers_nothing_unasked() {
 #[test]
 fn set_up_and_doctor_lead_to_the_monitor_where_there_is_no_socket() {
     let lead = "ccmail setup claude --monitor";
+    // With hooks off, the client starts no monitor either.
     for (version, settings, is_led) in
-        [("2.1.358", "{}", false), ("2.1.100", "{}", true), ("2.1.358", r#"{"disableAllHooks": true}"#, true)]
+        [("2.1.358", "{}", false), ("2.1.100", "{}", true), ("2.1.358", r#"{"disableAllHooks": true}"#, false)]
     {
         let home = Home::new();
         crate::care::script(&home, "claude", &format!("echo {version}"));

@@ -80,7 +80,7 @@ fn a_plain_shell_prints_the_events_of_its_repository() {
     assert!(event.as_object_mut().unwrap().remove("time").unwrap().is_string());
     assert_eq!(
         event,
-        json!({"id": lane.id, "names": ["api"], "event": "failed", "detail": "API Error: 500", "host": null})
+        json!({"id": lane.id, "names": ["api"], "event": "failed", "detail": "API Error: 500", "interrupted": false, "host": null})
     );
 }
 

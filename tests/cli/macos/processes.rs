@@ -35,7 +35,7 @@ fn a_client_that_cannot_be_inspected_has_not_stopped() {
     run("ccmail resume a0000001 --dry-run").exits(3).says("cannot tell whether");
     run("ccmail adopt a0000001 --dry-run").exits(3).says("not visible");
     run("ccmail open a0000001 --print").ok().says("may be running");
-    run("ccmail wait a0000001 --timeout 300ms").exits(3).says("was last known to be busy");
+    run("ccmail wait a0000001 --timeout 300ms").exits(3).says("may be at work");
 
     session.client = None;
     assert_eq!(home.run("ccread --json").ok().field("status"), "stopped");
