@@ -49,6 +49,7 @@ mod repeats;
 mod rewriting;
 mod scenes;
 mod searching;
+mod sessions;
 mod setup;
 mod slips;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]

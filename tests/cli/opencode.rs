@@ -198,3 +198,29 @@ fn an_api_error_is_a_failure_and_an_interruption_is_not() {
     store.message("ses_one", "user", &[text("and the credits")]);
     assert_eq!(ends_in(json!({"name": "APIError", "data": {"message": "overloaded"}})), "overloaded");
 }
+
+#[test]
+fn a_session_goes_on_in_session_message_and_its_copies_there_are_left_out() {
+    let home = Home::new();
+    let store = Store::at(&home, USUAL).with_session("ses_both");
+    store.sql("CREATE TABLE session_message (id, session_id, type, seq, time_created, time_updated, data)");
+    let add = |time: i64, kind: &str, data: Value| {
+        let row = params![kind, START_MS + time, data.to_string()];
+        store.0.execute("INSERT INTO session_message VALUES ('m', 'ses_both', ?1, NULL, ?2, ?2, ?3)", row).unwrap();
+    };
+    add(0, "user", json!({"text": "sum the invoices"}));
+    add(1, "assistant", json!({"content": [text("summed")]}));
+    assert_eq!(turns(&home, "ses_both"), EXCHANGE);
+    home.run("ccread --all --grep again").exits(1);
+    add(9, "user", json!({"text": "again"}));
+    assert_eq!(turns(&home, "ses_both")[2..], ["human: again"]);
+    home.run("ccread --all --grep again").ok();
+}
+
+#[test]
+fn a_turn_that_a_synthetic_part_starts_is_a_notice() {
+    let home = Home::new();
+    let store = Store::at(&home, USUAL).with_session("ses_one");
+    store.message("ses_one", "user", &[json!({"type": "text", "text": "wake up", "synthetic": true})]);
+    assert_eq!(turns(&home, "ses_one")[2..], ["notice: wake up"]);
+}

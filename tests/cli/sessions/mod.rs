@@ -1,0 +1,9 @@
+//! Who is running, who spoke, who is calling, and where.
+
+mod callers;
+mod doctor;
+mod dropped;
+mod places;
+mod rollout;
+mod speakers;
+mod status;

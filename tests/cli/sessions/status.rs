@@ -1,0 +1,177 @@
+//! What a session is doing, and what a sandbox can tell of that.
+
+use serde_json::json;
+
+use super::rollout::Rollout;
+use crate::claude::Claude;
+use crate::records::json_text;
+use crate::scenes::sandboxed;
+use crate::util::*;
+
+fn status(home: &Home) -> String {
+    home.run("ccread --json").ok().field("status")
+}
+
+#[test]
+fn a_missing_registry_entry_is_no_death_while_a_call_is_open_or_the_lease_is_held() {
+    let home = Home::new();
+    let session = Claude::stopped(&home, 1);
+    session.human("go").call("Bash", json!({"command": "make"}));
+    assert_eq!(status(&home), "unknown");
+    home.run("ccmail wait a0000001 --timeout 0").exits(3).says("may be at work");
+
+    session.reply("made");
+    assert_eq!(status(&home), "stopped");
+    let watcher = session.watch();
+    assert_eq!(status(&home), "unknown");
+    drop(watcher);
+    let _script = home.watch(&format!("{} --json", session.id));
+    assert_eq!(status(&home), "stopped");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_teammate_is_known_by_its_owner_record_and_listed_with_its_team() {
+    let home = Home::new();
+    let mut mate = Claude::running(&home, 1);
+    let start = session_core::process::Process::find(mate.pid()).unwrap().start;
+    let namespace = session_core::process::namespace();
+    let owner = json!({"agent": "claude", "session": mate.id, "start": start, "namespace": namespace, "hooked": false, "left": false});
+    home.write(&format!(".local/state/ccmail/owners/{}.{}", mate.pid(), mate.id), owner.to_string());
+    std::fs::remove_file(home.path(&mate.entry())).unwrap();
+    let task = json!({"content": "<teammate-message teammate_id=\"team-lead\">\ntest it\n</teammate-message>"});
+    mate.record(
+        json!({"type": "user", "parentUuid": null, "teamName": "crew", "agentName": "tester", "message": task}),
+    );
+    mate.call("Bash", json!({"command": "make"}));
+
+    let row = home.run("ccread --json").ok();
+    assert_eq!(["status", "title", "team"].map(|name| row.field(name)), ["busy", "tester", "crew"]);
+    home.run("ccread").says("tester [team crew]");
+    home.run("ccmail wait tester --timeout 0").exits(4).says("still busy");
+    mate.client = None;
+    let end = home.run("ccmail wait tester --json").ok();
+    assert_eq!(["event", "interrupted", "detail"].map(|name| end.field(name)), ["stopped", "true", "Bash make"]);
+}
+
+#[test]
+fn a_dialog_that_a_hook_reports_lasts_until_its_own_call_ends_or_the_transcript_moves() {
+    let home = Home::new();
+    let thread = Rollout::new(&home, 1);
+    let _client = thread.load();
+    let hook = |event: &str, command: &str| {
+        let payload = json!({"hook_event_name": event, "session_id": thread.id, "tool_name": "Bash", "tool_input": {"command": command}});
+        assert_eq!(home.cmd("ccmail hook codex call").feed(payload.to_string().as_bytes()).ok().err, "");
+    };
+    let ask = || {
+        until("the dialog", || {
+            hook("PermissionRequest", "rm -r build");
+            status(&home) == "waiting"
+        })
+    };
+    thread.prompt("clean up").call("ls").call("rm -r build");
+    ask();
+    let blocked = home.run("ccmail wait a0000001 --json").ok();
+    assert_eq!(["event", "detail"].map(|name| blocked.field(name)), ["blocked", "Bash rm -r build"]);
+    hook("PostToolUse", "ls");
+    assert_eq!(status(&home), "waiting");
+    hook("PostToolUse", "rm -r build");
+    assert_eq!(status(&home), "busy");
+
+    ask();
+    thread.event("turn_aborted");
+    assert_eq!(status(&home), "idle");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn copilot_waits_while_a_request_for_consent_is_open() {
+    let home = Home::new();
+    let _client = crate::scenes::hooked_client(&home, "copilot", &[("lane", "new")]);
+    let mut events = vec![json!({"type": "user.message", "data": {"content": "go"}})];
+    for (kind, expected) in [("permission.requested", "waiting"), ("permission.completed", "busy")] {
+        events.push(json!({"type": kind, "agentId": "helper", "data": {"requestId": "r1"}}));
+        home.write(".copilot/session-state/lane/events.jsonl", json_text(&events));
+        assert_eq!(status(&home), expected);
+    }
+}
+
+#[test]
+fn a_cancelled_turn_is_interrupted_and_has_no_earlier_turns_words() {
+    let home = Home::new();
+    let (lane, thread) = (Claude::running(&home, 1), Rollout::new(&home, 2));
+    let _client = thread.load();
+    lane.human("test").reply("All tests pass").human("deploy").call("Bash", json!({"command": "./deploy"}));
+    lane.human("[Request interrupted by user for tool use]");
+    thread.turn("test", "All tests pass").prompt("deploy").call("./deploy").event("turn_aborted");
+    for (id, call) in [(&lane.id, "Bash ./deploy"), (&thread.id, "exec ./deploy")] {
+        let end = home.run(&format!("ccmail wait {id} --json")).ok();
+        assert_eq!(["status", "interrupted", "detail"].map(|name| end.field(name)), ["idle", "true", call]);
+        home.run(&format!("ccmail wait {id}")).ok().says("interrupted: a000000");
+    }
+
+    thread.prompt("only look").call("ls").event("task_complete");
+    let end = home.run(&format!("ccmail wait {} --json", thread.id)).ok();
+    assert_eq!(["interrupted", "detail"].map(|name| end.field(name)), ["false", ""]);
+}
+
+#[test]
+fn a_goals_next_turn_is_work_before_its_first_reply() {
+    let home = Home::new();
+    let thread = Rollout::new(&home, 1);
+    let _client = thread.load();
+    thread.turn("port it", "one module is done").event("task_started");
+    home.run("ccmail wait a0000001 --timeout 0").exits(4).says("still busy");
+}
+
+#[test]
+fn a_sandbox_trusts_the_lease_and_else_says_unknown() {
+    let home = Home::new();
+    if !home.has_namespaces() {
+        return;
+    }
+    let (lane, lead) = (Claude::running(&home, 1), home.watch("lead --json"));
+    lane.human("yesterday's task").reply("finished");
+    let seen = || sandboxed(&home, "ccread --json").ok().field("status");
+    assert_eq!(seen(), "unknown");
+
+    sandboxed(&home, "ccmail watch a0000001 --as lead").ok();
+    home.heartbeats("lead");
+    home.heartbeats("lead");
+    lane.human("today's task").reply("done today");
+    assert_eq!(lead.shows("done today").lines().count(), 1);
+
+    let _watcher = lane.watch();
+    for status in ["idle", "busy", "waiting"] {
+        lane.set_status(status);
+        assert_eq!(seen(), status);
+    }
+}
+
+#[test]
+fn new_keeps_its_place_from_a_sandbox() {
+    let home = Home::new();
+    if !home.has_namespaces() {
+        return;
+    }
+    let (lane, reader) = (Claude::running(&home, 1), Claude::running(&home, 2));
+    let _mailbox = home.watch("other");
+    let inside =
+        || sandboxed(&home, &format!("CLAUDE_CODE_SESSION_ID={} ccread a0000001 --new --json", reader.id)).ok();
+    lane.human("first");
+    assert_eq!(column(&inside().json(), "text"), ["first"]);
+    lane.reply("second");
+    assert_eq!(column(&reader.run("ccread a0000001 --new --json").json(), "text"), ["second"]);
+    lane.human("third");
+    let last = inside();
+    assert_eq!((column(&last.json(), "text"), last.err), (vec!["third".to_owned()], String::new()));
+}
+
+#[test]
+fn a_device_in_the_place_of_a_projects_settings_holds_nothing() {
+    let home = Home::new();
+    let session = Claude::running(&home, 1);
+    home.sh("mkdir -p proj/.claude && ln -s /dev/null proj/.claude/settings.json").ok();
+    home.send(&format!("{} --force hello", session.id));
+    session.run("ccmail inbox").ok().says("| hello");
+}
