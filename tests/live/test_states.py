@@ -61,7 +61,9 @@ class Lane:
 
     def ask(self):
         escalated = {"sandbox_permissions": "require_escalated", "justification": "x", "yield_time_ms": 30000}
-        self.box.type(self.agent, self.box.script({"shell": "./ask", "input": escalated if self.agent == "codex" else {}}))
+        self.box.type(
+            self.agent, self.box.script({"shell": "./ask", "input": escalated if self.agent == "codex" else {}})
+        )
         self.box.sees(self.agent, DIALOGS[self.agent])
         self.tells("waiting", "blocked", "./ask")
 
