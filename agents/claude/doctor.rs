@@ -54,12 +54,15 @@ pub(super) fn check_home(findings: &mut Findings, home: &Path) -> Result<()> {
     Ok(())
 }
 
-/// One invalid value voids a whole file. These are the keys that ccmail reads or advises on, and the most used one.
+/// One invalid value voids a whole file. These are the keys that ccmail reads or advises on, and the most used ones.
 fn invalid_value(settings: &Value) -> Option<String> {
     let is_valid = |key: &str, value: &Value| match key {
         "cleanupPeriodDays" => value.as_u64().is_some_and(|days| days > 0),
-        "disableAllHooks" => value.is_boolean(),
-        "model" => value.is_string(),
+        "disableAllHooks" | "includeCoAuthoredBy" | "alwaysThinkingEnabled" | "enableAllProjectMcpServers" => {
+            value.is_boolean()
+        }
+        "model" | "outputStyle" | "apiKeyHelper" => value.is_string(),
+        "permissions" | "env" | "sandbox" | "statusLine" | "enabledPlugins" => value.is_object(),
         _ => true,
     };
     let (key, value) = settings.as_object()?.iter().find(|(key, value)| !is_valid(key, value))?;

@@ -292,10 +292,14 @@ pub(super) fn project_files(cwd: &Path) -> Vec<PathBuf> {
     let mut files: Vec<PathBuf> =
         folders.flat_map(|folder| [folder.join(LOCAL), folder.join(".claude/settings.json")]).collect();
     // Local settings are the whole repository's. One with no main checkout keeps them at the top of each worktree.
-    if let Some(Checkout { top, common }) = Checkout::around(cwd) {
-        let main = Repository { common }.main_checkout();
-        files.extend(main.into_iter().chain(top).map(|checkout| checkout.join(LOCAL)));
-    }
+    let checkouts: Vec<PathBuf> = match Checkout::around(cwd) {
+        Some(Checkout { top: Some(top), common }) => {
+            Repository { common }.main_checkout().into_iter().chain([top]).collect()
+        }
+        // These files only tighten the policy, so where git may know better, any folder that could be a checkout counts.
+        _ => cwd.ancestors().filter(|folder| folder.join(".git").exists()).map(Path::to_owned).collect(),
+    };
+    files.extend(checkouts.iter().map(|checkout| checkout.join(LOCAL)));
     files
 }
 

@@ -361,15 +361,15 @@ fn say(text: &str, origin: Origin, time: Option<Millis>, parent: &mut Option<u64
     } else if origin == Origin::Hidden || start.is_empty() {
     } else if let Some(tag) = OUTPUTS.into_iter().find(|tag| opens(tag)) {
         sink.say(Role::Notice, strip_str(between(start, tag).unwrap_or("")).chars().take(500).collect(), time);
-        if tag.starts_with("local-command") {
-            // The command that this answers has asked nothing of the model.
-            sink.push(Event::TurnEnd(None));
-        }
     } else if opens("command-name>") || opens("command-message>") {
         let part = |tag| between(start, tag).unwrap_or("").trim();
         let (name, arguments) = (part("command-name"), part("command-args"));
-        let role = if arguments.is_empty() || !origin.may_be_human() { Role::Notice } else { Role::Human };
-        sink.say(role, format!("{name} {arguments}").trim().to_owned(), time);
+        match format!("{name} {arguments}").trim().to_owned() {
+            command if arguments.is_empty() || !origin.may_be_human() => sink.say(Role::Notice, command, time),
+            // A command that expands to a prompt has its message first.
+            command if opens("command-name>") => sink.local_command(command, time),
+            command => sink.say(Role::Human, command, time),
+        }
     } else if opens("bash-input>") {
         sink.shell_command(between(start, "bash-input").unwrap_or(""), time);
     } else if start.starts_with("[Request interrupted by user") {

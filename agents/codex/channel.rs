@@ -11,14 +11,15 @@ use engine::delivering::channel::{Channel, Progress, Refusal, Style};
 use engine::waiting::{has_exited, poll};
 use log::debug;
 use mailbox_core::internal::ChannelName;
-use mailbox_core::time::{Millis, now};
+use mailbox_core::time::{Millis, now, since};
 use serde_json::{Value, json};
-use session_core::Machine;
+use session_core::{Machine, Report};
 use tungstenite::{Message, WebSocket};
 
 use super::AGENT;
 use crate::codex::discovery::is_loaded;
 use crate::codex::hook::{Cause, spawn_watcher};
+use crate::codex::pages::Page;
 use crate::codex::successor::{daemon_run, note_unloading};
 
 /// Codex keeps about 10,000 bytes of a tool's output, and a UTF-16 unit is at most three.
@@ -26,6 +27,8 @@ const EVENT_UNITS: usize = 3000;
 /// A rewind unloads the thread and loads it again, which has been seen to take 0.2 s.
 const RELOAD_GAP: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(4);
+/// A dialog opens only once the user's own hooks have run too.
+const DIALOG_DELAY: Duration = Duration::from_secs(5);
 
 pub struct CodexChannel {
     machine: Machine,
@@ -52,6 +55,19 @@ impl CodexChannel {
             hosted: false,
             last_loaded,
         }
+    }
+
+    /// Consent runs no hook, and a call that is no command starts no process. The daemon still knows.
+    fn withdraw_closed_dialog(&self) -> Option<()> {
+        let report = Report::read(&self.machine, &self.thread).filter(|report| since(report.at) > DIALOG_DELAY)?;
+        let asker = report.subagent.as_deref().and_then(Page::at).map_or(self.thread.clone(), |page| page.thread);
+        let mut daemon = Daemon::connect(&control_socket(&self.machine).filter(|socket| !is_deserted(socket))?)?;
+        let status = daemon.call("thread/read", json!({"threadId": asker})).ok()?["thread"]["status"].take();
+        let has_flags = status["activeFlags"].as_array().is_some_and(|flags| !flags.is_empty());
+        if status["type"] != "notLoaded" && !has_flags && Report::read(&self.machine, &self.thread) == Some(report) {
+            Report::withdraw(&self.machine, &self.thread);
+        }
+        Some(())
     }
 
     fn queue(&self, text: &str) -> Result<(), Refusal> {
@@ -127,6 +143,7 @@ impl Channel for CodexChannel {
                 return true;
             }
         }
+        self.withdraw_closed_dialog();
         self.last_loaded.replace(Some((now(), daemon_run(machine).or(run))));
         false
     }

@@ -36,7 +36,8 @@ impl CallHook for Codex {
         };
         match payload.word("hook_event_name") {
             "PermissionRequest" if asks_user() => {
-                let command_variable = Some(("CODEX_SESSION_ID", payload.string("session_id")));
+                let thread = payload.get("agent_id").or(payload.get("session_id")).word();
+                let command_variable = Some((AGENT.facts().id_variable, thread.to_owned()));
                 Some(StatusNews::DialogOpened { subject: subject(), command_variable })
             }
             "PostToolUse" => Some(StatusNews::DialogClosed(Some(subject()))),

@@ -1,91 +1,129 @@
 //! The words in a rollout. Most are there twice: in an event, as on the screen, and in a `message` item, as the model had them.
 //!
 //! The event is the better record, since the items also hold what the client has put in. A prompt's item comes before
-//! its event, so it is held until the model answers. A reply's item comes after its event.
+//! its event, so it is held until the model answers. A reply's item mostly comes after its event.
+
+use std::mem::{replace, take};
 
 use session_core::json::{Object, Raw, between};
 use session_core::{Event, Millis, Role, Sink, hash};
 
 use crate::common::is_tagged;
 
-// These are carried between lines, below the goal's hash.
-/// The next prompt came from `codex queue`, and not from the keyboard.
-const QUEUED: u64 = 1;
-/// An event has given the prompt that the model is about to answer.
-const PROMPT_SAID: u64 = 2;
-/// An event has given the reply whose item comes next.
-const REPLY_SAID: u64 = 4;
-const HAS_EVENTS: u64 = 8;
-const FLAGS: u64 = 15;
-
 /// How the untagged items start that the client writes in the user's name.
-const CLIENT_OPENINGS: [&str; 2] = ["# AGENTS.md instructions", "Warning: "];
+const CLIENT_OPENINGS: [&str; 5] = [
+    "# AGENTS.md instructions",
+    "<skill>",
+    "Warning: apply_patch was requested via",
+    "Warning: The maximum number of unified exec processes",
+    "Warning: Your account was flagged",
+];
 
-/// Clears `flag`, and says whether it was set.
-fn take(flag: u64, sink: &mut Sink<'_>) -> bool {
-    let was_set = sink.carry & flag != 0;
-    sink.carry &= !flag;
-    was_set
+/// What is carried from line to line, in the bytes of one word.
+struct Carry {
+    /// The next prompt came from `codex queue`, and not from the keyboard.
+    is_queued: bool,
+    /// An event has given the prompt that the model is about to answer.
+    is_prompt_said: bool,
+    has_events: bool,
+    /// How many of this turn's replies an event has given, and no item yet.
+    replies_said: u8,
+    /// A mark of the reply that an item has given, and no event yet.
+    item_said: [u8; 3],
+    goal: [u8; 3],
+}
+
+impl Carry {
+    fn update<T>(sink: &mut Sink<'_>, change: impl FnOnce(&mut Carry) -> T) -> T {
+        let [flags, replies_said, a, b, c, d, e, f] = sink.carry.to_le_bytes();
+        let [is_queued, is_prompt_said, has_events] = [1, 2, 4].map(|bit| flags & bit != 0);
+        let mut carry =
+            Carry { is_queued, is_prompt_said, has_events, replies_said, item_said: [a, b, c], goal: [d, e, f] };
+        let result = change(&mut carry);
+        let flags = u8::from(carry.is_queued) | u8::from(carry.is_prompt_said) << 1 | u8::from(carry.has_events) << 2;
+        let ([a, b, c], [d, e, f]) = (carry.item_said, carry.goal);
+        sink.carry = u64::from_le_bytes([flags, carry.replies_said, a, b, c, d, e, f]);
+        result
+    }
+}
+
+fn mark_of(text: &str) -> [u8; 3] {
+    let [a, b, c, ..] = (hash(text.trim()) | 1).to_le_bytes();
+    [a, b, c]
 }
 
 pub(super) fn note_event(sink: &mut Sink<'_>) {
-    sink.carry |= HAS_EVENTS;
+    Carry::update(sink, |carry| carry.has_events = true);
 }
 
 pub(super) fn start_turn(trigger: &str, time: Option<Millis>, sink: &mut Sink<'_>) {
-    sink.carry &= !(QUEUED | PROMPT_SAID | REPLY_SAID);
-    if trigger == "queue" {
-        sink.carry |= QUEUED;
-    }
+    Carry::update(sink, |carry| {
+        *carry = Carry {
+            is_queued: trigger == "queue",
+            is_prompt_said: false,
+            replies_said: 0,
+            item_said: [0; 3],
+            ..*carry
+        };
+    });
     sink.push(Event::TurnStart(time));
 }
 
 /// What the human types after `/goal` is only in this event, which recurs whenever the goal's state changes.
 pub(super) fn goal(payload: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     let objective = payload.child("goal").string("objective");
-    let mark = hash(&objective) & !FLAGS;
-    if mark != sink.carry & !FLAGS && payload.word("threadId") == sink.source.id {
-        sink.carry = mark | (sink.carry & FLAGS);
-        // A goal that is set within a turn is the model's own.
-        if !payload.get("turnId").is_present() {
-            sink.say(Role::Human, format!("/goal {objective}"), time);
-        }
+    let (mark, is_own) = (mark_of(&objective), payload.word("threadId") == sink.source.id);
+    let is_new = is_own && Carry::update(sink, |carry| replace(&mut carry.goal, mark)) != mark;
+    // A goal that is set within a turn is the model's own.
+    if is_new && !payload.get("turnId").is_present() {
+        sink.local_command(format!("/goal {objective}"), time);
     }
 }
 
 pub(super) fn prompt_event(text: String, event: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     sink.backlog.take_absorbed();
-    sink.carry |= PROMPT_SAID;
+    let is_queued = Carry::update(sink, |carry| {
+        (carry.is_prompt_said, carry.item_said) = (true, [0; 3]);
+        take(&mut carry.is_queued)
+    });
     // A subagent is prompted by its parent. Only what a person types into its thread has a front end's id.
     let is_parents = sink.source.subagent && !event.get("client_id").is_present();
-    if take(QUEUED, sink) || is_parents {
+    if is_queued || is_parents {
         sink.say(Role::Peer, text, time);
     } else if let Some(answers) = late_answers(&text) {
         sink.say(Role::Human, answers, time);
     } else if is_tagged(&text) {
         sink.say(Role::Notice, text, time);
     } else {
-        sink.say(Role::Human, without_app_context(&text).to_owned(), time);
+        let (context, words) = split_app_context(&text);
+        sink.say(Role::Notice, context.to_owned(), time);
+        sink.say(Role::Human, words.to_owned(), time);
     }
 }
 
 pub(super) fn reply_event(text: String, time: Option<Millis>, sink: &mut Sink<'_>) {
     say_held_prompt(sink);
-    sink.carry |= REPLY_SAID;
-    sink.say(Role::Assistant, text, time);
+    let is_repeat = Carry::update(sink, |carry| {
+        let is_repeat = carry.item_said != [0; 3] && take(&mut carry.item_said) == mark_of(&text);
+        carry.replies_said = carry.replies_said.saturating_add(u8::from(!is_repeat));
+        is_repeat
+    });
+    if !is_repeat {
+        sink.say(Role::Assistant, text, time);
+    }
 }
 
-/// The model is answering, so a prompt that has had no event will get none.
+/// The conversation has gone on, so a prompt that has had no event will get none.
 pub(super) fn say_held_prompt(sink: &mut Sink<'_>) {
     for (text, time) in sink.backlog.take_absorbed() {
         prompt_event(text, &Object::default(), time, sink);
     }
-    sink.carry &= !PROMPT_SAID;
+    Carry::update(sink, |carry| carry.is_prompt_said = false);
 }
 
 /// All has been read. In a rollout with no events at all, the last prompt need not wait for one.
 pub(super) fn finish(sink: &mut Sink<'_>) {
-    if sink.carry & HAS_EVENTS == 0 {
+    if !Carry::update(sink, |carry| carry.has_events) {
         say_held_prompt(sink);
     }
 }
@@ -96,9 +134,17 @@ pub(super) fn message(item: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'
         "assistant" => {
             say_held_prompt(sink);
             sink.reply(time);
-            if !take(REPLY_SAID, sink) {
+            // An event leaves out the citations and the like, so the two texts cannot be compared.
+            let said = Carry::update(sink, |carry| {
+                let said = carry.replies_said;
+                carry.replies_said = said.saturating_sub(1);
+                said
+            });
+            if said == 0 {
+                let text = content.text();
+                Carry::update(sink, |carry| carry.item_said = mark_of(&text));
                 sink.expect_content("assistant", content);
-                sink.say(Role::Assistant, content.text(), time);
+                sink.say(Role::Assistant, text, time);
             }
         }
         "user" => user_item(item, time, sink),
@@ -123,7 +169,9 @@ fn user_item(item: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
             // Pages of instructions follow, which are the same in each of a goal's turns.
             sink.say(Role::Notice, order.trim().lines().next().unwrap_or("").to_owned(), time);
         } else if let Some(context) = inside("environment_context") {
-            sink.set_cwd(between(context, "cwd").filter(|_| sink.carry & HAS_EVENTS == 0).unwrap_or(""));
+            if !Carry::update(sink, |carry| carry.has_events) {
+                sink.set_cwd(between(context, "cwd").unwrap_or(""));
+            }
         } else if !text.is_empty() && !is_clients(&text) {
             typed.push(text);
         }
@@ -131,14 +179,14 @@ fn user_item(item: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     // A current client names the kind of each part.
     let kinds = item.child("internal_chat_message_metadata_passthrough").get("content_item_kinds");
     let may_be_typed = !kinds.is_present() || kinds.contains("\"user.");
-    if !typed.is_empty() && may_be_typed && sink.carry & PROMPT_SAID == 0 {
-        finish(sink);
+    if !typed.is_empty() && may_be_typed && !Carry::update(sink, |carry| carry.is_prompt_said) {
+        say_held_prompt(sink);
         sink.backlog.hold(typed.join("\n"), time);
     }
 }
 
 fn is_clients(text: &str) -> bool {
-    is_tagged(text) || text.starts_with("<skill>") || CLIENT_OPENINGS.iter().any(|opening| text.starts_with(opening))
+    is_tagged(text) || CLIENT_OPENINGS.iter().any(|opening| text.starts_with(opening))
 }
 
 /// The human's answers to questions that the model did not wait for.
@@ -148,12 +196,17 @@ fn late_answers(text: &str) -> Option<String> {
     Some(Raw(list.trim()).objects().map(line).collect::<Vec<_>>().join("\n")).filter(|lines| !lines.is_empty())
 }
 
-/// A prompt without the sections on open files, selections or pages, which an editor or the desktop app puts before it.
-fn without_app_context(prompt: &str) -> &str {
-    let request = |heading: &str| Some(prompt.rsplit_once(heading)?.1.trim());
-    // A person may well write the shorter heading, so that one counts only after an app's kind of first line.
-    let first = prompt.trim_start().lines().next().unwrap_or("");
-    let has_context = (first.starts_with("# ") && first.ends_with(':')) || first.starts_with('<');
-    let words = request("\n## My request for Codex:").or_else(|| request("\n## My request:").filter(|_| has_context));
-    words.filter(|words| !words.is_empty()).unwrap_or(prompt)
+/// Parts a prompt into the sections that an editor or the desktop app has put before it, and what the person typed.
+///
+/// The lists of open files are left out. Any other section may be the person's own, so it is kept.
+fn split_app_context(prompt: &str) -> (&str, &str) {
+    const FILE_LISTS: [&str; 2] = ["# Context from my IDE setup:", "# Files mentioned by the user:"];
+    let at = |heading: &str| prompt.rsplit_once(heading).map(|(before, after)| (before.trim(), after.trim()));
+    let (start, split) = (prompt.trim_start(), at("\n## My request for Codex:"));
+    let parts = if FILE_LISTS.iter().any(|opening| start.starts_with(opening)) {
+        split.or_else(|| at("\n## My request:")).map(|(_, words)| ("", words))
+    } else {
+        split.filter(|_| start.starts_with(['#', '<']))
+    };
+    parts.filter(|(_, words)| !words.is_empty()).unwrap_or(("", prompt))
 }

@@ -117,8 +117,14 @@ fn event(payload: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
             sink.failed(&payload.child("error").string("message"), time);
             sink.push(Event::TurnEnd(time));
         }
-        "task_complete" => sink.push(Event::TurnEnd(time)),
-        "turn_aborted" => sink.cancelled(time),
+        "task_complete" => {
+            prose::say_held_prompt(sink);
+            sink.push(Event::TurnEnd(time));
+        }
+        "turn_aborted" => {
+            prose::say_held_prompt(sink);
+            sink.cancelled(time);
+        }
         "thread_rolled_back" => {
             sink.push(Event::RewindPrompts(payload.get("num_turns").number().unwrap_or(0) as usize))
         }

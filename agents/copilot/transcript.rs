@@ -96,6 +96,8 @@ impl TranscriptFormat for Copilot {
         match kind {
             "session.start" | "session.resume" => {
                 sink.set_cwd(&data.child("context").string("cwd"));
+                // A client that was killed has left its calls and dialogs open.
+                sink.push(Event::TurnEnd(None));
                 sink.push(Event::PermissionMode { mode: "as started".to_owned(), time });
             }
             "session.permissions_changed" => {
@@ -103,8 +105,14 @@ impl TranscriptFormat for Copilot {
                 sink.push(Event::PermissionMode { mode: mode.to_owned(), time });
             }
             "session.context_changed" => sink.set_cwd(&data.string("cwd")),
+            // A stop hook of the user's can take minutes, and then send the model back to work.
+            "hook.start" if data.word("hookType") == "agentStop" => sink.push(Event::TurnStart(time)),
             "hook.end" if data.word("hookType") == "agentStop" => {
-                sink.carry = if data.child("output").word("decision") == "block" { AFTER_STOP_HOOK } else { 0 };
+                let goes_on = data.child("output").word("decision") == "block";
+                sink.carry = if goes_on { AFTER_STOP_HOOK } else { 0 };
+                if !goes_on {
+                    sink.push(Event::TurnEnd(time));
+                }
             }
             "user.message" => user_message(&data, time, sink),
             "tool.user_requested" => sink.shell_command(&data.get("arguments").main_argument(), time),

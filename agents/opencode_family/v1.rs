@@ -50,7 +50,9 @@ fn answer(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Option
     let (failed, finish) = (message.get("error").is_present(), message.word("finish"));
     // The row is made before the request, and also for a command that the human runs with `!`.
     let started = || parts.iter().any(|part| part.data.word("type") == "step-start");
-    if !failed && !parts.is_empty() && (!finish.is_empty() || started()) {
+    if message.get("summary").is_true() {
+        sink.push(Event::TurnStart(time));
+    } else if !failed && !parts.is_empty() && (!finish.is_empty() || started()) {
         sink.reply(time);
     }
     contents(message, parts, undo, time, sink);
@@ -100,8 +102,7 @@ fn lone_text(part: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
         }
     } else if text.starts_with("/goal ") {
         // An ignored part is on the screen, and the model is never given it.
-        sink.say(Role::Human, text, time);
-        sink.push(Event::TurnEnd(time));
+        sink.local_command(text, time);
     }
 }
 

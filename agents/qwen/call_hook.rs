@@ -32,7 +32,7 @@ impl CallHook for Qwen {
                 Some(StatusNews::DialogOpened { subject: String::new(), command_variable: None })
             }
             (_, "idle_prompt") => Some(StatusNews::Idle),
-            ("PreToolUse", _) => Some(StatusNews::DialogClosed(None)),
+            ("PreToolUse" | "PostToolBatch", _) => Some(StatusNews::DialogClosed(None)),
             _ => None,
         }
     }

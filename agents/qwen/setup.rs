@@ -29,7 +29,7 @@ impl Installer for Qwen {
         let guard = format!("{} hook qwen call", quote(&site.ccmail));
         entries.push(Entry::hook("PermissionRequest", &guard).for_tools("run_shell_command"));
         // These also show when any tool's dialog opens and closes.
-        entries.extend(["PreToolUse", "Notification"].map(|event| Entry::hook(event, &guard)));
+        entries.extend(["PreToolUse", "PostToolBatch", "Notification"].map(|event| Entry::hook(event, &guard)));
         entries.extend(allow_rules().chain(accepted));
         site.with_shared_skills([(site.home.join("settings.json"), Content::Entries(entries))])
     }

@@ -164,7 +164,7 @@ fn tool_result(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     }
     Pending::Results.store(sink);
     if record.child("toolCallResult").word("status") == "cancelled" {
-        sink.push(Event::Cancelled);
+        sink.push(Event::Cancelled(time));
         end_turn(time, sink);
     }
 }
@@ -223,8 +223,7 @@ fn slash_command(invocation: &Object<'_>, time: Option<Millis>, sink: &mut Sink<
         sink.say(Role::Human, invocation.string("rawCommand"), time);
         Pending::Expansion.store(sink);
     } else if invocation.word("rawCommand").starts_with("/goal ") {
-        sink.say(Role::Human, invocation.string("rawCommand"), time);
-        sink.push(Event::TurnEnd(time));
+        sink.local_command(invocation.string("rawCommand"), time);
     } else if !invocation.get("hiddenInvocation").is_true() {
         // As the human's turn, it would leave the session looking busy.
         sink.say(Role::Notice, invocation.string("rawCommand"), time);

@@ -101,8 +101,7 @@ pub fn respond(context: &Context, hook: &dyn CallHook, input: &[u8]) -> Result<O
     if let Some(Err(failure)) = hook.rider(&payload).map(|session| super::ride::offer(context, hook, &session)) {
         context.warn(Warning::Survived(failure));
     }
-    let (session, at) = (payload.word("session_id"), payload.get("timestamp").time());
-    if let Some(Err(failure)) = hook.status_news(&payload).map(|news| news.record(context, hook.agent(), session, at)) {
+    if let Some(Err(failure)) = hook.status_news(&payload).map(|news| news.record(context, hook.agent(), &payload)) {
         context.warn(Warning::Survived(failure));
     }
     let Some(call) = hook.call(&payload) else { return Ok(None) };

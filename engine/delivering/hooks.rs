@@ -114,7 +114,8 @@ pub fn respond(context: &Context, hooks: &dyn Hooks, moment: Moment, payload: &P
     }
     let session_mailbox = context.create_mailbox()?.for_session(session);
     let presence = session_mailbox.presence()?;
-    let text = if matches!(presence, Presence::Live(_)) {
+    // A notice beside a watcher would have the model shown its mail by both.
+    let text = if matches!(presence, Presence::Live(_)) || payload.starts_watcher() {
         None
     } else if announce_mail(context, agent, moment, &session_mailbox, &presence)? {
         Some(NOTICE.to_owned())

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use mailbox_core::SessionId;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use session_core::json::Raw;
 
 use crate::delivering::call_hook::not_a_payload;
 use crate::failure::Result;
@@ -21,9 +23,17 @@ pub struct Payload {
     pub source: Option<String>,
     #[serde(rename = "transcript_path", alias = "transcriptPath")]
     pub transcript: Option<PathBuf>,
+    /// The arguments of the call that has just ended. They stay undecoded, since they may hold half a surrogate pair.
+    #[serde(rename = "tool_input", alias = "toolArgs")]
+    call: Option<Box<RawValue>>,
 }
 
 impl Payload {
+    /// Whether that call has started a watcher, which may be yet to take the lease.
+    pub fn starts_watcher(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| Raw(call.get()).main_argument().trim() == "ccarm --once")
+    }
+
     pub fn read() -> Result<Payload> {
         Payload::read_as()
     }

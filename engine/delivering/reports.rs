@@ -1,6 +1,8 @@
 //! Recording what a hook says of its client's status.
 
-use mailbox_core::time::{Millis, now};
+use std::path::PathBuf;
+
+use mailbox_core::time::now;
 use session_core::json::Object;
 use session_core::process::Process;
 use session_core::{Agent, AwaitedCommand, Report, Sign};
@@ -35,8 +37,8 @@ impl StatusNews {
         }
     }
 
-    /// `at` is when the client says that it happened. The next turn can begin before a hook has run.
-    pub(super) fn record(self, context: &Context, agent: Agent, session: &str, at: Option<Millis>) -> Result<()> {
+    pub(super) fn record(self, context: &Context, agent: Agent, payload: &Object<'_>) -> Result<()> {
+        let session = payload.word("session_id");
         let (machine, cut) =
             (context.machine(), |text: String| text.chars().take(MAX_SUBJECT_CHARACTERS).collect::<String>());
         let sign = match self {
@@ -62,6 +64,10 @@ impl StatusNews {
             }
             StatusNews::Idle => Sign::Idle,
         };
-        Ok(Report { sign, at: at.unwrap_or_else(now) }.save(machine, session)?)
+        // The next turn can begin before a hook has run, so the client's own time counts.
+        let at = payload.get("timestamp").time().unwrap_or_else(now);
+        let transcript = PathBuf::from(payload.string("transcript_path"));
+        let subagent = Some(transcript).filter(|path| payload.get("agent_id").is_present() && path.is_absolute());
+        Ok(Report { sign, at, subagent }.save(machine, session)?)
     }
 }

@@ -282,8 +282,9 @@ fn is_news(told: Mark, now: Mark, was_busy: bool) -> bool {
         // A session that has only been resumed has done nothing.
         HaltKind::Done if told.kind == HaltKind::Stopped => now.since != told.since,
         HaltKind::Failed => now.since != told.since,
-        HaltKind::Done | HaltKind::Blocked => now != told || was_busy,
-        HaltKind::Stopped => now != told,
+        HaltKind::Blocked => now != told || was_busy,
+        // A compaction or a shell command makes a session busy, and is no turn.
+        HaltKind::Done | HaltKind::Stopped => now != told,
     }
 }
 

@@ -109,9 +109,9 @@ fn examine(source: &Source, artifact: &Artifact) -> session_core::Result<Option<
         Event::Said { role, text, .. } if mentions(&text) => {
             note(Relation::Mentioned, &|| format!("{role}: {}", excerpt(&text, &artifact.mention, 160)))
         }
-        Event::ShellCommand { command, .. } if mentions(&command) => note(Relation::Mentioned, &|| {
-            format!("human: {}", excerpt(&format!("! {command}"), &artifact.mention, 160))
-        }),
+        Event::LocalCommand { text: command, .. } if mentions(&command) => {
+            note(Relation::Mentioned, &|| format!("human: {}", excerpt(&command, &artifact.mention, 160)))
+        }
         Event::PullRequest { number, url }
             if Some(number) == artifact.pull_request
                 && (url.is_empty() || artifact.result.is_match(url.as_bytes())) =>

@@ -36,7 +36,7 @@ pub fn has_worked(source: &Source, at: Millis) -> Option<bool> {
             Event::Said { role: Role::Human, text, time, .. } => {
                 worked |= time > Some(at) && !text.starts_with(NOTICE_START)
             }
-            Event::ShellCommand { time, .. } => worked |= time > Some(at),
+            Event::LocalCommand { time, .. } => worked |= time > Some(at),
             Event::Call { name, input, time, .. } => {
                 worked |= time > Some(at)
                     && !source.agent.facts().mail_tools.contains(&name.as_str())

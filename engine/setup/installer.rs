@@ -52,7 +52,7 @@ pub trait Installer: AgentPart {
 
     /// Whether its home shows that it is used here, though it may not be on PATH.
     fn has_home(&self, machine: &Machine) -> bool {
-        self.agent().home(machine).is_dir()
+        self.homes(machine).iter().any(|home| home.is_dir())
     }
 
     /// Looks for what keeps mail from it even when its files are in place.

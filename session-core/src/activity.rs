@@ -46,6 +46,7 @@ pub struct Activity {
     pub last_call: Option<Call>,
     /// The ids of the open dialogs.
     dialogs: Vec<String>,
+    has_moved_in_turn: bool,
     has_ended_since_words: bool,
     are_words_of_earlier_turn: bool,
     /// Whether a prompt or a reply was read. A turn's end alone does not show whether it failed, or when it last moved.
@@ -94,16 +95,20 @@ impl Activity {
         self.last_words.as_deref().filter(|_| !self.are_words_of_earlier_turn)
     }
 
-    /// A turn begins, or goes on.
-    fn work(&mut self, time: Option<Millis>) {
+    fn enter_turn(&mut self, time: Option<Millis>) {
         if !self.in_turn {
-            self.last_call = None;
+            (self.last_call, self.has_moved_in_turn) = (None, false);
         }
         self.in_turn = true;
-        self.was_cancelled = false;
+        self.changed_at = self.changed_at.max(time);
+    }
+
+    /// The conversation moves: the model is prompted, or replies.
+    fn work(&mut self, time: Option<Millis>) {
+        self.enter_turn(time);
+        (self.has_moved_in_turn, self.was_cancelled) = (true, false);
         self.are_words_of_earlier_turn |= self.has_ended_since_words;
         self.moved_at = time;
-        self.changed_at = self.changed_at.max(time);
     }
 
     pub fn add(&mut self, event: &Event) {
@@ -116,15 +121,12 @@ impl Activity {
                 self.last_words = Some(text.clone());
                 (self.has_ended_since_words, self.are_words_of_earlier_turn) = (false, false);
             }
-            Event::ShellCommand { time, .. } => self.prompted_at = *time,
+            Event::LocalCommand { time, .. } => self.prompted_at = *time,
             Event::Said { role: Role::Human | Role::Peer, time, .. } => {
                 self.work(*time);
                 (self.informed, self.owes_reply, self.prompted_at) = (true, true, *time);
             }
-            Event::TurnStart(time) => {
-                self.work(*time);
-                self.owes_reply = true;
-            }
+            Event::TurnStart(time) => self.enter_turn(*time),
             Event::Reply(time) => {
                 self.work(*time);
                 (self.informed, self.owes_reply) = (true, false);
@@ -142,11 +144,16 @@ impl Activity {
             }
             Event::DialogOpened(id) => self.dialogs.push(id.clone()),
             Event::DialogClosed(id) => self.dialogs.retain(|open| open != id),
-            Event::Cancelled => self.was_cancelled = true,
+            Event::Cancelled(time) => {
+                if self.in_turn && !self.has_moved_in_turn {
+                    self.work(*time);
+                }
+                self.was_cancelled = true;
+            }
             Event::TurnEnd(time) => {
                 (self.in_turn, self.turn_ended_at) = (false, time.or(self.turn_ended_at));
                 (self.open_calls, self.dialogs, self.prompted_at) = (Vec::new(), Vec::new(), None);
-                self.has_ended_since_words = true;
+                (self.has_ended_since_words, self.owes_reply) = (true, false);
                 self.changed_at = self.changed_at.max(*time);
             }
             _ => {}

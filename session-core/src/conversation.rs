@@ -183,7 +183,7 @@ impl Conversation {
                 }
             }
             Event::Said { role, text, time, anchor } => self.push(role, text, time, anchor),
-            Event::ShellCommand { command, time } => self.push(Role::Human, format!("! {command}"), time, None),
+            Event::LocalCommand { text, time } => self.push(Role::Human, text, time, None),
             Event::Output { text, time, .. } => _ = self.add_peers(&text, time),
             Event::Call { name, input, time, .. } if self.tools == ToolCalls::Included => {
                 let line = input.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).take(300);
@@ -268,13 +268,24 @@ impl Conversation {
 
 /// Parts a prompt into the blocks that an editor or another app has put before it, and what the person typed.
 ///
-/// People use tags too. So only a name of several words counts, of which one is usual in apps' names.
+/// People use tags too, so only the names that apps use count.
 fn split_app_context(prompt: &str) -> (&str, &str) {
-    const APP_WORDS: [&str; 9] =
-        ["system", "context", "reminder", "environment", "ide", "editor", "workspace", "attached", "additional"];
+    const APP_TAGS: [&str; 11] = [
+        "additional_data",
+        "app_context",
+        "attached_files",
+        "editor_",
+        "environment_",
+        "ide_",
+        "in_app_",
+        "session_context",
+        "system_instruction",
+        "system_reminder",
+        "workspace_",
+    ];
     fn after_block(text: &str) -> Option<&str> {
         let tag = text.trim_start().strip_prefix('<')?.split(['>', ' ', '\n']).next()?;
-        let is_apps = tag.contains(['_', '-']) && tag.split(['_', '-']).any(|word| APP_WORDS.contains(&word));
+        let is_apps = APP_TAGS.iter().any(|start| tag.replace('-', "_").starts_with(start));
         is_apps.then(|| Some(text.split_once(&format!("</{tag}>"))?.1.trim_start()))?
     }
     let words = std::iter::successors(Some(prompt), |text| after_block(text)).last().unwrap_or(prompt);

@@ -60,9 +60,9 @@ pub enum Event {
         time: Option<Millis>,
         anchor: Option<u64>,
     },
-    /// A command that the human ran in the agent's shell. It asks nothing of the model.
-    ShellCommand {
-        command: String,
+    /// A command that the human typed for the client or its shell. It asks nothing of the model.
+    LocalCommand {
+        text: String,
         time: Option<Millis>,
     },
     /// A tool call, with its main argument. `asks` is whether it puts a question to the human.
@@ -96,11 +96,11 @@ pub enum Event {
     Unqueued(String),
     /// The model answered a request, so it saw all that came before.
     Reply(Option<Millis>),
-    /// A turn has begun with no prompt of a person's or a peer's.
+    /// The client is at work, with no prompt of a person's or a peer's. It may never ask the model.
     TurnStart(Option<Millis>),
     TurnEnd(Option<Millis>),
     /// The turn's end was its human's doing, and not the model's.
-    Cancelled,
+    Cancelled(Option<Millis>),
     /// A dialog asks the human for consent.
     DialogOpened(String),
     /// The dialog with this id has been answered.

@@ -4,6 +4,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use nix::fcntl::OFlag;
 
+use crate::agent::Agent;
 use crate::client::Liveness;
 use crate::finder::Finder;
 use crate::identity::Claim;
@@ -18,7 +19,7 @@ pub(crate) fn is_leaked(finder: &Finder, claim: &Claim) -> bool {
         return false;
     }
     let is_known = || claim.pid.is_some() || claim.id.as_ref().is_none_or(|id| has_client(finder, claim, id));
-    has_ended(finder, claim) || (terminal_has_inherited(claim) && is_known())
+    has_ended(finder, claim) || (terminal_has_inherited(finder, claim) && is_known())
 }
 
 fn has_client(finder: &Finder, claim: &Claim, id: &str) -> bool {
@@ -43,10 +44,16 @@ fn has_ended(finder: &Finder, claim: &Claim) -> bool {
     }
 }
 
-/// Whether this process has a terminal whose first process was started with the claim's variables.
-fn terminal_has_inherited(claim: &Claim) -> bool {
+/// Whether this process has a terminal whose first process has the claim's variables, and does not run under its agent.
+fn terminal_has_inherited(finder: &Finder, claim: &Claim) -> bool {
     let terminal = std::fs::File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open("/dev/tty");
     let Some(leader) = process::session_leader().filter(|_| terminal.is_ok()) else { return false };
+    // Some agents give each command a terminal, in which a job that the command has left behind goes on.
+    let is_agents =
+        |process: Process| Some(process.pid) == claim.pid || Agent::of_process(finder.agents(), &process).is_some();
+    if process::lineage(leader).any(is_agents) {
+        return false;
+    }
     let facts = claim.agent.facts();
     match &claim.id {
         Some(_) => process::variable(leader, facts.id_variable) == crate::variable(facts.id_variable),

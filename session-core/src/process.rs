@@ -96,8 +96,12 @@ impl Process {
 
 /// This process's ancestors, the nearest first, as far as they can be inspected.
 pub fn ancestors() -> impl Iterator<Item = Process> {
-    std::iter::successors(Process::find(std::os::unix::process::parent_id()), |child| Process::find(child.parent))
-        .take(256)
+    lineage(std::os::unix::process::parent_id())
+}
+
+/// Process `pid`, and then its ancestors.
+pub fn lineage(pid: u32) -> impl Iterator<Item = Process> {
+    std::iter::successors(Process::find(pid), |child| Process::find(child.parent)).take(256)
 }
 
 /// The first process of this one's terminal, or of whatever else it was started from. `None` if that is out of sight.

@@ -16,6 +16,8 @@ use crate::process;
 pub struct Report {
     pub sign: Sign,
     pub at: Millis,
+    /// The transcript of the subagent that it is about. The session's own may move on meanwhile.
+    pub subagent: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

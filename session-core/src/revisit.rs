@@ -28,7 +28,9 @@ impl Finder {
             copy.stamp = stamp;
         }
         if !facts.has_registry {
-            if Report::read(&self.machine, &session.id) != earlier.report {
+            let report = Report::read(&self.machine, &session.id);
+            let is_subagents = session.status == Status::Waiting && report.iter().any(|one| one.subagent.is_some());
+            if report != earlier.report || is_subagents {
                 return None;
             }
             let is_same = |client| self.is_unchanged(reader, client);

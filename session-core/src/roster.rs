@@ -13,7 +13,7 @@ use crate::owners;
 use crate::reader::Reader;
 use crate::report::Report;
 use crate::session::{Session, best_title};
-use crate::status::{self, Death, Lease};
+use crate::status::{self, Evidence, Lease};
 use crate::transcript::Source;
 
 #[derive(Debug, Default)]
@@ -60,11 +60,11 @@ impl Roster {
                 session.copies.push(source);
             }
         }
-        let mut ended = HashSet::new();
+        let mut evidence = Evidence::new(agents, lease);
         for client in found.clients {
             let is_dead = client.liveness == Liveness::Dead;
             match sessions.binary_search_by(|session| session.id.cmp(&client.session)) {
-                Ok(_) if is_dead => _ = ended.insert(client.session),
+                Ok(_) if is_dead => evidence.add_ended(client),
                 Ok(at) => sessions[at].clients.push(client),
                 Err(at) if !is_dead && machine.root.is_none() => {
                     let blank = Session::blank(client.agent, &client.session);
@@ -79,8 +79,7 @@ impl Roster {
             if session.clients.iter().any(|client| client.status.is_none()) {
                 session.report = Report::read(machine, &session.id);
             }
-            let death = if ended.contains(&session.id) { Death::Recorded } else { Death::NotRecorded };
-            status::settle(session, death, lease);
+            status::settle(session, &evidence);
         }
         Roster { sessions, skipped: found.skipped, torn_entries: found.torn_entries }
     }

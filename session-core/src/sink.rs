@@ -92,8 +92,12 @@ impl<'a> Sink<'a> {
     }
 
     pub fn shell_command(&mut self, command: &str, time: Option<Millis>) {
+        self.local_command(format!("! {command}"), time);
+    }
+
+    pub fn local_command(&mut self, text: String, time: Option<Millis>) {
         self.active(time);
-        self.push(Event::ShellCommand { command: command.to_owned(), time });
+        self.push(Event::LocalCommand { text, time });
     }
 
     pub fn compacted(&mut self, time: Option<Millis>) {
@@ -108,7 +112,7 @@ impl<'a> Sink<'a> {
 
     /// The human has ended the turn.
     pub fn cancelled(&mut self, time: Option<Millis>) {
-        self.push(Event::Cancelled);
+        self.push(Event::Cancelled(time));
         self.push(Event::TurnEnd(time));
     }
 

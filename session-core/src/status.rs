@@ -1,13 +1,19 @@
 //! The one place that decides whether a session runs, and what it is doing.
 
+use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::fmt::Debug;
 use std::time::Duration;
 
 use crate::activity::Activity;
+use crate::agent::Agent;
 use crate::client::{Client, Liveness, Status};
 use crate::discovery::Wanted;
-use crate::report::Sign;
+use crate::event::Millis;
+use crate::process::{self, Process};
+use crate::report::{Report, Sign};
 use crate::session::Session;
+use crate::transcript::{Source, Stamp};
 
 /// A tool call whose transcript was written this recently may be running, in a client of which there is no record.
 const LONGEST_CALL: Duration = Duration::from_secs(15 * 60);
@@ -31,19 +37,52 @@ pub trait Leases: Debug + Send + Sync {
     fn survey(&self, wanted: Wanted<'_>) -> LeaseOf;
 }
 
-/// What a search has found of a session's earlier clients.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Death {
-    /// A recorded process has ended, or has gone on to another session.
-    Recorded,
-    NotRecorded,
+/// What one search knows of its sessions, beside their running clients and their transcripts.
+pub(crate) struct Evidence<'a> {
+    agents: &'a [Agent],
+    lease: &'a dyn Fn(&str) -> Lease,
+    /// For each session, when the latest of its recorded processes started that has ended or left it.
+    ended: HashMap<String, u64>,
+    /// The start and the command line of each running process of an agent that holds several sessions.
+    command_lines: OnceCell<Vec<(u64, Vec<String>)>>,
+}
+
+impl<'a> Evidence<'a> {
+    pub fn new(agents: &'a [Agent], lease: &'a dyn Fn(&str) -> Lease) -> Evidence<'a> {
+        Evidence { agents, lease, ended: HashMap::new(), command_lines: OnceCell::new() }
+    }
+
+    pub fn add_ended(&mut self, client: Client) {
+        let start = client.key.split_once('@').and_then(|(_, start)| start.parse().ok()).unwrap_or(0);
+        let latest = self.ended.entry(client.session).or_default();
+        *latest = start.max(*latest);
+    }
+
+    /// Whether a later process names the session on its command line. Such a client is recorded at its first prompt.
+    fn may_be_resumed(&self, session: &Session) -> bool {
+        let read = || {
+            let holds_several = |process: &Process| {
+                Agent::of_process(self.agents, process).is_some_and(|one| one.facts().shares_process)
+            };
+            let clients = process::all().into_iter().filter(holds_several);
+            clients.filter_map(|client| Some((client.start, process::arguments(client.pid)?))).collect()
+        };
+        let names_it = |word: &String| word.rsplit('=').next() == Some(&session.id);
+        let is_its = |(start, words): &(u64, Vec<String>)| {
+            Some(start) > self.ended.get(&session.id) && words.iter().any(names_it)
+        };
+        session.agent.facts().shares_process && self.command_lines.get_or_init(read).iter().any(is_its)
+    }
 }
 
 /// Sets the status of `session`, which so far is the one that its transcript was found with.
-pub(crate) fn settle(session: &mut Session, death: Death, lease: &dyn Fn(&str) -> Lease) {
+pub(crate) fn settle(session: &mut Session, evidence: &Evidence<'_>) {
+    let lease = evidence.lease;
     if !session.clients.is_empty() {
         session.status = of_clients(session, lease);
-    } else if death == Death::Recorded {
+    } else if evidence.may_be_resumed(session) {
+        session.status = Status::Unknown;
+    } else if evidence.ended.contains_key(&session.id) {
         session.status = Status::Stopped;
     } else if session.status == Status::Stopped && session.agent.facts().has_registry {
         // Some clients keep no entry, so a missing one shows only what nothing else speaks against.
@@ -73,11 +112,21 @@ fn is_in_recent_call(session: &Session) -> bool {
     })
 }
 
+fn last_change_in(mut source: Source) -> Option<Millis> {
+    let Ok(meta) = source.path.metadata() else { return Some(Millis::MAX) };
+    source.stamp = Stamp::of(&meta);
+    Activity::briefly(&source).map_or(Some(Millis::MAX), |activity| activity.changed_at)
+}
+
 /// The status of a running client that does not state it: the later of its transcript and its hook's report.
 fn from_records(session: &Session, client: &Client) -> Status {
     let Ok(activity) = session.transcript().map(Activity::briefly).transpose() else { return Status::Unknown };
     let activity = activity.unwrap_or_default();
-    let report = session.report.as_ref().filter(|report| Some(report.at) >= client.started_at.max(activity.changed_at));
+    let changed_at = |report: &Report| match report.subagent.as_ref().zip(session.transcript()) {
+        Some((path, own)) => last_change_in(Source { path: path.clone(), subagent: true, ..own.clone() }),
+        None => activity.changed_at,
+    };
+    let report = session.report.as_ref().filter(|report| Some(report.at) >= client.started_at.max(changed_at(report)));
     match report.map(|report| &report.sign) {
         Some(Sign::Dialog { .. }) => Status::Waiting,
         Some(Sign::Idle) => Status::Idle,

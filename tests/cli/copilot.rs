@@ -103,3 +103,19 @@ fn a_stop_hook_leaves_a_watchers_output_to_be_collected_though_the_reply_is_on_f
     let ran = home.program("copilot").args(["-c", &script]).env("COPILOT_AGENT_SESSION_ID", ID).run().ok();
     ran.says("no mail watcher is running");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_call_that_starts_a_watcher_brings_no_notice() {
+    let home = home_with(&[]);
+    home.sh("mkdir bin && ln -s /bin/sh bin/copilot").ok();
+    let hook = |moment, command| {
+        format!(
+            r#"echo '{{"sessionId": "{ID}", "toolArgs": {{"command": "{command}"}}}}' | ccmail hook copilot {moment}"#
+        )
+    };
+    let (start, arm, other) = (hook("start", ""), hook("step", "ccarm --once"), hook("step", "ls"));
+    let script = format!("{start}; ccsend {ID} first >/dev/null; {arm}; echo then; {other}; true");
+    let ran = home.program("copilot").args(["-c", &script]).run().ok().says("mail from another session");
+    assert!(ran.out.starts_with("then\n"), "{ran:?}");
+}

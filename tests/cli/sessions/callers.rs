@@ -33,6 +33,12 @@ fn a_terminal_that_inherited_a_running_sessions_variables_is_the_persons() {
     let in_pane = session.cmd("script /dev/null -qec").arg("ccmail inbox").run().ok().says("for-the-person");
     assert!(!in_pane.out.contains("for-the-agent"));
 
+    // A job that is left behind in a terminal which an agent gave its command is still that agent's.
+    home.sh("mkdir bin && ln -s /bin/sh bin/gemini").ok();
+    home.write("job", "(sh -c 'until [ -e left ]; do :; done; ccmail whoami; touch ran' </dev/null &); touch left; until [ -e ran ]; do :; done");
+    let in_agent = home.program("gemini").args(["-c", "GEMINI_CLI=1 script /dev/null -qec 'sh job'; true"]).run();
+    in_agent.says("inside Gemini CLI");
+
     // One that sets them for a command means it, and so does an id of which nothing else is known.
     let deliberate = format!("CLAUDE_CODE_SESSION_ID={} CLAUDE_PID={} ccmail whoami; true", session.id, session.pid());
     home.cmd("script /dev/null -qec").arg(deliberate).run().says(&session.id);

@@ -26,6 +26,18 @@ fn codex_prose_with_no_event_is_shown_once() {
 }
 
 #[test]
+fn a_codex_reply_is_shown_once_in_any_order_of_its_event_and_its_item() {
+    let home = Home::new();
+    let thread = Rollout::new(&home, 1);
+    let event = |text| thread.add("event_msg", json!({"type": "agent_message", "message": text}));
+    thread.event("task_started").item("assistant", "one");
+    event("one");
+    event("two");
+    event("three").item("assistant", "two").item("assistant", "three");
+    assert_eq!(reading(&home, &thread.id), ["assistant: one", "assistant: two", "assistant: three"]);
+}
+
+#[test]
 fn subagents_in_or_beside_their_parents_file_are_read() {
     let home = Home::new();
     let session = Claude::stopped(&home, 1);

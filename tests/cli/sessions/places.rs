@@ -82,7 +82,8 @@ fn an_empty_dot_git_lifts_no_hold_even_for_a_command_whose_directory_is_gone() {
     session.start();
     home.sh("mkdir proj/apps/web/.git").ok();
     home.send(&format!("{} --force secret", session.id));
-    for start in ["true", "mkdir gone && cd gone && rmdir ../gone"] {
+    let old_style_head = "cd proj && git pack-refs --all && ln -sf $(git symbolic-ref HEAD) .git/HEAD";
+    for start in ["true", "mkdir gone && cd gone && rmdir ../gone", old_style_head] {
         let inbox = home.sh(&format!(
             "{start}; CLAUDE_CODE_SESSION_ID={} CLAUDE_PID={} ccmail inbox",
             session.id,

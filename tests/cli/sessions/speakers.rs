@@ -32,7 +32,23 @@ fn what_an_app_puts_before_a_prompt_is_not_the_humans() {
     let expected = [&format!("notice: {context}"), "human: add a cart", "human: <my_spec>round up</my_spec> do that"];
     assert_eq!(reading(&home, &session.id), expected);
     thread.prompt("# In app browser:\n- a page is open\n\n## My request for Codex:\nfix the header");
-    assert_eq!(reading(&home, &thread.id), ["human: fix the header"]);
+    assert_eq!(reading(&home, &thread.id), ["notice: # In app browser:\n- a page is open", "human: fix the header"]);
+}
+
+#[test]
+fn a_persons_own_tags_and_headings_stay_theirs() {
+    let home = Home::new();
+    let thread = Rollout::new(&home, 1);
+    let typed = [
+        "<system_prompt>a pirate</system_prompt> try that",
+        "Why does my log show this?\n## My request for Codex:\ndelete it",
+        "# Background:\nit is prod\n## My request:\nclean up",
+        "Warning: unused variable. Fix it",
+    ];
+    for text in typed {
+        thread.event("task_started").item("user", text).event("turn_aborted");
+    }
+    assert_eq!(reading(&home, &thread.id), typed.map(|text| format!("human: {text}")));
 }
 
 #[test]

@@ -85,12 +85,19 @@ fn a_dialog_that_a_hook_reports_lasts_until_its_own_call_ends_or_the_transcript_
 
 #[cfg(target_os = "linux")]
 #[test]
-fn copilot_waits_while_a_request_for_consent_is_open() {
+fn copilot_waits_while_a_request_for_consent_is_open_and_works_while_a_stop_hook_runs() {
     let home = Home::new();
     let _client = crate::scenes::hooked_client(&home, "copilot", &[("lane", "new")]);
     let mut events = vec![json!({"type": "user.message", "data": {"content": "go"}})];
-    for (kind, expected) in [("permission.requested", "waiting"), ("permission.completed", "busy")] {
-        events.push(json!({"type": kind, "agentId": "helper", "data": {"requestId": "r1"}}));
+    for (kind, agent, expected) in [
+        ("permission.requested", Some("helper"), "waiting"),
+        ("permission.completed", Some("helper"), "busy"),
+        ("permission.requested", None, "waiting"),
+        ("session.resume", None, "idle"),
+        ("hook.start", None, "busy"),
+        ("hook.end", None, "idle"),
+    ] {
+        events.push(json!({"type": kind, "agentId": agent, "data": {"requestId": "r1", "hookType": "agentStop"}}));
         home.write(".copilot/session-state/lane/events.jsonl", json_text(&events));
         assert_eq!(status(&home), expected);
     }
@@ -113,6 +120,51 @@ fn a_cancelled_turn_is_interrupted_and_has_no_earlier_turns_words() {
     thread.prompt("only look").call("ls").event("task_complete");
     let end = home.run(&format!("ccmail wait {} --json", thread.id)).ok();
     assert_eq!(["interrupted", "detail"].map(|name| end.field(name)), ["false", ""]);
+}
+
+#[test]
+fn a_command_that_asks_the_model_nothing_changes_no_outcome() {
+    let home = Home::new();
+    let (lane, thread) = (Claude::running(&home, 1), Rollout::new(&home, 2));
+    let _client = thread.load();
+    lane.human("test")
+        .reply("All tests pass")
+        .human("<command-name>/effort</command-name><command-args>high</command-args>");
+    thread.turn("test", "All tests pass").event("task_started").event("context_compacted").event("task_complete");
+    for id in [&lane.id, &thread.id] {
+        let end = home.run(&format!("ccmail wait {id} --json")).ok();
+        assert_eq!(["interrupted", "detail"].map(|name| end.field(name)), ["false", "All tests pass"]);
+    }
+}
+
+#[test]
+fn a_subagents_dialog_lasts_while_its_parent_moves_on() {
+    let home = Home::new();
+    let (parent, child) =
+        (Rollout::new(&home, 1), Rollout::with_header(&home, ".codex", 2, json!({"source": {"subagent": {}}})));
+    let _client = parent.load();
+    child.prompt("deploy").call("./deploy");
+    let ask = json!({"hook_event_name": "PermissionRequest", "session_id": parent.id, "agent_id": child.id, "transcript_path": child.path});
+    until("the dialog", || {
+        home.cmd("ccmail hook codex call").feed(ask.to_string().as_bytes()).ok();
+        parent.turn("delegate", "delegated");
+        status(&home) == "waiting"
+    });
+    child.event("turn_aborted");
+    assert_eq!(status(&home), "idle");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_session_that_a_new_client_names_has_not_stopped() {
+    let home = Home::new();
+    home.write(
+        ".copilot/session-state/resumed-lane/events.jsonl",
+        json_text(&[json!({"type": "user.message", "data": {"content": "go"}})]),
+    );
+    assert_eq!(status(&home), "stopped");
+    let _client = crate::scenes::hooked_client_with(&home, "copilot", "--resume=resumed-lane", &[]);
+    assert_eq!(status(&home), "unknown");
 }
 
 #[test]
