@@ -52,7 +52,11 @@ impl Halt {
     /// `None` while the session is busy, or that cannot be told. `pending` is its mail that is not final.
     pub fn of(session: &Session, activity: &Activity, pending: &[Message]) -> Option<Halt> {
         let client = session.clients.iter().find(|client| client.status.is_none_or(|status| status == session.status));
-        let reported_at = session.report.as_ref().map(|report| report.at).max(activity.moved_at);
+        let reported_at = match &session.report {
+            // A subagent's dialog stays the same dialog while its parent moves on.
+            Some(report) if report.subagent.is_some() && activity.question().is_none() => Some(report.at),
+            report => report.as_ref().map(|report| report.at).max(activity.moved_at),
+        };
         let status_at = client.and_then(|client| client.status_at);
         let moved_at = activity.moved_at.or(status_at).unwrap_or(0);
         // Some clients record nothing of a turn that is cancelled before its first reply.

@@ -150,8 +150,14 @@ fn a_subagents_dialog_lasts_while_its_parent_moves_on() {
         parent.turn("delegate", "delegated");
         status(&home) == "waiting"
     });
+    let lead = home.watch("lead --json");
+    home.run("ccmail watch a0000001 --as lead").ok();
+    parent.turn("ask again", "still delegated");
+    home.heartbeats("lead");
+    home.heartbeats("lead");
     child.event("turn_aborted");
     assert_eq!(status(&home), "idle");
+    assert!(!lead.shows("still delegated").contains("blocked"), "the dialog was told of as a new one");
 }
 
 #[cfg(target_os = "linux")]
