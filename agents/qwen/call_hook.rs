@@ -1,4 +1,4 @@
-//! Qwen Code runs PermissionRequest in place of a dialog, and PreToolUse once a call has been approved in any way.
+//! Qwen Code runs PermissionRequest in place of a dialog, and PreToolUse before any call.
 //!
 //! The first grants, and would also answer a dialog that a rule of the user's has asked for. The second narrows.
 
@@ -29,10 +29,11 @@ impl CallHook for Qwen {
     fn status_news(&self, payload: &Object<'_>) -> Option<StatusNews> {
         match (payload.word("hook_event_name"), payload.word("notification_type")) {
             (_, "permission_prompt") => {
-                Some(StatusNews::DialogOpened { subject: String::new(), command_variable: None })
+                let command_variable = Some(("QWEN_CODE", "1".to_owned()));
+                Some(StatusNews::DialogOpened { subject: String::new(), command_variable })
             }
             (_, "idle_prompt") => Some(StatusNews::Idle),
-            ("PreToolUse" | "PostToolBatch", _) => Some(StatusNews::DialogClosed(None)),
+            ("PostToolBatch", _) => Some(StatusNews::DialogClosed(None)),
             _ => None,
         }
     }

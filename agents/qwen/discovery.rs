@@ -1,9 +1,12 @@
 //! Where Qwen Code keeps its sessions: `projects/<directory>/chats/<id>.jsonl`, and their subagents beside those.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use session_core::json::Object;
-use session_core::{Found, Machine, Reader, Sink, Source, Status, TranscriptFormat, Wanted, read_small, variable};
+use session_core::{
+    Cursor, Found, Machine, Reader, Sink, Source, Status, TranscriptFormat, Wanted, read_small, variable,
+};
 
 use super::{AGENT, Qwen, transcript};
 use crate::common::stem;
@@ -45,7 +48,15 @@ fn roots(machine: &Machine) -> Vec<PathBuf> {
 
 impl TranscriptFormat for Qwen {
     fn parse(&self, record: &Object<'_>, sink: &mut Sink<'_>) {
-        transcript::parse(record, sink);
+        transcript::parse(record, record.get("timestamp").time(), sink);
+    }
+
+    fn read(&self, source: &Source, cursor: &mut Cursor, end: u64, sink: &mut Sink<'_>) -> io::Result<()> {
+        transcript::read(source, cursor, end, sink)
+    }
+
+    fn side_file(&self, path: &Path) -> Option<PathBuf> {
+        Some(path.with_extension("telemetry.json"))
     }
 
     fn subagents(&self, session: &Source) -> Vec<(Source, String)> {

@@ -3,6 +3,7 @@
 mod call_hook;
 mod channel;
 mod discovery;
+mod failures;
 mod hook;
 mod mode;
 mod policy;
@@ -53,7 +54,7 @@ const POWER_FLAGS: &[PowerFlag] = &[
     PowerFlag::new(&["--sandbox", "-s", "--safe-mode"], Values::None, FlagEffect::Limit),
     PowerFlag::new(&["--exclude-tools"], Values::Many, FlagEffect::Limit),
     PowerFlag::new(
-        &["--core-tools", "--allowed-mcp-server-names", "--extensions", "-e"],
+        &["--core-tools", "--allowed-mcp-server-names", "--disable-mcp-server", "--extensions", "-e"],
         Values::Many,
         FlagEffect::Limit,
     ),

@@ -9,7 +9,9 @@ use engine::setup::edit::Entry;
 use engine::setup::installer::{FileState, Installer, Offer, Site};
 use engine::setup::record::{Content, read_settings};
 use engine::wording::quote;
+use serde_json::{Value, json};
 use session_core::{Machine, path_variable};
+use sha2::{Digest, Sha256};
 
 use super::{AGENT, Qwen};
 use crate::common::{allow_rules, is_wide_rule};
@@ -22,14 +24,20 @@ const DEFAULT_MODE: &str = "auto";
 
 /// The first finds the session. The others report its mode, and replace a watcher that has died.
 const HOOKS: [&str; 3] = ["SessionStart", "UserPromptSubmit", "Stop"];
+
 impl Installer for Qwen {
     fn files(&self, site: &Site<'_>, accepted: Vec<Entry>) -> Vec<(PathBuf, Content)> {
         let hook = format!("{} --via qwen", quote(&site.ccarm));
         let mut entries = HOOKS.map(|event| Entry::hook(event, &hook)).to_vec();
         let guard = format!("{} hook qwen call", quote(&site.ccmail));
-        entries.push(Entry::hook("PermissionRequest", &guard).for_tools("run_shell_command"));
-        // These also show when any tool's dialog opens and closes.
-        entries.extend(["PreToolUse", "PostToolBatch", "Notification"].map(|event| Entry::hook(event, &guard)));
+        let [on_request, mut before_call] =
+            ["PermissionRequest", "PreToolUse"].map(|event| Entry::hook(event, &guard).for_tools("run_shell_command"));
+        // After any such hook, a client that is short of CPU can lose the output of a quick command. So other
+        // commands than ours are spared it. A hook takes only one rule.
+        before_call.value["hooks"][0]["if"] = "Bash(*cc*)".into();
+        entries.extend([on_request, before_call]);
+        // These show when any tool's dialog opens and closes.
+        entries.extend(["PostToolBatch", "Notification"].map(|event| Entry::hook(event, &guard)));
         entries.extend(allow_rules().chain(accepted));
         site.with_shared_skills([(site.home.join("settings.json"), Content::Entries(entries))])
     }
@@ -50,10 +58,15 @@ impl Installer for Qwen {
 
     fn check(&self, machine: &Machine, home: &Path, _files: FileState, findings: &mut Findings) -> Result<()> {
         let (path, (system, defaults)) = (home.join("settings.json"), system_files(path_variable));
+        let own_layers = Layers::read([system.clone(), path.clone(), defaults.clone()]);
         let layers = Layers::read([system, here().join(".qwen/settings.json"), path.clone(), defaults]);
         // The client takes any value that JavaScript counts as true.
         layers.check(findings, "disableAllHooks", |value| !(is_false(value) || value == 0 || value == ""), NO_HOOKS);
         layers.check(findings, "general.chatRecording", is_false, "turns transcripts off, so no mail is confirmed");
+        // A project's settings reach neither of these.
+        own_layers.check(findings, "tools.executionSandbox", Value::is_object, NO_HOOKS);
+        let settings = read_settings(&path)?;
+        check_single_hooks(&path, &settings, &own_layers, findings);
         let variables = Variables { layers: Some(&layers), env_files: &[home.join(".env"), here().join(".env")] };
         for name in ["QWEN_CODE_SAFE_MODE", "QWEN_CODE_SIMPLE"] {
             variables.check(findings, name, is_on, NO_HOOKS);
@@ -61,7 +74,6 @@ impl Installer for Qwen {
         if home != AGENT.home(machine) {
             return Ok(());
         }
-        let settings = read_settings(&path)?;
         let mode = settings["tools"]["approvalMode"].as_str().unwrap_or(DEFAULT_MODE);
         if let Some(Obstacle { why, lift, .. }) = Policy::read(machine, None).obstacle(Mode::named(mode)) {
             findings.note(format!("a new Qwen Code session gets no mail: {why}"), lift);
@@ -75,6 +87,35 @@ impl Installer for Qwen {
     }
 
     fn tested_version(&self) -> Option<&'static str> {
-        Some("0.24.4")
+        Some("0.35.1")
     }
+}
+
+/// Reports each of ccmail's hooks in the user's `settings` that is turned off, by its own entry or by a list.
+fn check_single_hooks(path: &Path, settings: &Value, layers: &Layers, findings: &mut Findings) {
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let disabled: Vec<Value> = layers.all("hooks.disabled").flat_map(|(_, list)| items(list)).collect();
+    for (event, groups) in settings["hooks"].as_object().into_iter().flatten() {
+        for group in items(groups) {
+            for hook in items(&group["hooks"]) {
+                let command = hook["command"].as_str().unwrap_or_default();
+                if !command.contains(" --via qwen ") && !command.contains(" hook qwen call ") {
+                    continue;
+                }
+                let (key, what) = (hook_key(event, &group, command), format!("ccmail's {event} hook is turned off"));
+                if is_false(&hook["enabled"]) {
+                    findings.fault(what, format!("remove its \"enabled\": false from {}", path.display()));
+                } else if disabled.iter().any(|entry| *entry == key || *entry == hook["name"]) {
+                    findings.fault(what, format!("qwen hooks enable {}", quote(&key)));
+                }
+            }
+        }
+    }
+}
+
+/// What the client calls a hook that has no name.
+fn hook_key(event: &str, group: &Value, command: &str) -> String {
+    let matcher = group["matcher"].as_str().filter(|matcher| !matcher.is_empty()).unwrap_or("*");
+    let digest = Sha256::digest(format!(r#"{{"type":"command","command":{}}}"#, json!(command)));
+    format!("v1:{event}:{matcher}:{digest:.16x}")
 }

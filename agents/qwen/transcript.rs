@@ -1,32 +1,50 @@
 //! Qwen Code's transcript records, which form a tree.
 
+use std::io;
+
 use session_core::json::Object;
-use session_core::{Event, Millis, Role, Sink, hash};
+use session_core::{Cursor, Event, Millis, Role, Sink, Source, hash};
+
+use super::failures::{self, Failures};
 
 /// The parent of a conversation's first prompt.
 const ROOT: u64 = 1;
 /// Where the files that a prompt names with `@` are appended to it.
 const ATTACHED_FILES: &str = "\n--- Content from referenced files ---";
+/// What the shell tool puts before the first line of a command's own output, in newer and older clients.
+const OUTPUT_LABELS: [&str; 2] = ["\nOutput (stdout and stderr combined): ", "\nOutput: "];
 /// The system records that say nothing about the conversation.
-const BOOKKEEPING: [&str; 19] = [
+const BOOKKEEPING: [&str; 31] = [
     "agent_bootstrap",
     "agent_launch_prompt",
     "agent_retry",
     "agent_session_ready",
     "at_command",
     "attribution_snapshot",
+    "background_notification_delivery",
     "background_task_completed",
     "branch_checkpoint",
     "file_history_snapshot",
+    "generated_ui_state",
     "goal_state",
     "goal_turn_end",
+    "input_rejected",
+    "memory_catalog_snapshot",
+    "microcompaction",
     "omni_recall",
     "parent_session",
+    "permission_context_snapshot",
+    "session_approval_mode",
     "session_artifact_event",
     "session_artifact_snapshot",
+    "session_automatic_memory",
+    "session_clear",
+    "session_execution_engine",
     "session_model",
     "session_source",
     "session_sources_snapshot",
+    "session_workflow_mode",
+    "turn_attempt",
     "user_text_elements",
 ];
 
@@ -52,8 +70,34 @@ impl Pending {
     }
 }
 
-pub(super) fn parse(record: &Object<'_>, sink: &mut Sink<'_>) {
-    let time = record.get("timestamp").time();
+/// Reads the transcript's records, and puts the side file's failed requests among them by their times.
+pub(super) fn read(source: &Source, cursor: &mut Cursor, end: u64, sink: &mut Sink<'_>) -> io::Result<()> {
+    let mut errors = sink.last_active.map(|since| failures::after(source, since));
+    source.records(cursor, end, &mut |record| {
+        let time = record.get("timestamp").time();
+        if let Some(time) = time {
+            fail_before(time, errors.get_or_insert_with(|| failures::after(source, time)), sink);
+        }
+        parse(record, time, sink);
+    })?;
+    if let Some(errors) = errors.as_mut().filter(|_| cursor.offset() < end) {
+        fail_before(Millis::MAX, errors, sink);
+    }
+    Ok(())
+}
+
+fn fail_before(limit: Millis, errors: &mut Failures, sink: &mut Sink<'_>) {
+    while let Some((time, error)) = errors.next_if(|(time, _)| *time <= limit) {
+        fail(&error, Some(time), sink);
+    }
+}
+
+fn fail(error: &str, time: Option<Millis>, sink: &mut Sink<'_>) {
+    sink.failed(error, time);
+    end_turn(time, sink);
+}
+
+pub(super) fn parse(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     if let Some(node) = record.get("uuid").id_hash() {
         sink.push(Event::Node(node));
     }
@@ -61,6 +105,8 @@ pub(super) fn parse(record: &Object<'_>, sink: &mut Sink<'_>) {
     match record.word("type") {
         "user" => user(record, time, sink),
         "assistant" => assistant(record, time, sink),
+        // Such a result goes to the model's script, which need not pass it on.
+        "tool_result" if record.word("subtype") == "code_mode_tool_result" => {}
         "tool_result" => tool_result(record, time, sink),
         "system" => system(record, time, sink),
         other => return sink.skip_unknown(other),
@@ -88,8 +134,14 @@ fn user(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
         // A subagent is prompted by its parent session.
         "" if sink.source.subagent => sink.say(Role::Peer, whole(), time),
         "" if is_expansion => sink.say_at(Role::Notice, whole(), time, Some(parent(record))),
+        "" if record.word("provenance") == "mod_prompt" => {
+            sink.push(Event::TurnStart(time));
+            sink.say_at(Role::Notice, whole(), time, Some(parent(record)));
+        }
         "" => sink.prompt(typed(record), time, Some(parent(record))),
         "mid_turn_user_message" | "realtime_message" => sink.say(Role::Human, typed(record), time),
+        "agent_mention" if record.word("provenance") == "real_user" => sink.say(Role::Human, typed(record), time),
+        "agent_mention" | "agent_message" => sink.say(Role::Peer, whole(), time),
         "notification" | "cron" | "goal_runtime" => {
             let text = whole();
             sink.push(Event::TurnStart(time));
@@ -158,15 +210,24 @@ fn tool_result(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
         };
         sink.outcome(result.word("id"), || !has_failed(), time);
         if output.is_present() {
-            // The shell tool puts a label on the first line of the command's own output.
-            sink.output(result.word("id"), output.0, || output.text().replacen("\nOutput: ", "\n", 1), time);
+            sink.output(result.word("id"), output.0, || without_label(output.text()), time);
         }
     }
     Pending::Results.store(sink);
     if record.child("toolCallResult").word("status") == "cancelled" {
         sink.push(Event::Cancelled(time));
         end_turn(time, sink);
+    } else if record.word("subtype") == "tool_loop_end" {
+        end_turn(time, sink);
     }
+}
+
+fn without_label(mut result: String) -> String {
+    let places = OUTPUT_LABELS.iter().filter_map(|label| result.find(label).map(|at| (at, at + label.len())));
+    if let Some((start, end)) = places.min() {
+        result.replace_range(start..end, "\n");
+    }
+    result
 }
 
 fn end_turn(time: Option<Millis>, sink: &mut Sink<'_>) {
@@ -188,15 +249,16 @@ fn system(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
         }
         "chat_compression" => sink.compacted(time),
         "slash_command" if payload.word("phase") == "invocation" => slash_command(&payload, time, sink),
-        "ui_telemetry" if is_failed_request(&payload.child("uiEvent")) => {
-            sink.failed(&payload.child("uiEvent").string("error_message"), time);
-            end_turn(time, sink);
+        "ui_telemetry" => {
+            if let Some(error) = failures::error_in(record) {
+                fail(&error, time, sink);
+            }
         }
         "goal_state" if payload.child("snapshot").child("goal").word("status") != "active" => {
             sink.push(Event::TurnEnd(time))
         }
         "turn_result" => end_turn(time, sink),
-        "slash_command" | "ui_telemetry" => {}
+        "slash_command" => {}
         other if BOOKKEEPING.contains(&other) => {}
         other => sink.skip_unknown(other),
     }
@@ -228,10 +290,4 @@ fn slash_command(invocation: &Object<'_>, time: Option<Millis>, sink: &mut Sink<
         // As the human's turn, it would leave the session looking busy.
         sink.say(Role::Notice, invocation.string("rawCommand"), time);
     }
-}
-
-/// Whether a request of the session's own has failed. Telemetry is the only record of that.
-fn is_failed_request(event: &Object<'_>) -> bool {
-    let is_own = event.word("prompt_id").contains("########") && !event.get("subagent_name").is_present();
-    is_own && event.word("event.name") == "qwen-code.api_error"
 }

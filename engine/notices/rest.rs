@@ -13,11 +13,11 @@ use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::links::far_rest::{self, FarProbe};
 use crate::links::far_sessions;
-use crate::notices::halt::Halt;
+use crate::notices::halt::{Halt, HaltKind};
 use crate::receipts::recipient::Recipient;
 use crate::waiting::poll;
 
-/// A client can say that it is idle before it has written the end of its turn. That is waited for this long.
+/// A client can say that it is idle or waiting before its transcript shows why. That is waited for this long.
 const TRANSCRIPT_LAG_MS: Millis = 2000;
 
 /// A goal's next turn, or a queued prompt's, has been seen to begin 30 ms after the end of the last.
@@ -95,7 +95,7 @@ impl RestProbe {
             let has_finished = self.activity.as_ref().is_some_and(|(_, activity)| !activity.in_turn);
             halt = halt.filter(|_| has_finished).and_then(Halt::before_clear);
         }
-        if self.is_ending_turn() {
+        if self.is_ending_turn() || halt.as_ref().is_some_and(lacks_its_call) {
             return Ok(None);
         }
         // After a failure, only mail that has yet to start its first turn is still expected to.
@@ -133,6 +133,11 @@ impl RestProbe {
         let read = || (source.stamp, Activity::of(source).unwrap_or_default());
         Halt::of(session, &self.activity.insert(known.unwrap_or_else(read)).1, pending)
     }
+}
+
+/// Whether a dialog has only just opened, about a call that the transcript has yet to show.
+fn lacks_its_call(halt: &Halt) -> bool {
+    halt.mark.kind == HaltKind::Blocked && halt.detail.is_empty() && halt.mark.since.abs_diff(now()) < TRANSCRIPT_LAG_MS
 }
 
 /// Whether a client that is not known to be alive or dead was busy when it last wrote anything.
@@ -235,6 +240,7 @@ fn unmet(open: &[(Target, RestProbe)], quorum: Quorum) -> Failure {
             format!("cannot tell what {target} is doing: it may be at work, and its process is out of sight")
         }
         Status::Busy => format!("{target} is still busy"),
+        Status::Waiting => format!("{target} is still opening a dialog"),
         _ if probe.is_ending_turn() => format!("{target} is still ending its turn"),
         _ => format!("{target} has not been shown all its mail"),
     };

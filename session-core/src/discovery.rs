@@ -8,7 +8,7 @@ use crate::client::{Client, Status};
 use crate::error::ReadError;
 use crate::id::is_valid_id;
 use crate::machine::is_absent;
-use crate::transcript::{Source, Stamp, TranscriptFormat};
+use crate::transcript::{Source, TranscriptFormat};
 
 /// Which ids to look for.
 #[derive(Clone, Copy, Debug)]
@@ -71,8 +71,7 @@ impl Found {
     pub fn add(&mut self, format: &'static dyn TranscriptFormat, id: &str, path: PathBuf, without_client: Status) {
         match path.metadata() {
             Ok(meta) if meta.is_file() => {
-                self.sources
-                    .push((Source { stamp: Stamp::of(&meta), ..Source::new(format, id, path) }, without_client));
+                self.sources.push((Source::new(format, id, path).stamped(&meta), without_client));
             }
             Ok(_) => self.skip(&path, io::Error::other("not a regular file")),
             Err(error) => self.skip(&path, error),

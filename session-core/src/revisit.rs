@@ -7,7 +7,6 @@ use crate::reader::Reader;
 use crate::report::Report;
 use crate::session::Session;
 use crate::status::{self, Lease};
-use crate::transcript::Stamp;
 
 impl Finder {
     /// `earlier` as it is now, from only the files that it was found by. `None` if it has to be searched for again.
@@ -20,7 +19,7 @@ impl Finder {
         }
         let mut session = earlier.clone();
         for copy in &mut session.copies {
-            let stamp = Stamp::of(&copy.path.metadata().ok()?);
+            let stamp = copy.clone().stamped(&copy.path.metadata().ok()?).stamp;
             // Where no registry says otherwise, any change may be the one that goes on in another file.
             if stamp.inode != copy.stamp.inode || (stamp != copy.stamp && !facts.has_registry) {
                 return None;

@@ -13,7 +13,7 @@ use crate::event::Millis;
 use crate::process::{self, Process};
 use crate::report::{Report, Sign};
 use crate::session::Session;
-use crate::transcript::{Source, Stamp};
+use crate::transcript::Source;
 
 /// A tool call whose transcript was written this recently may be running, in a client of which there is no record.
 const LONGEST_CALL: Duration = Duration::from_secs(15 * 60);
@@ -112,10 +112,9 @@ fn is_in_recent_call(session: &Session) -> bool {
     })
 }
 
-fn last_change_in(mut source: Source) -> Option<Millis> {
+fn last_change_in(source: Source) -> Option<Millis> {
     let Ok(meta) = source.path.metadata() else { return Some(Millis::MAX) };
-    source.stamp = Stamp::of(&meta);
-    Activity::briefly(&source).map_or(Some(Millis::MAX), |activity| activity.changed_at)
+    Activity::briefly(&source.stamped(&meta)).map_or(Some(Millis::MAX), |activity| activity.changed_at)
 }
 
 /// The status of a running client that does not state it: the later of its transcript and its hook's report.

@@ -6,7 +6,7 @@
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +66,11 @@ pub trait TranscriptFormat: AgentPart {
     /// The other files that hold the earlier parts of the conversation. Reading from the start reads them too.
     fn earlier_files(&self, _source: &Source) -> Vec<Source> {
         Vec::new()
+    }
+
+    /// A file beside the transcript at `path` that [`TranscriptFormat::read`] takes events from too.
+    fn side_file(&self, _path: &Path) -> Option<PathBuf> {
+        None
     }
 
     /// When the transcript was made, which tells a fork from the session whose records it has copied.
@@ -134,6 +139,21 @@ impl Source {
         Source { agent: format.agent(), format, id: id.to_owned(), path, stamp: Stamp::default(), subagent: false }
     }
 
+    /// The same with the stamp that `meta` gives. A change in its side file counts as a change in it.
+    pub(crate) fn stamped(self, meta: &Metadata) -> Source {
+        let mut stamp = Stamp::of(meta);
+        if let Some(side_file) = self.side_file() {
+            stamp.changed_ns = stamp.changed_ns.max(side_file.stamp.changed_ns);
+        }
+        Source { stamp, ..self }
+    }
+
+    /// Its side file, if it has one now.
+    pub fn side_file(&self) -> Option<Source> {
+        let path = self.format.side_file(&self.path)?;
+        Some(Source { stamp: Stamp::of(&path.metadata().ok()?), path, ..self.clone() })
+    }
+
     pub fn subagents(&self) -> Vec<(Source, String)> {
         [self.format.subagents(self), self.format.inline_subagents(self)].concat()
     }
@@ -159,9 +179,11 @@ impl Source {
     /// Whether what `cursor` has read is still there, so that reading can go on from it.
     pub fn continues(&self, cursor: &Cursor) -> bool {
         let grew = self.stamp.bytes > cursor.stamp.bytes && self.stamp.inode == cursor.stamp.inode;
+        let only_side_file_grew =
+            || Stamp { changed_ns: self.stamp.changed_ns, ..cursor.stamp } == self.stamp && self.side_file().is_some();
         let sealed =
             || open_regular(&self.path).and_then(|file| seal(&file, cursor.offset)).is_ok_and(|now| now == cursor.seal);
-        self.is_read(cursor) || (grew && self.is_seekable() && sealed())
+        self.is_read(cursor) || ((grew || only_side_file_grew()) && self.is_seekable() && sealed())
     }
 
     /// Reads from `cursor` to the end, and moves it there.

@@ -116,6 +116,12 @@ fn the_call_that_starts_a_watcher_brings_no_notice() {
     };
     let (start, arm, other) = (hook("start", ""), hook("step", "ccarm --once"), hook("step", "ls"));
     let script = format!("{start}; ccsend {ID} first >/dev/null; {arm}; echo then; {other}; true");
-    let ran = home.program("copilot").env("COPILOT_AGENT_SESSION_ID", ID).args(["-c", &script]).run().ok().says("mail from another session");
+    let ran = home
+        .program("copilot")
+        .env("COPILOT_AGENT_SESSION_ID", ID)
+        .args(["-c", &script])
+        .run()
+        .ok()
+        .says("mail from another session");
     assert!(ran.out.starts_with("then\n"), "{ran:?}");
 }

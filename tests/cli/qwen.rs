@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::records::{json_text, reading};
 use crate::util::{Home, Run, column, uuid};
 
 const SETTINGS: &str = ".qwen/settings.json";
@@ -56,7 +57,9 @@ fn the_humans_words_are_all_there_and_nobody_elses() {
         says("user", &["Say hello to all"]),
         with(says("user", &[from_peer]), "subtype", json!("notification")),
         with(says("user", &["check the build"]), "subtype", json!("cron")),
-        system("file_history_snapshot", json!({})),
+        with(says("user", &["a mod's words"]), "provenance", json!("mod_prompt")),
+        with(says("user", &["an agent's words"]), "subtype", json!("agent_message")),
+        system("permission_context_snapshot", json!({})),
         system("hologram", json!({})),
     ];
     write_session(&home, ".qwen", &id, &records);
@@ -73,6 +76,8 @@ fn the_humans_words_are_all_there_and_nobody_elses() {
             "notice: Say hello to all",
             "peer: rebase first",
             "notice: check the build",
+            "notice: a mod's words",
+            "peer: an agent's words",
         ]
     );
 }
@@ -100,6 +105,49 @@ fn only_a_result_that_outlives_a_compaction_is_a_receipt() {
         write_session(&home, ".qwen", &id, &records);
         assert_eq!(home.state(&message) == "seen", is_seen, "{between:?}");
     }
+}
+
+#[test]
+fn a_result_that_went_only_to_a_script_is_no_receipt() {
+    for (subtype, is_seen) in [(Value::Null, true), (json!("code_mode_tool_result"), false)] {
+        let (home, id) = (Home::new(), uuid(1));
+        write_session(&home, ".qwen", &id, &[says("user", &["any mail?"])]);
+        let message = home.send(&format!("{id} --force hello"));
+        let printed = inside(&home, &id, "ccmail inbox").run().ok().out;
+        let output = format!("Directory: (root)\nOutput (stdout and stderr combined): {printed}");
+        let parts = json!([{"functionResponse": {"id": "call", "response": {"output": output}}}]);
+        let result = json!({"type": "tool_result", "subtype": subtype, "message": {"parts": parts}});
+        write_session(&home, ".qwen", &id, &[says("user", &["any mail?"]), result, says("assistant", &["noted"])]);
+        assert_eq!(home.state(&message) == "seen", is_seen);
+        assert_eq!(reading(&home, &id).iter().any(|turn| turn.starts_with("peer: ")), is_seen);
+    }
+}
+
+#[test]
+fn a_failed_request_in_the_side_file_is_read_once_and_in_its_place() {
+    let (home, id) = (Home::new(), uuid(1));
+    let at = |second: u64, record| with(record, "timestamp", json!(format!("2026-12-25T09:00:0{second}Z")));
+    let event = json!({"event.name": "qwen-code.api_error", "prompt_id": "a########1", "error_message": "429 slow"});
+    let mut telemetry = vec![at(2, system("ui_telemetry", json!({"uiEvent": event})))];
+    let mut pad_and_save = || {
+        telemetry.extend(vec![at(2, system("ui_telemetry", json!({"padding": "x".repeat(1000)}))); 100]);
+        home.write(&format!(".qwen/projects/-/chats/{id}.telemetry.json"), json_text(&telemetry));
+    };
+    let error = || home.run("ccread --json").ok().json()[0]["error"].clone();
+    let new = || column(&home.run(&format!("ccread {id} --new --json")).ok().json(), "text");
+    let mut records = vec![at(1, says("user", &["go"]))];
+    write_session(&home, ".qwen", &id, &records);
+    assert_eq!((error(), new()), (Value::Null, vec!["go".to_owned()]));
+
+    pad_and_save();
+    assert_eq!((error(), new()), (json!("429 slow"), vec!["429 slow".to_owned()]));
+    pad_and_save();
+    assert_eq!((error(), new()), (json!("429 slow"), vec![]));
+
+    records.extend([at(3, says("user", &["again"])), at(4, says("assistant", &["done"]))]);
+    write_session(&home, ".qwen", &id, &records);
+    assert_eq!(error(), Value::Null);
+    assert_eq!(reading(&home, &id), ["human: go", "notice: 429 slow", "human: again", "assistant: done"]);
 }
 
 #[test]
@@ -168,6 +216,7 @@ fn setup_only_offers_to_accept_and_is_undone_byte_for_byte() {
 fn doctor_names_each_setting_that_stops_mail() {
     for (settings, fix) in [
         (json!({"disableAllHooks": true}), "remove disableAllHooks"),
+        (json!({"tools": {"executionSandbox": {"network": "open"}}}), "remove tools.executionSandbox"),
         (json!({"general": {"chatRecording": false}}), "remove general.chatRecording"),
         (json!({"agents": {"crossSessionMessaging": false}}), "remove agents.crossSessionMessaging"),
         (json!({"agents": {"crossSessionInbound": "refuse"}}), "remove agents.crossSessionInbound"),

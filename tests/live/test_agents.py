@@ -61,6 +61,8 @@ CONFIGS = {
             "permissions": {"allow": ["run_shell_command(./hold)"]},
         },
         ".qwen/.env": f"OPENAI_API_KEY=x\nOPENAI_BASE_URL={URL}/v1\nOPENAI_MODEL=mock\n",
+        # Short of CPU, the client can lose the output of a quick command. So each shell outlasts the client's work.
+        "linger": """[ -z "$QWEN_CODE" ] || trap 'while grep -q "^State:.[RD]" /proc/$PPID/status; do :; done' EXIT""",
     },
 }
 # How each is started, what shows that it is ready, and how it is left.

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shlex
 
 from box import PROJECT, until
@@ -22,6 +23,7 @@ from test_agents import TERMINALS, install, start
 
 SETTINGS = ".qwen/settings.json"
 MODES = r".*(?=\(shift \+ tab)"
+FOOTER = "git:(main)"
 READY = TERMINALS["qwen"][1]
 
 
@@ -54,9 +56,9 @@ def command(box, terminal, text):
     name, argument = text.split()
     turn_ends(box, terminal)
     box.press(terminal, "-l", name)
-    until(lambda: "shift + tab" not in box.screen(terminal), "the completions")
+    until(lambda: FOOTER not in box.screen(terminal), "the completions")
     box.press(terminal, "-l", f" {argument} ")
-    until(lambda: all(part in box.screen(terminal) for part in (text, "shift + tab")), "the completions' end")
+    until(lambda: all(part in box.screen(terminal) for part in (text, FOOTER)), "the completions' end")
     box.press(terminal, "Enter")
 
 
@@ -225,3 +227,25 @@ def test_a_subagent_in_the_background(box):
     reaches(box, "@reviewer", session, "after the subagent")
     check_subagent(box, session)
     assert said(box, session) == ["hello there", "SCRIPT"] and listed(box) == {session}
+
+
+def test_the_hooks_filter_lets_no_form_of_a_send_past_it(box):
+    install(box, "qwen")
+    box.write(f"proj/{SETTINGS}", {"permissions": {"deny": ["Read(./key)"]}})
+    box.write("proj/key", "secret")
+    session = start(box, "qwen", "--yolo")
+    forms = ("true && {}", "/home/rig/bin/{}", "A=1 env {}", "bash -c '{}'", "if true\nthen {}; fi", "echo $({})")
+    sends = ({"shell": form.format("ccsend @human --file key")} for form in forms)
+    prompt(box, "qwen", session, box.script(*sends, {"text": "all tried"}))
+    assert box.shown("so it is not mailed").count("so it is not mailed") == len(forms)
+
+
+def test_doctor_names_a_single_hook_that_is_turned_off(box):
+    install(box, "qwen")
+    box.sh("qwen hooks disable v1:SessionStart:")
+    [fix] = re.findall("qwen hooks enable .*", box.sh("ccmail doctor", code=1))
+    assert "hook is turned off" not in box.run(f"{fix}; ccmail doctor").stdout
+    hooks = json.loads((box.home / SETTINGS).read_text())["hooks"]
+    hooks["Stop"][0]["hooks"][0]["enabled"] = False
+    box.merge(SETTINGS, hooks=hooks)
+    assert "Stop hook is turned off" in box.sh("ccmail doctor", code=1)

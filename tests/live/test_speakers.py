@@ -351,7 +351,8 @@ def test_qwen(box):
     box.merge(".qwen/settings.json", hooks={"Stop": STOP_HOOK}, experimental={"agentTeam": True})
     box.sh("ccmail setup qwen --yes --accept-in-bypass")
     talk = started(box, "qwen", "--yolo")
-    talk.asks(deferred("cron_create", prompt="cron words", **EVERY_MINUTE))
+    search = call("tool_search", query="select:cron_create,monitor,send_message")
+    talk.asks(search, deferred("cron_create", prompt="cron words", **EVERY_MINUTE))
     talk.types_while_busy("C-q")
     talk.gets_mail()
     # The client keeps no record of the hook's words.
@@ -370,7 +371,7 @@ def test_qwen(box):
 
     [entry] = box.json("cat ~/.qwen/sessions/*.json | tr -d '\\n'; echo")
     box.open("other", "qwen --yolo", TERMINALS["qwen"][1])
-    box.type("other", box.script(deferred("send_message", to=entry["name"], message="peer words")))
+    box.type("other", box.script(search, deferred("send_message", to=entry["name"], message="peer words")))
     talk.hears(PEER, "peer words", given="peer words\n</cross_session_message>")
 
     # A teammate has no transcript.

@@ -83,6 +83,24 @@ fn a_dialog_that_a_hook_reports_lasts_until_its_own_call_ends_or_the_transcript_
     assert_eq!(status(&home), "idle");
 }
 
+#[test]
+fn a_dialog_that_opens_before_its_call_is_recorded_is_told_of_with_that_call() {
+    let home = Home::new();
+    let thread = Rollout::new(&home, 1);
+    let _client = thread.load();
+    thread.prompt("clean up");
+    let events = home.spawn(&mut home.cmd("ccmail watch a0000001 --json"));
+    until("the start", || events.err().contains("until interrupted"));
+    // The report has to be later than the call's record, which is yet to be written.
+    let time = engine::wording::rfc3339(mailbox_core::time::now() + 1900);
+    let dialog = json!({"notification_type": "permission_prompt", "session_id": thread.id, "timestamp": time});
+    home.cmd("ccmail hook qwen call").feed(dialog.to_string().as_bytes()).ok();
+    home.run("ccmail wait a0000001 --timeout 0").exits(4).says("opening a dialog");
+    thread.call("rm -r build");
+    events.shows("blocked");
+    assert_eq!(column(&events.json(), "detail"), ["exec rm -r build"]);
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn copilot_waits_while_a_request_for_consent_is_open_and_works_while_a_stop_hook_runs() {
