@@ -93,24 +93,30 @@ impl Installer for Qwen {
 
 /// Reports each of ccmail's hooks in the user's `settings` that is turned off, by its own entry or by a list.
 fn check_single_hooks(path: &Path, settings: &Value, layers: &Layers, findings: &mut Findings) {
-    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
-    let disabled: Vec<Value> = layers.all("hooks.disabled").flat_map(|(_, list)| items(list)).collect();
-    for (event, groups) in settings["hooks"].as_object().into_iter().flatten() {
-        for group in items(groups) {
-            for hook in items(&group["hooks"]) {
-                let command = hook["command"].as_str().unwrap_or_default();
-                if !command.contains(" --via qwen ") && !command.contains(" hook qwen call ") {
-                    continue;
-                }
-                let (key, what) = (hook_key(event, &group, command), format!("ccmail's {event} hook is turned off"));
-                if is_false(&hook["enabled"]) {
-                    findings.fault(what, format!("remove its \"enabled\": false from {}", path.display()));
-                } else if disabled.iter().any(|entry| *entry == key || *entry == hook["name"]) {
-                    findings.fault(what, format!("qwen hooks enable {}", quote(&key)));
-                }
-            }
+    let disabled: Vec<&Value> = layers.all("hooks.disabled").flat_map(|(_, list)| items(list)).collect();
+    for (event, group, hook) in all_hooks(settings) {
+        let command = hook["command"].as_str().unwrap_or_default();
+        if !command.contains(" --via qwen ") && !command.contains(" hook qwen call ") {
+            continue;
+        }
+        let (key, what) = (hook_key(event, group, command), format!("ccmail's {event} hook is turned off"));
+        if is_false(&hook["enabled"]) {
+            findings.fault(what, format!("remove its \"enabled\": false from {}", path.display()));
+        } else if disabled.iter().any(|&entry| *entry == key || *entry == hook["name"]) {
+            findings.fault(what, format!("qwen hooks enable {}", quote(&key)));
         }
     }
+}
+
+/// Each hook in `settings`, after its event and its group.
+fn all_hooks(settings: &Value) -> impl Iterator<Item = (&String, &Value, &Value)> {
+    let events = settings["hooks"].as_object().into_iter().flatten();
+    let groups = events.flat_map(|(event, groups)| items(groups).map(move |group| (event, group)));
+    groups.flat_map(|(event, group)| items(&group["hooks"]).map(move |hook| (event, group, hook)))
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }
 
 /// What the client calls a hook that has no name.

@@ -71,7 +71,8 @@ impl Found {
     pub fn add(&mut self, format: &'static dyn TranscriptFormat, id: &str, path: PathBuf, without_client: Status) {
         match path.metadata() {
             Ok(meta) if meta.is_file() => {
-                self.sources.push((Source::new(format, id, path).stamped(&meta), without_client));
+                let source = Source::new(format, id, path);
+                self.sources.push((Source { stamp: source.stamp_from(&meta), ..source }, without_client));
             }
             Ok(_) => self.skip(&path, io::Error::other("not a regular file")),
             Err(error) => self.skip(&path, error),

@@ -19,7 +19,7 @@ impl Finder {
         }
         let mut session = earlier.clone();
         for copy in &mut session.copies {
-            let stamp = copy.clone().stamped(&copy.path.metadata().ok()?).stamp;
+            let stamp = copy.stamp_from(&copy.path.metadata().ok()?);
             // Where no registry says otherwise, any change may be the one that goes on in another file.
             if stamp.inode != copy.stamp.inode || (stamp != copy.stamp && !facts.has_registry) {
                 return None;

@@ -112,9 +112,10 @@ fn is_in_recent_call(session: &Session) -> bool {
     })
 }
 
-fn last_change_in(source: Source) -> Option<Millis> {
+fn last_change_in(mut source: Source) -> Option<Millis> {
     let Ok(meta) = source.path.metadata() else { return Some(Millis::MAX) };
-    Activity::briefly(&source.stamped(&meta)).map_or(Some(Millis::MAX), |activity| activity.changed_at)
+    source.stamp = source.stamp_from(&meta);
+    Activity::briefly(&source).map_or(Some(Millis::MAX), |activity| activity.changed_at)
 }
 
 /// The status of a running client that does not state it: the later of its transcript and its hook's report.

@@ -139,13 +139,13 @@ impl Source {
         Source { agent: format.agent(), format, id: id.to_owned(), path, stamp: Stamp::default(), subagent: false }
     }
 
-    /// The same with the stamp that `meta` gives. A change in its side file counts as a change in it.
-    pub(crate) fn stamped(self, meta: &Metadata) -> Source {
+    /// Its stamp, given its file's `meta`. A change in its side file counts as a change in it.
+    pub(crate) fn stamp_from(&self, meta: &Metadata) -> Stamp {
         let mut stamp = Stamp::of(meta);
         if let Some(side_file) = self.side_file() {
             stamp.changed_ns = stamp.changed_ns.max(side_file.stamp.changed_ns);
         }
-        Source { stamp, ..self }
+        stamp
     }
 
     /// Its side file, if it has one now.

@@ -59,6 +59,7 @@ fn the_humans_words_are_all_there_and_nobody_elses() {
         with(says("user", &["check the build"]), "subtype", json!("cron")),
         with(says("user", &["a mod's words"]), "provenance", json!("mod_prompt")),
         with(says("user", &["an agent's words"]), "subtype", json!("agent_message")),
+        system("file_history_snapshot", json!({})),
         system("permission_context_snapshot", json!({})),
         system("hologram", json!({})),
     ];
