@@ -59,7 +59,10 @@ fn answer(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Option
     if let Some(error) = api_error(message) {
         sink.failed(&error, time);
     }
-    end_step(message, parts.iter().map(|part| part.data.child("state")), time, sink);
+    // `finish` is stored before the client is done with a request's answer, and has no time of its own.
+    if failed || message.child("time").get("completed").is_present() || !started() {
+        end_step(message, parts.iter().map(|part| part.data.child("state")), time, sink);
+    }
 }
 
 fn contents(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {

@@ -224,3 +224,17 @@ fn a_turn_that_a_synthetic_part_starts_is_a_notice() {
     store.message("ses_one", "user", &[json!({"type": "text", "text": "wake up", "synthetic": true})]);
     assert_eq!(turns(&home, "ses_one")[2..], ["notice: wake up"]);
 }
+
+#[test]
+fn a_turn_goes_on_until_its_last_answer_is_completed() {
+    let home = Home::new();
+    let store = Store::at(&home, USUAL).with_session("ses_one");
+    let _watcher = home.armed("ses_one", home.spawn(&mut home.cmd("ccarm ses_one --via opencode")));
+    store.message("ses_one", "user", &[text("and the credits")]);
+    store.message("ses_one", "assistant", &[json!({"type": "step-start"}), text("summed too")]);
+    // Later than the client's start, so that the turn is this client's.
+    store.sql("UPDATE message SET time_created = time_created + 1000000000000");
+    home.run("ccmail wait ses_one --timeout 0").exits(4).says("still busy");
+    store.sql("UPDATE message SET data = json_set(data, '$.time.completed', time_created), time_updated = 9 + time_updated");
+    assert_eq!(home.run("ccmail wait ses_one --timeout 0 --json").ok().field("detail"), "summed too");
+}
