@@ -64,6 +64,6 @@ impl Installer for Pi {
     }
 
     fn tested_version(&self) -> Option<&'static str> {
-        Some("1.11.0")
+        Some("1.12.0")
     }
 }
