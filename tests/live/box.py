@@ -25,7 +25,7 @@ ENVIRONMENT = {
     "ANTHROPIC_BASE_URL": URL,
     "DISABLE_AUTOUPDATER": "1",
     # Only Qwen Code's tests write this file. The client would not take the variable from its own `.env`.
-    "BASH_ENV": "/home/dev/linger",
+    "BASH_ENV": "/home/dev/await-reader",
     "PI_OFFLINE": "1",
     "GEMINI_API_KEY": KEY,
     "GOOGLE_GEMINI_BASE_URL": URL,

@@ -1,3 +1,4 @@
+import re
 import tempfile
 from contextlib import contextmanager
 
@@ -9,9 +10,13 @@ from box import Box
 def describe(box):
     """pytest shows this only for a test that failed."""
     for name in box.terminals:
-        print(f"--- {name}\n" + "\n".join(filter(str.strip, box.screen(name).split("\n"))))
+        # Padding and frames would crowd the cause out of a CI log.
+        lines = (" ".join(re.sub("[─-▟]", " ", line).split()) for line in box.screen(name).split("\n"))
+        print(f"--- {name}", *filter(None, lines), sep="\n")
     print(*(request[-1] for request in box.requests()[-5:]), sep="\n")
-    print(box.run("ccsend --list; ccmail log | tail; ps -C ccarm -o args=").stdout)
+    print(len(box.headers()), "requests reached the model")
+    print(box.run("tail -qn 12 ~/.local/share/{kilo,opencode}/log/* | cut -c -200").stdout)
+    print(box.run("ccsend --list; ccmail log | tail; ps -u $UID -o stat=,pcpu=,args= | cut -c -150").stdout)
 
 
 @contextmanager

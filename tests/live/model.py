@@ -272,5 +272,6 @@ class Handler(BaseHTTPRequestHandler):
 
 
 server = ThreadingHTTPServer(("127.0.0.1", 8099), Handler)
+(RUN / "headers.jsonl").touch()
 (RUN / "requests.jsonl").touch()
 server.serve_forever()

@@ -20,6 +20,13 @@ def opencode_config(agent):
     }
 
 
+# Qwen Code closes a command's terminal 200 ms after it sees the exit. Short of CPU, it may not have polled that
+# terminal once by then, and the output is lost. So each of its shells first waits until the terminal is being polled.
+AWAIT_READER = """
+if [ -n "$QWEN_CODE" ] && master=$(grep -lsx "tty-index:.$(tty | tr -dc 0-9)" /proc/$PPID/fdinfo/* | grep .); then
+    until grep -qs "^tfd: *${master##*/} " /proc/$PPID/fdinfo/*; do sleep 0.01; done
+fi
+"""
 CONFIGS = {
     "codex": {
         ".codex/config.toml": f'model = "mock"\nmodel_provider = "mock"\ncheck_for_update_on_startup = false\ndisable_paste_burst = true\n'
@@ -61,8 +68,7 @@ CONFIGS = {
             "permissions": {"allow": ["run_shell_command(./hold)"]},
         },
         ".qwen/.env": f"OPENAI_API_KEY=x\nOPENAI_BASE_URL={URL}/v1\nOPENAI_MODEL=mock\n",
-        # Short of CPU, the client can lose the output of a quick command. So each shell outlasts the client's work.
-        "linger": """[ -z "$QWEN_CODE" ] || trap 'while grep -q "^State:.[RD]" /proc/$PPID/status; do :; done' EXIT""",
+        "await-reader": AWAIT_READER,
     },
 }
 # How each is started, what shows that it is ready, and how it is left.

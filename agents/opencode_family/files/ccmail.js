@@ -28,7 +28,7 @@ const ASK_FIRST =
  * @typedef {{ permission: string, pattern: string, action: string }} Rule
  * @typedef {{ parentID?: string, revert?: object, permission?: Rule[] }} Session
  * @typedef {{ id: string, requestID?: string, sessionID: string, permission?: string, patterns?: string[] }} Request
-* @typedef {object} Client
+ * @typedef {object} Client
  * @property {{ get(request: object): Promise<{ data?: Session }>, promptAsync(request: object): Promise<unknown> }} session
  * @property {{ agents(): Promise<{ data?: { name: string, permission: Rule[] }[] }> }} app
  * @typedef {object} State
@@ -118,7 +118,7 @@ export const Ccmail = async ({ client, directory }) => {
   // Finding a subagent's session takes a request, and the reports must keep their order.
   let reporting = Promise.resolve();
 
-/** @type {(id: string, state: State) => void} */
+  /** @type {(id: string, state: State) => void} */
   const watch = (id, state) => {
     const watcher = spawn(CCARM, [id, "--via", AGENT], {
       stdio: ["ignore", "pipe", "ignore"],
@@ -176,7 +176,7 @@ export const Ccmail = async ({ client, directory }) => {
       if (["permission.asked", "permission.replied", "session.idle"].includes(type)) {
         reporting = reporting.then(() => reportDialogs(type, properties)).catch(() => {});
       }
-const state = type === "session.status" && sessions.get(properties.sessionID);
+      const state = type === "session.status" && sessions.get(properties.sessionID);
       if (state) state.isBusy = properties.status.type !== "idle";
     },
   };

@@ -79,7 +79,7 @@ export default function (pi) {
   pi.on("ui_prompt_end", (_event, { sessionManager }) => {
     hook("call", { hook_event_name: "DialogClosed", session_id: sessionManager.getSessionId() });
   });
-pi.on("before_agent_start", (_event, context) => {
+  pi.on("before_agent_start", (_event, context) => {
     if (!stop) watch(context);
   });
 }
