@@ -235,6 +235,8 @@ fn a_turn_goes_on_until_its_last_answer_is_completed() {
     // Later than the client's start, so that the turn is this client's.
     store.sql("UPDATE message SET time_created = time_created + 1000000000000");
     home.run("ccmail wait ses_one --timeout 0").exits(4).says("still busy");
-    store.sql("UPDATE message SET data = json_set(data, '$.time.completed', time_created), time_updated = 9 + time_updated");
+    store.sql(
+        "UPDATE message SET data = json_set(data, '$.time.completed', time_created), time_updated = 9 + time_updated",
+    );
     assert_eq!(home.run("ccmail wait ses_one --timeout 0 --json").ok().field("detail"), "summed too");
 }
