@@ -1,5 +1,6 @@
 //! What Qwen Code needs installed.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use engine::addressee::Obstacle;
@@ -25,6 +26,12 @@ const DEFAULT_MODE: &str = "auto";
 /// The first finds the session. The others report its mode, and replace a watcher that has died.
 const HOOKS: [&str; 3] = ["SessionStart", "UserPromptSubmit", "Stop"];
 
+/// What the guard may stop before it runs: a send, and any command of ours that acts as another session.
+///
+/// After any `PreToolUse` hook, a client that is short of CPU can lose the output of a quick command, so all other
+/// commands are spared the hook. A hook takes only one rule.
+const STOPPABLE_COMMANDS: [&str; 2] = ["Bash(*ccsend*)", "Bash(*cc*--as*)"];
+
 impl Installer for Qwen {
     fn files(&self, site: &Site<'_>, accepted: Vec<Entry>) -> Vec<(PathBuf, Content)> {
         let hook = format!("{} --via qwen", quote(&site.ccarm));
@@ -32,9 +39,12 @@ impl Installer for Qwen {
         let guard = format!("{} hook qwen call", quote(&site.ccmail));
         let [on_request, mut before_call] =
             ["PermissionRequest", "PreToolUse"].map(|event| Entry::hook(event, &guard).for_tools("run_shell_command"));
-        // After any such hook, a client that is short of CPU can lose the output of a quick command. So other
-        // commands than ours are spared it. A hook takes only one rule.
-        before_call.value["hooks"][0]["if"] = "Bash(*cc*)".into();
+        let unfiltered = before_call.value["hooks"][0].take();
+        before_call.value["hooks"] = Value::from_iter(STOPPABLE_COMMANDS.map(|rule| {
+            let mut hook = unfiltered.clone();
+            hook["if"] = rule.into();
+            hook
+        }));
         entries.extend([on_request, before_call]);
         // These show when any tool's dialog opens and closes.
         entries.extend(["PostToolBatch", "Notification"].map(|event| Entry::hook(event, &guard)));
@@ -94,16 +104,23 @@ impl Installer for Qwen {
 /// Reports each of ccmail's hooks in the user's `settings` that is turned off, by its own entry or by a list.
 fn check_single_hooks(path: &Path, settings: &Value, layers: &Layers, findings: &mut Findings) {
     let disabled: Vec<&Value> = layers.all("hooks.disabled").flat_map(|(_, list)| items(list)).collect();
+    let mut reported = HashSet::new();
     for (event, group, hook) in all_hooks(settings) {
         let command = hook["command"].as_str().unwrap_or_default();
         if !command.contains(" --via qwen ") && !command.contains(" hook qwen call ") {
             continue;
         }
-        let (key, what) = (hook_key(event, group, command), format!("ccmail's {event} hook is turned off"));
-        if is_false(&hook["enabled"]) {
-            findings.fault(what, format!("remove its \"enabled\": false from {}", path.display()));
+        let key = hook_key(event, group, command);
+        let fix = if is_false(&hook["enabled"]) {
+            format!("remove its \"enabled\": false from {}", path.display())
         } else if disabled.iter().any(|&entry| *entry == key || *entry == hook["name"]) {
-            findings.fault(what, format!("qwen hooks enable {}", quote(&key)));
+            format!("qwen hooks enable {}", quote(&key))
+        } else {
+            continue;
+        };
+        // Hooks that differ only in their filter have one key.
+        if reported.insert(key) {
+            findings.fault(format!("ccmail's {event} hook is turned off"), fix);
         }
     }
 }

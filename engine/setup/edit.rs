@@ -90,12 +90,10 @@ impl Entry {
     }
 }
 
-/// The command of a hook group that has only one.
+/// The command of a hook group, if all its hooks run the same one.
 fn command(group: &Value) -> Option<&str> {
-    match &group["hooks"].as_array()?[..] {
-        [only] => only["command"].as_str(),
-        _ => None,
-    }
+    let (first, others) = group["hooks"].as_array()?.split_first()?;
+    first["command"].as_str().filter(|command| others.iter().all(|hook| hook["command"] == *command))
 }
 
 fn lookup<'a>(settings: &'a Value, keys: &[String]) -> &'a Value {

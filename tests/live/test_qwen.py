@@ -240,6 +240,42 @@ def test_the_hooks_filter_lets_no_form_of_a_send_past_it(box):
     assert box.shown("so it is not mailed").count("so it is not mailed") == len(forms)
 
 
+def test_the_hooks_filter_spares_commands_that_it_could_not_stop(box):
+    install(box, "qwen")
+    hooks = json.loads((box.home / SETTINGS).read_text())["hooks"]
+    for hook in hooks["PreToolUse"][0]["hooks"]:
+        hook["command"] = "cat > $(mktemp -p ~ call.XXXXXX)"
+    box.merge(SETTINGS, hooks=hooks)
+    session = start(box, "qwen", "--yolo")
+    spared = ["echo success", "ccmail inbox", "ccread --here"]
+    judged = ["ccsend --list", f"ccmail inbox --as {OUTSIDER}", f"ccread --here --as={OUTSIDER}"]
+    prompt(box, "qwen", session, box.script(*({"shell": line} for line in spared + judged), {"text": "all tried"}))
+    assert {json.loads(path.read_text())["tool_input"]["command"] for path in box.home.glob("call.*")} == set(judged)
+
+
+def test_a_command_that_both_filters_match_is_asked_about_once(box):
+    install(box, "qwen")
+    box.write(f"proj/{SETTINGS}", {"permissions": {"allow": ["Bash(ccsend *)"]}})
+    session = start(box, "qwen")
+    box.type("qwen", box.script({"shell": f"ccsend @human --as {OUTSIDER} hi"}, {"text": "it has run"}))
+    box.sees("qwen", "acts as another session")
+    box.press("qwen", "Enter")
+    until(lambda: "it has run" in box.sh(f"ccread {session}"), "the turn's end")
+
+
+def test_mail_is_read_and_answered_in_the_terminal_that_commands_get_by_default(box):
+    install(box, "qwen")
+    box.merge(SETTINGS, tools={"approvalMode": "default"})
+    session = start(box, "qwen")
+    box.write("proj/hold", "#!/bin/sh\ntty > terminal\n")
+    (box.home / "proj/hold").chmod(0o755)
+    prompt(box, "qwen", session, box.script({"shell": "./hold"}, {"text": "noted"}))
+    assert box.sh("cat terminal").startswith("/dev/pts/")
+    asked = box.send(session, "ready? @@reply YES", "--ask")
+    [answer] = box.json(f"ccmail show {asked['answer_id']} --json")
+    assert (answer["body"], answer["from"]["id"]) == ("YES", session)
+
+
 def test_doctor_names_a_single_hook_that_is_turned_off(box):
     install(box, "qwen")
     box.sh("qwen hooks disable v1:SessionStart:")
@@ -249,3 +285,5 @@ def test_doctor_names_a_single_hook_that_is_turned_off(box):
     hooks["Stop"][0]["hooks"][0]["enabled"] = False
     box.merge(SETTINGS, hooks=hooks)
     assert "Stop hook is turned off" in box.sh("ccmail doctor", code=1)
+    box.sh("qwen hooks disable v1:PreToolUse:")
+    assert box.sh("ccmail doctor", code=1).count("PreToolUse hook is turned off") == 1
