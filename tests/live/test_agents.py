@@ -1,5 +1,7 @@
 """Codex, pi, opencode, Kilo, Gemini CLI, Copilot CLI and Qwen Code, each from an empty HOME and `ccmail setup`."""
 
+from pathlib import Path
+
 import pytest
 
 from box import PROJECT, URL, until
@@ -20,13 +22,9 @@ def opencode_config(agent):
     }
 
 
-# Qwen Code closes a command's terminal 200 ms after it sees the exit. Short of CPU, it may not have polled that
-# terminal once by then, and the output is lost. So each of its shells first waits until the terminal is being polled.
-AWAIT_READER = """
-if [ -n "$QWEN_CODE" ] && master=$(grep -lsx "tty-index:.$(tty | tr -dc 0-9)" /proc/$PPID/fdinfo/* | grep .); then
-    until grep -qs "^tfd: *${master##*/} " /proc/$PPID/fdinfo/*; do sleep 0.01; done
-fi
-"""
+# Qwen Code stops reading a command's output 200 ms after the exit. Short of CPU, it may have read nothing by then.
+# So each of its shells exits only once its output is read. A socket can tell that, and a terminal cannot.
+AWAIT_READER = """[ -z "$QWEN_CODE" ] || trap 'python3 -IS ~/await_reader.py' EXIT\n"""
 CONFIGS = {
     "codex": {
         ".codex/config.toml": f'model = "mock"\nmodel_provider = "mock"\ncheck_for_update_on_startup = false\ndisable_paste_burst = true\n'
@@ -63,12 +61,13 @@ CONFIGS = {
             # Each of these asks the model on the side, with the whole conversation.
             "ui": {"enableFollowupSuggestions": False},
             "memory": {"enableManagedAutoMemory": False},
-            "tools": {"approvalMode": "default"},
+            "tools": {"approvalMode": "default", "shell": {"enableInteractiveShell": False}},
             # A one-shot run has no shell unless a rule gives the tool's own name. The model logs no request without one.
             "permissions": {"allow": ["run_shell_command(./hold)"]},
         },
         ".qwen/.env": f"OPENAI_API_KEY=x\nOPENAI_BASE_URL={URL}/v1\nOPENAI_MODEL=mock\n",
         "await-reader": AWAIT_READER,
+        "await_reader.py": Path(__file__).with_name("await_reader.py").read_text(),
     },
 }
 # How each is started, what shows that it is ready, and how it is left.
