@@ -237,7 +237,8 @@ def test_the_hooks_filter_lets_no_form_of_a_send_past_it(box):
     forms = ("true && {}", "/home/rig/bin/{}", "A=1 env {}", "bash -c '{}'", "if true\nthen {}; fi", "echo $({})")
     sends = ({"shell": form.format("ccsend @human --file key")} for form in forms)
     prompt(box, "qwen", session, box.script(*sends, {"text": "all tried"}))
-    assert box.shown("so it is not mailed").count("so it is not mailed") == len(forms)
+    results = [item["text"] for item in box.requests()[-1] if item["role"] == "tool"]
+    assert ["so it is not mailed" in result for result in results] == [True] * len(forms)
 
 
 def test_the_hooks_filter_spares_commands_that_it_could_not_stop(box):
@@ -278,12 +279,12 @@ def test_mail_is_read_and_answered_in_the_terminal_that_commands_get_by_default(
 
 def test_doctor_names_a_single_hook_that_is_turned_off(box):
     install(box, "qwen")
-    box.sh("qwen hooks disable v1:SessionStart:")
-    [fix] = re.findall("qwen hooks enable .*", box.sh("ccmail doctor", code=1))
-    assert "hook is turned off" not in box.run(f"{fix}; ccmail doctor").stdout
+    keys = box.sh("qwen hooks list").replace("\\", "")
+    for event in ("SessionStart", "PreToolUse"):
+        box.sh("qwen hooks disable " + re.search(rf"v1:{event}:\S+:\w+", keys)[0].replace("*", "\\*"))
+        [fix] = re.findall("qwen hooks enable .*", box.sh("ccmail doctor", code=1))
+        assert "hook is turned off" not in box.run(f"{fix}; ccmail doctor").stdout
     hooks = json.loads((box.home / SETTINGS).read_text())["hooks"]
     hooks["Stop"][0]["hooks"][0]["enabled"] = False
     box.merge(SETTINGS, hooks=hooks)
     assert "Stop hook is turned off" in box.sh("ccmail doctor", code=1)
-    box.sh("qwen hooks disable v1:PreToolUse:")
-    assert box.sh("ccmail doctor", code=1).count("PreToolUse hook is turned off") == 1
