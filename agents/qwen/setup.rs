@@ -1,6 +1,5 @@
 //! What Qwen Code needs installed.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use engine::addressee::Obstacle;
@@ -104,23 +103,16 @@ impl Installer for Qwen {
 /// Reports each of ccmail's hooks in the user's `settings` that is turned off, by its own entry or by a list.
 fn check_single_hooks(path: &Path, settings: &Value, layers: &Layers, findings: &mut Findings) {
     let disabled: Vec<&Value> = layers.all("hooks.disabled").flat_map(|(_, list)| items(list)).collect();
-    let mut reported = HashSet::new();
     for (event, group, hook) in all_hooks(settings) {
         let command = hook["command"].as_str().unwrap_or_default();
         if !command.contains(" --via qwen ") && !command.contains(" hook qwen call ") {
             continue;
         }
-        let key = hook_key(event, group, command);
-        let fix = if is_false(&hook["enabled"]) {
-            format!("remove its \"enabled\": false from {}", path.display())
+        let (key, what) = (hook_key(event, group, command), format!("ccmail's {event} hook is turned off"));
+        if is_false(&hook["enabled"]) {
+            findings.fault(what, format!("remove its \"enabled\": false from {}", path.display()));
         } else if disabled.iter().any(|&entry| *entry == key || *entry == hook["name"]) {
-            format!("qwen hooks enable {}", quote(&key))
-        } else {
-            continue;
-        };
-        // Hooks that differ only in their filter have one key.
-        if reported.insert(key) {
-            findings.fault(format!("ccmail's {event} hook is turned off"), fix);
+            findings.fault(what, format!("qwen hooks enable {}", quote(&key)));
         }
     }
 }
