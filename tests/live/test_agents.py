@@ -23,7 +23,8 @@ def opencode_config(agent):
 
 
 # Qwen Code stops reading a command's output 200 ms after the exit. Short of CPU, it may have read nothing by then.
-# So each of its shells exits only once its output is read. A socket can tell that, and a terminal cannot.
+# So each of its shells exits only once its output is read. A socket can tell that, and a terminal cannot,
+# so `enableInteractiveShell` is off. One test in `test_qwen.py` keeps the default terminal.
 AWAIT_READER = """[ -z "$QWEN_CODE" ] || trap 'python3 -IS ~/await_reader.py' EXIT\n"""
 CONFIGS = {
     "codex": {
