@@ -14,7 +14,7 @@ const ATTACHED_FILES: &str = "\n--- Content from referenced files ---";
 /// What the shell tool puts before the first line of a command's own output, in newer and older clients.
 const OUTPUT_LABELS: [&str; 2] = ["\nOutput (stdout and stderr combined): ", "\nOutput: "];
 /// The system records that say nothing about the conversation.
-const BOOKKEEPING: [&str; 31] = [
+const BOOKKEEPING: [&str; 30] = [
     "agent_bootstrap",
     "agent_launch_prompt",
     "agent_retry",
@@ -26,7 +26,6 @@ const BOOKKEEPING: [&str; 31] = [
     "branch_checkpoint",
     "file_history_snapshot",
     "generated_ui_state",
-    "goal_state",
     "goal_turn_end",
     "input_rejected",
     "memory_catalog_snapshot",
@@ -254,9 +253,11 @@ fn system(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
                 fail(&error, time, sink);
             }
         }
-        "goal_state" if payload.child("snapshot").child("goal").word("status") != "active" => {
-            sink.push(Event::TurnEnd(time))
-        }
+        // A goal's first request can go out before the record of its first turn is written.
+        "goal_state" => match payload.child("snapshot").child("goal").word("status") {
+            "active" => sink.push(Event::TurnStart(time)),
+            _ => sink.push(Event::TurnEnd(time)),
+        },
         "turn_result" => end_turn(time, sink),
         "slash_command" => {}
         other if BOOKKEEPING.contains(&other) => {}

@@ -152,6 +152,27 @@ fn a_failed_request_in_the_side_file_is_read_once_and_in_its_place() {
 }
 
 #[test]
+fn a_goal_is_at_work_before_its_first_turn_is_written() {
+    let (home, id) = (Home::new(), uuid(1));
+    home.write("start", json!({"session_id": id}).to_string());
+    home.write("entry", json!({"schemaVersion": 1, "sessionId": id}).to_string());
+    std::os::unix::fs::symlink("/bin/sh", home.path("qwen")).unwrap();
+    let script = "mkdir -p .qwen/sessions; cp entry .qwen/sessions/$$.json; ccarm --via qwen <start; echo up; \
+                  while sleep 0.1; do :; done";
+    let client = home.spawn(home.program("./qwen").args(["-c", script]));
+    client.shows("up");
+    // Far from now, and later than the client's start, so that the turns are this client's and have settled.
+    let later = |record| with(record, "timestamp", json!("2100-01-01T00:00:00Z"));
+    let goal = |status| system("goal_state", json!({"snapshot": {"goal": {"status": status}}}));
+    let mut records = [says("user", &["hello"]), says("assistant", &["ok"]), goal("active")].map(later).to_vec();
+    write_session(&home, ".qwen", &id, &records);
+    home.run(&format!("ccmail wait {id} --timeout 0")).exits(4).says("still busy");
+    records.push(later(goal("paused")));
+    write_session(&home, ".qwen", &id, &records);
+    home.run(&format!("ccmail wait {id} --timeout 0")).ok().says("idle");
+}
+
+#[test]
 fn a_branch_has_no_title_until_it_gets_its_own() {
     let (home, id) = (Home::new(), uuid(1));
     let title = |text| system("custom_title", json!({"customTitle": text, "titleSource": "manual"}));
