@@ -46,6 +46,8 @@ pub struct Activity {
     pub last_call: Option<Call>,
     /// The ids of the open dialogs.
     dialogs: Vec<String>,
+    /// When the client last said that a turn had begun. One that it starts by itself has no prompt.
+    turn_started_at: Option<Millis>,
     has_moved_in_turn: bool,
     has_ended_since_words: bool,
     are_words_of_earlier_turn: bool,
@@ -78,7 +80,8 @@ impl Activity {
 
     /// Whether the last turn was left by a client from before `started_at`, and so is not running.
     pub(crate) fn predates(&self, started_at: Option<Millis>) -> bool {
-        self.moved_at.is_some() && self.moved_at < started_at
+        let latest = self.moved_at.max(self.turn_started_at);
+        latest.is_some() && latest < started_at
     }
 
     /// What an open call asks the human.
@@ -126,7 +129,10 @@ impl Activity {
                 self.work(*time);
                 (self.informed, self.owes_reply, self.prompted_at) = (true, true, *time);
             }
-            Event::TurnStart(time) => self.enter_turn(*time),
+            Event::TurnStart(time) => {
+                self.enter_turn(*time);
+                self.turn_started_at = *time;
+            }
             Event::Reply(time) => {
                 self.work(*time);
                 (self.informed, self.owes_reply) = (true, false);

@@ -170,6 +170,15 @@ fn a_goal_is_at_work_before_its_first_turn_is_written() {
     records.push(later(goal("paused")));
     write_session(&home, ".qwen", &id, &records);
     home.run(&format!("ccmail wait {id} --timeout 0")).ok().says("idle");
+
+    // A resumed client goes on with a goal unprompted, so all that was said is from before its start.
+    let earlier = |record| with(record, "timestamp", json!("2020-01-01T00:00:00Z"));
+    let mut records = [says("user", &["hello"]), says("assistant", &["ok"]), goal("active")].map(earlier).to_vec();
+    write_session(&home, ".qwen", &id, &records);
+    home.run(&format!("ccmail wait {id} --timeout 0")).ok().says("idle");
+    records.push(later(with(says("user", &["Continue working"]), "subtype", json!("goal_runtime"))));
+    write_session(&home, ".qwen", &id, &records);
+    home.run(&format!("ccmail wait {id} --timeout 0")).exits(4).says("still busy");
 }
 
 #[test]
