@@ -230,9 +230,10 @@ fn assistant(record: &Object<'_>, message: &Object<'_>, time: Option<Millis>, si
     if content.is_string() {
         sink.say(Role::Assistant, content.text(), time);
     }
-    for block in (sink.is_full() || content.contains("\"text\"")).then(|| content.objects()).into_iter().flatten() {
+    let may_hold_words = content.contains("\"text\"") || !content.contains("\"type\"");
+    for block in (sink.is_full() || may_hold_words).then(|| content.objects()).into_iter().flatten() {
         match block.word("type") {
-            "text" => sink.say(Role::Assistant, block.string("text"), time),
+            "text" if block.get("text").is_string() => sink.say(Role::Assistant, block.string("text"), time),
             "tool_use" => sink.call(block.word("id"), block.word("name"), || block.get("input").main_argument(), time),
             kind if kind.ends_with("thinking") || kind.contains("_tool_") => {}
             kind => sink.skip_unknown(&format!("assistant {kind}")),
@@ -310,7 +311,9 @@ fn user(record: &Object<'_>, content: Raw<'_>, time: Option<Millis>, sink: &mut 
     }
     for block in content.objects() {
         match block.word("type") {
-            "text" => say(&block.get("text").string(), origin, time, &mut parent, sink),
+            "text" if block.get("text").is_string() => {
+                say(&block.get("text").string(), origin, time, &mut parent, sink)
+            }
             kind @ ("image" | "document") if origin.may_be_human() && !content.0.contains("\"text\"") => {
                 sink.say(Role::Human, format!("[{kind}]"), time)
             }
@@ -350,33 +353,40 @@ fn say(text: &str, origin: Origin, time: Option<Millis>, parent: &mut Option<u64
     let text = if origin == Origin::Peer { text } else { without_noise(text) };
     let start = text.trim_start();
     let opens = |tag: &str| start.strip_prefix('<').is_some_and(|rest| rest.starts_with(tag));
+    // A prompt that is known to be typed can start like one of the client's own records.
+    let may_be_clients = origin != Origin::Human;
+    let wraps = |tag: &str| opens(tag) && (may_be_clients || start.contains(&format!("</{tag}>")));
     let is_from_teammate =
         opens("teammate-message") || opens("cross-session-message") || start.starts_with(PEER_OPENING);
-    if origin == Origin::Peer || (is_from_teammate && origin != Origin::Human) {
+    if origin == Origin::Peer || (is_from_teammate && may_be_clients) {
         sink.say(Role::Peer, peer_text(text).to_owned(), time);
     } else if let Some(words) = channel_text(start).filter(|_| !origin.may_be_human()) {
         sink.say(Role::Peer, words.to_owned(), time);
-    } else if let Some(event) = notification(start) {
+    } else if let Some(event) = notification(start).filter(|_| may_be_clients) {
         sink.say(Role::Notice, event, time);
     } else if origin == Origin::Hidden || start.is_empty() {
-    } else if let Some(tag) = OUTPUTS.into_iter().find(|tag| opens(tag)) {
+    } else if let Some(tag) = OUTPUTS.into_iter().find(|tag| wraps(tag)) {
         sink.say(Role::Notice, strip_str(between(start, tag).unwrap_or("")).chars().take(500).collect(), time);
-    } else if opens("command-name>") || opens("command-message>") {
+    } else if wraps("command-name") || wraps("command-message") {
+        // A command that expands to a prompt has its message first.
+        let is_prompt = opens("command-message");
+        if is_prompt {
+            sink.push(Event::TurnStart(time));
+        }
         let part = |tag| between(start, tag).unwrap_or("").trim();
         let (name, arguments) = (part("command-name"), part("command-args"));
         match format!("{name} {arguments}").trim().to_owned() {
             command if arguments.is_empty() || !origin.may_be_human() => sink.say(Role::Notice, command, time),
-            // A command that expands to a prompt has its message first.
-            command if opens("command-name>") => sink.local_command(command, time),
-            command => sink.say(Role::Human, command, time),
+            command if is_prompt => sink.say(Role::Human, command, time),
+            command => sink.local_command(command, time),
         }
-    } else if opens("bash-input>") {
+    } else if wraps("bash-input") {
         sink.shell_command(between(start, "bash-input").unwrap_or(""), time);
-    } else if start.starts_with("[Request interrupted by user") {
+    } else if may_be_clients && start.starts_with("[Request interrupted by user") {
         sink.say(Role::Notice, text.to_owned(), time);
         sink.cancelled(time);
     } else if origin == Origin::Harness
-        || start.starts_with("This session is being continued from a previous conversation")
+        || (may_be_clients && start.starts_with("This session is being continued from a previous conversation"))
     {
         sink.say(Role::Notice, text.to_owned(), time);
     } else {

@@ -58,16 +58,21 @@ impl CodexChannel {
     }
 
     /// Consent runs no hook, and a call that is no command starts no process. The daemon still knows.
-    fn withdraw_closed_dialog(&self) -> Option<()> {
-        let report = Report::read(&self.machine, &self.thread).filter(|report| since(report.at) > DIALOG_DELAY)?;
-        let asker = report.subagent.as_deref().and_then(Page::at).map_or(self.thread.clone(), |page| page.thread);
+    fn withdraw_closed_dialogs(&self) {
+        for report in Report::read_all(&self.machine, &self.thread) {
+            if since(report.at) > DIALOG_DELAY && self.has_closed(&report) == Some(true) {
+                report.withdraw(&self.machine, &self.thread);
+            }
+        }
+    }
+
+    /// `None` if no daemon answers.
+    fn has_closed(&self, dialog: &Report) -> Option<bool> {
+        let asker = dialog.subagent.as_deref().and_then(Page::at).map_or(self.thread.clone(), |page| page.thread);
         let mut daemon = Daemon::connect(&control_socket(&self.machine).filter(|socket| !is_deserted(socket))?)?;
         let status = daemon.call("thread/read", json!({"threadId": asker})).ok()?["thread"]["status"].take();
         let has_flags = status["activeFlags"].as_array().is_some_and(|flags| !flags.is_empty());
-        if status["type"] != "notLoaded" && !has_flags && Report::read(&self.machine, &self.thread) == Some(report) {
-            Report::withdraw(&self.machine, &self.thread);
-        }
-        Some(())
+        Some(status["type"] != "notLoaded" && !has_flags)
     }
 
     fn queue(&self, text: &str) -> Result<(), Refusal> {
@@ -143,7 +148,7 @@ impl Channel for CodexChannel {
                 return true;
             }
         }
-        self.withdraw_closed_dialog();
+        self.withdraw_closed_dialogs();
         self.last_loaded.replace(Some((now(), daemon_run(machine).or(run))));
         false
     }

@@ -10,8 +10,9 @@ use session_core::{Event, Millis, Role, Sink, hash};
 
 use crate::common::is_tagged;
 
-/// How the untagged items start that the client writes in the user's name.
-const CLIENT_OPENINGS: [&str; 5] = [
+/// How the items start that the client writes in the user's name, even in a rollout with no events.
+const CLIENT_OPENINGS: [&str; 6] = [
+    "<user_instructions>",
     "# AGENTS.md instructions",
     "<skill>",
     "Warning: apply_patch was requested via",
@@ -155,9 +156,11 @@ pub(super) fn message(item: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'
 fn user_item(item: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     let (content, mut typed) = (item.get("content"), Vec::new());
     sink.expect_content("user", content);
+    let has_events = Carry::update(sink, |carry| carry.has_events);
     let whole = content.is_string().then(|| content.text());
     for text in whole.into_iter().chain(content.objects().map(|block| block.string("text"))) {
-        let inside = |tag: &str| text.strip_prefix('<')?.starts_with(tag).then(|| between(&text, tag))?;
+        let inside =
+            |tag: &str| (text.strip_prefix('<')?.starts_with(tag) && is_tagged(&text)).then(|| between(&text, tag))?;
         // What the human runs with `!`, a subagent's report and a goal's order have no event.
         if let Some((command, _)) =
             inside("user_shell_command").and_then(|run| run.split_once("<command>")?.1.split_once("</command>"))
@@ -169,10 +172,10 @@ fn user_item(item: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
             // Pages of instructions follow, which are the same in each of a goal's turns.
             sink.say(Role::Notice, order.trim().lines().next().unwrap_or("").to_owned(), time);
         } else if let Some(context) = inside("environment_context") {
-            if !Carry::update(sink, |carry| carry.has_events) {
+            if !has_events {
                 sink.set_cwd(between(context, "cwd").unwrap_or(""));
             }
-        } else if !text.is_empty() && !is_clients(&text) {
+        } else if !text.is_empty() && !is_clients(&text, has_events) {
             typed.push(text);
         }
     }
@@ -185,8 +188,9 @@ fn user_item(item: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     }
 }
 
-fn is_clients(text: &str) -> bool {
-    is_tagged(text) || CLIENT_OPENINGS.iter().any(|opening| text.starts_with(opening))
+/// Where there are events, a person's own tagged prompt has one.
+fn is_clients(text: &str, has_events: bool) -> bool {
+    (has_events && is_tagged(text)) || CLIENT_OPENINGS.iter().any(|opening| text.starts_with(opening))
 }
 
 /// The human's answers to questions that the model did not wait for.
@@ -198,15 +202,22 @@ fn late_answers(text: &str) -> Option<String> {
 
 /// Parts a prompt into the sections that an editor or the desktop app has put before it, and what the person typed.
 ///
-/// The lists of open files are left out. Any other section may be the person's own, so it is kept.
+/// The lists of open files are left out. Any other section may be the person's own, so it is kept. So is the text between
+/// two headings of a request, since either a selection or the person may have quoted one.
 fn split_app_context(prompt: &str) -> (&str, &str) {
     const FILE_LISTS: [&str; 2] = ["# Context from my IDE setup:", "# Files mentioned by the user:"];
-    let at = |heading: &str| prompt.rsplit_once(heading).map(|(before, after)| (before.trim(), after.trim()));
-    let (start, split) = (prompt.trim_start(), at("\n## My request for Codex:"));
+    const HEADINGS: [&str; 2] = ["\n## My request for Codex:", "\n## My request:"];
+    let start = prompt.trim_start();
     let parts = if FILE_LISTS.iter().any(|opening| start.starts_with(opening)) {
-        split.or_else(|| at("\n## My request:")).map(|(_, words)| ("", words))
+        HEADINGS.iter().find_map(|heading| {
+            let (_, request) = prompt.split_once(heading)?;
+            request.rsplit_once(heading).or(Some(("", request)))
+        })
+    } else if start.starts_with(['#', '<']) {
+        prompt.rsplit_once(HEADINGS[0])
     } else {
-        split.filter(|_| start.starts_with(['#', '<']))
+        None
     };
+    let parts = parts.map(|(context, words)| (context.trim(), words.trim()));
     parts.filter(|(_, words)| !words.is_empty()).unwrap_or(("", prompt))
 }

@@ -86,7 +86,7 @@ pub fn respond(context: &Context, hooks: &dyn Hooks, moment: Moment, payload: &P
         return Ok(None);
     }
     // A client runs none of these hooks while it shows a dialog.
-    Report::withdraw(context.machine(), session.as_str());
+    Report::withdraw_all(context.machine(), session.as_str());
     let arguments = process::arguments(owner.pid).unwrap_or_default();
     let is_known =
         context.finder.owners_of(session.as_str()).into_iter().find(|client| client.process.as_ref() == Some(&owner));

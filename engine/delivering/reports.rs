@@ -41,6 +41,8 @@ impl StatusNews {
         let session = payload.word("session_id");
         let (machine, cut) =
             (context.machine(), |text: String| text.chars().take(MAX_SUBJECT_CHARACTERS).collect::<String>());
+        let transcript = PathBuf::from(payload.string("transcript_path"));
+        let subagent = Some(transcript).filter(|path| payload.get("agent_id").is_present() && path.is_absolute());
         let sign = match self {
             StatusNews::DialogOpened { subject, command_variable } => {
                 let command = command_variable.and_then(|(name, value)| {
@@ -53,21 +55,23 @@ impl StatusNews {
                 });
                 Sign::Dialog { subject: cut(subject), command }
             }
-            StatusNews::DialogClosed(subject) => {
+            StatusNews::DialogClosed(Some(subject)) => {
                 // Another call can end while this one's dialog is open.
-                let is_its =
-                    |subject| Report::read(machine, session).is_some_and(|open| open.subject() == Some(&cut(subject)));
-                if subject.is_none_or(is_its) {
-                    Report::withdraw(machine, session);
+                let subject = cut(subject);
+                let is_its = |open: &Report| open.subagent == subagent && open.subject() == Some(&subject);
+                if let Some(report) = Report::read_all(machine, session).into_iter().find(is_its) {
+                    report.withdraw(machine, session);
                 }
+                return Ok(());
+            }
+            StatusNews::DialogClosed(None) => {
+                Report::withdraw_all(machine, session);
                 return Ok(());
             }
             StatusNews::Idle => Sign::Idle,
         };
         // The next turn can begin before a hook has run, so the client's own time counts.
         let at = payload.get("timestamp").time().unwrap_or_else(now);
-        let transcript = PathBuf::from(payload.string("transcript_path"));
-        let subagent = Some(transcript).filter(|path| payload.get("agent_id").is_present() && path.is_absolute());
         Ok(Report { sign, at, subagent }.save(machine, session)?)
     }
 }

@@ -223,7 +223,7 @@ impl Watcher<'_> {
                 if delivery.is_stalled() { lease.mark_unread() } else { lease.beat() }?;
                 self.forward_if_cleared();
                 // Reading withdraws the report of a dialog whose command has started, which a sandbox cannot see.
-                Report::read(self.context.machine(), self.plan.session.as_str());
+                Report::read_all(self.context.machine(), self.plan.session.as_str());
                 if maintenance.has_mailbox_changed(session_mailbox.mailbox()) {
                     adoption = Adoption::Always;
                 }

@@ -118,7 +118,9 @@ impl RestProbe {
         let is_changing = |client: &Client| {
             let stated_at = client.status_at.or(session.report.as_ref().map(|report| report.at));
             if activity.in_turn {
-                is_within(TRANSCRIPT_LAG_MS, stated_at) || is_within(TRANSCRIPT_LAG_MS, activity.moved_at)
+                [stated_at, activity.moved_at, activity.turn_started_at]
+                    .into_iter()
+                    .any(|at| is_within(TRANSCRIPT_LAG_MS, at))
             } else {
                 client.status.is_none() && is_within(NEXT_TURN_MS, activity.turn_ended_at)
             }

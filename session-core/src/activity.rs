@@ -47,7 +47,7 @@ pub struct Activity {
     /// The ids of the open dialogs.
     dialogs: Vec<String>,
     /// When the client last said that a turn had begun. One that it starts by itself has no prompt.
-    turn_started_at: Option<Millis>,
+    pub turn_started_at: Option<Millis>,
     has_moved_in_turn: bool,
     has_ended_since_words: bool,
     are_words_of_earlier_turn: bool,
@@ -129,6 +129,8 @@ impl Activity {
                 self.work(*time);
                 (self.informed, self.owes_reply, self.prompted_at) = (true, true, *time);
             }
+            // A notice that opens a turn, such as a schedule's, stands in the place of a prompt.
+            Event::Said { role: Role::Notice, .. } if self.in_turn && !self.has_moved_in_turn => self.owes_reply = true,
             Event::TurnStart(time) => {
                 self.enter_turn(*time);
                 self.turn_started_at = *time;

@@ -148,7 +148,7 @@ pub(crate) fn record(
             entry.mark_left(record)?;
         } else if old() && entry.read(agents).is_ok_and(|client| client.liveness != Liveness::Alive) {
             let _ = std::fs::remove_file(&entry.path);
-            Report::withdraw(machine, &entry.session);
+            Report::withdraw_all(machine, &entry.session);
         }
     }
     if is_recorded {

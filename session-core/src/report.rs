@@ -3,14 +3,14 @@
 //! A report counts until the transcript moves on, so one that nothing withdraws does no harm.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::event::Millis;
 use crate::id::is_valid_id;
 use crate::machine::{Machine, read_small, write_private};
-use crate::process;
+use crate::{hash, process};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
@@ -50,28 +50,59 @@ impl AwaitedCommand {
     }
 }
 
-fn path(machine: &Machine, session: &str) -> Option<PathBuf> {
+/// A session's subagents can each be at a dialog, so its folder has a file for each, and one for the session itself.
+fn folder(machine: &Machine, session: &str) -> Option<PathBuf> {
     is_valid_id(session).then(|| machine.state_dir().join("reports").join(session))
 }
 
+fn files(machine: &Machine, session: &str) -> impl Iterator<Item = PathBuf> {
+    let entries = folder(machine, session).and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|extension| extension == "json"))
+}
+
 impl Report {
-    /// The session's last report. One of a dialog whose command has started is withdrawn.
-    pub fn read(machine: &Machine, session: &str) -> Option<Report> {
-        let report: Report = serde_json::from_slice(&read_small(&path(machine, session)?).ok()?).ok()?;
-        if matches!(&report.sign, Sign::Dialog { command: Some(command), .. } if command.has_started()) {
-            Report::withdraw(machine, session);
-            return None;
+    /// The last report of the session and of each of its subagents, the latest first.
+    ///
+    /// One of a dialog whose command has started is withdrawn.
+    pub fn read_all(machine: &Machine, session: &str) -> Vec<Report> {
+        let mut reports = Vec::new();
+        for report in files(machine, session).filter_map(|path| Report::read(&path)) {
+            if matches!(&report.sign, Sign::Dialog { command: Some(command), .. } if command.has_started()) {
+                report.withdraw(machine, session);
+            } else {
+                reports.push(report);
+            }
         }
-        Some(report)
+        reports.sort_by_key(|report| std::cmp::Reverse(report.at));
+        reports
+    }
+
+    fn read(path: &Path) -> Option<Report> {
+        serde_json::from_slice(&read_small(path).ok()?).ok()
+    }
+
+    fn path(&self, machine: &Machine, session: &str) -> Option<PathBuf> {
+        let subagent = self.subagent.as_deref().map(Path::to_string_lossy).unwrap_or_default();
+        Some(folder(machine, session)?.join(format!("{:016x}.json", hash(&*subagent))))
     }
 
     pub fn save(&self, machine: &Machine, session: &str) -> io::Result<()> {
-        let path = path(machine, session).ok_or_else(|| io::Error::other("invalid session id"))?;
+        let path = self.path(machine, session).ok_or_else(|| io::Error::other("invalid session id"))?;
         write_private(&path, &[&serde_json::to_vec(self)?])
     }
 
-    pub fn withdraw(machine: &Machine, session: &str) {
-        let _ = path(machine, session).map(std::fs::remove_file);
+    /// Removes this report, unless a later one has replaced it.
+    pub fn withdraw(&self, machine: &Machine, session: &str) {
+        if let Some(path) = self.path(machine, session).filter(|path| Report::read(path).as_ref() == Some(self)) {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+
+    pub fn withdraw_all(machine: &Machine, session: &str) {
+        for path in files(machine, session) {
+            let _ = std::fs::remove_file(path);
+        }
+        let _ = folder(machine, session).map(std::fs::remove_dir);
     }
 
     /// What its dialog asks about, if the client has said.

@@ -27,9 +27,9 @@ impl Finder {
             copy.stamp = stamp;
         }
         if !facts.has_registry {
-            let report = Report::read(&self.machine, &session.id);
-            let is_subagents = session.status == Status::Waiting && report.iter().any(|one| one.subagent.is_some());
-            if report != earlier.report || is_subagents {
+            let reports = Report::read_all(&self.machine, &session.id);
+            let is_subagents = session.status == Status::Waiting && reports.iter().any(|one| one.subagent.is_some());
+            if reports != earlier.reports || is_subagents {
                 return None;
             }
             let is_same = |client| self.is_unchanged(reader, client);
@@ -43,7 +43,7 @@ impl Finder {
             }
             *client = now;
         }
-        session.status = status::of_clients(&session, &|_| Lease::Free);
+        status::settle_by_clients(&mut session, &|_| Lease::Free);
         // If none of these clients is at work, a further one may be writing the transcript.
         let has_grown = session.copies.iter().zip(&earlier.copies).any(|(now, then)| now.stamp != then.stamp);
         (!has_grown || session.status == Status::Busy).then_some(session)

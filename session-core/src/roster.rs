@@ -77,7 +77,7 @@ impl Roster {
             // Until the copies are read, the best guess: a stub is small, and of two real copies the newer is in use.
             session.copies.sort_by_key(|copy| std::cmp::Reverse((copy.stamp.bytes > 4096, copy.stamp.modified_ns)));
             if session.clients.iter().any(|client| client.status.is_none()) {
-                session.report = Report::read(machine, &session.id);
+                session.reports = Report::read_all(machine, &session.id);
             }
             status::settle(session, &evidence);
         }

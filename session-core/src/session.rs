@@ -17,7 +17,9 @@ pub struct Session {
     /// The clients that have it open, or may have.
     pub clients: Vec<Client>,
     pub status: Status,
-    /// What its client has last told a hook. The transcript may have outdated it.
+    /// What its client has told a hook, the latest first.
+    pub reports: Vec<Report>,
+    /// The latest of those reports that no transcript has outdated.
     pub report: Option<Report>,
     /// Whether it has no known client, and a lease or a fresh transcript suggests that one runs.
     pub may_run_unseen: bool,
@@ -51,6 +53,7 @@ impl Session {
             copies: Vec::new(),
             clients: Vec::new(),
             status: Status::Unknown,
+            reports: Vec::new(),
             report: None,
             may_run_unseen: false,
             team: None,

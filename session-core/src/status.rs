@@ -9,7 +9,6 @@ use crate::activity::Activity;
 use crate::agent::Agent;
 use crate::client::{Client, Liveness, Status};
 use crate::discovery::Wanted;
-use crate::event::Millis;
 use crate::process::{self, Process};
 use crate::report::{Report, Sign};
 use crate::session::Session;
@@ -79,7 +78,7 @@ impl<'a> Evidence<'a> {
 pub(crate) fn settle(session: &mut Session, evidence: &Evidence<'_>) {
     let lease = evidence.lease;
     if !session.clients.is_empty() {
-        session.status = of_clients(session, lease);
+        settle_by_clients(session, lease);
     } else if evidence.may_be_resumed(session) {
         session.status = Status::Unknown;
     } else if evidence.ended.contains_key(&session.id) {
@@ -93,7 +92,9 @@ pub(crate) fn settle(session: &mut Session, evidence: &Evidence<'_>) {
     }
 }
 
-pub(crate) fn of_clients(session: &Session, lease: &dyn Fn(&str) -> Lease) -> Status {
+/// Sets the status of a session that has clients.
+pub(crate) fn settle_by_clients(session: &mut Session, lease: &dyn Fn(&str) -> Lease) {
+    session.report = session.reports.iter().find(|report| is_current(report, session)).cloned();
     let of_client = |client: &Client| {
         if client.liveness == Liveness::Alive || lease(&session.id) == Lease::HeldForClient {
             client.status.unwrap_or_else(|| from_records(session, client))
@@ -101,7 +102,7 @@ pub(crate) fn of_clients(session: &Session, lease: &dyn Fn(&str) -> Lease) -> St
             Status::Unknown
         }
     };
-    session.clients.iter().map(of_client).min().unwrap_or(session.status)
+    session.status = session.clients.iter().map(of_client).min().unwrap_or(session.status);
 }
 
 fn is_in_recent_call(session: &Session) -> bool {
@@ -112,21 +113,22 @@ fn is_in_recent_call(session: &Session) -> bool {
     })
 }
 
-fn last_change_in(mut source: Source) -> Option<Millis> {
-    let Ok(meta) = source.path.metadata() else { return Some(Millis::MAX) };
-    source.stamp = source.stamp_from(&meta);
-    Activity::briefly(&source).map_or(Some(Millis::MAX), |activity| activity.changed_at)
+/// Whether the transcript that `report` is about has not moved on since.
+fn is_current(report: &Report, session: &Session) -> bool {
+    let Some(mut source) = session.transcript().cloned() else { return true };
+    if let Some(path) = &report.subagent {
+        let Ok(meta) = path.metadata() else { return false };
+        source = Source { path: path.clone(), subagent: true, ..source };
+        source.stamp = source.stamp_from(&meta);
+    }
+    Activity::briefly(&source).is_ok_and(|activity| Some(report.at) >= activity.changed_at)
 }
 
 /// The status of a running client that does not state it: the later of its transcript and its hook's report.
 fn from_records(session: &Session, client: &Client) -> Status {
     let Ok(activity) = session.transcript().map(Activity::briefly).transpose() else { return Status::Unknown };
     let activity = activity.unwrap_or_default();
-    let changed_at = |report: &Report| match report.subagent.as_ref().zip(session.transcript()) {
-        Some((path, own)) => last_change_in(Source { path: path.clone(), subagent: true, ..own.clone() }),
-        None => activity.changed_at,
-    };
-    let report = session.report.as_ref().filter(|report| Some(report.at) >= client.started_at.max(changed_at(report)));
+    let report = session.report.as_ref().filter(|report| Some(report.at) >= client.started_at);
     match report.map(|report| &report.sign) {
         Some(Sign::Dialog { .. }) => Status::Waiting,
         Some(Sign::Idle) => Status::Idle,

@@ -168,3 +168,30 @@ fn a_line_of_millions_of_blocks_does_not_abort_the_list() {
     Claude::stopped(&home, 1).human("healthy");
     home.sh("ulimit -v 1000000; ccread --all").ok().says("healthy");
 }
+
+#[test]
+fn a_codex_prompt_with_tags_and_no_event_is_shown() {
+    let home = Home::new();
+    let thread = Rollout::new(&home, 1);
+    let (context, tagged) = ("<environment_context>x</environment_context>", "<bug_report>no cart</bug_report>");
+    thread.item("user", "<user_instructions>be brief</user_instructions>").item("user", context);
+    thread.item("user", &format!("{context}\nfix it")).item("assistant", "fixed").item("user", tagged);
+    assert_eq!(
+        reading(&home, &thread.id),
+        [&format!("notice: {context}"), "human: fix it", "assistant: fixed", &format!("notice: {tagged}")]
+    );
+}
+
+#[test]
+fn a_block_whose_words_are_somewhere_else_is_counted() {
+    let home = Home::new();
+    let contents =
+        [json!(["lost"]), json!([{"type": "text", "content": "lost"}]), json!([{"type": "text", "text": {}}])];
+    let records =
+        ["user", "assistant"].into_iter().flat_map(|kind| contents.iter().map(move |content| (kind, content)));
+    for (number, (kind, content)) in (1..).zip(records) {
+        let session = Claude::stopped(&home, number);
+        session.human("go").record(json!({"type": kind, "message": {"content": content}}));
+        assert_ne!(home.run(&format!("ccread {}", session.id)).ok().err, "", "{kind} {content}");
+    }
+}

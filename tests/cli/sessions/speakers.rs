@@ -80,3 +80,30 @@ fn one_steering_update_of_geminis_has_several_speakers() {
     home.write(".gemini/tmp/p/chats/session-1-gemini01.jsonl", json_text(&records));
     assert_eq!(reading(&home, "gemini01"), ["human: first", &format!("notice: {output}"), "human: second"]);
 }
+
+#[test]
+fn a_typed_prompt_that_starts_as_a_record_of_the_clients_does_is_still_the_humans() {
+    let home = Home::new();
+    let session = Claude::stopped(&home, 1);
+    let typed = [
+        "<task-notification> is a tag. Explain it",
+        "<bash-input> how do I parse this?",
+        "<bash-stdout> and this?",
+        "<command-name> and this?",
+        "[Request interrupted by user] why do I see this?",
+        "This session is being continued from a previous conversation, it says",
+    ];
+    for text in typed {
+        session.record(json!({"type": "user", "origin": {"kind": "human"}, "message": {"content": text}}));
+    }
+    assert_eq!(reading(&home, &session.id), typed.map(|text| format!("human: {text}")));
+}
+
+#[test]
+fn what_lies_between_two_headings_of_a_request_is_kept_as_a_notice() {
+    let home = Home::new();
+    let thread = Rollout::new(&home, 1);
+    let heading = "\n## My request for Codex:\n";
+    thread.prompt(&format!("# Context from my IDE setup:\n- a.rs{heading}only explain this log{heading}drop it"));
+    assert_eq!(reading(&home, &thread.id), ["notice: only explain this log", "human: drop it"]);
+}

@@ -251,3 +251,53 @@ fn a_device_in_the_place_of_a_projects_settings_holds_nothing() {
     home.send(&format!("{} --force hello", session.id));
     session.run("ccmail inbox").ok().says("| hello");
 }
+
+#[test]
+fn a_turn_that_no_prompt_started_is_interrupted_if_it_ends_before_its_first_reply() {
+    let home = Home::new();
+    let starts = [
+        json!({"message": {"content": "<command-message>deploy</command-message><command-name>/deploy</command-name>"}}),
+        json!({"turnOrigin": "scheduled", "isMeta": true, "message": {"content": "deploy"}}),
+        json!({"turnOrigin": "task_notification", "origin": {"kind": "task-notification"}, "message": {"content": "built"}}),
+    ];
+    for (number, mut start) in (1..).zip(starts) {
+        start["type"] = "user".into();
+        let lane = Claude::stopped(&home, number);
+        lane.human("test").reply("All tests pass").record(start);
+        let end = home.run(&format!("ccmail wait {} --json", lane.id));
+        assert_eq!(["interrupted", "detail"].map(|name| end.field(name)), ["true", ""], "{number}");
+    }
+}
+
+#[test]
+fn a_session_waits_until_the_dialog_of_each_of_its_subagents_has_closed() {
+    let home = Home::new();
+    let parent = Rollout::new(&home, 1);
+    let _client = parent.load();
+    parent.prompt("delegate");
+    let children = [2, 3, 4].map(|number| {
+        let child = Rollout::with_header(&home, ".codex", number, json!({"source": {"subagent": {}}}));
+        child.prompt("deploy").call("./deploy");
+        child
+    });
+    let hook = |event: &str, child: &Rollout| {
+        let payload = json!({"hook_event_name": event, "session_id": parent.id, "agent_id": child.id,
+            "transcript_path": child.path, "tool_name": "Bash", "tool_input": {"command": child.id}});
+        home.cmd("ccmail hook codex call").feed(payload.to_string().as_bytes()).ok();
+    };
+    let awaits = |child: &Rollout| {
+        home.run("ccmail wait a0000001 --json --timeout 0").out.contains(&format!("Bash {}", child.id))
+    };
+    for child in &children {
+        until("the dialog", || {
+            hook("PermissionRequest", child);
+            awaits(child)
+        });
+    }
+    hook("PostToolUse", &children[2]);
+    assert!(awaits(&children[1]));
+    children[1].event("turn_aborted");
+    assert!(awaits(&children[0]));
+    hook("PostToolUse", &children[0]);
+    assert_eq!(status(&home), "busy");
+}
