@@ -1,5 +1,6 @@
 //! The limits and periods that a user can change, from `config.toml` in ccmail's configuration folder.
 
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
@@ -55,40 +56,46 @@ impl Settings {
     }
 
     fn parse(text: &str) -> std::result::Result<Settings, String> {
-        let document = toml_edit::Document::parse(text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or(text);
-            format!("line {}: {}", before.split('\n').count(), error.message())
-        })?;
+        let with_line = |span: Option<Range<usize>>, problem: &str| {
+            let before = span.and_then(|span| text.get(..span.start)).unwrap_or(text);
+            format!("line {}: {problem}", before.split('\n').count())
+        };
+        let document = toml_edit::Document::parse(text).map_err(|error| with_line(error.span(), error.message()))?;
         let mut settings = Settings::default();
         for (key, item) in document.iter() {
-            let number = || {
-                let number = item.as_integer().filter(|number| (1..=100_000).contains(number));
-                number.map(|number| number as u32).ok_or(format!("{key} must be a whole number from 1 to 100000"))
-            };
-            let period = || {
-                let seconds = item
-                    .as_integer()
-                    .map(|seconds| seconds.to_string())
-                    .or(item.as_float().map(|seconds| seconds.to_string()));
-                duration(item.as_str().or(seconds.as_deref()).unwrap_or(""))
-                    .map_err(|problem| format!("{key}: {problem}"))
-            };
-            match key {
-                "loop_note_hops" => settings.loop_note_hops = number()?,
-                "loop_refuse_hops" => settings.loop_refuse_hops = number()?,
-                "rate_messages" => settings.rate_messages = number()?,
-                "rate_period" => settings.rate_period = period()?,
-                "unseen_notice_after" => settings.unseen_notice_after = period()?,
-                "redeliver_after" => settings.redeliver_after = period()?,
-                "unread_after" => settings.unread_after = period()?,
-                "keep_for" => settings.keep_for = period()?,
-                "notify_command" => settings.notify_command = words(item).ok_or(NOT_WORDS)?,
-                "notify_after" => settings.notify_after = period()?,
-                "notify_timeout" => settings.notify_timeout = period()?,
-                _ => return Err(format!("{key} is not a setting")),
-            }
+            let span = document.key(key).and_then(toml_edit::Key::span);
+            settings.set(key, item).map_err(|problem| with_line(span, &problem))?;
         }
         Ok(settings)
+    }
+
+    fn set(&mut self, key: &str, item: &toml_edit::Item) -> std::result::Result<(), String> {
+        let number = || {
+            let number = item.as_integer().filter(|number| (1..=100_000).contains(number));
+            number.map(|number| number as u32).ok_or(format!("{key} must be a whole number from 1 to 100000"))
+        };
+        let period = || {
+            let seconds = item
+                .as_integer()
+                .map(|seconds| seconds.to_string())
+                .or(item.as_float().map(|seconds| seconds.to_string()));
+            duration(item.as_str().or(seconds.as_deref()).unwrap_or("")).map_err(|problem| format!("{key}: {problem}"))
+        };
+        match key {
+            "loop_note_hops" => self.loop_note_hops = number()?,
+            "loop_refuse_hops" => self.loop_refuse_hops = number()?,
+            "rate_messages" => self.rate_messages = number()?,
+            "rate_period" => self.rate_period = period()?,
+            "unseen_notice_after" => self.unseen_notice_after = period()?,
+            "redeliver_after" => self.redeliver_after = period()?,
+            "unread_after" => self.unread_after = period()?,
+            "keep_for" => self.keep_for = period()?,
+            "notify_command" => self.notify_command = words(item).ok_or(NOT_WORDS)?,
+            "notify_after" => self.notify_after = period()?,
+            "notify_timeout" => self.notify_timeout = period()?,
+            _ => return Err(format!("{key} is not a setting")),
+        }
+        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use engine::setup::record::read_settings;
 use engine::wording::count;
 use serde_json::{Value, json};
 
-use super::policy::{ACCEPT_COMMAND, BYPASS, managed_files, project_files};
+use super::policy::{ACCEPT_COMMAND, BYPASS, Layer, managed_files, project_files, project_layers};
 use crate::switches::{Layers, NO_HOOKS, Variables, here, is_false, is_on, is_true, strict_json_error};
 
 /// After how long a client deletes a transcript, unless `cleanupPeriodDays` says otherwise.
@@ -43,6 +43,10 @@ pub(super) fn check_home(findings: &mut Findings, home: &Path) -> Result<()> {
             findings.note(format!("{file} starts sessions in bypassPermissions, so their mail is held"), ACCEPT_COMMAND)
         }
         _ => {}
+    }
+    let other_layers = managed_files().into_iter().map(|path| Layer::read(&path)).chain(project_layers(&here(), &path));
+    for obstacle in other_layers.filter_map(|layer| layer.obstacle()) {
+        findings.note(format!("{}, so sessions here get no mail", obstacle.why), obstacle.lift);
     }
     let days = settings["cleanupPeriodDays"].as_u64().unwrap_or(DEFAULT_CLEANUP_DAYS);
     let what = format!("{} deletes transcripts after {}", home.display(), count(days as usize, "day"));

@@ -37,6 +37,7 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     command: "claude",
     package: "@anthropic-ai/claude-code",
     home: |machine| machine.folder("CLAUDE_CONFIG_DIR", ".claude"),
+    home_variable: Some(("CLAUDE_CONFIG_DIR", "")),
     set_up_file: Some("skills/ccmail/.claude-plugin/plugin.json"),
     id_variable: "CLAUDE_CODE_SESSION_ID",
     pid_variable: Some("CLAUDE_PID"),

@@ -96,6 +96,21 @@ impl Layer {
         }
     }
 
+    /// How these settings keep mail from a session, if they do.
+    pub(super) fn obstacle(&self) -> Option<Obstacle> {
+        let gate = match self.inbound() {
+            Inbound::Accept | Inbound::Unset => return None,
+            Inbound::Hold => Gate::Hold,
+            Inbound::Refuse => Gate::Refuse,
+        };
+        let place = &self.place;
+        let (why, lift) = match self.settings.as_ref().map(|settings| &settings["crossSessionInbound"]) {
+            Some(value) => (format!("{place} sets crossSessionInbound to {value}"), "remove that setting"),
+            None => (format!("{place} cannot be read"), "correct that file"),
+        };
+        Some(Obstacle { gate, why, lift: lift.to_owned() })
+    }
+
     fn has_permission(&self, key: &str, value: &str) -> bool {
         self.settings.as_ref().is_some_and(|settings| settings["permissions"][key] == value)
     }
@@ -152,14 +167,7 @@ impl Policy {
         let flag_note = given.as_ref().map(Layer::inbound).zip(note("inbound"));
         let users = home.join("settings.json");
         let trusted = managed.iter().map(|path| Layer::read(path)).chain(given).chain([Layer::read(&users)]).collect();
-        // The Bash sandbox mounts a device in the place of a project's file that is missing, so that none is made.
-        let is_masked = |path: &PathBuf| path.metadata().is_ok_and(|meta| meta.file_type().is_char_device());
-        let project = project_files(&cwd)
-            .iter()
-            .filter(|path| **path != users && !is_masked(path))
-            .map(|path| Layer::read(path))
-            .collect();
-        Policy { trusted, project, arguments: known, start_note, flag_note }
+        Policy { trusted, project: project_layers(&cwd, &users), arguments: known, start_note, flag_note }
     }
 
     pub(super) fn layers(&self) -> impl Iterator<Item = &Layer> {
@@ -247,17 +255,7 @@ impl Policy {
             let lift = format!("{ACCEPT_COMMAND}, or start the session so that it cannot bypass permissions");
             return Some(Obstacle { gate: Gate::AskedOnly, why, lift });
         };
-        let gate = match layer.inbound() {
-            Inbound::Accept | Inbound::Unset => return None,
-            Inbound::Hold => Gate::Hold,
-            Inbound::Refuse => Gate::Refuse,
-        };
-        let place = &layer.place;
-        let (why, lift) = match layer.settings.as_ref().map(|settings| &settings["crossSessionInbound"]) {
-            Some(value) => (format!("{place} sets crossSessionInbound to {value}"), "remove that setting"),
-            None => (format!("{place} cannot be read"), "correct that file"),
-        };
-        Some(Obstacle { gate, why, lift: lift.to_owned() })
+        layer.obstacle()
     }
 }
 
@@ -283,6 +281,13 @@ pub(super) fn managed_files() -> Vec<PathBuf> {
     managed.sort_by(|a, b| b.cmp(a));
     managed.push(Path::new(MANAGED).join("managed-settings.json"));
     managed
+}
+
+/// What the project files of a session in `cwd` say. In the home folder, one of them is `users`, and is left out.
+pub(super) fn project_layers(cwd: &Path, users: &Path) -> Vec<Layer> {
+    // The Bash sandbox mounts a device in the place of a project's file that is missing, so that none is made.
+    let is_masked = |path: &Path| path.metadata().is_ok_and(|meta| meta.file_type().is_char_device());
+    project_files(cwd).iter().filter(|path| *path != users && !is_masked(path)).map(|path| Layer::read(path)).collect()
 }
 
 /// The project settings of a session in `cwd`.

@@ -93,8 +93,8 @@ impl Installer for Claude {
     }
 
     /// The default mailbox is inside Claude Code's home, so that folder alone shows nothing.
-    fn has_home(&self, machine: &Machine) -> bool {
-        account_homes(machine).iter().any(|home| home.join("projects").exists() || home.join("settings.json").exists())
+    fn is_in_use(&self, home: &Path) -> bool {
+        home.join("projects").exists() || home.join("settings.json").exists()
     }
 
     fn check(&self, _machine: &Machine, home: &Path, _files: FileState, findings: &mut Findings) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::failure::{Failure, Hint, Result};
 use crate::notices::bell_command;
 use crate::platform::on_path;
 use crate::setup::changes::to_install;
-use crate::setup::installer::{FileState, Installer, is_installed};
+use crate::setup::installer::{FileState, Installer, homes_to_set_up, is_installed};
 use crate::setup::mail_checks::mailbox;
 use crate::setup::record::SetupRecord;
 use crate::waiting::has_exited;
@@ -189,7 +189,7 @@ fn integration(
 /// What the agent's own settings do to mail, in each of its homes.
 pub fn check_homes(context: &Context, installer: &dyn Installer, files: FileState) -> Vec<Finding> {
     let mut findings = Findings::default();
-    for home in installer.homes(context.machine()) {
+    for home in homes_to_set_up(context.machine(), installer) {
         findings.check(|findings| installer.check(context.machine(), &home, files, findings));
     }
     // A project's or the system's setting counts for every home.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use session_core::{Agent, AgentPart, Machine};
+use session_core::{Agent, AgentPart, Machine, variable};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
@@ -23,7 +23,7 @@ pub trait Installer: AgentPart {
     /// The files that it needs. `accepted` are the entries for its own settings, of the offers that the user took.
     fn files(&self, site: &Site<'_>, accepted: Vec<Entry>) -> Vec<(PathBuf, Content)>;
 
-    /// The homes to set up and to check: the one in use, and each that was set up before.
+    /// The home that this shell names, and then each that was set up before.
     fn homes(&self, machine: &Machine) -> Vec<PathBuf> {
         self.agent().homes(machine)
     }
@@ -50,9 +50,9 @@ pub trait Installer: AgentPart {
         false
     }
 
-    /// Whether its home shows that it is used here, though it may not be on PATH.
-    fn has_home(&self, machine: &Machine) -> bool {
-        self.homes(machine).iter().any(|home| home.is_dir())
+    /// Whether `home` shows that the agent is used here, though it may not be on PATH.
+    fn is_in_use(&self, home: &Path) -> bool {
+        home.is_dir()
     }
 
     /// Looks for what keeps mail from it even when its files are in place.
@@ -62,7 +62,18 @@ pub trait Installer: AgentPart {
 }
 
 pub fn is_installed(context: &Context, installer: &dyn Installer) -> bool {
-    on_path(installer.agent().command()).is_some() || installer.has_home(context.machine())
+    on_path(installer.agent().command()).is_some()
+        || installer.homes(context.machine()).iter().any(|home| installer.is_in_use(home))
+}
+
+/// The homes to set up and to check. A default home that was never used is left out, if there is another.
+pub fn homes_to_set_up(machine: &Machine, installer: &dyn Installer) -> Vec<PathBuf> {
+    let mut homes = installer.homes(machine);
+    let is_default = installer.agent().facts().home_variable.is_some_and(|(name, _)| variable(name).is_none());
+    if homes.len() > 1 && is_default && !installer.is_in_use(&homes[0]) {
+        homes.remove(0);
+    }
+    homes
 }
 
 /// Whether set-up has anything left to change for an agent.
@@ -136,7 +147,7 @@ impl<'a> Site<'a> {
     /// The files that `installer` needs in all its homes.
     pub fn files_of(&mut self, installer: &dyn Installer, accepted: &[Entry]) -> Vec<(PathBuf, Content)> {
         let mut files = Vec::new();
-        for home in installer.homes(self.machine) {
+        for home in homes_to_set_up(self.machine, installer) {
             self.home = home;
             files.extend(installer.files(self, accepted.to_vec()));
         }

@@ -74,6 +74,15 @@ fn set_up_names_a_switch_at_once() {
 #[test]
 fn an_error_in_the_settings_names_its_line() {
     let home = Home::new();
-    home.settings("# mine\r\n\r\nnotify_after = 45s\r\n");
-    home.run("ccmail gc --dry-run").exits(1).says("config.toml: line 3: ");
+    for line in ["notify_after = 45s", "keep_for = 'soon'", "keepfor = 1", "rate_messages = 'x'", "[notify]"] {
+        home.settings(&format!("# mine\r\n\r\n{line}\r\n"));
+        home.run("ccmail gc --dry-run").exits(1).says("config.toml: line 3: ");
+    }
+}
+
+#[test]
+fn a_projects_setting_that_withholds_mail_is_named_with_no_session_running() {
+    let refusal = ("proj/.claude/settings.local.json", r#"{"crossSessionInbound": "refuse"}"#);
+    doctor_with("claude", &[refusal]).says("settings.local.json sets crossSessionInbound to \"refuse\"");
+    doctor_with("claude", &[("proj/.claude/settings.json", "{\"model")]).says("settings.json cannot be read");
 }

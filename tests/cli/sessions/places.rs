@@ -92,3 +92,19 @@ fn an_empty_dot_git_lifts_no_hold_even_for_a_command_whose_directory_is_gone() {
         assert!(!inbox.says("withheld").out.contains("secret"));
     }
 }
+
+#[test]
+fn a_default_home_that_is_not_used_beside_another_is_not_set_up_or_missed() {
+    for (agent, variable, own_file) in
+        [("pi", "PI_CODING_AGENT_DIR", ".pi"), ("claude", "CLAUDE_CONFIG_DIR", ".claude/settings.json")]
+    {
+        let home = Home::new();
+        for folder in ["work", "play"] {
+            home.cmd(&format!("ccmail setup {agent} --yes")).env(variable, home.path(folder)).run().ok();
+            assert!(home.path(folder).is_dir());
+        }
+        home.cmd("ccmail doctor").env("PATH", bin_dir()).run().ok().says("is set up");
+        home.run(&format!("ccmail setup {agent} --yes")).ok();
+        assert!(!home.path(own_file).exists());
+    }
+}
