@@ -1,8 +1,9 @@
 //! The one place that decides whether a session runs, and what it is doing.
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
 use std::collections::HashMap;
 use std::fmt::Debug;
+use std::path::Path;
 use std::time::Duration;
 
 use crate::activity::Activity;
@@ -94,10 +95,20 @@ pub(crate) fn settle(session: &mut Session, evidence: &Evidence<'_>) {
 
 /// Sets the status of a session that has clients.
 pub(crate) fn settle_by_clients(session: &mut Session, lease: &dyn Fn(&str) -> Lease) {
-    session.report = session.reports.iter().find(|report| is_current(report, session)).cloned();
+    let own = session.copies.first();
+    // This is `None` if the transcript cannot be read. A client that states its status spares the reading.
+    let activity = LazyCell::new(|| own.map_or(Some(Activity::default()), |own| Activity::briefly(own).ok()));
+    let is_current = |report: &&Report| {
+        let has_not_moved = |activity: &Activity| Some(report.at) >= activity.changed_at;
+        match report.subagent.as_deref().zip(own) {
+            Some((path, own)) => subagents_activity(path, own).as_ref().is_some_and(has_not_moved),
+            None => activity.as_ref().is_some_and(has_not_moved),
+        }
+    };
+    session.report = session.reports.iter().find(is_current).cloned();
     let of_client = |client: &Client| {
         if client.liveness == Liveness::Alive || lease(&session.id) == Lease::HeldForClient {
-            client.status.unwrap_or_else(|| from_records(session, client))
+            client.status.unwrap_or_else(|| from_records(activity.as_ref(), session.report.as_ref(), client))
         } else {
             Status::Unknown
         }
@@ -113,22 +124,16 @@ fn is_in_recent_call(session: &Session) -> bool {
     })
 }
 
-/// Whether the transcript that `report` is about has not moved on since.
-fn is_current(report: &Report, session: &Session) -> bool {
-    let Some(mut source) = session.transcript().cloned() else { return true };
-    if let Some(path) = &report.subagent {
-        let Ok(meta) = path.metadata() else { return false };
-        source = Source { path: path.clone(), subagent: true, ..source };
-        source.stamp = source.stamp_from(&meta);
-    }
-    Activity::briefly(&source).is_ok_and(|activity| Some(report.at) >= activity.changed_at)
+fn subagents_activity(path: &Path, parent: &Source) -> Option<Activity> {
+    let mut source = Source { path: path.to_owned(), subagent: true, ..parent.clone() };
+    source.stamp = source.stamp_from(&path.metadata().ok()?);
+    Activity::briefly(&source).ok()
 }
 
 /// The status of a running client that does not state it: the later of its transcript and its hook's report.
-fn from_records(session: &Session, client: &Client) -> Status {
-    let Ok(activity) = session.transcript().map(Activity::briefly).transpose() else { return Status::Unknown };
-    let activity = activity.unwrap_or_default();
-    let report = session.report.as_ref().filter(|report| Some(report.at) >= client.started_at);
+fn from_records(activity: Option<&Activity>, report: Option<&Report>, client: &Client) -> Status {
+    let Some(activity) = activity else { return Status::Unknown };
+    let report = report.filter(|report| Some(report.at) >= client.started_at);
     match report.map(|report| &report.sign) {
         Some(Sign::Dialog { .. }) => Status::Waiting,
         Some(Sign::Idle) => Status::Idle,
