@@ -5,6 +5,8 @@ import re
 from box import insist, json_lines, until
 
 OUTSIDER = "11111111-2222-4333-8444-555555555555"
+# Every other client cancels a turn at one Escape.
+CANCEL_KEYS = {"opencode": ["Escape"] * 2, "kilo": ["Escape"] * 2, "copilot": ["C-c"]}
 
 
 def listed(box):
@@ -76,6 +78,20 @@ def choose(box, terminal, *steps):
     for text, *keys in steps:
         box.sees(terminal, text)
         box.press(terminal, *keys)
+
+
+def cancel(box, agent, session):
+    """Cancels the turn in the terminal called `agent`, or refuses its dialog.
+
+    A busy client loses keys. The next try comes only once the client has forgotten the last: opencode counts Escapes
+    for five seconds, and others take a second one for a rewind.
+    """
+
+    def press_keys():
+        for key in CANCEL_KEYS.get(agent, ["Escape"]):
+            box.press(agent, key)
+
+    insist(press_keys, lambda: box.status(session) == "idle", "the cancellation", patience=8)
 
 
 def switch_mode(box, terminal, pattern, label):

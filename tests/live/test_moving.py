@@ -5,14 +5,13 @@ import pytest
 import test_agents
 import test_plugin
 from box import insist, until
-from checks import prompt, reaches, rests, seen_once
+from checks import cancel, prompt, reaches, rests, seen_once
 from test_codex import named_thread
 
 AGENTS = ["claude", *test_agents.TERMINALS]
 ASK = "ccsend @human --ask 'Drop it?'"
 # Each waits for no prompt of the human's.
 UNASKED = {"gemini": "--yolo", "qwen": "--yolo", "claude": "--permission-mode default --allowedTools Bash"}
-INTERRUPT = {"opencode": ("Escape", "Escape"), "kilo": ("Escape", "Escape"), "copilot": ("Escape", "Escape")}
 
 
 def start(box, agent):
@@ -63,9 +62,7 @@ def test_an_answer_reaches_the_model_once_wherever_its_command_printed_it(box, a
     assert answer(box, session, question, "from the background") in (1, 2)
 
     question = ask(box, agent, session, {"shell": ASK})
-    for key in INTERRUPT.get(agent, ("Escape",)):
-        box.press(agent, key)
-    box.idle(session)
+    cancel(box, agent, session)
     assert answer(box, session, question, "after an interruption") == 1
 
 

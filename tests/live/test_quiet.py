@@ -5,7 +5,7 @@ import re
 import pytest
 
 from box import until
-from checks import mail_read_by, prompt, rests, seen_once
+from checks import cancel, mail_read_by, prompt, rests, seen_once
 from test_agents import NOTICE, install, start
 from test_plugin import set_up, terminal
 
@@ -90,8 +90,7 @@ def test_a_call_that_its_human_refuses_or_interrupts_is_no_ride_and_one_that_fai
         before = len(box.requests())
         box.type("claude", box.script(step))
         is_under_way()
-        box.press("claude", "Escape")
-        box.idle(session)
+        cancel(box, "claude", session)
         assert (box.state(sent), len(box.requests())) == ("queued", before + 1)
     prompt(box, "claude", session, box.script({"shell": "ls absent"}))
     seen_once(box, sent, "main moved")
@@ -128,7 +127,6 @@ def test_claude_reads_an_attachment_unasked_and_is_asked_before_it_sends_a_priva
         box.type("claude", box.script({"shell": f"ccsend @human {flag}"}))
         box.sees("claude", "mails a hidden file")
         until(lambda: box.status(session) == "waiting", "the permission prompt")
-        box.press("claude", "Escape")
+        cancel(box, "claude", session)
         until(lambda: "mails a hidden file" not in box.screen("claude"), "the prompt's end")
-        box.idle(session)
     assert [line["to"] for line in box.json("ccmail log --json")] == [session, "human"]

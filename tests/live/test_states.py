@@ -3,7 +3,7 @@
 import pytest
 
 from box import insist, json_lines, until
-from checks import choose, mail_read_by, reaches, rests, said
+from checks import cancel, choose, mail_read_by, reaches, rests, said
 from test_agents import NOTICE, configure, start
 from test_sight import call
 
@@ -67,16 +67,6 @@ class Lane:
         self.box.sees(self.agent, DIALOGS[self.agent])
         self.tells("waiting", "blocked", "./ask")
 
-    def escape(self):
-        """Some clients want the key twice, and take a further one for a rewind."""
-        keys = {"opencode": ["Escape"] * 2, "kilo": ["Escape"] * 2, "copilot": ["C-c"]}.get(self.agent, ["Escape"])
-        insist(
-            lambda: [self.box.press(self.agent, key) for key in keys],
-            lambda: self.box.status(self.id) == "idle",
-            "the cancellation",
-            patience=8,
-        )
-
 
 @pytest.mark.parametrize("agent", DIALOGS)
 def test_a_prompt_a_refusal_a_cancellation_and_a_finish(box, agent):
@@ -95,7 +85,7 @@ def test_a_prompt_a_refusal_a_cancellation_and_a_finish(box, agent):
     lane.ask()
     insist(lambda: box.press(agent, "Enter"), (box.home / "proj/started").exists, "the consent")
     lane.has_status("busy")
-    lane.escape()
+    cancel(box, agent, lane.id)
     lane.tells("idle", "done", "./ask", interrupted=True)
 
     box.type(agent, box.script({"text": "Finished at last"}))
@@ -104,7 +94,7 @@ def test_a_prompt_a_refusal_a_cancellation_and_a_finish(box, agent):
     box.type(agent, box.script({"text": "too late", "stall": True}))
     until((box.dir / "stalled").exists, "the request")
     lane.has_status("busy")
-    lane.escape()
+    cancel(box, agent, lane.id)
     lane.tells("idle", "done", "", interrupted=True)
     assert box.run(f"ccmail wait {lane.id}").stderr.startswith("interrupted: ")
 
@@ -124,7 +114,7 @@ def test_a_goal_is_one_piece_of_work(box, agent):
     if agent == "codex":
         box.type(agent, "/goal clear")
     else:
-        lane.escape()
+        cancel(box, agent, lane.id)
     box.sees("wait", "EXITED 0")
 
 
