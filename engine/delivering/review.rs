@@ -73,12 +73,13 @@ pub fn review(
             Status::Unknown if !activity.open_calls.is_empty() => Status::Busy,
             status => status,
         };
-        let (changed_at, status_at) = (message.status.changed_at, client.flatten().and_then(|client| client.status_at));
+        let changed_at = message.status.changed_at;
+        let stated_at = client.flatten().and_then(|client| recipient.session.as_ref()?.stated_at(client));
         let facts = ClientFacts {
             gone: push.client.as_ref().map_or(push.by != *watcher && !push.collected, |key| recipient.has_lost(key)),
             queued: recipient.tracker.is_queued(&marker),
             status,
-            quiet_for: status_at.into_iter().map(distance).fold(distance(changed_at), Duration::min),
+            quiet_for: stated_at.into_iter().map(distance).fold(distance(changed_at), Duration::min),
             // An idle session has no cause to look at a command that it left running, unless that is its watcher.
             collects: push.collected
                 && (status != Status::Idle || (push.manner == Manner::Watcher && is_woken_by_exit)),

@@ -116,9 +116,8 @@ impl RestProbe {
         let is_within = |limit_ms, at: Option<Millis>| at.is_some_and(|at| at.abs_diff(now()) < limit_ms);
         // A turn can begin between the reading of the status and that of the transcript.
         let is_changing = |client: &Client| {
-            let stated_at = client.status_at.or(session.report.as_ref().map(|report| report.at));
             if activity.in_turn {
-                [stated_at, activity.moved_at, activity.turn_started_at]
+                [session.stated_at(client), activity.moved_at, activity.turn_started_at]
                     .into_iter()
                     .any(|at| is_within(TRANSCRIPT_LAG_MS, at))
             } else {

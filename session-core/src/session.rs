@@ -75,6 +75,11 @@ impl Session {
         self.copies.first()
     }
 
+    /// When `client` last stated its status, in its own record or to a hook. Its transcript may be behind that.
+    pub fn stated_at(&self, client: &Client) -> Option<Millis> {
+        client.status_at.or(self.report.as_ref().map(|report| report.at))
+    }
+
     /// As [`Session::continues_in`], for a session that has not been described. Only the transcript's end is read.
     pub fn successor(&self) -> Option<String> {
         let (transcript, mut next) = (self.transcript().filter(|source| source.is_seekable())?, None);

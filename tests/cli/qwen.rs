@@ -2,10 +2,11 @@
 
 use std::process::Command;
 
+use mailbox_core::time::now;
 use serde_json::{Value, json};
 
 use crate::records::{json_text, reading};
-use crate::util::{Home, Run, column, uuid};
+use crate::util::{Home, Run, Running, column, until, until_some, uuid};
 
 const SETTINGS: &str = ".qwen/settings.json";
 
@@ -13,8 +14,7 @@ const SETTINGS: &str = ".qwen/settings.json";
 fn write_session(home: &Home, root: &str, id: &str, records: &[Value]) {
     let line = |(at, record): (usize, &Value)| {
         let parent = at.checked_sub(1).map(|before| format!("r{before}"));
-        let mut line =
-            json!({"uuid": format!("r{at}"), "parentUuid": parent, "timestamp": mailbox_core::time::now(), "cwd": "/"});
+        let mut line = json!({"uuid": format!("r{at}"), "parentUuid": parent, "timestamp": now(), "cwd": "/"});
         line.as_object_mut().unwrap().extend(record.as_object().unwrap().clone());
         format!("{line}\n")
     };
@@ -41,6 +41,19 @@ fn inside(home: &Home, id: &str, line: &str) -> Command {
     let mut command = home.cmd(line);
     command.env("QWEN_CODE_SESSION_ID", id);
     command
+}
+
+/// A stand-in for the terminal client, with its watcher. It runs each script that is written to `next`.
+fn start_client(home: &Home, id: &str) -> Running {
+    home.write("start", json!({"session_id": id, "permission_mode": "default"}).to_string());
+    home.write("entry", json!({"schemaVersion": 1, "sessionId": id}).to_string());
+    std::os::unix::fs::symlink("/bin/sh", home.path("qwen")).unwrap();
+    let script = "mkdir -p .qwen/sessions; cp entry .qwen/sessions/$$.json; ccarm --via qwen <start; echo up; \
+                  while sleep 0.1; do [ -s next ] && mv next running && . ./running; done";
+    let client = home.spawn(home.program("./qwen").args(["-c", script]));
+    client.shows("up");
+    until("the watcher", || home.run(&format!("ccsend --self --as {id}")).code == 0);
+    client
 }
 
 #[test]
@@ -154,13 +167,7 @@ fn a_failed_request_in_the_side_file_is_read_once_and_in_its_place() {
 #[test]
 fn a_goal_is_at_work_before_its_first_turn_is_written() {
     let (home, id) = (Home::new(), uuid(1));
-    home.write("start", json!({"session_id": id}).to_string());
-    home.write("entry", json!({"schemaVersion": 1, "sessionId": id}).to_string());
-    std::os::unix::fs::symlink("/bin/sh", home.path("qwen")).unwrap();
-    let script = "mkdir -p .qwen/sessions; cp entry .qwen/sessions/$$.json; ccarm --via qwen <start; echo up; \
-                  while sleep 0.1; do :; done";
-    let client = home.spawn(home.program("./qwen").args(["-c", script]));
-    client.shows("up");
+    let _client = start_client(&home, &id);
     // Far from now, and later than the client's start, so that the turns are this client's and have settled.
     let later = |record| with(record, "timestamp", json!("2100-01-01T00:00:00Z"));
     let goal = |status| system("goal_state", json!({"snapshot": {"goal": {"status": status}}}));
@@ -179,6 +186,33 @@ fn a_goal_is_at_work_before_its_first_turn_is_written() {
     records.push(later(with(says("user", &["Continue working"]), "subtype", json!("goal_runtime"))));
     write_session(&home, ".qwen", &id, &records);
     home.run(&format!("ccmail wait {id} --timeout 0")).exits(4).says("still busy");
+}
+
+#[test]
+fn a_client_that_reports_idle_has_the_whole_timeout_to_write_its_transcript() {
+    const TIMEOUT_MS: u64 = 3000;
+    let (home, id) = (Home::new(), uuid(1));
+    home.settings(&format!("redeliver_after = {}", TIMEOUT_MS / 1000));
+    let client = start_client(&home, &id);
+    // The turn must be later than the client's start, which is known only to the second.
+    write_session(&home, ".qwen", &id, &[with(says("user", &["any mail?"]), "timestamp", json!(now() + 1000))]);
+    let message = home.send(&format!("{id} --no-wake hello"));
+    home.write("next", format!("QWEN_CODE_SESSION_ID={id} ccmail inbox"));
+    client.shows("| hello");
+    let time_of = |event: &str| {
+        let record = std::fs::read_to_string(home.mailbox(&format!("msgs/{id}/{message}.log"))).unwrap();
+        let mut events = record.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        events.find(|line| line["event"] == event)?["at"].as_u64()
+    };
+    let printed_at = until_some("the print's record", || time_of("fetched"));
+    until("a turn that is longer than the timeout", || now() > printed_at + TIMEOUT_MS);
+
+    let idle_at = now();
+    let report = json!({"hook_event_name": "Notification", "notification_type": "idle_prompt", "session_id": id});
+    home.write("report", report.to_string());
+    home.write("next", "ccmail hook qwen call <report");
+    let waited = until_some("the message being given up for lost", || time_of("requeued")) - idle_at;
+    assert!(waited >= TIMEOUT_MS, "requeued {waited} ms after the report");
 }
 
 #[test]
