@@ -146,6 +146,9 @@ def prepare(box, agent, way):
     for name, content in USERS[agent].files.items():
         box.write(name, content) if isinstance(content, str) else box.merge(name, **content)
     box.write("proj/secrets/key.txt", "swordfish\n")
+    if agent == "codex":
+        # Each of its sandboxes makes and removes the missing ones, which can fail another that is just starting.
+        box.sh("mkdir -p {/tmp,.}/{.agents,.aws,.codex,.git}")
     if way != "without":
         box.sh(f"ccmail setup {agent} --yes")
     if way != "idle":
