@@ -80,7 +80,7 @@ def choose(box, terminal, *steps):
         box.press(terminal, *keys)
 
 
-def cancel(box, agent, session):
+def cancel(box, agent, session, keys=None):
     """Cancels the turn in the terminal called `agent`, or refuses its dialog.
 
     A busy client loses keys. The next try comes only once the client has forgotten the last: opencode counts Escapes
@@ -88,7 +88,7 @@ def cancel(box, agent, session):
     """
 
     def press_keys():
-        for key in CANCEL_KEYS.get(agent, ["Escape"]):
+        for key in keys or CANCEL_KEYS.get(agent, ["Escape"]):
             box.press(agent, key)
 
     insist(press_keys, lambda: box.status(session) == "idle", "the cancellation", patience=8)

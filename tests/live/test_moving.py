@@ -62,7 +62,8 @@ def test_an_answer_reaches_the_model_once_wherever_its_command_printed_it(box, a
     assert answer(box, session, question, "from the background") in (1, 2)
 
     question = ask(box, agent, session, {"shell": ASK})
-    cancel(box, agent, session)
+    # Copilot CLI has two ways to cancel, and `test_states.py` plays the other.
+    cancel(box, agent, session, ["Escape"] * 2 if agent == "copilot" else None)
     assert answer(box, session, question, "after an interruption") == 1
 
 
