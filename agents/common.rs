@@ -6,6 +6,7 @@ use engine::powers::files::{Anchors, FileRules, Restriction};
 use engine::powers::grants::{fixed_commands, names_a_guarded_flag};
 use engine::setup::edit::Entry;
 use serde_json::Value;
+use session_core::json::between;
 use session_core::{Agent, Found, Source, Status, TranscriptFormat};
 
 /// A transcript's file name without its endings.
@@ -33,6 +34,18 @@ pub(crate) fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
 pub(crate) fn is_tagged(text: &str) -> bool {
     let tag = text.trim_start().strip_prefix('<').and_then(|rest| rest.split(['>', ' ']).next()).unwrap_or("");
     tag.contains(['_', '-']) && text.trim_end().ends_with(&format!("</{tag}>"))
+}
+
+/// The text of a task notification's element, with its entities undone.
+pub(crate) fn unescape(text: &str) -> String {
+    text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+}
+
+/// A subagent's report under its summary, if `notification` is the task notification of one that has finished.
+pub(crate) fn subagent_report(notification: &str) -> Option<String> {
+    let (head, _) = notification.split_once("<result>").filter(|(head, _)| !head.contains("<event>"))?;
+    let summary = between(head, "summary").filter(|summary| summary.starts_with("Agent "))?;
+    Some(unescape(&format!("{summary}\n{}", between(notification, "result")?)))
 }
 
 /// The files that a patch in the `apply_patch` format adds, changes or deletes. A move names both of its ends.

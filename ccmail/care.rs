@@ -8,14 +8,15 @@ use ccmail::cli::ccmail::{Adopt, Checkpoint, New, Open, Recover, Rename, Resume}
 use ccmail::cli::effect;
 use ccmail::exit::Exit;
 use ccmail::output::{Format, warn};
+use engine::addressing::address;
 use engine::care::checks::Done;
 use engine::care::launch::{self, Launch, LaunchRequest};
-use engine::care::new;
+use engine::care::{checkpoint, new};
 use engine::context::{Context, Effect};
 use engine::failure::{Failure, FailureKind, Result};
 use mailbox_core::text::one_line;
 use serde_json::{Value, json};
-use session_core::Source;
+use session_core::{Branches, Source};
 
 use crate::ask;
 
@@ -128,7 +129,20 @@ pub fn adopt(context: &Context, args: &Adopt, format: Format) -> Result<Exit> {
 }
 
 pub fn checkpoint(context: &Context, args: &Checkpoint, format: Format) -> Result<Exit> {
-    let (snapshot, outcome) = engine::care::checkpoint::take(context, args.session.as_deref(), effect(args.dry_run))?;
+    let session = checkpoint::session(context, args.session.as_deref())?;
+    if !args.allow_foreign_session && checkpoint::is_foreign(context, &session)? {
+        let finding = format!(
+            "this session never worked in this repository: {}",
+            address::row(context, &session, &Branches::default())
+        );
+        if args.dry_run || !ask::is_possible() || context.may_be_agent() {
+            return Err(Failure::no(finding).hint("only if your user has said so, add --allow-foreign-session"));
+        }
+        if !ask::confirm(&format!("{finding}\nWrite its conversation into this repository's notes?"))? {
+            return Err(Failure::no("nothing was written"));
+        }
+    }
+    let (snapshot, outcome) = checkpoint::take(context, &session, effect(args.dry_run))?;
     let verb = match outcome {
         Done::Already => "nothing to do: there is a",
         Done::WouldBe => "would write a",

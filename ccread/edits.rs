@@ -1,22 +1,24 @@
 //! `--file` and `--overlap`: who edited what.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
-use ccmail::output::{Out, Tint, short_ids, warn};
+use ccmail::output::{Tint, short_ids, warn};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
 use engine::reading::edits::{Editor, Overlap, Overlaps, editors_of};
 use engine::reading::search::{SessionFilter, sessions};
-use engine::wording::{count, rfc3339};
+use engine::wording::{count, rfc3339, short_path};
 use mailbox_core::text::one_line;
 use mailbox_core::time::{brief, since};
 use serde_json::{Value, json};
-use session_core::Session;
+use session_core::{Branches, Session};
 
 use crate::list::Addresses;
-use crate::render::{session_json, short_path};
+use crate::pager::{Entry, Pager};
+use crate::render::session_json;
 
 const UNSEEN: &str = "edits made through a shell are not seen";
 
@@ -28,14 +30,15 @@ pub fn file(context: &Context, args: &ReadArgs, file: &Path, filter: SessionFilt
         return Err(Failure::no(format!("no transcript records an edit of {file}, and {UNSEEN}"))
             .hint("see who committed it with: git log, then ccread --commit SHA"));
     }
-    let (mut out, listing) = (Out::default(), Listing::new(context, &sessions));
+    let (mut pager, listing) = (Pager::new(context, args, None, filter.since), Listing::new(context, &sessions));
     for (session, editor) in listing.with_sessions(&editors) {
         if args.json {
-            out.json(&listing.json(session, editor))?;
+            pager.out.json(&listing.json(session, editor))?;
         } else {
-            out.line(listing.lines(session, editor, ""))?;
+            pager.line(listing.lines(session, editor, ""))?;
         }
     }
+    pager.finish()?;
     if !args.json {
         warn(UNSEEN);
     }
@@ -48,11 +51,11 @@ pub fn overlap(context: &Context, args: &ReadArgs, filter: SessionFilter) -> Res
     for error in &tracker.skipped {
         warn(format!("warning: skipped {error}"));
     }
-    let (mut out, listing) = (Out::default(), Listing::new(context, &sessions));
+    let (mut pager, listing) = (Pager::new(context, args, None, filter.since), Listing::new(context, &sessions));
     for Overlap { file, editors, same_checkout } in &overlaps {
         if args.json {
             let details = listing.with_sessions(editors).map(|(session, editor)| listing.json(session, editor));
-            out.json(&json!({
+            pager.out.json(&json!({
                 "path": file.path.to_string_lossy(),
                 "repository": file.repository.as_deref().map(Path::to_string_lossy),
                 "sessions": editors.iter().map(|editor| &editor.session).collect::<Vec<_>>(),
@@ -62,11 +65,12 @@ pub fn overlap(context: &Context, args: &ReadArgs, filter: SessionFilter) -> Res
             continue;
         }
         let note = if *same_checkout { "  [same checkout]" } else { "  [separate worktrees]" };
-        out.tinted(Tint::Bold, &short_path(context, &file.path), note)?;
+        pager.heading(Entry::tinted(Tint::Bold, short_path(&context.machine().home, &file.path), note));
         for (session, editor) in listing.with_sessions(editors) {
-            out.line(listing.lines(session, editor, "  "))?;
+            pager.line(listing.lines(session, editor, "  "))?;
         }
     }
+    pager.finish()?;
     if overlaps.is_empty() {
         warn(format!("no two running sessions have edited one file, but {UNSEEN}"));
     } else if !args.json {
@@ -78,24 +82,25 @@ pub fn overlap(context: &Context, args: &ReadArgs, filter: SessionFilter) -> Res
 /// Words each editor together with its session.
 struct Listing<'a> {
     context: &'a Context,
-    sessions: &'a [Session],
+    sessions: HashMap<&'a str, &'a Session>,
     addresses: Addresses,
+    branches: Branches,
     short: Box<dyn Fn(&str) -> String + 'a>,
 }
 
 impl<'a> Listing<'a> {
     fn new(context: &'a Context, sessions: &'a [Session]) -> Listing<'a> {
         let short = Box::new(short_ids(sessions.iter().map(|session| session.id.as_str())));
-        Listing { context, sessions, addresses: Addresses::read(context), short }
+        let sessions = sessions.iter().map(|session| (session.id.as_str(), session)).collect();
+        Listing { context, sessions, addresses: Addresses::read(context), branches: Branches::default(), short }
     }
 
     fn with_sessions(&self, editors: &'a [Editor]) -> impl Iterator<Item = (&'a Session, &'a Editor)> {
-        let session_of = |editor: &Editor| self.sessions.iter().find(|session| session.id == editor.session);
-        editors.iter().filter_map(move |editor| Some((session_of(editor)?, editor)))
+        editors.iter().filter_map(|editor| Some((*self.sessions.get(editor.session.as_str())?, editor)))
     }
 
     fn json(&self, session: &Session, editor: &Editor) -> Value {
-        let mut line = session_json(session);
+        let mut line = session_json(session, &self.branches);
         line["addresses"] = json!(self.addresses.of(session));
         line["edits"] = json!(editor.edits);
         line["last_edit"] = json!(editor.last_edit.map(rfc3339));
@@ -112,7 +117,7 @@ impl<'a> Listing<'a> {
             session.status,
             self.addresses.with_title(session),
             count(editor.edits, "edit"),
-            short_path(self.context, &editor.path),
+            short_path(&self.context.machine().home, &editor.path),
         )
     }
 }

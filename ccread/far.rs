@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
-use ccmail::output::{Format, warn};
+use ccmail::output::warn;
 use engine::context::Context;
-use engine::failure::{Failure, Result};
+use engine::failure::Result;
 use engine::links::far_reading;
 use engine::links::requests::{ReadRequest, Reading};
 use engine::platform::reader_gone;
 use engine::wording::count;
+use mailbox_core::SessionId;
 use mailbox_core::internal::Host;
 use mailbox_core::text::one_line;
-use serde_json::json;
 use session_core::Millis;
 
+use crate::read::{list_subagents, warn_of_later_id};
 use crate::selection::Selection;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
@@ -23,31 +24,50 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
 const FOLLOWED_TURNS: usize = 200;
 
 pub fn run(context: &Context, args: &ReadArgs, host: &Host, query: String, since: Option<Millis>) -> Result<Exit> {
-    let last = args.last.filter(|_| !args.new && !args.follow && args.grep.is_none());
-    let mut request = ReadRequest { query, subagent: args.subagent.clone(), tools: args.tools, last, unless: None };
-    let reading = far_reading::read(context, host, &request)?;
+    let last = args.last.filter(|_| !args.new && !args.follow && args.grep.is_none() && args.after.is_none());
+    let (subagent, tools) = (args.subagent.clone(), args.tools);
+    let mut request = ReadRequest { query, subagent, tools, sent: true, last, unless: None };
+    let mut reading = far_reading::read(context, host, &request)?;
+    let id = host.stand_in(&reading.id)?;
+    warn(format!("reading on {host}: {}", one_line(reading.heading.as_deref().unwrap_or(reading.id.as_str()), 600)));
     if args.subagent.as_deref() == Some("") {
-        return list_subagents(&reading, host, args);
+        let subagents = reading.subagents.into_iter().map(|(id, description)| (id, description, None));
+        return list_subagents(context, args, &id, subagents.collect());
     }
-    let (id, last_day) = (host.stand_in(&reading.id)?, reading.turns.iter().rev().find_map(|turn| turn.time));
+    if let Some(next) = later_id(&reading).filter(|_| !args.follow) {
+        warn_of_later_id(&format!("{next}@{host}"));
+    }
+    let last_day = reading.turns.iter().rev().find_map(|turn| turn.time);
     let mut selection = Selection::new(context, args, (&id, &marked(id.as_str(), args)), since, last_day)?;
     warn_of_gaps(&reading, &id.short());
-    selection.print(&reading.turns)?;
-    (request.query, request.unless) = (reading.id.to_string(), reading.version);
+    if !selection.print(&mut reading.turns)? || !args.follow {
+        return Ok(selection.conclude());
+    }
     let mut is_down = false;
-    while args.follow && !reader_gone(FOLLOW_INTERVAL) {
+    while !reader_gone(FOLLOW_INTERVAL) {
+        (request.query, request.unless) = (reading.id.to_string(), reading.version);
+        if let Some(next) = later_id(&reading).filter(|_| args.subagent.is_none()) {
+            warn(format!("this conversation goes on as {next}@{host}"));
+            selection.move_to(&host.stand_in(&next)?);
+            request.query = next.to_string();
+            (reading.id, reading.later_id) = (next, None);
+        }
         // After an outage, any number of turns may be new.
         request.last = (!is_down).then_some(FOLLOWED_TURNS);
         match far_reading::read(context, host, &request) {
-            Ok(reading) => {
-                (request.unless, is_down) = (reading.version, false);
-                selection.print(&reading.turns)?;
+            Ok(later) => {
+                (reading, is_down) = (later, false);
+                selection.print(&mut reading.turns)?;
             }
             Err(failure) if !std::mem::replace(&mut is_down, true) => warn(format!("warning: {}", failure.message)),
             Err(_) => {}
         }
     }
-    Ok(if args.follow { Exit::Done } else { selection.exit() })
+    Ok(Exit::Done)
+}
+
+fn later_id(reading: &Reading) -> Option<SessionId> {
+    reading.later_id.as_ref()?.parse().ok()
 }
 
 /// What names the bookmark of `--new`.
@@ -64,18 +84,5 @@ fn warn_of_gaps(reading: &Reading, session: &str) {
     }
     if reading.skipped > 0 {
         warn(format!("warning: skipped {} that its host cannot read", count(reading.skipped as usize, "record")));
-    }
-}
-
-fn list_subagents(reading: &Reading, host: &Host, args: &ReadArgs) -> Result<Exit> {
-    let format = if args.json { Format::Json } else { Format::Text };
-    for (id, description) in &reading.subagents {
-        let line = json!({"id": id, "description": description, "transcript": null, "host": host});
-        format.print(&line, format!("{}  {}", one_line(id, 128), one_line(description, 100)))?;
-    }
-    if reading.subagents.is_empty() {
-        Err(Failure::no("that session has no subagent transcripts"))
-    } else {
-        Ok(Exit::Done)
     }
 }

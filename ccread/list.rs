@@ -1,4 +1,4 @@
-//! The list of sessions, and `--doing`.
+//! The list of sessions.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -6,27 +6,27 @@ use std::time::Duration;
 
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
-use ccmail::output::{Out, Tint, short_ids, warn};
+use ccmail::output::{Tint, short_ids, warn};
 use engine::addressing::overview::Row;
 use engine::context::Context;
 use engine::failure::Result;
 use engine::links::far_sessions::{self, Extent};
-use engine::notices::halt::blocked_on;
-use engine::wording::{count, rfc3339};
+use engine::wording::{count, rfc3339, short_path};
 use mailbox_core::SessionId;
 use mailbox_core::text::one_line;
 use mailbox_core::time::{brief, since};
 use serde_json::json;
-use session_core::{Activity, Millis, Session, Status};
+use session_core::{Branches, Millis, Session, Status};
 
-use crate::render::{session_json, short_path, title};
+use crate::pager::{Entry, Pager};
+use crate::render::{session_json, title};
 
 const ACTIVE_WITHIN: Duration = Duration::from_secs(300);
 const RECENT_WITHIN: Duration = Duration::from_secs(86_400);
 /// How many sessions that are not running the plain list shows.
 const MAX_ROWS: usize = 40;
 
-fn mark(last_active: Option<Millis>) -> &'static str {
+pub fn mark(last_active: Option<Millis>) -> &'static str {
     match last_active.map(since) {
         Some(age) if age < ACTIVE_WITHIN => "active",
         Some(age) if age < RECENT_WITHIN => "recent",
@@ -34,7 +34,7 @@ fn mark(last_active: Option<Millis>) -> &'static str {
     }
 }
 
-fn age(last_active: Option<Millis>) -> String {
+pub fn age(last_active: Option<Millis>) -> String {
     last_active.map_or_else(|| "-".to_owned(), |at| brief(since(at)))
 }
 
@@ -58,7 +58,7 @@ impl Addresses {
 }
 
 /// The other hosts' sessions that `--hosts` adds.
-pub fn far_rows(context: &Context, args: &ReadArgs, since: Option<Millis>) -> Result<Vec<Row>> {
+fn far_rows(context: &Context, args: &ReadArgs, since: Option<Millis>) -> Result<Vec<Row>> {
     let mut rows = if args.hosts { far_sessions::rows(context, Extent::All)? } else { Vec::new() };
     let is_wanted = |agent: String| args.agent.is_none_or(|wanted| wanted.name() == agent);
     rows.retain(|row| row.agent().is_some_and(is_wanted) && row.last_active() >= since);
@@ -69,14 +69,15 @@ pub fn far_rows(context: &Context, args: &ReadArgs, since: Option<Millis>) -> Re
 fn far_json(row: &Row) -> serde_json::Value {
     let (host, id) = row.id.located();
     json!({
-        "id": id, "agent": row.agent(), "title": row.title(), "cwd": null, "status": row.status(),
+        "id": id, "agent": row.agent(), "title": row.title(), "cwd": null, "branch": null, "status": row.status(),
         "last_active": row.last_active().map(rfc3339), "names": Vec::from_iter(row.title()), "host": host,
         "mark": mark(row.last_active()), "addresses": Vec::from_iter(row.names.iter().map(|name| row.id.spell_name(name))),
     })
 }
 
-pub fn run(context: &Context, args: &ReadArgs, sessions: &[Session], far: &[Row]) -> Result<Exit> {
-    let mut out = Out::default();
+pub fn run(context: &Context, args: &ReadArgs, sessions: &[Session], since: Option<Millis>) -> Result<Exit> {
+    let (far, branches) = (far_rows(context, args, since)?, Branches::default());
+    let mut pager = Pager::new(context, args, None, since);
     let mut exists: HashMap<&Path, bool> = HashMap::new();
     for cwd in sessions.iter().filter_map(|session| session.cwd.as_deref()) {
         exists.entry(cwd).or_insert_with(|| !cwd.metadata().is_err_and(|error| session_core::is_absent(&error)));
@@ -91,12 +92,12 @@ pub fn run(context: &Context, args: &ReadArgs, sessions: &[Session], far: &[Row]
     }
     if args.json {
         for session in sessions {
-            let mut line = session_json(session);
+            let mut line = session_json(session, &branches);
             (line["mark"], line["cwd_gone"], line["addresses"]) =
                 (json!(mark(session.last_active)), json!(is_gone(session)), json!(addresses.of(session)));
-            out.json(&line)?;
+            pager.out.json(&line)?;
         }
-        far.iter().try_for_each(|row| out.json(&far_json(row)))?;
+        far.iter().try_for_each(|row| pager.out.json(&far_json(row)))?;
         return Ok(Exit::Done);
     }
     if sessions.is_empty() && far.is_empty() {
@@ -123,10 +124,15 @@ pub fn run(context: &Context, args: &ReadArgs, sessions: &[Session], far: &[Row]
     let line = |id: &str, agent: &str, status: Status, at: Option<Millis>, rest: &str| {
         format!("{:width$}  {agent:8}  {status:7}  {:6} {:>4}  {rest}", short(id), mark(at), age(at))
     };
-    out.tinted(Tint::Dim, &format!("{:width$}  AGENT     STATUS   LAST ACTIVE  TITLE, DIRECTORY", "ID"), "")?;
+    pager.heading(Entry::tinted(
+        Tint::Dim,
+        format!("{:width$}  AGENT     STATUS   LAST ACTIVE  TITLE, DIRECTORY", "ID"),
+        "",
+    ));
     for session in &shown {
         let notes = [
-            session.cwd.as_deref().map(|cwd| short_path(context, cwd)),
+            session.cwd.as_deref().map(|cwd| short_path(&context.machine().home, cwd)),
+            branches.of(session).map(|branch| format!("[on {}]", one_line(&branch, 60))),
             is_gone(session).then(|| "[directory gone]".to_owned()),
             session.error.as_ref().map(|error| format!("[failed: {}]", one_line(error, 80))),
             session.continues_in.as_ref().map(|next| format!("[goes on as {}]", short(next))),
@@ -136,72 +142,17 @@ pub fn run(context: &Context, args: &ReadArgs, sessions: &[Session], far: &[Row]
         ];
         let rest: Vec<String> =
             [addresses.with_title(session)].into_iter().chain(notes.into_iter().flatten()).collect();
-        out.line(line(&session.id, session.agent.name(), session.status, session.last_active, &rest.join("  ")))?;
+        pager.line(line(&session.id, session.agent.name(), session.status, session.last_active, &rest.join("  ")))?;
     }
     for row in &far_shown {
         let (agent, label) = (row.agent().unwrap_or_default(), one_line(&row.label(), 100));
-        out.line(line(row.id.as_str(), &agent, row.status(), row.last_active(), &label))?;
+        pager.line(line(row.id.as_str(), &agent, row.status(), row.last_active(), &label))?;
     }
     let left_out = sessions.len() + far.len() - shown.len() - far_shown.len();
     if left_out > 0 {
         let hosts = if args.hosts { " --hosts" } else { "" };
-        out.line(format!("{} not shown. All: ccread --all{hosts}", count(left_out, "older session")))?;
+        pager.line(format!("{} not shown. All: ccread --all{hosts}", count(left_out, "older session")))?;
     }
-    Ok(Exit::Done)
-}
-
-pub fn doing(context: &Context, args: &ReadArgs, sessions: &[Session]) -> Result<Exit> {
-    let addresses = Addresses::read(context);
-    let mut out = Out::default();
-    let short = short_ids(sessions.iter().map(|session| session.id.as_str()));
-    // Where no agent reports a status, fresh words are the best sign of life.
-    let mut live: Vec<&Session> = sessions
-        .iter()
-        .filter(|s| {
-            s.status.is_running()
-                || (s.status == Status::Unknown && (mark(s.last_active) == "active" || args.since.is_some()))
-        })
-        .collect();
-    live.sort_by_key(|session| session.status);
-    if live.is_empty() {
-        warn("no session is running. List them all with: ccread");
-    }
-    for session in live {
-        let activity =
-            session.transcript().map(Activity::of).transpose().inspect_err(|error| warn(format!("warning: {error}")));
-        let activity = activity.ok().flatten().unwrap_or_default();
-        let question = activity.question().map(str::to_owned);
-        let blocked = question.or_else(|| {
-            let stated = session.clients.iter().find_map(|client| client.waiting_for.clone());
-            (session.status == Status::Waiting).then(|| stated.unwrap_or_else(|| blocked_on(session, &activity)))
-        });
-        let tool = activity.open_calls.last().map(|call| one_line(&call.to_string(), 200));
-        if args.json {
-            let mut line = session_json(session);
-            (line["last_words"], line["tool"], line["blocked_on"]) =
-                (json!(activity.last_words), json!(tool), json!(blocked));
-            line["addresses"] = json!(addresses.of(session));
-            out.json(&line)?;
-            continue;
-        }
-        out.tinted(
-            Tint::Bold,
-            &short(&session.id),
-            &format!(
-                "  {}  {}  {}  {}",
-                session.agent,
-                session.status,
-                age(session.last_active),
-                addresses.with_title(session)
-            ),
-        )?;
-        let width = args.width.map_or(240, |width| if width == 0 { usize::MAX } else { width });
-        let error = session.error.clone();
-        for (label, text) in
-            [("said", activity.last_words), ("running", tool), ("blocked on", blocked), ("failed", error)]
-        {
-            text.map_or(Ok(()), |text| out.line(format!("  {label}: {}", one_line(&text, width))))?;
-        }
-    }
+    pager.finish()?;
     Ok(Exit::Done)
 }

@@ -1,9 +1,12 @@
 //! `ccread`: list agent sessions, and read what they said.
 
+mod doing;
 mod edits;
 mod far;
+mod follow;
 mod list;
 mod origin;
+mod pager;
 mod read;
 mod render;
 mod search;
@@ -35,20 +38,26 @@ fn run(args: &ReadArgs) -> Result<Exit> {
     let since = args.since.as_deref().map(|text| when::parse(text, None)).transpose()?;
     let filter = SessionFilter { since, here: args.here };
     match (args, search::pattern(args)?) {
-        (ReadArgs { session: Some(query), .. }, _) => match far_sessions::split(&context, query).filter(|_| !args.here)
-        {
-            Some((host, there)) => far::run(&context, args, &host, there, since),
-            None => read::run(&context, args, query, since),
-        },
-        (ReadArgs { commit: Some(sha), .. }, _) => origin::commit(&context, args, sha, filter),
+        (ReadArgs { session: Some(query), doing: true, .. }, None) => doing::one(&context, args, query),
+        (ReadArgs { session: Some(query), doing: false, .. }, _) => {
+            match far_sessions::split(&context, query).filter(|_| !args.here) {
+                Some((host, there)) => far::run(&context, args, &host, there, since),
+                None => read::run(&context, args, query, since),
+            }
+        }
+        (ReadArgs { commit: Some(revision), .. }, _) => origin::commit(&context, args, revision, filter),
         (ReadArgs { pr: Some(number), .. }, _) => origin::pull_request(&context, args, number, filter),
         (ReadArgs { file: Some(file), .. }, _) => edits::file(&context, args, file, filter),
         (ReadArgs { overlap: true, .. }, _) => edits::overlap(&context, args, filter),
         (ReadArgs { all: true, .. } | ReadArgs { here: true, doing: false, .. }, Some(pattern)) => {
             search::run(&context, args, &pattern, filter)
         }
+        (ReadArgs { doing: true, .. }, Some(_)) => Err(Failure::usage("--doing takes no --grep")),
         (_, Some(_)) => Err(Failure::usage("--grep needs a SESSION, --here or --all")),
-        (ReadArgs { doing: true, .. }, None) => list::doing(&context, args, &sessions(&context, filter)),
-        _ => list::run(&context, args, &sessions(&context, filter), &list::far_rows(&context, args, since)?),
+        (ReadArgs { doing: true, .. }, None) => doing::all(&context, args, filter),
+        (ReadArgs { last: Some(_), .. } | ReadArgs { tools: true, .. }, None) => {
+            Err(Failure::usage("--last and --tools need a SESSION, or --all --grep REGEX"))
+        }
+        _ => list::run(&context, args, &sessions(&context, filter), since),
     }
 }

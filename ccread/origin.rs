@@ -3,98 +3,118 @@
 use ccmail::checkpoints::{checkpoint_json, checkpoint_line};
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
-use ccmail::output::{Out, Tint, short_ids};
+use ccmail::output::{Tint, short_ids, warn};
 use engine::care::notes::{Notes, Snapshot};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
-use engine::reading::provenance::{Artifact, Relation, find_related};
+use engine::git;
+use engine::reading::commits::CommitQuery;
+use engine::reading::provenance::{Artifact, Related, Relation, find_related};
+use engine::reading::pull_requests::PullRequestQuery;
 use engine::reading::search::{SessionFilter, sessions};
+use engine::reading::unshown::UnshownMail;
 use engine::wording::count;
 use serde_json::json;
+use session_core::Branches;
 
+use crate::pager::{Entry, Pager};
 use crate::render::{TurnPrinter, session_json, title, turn_json};
 
 const MAX_MENTIONS: usize = 10;
 const CHECKPOINT_TURNS: usize = 20;
 
-pub fn commit(context: &Context, args: &ReadArgs, sha: &str, filter: SessionFilter) -> Result<Exit> {
-    let sha = sha.to_ascii_lowercase();
-    let artifact = Artifact::commit(&sha)?;
-    let mut checkpoints = Notes::here().and_then(|notes| Ok(notes.on(&notes.commit(&sha)?))).unwrap_or_default();
+pub fn commit(context: &Context, args: &ReadArgs, revision: &str, filter: SessionFilter) -> Result<Exit> {
+    let in_repository = git::is_in_repository();
+    let query = match (CommitQuery::new(context, revision, matches!(in_repository, Ok(true))), &in_repository) {
+        (Err(_), Err(refusal)) => return Err(Failure::cannot_tell(&refusal.message)),
+        (query, _) => query?,
+    };
+    let checkpoints =
+        in_repository.and_then(|is_in| if is_in { Notes::here()?.of_commit(&query) } else { Ok(Vec::new()) });
+    let mut pager = Pager::new(context, args, None, filter.since);
+    let is_found = print_related(context, args, &mut pager, filter, &query)?;
+    let mut checkpoints = match checkpoints {
+        Ok(checkpoints) => checkpoints,
+        Err(refusal) if is_found => {
+            warn(format!("warning: the commit's history and checkpoints were not read. {}", refusal.message));
+            Vec::new()
+        }
+        Err(refusal) => {
+            let id = &query.id;
+            return Err(Failure::cannot_tell(format!("no transcript mentions commit {id}, and {}", refusal.message)));
+        }
+    };
     checkpoints.retain(|snapshot| args.agent.is_none_or(|agent| agent.name() == snapshot.agent));
-    let reported = print_related(context, args, filter, &artifact, &format!("commit {sha}"));
-    checkpoints.iter().try_for_each(|snapshot| show_checkpoint(args, snapshot))?;
-    if checkpoints.is_empty() { reported } else { Ok(Exit::Done) }
+    if !is_found && checkpoints.is_empty() {
+        return Err(Failure::no(format!("no transcript mentions commit {}", query.id)));
+    }
+    for mut snapshot in checkpoints {
+        UnshownMail::of_caller(context).mask(&mut snapshot.turns);
+        show_checkpoint(args, &mut pager, &snapshot)?;
+    }
+    pager.finish()?;
+    Ok(Exit::Done)
 }
 
 pub fn pull_request(context: &Context, args: &ReadArgs, text: &str, filter: SessionFilter) -> Result<Exit> {
-    let artifact = Artifact::pull_request(text)?;
-    print_related(
-        context,
-        args,
-        filter,
-        &artifact,
-        &format!("pull request {}", artifact.pull_request.unwrap_or_default()),
-    )
+    let (query, mut pager) = (PullRequestQuery::new(context, text)?, Pager::new(context, args, None, filter.since));
+    if print_related(context, args, &mut pager, filter, &query)? {
+        pager.finish()?;
+        return Ok(Exit::Done);
+    }
+    let place = if query.is_of_this_repository() { " of this repository" } else { "" };
+    Err(Failure::no(format!("no transcript mentions pull request {}{place}", query.number))
+        .hints(query.is_of_this_repository().then_some("for one of another project, give its address")))
 }
 
-fn show_checkpoint(args: &ReadArgs, snapshot: &Snapshot) -> Result<()> {
-    let (mut out, total) = (Out::default(), snapshot.turns.len());
+fn show_checkpoint(args: &ReadArgs, pager: &mut Pager, snapshot: &Snapshot) -> Result<()> {
+    let total = snapshot.turns.len();
     let shown =
         &snapshot.turns[total.saturating_sub(args.last.unwrap_or(if args.json { total } else { CHECKPOINT_TURNS }))..];
     if args.json {
         let mut line = checkpoint_json(snapshot);
         (line["relation"], line["conversation"]) =
             (json!("checkpoint"), shown.iter().map(|turn| turn_json(&snapshot.session, turn)).collect());
-        return Ok(out.json(&line)?);
+        return Ok(pager.out.json(&line)?);
     }
-    out.tinted(Tint::Bold, "checkpoint", &format!(" {}", checkpoint_line(snapshot)))?;
+    pager.entry(Entry::tinted(Tint::Bold, "checkpoint", format!(" {}", checkpoint_line(snapshot))))?;
     if shown.len() < total {
-        out.line(format!("{} not shown. All: add --last {total}", count(total - shown.len(), "earlier turn")))?;
+        pager.line(format!("{} not shown. All: add --last {total}", count(total - shown.len(), "earlier turn")))?;
     }
-    let mut printer =
-        TurnPrinter { session: snapshot.session.parse()?, json: false, width: args.width, day: String::new() };
-    Ok(shown.iter().try_for_each(|turn| printer.turn(&mut out, turn))?)
+    let printer = TurnPrinter::new(snapshot.session.parse()?, args);
+    Ok(shown.iter().try_for_each(|turn| printer.turn(pager, turn, true, 0).map(drop))?)
 }
 
+/// Says whether any session has to do with `artifact`.
 fn print_related(
     context: &Context,
     args: &ReadArgs,
+    pager: &mut Pager,
     filter: SessionFilter,
-    artifact: &Artifact,
-    what: &str,
-) -> Result<Exit> {
-    let sessions = sessions(context, filter);
+    artifact: &dyn Artifact,
+) -> Result<bool> {
+    let (sessions, branches) = (sessions(context, filter), Branches::default());
     let found = find_related(context, &sessions, artifact);
-    if found.is_empty() {
-        return Err(Failure::no(format!("no transcript mentions {what}")));
-    }
-    let (mut out, short) = (Out::default(), short_ids(sessions.iter().map(|session| session.id.as_str())));
-    let limit = if args.json {
-        found.len()
-    } else {
-        MAX_MENTIONS + found.iter().filter(|((relation, _), _)| *relation != Relation::Mentioned).count()
-    };
-    for ((relation, evidence), session) in found.iter().take(limit) {
+    let short = short_ids(sessions.iter().map(|session| session.id.as_str()));
+    let closer = found.iter().filter(|related| related.relation != Relation::Mentioned).count();
+    let limit = if args.json { found.len() } else { closer + MAX_MENTIONS };
+    for Related { session, relation, evidence } in found.iter().take(limit) {
         let relation = match relation {
             Relation::Made => "made",
             Relation::Linked => "linked",
             Relation::Mentioned => "mentioned",
         };
         if args.json {
-            let mut line = session_json(session);
+            let mut line = session_json(session, &branches);
             (line["relation"], line["evidence"]) = (json!(relation), json!(evidence));
-            out.json(&line)?;
+            pager.out.json(&line)?;
         } else {
-            out.tinted(
-                Tint::Bold,
-                &format!("{relation:9}  {}", short(&session.id)),
-                &format!("  {}  {}\n  {evidence}", session.agent, title(session)),
-            )?;
+            let rest = format!("  {}  {}\n  {evidence}", session.agent, title(session));
+            pager.entry(Entry::tinted(Tint::Bold, format!("{relation:9}  {}", short(&session.id)), rest))?;
         }
     }
     if found.len() > limit {
-        out.line(format!("{} only mention it. All: add --json", count(found.len() - limit, "more session")))?;
+        pager.line(format!("{} only mention it. All: add --json", count(found.len() - limit, "more session")))?;
     }
-    Ok(Exit::Done)
+    Ok(!found.is_empty())
 }

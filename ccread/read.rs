@@ -1,54 +1,55 @@
 //! One session, as a conversation.
 
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
-use ccmail::output::{Out, warn};
-use engine::addressing::address::{self, Purpose};
+use ccmail::output::warn;
+use engine::addressing::address::{self, Purpose, Target};
 use engine::context::{Context, PEERS};
 use engine::failure::{Failure, Result};
-use engine::platform::reader_gone;
 use engine::reading::transcripts::{self, current, transcript};
 use engine::wording::count;
+use mailbox_core::SessionId;
 use mailbox_core::text::one_line;
 use serde_json::json;
 use session_core::{Conversation, Millis, Session, Skipped, Source, ToolCalls, Turn};
 
+use crate::follow::Follower;
+use crate::pager::Pager;
+use crate::render::full_address;
 use crate::search;
 use crate::selection::Selection;
 
-const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
-
-pub fn run(context: &Context, args: &ReadArgs, query: &str, since: Option<Millis>) -> Result<Exit> {
-    let pattern = search::pattern(args)?;
-    let target = if args.here {
+/// The session of this machine that `query` names.
+pub fn find(context: &Context, args: &ReadArgs, query: &str) -> Result<Target> {
+    if args.here {
         address::resolve_in_repository(context, query)
     } else {
         address::resolve(context, query, Purpose::Read)
-    }?;
+    }
+}
+
+pub fn run(context: &Context, args: &ReadArgs, query: &str, since: Option<Millis>) -> Result<Exit> {
+    let (pattern, target) = (search::pattern(args)?, find(context, args, query)?);
     let session = current(context, target.id.as_str());
-    if let Some(session) = session.as_ref().filter(|session| session.diverged) {
-        let others: Vec<String> = session.copies[1..].iter().map(|copy| copy.path.display().to_string()).collect();
-        warn(format!(
-            "warning: this session's copies have diverged. This is the one used last; the others are {}",
-            others.join(", ")
-        ));
+    if let Some(session) = &session {
+        introduce(context, args, &target, session);
     }
-    if let Some(next) = session.as_ref().and_then(Session::successor).filter(|next| next != target.id.as_str()) {
-        warn(format!("this conversation goes on under another id. Read the rest with: ccread {next}"));
-    }
-    let locate = || transcripts::latest(context, target.id.as_str(), args.subagent.as_deref());
-    let Some(mut source) = transcript(session, args.subagent.as_deref())? else {
-        warn(format!("{target} has no transcript yet"));
-        return if args.follow {
-            follow_from_nothing(context, args, query, since, &locate)
-        } else {
-            Ok(if pattern.is_some() { Exit::No } else { Exit::Done })
-        };
+    let mut follower = Follower::new(context, args, &target.id, session.as_ref());
+    let mut source = match transcript(session, args.subagent.as_deref())? {
+        Some(source) => source,
+        None => {
+            warn(format!("{target} has no transcript yet"));
+            match args.follow.then(|| follower.await_change(&|_| true)).flatten() {
+                Some(source) => source,
+                None => return Ok(if pattern.is_some() && !args.follow { Exit::No } else { Exit::Done }),
+            }
+        }
     };
     if args.subagent.as_deref() == Some("") {
-        return list_subagents(&source, args);
+        let subagents = source.subagents().into_iter().map(|(source, about)| (source.id, about, Some(source.path)));
+        return list_subagents(context, args, &target.id, subagents.collect());
     }
 
     let last_day = |_: &String| {
@@ -56,30 +57,26 @@ pub fn run(context: &Context, args: &ReadArgs, query: &str, since: Option<Millis
             .map(|tail| tail.cursor.last_active)
     };
     let anchor = args.from.as_ref().map(last_day).transpose()?.flatten();
-    let mut selection = Selection::new(context, args, (&target.id, &source.id), since, anchor)?;
-
-    let tools = if args.tools { ToolCalls::Included } else { ToolCalls::Omitted };
-    let mut conversation = Conversation::new(PEERS, tools);
+    let mut selection = Selection::new(context, args, (&follower.id, &source.id), since, anchor)?;
+    let mut conversation = Conversation::new(PEERS, args.tool_calls());
     match args.last {
-        // A bookmark counts identical turns from the start of the file.
-        Some(count) if !args.new => {
-            conversation = Conversation::tail(&source, PEERS, tools, count, |turn| selection.matches(turn))?
+        // A bookmark counts identical turns from the start of the file, and a window may lack a match's context.
+        Some(count) if !args.new && args.context.is_none() => {
+            conversation = Conversation::tail(&source, PEERS, args.tool_calls(), count, |turn| selection.counts(turn))?
         }
         _ => conversation.update(&source)?,
     }
     transcripts::check_shape(&source, &conversation)?;
     warn_of_skipped(&source, &conversation.cursor.skipped, &Skipped::default());
 
-    loop {
-        selection.print(&conversation.turns)?;
-        if !args.follow {
-            return Ok(selection.exit());
+    while selection.print(&mut conversation.turns)? && args.follow {
+        let id = follower.id.clone();
+        match follower.await_change(&|source| !source.is_read(&conversation.cursor)) {
+            Some(changed) => source = changed,
+            None => return Ok(Exit::Done),
         }
-        while source.is_read(&conversation.cursor) {
-            if reader_gone(FOLLOW_INTERVAL) {
-                return Ok(Exit::Done);
-            }
-            source = locate().ok().flatten().unwrap_or(source);
+        if follower.id != id {
+            selection.move_to(&follower.id);
         }
         // After a rewrite the whole file is read again. What lay before the first window is not news.
         let horizon =
@@ -90,6 +87,30 @@ pub fn run(context: &Context, args: &ReadArgs, query: &str, since: Option<Millis
         let before = horizon.and_then(|first| conversation.turns.iter().position(|turn| turn.fingerprint() == first));
         conversation.turns.iter().take(before.unwrap_or(0)).for_each(|turn| selection.bookmark.mark(turn));
     }
+    Ok(selection.conclude())
+}
+
+/// Says which session this is, and where else its conversation is.
+fn introduce(context: &Context, args: &ReadArgs, target: &Target, session: &Session) {
+    let subagent = args.subagent.as_deref().filter(|id| !id.is_empty());
+    let subagent = subagent.map_or(String::new(), |id| format!("subagent {} of ", one_line(id, 60)));
+    warn(format!("reading {subagent}{}", transcripts::heading(context, session)));
+    if session.diverged {
+        let others: Vec<String> = session.copies[1..].iter().map(|copy| copy.path.display().to_string()).collect();
+        warn(format!(
+            "warning: this session's copies have diverged. This is the one used last; the others are {}",
+            others.join(", ")
+        ));
+    }
+    if let Some(next) =
+        transcripts::later_id(context, session).filter(|next| next != target.id.as_str() && !args.follow)
+    {
+        warn_of_later_id(&next);
+    }
+}
+
+pub fn warn_of_later_id(next: &str) {
+    warn(format!("this conversation goes on under another id. Read the rest with: ccread {next}"));
 }
 
 /// Says what was left out, if that is more than the `known` that has been said already.
@@ -105,29 +126,25 @@ fn warn_of_skipped(source: &Source, skipped: &Skipped, known: &Skipped) {
     }
 }
 
-fn follow_from_nothing(
+/// Each subagent has its id, its description, and its transcript if that is on this machine.
+pub fn list_subagents(
     context: &Context,
     args: &ReadArgs,
-    query: &str,
-    since: Option<Millis>,
-    locate: &dyn Fn() -> Result<Option<Source>>,
+    session: &SessionId,
+    subagents: Vec<(String, String, Option<PathBuf>)>,
 ) -> Result<Exit> {
-    while locate()?.is_none() {
-        if reader_gone(FOLLOW_INTERVAL) {
-            return Ok(Exit::Done);
+    if subagents.is_empty() {
+        return Err(Failure::no("that session has no subagent transcripts"));
+    }
+    let mut pager = Pager::new(context, args, Some(&full_address(session)), None);
+    for (id, description, path) in subagents {
+        if args.json {
+            let (path, host) = (path.as_deref().map(Path::to_string_lossy), session.located().0);
+            pager.out.json(&json!({"id": id, "description": description, "transcript": path, "host": host}))?;
+        } else {
+            pager.line(format!("{}  {}", one_line(&id, 128), one_line(&description, 100)))?;
         }
     }
-    run(context, args, query, since)
-}
-
-fn list_subagents(session: &Source, args: &ReadArgs) -> Result<Exit> {
-    let (mut out, subagents) = (Out::default(), session.subagents());
-    for (source, description) in &subagents {
-        if args.json {
-            out.json(&json!({"id": source.id, "description": description, "transcript": source.path.to_string_lossy()}))
-        } else {
-            out.line(format!("{}  {}", source.id, one_line(description, 100)))
-        }?;
-    }
-    if subagents.is_empty() { Err(Failure::no("that session has no subagent transcripts")) } else { Ok(Exit::Done) }
+    pager.finish()?;
+    Ok(Exit::Done)
 }

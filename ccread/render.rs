@@ -1,23 +1,28 @@
 //! Sessions and turns as lines.
 
 use std::io;
-use std::path::Path;
 
-use ccmail::output::{Out, Tint, local};
-use engine::context::Context;
+use ccmail::cli::ccread::ReadArgs;
+use ccmail::output::{Tint, local};
 use engine::wording::rfc3339;
 use mailbox_core::SessionId;
-use mailbox_core::text::one_line;
+use mailbox_core::text::{cut, one_line};
 use serde_json::{Value, json};
-use session_core::{Role, Session, Turn};
+use session_core::{Branches, Role, Session, Turn};
 
-pub fn session_json(session: &Session) -> Value {
+use crate::pager::{Entry, Pager, Shown};
+
+/// How much of a tool call the text shows, unless `--width` says.
+const TOOL_CHARS: usize = 300;
+
+pub fn session_json(session: &Session, branches: &Branches) -> Value {
     json!({
         "id": session.id,
         "agent": session.agent,
         "title": session.title,
         "team": session.team,
         "cwd": session.cwd.as_ref().map(|cwd| cwd.to_string_lossy()),
+        "branch": branches.of(session),
         "status": session.status,
         "error": session.error,
         "last_active": session.last_active.map(rfc3339),
@@ -35,6 +40,18 @@ pub fn turn_json(session: &str, turn: &Turn) -> Value {
     if turn.abandoned {
         line["abandoned"] = json!(true);
     }
+    if let Some(recipients) = &turn.recipients {
+        line["to"] = json!(recipients.to);
+    }
+    line
+}
+
+/// A turn that matches a pattern, or stands beside one that does.
+pub fn hit_json(session: &str, turn: &Turn, is_match: bool) -> Value {
+    let mut line = turn_json(session, turn);
+    if !is_match {
+        line["context"] = json!(true);
+    }
     line
 }
 
@@ -47,50 +64,58 @@ pub fn title(session: &Session) -> String {
     }
 }
 
-/// A path on one line, with `~` for the home folder.
-pub fn short_path(context: &Context, path: &Path) -> String {
-    let path = path.strip_prefix(&context.machine().home).map_or(path.to_owned(), |inside| Path::new("~").join(inside));
-    one_line(&path.to_string_lossy(), 200)
+/// The whole id, with its host if that is another.
+pub fn full_address(session: &SessionId) -> String {
+    match session.located() {
+        (Some(host), id) => format!("{id}@{host}"),
+        (None, id) => id.to_string(),
+    }
+}
+
+/// Who spoke, and what else sets the turn apart.
+pub fn speaker(turn: &Turn, is_match: bool) -> String {
+    let to = turn.recipients.as_ref().map_or(String::new(), |all| format!(" to {}", one_line(&all.to, 100)));
+    let abandoned = if turn.abandoned { " (abandoned)" } else { "" };
+    format!("{}{to}{abandoned}{}", turn.role, if is_match { "" } else { " (context)" })
 }
 
 /// Prints turns, with the date whenever it changes.
 pub struct TurnPrinter {
-    pub session: SessionId,
-    pub json: bool,
-    pub width: Option<usize>,
-    pub day: String,
+    session: SessionId,
+    json: bool,
+    width: Option<usize>,
 }
 
 impl TurnPrinter {
-    pub fn turn(&mut self, out: &mut Out, turn: &Turn) -> io::Result<()> {
+    pub fn new(session: SessionId, args: &ReadArgs) -> TurnPrinter {
+        // A match could lie in what is cut of a tool call.
+        TurnPrinter { session, json: args.json, width: args.width.or(args.grep.as_ref().map(|_| 0)) }
+    }
+
+    /// `parts_read` is how much of a long turn its reader has had before.
+    pub fn turn(&self, pager: &mut Pager, turn: &Turn, is_match: bool, parts_read: usize) -> io::Result<Shown> {
         let text = if self.json { &turn.text } else { turn.text.trim_matches('\n') };
-        let text = match self.width.filter(|&width| width > 0).and_then(|width| text.char_indices().nth(width)) {
-            Some((cut, _)) => format!("{}… [{} more characters]", &text[..cut], text[cut..].chars().count()),
-            None => text.to_owned(),
-        };
+        let width = self.width.or((turn.role == Role::Tool && !self.json).then_some(TOOL_CHARS));
+        let text = width.filter(|&width| width > 0).map_or(text.into(), |width| cut(text, width));
         if self.json {
             let (host, session) = self.session.located();
-            let mut line = turn_json(session.as_str(), turn);
+            let mut line = hit_json(session.as_str(), turn, is_match);
             (line["text"], line["host"]) = (json!(text), json!(host));
-            return out.json(&line);
+            return pager.out.json(&line).map(|()| Shown::Whole);
         }
-        if let Some(day) = turn.time.map(|time| local(time, "%Y-%m-%d")).filter(|day| *day != self.day) {
-            out.tinted(Tint::Dim, &format!("-- {day}"), "")?;
-            self.day = day;
+        if let Some(time) = turn.time {
+            pager.heading(Entry::tinted(Tint::Dim, local(time, "-- %Y-%m-%d"), ""));
         }
         let tint = match turn.role {
             Role::Human => Tint::Green,
             Role::Assistant => Tint::Cyan,
-            Role::Peer => Tint::Magenta,
+            Role::Peer | Role::Sent => Tint::Magenta,
             Role::Tool | Role::Notice => Tint::Dim,
         };
         let time = turn.time.map_or(String::new(), |time| local(time, "%H:%M "));
         // Further lines are indented, so that no text can pass for the start of another turn.
         let text = text.replace("\r\n", "\n").replace('\n', "\n  ");
-        out.tinted(
-            tint,
-            &format!("{time}{}{}:", turn.role, if turn.abandoned { " (abandoned)" } else { "" }),
-            &format!(" {text}"),
-        )
+        pager
+            .rest_of(Entry::tinted(tint, format!("{time}{}:", speaker(turn, is_match)), format!(" {text}")), parts_read)
     }
 }

@@ -2,19 +2,25 @@
 
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
-use ccmail::output::{Out, warn};
+use ccmail::output::warn;
 use engine::context::Context;
 use engine::failure::Result;
 use engine::reading::bookmark::{Bookmark, BookmarkPlace};
+use engine::reading::search::with_neighbours;
+use engine::reading::unshown::UnshownMail;
+use engine::wording::count;
 use mailbox_core::SessionId;
 use regex::bytes::Regex;
 use session_core::{Millis, Turn};
 
-use crate::render::TurnPrinter;
+use crate::pager::{Pager, Shown};
+use crate::render::{TurnPrinter, full_address};
 use crate::when;
 
-pub struct Selection {
+pub struct Selection<'a> {
     pub bookmark: Bookmark,
+    context: &'a Context,
+    args: &'a ReadArgs,
     pattern: Option<Regex>,
     start: Option<Millis>,
     /// Where `--new` keeps the bookmark.
@@ -22,52 +28,100 @@ pub struct Selection {
     /// `--last`, which holds only for the first printing.
     limit: Option<usize>,
     printer: TurnPrinter,
+    pager: Pager,
     has_printed: bool,
 }
 
-impl Selection {
+impl<'a> Selection<'a> {
     /// `marked` names the bookmark of `--new`. `last_day` is what a bare time of day in `--from` refers to.
     pub fn new(
-        context: &Context,
-        args: &ReadArgs,
+        context: &'a Context,
+        args: &'a ReadArgs,
         (session, marked): (&SessionId, &str),
         since: Option<Millis>,
         last_day: Option<Millis>,
-    ) -> Result<Selection> {
+    ) -> Result<Selection<'a>> {
         let saved_at = args.new.then(|| BookmarkPlace::of(context, marked));
+        let start = args.from.as_deref().map(|text| when::parse(text, last_day)).transpose()?.max(since);
         Ok(Selection {
+            context,
+            args,
             pattern: crate::search::pattern(args)?,
-            start: args.from.as_deref().map(|text| when::parse(text, last_day)).transpose()?.max(since),
+            start,
             bookmark: saved_at.as_ref().map(BookmarkPlace::load).transpose()?.unwrap_or_default(),
             saved_at,
             limit: args.last,
-            printer: TurnPrinter { session: session.clone(), json: args.json, width: args.width, day: String::new() },
+            printer: TurnPrinter::new(session.clone(), args),
+            pager: Pager::new(context, args, Some(&full_address(session)), start),
             has_printed: false,
         })
     }
 
-    pub fn matches(&self, turn: &Turn) -> bool {
+    /// The conversation goes on under another id.
+    pub fn move_to(&mut self, session: &SessionId) {
+        self.printer = TurnPrinter::new(session.clone(), self.args);
+        self.saved_at = self.saved_at.take().map(|_| BookmarkPlace::of(self.context, session.as_str()));
+    }
+
+    fn matches(&self, turn: &Turn) -> bool {
         self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(turn.text.as_bytes()))
     }
 
-    pub fn print(&mut self, all: &[Turn]) -> Result<()> {
-        let (mut turns, mut out) = (self.bookmark.unread(all), Out::default());
-        turns.retain(|turn| self.matches(turn) && (turn.time.is_none() || turn.time >= self.start));
-        for turn in &turns[turns.len().saturating_sub(self.limit.take().unwrap_or(usize::MAX))..] {
-            self.printer.turn(&mut out, turn)?;
+    /// Whether `--last` counts `turn`. A later page counts back from where the first one did.
+    pub fn counts(&self, turn: &Turn) -> bool {
+        self.matches(turn) && self.args.after.is_none_or(|cursor| turn.time <= Some(cursor.as_of))
+    }
+
+    /// Prints what is new in `all`. Says whether that was everything, and not only a page.
+    pub fn print(&mut self, all: &mut [Turn]) -> Result<bool> {
+        UnshownMail::of_caller(self.context).mask(all);
+        self.pager.cover(all.iter().filter_map(|turn| turn.time).max());
+        let unread = self.bookmark.unread(all);
+        let is_wanted = |turn: &&Turn| self.matches(turn) && (turn.time.is_none() || turn.time >= self.start);
+        let mut is_match: Vec<bool> = unread.iter().map(is_wanted).collect();
+        let counted: Vec<usize> = (0..unread.len()).filter(|&at| is_match[at] && self.counts(unread[at])).collect();
+        let skipped = &counted[..counted.len().saturating_sub(self.limit.take().unwrap_or(usize::MAX))];
+        for &at in skipped {
+            is_match[at] = false;
+            self.bookmark.mark(unread[at]);
+        }
+        if self.args.new && !skipped.is_empty() {
+            warn(format!(
+                "note: --last passes over {}, which --new will not print",
+                count(skipped.len(), "earlier turn")
+            ));
+        }
+
+        let is_shown = with_neighbours(&is_match, self.args.context.unwrap_or(0));
+        for (at, turn) in unread.iter().enumerate().filter(|(at, _)| is_shown[*at]) {
+            match self.printer.turn(&mut self.pager, turn, is_match[at], self.bookmark.parts_read(turn))? {
+                Shown::Whole => self.bookmark.mark(turn),
+                Shown::Parts(0) => {}
+                Shown::Parts(count) => self.bookmark.mark_parts(turn, count),
+            }
             self.has_printed = true;
         }
-        out.flush()?;
-        turns.iter().for_each(|turn| self.bookmark.mark(turn));
-        if let Some(Err(failure)) =
-            self.saved_at.as_ref().filter(|_| !turns.is_empty()).map(|place| place.save(&self.bookmark))
+        self.pager.finish()?;
+        let has_moved = !skipped.is_empty() || is_shown.contains(&true);
+        if let Some(Err(failure)) = self.saved_at.as_ref().filter(|_| has_moved).map(|place| place.save(&self.bookmark))
         {
             warn(format!("warning: --new cannot remember this, and will print it again: {}", failure.message));
         }
-        Ok(())
+        Ok(!self.pager.is_full())
     }
 
-    pub fn exit(&self) -> Exit {
-        if self.has_printed || self.pattern.is_none() { Exit::Done } else { Exit::No }
+    /// Says so if nothing was printed.
+    pub fn conclude(&self) -> Exit {
+        if self.has_printed {
+            return Exit::Done;
+        }
+        let turn = if self.args.new { "new turn" } else { "turn" };
+        let in_time = if self.start.is_some() { " from that time on" } else { "" };
+        match self.pattern {
+            Some(_) => warn(format!("no {turn}{in_time} matches{}", crate::search::hint_at_tools(self.args))),
+            None if self.args.new => warn(format!("nothing new{in_time}")),
+            None => warn(format!("no turn{in_time}")),
+        }
+        if self.pattern.is_some() { Exit::No } else { Exit::Done }
     }
 }

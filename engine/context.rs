@@ -30,6 +30,8 @@ pub const PEERS: Peers = Peers {
         };
         frame::find(text).into_iter().filter_map(passage).collect()
     },
+    program: "ccsend",
+    sent: crate::reading::sent::mail_sent_by,
 };
 
 #[derive(Clone, Debug)]
@@ -148,6 +150,11 @@ impl Context {
                     .hint("say which with --as ID (for ccarm, give the ID as its argument)"))
             }
         }
+    }
+
+    /// Whether an agent may be reading what this command prints.
+    pub fn may_be_agent(&self) -> bool {
+        !matches!(session_core::identify(&self.finder), Identity::Nobody)
     }
 
     /// The sessions that may be calling: one, or several when that cannot be told.

@@ -43,10 +43,15 @@ impl Repository {
 
     /// Its linked worktrees.
     pub fn worktrees(&self) -> Vec<PathBuf> {
+        self.worktrees_with_folders().into_iter().map(|(_, worktree)| worktree).collect()
+    }
+
+    /// The git directory of each linked worktree, and that worktree.
+    pub fn worktrees_with_folders(&self) -> Vec<(PathBuf, PathBuf)> {
         let entries = std::fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten();
         let tree = |entry: std::fs::DirEntry| {
             let dot_git = follow(&entry.path(), std::fs::read_to_string(entry.path().join("gitdir")).ok()?.trim());
-            Some(dot_git.parent()?.to_owned())
+            Some((entry.path(), dot_git.parent()?.to_owned()))
         };
         entries.filter_map(tree).collect()
     }

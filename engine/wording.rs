@@ -1,9 +1,10 @@
 //! Numbers, times and shell words, as every message and file of ours writes them.
 
 use std::borrow::Cow;
+use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
-use mailbox_core::text::is_unsafe;
+use mailbox_core::text::{is_unsafe, one_line};
 use mailbox_core::time::Millis;
 
 /// A time in RFC 3339 UTC, with milliseconds where it has any.
@@ -31,6 +32,12 @@ pub fn quote_exactly(text: &str) -> Option<Cow<'_, str>> {
     let is_exact =
         text.chars().count() <= MAX_CHARS && !text.contains(|character| character == '\t' || is_unsafe(character));
     is_exact.then(|| quote(text))
+}
+
+/// A path on one line, with `~` for the home folder.
+pub fn short_path(home: &Path, path: &Path) -> String {
+    let path = path.strip_prefix(home).map_or(path.to_owned(), |inside| Path::new("~").join(inside));
+    one_line(&path.to_string_lossy(), 200)
 }
 
 /// `3 messages`, `1 message`.

@@ -10,7 +10,7 @@ use mailbox_core::text::{one_line, visible};
 use mailbox_core::time::Millis;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tint {
     Bold = 1,
     Dim = 2,

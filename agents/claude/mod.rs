@@ -54,6 +54,9 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     has_registry: true,
     reads_root: true,
     question_tools: &["AskUserQuestion", "ExitPlanMode"],
+    report_tools: &["Agent", "Task"],
+    report_in: wrappers::report_in,
+    records_each_branch: true,
     mail_tools: &["ToolSearch", "Skill"],
     woken_by: WokenBy::ExitOrMonitor,
     ..AgentFacts::USUAL

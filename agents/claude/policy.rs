@@ -298,7 +298,7 @@ pub(super) fn project_files(cwd: &Path) -> Vec<PathBuf> {
         folders.flat_map(|folder| [folder.join(LOCAL), folder.join(".claude/settings.json")]).collect();
     // Local settings are the whole repository's. One with no main checkout keeps them at the top of each worktree.
     let checkouts: Vec<PathBuf> = match Checkout::around(cwd) {
-        Some(Checkout { top: Some(top), common }) => {
+        Some(Checkout { top: Some(top), common, .. }) => {
             Repository { common }.main_checkout().into_iter().chain([top]).collect()
         }
         // These files only tighten the policy, so where git may know better, any folder that could be a checkout counts.

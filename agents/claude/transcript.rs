@@ -1,6 +1,7 @@
 //! Claude Code's transcript records.
 
 use engine::context::PEERS;
+use mailbox_core::text::cut;
 use session_core::json::{Object, Raw, between};
 use session_core::{Detail, Event, Millis, Role, Sink, is_valid_id};
 use strip_ansi_escapes::strip_str;
@@ -9,6 +10,7 @@ use super::wrappers::{
     PEER_OPENING, REJECTED, channel_text, notification, peer_text, refusal_words, without_noise, without_paste_marks,
 };
 use super::{edits, inline};
+use crate::common::subagent_report;
 
 /// Carried between lines, beside the last request's hash: the file's records name their parents.
 const LINKED: u64 = 1;
@@ -16,8 +18,9 @@ const LINKED: u64 = 1;
 const ROOT: u64 = 1;
 /// Tags around output that the human caused and did not write.
 const OUTPUTS: [&str; 4] = ["local-command-stdout", "local-command-stderr", "bash-stdout", "bash-stderr"];
+const MAX_OUTPUT_CHARS: usize = 500;
 /// The records that hold nobody's words.
-const BOOKKEEPING: [&str; 23] = [
+const BOOKKEEPING: [&str; 22] = [
     "agent-color",
     "agent-name",
     "agent-setting",
@@ -40,7 +43,6 @@ const BOOKKEEPING: [&str; 23] = [
     "progress",
     "tag",
     "tools-used",
-    "worktree-state",
 ];
 /// The `system` records whose text is for the screen only.
 const SCREEN_NOTES: [&str; 10] = [
@@ -71,7 +73,18 @@ pub(super) fn parse(record: &Object<'_>, sink: &mut Sink<'_>) {
                 sink.push(Event::ContinuedIn(next));
             }
         }
-        "relocated" => sink.set_cwd(&record.get("relocatedCwd").string()),
+        "relocated" if record.get("relocatedCwd").is_string() => {
+            // The next record's directory is news again, whatever it is.
+            sink.cwd.clear();
+            sink.push(Event::Relocated(record.string("relocatedCwd")));
+        }
+        "relocated" => {}
+        "worktree-state" => {
+            let path = record.child("worktreeSession").string("worktreePath");
+            if !path.is_empty() {
+                sink.push(Event::Worktree(path));
+            }
+        }
         "permission-mode" => sink.push(Event::PermissionMode { mode: record.string("permissionMode"), time: None }),
         "pr-link" => {
             if let Some(number) = record.get("prNumber").number() {
@@ -158,9 +171,11 @@ fn conversation(kind: &str, record: &Object<'_>, sink: &mut Sink<'_>) {
     }
     node(record, sink);
     sink.set_cwd(&record.get("cwd").string());
+    sink.set_branch(&record.get("gitBranch").string());
     let time = record.get("timestamp").time();
     // Most bytes are in records that only carry tool traffic. Searching one is far quicker than taking it apart.
     if let (Detail::Prose { marker }, "user") = (sink.detail, kind)
+        && !sink.awaits_results()
         && message.contains("\"tool_result\"")
         && !message.contains("\"text\"")
         && !message.contains(marker)
@@ -230,16 +245,18 @@ fn assistant(record: &Object<'_>, message: &Object<'_>, time: Option<Millis>, si
     if content.is_string() {
         sink.say(Role::Assistant, content.text(), time);
     }
-    let may_hold_words = content.contains("\"text\"") || !content.contains("\"type\"");
+    let may_hold_words =
+        content.contains("\"text\"") || !content.contains("\"type\"") || sink.may_hold_tool_words(content);
     for block in (sink.is_full() || may_hold_words).then(|| content.objects()).into_iter().flatten() {
         match block.word("type") {
             "text" if block.get("text").is_string() => sink.say(Role::Assistant, block.string("text"), time),
-            "tool_use" => sink.call(block.word("id"), block.word("name"), || block.get("input").main_argument(), time),
+            "tool_use" => sink.call(block.word("id"), block.word("name"), block.get("input"), time),
             kind if kind.ends_with("thinking") || kind.contains("_tool_") => {}
             kind => sink.skip_unknown(&format!("assistant {kind}")),
         }
     }
-    if let Some(Ok(usage)) = sink.is_full().then(|| serde_json::from_str(message.get("usage").0)) {
+    let is_own = !record.get("forkedFrom").is_present();
+    if let Some(Ok(usage)) = (sink.is_full() && is_own).then(|| serde_json::from_str(message.get("usage").0)) {
         sink.push(Event::Usage { request: message.string("id"), usage });
     }
     if message.word("stop_reason") == "end_turn" {
@@ -320,6 +337,9 @@ fn user(record: &Object<'_>, content: Raw<'_>, time: Option<Millis>, sink: &mut 
             "image" | "document" => {}
             "tool_result" => {
                 let result = block.get("content");
+                if block.get("is_error").is_true() {
+                    sink.expect_no_report(block.word("tool_use_id"));
+                }
                 sink.output(block.word("tool_use_id"), result.0, || result.text(), time);
                 answers(record.get("toolUseResult"), time, sink);
                 if block.get("is_error").is_true() && result.contains(REJECTED) {
@@ -363,10 +383,13 @@ fn say(text: &str, origin: Origin, time: Option<Millis>, parent: &mut Option<u64
     } else if let Some(words) = channel_text(start).filter(|_| !origin.may_be_human()) {
         sink.say(Role::Peer, words.to_owned(), time);
     } else if let Some(event) = notification(start).filter(|_| may_be_clients) {
-        sink.say(Role::Notice, event, time);
+        match subagent_report(start) {
+            Some(report) => sink.report(event, &report, time),
+            None => sink.say(Role::Notice, event, time),
+        }
     } else if origin == Origin::Hidden || start.is_empty() {
     } else if let Some(tag) = OUTPUTS.into_iter().find(|tag| wraps(tag)) {
-        sink.say(Role::Notice, strip_str(between(start, tag).unwrap_or("")).chars().take(500).collect(), time);
+        sink.say(Role::Notice, cut(&strip_str(between(start, tag).unwrap_or("")), MAX_OUTPUT_CHARS).into(), time);
     } else if wraps("command-name") || wraps("command-message") {
         // A command that expands to a prompt has its message first.
         let is_prompt = opens("command-message");

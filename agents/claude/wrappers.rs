@@ -2,6 +2,8 @@
 
 use session_core::json::between;
 
+use crate::common::unescape;
+
 /// Tags around injected text that says nothing about the conversation.
 const NOISE: [&str; 6] = [
     "system-reminder",
@@ -30,7 +32,14 @@ pub(super) fn notification(text: &str) -> Option<String> {
     let inside = text
         .starts_with("<task-notification>")
         .then(|| between(text, "event").or(between(text, "summary")).unwrap_or(text))?;
-    Some(inside.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&"))
+    Some(unescape(inside))
+}
+
+/// What a subagent reported, in the result of the call that ran it. The client's notes on it follow.
+pub(super) fn report_in(result: &str) -> Option<&str> {
+    const STARTS: [&str; 3] = ["Async agent launched", "Spawned successfully", "Remote agent launched"];
+    let report = result.rsplit_once("\nagentId: ").map_or(result, |(report, _)| report);
+    (!STARTS.iter().any(|start| result.starts_with(start))).then(|| without_noise(report))
 }
 
 /// `text` without the whole blocks that the harness puts before and after the human's words.

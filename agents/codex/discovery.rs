@@ -1,15 +1,15 @@
 //! Where Codex keeps its threads, the index of their names, and the daemon's thread locks.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::TryLockError;
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, PoisonError};
 
 use session_core::{
     Client, Cursor, Found, Liveness, Machine, Reader, Session, Source, Stamp, Status, Wanted, modified_at,
     open_regular, variable,
 };
 
+use super::catalogue::Spawn;
 use super::pages::{self, Page};
 use super::{AGENT, Codex};
 
@@ -106,57 +106,6 @@ pub fn is_loaded(machine: &Machine, id: &str) -> bool {
 
 fn lock_path(home: &Path, id: &str) -> PathBuf {
     home.join(format!("thread-writer-locks/{id}.lock"))
-}
-
-/// How a subagent's thread was started.
-#[derive(Clone)]
-struct Spawn {
-    /// The session at the root of its parents. An older header names only its parent.
-    ancestors: [String; 2],
-    nickname: String,
-}
-
-impl Spawn {
-    /// A header never changes, and finding every session's subagents would otherwise read each once per session.
-    fn of(rollout: &Path) -> Option<Spawn> {
-        static HEADERS: LazyLock<Mutex<HashMap<PathBuf, Option<Spawn>>>> = LazyLock::new(Mutex::default);
-        let headers = || HEADERS.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = headers().get(rollout) {
-            return known.clone();
-        }
-        let mut spawn = None;
-        let _ = Source::new(&Codex, "", rollout.to_owned()).records(&mut Cursor::default(), 1, &mut |header| {
-            let meta = header.child("payload");
-            let origin = meta.child("source").get("subagent");
-            let fields = || {
-                let spawned = origin.object().child("thread_spawn");
-                let either = |key| meta.get(key).or(spawned.get(key)).string().into_owned();
-                Spawn {
-                    ancestors: [meta.string("session_id"), either("parent_thread_id")],
-                    nickname: either("agent_nickname"),
-                }
-            };
-            spawn = origin.is_present().then(fields);
-            headers().insert(rollout.to_owned(), spawn.clone());
-        });
-        spawn
-    }
-}
-
-/// The transcripts of a session's subagents, each with its nickname.
-pub(super) fn subagents(session: &Source) -> Vec<(Source, String)> {
-    let mut found = Found::default();
-    // Ids rise with time, and a subagent starts after its session.
-    let mut later: Vec<Page> = pages::beside(session).into_iter().filter(|page| page.thread > session.id).collect();
-    later.sort_by(|a, b| a.thread.cmp(&b.thread));
-    let mut family = HashSet::from([session.id.clone()]);
-    let subagent = |Page { thread, path, .. }| {
-        let spawn = Spawn::of(&path).filter(|spawn| spawn.ancestors.iter().any(|id| family.contains(id)))?;
-        family.insert(thread.clone());
-        found.add(&Codex, &thread, path, Status::Unknown);
-        found.sources.pop().map(|(source, _)| (Source { subagent: true, ..source }, spawn.nickname))
-    };
-    later.into_iter().filter_map(subagent).collect()
 }
 
 fn titles(machine: &Machine) -> HashMap<String, Vec<(String, bool)>> {

@@ -1,6 +1,6 @@
 //! A thread's rollout files. Editing an earlier prompt starts a new one, which says how much of another it keeps.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -8,6 +8,7 @@ use session_core::json::Object;
 use session_core::{Cursor, Event, Found, Sink, Source, Status, TranscriptFormat, hash};
 
 use super::Codex;
+use super::catalogue::Catalogue;
 use crate::common::stem;
 
 const ID_CHARS: usize = 36;
@@ -17,7 +18,7 @@ const ID_CHARS: usize = 36;
 pub(super) struct Page {
     pub thread: String,
     /// A thread's first page has the thread's id.
-    id: String,
+    pub id: String,
     pub path: PathBuf,
 }
 
@@ -55,19 +56,6 @@ pub(super) fn walk(home: &Path, found: &mut Found, mut visit: impl FnMut(Vec<Pag
     }
 }
 
-/// Every rollout in the home that `source` is in.
-pub(super) fn beside(source: &Source) -> Vec<Page> {
-    let is_top = |folder: &&Path| folder.ends_with("sessions") || folder.ends_with("archived_sessions");
-    let mut pages = Vec::new();
-    if let Some(home) = source.path.ancestors().find(is_top).and_then(Path::parent) {
-        walk(home, &mut Found::default(), |more| {
-            pages.extend(more);
-            false
-        });
-    }
-    pages
-}
-
 /// What a page keeps of the one that it continues.
 struct Base {
     page: String,
@@ -101,22 +89,23 @@ pub(super) fn parts_before(latest: &Source) -> (Vec<Part>, Option<Missing>) {
         return (Vec::new(), None);
     }
     let mut found = Found::default();
-    let mut pages: HashMap<String, Page> = beside(latest).into_iter().map(|page| (page.id.clone(), page)).collect();
+    let (catalogue, mut visited) = (Catalogue::around(latest), HashSet::from([own.id.clone()]));
     let mut part = |page: &Page, end| {
         found.add(&Codex, &page.thread, page.path.clone(), Status::Unknown);
         found.sources.pop().map(|(source, _)| (page.order(), Part { source, end, is_own: page.thread == own.thread }))
     };
-    pages.remove(&own.id);
     let (mut kept, mut missing) = (Vec::new(), None);
     while let Some(Base { page, end }) = base.take() {
-        let earlier = pages.remove(&page).and_then(|page| part(&page, end));
+        let earlier = catalogue.page(&page).filter(|page| visited.insert(page.id.clone()));
+        let earlier = earlier.and_then(|page| part(page, end));
         base = earlier.as_ref().and_then(|(_, earlier)| base_of(&earlier.source));
         missing = earlier.is_none().then_some(Missing);
         kept.extend(earlier);
     }
     let (mut ours, inherited): (Vec<_>, Vec<_>) = kept.into_iter().rev().partition(|(_, part)| part.is_own);
     // The thread's other pages were rewound whole.
-    let rewound = pages.values().filter(|page| page.thread == own.thread && page.order() < own.order());
+    let rewound =
+        catalogue.pages_of(&own.thread).filter(|page| !visited.contains(&page.id) && page.order() < own.order());
     ours.extend(rewound.filter_map(|page| part(page, 0)));
     ours.sort_by(|(a, _), (b, _)| a.cmp(b));
     ours.dedup_by(|(a, _), (b, _)| a == b);

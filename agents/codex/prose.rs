@@ -167,7 +167,8 @@ fn user_item(item: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
         {
             sink.shell_command(command.trim(), time);
         } else if let Some(report) = inside("subagent_notification") {
-            sink.say(Role::Notice, report.trim().to_owned(), time);
+            let words = Raw(report.trim()).object().child("status").get("completed");
+            sink.report(report.to_owned(), &if words.is_string() { words.string() } else { report.into() }, time);
         } else if let Some(order) = text.strip_prefix("<codex_internal_context source=\"goal\">") {
             // Pages of instructions follow, which are the same in each of a goal's turns.
             sink.say(Role::Notice, order.trim().lines().next().unwrap_or("").to_owned(), time);

@@ -5,7 +5,7 @@ use std::io;
 use session_core::json::{Object, Raw};
 use session_core::{Cursor, Event, Millis, Role, Sink, Source, TranscriptFormat};
 
-use super::{Codex, discovery, edits, pages, prose};
+use super::{Codex, catalogue, edits, pages, prose};
 
 /// The mode of a thread that acts with no prompt and no sandbox.
 pub(super) const UNATTENDED: &str = "unattended";
@@ -62,7 +62,7 @@ impl TranscriptFormat for Codex {
     }
 
     fn subagents(&self, session: &Source) -> Vec<(Source, String)> {
-        discovery::subagents(session)
+        catalogue::subagents(session)
     }
 
     fn earlier_files(&self, source: &Source) -> Vec<Source> {
@@ -72,7 +72,10 @@ impl TranscriptFormat for Codex {
     fn parse(&self, record: &Object<'_>, sink: &mut Sink<'_>) {
         let (payload, time) = (record.child("payload"), record.get("timestamp").time());
         match record.word("type") {
-            "session_meta" => sink.set_cwd(&payload.string("cwd")),
+            "session_meta" => {
+                sink.set_cwd(&payload.string("cwd"));
+                sink.set_branch(&payload.child("git").string("branch"));
+            }
             "turn_context" => {
                 sink.set_cwd(&payload.string("cwd"));
                 permissions(&payload, time, sink);
@@ -169,12 +172,7 @@ fn item(item: &Object<'_>, metadata: &Object<'_>, time: Option<Millis>, sink: &m
             sink.reply(time);
             let input = item.get("arguments").or(item.get("input")).or(item.get("action"));
             edits::called(item.word("call_id"), input, sink);
-            sink.call(
-                item.word("call_id"),
-                item.get("name").or(Raw("\"shell\"")).word(),
-                || input.main_argument(),
-                time,
-            );
+            sink.call(item.word("call_id"), item.get("name").or(Raw("\"shell\"")).word(), input, time);
         }
         "function_call_output" | "custom_tool_call_output" => {
             let (output, call) = (item.get("output"), item.word("call_id"));

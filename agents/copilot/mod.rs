@@ -28,6 +28,13 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     shares_process: true,
     sandbox_setting: Some("sandbox.userPolicy.filesystem.readwritePaths in Copilot's settings.json"),
     question_tools: &["ask_user"],
+    proposal_tools: &["exit_plan_mode"],
+    report_tools: &["task", "read_agent"],
+    report_in: |result| {
+        (!result.starts_with("Agent started in background") && !result.starts_with("Agent is still running"))
+            .then_some(result)
+    },
+    holds_subagents: true,
     mail_tools: &["read_bash"],
     ..AgentFacts::USUAL
 });

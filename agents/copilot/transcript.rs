@@ -95,7 +95,7 @@ impl TranscriptFormat for Copilot {
         }
         match kind {
             "session.start" | "session.resume" => {
-                sink.set_cwd(&data.child("context").string("cwd"));
+                place(&data.child("context"), sink);
                 // A client that was killed has left its calls and dialogs open.
                 sink.push(Event::TurnEnd(None));
                 sink.push(Event::PermissionMode { mode: "as started".to_owned(), time });
@@ -104,7 +104,7 @@ impl TranscriptFormat for Copilot {
                 let mode = if data.get("allowAllPermissions").is_true() { ALLOW_ALL } else { MANUAL };
                 sink.push(Event::PermissionMode { mode: mode.to_owned(), time });
             }
-            "session.context_changed" => sink.set_cwd(&data.string("cwd")),
+            "session.context_changed" => place(&data, sink),
             // A stop hook of the user's can take minutes, and then send the model back to work.
             "hook.start" if data.word("hookType") == "agentStop" => sink.push(Event::TurnStart(time)),
             "hook.end" if data.word("hookType") == "agentStop" => {
@@ -146,6 +146,11 @@ impl TranscriptFormat for Copilot {
             _ => sink.skip_unknown(kind),
         }
     }
+}
+
+fn place(context: &Object<'_>, sink: &mut Sink<'_>) {
+    sink.set_cwd(&context.string("cwd"));
+    sink.set_branch(&context.string("branch"));
 }
 
 /// A current client lists the files in a tool's result. For an older one, they are taken from the call.
@@ -220,7 +225,7 @@ fn reply(data: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     sink.reply(time);
     sink.say(Role::Assistant, data.string("content"), time);
     for call in calls {
-        sink.call(call.word("toolCallId"), call.word("name"), || call.get("arguments").main_argument(), time);
+        sink.call(call.word("toolCallId"), call.word("name"), call.get("arguments"), time);
     }
     if ends_turn {
         sink.push(Event::TurnEnd(time));

@@ -44,7 +44,7 @@ impl TranscriptFormat for CursorAgent {
                 let lines: Vec<&str> = text.lines().filter(|line| line.trim() != THINKING).collect();
                 sink.say(Role::Assistant, lines.join("\n").trim_end().trim_start_matches('\n').to_owned(), None);
                 for call in content.objects().filter(|block| block.word("type") == "tool_use") {
-                    sink.call("", call.word("name"), || call.get("input").main_argument(), None);
+                    sink.call("", call.word("name"), call.get("input"), None);
                     // The transcript has no results, so a call that failed cannot be told from one that did not.
                     sink.propose_edit("", || edited_files(&call));
                     sink.outcome("", || true, None);

@@ -4,6 +4,7 @@ mod call_hook;
 mod discovery;
 mod hooks;
 mod message;
+mod plans;
 mod policy;
 mod prompt;
 mod replay;
@@ -31,6 +32,8 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     appends: false,
     owner_recorded_at_start: true,
     subagent_tools: &["invoke_agent"],
+    report_tools: &["invoke_agent"],
+    report_in: |result| Some(result.split_once("\nResult:\n")?.1),
     question_tools: &["ask_user"],
     ..AgentFacts::USUAL
 });

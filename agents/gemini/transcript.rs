@@ -8,6 +8,7 @@ use session_core::json::Object;
 use session_core::{Cursor, Event, Millis, Role, Sink, Source, TranscriptFormat, open_regular};
 
 use super::message::{Author, Message};
+use super::plans::Plans;
 use super::prompt::{self, Prompts, Words};
 use super::replay::{Replay, Standing};
 use super::{Gemini, discovery};
@@ -28,12 +29,12 @@ impl TranscriptFormat for Gemini {
     fn read(&self, source: &Source, cursor: &mut Cursor, end: u64, sink: &mut Sink<'_>) -> io::Result<()> {
         let mut replay = Replay::default();
         records(source, cursor, end, &mut |record| apply(record, &mut replay, sink))?;
-        let (mut prompts, mut branch) = (Prompts::default(), HashSet::new());
+        let (mut prompts, mut plans, mut branch) = (Prompts::default(), Plans::default(), HashSet::new());
         for (anchor, step) in (1..).zip(&replay.steps) {
             let time = || step.message.record().get("timestamp").time();
             sink.push(Event::Mark(anchor));
             match step.standing {
-                Standing::Current | Standing::Abandoned => message(&step.message, &mut prompts, sink),
+                Standing::Current | Standing::Abandoned => message(&step.message, &mut prompts, &mut plans, sink),
                 Standing::Summary { drops_unanswered: true } => sink.compacted(time()),
                 Standing::Summary { .. } => sink.say(Role::Notice, "Conversation compacted".to_owned(), time()),
                 Standing::Hidden => {}
@@ -102,7 +103,7 @@ fn apply(record: &Object<'_>, replay: &mut Replay, sink: &mut Sink<'_>) {
     }
 }
 
-fn message(message: &Message, prompts: &mut Prompts, sink: &mut Sink<'_>) {
+fn message(message: &Message, prompts: &mut Prompts, plans: &mut Plans, sink: &mut Sink<'_>) {
     let record = message.record();
     let (content, time) = (record.get("content"), record.get("timestamp").time());
     for part in content.objects().filter(|part| !PARTS.iter().any(|field| part.get(field).is_present())) {
@@ -124,7 +125,7 @@ fn message(message: &Message, prompts: &mut Prompts, sink: &mut Sink<'_>) {
                 }
             }
         }
-        "gemini" => reply(message, time, sink),
+        "gemini" => reply(message, plans, time, sink),
         "warning" => {
             prompts.hook_text =
                 content.text().strip_prefix("Agent execution blocked:").map(|text| text.trim().to_owned())
@@ -142,7 +143,7 @@ fn message(message: &Message, prompts: &mut Prompts, sink: &mut Sink<'_>) {
     }
 }
 
-fn reply(message: &Message, time: Option<Millis>, sink: &mut Sink<'_>) {
+fn reply(message: &Message, plans: &mut Plans, time: Option<Millis>, sink: &mut Sink<'_>) {
     let (record, text) = (message.record(), message.text());
     if message.author == Author::Model {
         sink.reply(time);
@@ -155,15 +156,18 @@ fn reply(message: &Message, time: Option<Millis>, sink: &mut Sink<'_>) {
     let ends = calls().next().is_none() && !text.is_empty();
     sink.say(Role::Assistant, text, time);
     for call in calls() {
-        sink.call(call.word("id"), call.word("name"), || call.get("args").main_argument(), time);
+        sink.call(call.word("id"), call.word("name"), call.get("args"), time);
         edit(&call, time, sink);
+        if let Some(plan) = plans.follow(&call) {
+            sink.quote(Role::Assistant, &plan, time);
+        }
         if let Some(answer) = prompt::answer(&call) {
             sink.say(Role::Human, answer, call.get("timestamp").time().or(time));
         }
     }
     if let Some(call) = calls().find(|call| call.word("status") == "cancelled") {
         sink.cancelled(call.get("timestamp").time().or(time));
-    } else if ends {
+    } else if ends || calls().any(|call| call.word("name") == "complete_task" && call.word("status") == "success") {
         sink.push(Event::TurnEnd(time));
     }
 }

@@ -31,6 +31,8 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     shares_process: true,
     appends: false,
     shares_file: true,
+    report_tools: &["task"],
+    report_in: opencode_family::report_in,
     question_tools: &["question"],
     woken_by: WokenBy::Nothing,
     ..AgentFacts::USUAL

@@ -68,3 +68,9 @@ pub(crate) fn arguments(target: Target<'_>, prompt: Prompt<'_>, passed: &[String
         Prompt::Headless(text) => [&words(["run"]), &session, passed, &words(["--", text])].concat(),
     }
 }
+
+/// What a subagent reported, in a `task` call's result or in the notice that one in the background has ended.
+pub(crate) fn report_in(result: &str) -> Option<&str> {
+    let is_running = result.lines().next()?.contains("state=\"running\"");
+    session_core::json::between(result, "task_result").filter(|_| !is_running)
+}

@@ -81,7 +81,7 @@ fn contents(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Opti
             "compaction" => sink.compacted(time),
             "tool" => {
                 let (state, call) = (part.child("state"), part.word("callID"));
-                sink.call(call, part.word("tool"), || state.get("input").main_argument(), time);
+                sink.call(call, part.word("tool"), state.get("input"), time);
                 edit(call, part.word("tool"), &state, time, sink);
                 let output = state.get("output").or(state.get("error"));
                 if output.is_present() {
@@ -101,7 +101,10 @@ fn lone_text(part: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
         // The client makes such a message for a command that the human runs with `!`, and asks the model nothing.
         if text != "The following tool was executed by the user" {
             sink.push(Event::TurnStart(time));
-            sink.say(Role::Notice, text, time);
+            match super::report_in(&text) {
+                Some(report) => sink.report(text.clone(), report, time),
+                None => sink.say(Role::Notice, text, time),
+            }
         }
     } else if text.starts_with("/goal ") {
         // An ignored part is on the screen, and the model is never given it.

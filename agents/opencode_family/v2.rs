@@ -59,7 +59,7 @@ fn answer(message: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
             "text" => sink.say(Role::Assistant, block.string("text"), time),
             "tool" => {
                 let (state, call) = (block.child("state"), block.word("id"));
-                sink.call(call, block.word("name"), || state.get("input").main_argument(), time);
+                sink.call(call, block.word("name"), state.get("input"), time);
                 edit(call, block.word("name"), &state, time, sink);
                 if matches!(state.word("status"), "completed" | "error") {
                     let output = state.get("content");

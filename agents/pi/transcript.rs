@@ -91,7 +91,7 @@ fn reply(message: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     for block in content.objects() {
         count_if_unknown(&block, sink);
         if block.word("type") == "toolCall" {
-            sink.call(block.word("id"), block.word("name"), || block.get("arguments").main_argument(), time);
+            sink.call(block.word("id"), block.word("name"), block.get("arguments"), time);
             sink.propose_edit(block.word("id"), || edited_files(&block));
         }
     }

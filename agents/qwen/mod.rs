@@ -44,6 +44,8 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
     owner_recorded_at_start: true,
     title_needle: Some("\"custom_title\""),
     question_tools: &["ask_user_question", "exit_plan_mode"],
+    report_tools: &["agent", "task"],
+    records_each_branch: true,
     mail_tools: &["tool_search", "skill"],
     ..AgentFacts::USUAL
 });

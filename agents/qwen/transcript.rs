@@ -6,6 +6,7 @@ use session_core::json::Object;
 use session_core::{Cursor, Event, Millis, Role, Sink, Source, hash};
 
 use super::failures::{self, Failures};
+use crate::common::subagent_report;
 
 /// The parent of a conversation's first prompt.
 const ROOT: u64 = 1;
@@ -101,6 +102,7 @@ pub(super) fn parse(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'
         sink.push(Event::Node(node));
     }
     sink.set_cwd(&record.get("cwd").string());
+    sink.set_branch(&record.get("gitBranch").string());
     match record.word("type") {
         "user" => user(record, time, sink),
         "assistant" => assistant(record, time, sink),
@@ -147,7 +149,10 @@ fn user(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
             match from_another_session(&text) {
                 Some(message) => sink.say(Role::Peer, message.to_owned(), time),
                 None if text.starts_with("<teammate_message ") => sink.say(Role::Peer, text, time),
-                None => sink.say(Role::Notice, text, time),
+                None => match subagent_report(&text) {
+                    Some(report) => sink.report(text, &report, time),
+                    None => sink.say(Role::Notice, text, time),
+                },
             }
         }
         other => sink.skip_unknown(other),
@@ -186,7 +191,7 @@ fn assistant(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     }
     sink.say(Role::Assistant, text, time);
     for call in calls.iter().map(|call| call.object()) {
-        sink.call(call.word("id"), call.word("name"), || call.get("args").main_argument(), time);
+        sink.call(call.word("id"), call.word("name"), call.get("args"), time);
         sink.propose_edit(call.word("id"), || match call.word("name") {
             "edit" | "replace" | "write_file" => vec![call.child("args").string("file_path")],
             "notebook_edit" => vec![call.child("args").string("notebook_path")],
@@ -208,6 +213,13 @@ fn tool_result(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
             response.get("error").is_present() || matches!(status, "error" | "cancelled")
         };
         sink.outcome(result.word("id"), || !has_failed(), time);
+        let is_unfinished = || {
+            let status = record.child("toolCallResult").child("resultDisplay").get("status");
+            status.is_present() && status.word() != "completed"
+        };
+        if sink.awaits_results() && (has_failed() || is_unfinished()) {
+            sink.expect_no_report(result.word("id"));
+        }
         if output.is_present() {
             sink.output(result.word("id"), output.0, || without_label(output.text()), time);
         }

@@ -40,7 +40,13 @@ impl FarRows {
 }
 
 pub fn last_turns(context: &Context, host: &Host, session: &SessionId, count: usize) -> Result<Vec<Turn>> {
-    let request =
-        ReadRequest { query: session.to_string(), subagent: None, tools: false, last: Some(count), unless: None };
+    let request = ReadRequest {
+        query: session.to_string(),
+        subagent: None,
+        tools: false,
+        sent: true,
+        last: Some(count),
+        unless: None,
+    };
     Ok(far_reading::read(context, host, &request)?.turns)
 }

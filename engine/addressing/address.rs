@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use mailbox_core::internal::Presence;
 use mailbox_core::text::one_line;
+use mailbox_core::time::{brief, since};
 use mailbox_core::{Mailbox, SessionId};
-use session_core::resolve::{MIN_PREFIX, by_fragment, by_words};
-use session_core::{Roster, Session};
+use session_core::resolve::{MIN_PREFIX, by_branch, by_fragment, by_words};
+use session_core::{Branches, Roster, Session};
 
 use crate::addressing::name_book::NameBook;
 use crate::context::{Context, address_of};
@@ -15,11 +16,13 @@ use crate::links::far_sessions;
 use crate::links::manage::no_such_link;
 use crate::links::requests::Found;
 use crate::observer::Warning;
-use crate::reading::search::Here;
-use crate::wording::quote;
+use crate::reading::here::Here;
+use crate::wording::{quote, short_path};
 
 const MAX_QUERY_CHARS: usize = 1000;
 const MAX_LISTED: usize = 10;
+/// A session is on one of these by default, so the word does not name it as a recipient.
+const SHARED_BRANCHES: [&str; 2] = ["main", "master"];
 
 /// What the session is wanted for, which decides how loose a match may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -162,16 +165,25 @@ pub fn resolve_among(
         |session: &Session| matches!(purpose, Purpose::Send { sender: Some(id) } if id.as_str() == session.id);
     let sessions: Vec<&Session> =
         roster.sessions.iter().filter(|session| !is_sender(session) && is_visible(session)).collect();
-    let mut matches = by_words(query, &sessions);
+    let (mut matches, branches) = (by_words(query, &sessions), Branches::default());
+    if matches.is_empty()
+        && (purpose == Purpose::Read || !SHARED_BRANCHES.contains(&query.trim().to_lowercase().as_str()))
+    {
+        matches = by_branch(query, &sessions, &branches);
+    }
     if matches.is_empty() && purpose == Purpose::Read {
-        matches = by_fragment(query, &sessions);
+        matches = by_fragment(query, &sessions, &branches);
     }
     if matches.is_empty() {
         refuse_message_id(context, query)?;
-        let near = by_fragment(query, &sessions);
+        let near = by_fragment(query, &sessions, &branches);
         let failure = Failure::no(format!("no session matches {}", quote(&one_line(query, 140))))
             .hints(similar_names(mailbox.as_ref(), &query.to_ascii_lowercase()))
-            .hints(near.iter().take(MAX_LISTED).map(|session| format!("did you mean {}", row(session))));
+            .hints(
+                near.iter()
+                    .take(MAX_LISTED)
+                    .map(|session| format!("did you mean {}", row(context, session, &branches))),
+            );
         return Err(failure.hint(if purpose == Purpose::Read {
             "list the sessions with: ccread"
         } else {
@@ -309,21 +321,37 @@ fn choose(
         )));
         return Ok(target(running));
     }
-    let listed = matches.iter().take(MAX_LISTED).map(|(id, session)| session.map_or_else(|| id.to_string(), row));
+    let branches = Branches::default();
+    let line = |(id, session): &(SessionId, Option<&Session>)| {
+        session.map_or_else(|| id.to_string(), |session| row(context, session, &branches))
+    };
+    let listed = matches.iter().take(MAX_LISTED).map(line);
     Err(Failure::no(format!("{} is ambiguous: {} sessions match", quote(&query), matches.len()))
         .hints(listed)
         .hints((matches.len() > MAX_LISTED).then(|| format!("and {} more", matches.len() - MAX_LISTED)))
         .hint("run it again with one of these ids"))
 }
 
-fn row(session: &Session) -> String {
-    let title = session.title.as_ref().or(session.opening.as_ref()).map_or(String::new(), |title| one_line(title, 60));
-    format!("{}  {}  {}  {title}", session.id, session.agent, session.status)
+/// A described session in one line, with all that tells it from another.
+pub fn row(context: &Context, session: &Session, branches: &Branches) -> String {
+    let parts = [
+        Some(format!("{}  {}  {}", session.id, session.agent, session.status)),
+        session.last_active.map(|time| format!("{} ago", brief(since(time)))),
+        session.title.as_ref().map(|title| one_line(title, 100)),
+        session
+            .opening
+            .as_ref()
+            .filter(|_| session.title.is_none())
+            .map(|words| format!("\"{}\"", one_line(words, 50))),
+        branches.of(session).map(|branch| format!("on {}", one_line(&branch, 100))),
+        session.cwd.as_ref().map(|cwd| format!("in {}", short_path(&context.machine().home, cwd))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
 }
 
 /// The session of the current repository that `query` names, for reading.
 pub fn resolve_in_repository(context: &Context, query: &str) -> Result<Target> {
-    let here = Here::current()?;
+    let here = Here::current(context)?.remembering();
     let elsewhere = || {
         Failure::no(format!("{} is no session of this repository", quote(&one_line(query, 140))))
             .hint("to read it, leave out --here")

@@ -1,19 +1,18 @@
 //! Taking a checkpoint of a session's conversation.
 
-use std::collections::HashMap;
-use std::path::Path;
-
-use session_core::{Conversation, Cursor, Detail, Event, Source, ToolCalls, Turn, Usage};
+use session_core::{Conversation, Session, ToolCalls, Turn};
 
 use crate::addressing::address::{self, Purpose};
 use crate::care::checks::{Done, transcript};
 use crate::care::notes::{NOTES_REF, Notes, Snapshot};
+use crate::care::usage;
 use crate::context::{Context, Effect, PEERS};
 use crate::failure::{Failure, Result};
-use crate::repository::Repository;
+use crate::git;
+use crate::reading::here::Here;
 
-/// Attaches the session that `query` names, or else the caller, to the current commit.
-pub fn take(context: &Context, query: Option<&str>, effect: Effect) -> Result<(Snapshot, Done)> {
+/// The session that `query` names, or else the caller.
+pub fn session(context: &Context, query: Option<&str>) -> Result<Session> {
     let query = match query {
         Some(query) => query.to_owned(),
         None => {
@@ -21,22 +20,45 @@ pub fn take(context: &Context, query: Option<&str>, effect: Effect) -> Result<(S
         }
     };
     let session = address::session(context, &query, Purpose::Change)?;
-    let (source, notes) = (transcript(&session)?, Notes::here()?);
-    let _one_at_a_time = Repository::around(Path::new(".")).map(|repository| repository.lock()).transpose()?;
-    let commit = notes.commit("HEAD")?;
-    let stored = || notes.on(&commit).into_iter().find(|snapshot| snapshot.session == session.id);
-    if let Some(snapshot) = stored() {
-        return Ok((snapshot, Done::Already));
+    if !git::is_in_repository()? {
+        return Err(Failure::no("a checkpoint is kept in a git repository").hint("run this inside one"));
     }
+    Ok(session)
+}
 
+/// Whether the user has to agree before `session` is written into the current repository, where it never worked.
+///
+/// If all its directories are gone, any may have been a worktree of this one. A person's own command then decides.
+pub fn is_foreign(context: &Context, session: &Session) -> Result<bool> {
+    let (here, directories) = (Here::current(context)?, || session.cwd.iter().chain(&session.directories));
+    Ok(!directories().any(|directory| here.has_directory(directory))
+        && (directories().any(|directory| directory.exists()) || context.may_be_agent()))
+}
+
+/// Attaches the session to the current commit, in place of any earlier checkpoint of it there.
+pub fn take(context: &Context, session: &Session, effect: Effect) -> Result<(Snapshot, Done)> {
+    let source = transcript(session)?;
+    let _one_at_a_time = Here::current(context)?.repository().map(|repository| repository.lock()).transpose()?;
+    let commit = git::resolve("HEAD").ok_or_else(|| Failure::no("HEAD is no commit in this repository"))?;
     let mut conversation = Conversation::new(PEERS, ToolCalls::Omitted);
     conversation.update(source)?;
-    let (turns, total_usage) = (conversation.turns, usage(source)?);
+    let mut turns = conversation.turns;
+    turns.retain(|turn| !turn.abandoned);
     if turns.is_empty() {
         return Err(Failure::no(format!("{} has no turn that can be read", session.id)));
     }
+
+    let (notes, total_usage) = (Notes::here()?, usage::of(context, session, source)?);
     let marks = |turns: &[Turn]| turns.iter().map(Turn::fingerprint).collect::<Vec<_>>();
-    let base = notes.latest(&session.id).filter(|base| marks(&turns).starts_with(&marks(&base.turns)));
+    let base = match notes.snapshot(&commit, &session.id)? {
+        Some(stored) if marks(&stored.turns) == marks(&turns) && stored.total_usage == total_usage => {
+            return Ok((stored, Done::Already));
+        }
+        Some(stored) => stored.base,
+        None => notes.latest_commit(&session.id, turns.iter().find_map(|turn| turn.time))?,
+    };
+    let base = base.map(|base| notes.snapshot(&base, &session.id)).transpose()?.flatten();
+    let base = base.filter(|base| marks(&turns).starts_with(&marks(&base.turns)));
     let snapshot = Snapshot {
         format: 1,
         session: session.id.clone(),
@@ -56,20 +78,9 @@ pub fn take(context: &Context, query: Option<&str>, effect: Effect) -> Result<(S
         return Ok((snapshot, Done::WouldBe));
     }
     mailbox_core::fault::point(None)?;
-    notes.add(&snapshot)?;
-    let written = stored().filter(|written| marks(&written.turns) == marks(&snapshot.turns));
+    notes.put(&snapshot)?;
+    let written = Notes::here()?.snapshot(&commit, &session.id)?;
+    let written = written.filter(|written| marks(&written.turns) == marks(&snapshot.turns));
     let garbled = || Failure::no(format!("the note in {NOTES_REF} does not read back as it was written"));
     Ok((written.ok_or_else(garbled)?, Done::Now))
-}
-
-/// The tokens of all requests, for an agent whose transcript gives them.
-fn usage(source: &Source) -> Result<Option<Usage>> {
-    let mut requests: HashMap<String, Usage> = HashMap::new();
-    source.read(&mut Cursor::default(), Detail::Full, &mut |event| {
-        if let Event::Usage { request, usage } = event {
-            // Records with no id cannot be repeats of one another.
-            requests.insert(if request.is_empty() { requests.len().to_string() } else { request }, usage);
-        }
-    })?;
-    Ok(requests.into_values().reduce(|sum, usage| sum.combine(usage, u64::saturating_add)))
 }

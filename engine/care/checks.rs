@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use session_core::{Liveness, Session, Source};
 
 use crate::care::launch::Launcher;
-use crate::care::links::Links;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::repository::Repository;
+use crate::worktrees;
 
 pub fn transcript(session: &Session) -> Result<&Source> {
     session
@@ -46,11 +46,10 @@ pub fn refuse_running(session: &Session, launcher: &dyn Launcher) -> Result<()> 
 
 /// The main checkout of the repository that a session worked in.
 pub fn main_checkout(context: &Context, session: &Session) -> Option<PathBuf> {
-    let had_it = |known: &Links| {
-        session.cwd.as_ref().is_some_and(|cwd| known.worktrees.iter().any(|tree| cwd.starts_with(tree)))
-    };
-    if let Some(known) = Links::all(context).find(|known| had_it(known) && known.main.is_dir()) {
-        return Some(known.main);
+    let had_it = |(worktree, _): &(PathBuf, _)| session.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(worktree));
+    let remembered = worktrees::remembered(context).into_iter().filter(had_it);
+    if let Some(main) = remembered.filter_map(|(_, repository)| repository.main_checkout()).find(|main| main.is_dir()) {
+        return Some(main);
     }
     let own =
         session.cwd.iter().chain(session.directories.iter().rev()).find_map(|directory| Repository::around(directory));

@@ -6,3 +6,5 @@ pub mod launch;
 pub mod links;
 pub mod new;
 pub mod notes;
+mod squash;
+mod usage;

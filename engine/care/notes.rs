@@ -1,19 +1,25 @@
 //! Checkpoints: a session's conversation, kept as a git note on a commit.
 //!
 //! A note holds one line of JSON per session. Each is whole, so that it can be read with no other note and no transcript.
+//!
+//! Each change to the notes is committed under an identity that names its session and its commit. So their history
+//! leads to a session's latest checkpoint, and no other note has to be opened.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use session_core::{Millis, Turn, Usage};
 
+use crate::care::squash;
 use crate::delivering::json::json_line;
 use crate::failure::{Failure, Result};
+use crate::git;
+use crate::reading::commits::CommitQuery;
 
 /// git neither pushes nor fetches this unless it is told to.
 pub const NOTES_REF: &str = "refs/notes/ccmail";
+const NAME_BEFORE_COMMIT: &str = "ccmail checkpoint on ";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -34,81 +40,116 @@ pub struct Snapshot {
     pub turns: Vec<Turn>,
 }
 
+/// What starts each snapshot's line.
+#[derive(Deserialize)]
+struct Head {
+    session: String,
+    commit: String,
+    taken_at: Millis,
+}
+
 /// The notes of the repository that the current directory is in.
 pub struct Notes {
-    git_dir: std::path::PathBuf,
-}
-
-fn git(arguments: &[&str], input: &[u8]) -> Result<String> {
-    let mut command = Command::new("git");
-    // The notes' own history is ccmail's work, and must not depend on the user having an identity.
-    for role in ["AUTHOR", "COMMITTER"] {
-        command.env(format!("GIT_{role}_NAME"), "ccmail").env(format!("GIT_{role}_EMAIL"), "ccmail@localhost");
-    }
-    let child = command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child = child.map_err(|error| Failure::no(format!("cannot run git: {error}")))?;
-    // If git has given up already, its own message says why.
-    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input));
-    let output = child.wait_with_output().map_err(Failure::no)?;
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
-    if output.status.success() {
-        Ok(text(&output.stdout))
-    } else {
-        Err(Failure::no(format!("git: {}", text(&output.stderr))))
-    }
-}
-
-fn parse(lines: &str) -> Vec<Snapshot> {
-    lines.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    /// Each note's blob, under its commit. The repository need not have that commit any more.
+    blobs: BTreeMap<String, String>,
 }
 
 impl Notes {
     pub fn here() -> Result<Notes> {
-        let git_dir = git(&["rev-parse", "--git-common-dir"], b"")
-            .map_err(|failure| failure.hint("run this inside a git repository"))?;
-        Ok(Notes { git_dir: git_dir.into() })
+        let listing = git::run(&["notes", "--ref", NOTES_REF, "list"])?;
+        let pairs = listing.lines().filter_map(|line| line.split_once(' '));
+        Ok(Notes { blobs: pairs.map(|(blob, commit)| (commit.to_owned(), blob.to_owned())).collect() })
     }
 
-    /// The full id of a commit.
-    pub fn commit(&self, name: &str) -> Result<String> {
-        git(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")], b"")
-            .map_err(|_| Failure::no(format!("{name} is no commit in this repository")))
+    fn text(&self, commit: &str) -> Result<String> {
+        self.blobs.get(commit).map_or(Ok(String::new()), |blob| git::run(&["cat-file", "blob", blob]))
     }
 
-    pub fn on(&self, commit: &str) -> Vec<Snapshot> {
-        // A commit with no note is an error to git.
-        parse(&git(&["notes", "--ref", NOTES_REF, "show", "--", commit], b"").unwrap_or_default())
+    /// A note that git has merged or copied can have several lines of one session. The latest counts.
+    fn on(&self, commit: &str) -> Result<Vec<Snapshot>> {
+        let text = self.text(commit)?;
+        let mut snapshots: Vec<Snapshot> = text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        snapshots.sort_by_key(|snapshot| Reverse(snapshot.taken_at));
+        Ok(latest_of_each_session(snapshots))
     }
 
-    /// A session's latest snapshot, on any commit.
-    pub fn latest(&self, session: &str) -> Option<Snapshot> {
-        // Only the start of each line is fetched, since the snapshots of a long session add up.
-        let pattern = format!(r#"^\{{"format":1,"session":"{session}",.*"commit":"[0-9a-f]+","taken_at":[0-9]+"#);
-        let heads = git(
-            &[
-                "-C",
-                &self.git_dir.to_string_lossy(),
-                "grep",
-                "-a",
-                "-h",
-                "-o",
-                "--no-color",
-                "--no-line-number",
-                "--no-column",
-                "-E",
-                &pattern,
-                NOTES_REF,
-            ],
-            b"",
-        )
-        .unwrap_or_default();
-        let heads = heads.lines().filter_map(|head| serde_json::from_str::<Value>(&format!("{head}}}")).ok());
-        let head = heads.max_by_key(|head| head["taken_at"].as_u64())?;
-        self.on(head["commit"].as_str()?).into_iter().find(|snapshot| snapshot.session == session)
+    pub fn snapshot(&self, commit: &str, session: &str) -> Result<Option<Snapshot>> {
+        Ok(self.on(commit)?.into_iter().find(|snapshot| snapshot.session == session))
     }
 
-    pub fn add(&self, snapshot: &Snapshot) -> Result<()> {
-        let line = json_line(&serde_json::to_value(snapshot).map_err(Failure::no)?);
-        git(&["notes", "--ref", NOTES_REF, "append", "--file", "-", &snapshot.commit], line.as_bytes()).map(drop)
+    /// Each session's checkpoint on the commit, or else on one that was amended, rebased or squashed into it.
+    pub fn of_commit(&self, query: &CommitQuery) -> Result<Vec<Snapshot>> {
+        let all: Vec<&str> = self.blobs.keys().map(String::as_str).collect();
+        let with_note = |id| all.iter().filter(move |commit| commit.starts_with(id)).map(|&commit| commit.to_owned());
+        let mut commits: Vec<String> = query.ids().flat_map(with_note).collect();
+        if commits.is_empty() && !all.is_empty() && query.lineage.is_some() {
+            commits = squash::sources(&query.id, &all)?;
+        }
+        let mut snapshots = Vec::new();
+        for commit in commits {
+            snapshots.extend(self.on(&commit)?);
+            snapshots = latest_of_each_session(snapshots);
+        }
+        Ok(snapshots)
     }
+
+    /// The commit of the latest checkpoint of a session, which has none from before `started_at`.
+    pub fn latest_commit(&self, session: &str, started_at: Option<Millis>) -> Result<Option<String>> {
+        if self.blobs.is_empty() {
+            return Ok(None);
+        }
+        let (own_address, mut has_unlabelled) = (address_of(session), false);
+        for change in git::list("%ce %ct %cn", &[NOTES_REF])? {
+            let [address, seconds, name] = change.splitn(3, ' ').collect::<Vec<_>>()[..] else { continue };
+            match name.strip_prefix(NAME_BEFORE_COMMIT) {
+                Some(commit) if address == own_address && self.blobs.contains_key(commit) => {
+                    return Ok(Some(commit.to_owned()));
+                }
+                Some(_) => {}
+                None => has_unlabelled |= seconds.parse::<Millis>().ok() >= started_at.map(|time| time / 1000),
+            }
+        }
+        Ok(if has_unlabelled { search_all(session) } else { None })
+    }
+
+    /// Stores `snapshot` in the place of its session's line in the note on its commit.
+    pub fn put(&self, snapshot: &Snapshot) -> Result<()> {
+        let is_replaced =
+            |line: &str| serde_json::from_str::<Head>(line).is_ok_and(|old| old.session == snapshot.session);
+        let mut note: String = self
+            .text(&snapshot.commit)?
+            .lines()
+            .filter(|line| !is_replaced(line))
+            .flat_map(|line| [line, "\n"])
+            .collect();
+        note += &json_line(&serde_json::to_value(snapshot).map_err(Failure::no)?);
+        let mut command =
+            git::command(&["notes", "--ref", NOTES_REF, "add", "--force", "--file", "-", &snapshot.commit]);
+        for role in ["AUTHOR", "COMMITTER"] {
+            command.env(format!("GIT_{role}_NAME"), format!("{NAME_BEFORE_COMMIT}{}", snapshot.commit));
+            command.env(format!("GIT_{role}_EMAIL"), address_of(&snapshot.session));
+        }
+        git::feed(&mut command, note.as_bytes()).map(drop)
+    }
+}
+
+fn address_of(session: &str) -> String {
+    format!("{session}@ccmail.invalid")
+}
+
+/// `snapshots` has the latest first.
+fn latest_of_each_session(mut snapshots: Vec<Snapshot>) -> Vec<Snapshot> {
+    let mut sessions = HashSet::new();
+    snapshots.retain(|snapshot| sessions.insert(snapshot.session.clone()));
+    snapshots
+}
+
+/// The commit of a session's latest checkpoint, from the start of every line of every note.
+fn search_all(session: &str) -> Option<String> {
+    let pattern = format!(r#"^\{{"format":1,"session":"{session}",.*"commit":"[0-9a-f]+","taken_at":[0-9]+"#);
+    let flags = ["grep", "-a", "-h", "-o", "--no-color", "--no-line-number", "--no-column", "-E"];
+    // To git, finding nothing is a failure.
+    let heads = git::run(&[&flags[..], &[&pattern, NOTES_REF, "--", ":/"]].concat()).ok()?;
+    let heads = heads.lines().filter_map(|head| serde_json::from_str::<Head>(&format!("{head}}}")).ok());
+    heads.max_by_key(|head| head.taken_at).map(|head| head.commit)
 }

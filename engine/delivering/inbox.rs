@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use mailbox_core::frame::MAX_PAGE_BYTES;
 use mailbox_core::internal::{
     Claimed, Form, Handover, Layout, MAX_HANDOVERS, Message, ReaderRole, RecordEvent, SessionMailbox,
 };
 use mailbox_core::time::distance;
-use mailbox_core::{Error, MessageId, State};
+use mailbox_core::{Error, MessageId, State, page};
 
 use crate::addressing::actor::Actor;
 use crate::addressing::{forwarding, inheritance};
@@ -103,7 +102,7 @@ fn print_page(
             }
             other => other?,
         };
-        if layout == Layout::Page && printed > 0 && printed + sealed.bytes() > MAX_PAGE_BYTES - FOOTER_BYTES {
+        if layout == Layout::Page && !page::fits(printed, sealed.bytes(), FOOTER_BYTES) {
             let rest = Some((messages.len() - at, messages[at - 1].id().clone()));
             return Ok(InboxPage { bytes: printed, rest, ..InboxPage::default() });
         }

@@ -11,6 +11,7 @@ use crate::context::{Context, Effect};
 use crate::failure::{Failure, Result};
 use crate::powers::start::Start;
 use crate::receipts::recipient::Recipient;
+use crate::worktrees;
 
 /// Deletes the messages whose last state is at least `keep` old, and cached text that no transcript holds any more.
 ///
@@ -20,6 +21,7 @@ pub fn prune(context: &Context, keep: Duration, effect: Effect) -> Result<(Prune
     if effect == Effect::Apply {
         context.cache().purge(&Vec::from_iter(roster.sessions.iter().flat_map(|session| &session.copies)));
         let known: HashSet<&str> = roster.sessions.iter().map(|session| session.id.as_str()).collect();
+        worktrees::prune(context);
         Start::prune(context, |session| !known.contains(session));
     }
     let Some(mailbox) = context.mailbox()? else { return Ok((Pruned::default(), Vec::new())) };

@@ -1,7 +1,7 @@
 //! Reading a session on another host: the request, and that host's answer.
 
 use mailbox_core::internal::{Host, MAX_ANSWER_BYTES};
-use session_core::{Conversation, ToolCalls};
+use session_core::{Conversation, Role, ToolCalls};
 use xxhash_rust::xxh64::xxh64;
 
 use crate::addressing::address::{self, Purpose};
@@ -21,7 +21,21 @@ pub fn read(context: &Context, host: &Host, request: &ReadRequest) -> Result<Rea
 pub(super) fn answer(context: &Context, request: &ReadRequest) -> Result<Reading> {
     let id = address::resolve_here(context, &request.query, Purpose::Read)?.id;
     let source = transcripts::latest(context, id.as_str(), request.subagent.as_deref())?;
-    let mut reading = Reading { id, version: None, turns: Vec::new(), left_out: 0, subagents: Vec::new(), skipped: 0 };
+    let session = transcripts::current(context, id.as_str());
+    let is_first = request.unless.is_none();
+    let heading = session.as_ref().filter(|_| is_first).map(|session| transcripts::heading(context, session));
+    let later_id =
+        session.and_then(|session| transcripts::later_id(context, &session)).filter(|next| next != id.as_str());
+    let mut reading = Reading {
+        id,
+        heading,
+        later_id,
+        version: None,
+        turns: Vec::new(),
+        left_out: 0,
+        subagents: Vec::new(),
+        skipped: 0,
+    };
     let Some(source) = source else { return Ok(reading) };
     reading.version = Some(xxh64(format!("{:?} {:?}", source.path, source.stamp).as_bytes(), 0));
     if request.subagent.as_deref() == Some("") {
@@ -34,6 +48,7 @@ pub(super) fn answer(context: &Context, request: &ReadRequest) -> Result<Reading
             None => conversation.update(&source)?,
         }
         transcripts::check_shape(&source, &conversation)?;
+        conversation.turns.retain(|turn| request.sent || turn.role != Role::Sent);
         reading.skipped = conversation.cursor.skipped.damaged + conversation.cursor.skipped.unknown;
         let mut room = MAX_ANSWER_BYTES - SPARE_BYTES;
         let overflows = |turn| {

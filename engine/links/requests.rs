@@ -37,6 +37,9 @@ pub struct ReadRequest {
     /// A subagent's id, or the empty one for a list of them.
     pub subagent: Option<String>,
     pub tools: bool,
+    /// Whether to give the mail that the session sent. A reader that does not ask may not know that role.
+    #[serde(default)]
+    pub sent: bool,
     pub last: Option<usize>,
     /// The version of an earlier reading. If it is still current, no turns come.
     pub unless: Option<u64>,
@@ -45,6 +48,12 @@ pub struct ReadRequest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reading {
     pub id: SessionId,
+    /// The line that says which session it is, in its host's words.
+    #[serde(default)]
+    pub heading: Option<String>,
+    /// The id under which its conversation goes on.
+    #[serde(default)]
+    pub later_id: Option<String>,
     /// `None` if it has no transcript yet.
     pub version: Option<u64>,
     pub turns: Vec<Turn>,

@@ -35,7 +35,7 @@ const fn grant(command: &'static str, flags: &'static str, operands: Operands) -
 const SENDING: &str = "--file= --attach= --no-wake --from= --force --also= --re= --ttl= --key= --wait --ask \
                        --notify-idle --timeout= --list --hosts --self --ping --arm";
 const READING: &str = "--here --since= --doing --agent= --last= --from= --tools --grep= --fixed --width= --new \
-                       --follow --subagent --all --commit= --pr= --file= --overlap";
+                       --follow --subagent --all --context= --after= --commit= --pr= --file= --overlap";
 
 pub const GRANTS: [Grant; 12] = [
     Grant { fixed_forms: &["--list", "--self", "--ping"], ..grant("ccsend", SENDING, Operands::Letter) },

@@ -12,7 +12,7 @@ use crate::links::far_sessions;
 use crate::powers::files::{FileRules, Restriction, is_plain_file_of, project, resolved};
 use crate::powers::grants::{Arguments, Grant, Operands};
 use crate::powers::shell::{self, Input, Output, SimpleCommand, Slip};
-use crate::reading::search::Here;
+use crate::reading::here::Here;
 
 /// From the mildest. A script gets the strictest that any of its commands has.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -234,7 +234,7 @@ impl Guard<'_> {
         // The command itself says what is wrong with its SESSION.
         far_sessions::split(self.context, query).is_none()
             && address::session(self.context, query, Purpose::Change)
-                .map_or(true, |session| Here::around(directory).has(&session))
+                .map_or(true, |session| Here::around(self.context, directory).has(&session))
     }
 
     /// Whether `path` is the body or an attachment of a message that the session has been shown.

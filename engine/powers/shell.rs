@@ -19,6 +19,8 @@ pub struct SimpleCommand {
     /// Its words, unquoted, without leading assignments.
     pub words: Vec<String>,
     pub input: Input,
+    /// The text of its here-document or here-string.
+    pub text: String,
     pub output: Output,
     pub slip: Option<Slip>,
 }
@@ -78,8 +80,9 @@ impl SimpleCommand {
 
 /// What the next word is, if it is no argument.
 enum Operand {
-    /// Where output goes, or a here-string.
+    /// Where output goes.
     Target,
+    HereString,
     InputFile,
     Delimiter,
 }
@@ -139,6 +142,22 @@ pub fn scan(source: &str) -> Script {
         }
     }
     Script { commands, is_literal: is_literal && documents.is_empty() }
+}
+
+/// The commands that a tool call runs, with those of a shell that it starts with `-c`.
+pub fn commands_run_by(source: &str) -> Vec<SimpleCommand> {
+    let is_shell = |word: &str| ["sh", "bash", "zsh"].contains(&word.rsplit('/').next().unwrap_or(word));
+    let takes_script = |flag: &str| flag.starts_with('-') && !flag.starts_with("--") && flag.ends_with('c');
+    let expand = |command: SimpleCommand| match command.unwrapped() {
+        [shell, flag, script] if is_shell(shell) && takes_script(flag) => scan(script).commands,
+        _ => vec![command],
+    };
+    // A tool that takes a list of words has had them joined, so there the script has no quotes around it.
+    let source = match source.splitn(3, ' ').collect::<Vec<_>>()[..] {
+        [shell, flag, script] if is_shell(shell) && takes_script(flag) && !script.starts_with(['\'', '"']) => script,
+        _ => source,
+    };
+    scan(source).commands.into_iter().flat_map(expand).collect()
 }
 
 fn is_name_character(character: char) -> bool {
@@ -285,6 +304,7 @@ impl Scanner<'_> {
             }
             Some(Operand::InputFile) => self.current.input = Input::File(text),
             Some(Operand::Target) => {}
+            Some(Operand::HereString) => self.current.text = text,
             None if is_assignment => self.is_literal = false,
             // A bare `$` is what is left of `$(`.
             None if text == "$" && !is_quoted => {}
@@ -327,7 +347,7 @@ impl Scanner<'_> {
         let third = self.rest.next_if(|&next| next == '<' || next == '-');
         self.is_literal &= third != Some('-');
         self.current.input = Input::Text;
-        self.expects = Some(if third == Some('<') { Operand::Target } else { Operand::Delimiter });
+        self.expects = Some(if third == Some('<') { Operand::HereString } else { Operand::Delimiter });
     }
 
     fn redirect_output(&mut self) {
@@ -344,7 +364,7 @@ impl Scanner<'_> {
     }
 
     fn skip_document(&mut self, document: &Document) {
-        let mut slip = None;
+        let (mut slip, mut text) = (None, String::new());
         loop {
             if self.rest.peek().is_none() {
                 self.is_literal = false;
@@ -359,9 +379,11 @@ impl Scanner<'_> {
             if !document.is_quoted && slip.is_none() {
                 slip = self.slip_in(&line);
             }
+            text.extend([&line, "\n"]);
         }
         if let Some(command) = self.commands.get_mut(document.command) {
             command.slip = command.slip.take().or(slip);
+            command.text = text;
         }
     }
 

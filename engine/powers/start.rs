@@ -2,7 +2,7 @@
 //!
 //! This is kept in the state folder, since a stopped client has no command line, and a sandbox cannot see a running one's.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use mailbox_core::time::since;
@@ -13,6 +13,8 @@ use session_core::{Agent, modified_at, read_small, write_private};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::powers::driving::Autonomy;
+use crate::repository::Repository;
+use crate::worktrees;
 
 /// A flag of an agent's that decides what its session may do.
 #[derive(Debug)]
@@ -118,7 +120,11 @@ impl Start {
         serde_json::from_slice(&read_small(&Start::path(context, session)).ok()?).ok()
     }
 
+    /// A session starts in the current directory, so the worktrees of that repository are recorded too.
     pub fn save(&self, context: &Context, session: &str) -> Result<()> {
+        if let Some(repository) = Repository::around(Path::new(".")) {
+            worktrees::remember(context, &repository);
+        }
         if Start::of(context, session).as_ref() == Some(self) {
             return Ok(());
         }

@@ -111,5 +111,19 @@ impl Bookmark {
 
     pub fn mark(&mut self, turn: &Turn) {
         *self.read.entry(turn.fingerprint()).or_default() += 1;
+        self.read.remove(&mark_of_parts(turn));
     }
+
+    /// How many parts were read of a turn that is too long for one page.
+    pub fn parts_read(&self, turn: &Turn) -> usize {
+        self.read.get(&mark_of_parts(turn)).copied().unwrap_or(0)
+    }
+
+    pub fn mark_parts(&mut self, turn: &Turn, count: usize) {
+        self.read.insert(mark_of_parts(turn), count);
+    }
+}
+
+fn mark_of_parts(turn: &Turn) -> u64 {
+    !turn.fingerprint()
 }

@@ -235,7 +235,7 @@ impl SessionEdits {
             self.transcripts.insert(name, known);
         }
         if self.created_at.is_none() && !self.places.is_empty() {
-            self.created_at = session.copies.iter().filter_map(|source| source.format.created_at(source)).min();
+            self.created_at = session.created_at();
         }
         errors
     }

@@ -4,9 +4,9 @@ use std::path::{Component, Path, PathBuf};
 
 use session_core::Checkout;
 
-use crate::care::links::Links;
 use crate::context::Context;
 use crate::repository::Repository;
+use crate::worktrees;
 
 /// A deleted folder directly inside one of these is taken to have been a worktree, though git has forgotten it.
 const WORKTREE_FOLDERS: [&str; 2] = ["worktrees", ".worktrees"];
@@ -36,7 +36,7 @@ pub(super) struct Worktrees {
 }
 
 impl Worktrees {
-    /// Those of the repositories around `directories`, and those that `converge` remembers.
+    /// Those of the repositories around `directories`, and those that are remembered.
     pub fn around<'a>(context: &Context, directories: impl IntoIterator<Item = &'a Path>) -> Worktrees {
         let mut known = Worktrees::default();
         for repository in directories.into_iter().filter_map(|directory| Repository::around(&resolve(directory))) {
@@ -45,10 +45,8 @@ impl Worktrees {
                 known.repositories.push(repository);
             }
         }
-        for links in Links::all(context) {
-            if let Some(repository) = Repository::around(&links.main) {
-                known.add(&repository, &links.worktrees);
-            }
+        for (worktree, repository) in worktrees::remembered(context) {
+            known.add(&repository, [&worktree]);
         }
         known
     }
@@ -84,7 +82,7 @@ impl Worktrees {
 }
 
 /// Follows the symlinks in as much of an absolute path as exists, and takes the rest as it is spelled.
-fn resolve(path: &Path) -> PathBuf {
+pub(super) fn resolve(path: &Path) -> PathBuf {
     let existing = |start: &Path| Some((start.canonicalize().ok()?, path.strip_prefix(start).ok()?));
     let (mut resolved, rest) = path.ancestors().find_map(existing).unwrap_or((PathBuf::new(), path));
     for part in rest.components() {

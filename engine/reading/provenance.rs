@@ -1,28 +1,68 @@
 //! The session that made something, told apart from those that only mention it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 
 use mailbox_core::text::one_line;
 use regex::bytes::Regex;
-use session_core::{Detail, Event, Session, Source, parallel};
+use session_core::{Detail, Event, Millis, Session, Source, hash, parallel};
 
 use crate::context::Context;
-use crate::failure::{Failure, Result};
 use crate::observer::Warning;
-use crate::reading::search::{compile, excerpt};
+use crate::reading::search::excerpt;
+use crate::reading::unshown::{MASK, UnshownMail};
 
 /// A commit or a pull request, as transcripts would show it.
-pub struct Artifact {
-    /// Raw text without which a transcript need not be parsed.
-    needles: Vec<String>,
-    mention: Regex,
-    /// A call that can make the thing, and how its result names what it made.
-    maker: Regex,
-    result: Regex,
-    pub pull_request: Option<u64>,
+pub trait Artifact: Sync {
+    /// Raw text without any of which the session's transcripts need not be parsed.
+    fn needles(&self, session: &Session) -> Vec<String>;
+
+    fn mention(&self) -> &Regex;
+
+    /// Whether a match of [`Artifact::mention`] stands for this artifact, and not for one like it.
+    fn is_meant_by(&self, _mention: &str, _session: &Session) -> bool {
+        true
+    }
+
+    /// Whether it is the pull request to which a client has linked its session.
+    fn is_linked_by(&self, _number: u64, _address: &str, _session: &Session) -> bool {
+        false
+    }
+
+    /// Whether a call is worth keeping until its result comes.
+    fn may_make(&self, tool: &str, input: &str) -> bool;
+
+    fn claims(&self, call: &FinishedCall<'_>) -> Vec<Claim>;
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct FinishedCall<'a> {
+    pub session: &'a Session,
+    pub tool: &'a str,
+    pub input: &'a str,
+    pub output: &'a str,
+    pub directory: Option<PathBuf>,
+    pub started_at: Option<Millis>,
+    pub ended_at: Option<Millis>,
+}
+
+/// The case that a call made the artifact.
+pub struct Claim {
+    /// How often what it made has been rewritten since.
+    pub version: usize,
+    pub proof: Proof,
+    /// What shows it, in words.
+    pub sign: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Proof {
+    /// The tool said that it had made this very thing.
+    Printed,
+    /// All that is known fits, which counts only if it fits no other session as well.
+    Inferred,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Relation {
     Made,
     /// The agent recorded a link to it, and the transcript does not show it being made.
@@ -30,122 +70,173 @@ pub enum Relation {
     Mentioned,
 }
 
-impl Artifact {
-    /// `sha` is in lower case.
-    pub fn commit(sha: &str) -> Result<Artifact> {
-        if !(7..=64).contains(&sha.len()) || !sha.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            return Err(
-                Failure::usage("--commit takes 7 to 64 hexadecimal digits").hint("get them with: git rev-parse HEAD")
-            );
-        }
-        // Any abbreviation of seven digits or more, or any longer id that starts with what was given.
-        let any_length =
-            sha[7..].chars().rev().fold("[0-9a-f]*".to_owned(), |rest, digit| format!("(?:{digit}{rest})?"));
-        let id = format!(r"\b{}{any_length}\b", &sha[..7]);
-        Ok(Artifact {
-            needles: vec![sha[..7].to_owned()],
-            mention: compile(&id)?,
-            maker: compile(r"\bgit\b[^|;&\n]*\b(commit|cherry-pick|revert|merge|am)\b")?,
-            // Git's own summary line, or a quiet commit followed by a command that prints the new head first.
-            result: compile(&format!(r"\[[^\]\n]+ {id}\].*|\A\s*(?:commit )?{id}.*"))?,
-            pull_request: None,
-        })
-    }
-
-    /// `text` is its number or its address.
-    pub fn pull_request(text: &str) -> Result<Artifact> {
-        let digits = text.trim_end_matches('/').rsplit(['#', '/']).next().unwrap_or(text);
-        let number: u64 =
-            digits.parse().map_err(|_| Failure::usage("--pr takes a pull request's number or address"))?;
-        let repository = text
-            .rsplit_once("/pull/")
-            .map_or(r"\S*".to_owned(), |(start, _)| regex::escape(start.rsplit("://").next().unwrap_or(start)));
-        let address = format!(r"\S*{repository}/(?:pull|merge_requests)/{number}\b");
-        Ok(Artifact {
-            needles: ["/", "#", " ", ":"].map(|before| format!("{before}{number}")).to_vec(),
-            mention: compile(&format!(r"{address}|#{number}\b|\b(?:pr|pull request|pr \w+) {number}\b"))?,
-            maker: compile(r"\b(gh\s+pr|glab\s+mr)\s+(create|new)\b|create_pull_request")?,
-            result: compile(&address)?,
-            pull_request: Some(number),
-        })
-    }
+pub struct Related<'a> {
+    pub session: &'a Session,
+    pub relation: Relation,
+    pub evidence: String,
 }
 
-fn examine(source: &Source, artifact: &Artifact) -> session_core::Result<Option<(Relation, String)>> {
-    if !source.may_contain(&artifact.needles)? {
-        return Ok(None);
+/// A claim that a transcript supports.
+struct Case {
+    claim: Claim,
+    /// The same in every copy of the call's record, as in a fork.
+    call: u64,
+    command: String,
+}
+
+/// What one session's transcripts hold.
+#[derive(Default)]
+struct Findings {
+    cases: Vec<Case>,
+    link: Option<String>,
+    mention: Option<String>,
+}
+
+struct OpenCall {
+    tool: String,
+    input: String,
+    directory: Option<PathBuf>,
+    time: Option<Millis>,
+}
+
+struct Examination<'a> {
+    artifact: &'a dyn Artifact,
+    session: &'a Session,
+    unshown: &'a UnshownMail<'a>,
+    findings: Findings,
+    cwd: Option<PathBuf>,
+    calls: HashMap<String, OpenCall>,
+}
+
+impl Examination<'_> {
+    fn read(&mut self, source: &Source, needles: &[String]) -> session_core::Result<()> {
+        if source.may_contain(needles)? {
+            self.cwd.clone_from(&self.session.cwd);
+            self.calls.clear();
+            source.read(&mut Default::default(), Detail::Full, &mut |event| self.add(event))?;
+        }
+        Ok(())
     }
-    let (mut calls, mut best): (HashMap<String, String>, Option<(Relation, String)>) = Default::default();
-    let mut note = |relation: Relation, evidence: &dyn Fn() -> String| {
-        if best.as_ref().is_none_or(|(known, _)| relation < *known) {
-            best = Some((relation, evidence()));
-        }
-    };
-    let mentions = |text: &str| artifact.mention.is_match(text.as_bytes());
-    source.read(&mut Default::default(), Detail::Full, &mut |event| match event {
-        Event::Call { id, name, input, .. } => {
-            if mentions(&input) {
-                note(Relation::Mentioned, &|| format!("ran: {}", excerpt(&input, &artifact.mention, 160)));
+
+    fn add(&mut self, event: Event) {
+        match event {
+            Event::Cwd(cwd) => self.cwd = Some(cwd.into()),
+            Event::Call { id, name, input, directory, time, .. } => {
+                if self.mentions(&input) && !self.unshown.may_be_in_command(&input, time) {
+                    self.note_mention("ran", &input);
+                }
+                if self.artifact.may_make(&name, &input) {
+                    let directory = self.cwd.as_ref().map(|cwd| cwd.join(directory.unwrap_or_default()));
+                    self.calls.insert(id, OpenCall { tool: name, input, directory, time });
+                }
             }
-            if artifact.maker.is_match(input.as_bytes()) || artifact.maker.is_match(name.as_bytes()) {
-                calls.insert(id, input);
+            Event::Output { call, text, time } => {
+                self.note_mention("saw", &text);
+                if let Some(open) = self.calls.remove(&call) {
+                    self.finish(&call, open, &text, time);
+                }
             }
-        }
-        Event::Output { call, text, .. } => match calls.remove(&call).zip(artifact.result.find(text.as_bytes())) {
-            Some((input, found)) if artifact.pull_request.is_none() || !text.contains("already exists") => {
-                note(Relation::Made, &|| {
-                    format!(
-                        "ran: {} -> {}",
-                        excerpt(&input, &artifact.maker, 100),
-                        one_line(&String::from_utf8_lossy(found.as_bytes()), 160)
-                    )
-                });
-            }
-            _ if mentions(&text) => {
-                note(Relation::Mentioned, &|| format!("saw: {}", excerpt(&text, &artifact.mention, 160)))
+            Event::Said { role, text, .. } if self.mentions(&text) => self.note_mention(&role.to_string(), &text),
+            Event::LocalCommand { text, .. } => self.note_mention("human", &text),
+            Event::PullRequest { number, url } if self.artifact.is_linked_by(number, &url, self.session) => {
+                self.findings.link = Some(format!("its client linked it to {}", one_line(&url, 160)));
             }
             _ => {}
-        },
-        Event::Said { role, text, .. } if mentions(&text) => {
-            note(Relation::Mentioned, &|| format!("{role}: {}", excerpt(&text, &artifact.mention, 160)))
         }
-        Event::LocalCommand { text: command, .. } if mentions(&command) => {
-            note(Relation::Mentioned, &|| format!("human: {}", excerpt(&command, &artifact.mention, 160)))
+    }
+
+    /// Whether `text` has the session's first mention.
+    fn mentions(&self, text: &str) -> bool {
+        let is_meant = |found: &[u8]| self.artifact.is_meant_by(&String::from_utf8_lossy(found), self.session);
+        self.findings.mention.is_none()
+            && self.artifact.mention().find_iter(text.as_bytes()).any(|found| is_meant(found.as_bytes()))
+    }
+
+    fn note_mention(&mut self, speaker: &str, text: &str) {
+        if self.mentions(text) {
+            self.findings.mention = Some(format!("{speaker}: {}", excerpt(text, self.artifact.mention(), 160)));
         }
-        Event::PullRequest { number, url }
-            if Some(number) == artifact.pull_request
-                && (url.is_empty() || artifact.result.is_match(url.as_bytes())) =>
-        {
-            note(Relation::Linked, &|| format!("its client linked it to {}", one_line(&url, 160)))
+    }
+
+    fn finish(&mut self, id: &str, open: OpenCall, output: &str, ended_at: Option<Millis>) {
+        let OpenCall { tool, input, directory, time: started_at } = open;
+        let (session, input) = (self.session, input.as_str());
+        let call = FinishedCall { session, tool: &tool, input, output, directory, started_at, ended_at };
+        for claim in self.artifact.claims(&call) {
+            let command = if self.unshown.may_be_in_command(input, started_at) { MASK } else { input };
+            let (call, command) = (hash(format!("{id} {started_at:?} {input}")), one_line(command, 100));
+            self.findings.cases.push(Case { claim, call, command });
         }
-        _ => {}
-    })?;
-    Ok(best)
+    }
 }
 
-/// The sessions that have to do with `artifact`, the closest first, each with the evidence.
-pub fn find_related<'a>(
-    context: &Context,
-    sessions: &'a [Session],
-    artifact: &Artifact,
-) -> Vec<((Relation, String), &'a Session)> {
-    let closest = |session: &Session| {
-        let subagents =
-            session.copies.iter().flat_map(|source| source.format.subagents(source)).map(|(source, _)| source);
-        let sources = session.copies.iter().cloned().chain(subagents);
-        sources
-            .filter_map(|source| {
-                examine(&source, artifact)
-                    .inspect_err(|error| context.warn(Warning::Problem(format!("skipped {error}"))))
-                    .ok()?
-            })
-            .min()
+/// The sessions that have to do with `artifact`, the closest first.
+pub fn find_related<'a>(context: &Context, sessions: &'a [Session], artifact: &dyn Artifact) -> Vec<Related<'a>> {
+    let unshown = UnshownMail::of_caller(context);
+    let examine = |session: &Session| {
+        let (findings, calls, needles) = (Findings::default(), HashMap::new(), artifact.needles(session));
+        let mut examination = Examination { artifact, session, unshown: &unshown, findings, cwd: None, calls };
+        let subagents = session.copies.iter().flat_map(|source| subagents_of(source, &needles));
+        for source in session.copies.iter().cloned().chain(subagents) {
+            if let Err(error) = examination.read(&source, &needles) {
+                context.warn(Warning::Problem(format!("skipped {error}")));
+            }
+        }
+        examination.findings
     };
-    let mut found: Vec<_> = sessions
-        .iter()
-        .zip(parallel::map(sessions, closest))
-        .filter_map(|(session, found)| Some((found?, session)))
-        .collect();
-    found.sort_by(|((one, _), _), ((other, _), _)| one.cmp(other));
+    let mut all: Vec<(&Session, Findings)> = sessions.iter().zip(parallel::map(sessions, examine)).collect();
+    drop_copied_cases(&mut all);
+
+    // For each version of the artifact, the best proof that any session has, and how many sessions have it.
+    let mut best: HashMap<usize, (Proof, HashSet<&str>)> = HashMap::new();
+    for (session, findings) in &all {
+        for Case { claim, .. } in &findings.cases {
+            let known = best.entry(claim.version).or_insert((claim.proof, HashSet::new()));
+            if claim.proof < known.0 {
+                *known = (claim.proof, HashSet::new());
+            }
+            if claim.proof == known.0 {
+                known.1.insert(&session.id);
+            }
+        }
+    }
+    let is_proved = |Case { claim, .. }: &&Case| {
+        let is_alone = |(proof, sessions): &(Proof, HashSet<&str>)| *proof == claim.proof && sessions.len() == 1;
+        claim.proof == Proof::Printed || best.get(&claim.version).is_some_and(is_alone)
+    };
+    let related = |&(session, ref findings): &(&'a Session, Findings)| {
+        let made = findings.cases.iter().find(is_proved);
+        let made = made.map(|case| format!("ran: {} -> {}", case.command, one_line(&case.claim.sign, 200)));
+        let doubt = findings.cases.first().map(|case| format!("ran: {}, but another session fits too", case.command));
+        let ranked = [
+            (Relation::Made, made),
+            (Relation::Linked, findings.link.clone()),
+            (Relation::Mentioned, doubt.or(findings.mention.clone())),
+        ];
+        ranked.into_iter().find_map(|(relation, evidence)| Some(Related { session, relation, evidence: evidence? }))
+    };
+    let mut found: Vec<Related<'a>> = all.iter().filter_map(related).collect();
+    found.sort_by_key(|related| related.relation);
     found
+}
+
+/// Finding the subagents inside a session's own file takes a reading of all of it.
+fn subagents_of(session: &Source, needles: &[String]) -> Vec<Source> {
+    let format = session.format;
+    let mut subagents = format.subagents(session);
+    if subagents.is_empty() && session.agent.facts().holds_subagents && session.may_contain(needles).unwrap_or(false) {
+        subagents = format.inline_subagents(session);
+    }
+    subagents.into_iter().map(|(source, _)| source).collect()
+}
+
+/// A fork's transcript repeats its parent's calls. Each belongs to the oldest session that has it.
+fn drop_copied_cases(all: &mut [(&Session, Findings)]) {
+    let mut claimants: Vec<_> = all.iter_mut().filter(|(_, findings)| !findings.cases.is_empty()).collect();
+    claimants.sort_by_cached_key(|(session, _)| (session.created_at(), session.id.clone()));
+    let mut owners: HashMap<u64, &str> = HashMap::new();
+    for (session, findings) in claimants {
+        let session: &Session = session;
+        findings.cases.retain(|case| *owners.entry(case.call).or_insert(&session.id) == session.id);
+    }
 }

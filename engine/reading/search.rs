@@ -1,19 +1,23 @@
 //! Choosing sessions, and searching their prose.
 
-use std::path::{Path, PathBuf};
+use std::cmp::Reverse;
+use std::ops::RangeInclusive;
 use std::sync::Mutex;
 
 use mailbox_core::text::one_line;
 use regex::bytes::{Regex, RegexBuilder};
-use session_core::{Millis, Needs, Session, Source, Turn, parallel};
+use session_core::{Conversation, Millis, Needs, Session, Sifting, Source, ToolCalls, Turn, parallel};
 
-use crate::context::Context;
+use crate::context::{Context, PEERS};
 use crate::failure::{Failure, Result};
 use crate::observer::Warning;
-use crate::repository::Repository;
+use crate::reading::here::Here;
+use crate::reading::unshown::UnshownMail;
 
 /// Sessions are searched in groups of about this many transcript bytes, which bounds the matches held in memory.
 const GROUP_BYTES: u64 = 256 << 20;
+/// A search for the newest matches drops the older ones each time that it has gained this many.
+const MAX_SPARE_HITS: usize = 10_000;
 
 /// A pattern that ignores case.
 pub fn compile(pattern: &str) -> Result<Regex> {
@@ -29,33 +33,9 @@ pub struct SessionFilter {
     pub here: bool,
 }
 
-/// The repository that a directory is in, or else that directory.
-#[derive(Clone, Debug)]
-pub enum Here {
-    Repository(Repository),
-    Directory(PathBuf),
-}
-
-impl Here {
-    pub fn around(directory: &Path) -> Here {
-        Repository::around(directory).map_or_else(|| Here::Directory(directory.to_owned()), Here::Repository)
-    }
-
-    pub fn current() -> Result<Here> {
-        Ok(Here::around(&std::env::current_dir()?))
-    }
-
-    pub fn has(&self, session: &Session) -> bool {
-        session.cwd.as_deref().is_some_and(|cwd| match self {
-            Here::Repository(repository) => repository.contains(cwd),
-            Here::Directory(directory) => cwd.starts_with(directory),
-        })
-    }
-}
-
 /// The sessions that `filter` leaves, most recently active first.
 pub fn sessions(context: &Context, filter: SessionFilter) -> Vec<Session> {
-    let here = filter.here.then(Here::current);
+    let here = filter.here.then(|| Here::current(context).map(Here::remembering));
     let is_covered =
         |session: &Session| here.as_ref().is_none_or(|here| here.as_ref().is_ok_and(|here| here.has(session)));
     let mut sessions = context.roster().sessions;
@@ -68,29 +48,140 @@ fn searched_copies(session: &Session) -> impl Iterator<Item = &Source> {
     session.copies.iter().take(if session.diverged { usize::MAX } else { 1 })
 }
 
-/// Hands `visit` each session that has turns from `since` on that match, with those turns, in the order given.
-pub fn matching_turns(
+/// Which of a conversation's turns to show: each match, and `around` turns on each side of it.
+pub fn with_neighbours(is_match: &[bool], around: usize) -> Vec<bool> {
+    let mut is_shown = vec![false; is_match.len()];
+    let mut filled = 0;
+    for at in (0..is_match.len()).filter(|&at| is_match[at]) {
+        let end = at.saturating_add(around).saturating_add(1).min(is_match.len());
+        is_shown[at.saturating_sub(around).max(filled)..end].fill(true);
+        filled = end;
+    }
+    is_shown
+}
+
+pub struct Query<'a> {
+    pub pattern: &'a Regex,
+    /// A turn with no time is within any.
+    pub times: RangeInclusive<Millis>,
+    pub tools: ToolCalls,
+    /// How many turns to give on each side of a match.
+    pub around: usize,
+    /// Only so many of the newest matches.
+    pub newest: Option<usize>,
+}
+
+/// A turn that a search gives.
+#[derive(PartialEq)]
+pub struct Hit {
+    pub turn: Turn,
+    /// If not, it is beside one.
+    pub is_match: bool,
+}
+
+impl Query<'_> {
+    fn hits_in(&self, source: &Source, sifting: &Sifting, unshown: &UnshownMail<'_>) -> session_core::Result<Vec<Hit>> {
+        let mut turns = match self.tools {
+            ToolCalls::Included => {
+                let mut conversation = Conversation::new(PEERS, self.tools);
+                conversation.update(source)?;
+                conversation.turns
+            }
+            ToolCalls::Omitted => {
+                let prose = sifting.prose(source)?;
+                let matching = prose.turns(|text| self.pattern.is_match(text));
+                if self.around == 0 || matching.is_empty() { matching } else { prose.turns(|_| true) }
+            }
+        };
+        turns.retain(|turn| turn.time.is_none_or(|time| time <= *self.times.end()));
+        let matches = |turn: &Turn| {
+            turn.time.is_none_or(|time| self.times.contains(&time))
+                && self.pattern.is_match(turn.text.as_bytes())
+                && !unshown.is_in(turn)
+        };
+        let hits = turns.into_iter().map(|turn| Hit { is_match: matches(&turn), turn });
+        let mut hits = self.beside_matches(hits.collect());
+        hits.iter_mut().filter(|hit| !hit.is_match).for_each(|hit| unshown.mask(std::slice::from_mut(&mut hit.turn)));
+        Ok(hits)
+    }
+
+    fn beside_matches(&self, hits: Vec<Hit>) -> Vec<Hit> {
+        let is_shown = with_neighbours(&Vec::from_iter(hits.iter().map(|hit| hit.is_match)), self.around);
+        hits.into_iter().zip(is_shown).filter_map(|(hit, is_shown)| is_shown.then_some(hit)).collect()
+    }
+
+    /// Leaves only the newest `count` matches in `found`, which has the session that spoke last first.
+    fn keep_newest(&self, count: usize, found: &mut Vec<(&Session, Vec<Hit>)>) {
+        let mut matches = Vec::new();
+        for (session, hits) in found.iter_mut() {
+            let own = hits.iter_mut().rev().filter(|hit| hit.is_match);
+            matches.extend(own.map(|hit| (Reverse(hit.turn.time.or(session.last_active)), hit)));
+        }
+        matches.sort_by_key(|(time, _)| *time);
+        matches.into_iter().skip(count).for_each(|(_, hit)| hit.is_match = false);
+        for (_, hits) in found.iter_mut() {
+            *hits = self.beside_matches(std::mem::take(hits));
+        }
+        found.retain(|(_, hits)| !hits.is_empty());
+    }
+}
+
+/// Hands `visit` each session that has a match, with its hits.
+///
+/// The session that spoke last within the query's times comes first, so that a repeat gives the same order.
+pub fn search<'a>(
     context: &Context,
-    sessions: &[Session],
-    pattern: &Regex,
-    since: Option<Millis>,
-    mut visit: impl FnMut(&Session, Vec<Turn>) -> Result<()>,
+    sessions: &'a [Session],
+    query: &Query<'_>,
+    mut visit: impl FnMut(&Session, Vec<Hit>) -> Result<()>,
 ) -> Result<()> {
-    let sifting = context.cache().sift(sessions.iter().flat_map(searched_copies), &Needs::of_pattern(pattern.as_str()));
-    let may_match = |session: &&Session| !searched_copies(session).all(|copy| sifting.rules_out(copy));
-    let sessions: Vec<&Session> = sessions.iter().filter(may_match).collect();
+    let Some(count) = query.newest else { return search_each(context, sessions, query, visit) };
+    let (mut found, mut held) = (Vec::<(&'a Session, Vec<Hit>)>::new(), 0);
+    search_each(context, sessions, query, |session, hits| {
+        held += hits.len();
+        found.push((session, hits));
+        if held > count.saturating_add(MAX_SPARE_HITS) {
+            query.keep_newest(count, &mut found);
+            held = 0;
+        }
+        Ok(())
+    })?;
+    query.keep_newest(count, &mut found);
+    found.into_iter().try_for_each(|(session, hits)| visit(session, hits))
+}
+
+fn search_each<'a>(
+    context: &Context,
+    sessions: &'a [Session],
+    query: &Query<'_>,
+    mut visit: impl FnMut(&'a Session, Vec<Hit>) -> Result<()>,
+) -> Result<()> {
+    let (cache, unshown) = (context.cache(), UnshownMail::of_caller(context));
+    let sifting = cache.sift(sessions.iter().flat_map(searched_copies), &Needs::of_pattern(query.pattern.as_str()));
+    let may_match = |session: &&Session| {
+        query.tools == ToolCalls::Included || !searched_copies(session).all(|copy| sifting.rules_out(copy))
+    };
+    let mut sessions: Vec<&Session> = sessions.iter().filter(may_match).collect();
+    let until = Some(*query.times.end());
+    sessions.sort_by_cached_key(|&session| {
+        let earlier = || {
+            let turns = cache.prose(session.transcript()?).ok()?.turns(|_| true);
+            turns.iter().map(|turn| turn.time).filter(|time| *time <= until).max()?
+        };
+        (Reverse(if session.last_said <= until { session.last_said } else { earlier() }), &session.id)
+    });
     // Threads that share a regex contend for its scratch space, and a new copy has to build its automaton again.
     let spare = Mutex::new(Vec::new());
     let search = |session: &&Session| {
-        let pattern = spare.lock().ok().and_then(|mut spare| spare.pop()).unwrap_or_else(|| pattern.clone());
-        let mut turns: Vec<Turn> = Vec::new();
+        let pattern = spare.lock().ok().and_then(|mut spare| spare.pop()).unwrap_or_else(|| query.pattern.clone());
+        let (own, mut hits) = (Query { pattern: &pattern, times: query.times.clone(), ..*query }, Vec::new());
         for copy in searched_copies(session) {
-            let mut found = sifting.prose(copy)?.turns(|text| pattern.is_match(text));
-            found.retain(|turn| (turn.time.is_none() || turn.time >= since) && !turns.contains(turn));
-            turns.extend(found);
+            let mut found = own.hits_in(copy, &sifting, &unshown)?;
+            found.retain(|hit| !hits.contains(hit));
+            hits.extend(found);
         }
         let _ = spare.lock().map(|mut spare| spare.push(pattern));
-        Ok::<_, session_core::ReadError>(turns)
+        Ok::<_, session_core::ReadError>(hits)
     };
     let mut bytes = 0;
     let groups = sessions.chunk_by(|_, next| {
@@ -98,10 +189,10 @@ pub fn matching_turns(
         bytes < GROUP_BYTES || std::mem::take(&mut bytes) == 0
     });
     for group in groups {
-        for (session, turns) in group.iter().zip(parallel::map(group, search)) {
-            match turns {
-                Ok(turns) if turns.is_empty() => {}
-                Ok(turns) => visit(session, turns)?,
+        for (session, hits) in group.iter().zip(parallel::map(group, search)) {
+            match hits {
+                Ok(hits) if hits.is_empty() => {}
+                Ok(hits) => visit(session, hits)?,
                 Err(error) => context.warn(Warning::Problem(format!("skipped {error}"))),
             }
         }

@@ -1,7 +1,9 @@
 //! Which file holds a session's conversation now.
 
 use mailbox_core::text::one_line;
-use session_core::{Conversation, Session, Source, ToolCalls};
+use session_core::{
+    Activity, Branches, Client, Conversation, Liveness, Millis, Roster, Session, Source, Status, ToolCalls,
+};
 
 use crate::addressing::{address, forwarding};
 use crate::context::{Context, PEERS};
@@ -12,6 +14,60 @@ pub fn latest(context: &Context, id: &str, subagent: Option<&str>) -> Result<Opt
     let session = current(context, id);
     let next = session.as_ref().and_then(|session| forwarding::continuation(context, session));
     transcript(next.map_or(session, |next| current(context, &next.id)), subagent)
+}
+
+/// The line that says which session is being read.
+pub fn heading(context: &Context, session: &Session) -> String {
+    let mut roster = Roster { sessions: vec![session.clone()], ..Roster::default() };
+    context.finder.describe(&mut roster, &context.cache());
+    address::row(context, roster.sessions.first().unwrap_or(session), &Branches::default())
+}
+
+/// The id under which the conversation goes on, as its transcript says, or as a hook has recorded after `/clear`.
+pub fn later_id(context: &Context, session: &Session) -> Option<String> {
+    let after_clear = || {
+        let next = context.mailbox().ok()??.forward_of(&session.id.parse().ok()?).ok()??;
+        session.clients.iter().all(|client| client.liveness != Liveness::Alive).then(|| next.to_string())
+    };
+    session.successor().or_else(after_clear).filter(|next| *next != session.id)
+}
+
+/// What has become of a client that had a session open.
+pub enum ClientMove {
+    /// `/clear` has given its conversation this id.
+    Cleared(String),
+    /// It has opened this other session.
+    Left(String),
+}
+
+/// How `client` has moved on since `time`, going by its registry, which shows a `/clear` even where no hook runs.
+pub fn client_move(context: &Context, client: &Client, time: Millis) -> Option<ClientMove> {
+    let reader = context.finder.reader(client.agent)?;
+    let now = reader.registry_entry(client.home.as_ref()?, client.pid?).ok()??;
+    if now.liveness != Liveness::Alive || now.process != client.process || now.session == client.session {
+        return None;
+    }
+    Some(if reader.has_cleared_since(&now, time)? {
+        ClientMove::Cleared(now.session)
+    } else {
+        ClientMove::Left(now.session)
+    })
+}
+
+/// What each subagent that is still at work for `session` was started for. `activity` is the session's own.
+pub fn running_subagents(session: &Session, activity: &Activity) -> Vec<String> {
+    let Some(source) = session.transcript().filter(|_| session.status != Status::Stopped) else { return Vec::new() };
+    let started_at = session.clients.iter().filter_map(|client| client.started_at).min();
+    let subagents = source.format.subagents(source);
+    if subagents.is_empty() {
+        let calls = activity.open_calls.iter();
+        let delegations = calls.filter(|call| session.agent.facts().report_tools.contains(&call.name.as_str()));
+        return delegations.map(|call| call.input.clone()).collect();
+    }
+    let is_running =
+        |subagent: &Source| Activity::briefly(subagent).is_ok_and(|own| own.in_turn && !own.predates(started_at));
+    let running = subagents.into_iter().filter(|(subagent, _)| is_running(subagent));
+    running.map(|(subagent, description)| if description.is_empty() { subagent.id } else { description }).collect()
 }
 
 pub fn check_shape(source: &Source, conversation: &Conversation) -> Result<()> {

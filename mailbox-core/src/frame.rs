@@ -5,6 +5,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::page::{self, MAX_PAGE_BYTES};
 use crate::text::{escape, is_unsafe, one_line, units, visible};
 use crate::time::{Millis, brief};
 use crate::{Attachment, Awaited, Envelope, Form, Kind, MessageId, Sender, preview};
@@ -12,10 +13,7 @@ use crate::{Attachment, Awaited, Envelope, Form, Kind, MessageId, Sender, previe
 /// Monitor's caps, in UTF-16 units.
 pub const MAX_LINE_UNITS: usize = 500;
 pub const MAX_EVENT_UNITS: usize = 3000;
-/// What `ccmail show` and `ccmail inbox` print at once. It is in bytes, which is what the tightest agent counts.
-pub const MAX_PAGE_BYTES: usize = 8000;
 
-const PART_BYTES: usize = 6400;
 const MAX_LABEL_CHARS: usize = 60;
 const MAX_PATH_BYTES: usize = 350;
 /// If attachments' lines would be longer than this with a path each, their folder is given once.
@@ -251,14 +249,7 @@ pub(crate) fn take_lines(text: &str, mut budget: usize) -> (String, bool) {
 
 /// The guttered text, cut into parts that each fit a page. The cuts depend on the text alone.
 pub fn parts(text: &str) -> Vec<String> {
-    let mut parts: Vec<String> = Vec::new();
-    for line in gutter(text) {
-        match parts.last_mut() {
-            Some(part) if part.len() + line.len() <= PART_BYTES => *part += &line,
-            _ => parts.push(line),
-        }
-    }
-    parts
+    page::parts(gutter(text))
 }
 
 /// One event that stands for a whole backlog. `command` is what prints it.

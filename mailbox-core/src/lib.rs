@@ -68,6 +68,8 @@ mod lease;
 #[doc(hidden)]
 mod lines;
 #[doc(hidden)]
+pub mod page;
+#[doc(hidden)]
 mod preview;
 #[doc(hidden)]
 mod proof;

@@ -93,6 +93,14 @@ pub fn one_line(text: &str, limit: usize) -> String {
     line.into_iter().collect()
 }
 
+/// The first `limit` characters of `text`, with a mark that counts the rest.
+pub fn cut(text: &str, limit: usize) -> Cow<'_, str> {
+    match text.char_indices().nth(limit) {
+        Some((at, _)) => format!("{}… [{} more characters]", &text[..at], text[at..].chars().count()).into(),
+        None => text.into(),
+    }
+}
+
 /// The length that JavaScript, and so Monitor, counts.
 pub fn units(text: &str) -> usize {
     text.chars().map(char::len_utf16).sum()

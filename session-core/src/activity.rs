@@ -1,5 +1,6 @@
 //! What a session is doing, from the end of its transcript.
 
+use crate::conversation::{Peers, split_app_context};
 use crate::error::Result;
 use crate::event::{Detail, Event, Millis, Role};
 use crate::transcript::Source;
@@ -25,6 +26,8 @@ impl std::fmt::Display for Call {
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
     pub last_words: Option<String>,
+    /// What its human last asked of it, or else a peer.
+    last_prompt: Option<(Role, String)>,
     /// Tool calls that have no result yet.
     pub open_calls: Vec<Call>,
     /// Whether the model owes a reply or a tool is running.
@@ -60,6 +63,12 @@ impl Activity {
         Activity::read_back(source, |activity| activity.last_words.is_some())
     }
 
+    /// As [`Activity::of`], reading back to the latest prompt too.
+    pub fn with_prompt(source: &Source) -> Result<Activity> {
+        let has_prompt = |activity: &Activity| matches!(activity.last_prompt, Some((Role::Human, _)));
+        Activity::read_back(source, |activity| activity.last_words.is_some() && has_prompt(activity))
+    }
+
     /// As [`Activity::of`], reading back only to the latest prompt or reply.
     pub fn briefly(source: &Source) -> Result<Activity> {
         Activity::read_back(source, |activity| activity.informed)
@@ -79,9 +88,18 @@ impl Activity {
     }
 
     /// Whether the last turn was left by a client from before `started_at`, and so is not running.
-    pub(crate) fn predates(&self, started_at: Option<Millis>) -> bool {
+    pub fn predates(&self, started_at: Option<Millis>) -> bool {
         let latest = self.moved_at.max(self.turn_started_at);
         latest.is_some() && latest < started_at
+    }
+
+    /// What it was last asked. Mail is given under its header.
+    pub fn prompt(&self, peers: Peers) -> Option<String> {
+        let (role, text) = self.last_prompt.as_ref()?;
+        Some(match role {
+            Role::Human => split_app_context(text).1.to_owned(),
+            _ => (peers.extract)(text).pop().unwrap_or_else(|| text.clone()),
+        })
     }
 
     /// What an open call asks the human.
@@ -125,7 +143,10 @@ impl Activity {
                 (self.has_ended_since_words, self.are_words_of_earlier_turn) = (false, false);
             }
             Event::LocalCommand { time, .. } => self.prompted_at = *time,
-            Event::Said { role: Role::Human | Role::Peer, time, .. } => {
+            Event::Said { role: role @ (Role::Human | Role::Peer), text, time, .. } => {
+                if *role == Role::Human || !matches!(self.last_prompt, Some((Role::Human, _))) {
+                    self.last_prompt = Some((*role, text.clone()));
+                }
                 self.work(*time);
                 (self.informed, self.owes_reply, self.prompted_at) = (true, true, *time);
             }

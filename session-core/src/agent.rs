@@ -61,6 +61,16 @@ pub struct AgentFacts {
     pub title_needle: Option<&'static str>,
     /// The tools that put a question to the human.
     pub question_tools: &'static [&'static str],
+    /// The tools that put a plan or a question to the human, and whose open call does not show that the session waits.
+    pub proposal_tools: &'static [&'static str],
+    /// The tools whose result can be a subagent's report.
+    pub report_tools: &'static [&'static str],
+    /// The report in such a result. One that only says that a subagent has started has none.
+    pub report_in: fn(&str) -> Option<&str>,
+    /// Whether its subagents' records are in their session's own file.
+    pub holds_subagents: bool,
+    /// Whether each record names the git branch, and not only the first.
+    pub records_each_branch: bool,
     /// The tools that a model calls on its way to its mail, which are no sign of other work.
     pub mail_tools: &'static [&'static str],
     /// The tools that run a subagent whose hooks and commands pass for the session's own.
@@ -105,6 +115,11 @@ impl AgentFacts {
         woken_by: WokenBy::Exit,
         title_needle: None,
         question_tools: &[],
+        proposal_tools: &[],
+        report_tools: &[],
+        report_in: |result| Some(result),
+        holds_subagents: false,
+        records_each_branch: false,
         mail_tools: &[],
         subagent_tools: &[],
         sandbox_helper: None,

@@ -12,20 +12,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use crate::conversation::{Conversation, Facts, Peers, ToolCalls, Turn};
+use crate::conversation::{Conversation, Facts, Peers, ToolCalls};
 use crate::error::Result;
-use crate::event::Role;
+use crate::event::{Millis, Role};
 use crate::fingerprint::{Extent, Fingerprint};
 use crate::id::hash;
 use crate::machine::{Machine, open_regular, write_private};
 use crate::pack::{Label, Pack, Record, is_worth_writing};
 use crate::parallel;
-use crate::sieve::{self, Needs};
+use crate::prose::Prose;
+use crate::sieve::Needs;
 use crate::transcript::{Cursor, Source, Stamp};
 
 /// Raise this when a parser's output or the layout changes.
-const FORMAT: u32 = 7;
-const ROLES: [Role; 5] = [Role::Human, Role::Assistant, Role::Peer, Role::Tool, Role::Notice];
+const FORMAT: u32 = 8;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Summary {
@@ -36,56 +36,12 @@ pub(crate) struct Summary {
     pub turns: usize,
     /// The start of the first prompt.
     pub opening: Option<String>,
+    /// The time of the latest turn.
+    pub last_said: Option<Millis>,
     prose_hash: u64,
     fingerprint: Fingerprint,
     /// Whether the transcript has grown since all of it was last compared with the fingerprint.
     is_unchecked: bool,
-}
-
-/// A transcript's turns, undecoded.
-pub struct Prose(Vec<u8>);
-
-impl Prose {
-    fn encode(turns: &[Turn]) -> Prose {
-        let mut bytes = Vec::with_capacity(turns.iter().map(|turn| turn.text.len() + 32).sum());
-        for turn in turns {
-            let flags = turn.role as u64 * 2 + u64::from(turn.abandoned);
-            let words = [flags, turn.time.unwrap_or(0), turn.anchor.unwrap_or(0), turn.text.len() as u64];
-            bytes.extend(words.map(u64::to_le_bytes).as_flattened());
-            bytes.extend(turn.text.as_bytes());
-        }
-        Prose(bytes)
-    }
-
-    /// Each turn's flags, time and anchor, and its UTF-8 text.
-    fn encoded_turns(&self) -> impl Iterator<Item = ([u64; 3], &[u8])> {
-        let mut rest = self.0.as_slice();
-        std::iter::from_fn(move || {
-            let (head, tail) = rest.split_first_chunk::<32>()?;
-            let [flags, time, anchor, length] = std::array::from_fn(|at| u64::from_le_bytes(head.as_chunks().0[at]));
-            let text;
-            (text, rest) = tail.split_at_checked(length as usize)?;
-            Some(([flags, time, anchor], text))
-        })
-    }
-
-    /// The turns whose UTF-8 text `wanted` accepts. The others are never copied.
-    pub fn turns(&self, wanted: impl Fn(&[u8]) -> bool) -> Vec<Turn> {
-        let decode = |([flags, time, anchor], text): ([u64; 3], &[u8])| {
-            Some(Turn {
-                role: *ROLES.get(flags as usize / 2)?,
-                text: String::from_utf8_lossy(text).into_owned(),
-                time: (time != 0).then_some(time),
-                abandoned: flags % 2 == 1,
-                anchor: (anchor != 0).then_some(anchor),
-            })
-        };
-        self.encoded_turns().filter(|(_, text)| wanted(text)).map_while(decode).collect()
-    }
-
-    fn sieve(&self) -> Vec<u8> {
-        sieve::of(self.encoded_turns().filter_map(|(_, text)| std::str::from_utf8(text).ok()), self.0.len())
-    }
 }
 
 /// One search's way to the prose of many transcripts. Dropping it saves the sieves that it has made.
@@ -247,6 +203,7 @@ impl Cache {
             facts,
             turns: turns.len(),
             opening,
+            last_said: turns.iter().filter_map(|turn| turn.time).max(),
             prose_hash: hash(&prose.0),
             fingerprint,
             is_unchecked,

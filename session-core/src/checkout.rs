@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 pub struct Checkout {
     /// It has no symlink in it. A bare repository has none.
     pub top: Option<PathBuf>,
+    /// Its own git directory, which has its `HEAD`.
+    pub own: PathBuf,
     /// The git directory that all of the repository's worktrees share.
     pub common: PathBuf,
 }
@@ -22,7 +24,7 @@ impl Checkout {
         }
         let (own, top) = gix_discover::upwards(&existing).ok()?.0.into_repository_and_work_tree_directories();
         let shared = gix_discover::path::from_plain_file(&own.join("commondir")).and_then(Result::ok);
-        Some(Checkout { top, common: own.join(shared.unwrap_or_default()).canonicalize().ok()? })
+        Some(Checkout { top, common: own.join(shared.unwrap_or_default()).canonicalize().ok()?, own })
     }
 
     /// Whether `folder` is the top of a worktree. A `.git` that holds no repository does not make it one.

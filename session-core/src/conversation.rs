@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::event::{Detail, Event, Millis, Role};
+use crate::sink::Sink;
 use crate::transcript::{Cursor, Source};
 
 /// The most titles and directories that are remembered for one transcript.
@@ -19,8 +20,25 @@ pub struct Turn {
     /// Whether it is on a branch that was rewound.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub abandoned: bool,
+    /// Only mail that the session sent has these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recipients: Option<Box<Recipients>>,
     #[serde(skip)]
     pub(crate) anchor: Option<u64>,
+}
+
+/// Where one send went.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recipients {
+    /// As the sender named them.
+    pub to: String,
+    /// The id of each one's message.
+    pub messages: Vec<String>,
+}
+
+pub struct SentMail {
+    pub text: String,
+    pub recipients: Recipients,
 }
 
 impl Turn {
@@ -38,6 +56,10 @@ pub struct Peers {
     /// How an automatic notice starts. Some agents record one as if the human had typed it.
     pub notice: &'static str,
     pub extract: fn(&str) -> Vec<String>,
+    /// The name of the program that sends mail.
+    pub program: &'static str,
+    /// The mail that a command has sent, going by the command and by what it printed.
+    pub sent: fn(&str, &str) -> Vec<SentMail>,
 }
 
 /// What a transcript says about itself.
@@ -47,6 +69,11 @@ pub(crate) struct Facts {
     pub titles: Vec<(String, bool)>,
     /// In the order of their last use.
     pub cwds: Vec<String>,
+    /// The latest worktree that its client has put it in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    worktree: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continues_in: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -54,6 +81,14 @@ pub(crate) struct Facts {
     /// The API error in which the last turn ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+impl Facts {
+    /// That worktree, if the session has not worked elsewhere since.
+    pub fn current_worktree(&self) -> Option<&str> {
+        let last = std::path::Path::new(self.cwds.last()?);
+        self.worktree.as_deref().filter(|worktree| last.starts_with(worktree))
+    }
 }
 
 /// Whether each tool call becomes a turn.
@@ -121,8 +156,11 @@ impl Conversation {
         } else {
             Detail::Prose { marker: self.peers.marker }
         };
-        let mut cursor = self.cursor.clone();
-        source.read(&mut cursor, detail, &mut |event| self.add(event))?;
+        let (mut cursor, program) = (self.cursor.clone(), self.peers.program);
+        let mut add = |event| self.add(event);
+        let mut sink = Sink::new(source, detail, &mut add);
+        sink.mail_program = Some(program);
+        source.read_until(&mut cursor, u64::MAX, sink)?;
         self.apply_rewind();
         self.cursor = cursor;
         Ok(())
@@ -183,14 +221,24 @@ impl Conversation {
                 }
             }
             Event::Said { role, text, time, anchor } => self.push(role, text, time, anchor),
+            Event::Quoted { role, text, time } => self.push(role, text, time, None),
+            Event::MailCommand { command, output, time } => {
+                for SentMail { text, recipients } in (self.peers.sent)(&command, &output) {
+                    let recipients = Some(Box::new(recipients));
+                    self.push_turn(Turn { role: Role::Sent, text, time, abandoned: false, recipients, anchor: None });
+                }
+            }
             Event::LocalCommand { text, time } => self.push(Role::Human, text, time, None),
             Event::Output { text, time, .. } => _ = self.add_peers(&text, time),
             Event::Call { name, input, time, .. } if self.tools == ToolCalls::Included => {
-                let line = input.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).take(300);
+                let line = input.split_whitespace().flat_map(|word| " ".chars().chain(word.chars()));
                 self.push(Role::Tool, name.chars().chain(line).collect(), time, None);
             }
             Event::Title { text, human } => remember(&mut self.facts.titles, (text, human)),
             Event::Cwd(cwd) => remember(&mut self.facts.cwds, cwd),
+            Event::Worktree(path) => self.facts.worktree = Some(path),
+            Event::Relocated(cwd) if self.facts.current_worktree().is_none() => remember(&mut self.facts.cwds, cwd),
+            Event::GitBranch(branch) => self.facts.branch = Some(branch),
             Event::Failed(error, _) => self.facts.error = Some(error),
             Event::Team(team) => self.facts.team = Some(team),
             Event::ContinuedIn(id) => self.facts.continues_in = Some(id),
@@ -249,9 +297,14 @@ impl Conversation {
     }
 
     fn push(&mut self, role: Role, text: String, time: Option<Millis>, anchor: Option<u64>) {
+        self.push_turn(Turn { role, text, time, abandoned: false, recipients: None, anchor });
+    }
+
+    fn push_turn(&mut self, new: Turn) {
+        let Turn { role, time, anchor, .. } = new;
         // After a compaction, a client can write old records again, under their old times.
         if time.is_some() && time < self.latest {
-            if self.turns.iter().any(|turn| turn.time == time && turn.role == role && turn.text == text) {
+            if self.turns.iter().any(|turn| turn.time == time && turn.role == role && turn.text == new.text) {
                 self.rewind = None;
                 return;
             } else if role == Role::Assistant && self.nodes.is_some() {
@@ -262,14 +315,14 @@ impl Conversation {
         self.latest = self.latest.max(time);
         let anchor = anchor.or(self.mark.take());
         self.anchors.extend(anchor.map(|anchor| (anchor, self.turns.len())));
-        self.turns.push(Turn { role, text, time, abandoned: false, anchor });
+        self.turns.push(Turn { anchor, ..new });
     }
 }
 
 /// Parts a prompt into the blocks that an editor or another app has put before it, and what the person typed.
 ///
 /// People use tags too, so only the names that apps use count.
-fn split_app_context(prompt: &str) -> (&str, &str) {
+pub(crate) fn split_app_context(prompt: &str) -> (&str, &str) {
     const APP_TAGS: [&str; 11] = [
         "additional_data",
         "app_context",

@@ -18,6 +18,8 @@ pub enum Role {
     Tool,
     /// Text that the agent's harness put in.
     Notice,
+    /// Mail that the session sent.
+    Sent,
 }
 
 impl fmt::Display for Role {
@@ -60,6 +62,18 @@ pub enum Event {
         time: Option<Millis>,
         anchor: Option<u64>,
     },
+    /// Text in the conversation that came in tool traffic. Only a reader of turns is given it.
+    Quoted {
+        role: Role,
+        text: String,
+        time: Option<Millis>,
+    },
+    /// A command that may have sent mail, and what it printed. Only a reader of turns is given it.
+    MailCommand {
+        command: String,
+        output: String,
+        time: Option<Millis>,
+    },
     /// A command that the human typed for the client or its shell. It asks nothing of the model.
     LocalCommand {
         text: String,
@@ -71,6 +85,8 @@ pub enum Event {
         name: String,
         input: String,
         asks: bool,
+        /// Where it runs, if its arguments say.
+        directory: Option<String>,
         time: Option<Millis>,
     },
     /// A tool's result, as far as the model is shown it.
@@ -121,6 +137,11 @@ pub enum Event {
         human: bool,
     },
     Cwd(String),
+    /// The session has entered this worktree, which its client made for it.
+    Worktree(String),
+    /// The client has filed the session under this directory. It also does so when it exits from a worktree.
+    Relocated(String),
+    GitBranch(String),
     /// The conversation goes on under this id, unless more of it follows here.
     ContinuedIn(String),
     PermissionMode {

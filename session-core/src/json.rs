@@ -98,6 +98,18 @@ impl<'a> Raw<'a> {
         blocks.collect::<Vec<_>>().join("\n")
     }
 
+    /// What `read` makes of a tool call's arguments, which may be an object, or one encoded in a string.
+    pub fn with_arguments<T>(self, read: impl FnOnce(&Object<'_>) -> T) -> T {
+        if self.is_string() { read(&Raw(&self.string()).object()) } else { read(&self.object()) }
+    }
+
+    /// The directory in which a tool call's arguments ask for it to run.
+    pub fn directory_argument(self) -> Option<String> {
+        const KEYS: [&str; 3] = ["workdir", "dir_path", "directory"];
+        let named = |arguments: &Object<'_>| KEYS.iter().map(|key| arguments.string(key)).find(|path| !path.is_empty());
+        self.contains("dir").then(|| self.with_arguments(named))?
+    }
+
     /// The argument that says most about a tool call. The arguments may be an object, or one encoded in a string.
     pub fn main_argument(self) -> String {
         if self.is_string() {

@@ -7,6 +7,7 @@
 mod activity;
 mod agent;
 mod backlog;
+mod branch;
 mod cache;
 mod checkout;
 mod client;
@@ -29,7 +30,9 @@ mod pack;
 pub mod parallel;
 pub mod platform;
 pub mod process;
+mod prose;
 mod reader;
+pub mod reflog;
 mod report;
 pub mod resolve;
 mod revisit;
@@ -40,15 +43,17 @@ mod sink;
 mod skipped;
 mod status;
 mod titles;
+mod tool_words;
 mod transcript;
 
 pub use activity::{Activity, Call};
 pub use agent::{Agent, AgentFacts, AgentPart, WokenBy};
 pub use backlog::Backlog;
-pub use cache::{Cache, Prose, Sifting};
+pub use branch::Branches;
+pub use cache::{Cache, Sifting};
 pub use checkout::Checkout;
 pub use client::{Client, Liveness, Status};
-pub use conversation::{Conversation, Peers, ToolCalls, Turn};
+pub use conversation::{Conversation, Peers, Recipients, SentMail, ToolCalls, Turn};
 pub use discovery::{Found, TornEntry, Wanted};
 pub use edits::{Edit, EditReader, NewEdits};
 pub use error::{ReadError, Result};
@@ -60,6 +65,7 @@ pub use machine::{
     MAX_SMALL_BYTES, Machine, is_absent, modified_at, open_regular, path_variable, read_small, variable, write_private,
 };
 pub use owners::Ownership;
+pub use prose::Prose;
 pub use reader::Reader;
 pub use report::{AwaitedCommand, Report, Sign};
 pub use roster::Roster;

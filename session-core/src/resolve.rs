@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::branch::Branches;
 use crate::checkout::Checkout;
 use crate::session::Session;
 
@@ -24,11 +25,22 @@ pub fn by_words<'a>(query: &str, sessions: &[&'a Session]) -> Vec<&'a Session> {
     rules.into_iter().map(matching).find(|found| !found.is_empty()).unwrap_or_default()
 }
 
+/// The sessions on the branch that `query` names: all of its name, or else whole words of it.
+pub fn by_branch<'a>(query: &str, sessions: &[&'a Session], branches: &Branches) -> Vec<&'a Session> {
+    let query = query.trim().to_lowercase();
+    let on_branch = |is_named: &dyn Fn(String) -> bool| {
+        Vec::from_iter(sessions.iter().copied().filter(|session| branches.of(session).is_some_and(is_named)))
+    };
+    let whole = on_branch(&|branch| branch.to_lowercase() == query);
+    if whole.is_empty() { on_branch(&|branch| has_words(&branch, &query)) } else { whole }
+}
+
 /// The sessions that `query` is any part of a name of. Only a reader may act on these.
-pub fn by_fragment<'a>(query: &str, sessions: &[&'a Session]) -> Vec<&'a Session> {
+pub fn by_fragment<'a>(query: &str, sessions: &[&'a Session], branches: &Branches) -> Vec<&'a Session> {
     let query = query.trim().to_lowercase();
     let named = |session: &Session| {
-        session.title.clone().into_iter().chain(other_names(session)).any(|name| name.to_lowercase().contains(&query))
+        let names = session.title.clone().into_iter().chain(other_names(session));
+        names.chain(branches.of(session)).any(|name| name.to_lowercase().contains(&query))
     };
     sessions
         .iter()

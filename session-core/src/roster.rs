@@ -116,10 +116,12 @@ impl Roster {
     }
 }
 
+fn directory(source: &Source, Summary { facts, .. }: &Summary) -> Option<PathBuf> {
+    facts.current_worktree().map(PathBuf::from).or_else(|| source.format.directory(source, &facts.cwds))
+}
+
 fn describe(session: &mut Session, mut copies: Vec<(Source, Summary)>, cache: &Cache) {
-    let is_usable = |source: &Source, summary: &Summary| {
-        source.format.directory(source, &summary.facts.cwds).is_some_and(|cwd| cwd.is_dir())
-    };
+    let is_usable = |source: &Source, summary: &Summary| directory(source, summary).is_some_and(|cwd| cwd.is_dir());
     // The fuller copy wins, and of two equal ones that whose directory exists. Where they diverge, the one that was used last does.
     copies.sort_by_key(|(source, summary)| {
         std::cmp::Reverse((
@@ -156,7 +158,9 @@ fn describe(session: &mut Session, mut copies: Vec<(Source, Summary)>, cache: &C
             titles.splice(at..at, unknown);
         }
         session.opening.clone_from(&summary.opening);
-        session.cwd = current.format.directory(current, &summary.facts.cwds);
+        session.cwd = directory(current, summary);
+        session.recorded_branch.clone_from(&summary.facts.branch);
+        session.last_said = summary.last_said;
         session.directories = summary.facts.cwds.iter().map(PathBuf::from).collect();
         session.last_active = summary.cursor.last_active;
         session.team.clone_from(&summary.facts.team);

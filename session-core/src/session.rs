@@ -33,7 +33,11 @@ pub struct Session {
     pub cwd: Option<PathBuf>,
     /// Every directory that its records name, the latest last.
     pub directories: Vec<PathBuf>,
+    /// The git branch that its transcript names last. [`crate::Branches`] also asks git.
+    pub recorded_branch: Option<String>,
     pub last_active: Option<Millis>,
+    /// The time of its latest turn that is no tool call.
+    pub last_said: Option<Millis>,
     /// Whether another copy holds turns that the current one lacks.
     pub diverged: bool,
     /// The id under which its conversation goes on, if its transcript ends by naming one.
@@ -62,7 +66,9 @@ impl Session {
             opening: None,
             cwd: None,
             directories: Vec::new(),
+            recorded_branch: None,
             last_active: None,
+            last_said: None,
             diverged: false,
             unknown_shape: false,
             skipped: 0,
@@ -73,6 +79,11 @@ impl Session {
 
     pub fn transcript(&self) -> Option<&Source> {
         self.copies.first()
+    }
+
+    /// When its first transcript was made, which tells a fork from the session whose records it has copied.
+    pub fn created_at(&self) -> Option<Millis> {
+        self.copies.iter().filter_map(|source| source.format.created_at(source)).min()
     }
 
     /// When `client` last stated its status, in its own record or to a hook. Its transcript may be behind that.

@@ -4,6 +4,7 @@ use crate::backlog::Backlog;
 use crate::event::{Detail, Event, Millis, Role};
 use crate::json::Raw;
 use crate::skipped::Skipped;
+use crate::tool_words::AwaitedCall;
 use crate::transcript::Source;
 
 /// An error can be a proxy's whole page.
@@ -23,6 +24,10 @@ pub struct Sink<'a> {
     pub backlog: Backlog,
     pub(crate) skipped: Skipped,
     pub cwd: String,
+    branch: String,
+    /// For a reader of turns, the name of the program that sends mail.
+    pub(crate) mail_program: Option<&'static str>,
+    pub(crate) awaited: Vec<AwaitedCall>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -43,6 +48,9 @@ impl<'a> Sink<'a> {
             backlog: Backlog::default(),
             skipped: Skipped::default(),
             cwd: String::new(),
+            branch: String::new(),
+            mail_program: None,
+            awaited: Vec::new(),
         }
     }
 
@@ -130,17 +138,20 @@ impl<'a> Sink<'a> {
         self.push(Event::Failed(error.chars().take(MAX_ERROR_CHARACTERS).collect(), time));
     }
 
-    pub fn call(&mut self, id: &str, name: &str, input: impl FnOnce() -> String, time: Option<Millis>) {
+    pub fn call(&mut self, id: &str, name: &str, input: Raw<'_>, time: Option<Millis>) {
         self.active(time);
         if self.is_full() {
             let asks = self.source.agent.facts().question_tools.contains(&name);
-            self.push(Event::Call { id: id.to_owned(), name: name.to_owned(), input: input(), asks, time });
+            let (input, directory) = (input.main_argument(), input.directory_argument());
+            self.push(Event::Call { id: id.to_owned(), name: name.to_owned(), input, asks, directory, time });
         }
+        self.find_words_in_call(id, name, input, time);
     }
 
     /// A tool result. `raw` is its undecoded JSON, and `text` is called only if someone wants it.
-    pub fn output(&mut self, call: &str, raw: &str, text: impl FnOnce() -> String, time: Option<Millis>) {
+    pub fn output(&mut self, call: &str, raw: &str, text: impl Fn() -> String, time: Option<Millis>) {
         self.active(time);
+        self.find_words_in_result(call, &text, time);
         let wanted = match self.detail {
             Detail::Prose { marker } => Raw(raw).contains(marker),
             Detail::Edits => false,
@@ -181,6 +192,13 @@ impl<'a> Sink<'a> {
         let human = author == TitleAuthor::Human;
         if !text.trim().is_empty() {
             self.push(Event::Title { text: text.trim().chars().take(1000).collect(), human });
+        }
+    }
+
+    pub fn set_branch(&mut self, branch: &str) {
+        if !branch.is_empty() && branch != self.branch {
+            branch.clone_into(&mut self.branch);
+            self.push(Event::GitBranch(branch.chars().take(1000).collect()));
         }
     }
 

@@ -20,6 +20,7 @@ use crate::json::{Object, Raw};
 use crate::machine::open_regular;
 use crate::sink::Sink;
 use crate::skipped::Skipped;
+use crate::tool_words::AwaitedCall;
 
 /// A longer line is skipped as damaged.
 const MAX_LINE_BYTES: u64 = 64 << 20;
@@ -111,6 +112,8 @@ pub struct Cursor {
     carry: u64,
     #[serde(default, skip_serializing_if = "Backlog::is_empty")]
     backlog: Backlog,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    awaited: Vec<AwaitedCall>,
     pub(crate) stamp: Stamp,
     pub last_active: Option<Millis>,
     pub skipped: Skipped,
@@ -188,17 +191,18 @@ impl Source {
 
     /// Reads from `cursor` to the end, and moves it there.
     pub fn read(&self, cursor: &mut Cursor, detail: Detail, emit: &mut dyn FnMut(Event)) -> Result<()> {
-        self.read_until(cursor, u64::MAX, detail, emit)
+        self.read_until(cursor, u64::MAX, Sink::new(self, detail, emit))
     }
 
-    fn read_until(&self, cursor: &mut Cursor, end: u64, detail: Detail, emit: &mut dyn FnMut(Event)) -> Result<()> {
+    pub(crate) fn read_until(&self, cursor: &mut Cursor, end: u64, mut sink: Sink<'_>) -> Result<()> {
         let Cursor { carry, last_active, recognised, .. } = *cursor;
-        let mut sink = Sink::new(self, detail, emit);
+        sink.awaited.clone_from(&cursor.awaited);
         (sink.carry, sink.last_active, sink.recognised) = (carry, last_active, recognised);
         sink.backlog.clone_from(&cursor.backlog);
         self.format.read(self, cursor, end, &mut sink).map_err(|source| self.error(source))?;
         (cursor.carry, cursor.last_active, cursor.recognised) = (sink.carry, sink.last_active, sink.recognised);
         cursor.backlog = sink.backlog;
+        cursor.awaited = sink.awaited;
         cursor.skipped.add(sink.skipped);
         cursor.stamp = self.stamp;
         Ok(())
@@ -237,12 +241,8 @@ impl Source {
             let (mut probe, mut earlier) = (window.clone(), false);
             // Only a reply's time is trusted: other records are stamped when they are queued, not when they are written.
             let mut note = |event| earlier |= matches!(event, Event::Reply(Some(at)) if at < time);
-            self.read_until(
-                &mut probe,
-                window.offset + 8 * FIRST_WINDOW_BYTES,
-                Detail::Prose { marker: "\0" },
-                &mut note,
-            )?;
+            let sink = Sink::new(self, Detail::Prose { marker: "\0" }, &mut note);
+            self.read_until(&mut probe, window.offset + 8 * FIRST_WINDOW_BYTES, sink)?;
             if earlier {
                 return Ok(window);
             }

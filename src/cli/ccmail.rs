@@ -390,6 +390,9 @@ pub struct Adopt {
 pub struct Checkpoint {
     /// An id, an id prefix, @name or words of a title [default: the caller]
     pub session: Option<String>,
+    /// Write it though it never worked in this repository. At a terminal, you are asked instead
+    #[arg(long)]
+    pub allow_foreign_session: bool,
     /// Only say what would be done
     #[arg(long)]
     pub dry_run: bool,

@@ -12,7 +12,7 @@ pub fn json_text(records: &[Value]) -> String {
 #[track_caller]
 pub fn reading(home: &Home, arguments: &str) -> Vec<String> {
     let ran = home.run(&format!("ccread {arguments} --json")).ok();
-    assert_eq!(ran.err, "");
+    assert_eq!(ran.warnings(), "");
     let line = |turn: &Value| {
         let line = format!("{}: {}", turn["role"].as_str().unwrap(), turn["text"].as_str().unwrap());
         if turn["abandoned"] == true { format!("({line})") } else { line }

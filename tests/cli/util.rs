@@ -72,6 +72,12 @@ impl Ran {
         self
     }
 
+    /// Standard error, without the lines in which `ccread` names its session and says that it has no turn to print.
+    pub fn warnings(&self) -> String {
+        let is_usual = |line: &&str| line.starts_with("reading ") || ["no turn\n", "nothing new\n"].contains(line);
+        self.err.split_inclusive('\n').filter(|line| !is_usual(line)).collect()
+    }
+
     pub fn json(&self) -> Vec<Value> {
         json_lines(&self.out)
     }

@@ -14,10 +14,15 @@ def listed(box):
     return {row["id"] for row in box.json("ccread --json")}
 
 
+def warnings(ran):
+    """Standard error, without the lines in which `ccread` names its session and says that it has no turn to print."""
+    return re.sub(r"^(reading .*|no turn)\n", "", ran.stderr, flags=re.MULTILINE)
+
+
 def turns(box, session, flags=""):
     """All that `ccread` shows of a session. It must have nothing to warn of."""
     ran = box.run(f"ccread {session} {flags} --json")
-    assert (ran.returncode, ran.stderr) == (0, "")
+    assert (ran.returncode, warnings(ran)) == (0, "")
     return json_lines(ran.stdout)
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from box import json_lines, until
-from checks import choose, rests, said
+from checks import choose, rests, said, warnings
 from test_agents import TERMINALS, configure, install, start
 from test_gemini import HELPER
 from test_plugin import terminal
@@ -60,7 +60,7 @@ class Talk:
 
     def read(self):
         ran = self.box.run(f"ccread {self.target} --json")
-        return json_lines(ran.stdout), ran.stderr
+        return json_lines(ran.stdout), warnings(ran)
 
     def types(self, text):
         self.box.type(self.terminal, text)

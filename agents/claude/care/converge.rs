@@ -10,6 +10,7 @@ use engine::care::links::{Link, Links};
 use engine::context::{Context, Effect};
 use engine::failure::{Failure, Result};
 use engine::observer::Warning;
+use engine::reading::here::Here;
 use engine::repository::Repository;
 use mailbox_core::fault;
 use serde::Serialize;
@@ -80,11 +81,8 @@ impl Converging<'_> {
         if self.effect == Effect::DryRun { Ok(()) } else { self.links_made.save(self.context) }
     }
 
-    fn belongs(&self, session: &Session) -> bool {
-        let ours = |directory: &PathBuf| {
-            self.repository.contains(directory)
-                || (!directory.exists() && self.links_made.worktrees.iter().any(|tree| directory.starts_with(tree)))
-        };
+    fn belongs(here: &Here, session: &Session) -> bool {
+        let ours = |directory: &PathBuf| here.has_directory(directory);
         session
             .cwd
             .as_ref()
@@ -95,11 +93,13 @@ impl Converging<'_> {
         let context = self.context;
         let (before, live) = (self.links_made.clone(), self.repository.worktrees());
         self.links_made.worktrees.extend(live.clone());
+        let here = Here::current(context)?;
         let mut only_claude = context.clone();
         only_claude.finder.only = Some(AGENT);
         let (roster, home) = (only_claude.roster(), AGENT.home(context.machine()));
         let (folder, mut wanted, mut folders) = (project_folder(&home, &self.main), Vec::new(), BTreeSet::new());
-        for session in roster.sessions.iter().filter(|session| self.belongs(session)).collect::<Vec<_>>() {
+        for session in roster.sessions.iter().filter(|session| Converging::belongs(&here, session)).collect::<Vec<_>>()
+        {
             let (Some(source), Some(cwd)) = (session.transcript(), &session.cwd) else { continue };
             let link = folder.join(source.path.file_name().unwrap_or_default());
             let there = link.symlink_metadata().ok().map(|meta| (meta.dev(), meta.ino()));

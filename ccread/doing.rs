@@ -1,0 +1,104 @@
+//! `--doing`: what each running session is at.
+
+use ccmail::cli::ccread::ReadArgs;
+use ccmail::exit::Exit;
+use ccmail::output::{Tint, short_ids, warn};
+use engine::addressing::address;
+use engine::context::Context;
+use engine::failure::{Failure, Result};
+use engine::notices::halt::blocked_on;
+use engine::reading::search::{SessionFilter, sessions};
+use engine::reading::transcripts::running_subagents;
+use engine::reading::unshown::{MASK, UnshownMail};
+use engine::wording::short_path;
+use mailbox_core::text::one_line;
+use serde_json::json;
+use session_core::{Activity, Branches, Session, Status};
+
+use crate::list::{Addresses, age, mark};
+use crate::pager::{Entry, Pager};
+use crate::render::session_json;
+
+const LINE_CHARS: usize = 240;
+
+pub fn one(context: &Context, args: &ReadArgs, query: &str) -> Result<Exit> {
+    let target = crate::read::find(context, args, query)?;
+    let session = address::described(context, target.id.as_str());
+    let session = session.ok_or_else(|| Failure::no(format!("{target} has no transcript and no running agent")))?;
+    print(context, args, Pager::new(context, args, Some(&session.id), None), &[&session], &[])
+}
+
+pub fn all(context: &Context, args: &ReadArgs, filter: SessionFilter) -> Result<Exit> {
+    // Where no agent reports a status, fresh words are the best sign of life.
+    let is_live = |session: &&Session| {
+        let is_fresh = mark(session.last_active) == "active" || args.since.is_some();
+        session.status.is_running() || (session.status == Status::Unknown && is_fresh)
+    };
+    let sessions = sessions(context, filter);
+    let mut live: Vec<&Session> = sessions.iter().filter(is_live).collect();
+    if live.is_empty() {
+        warn("no session is running. List them all with: ccread");
+    }
+    // Statuses and times change between two pages.
+    if !args.json && (args.after.is_some() || context.may_be_agent()) {
+        live.sort_by_key(|session| &session.id);
+    } else {
+        live.sort_by_key(|session| session.status);
+    }
+    print(context, args, Pager::new(context, args, None, filter.since), &live, &sessions)
+}
+
+/// No short id stands for one of `others` too.
+fn print(context: &Context, args: &ReadArgs, mut pager: Pager, shown: &[&Session], others: &[Session]) -> Result<Exit> {
+    let (addresses, branches, unshown) =
+        (Addresses::read(context), Branches::default(), UnshownMail::of_caller(context));
+    let (short, caller) =
+        (short_ids(others.iter().map(|session| session.id.as_str())), context.caller().ok().flatten());
+    let width = args.width.map_or(LINE_CHARS, |width| if width == 0 { usize::MAX } else { width });
+    for session in shown {
+        let activity = session.transcript().map(Activity::with_prompt).transpose();
+        let activity =
+            activity.inspect_err(|error| warn(format!("warning: {error}"))).ok().flatten().unwrap_or_default();
+        let masked = |text: String| if unshown.may_be_in_command(&text, None) { MASK.to_owned() } else { text };
+        let blocked = activity.question().map(str::to_owned).or_else(|| {
+            let stated = session.clients.iter().find_map(|client| client.waiting_for.clone());
+            (session.status == Status::Waiting).then(|| stated.unwrap_or_else(|| blocked_on(session, &activity)))
+        });
+        // A client that was killed has left its calls open.
+        let call = activity.open_calls.last().filter(|_| session.status != Status::Stopped);
+        let tool = call.map(|call| masked(call.to_string()));
+        let (subagents, prompt) = (running_subagents(session, &activity), activity.prompt(engine::context::PEERS));
+        let is_caller = caller.as_ref().is_some_and(|caller| caller.id == session.id);
+        if args.json {
+            let mut line = session_json(session, &branches);
+            line["last_words"] = json!(activity.last_words);
+            line["tool"] = json!(tool.map(|tool| one_line(&tool, usize::MAX)));
+            line["blocked_on"] = json!(blocked);
+            line["addresses"] = json!(addresses.of(session));
+            line["prompt"] = json!(prompt);
+            line["subagents"] = json!(subagents);
+            line["you"] = json!(is_caller);
+            pager.out.json(&line)?;
+            continue;
+        }
+        let (agent, status, title) = (session.agent, session.status, addresses.with_title(session));
+        let you = if is_caller { "  <- you" } else { "" };
+        let mut text = format!("  {agent}  {status}  {}  {title}{you}", age(session.last_active));
+        let branch = branches.of(session).map_or(String::new(), |branch| format!(", on {branch}"));
+        let lines = [
+            ("in", session.cwd.as_ref().map(|cwd| short_path(&context.machine().home, cwd) + &branch)),
+            ("asked", prompt),
+            ("said", activity.last_words),
+            ("running", tool),
+            ("subagents", Some(subagents.join("; ")).filter(|all| !all.is_empty())),
+            ("blocked on", blocked),
+            ("failed", session.error.clone()),
+        ];
+        for (label, value) in lines {
+            text.extend(value.map(|value| format!("\n  {label}: {}", one_line(&value, width))));
+        }
+        pager.entry(Entry::tinted(Tint::Bold, short(&session.id), text))?;
+    }
+    pager.finish()?;
+    Ok(Exit::Done)
+}

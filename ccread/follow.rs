@@ -1,0 +1,73 @@
+//! `--follow`: waiting for a conversation to change, under whichever id it has by then.
+
+use std::time::Duration;
+
+use ccmail::cli::ccread::ReadArgs;
+use ccmail::output::warn;
+use engine::context::Context;
+use engine::platform::reader_gone;
+use engine::reading::transcripts::{self, ClientMove};
+use mailbox_core::SessionId;
+use session_core::{Client, Millis, Session, Source};
+
+const INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct Follower<'a> {
+    pub id: SessionId,
+    context: &'a Context,
+    args: &'a ReadArgs,
+    /// The client that last had the session open.
+    client: Option<Client>,
+    started_at: Millis,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(context: &'a Context, args: &'a ReadArgs, id: &SessionId, session: Option<&Session>) -> Follower<'a> {
+        let client = session.and_then(|session| session.clients.first().cloned());
+        // A registry names the old id for a moment after `/clear`.
+        let lag = engine::addressing::forwarding::CHANGEOVER.as_millis() as Millis;
+        Follower { id: id.clone(), context, args, client, started_at: mailbox_core::time::now().saturating_sub(lag) }
+    }
+
+    /// Waits for a transcript that `is_new`. `None` once nobody reads the output.
+    pub fn await_change(&mut self, is_new: &dyn Fn(&Source) -> bool) -> Option<Source> {
+        while !reader_gone(INTERVAL) {
+            let session = transcripts::current(self.context, self.id.as_str());
+            let source = transcripts::transcript(session.clone(), self.args.subagent.as_deref()).ok().flatten();
+            if let Some(source) = source.filter(is_new) {
+                return Some(source);
+            }
+            // The old transcript has been read to its end. A subagent's stays with it.
+            if self.args.subagent.is_none() {
+                self.follow_move(session.as_ref());
+            }
+        }
+        None
+    }
+
+    fn follow_move(&mut self, session: Option<&Session>) {
+        let context = self.context;
+        if let Some(client) = session.and_then(|session| session.clients.first()) {
+            self.client = Some(client.clone());
+        }
+        let moved = || transcripts::client_move(context, self.client.as_ref()?, self.started_at);
+        match session
+            .and_then(|session| transcripts::later_id(context, session))
+            .map(ClientMove::Cleared)
+            .or_else(moved)
+        {
+            // With `--here`, it has to be a session of this repository too.
+            Some(ClientMove::Cleared(next)) if context.finder.session(None, &next).is_some() => {
+                if let Ok(target) = crate::read::find(context, self.args, &next) {
+                    warn(format!("this conversation goes on as {}", target.id));
+                    (self.id, self.client) = (target.id, None);
+                }
+            }
+            Some(ClientMove::Left(other)) => {
+                warn(format!("its client has opened another session. Follow that one with: ccread {other} --follow"));
+                self.client = None;
+            }
+            _ => {}
+        }
+    }
+}

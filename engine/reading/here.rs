@@ -1,0 +1,69 @@
+//! Which sessions `--here` covers.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use session_core::Session;
+
+use crate::context::Context;
+use crate::failure::Result;
+use crate::repository::Repository;
+use crate::worktrees;
+
+/// The repository that a directory is in, with its removed worktrees, or else that directory.
+pub struct Here {
+    context: Context,
+    directory: PathBuf,
+    repository: Option<Repository>,
+    remembered: OnceLock<Vec<PathBuf>>,
+    /// Many sessions share a directory.
+    verdicts: Mutex<HashMap<PathBuf, bool>>,
+}
+
+impl Here {
+    pub fn around(context: &Context, directory: &Path) -> Here {
+        Here {
+            context: context.clone(),
+            directory: directory.to_owned(),
+            repository: Repository::around(directory),
+            remembered: OnceLock::new(),
+            verdicts: Mutex::default(),
+        }
+    }
+
+    pub fn current(context: &Context) -> Result<Here> {
+        Ok(Here::around(context, &std::env::current_dir()?))
+    }
+
+    /// Records the repository's worktrees, so that their sessions are covered after they are removed.
+    #[must_use]
+    pub fn remembering(self) -> Here {
+        if let Some(repository) = &self.repository {
+            worktrees::remember(&self.context, repository);
+        }
+        self
+    }
+
+    pub fn repository(&self) -> Option<&Repository> {
+        self.repository.as_ref()
+    }
+
+    pub fn has(&self, session: &Session) -> bool {
+        session.cwd.as_deref().is_some_and(|cwd| self.has_directory(cwd))
+    }
+
+    pub fn has_directory(&self, directory: &Path) -> bool {
+        let Some(repository) = &self.repository else { return directory.starts_with(&self.directory) };
+        let own_worktrees = || {
+            let all = worktrees::remembered(&self.context).into_iter();
+            all.filter(|(_, owner)| owner == repository).map(|(worktree, _)| worktree).collect()
+        };
+        let was_in_worktree =
+            || self.remembered.get_or_init(own_worktrees).iter().any(|tree| directory.starts_with(tree));
+        let mut verdicts = self.verdicts.lock().unwrap_or_else(PoisonError::into_inner);
+        *verdicts
+            .entry(directory.to_owned())
+            .or_insert_with(|| repository.contains(directory) || (!directory.exists() && was_in_worktree()))
+    }
+}

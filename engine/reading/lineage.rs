@@ -1,0 +1,167 @@
+//! What git knows of how a commit came about, and of the commits that it was rebased or amended from.
+
+use std::path::{Path, PathBuf};
+
+use session_core::{Millis, reflog};
+
+use crate::failure::Result;
+use crate::git;
+use crate::repository::Repository;
+
+/// A commit is followed back through this many rewritings.
+const MAX_REWRITINGS: usize = 100;
+/// The rebase that made a commit is among the first few that ended after it.
+const MAX_REBASES: usize = 20;
+const FIELDS: &str = "%H%x00%ae%x00%at%x00%ct%x00%s";
+
+#[derive(Clone, Debug)]
+pub struct Commit {
+    /// Empty for one that git no longer has, and knows of only by a rebased copy.
+    pub id: String,
+    pub subject: String,
+    /// In whole seconds, as git's times are.
+    pub committed_at: Millis,
+    author: String,
+    authored_at: Millis,
+}
+
+impl Commit {
+    fn parse(line: &str) -> Option<Commit> {
+        let [id, author, authored_at, committed_at, subject] = line.splitn(5, '\0').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let millis = |seconds: &str| seconds.parse::<Millis>().ok()?.checked_mul(1000);
+        let (authored_at, committed_at) = (millis(authored_at)?, millis(committed_at)?);
+        Some(Commit { id: id.into(), subject: subject.into(), committed_at, author: author.into(), authored_at })
+    }
+
+    fn list(arguments: &[&str]) -> Result<Vec<Commit>> {
+        Ok(git::list(FIELDS, arguments)?.iter().filter_map(|line| Commit::parse(line)).collect())
+    }
+
+    fn load(id: &str) -> Option<Commit> {
+        Commit::list(&["--no-walk", id]).ok()?.pop()
+    }
+
+    /// A rebase keeps all of these.
+    fn is_twin_of(&self, other: &Commit) -> bool {
+        (&self.author, self.authored_at, &self.subject) == (&other.author, other.authored_at, &other.subject)
+    }
+}
+
+/// One move of a `HEAD` or of a branch.
+#[derive(Clone, Debug)]
+pub struct Move {
+    pub entry: reflog::Entry,
+    /// The worktree whose `HEAD` moved. A branch's reflog outlasts a worktree, and names none.
+    pub worktree: Option<PathBuf>,
+}
+
+impl Move {
+    /// What git was doing, such as `commit (amend)` or `merge feature`.
+    pub fn operation(&self) -> &str {
+        self.entry.action.split(':').next().unwrap_or_default()
+    }
+
+    fn is_step(&self, steps: &[&str]) -> bool {
+        steps.iter().any(|step| self.operation().ends_with(&format!(" ({step})")))
+    }
+
+    fn is_rebasing(&self) -> bool {
+        self.is_step(&["pick", "reword", "edit", "squash", "fixup", "continue"])
+    }
+
+    /// Whether it led to a new commit, and not to one that was there before.
+    fn creates(&self) -> bool {
+        match self.operation().split(' ').next() {
+            _ if self.entry.action.ends_with(": fast-forward") => false,
+            Some("commit" | "cherry-pick" | "revert" | "am") => !self.operation().contains("--abort"),
+            _ => self.is_rebasing() || self.entry.action.contains(": Merge made by "),
+        }
+    }
+}
+
+/// A commit, and then each one that the one before was rewritten from.
+pub struct Lineage {
+    pub commits: Vec<Commit>,
+    /// Those of the worktrees come first.
+    moves: Vec<Move>,
+}
+
+impl Lineage {
+    /// `id` is the full id of a commit in `repository`, which the current directory is in.
+    pub fn of(repository: &Repository, id: &str) -> Lineage {
+        let mut lineage = Lineage { commits: Vec::from_iter(Commit::load(id)), moves: moves(repository) };
+        while let Some(earlier) = lineage.commits.last().and_then(|commit| lineage.predecessor(commit)) {
+            if lineage.commits.len() > MAX_REWRITINGS || lineage.commits.iter().any(|known| known.id == earlier.id) {
+                break;
+            }
+            lineage.commits.push(earlier);
+        }
+        lineage
+    }
+
+    pub fn creations(&self) -> impl Iterator<Item = &Move> {
+        self.moves.iter().filter(|one| one.creates())
+    }
+
+    /// The move that made `commit`, if it was made in this repository and a reflog still shows it.
+    pub fn creation(&self, commit: &Commit) -> Option<&Move> {
+        self.creations().find(|one| one.entry.new == commit.id)
+    }
+
+    fn predecessor(&self, commit: &Commit) -> Option<Commit> {
+        match self.creation(commit) {
+            _ if commit.id.is_empty() => None,
+            Some(made) if made.is_step(&["amend", "reword", "squash", "fixup"]) => {
+                let is_amended = |old: &Commit| made.is_step(&["amend"]) || old.authored_at == commit.authored_at;
+                Commit::load(&made.entry.old).filter(is_amended)
+            }
+            Some(made) if !made.is_rebasing() => None,
+            _ => self.rebased_from(commit).or_else(|| {
+                // It was rebased elsewhere, as on a server. Its author's time is when the original was made.
+                let original = Commit { id: String::new(), committed_at: commit.authored_at, ..commit.clone() };
+                (commit.authored_at < commit.committed_at).then_some(original)
+            }),
+        }
+    }
+
+    /// A branch's reflog has its tip from before a rebase, and from after.
+    fn rebased_from(&self, commit: &Commit) -> Option<Commit> {
+        let is_later_rebase =
+            |one: &&Move| one.worktree.is_none() && one.is_step(&["finish"]) && one.entry.time >= commit.committed_at;
+        let mut rebases: Vec<&Move> = self.moves.iter().filter(is_later_rebase).collect();
+        rebases.sort_by_key(|rebase| rebase.entry.time);
+        rebases.iter().take(MAX_REBASES).find_map(|Move { entry, .. }| {
+            let twins = |tip: &str, without: &str| {
+                let commits = Commit::list(&["--topo-order", tip, &format!("^{without}")]).unwrap_or_default();
+                Vec::from_iter(commits.into_iter().filter(|other| other.is_twin_of(commit)))
+            };
+            let after = twins(&entry.new, &entry.old);
+            let place = after.iter().position(|twin| twin.id == commit.id)?;
+            let before = twins(&entry.old, &entry.new);
+            (before.len() == after.len()).then(|| before[place].clone())
+        })
+    }
+}
+
+fn moves(repository: &Repository) -> Vec<Move> {
+    let heads = repository.main_checkout().map(|main| (repository.common.clone(), main));
+    let heads = heads.into_iter().chain(repository.worktrees_with_folders());
+    let mut logs: Vec<_> = heads.map(|(own, worktree)| (own.join("logs/HEAD"), Some(worktree))).collect();
+    add_files_below(&repository.common.join("logs/refs/heads"), &mut logs);
+    let moves_in = |(path, worktree): (PathBuf, Option<PathBuf>)| {
+        reflog::read(&path).into_iter().map(move |entry| Move { entry, worktree: worktree.clone() })
+    };
+    logs.into_iter().flat_map(moves_in).collect()
+}
+
+fn add_files_below(folder: &Path, logs: &mut Vec<(PathBuf, Option<PathBuf>)>) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            add_files_below(&entry.path(), logs);
+        } else {
+            logs.push((entry.path(), None));
+        }
+    }
+}

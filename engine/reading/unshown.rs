@@ -1,0 +1,88 @@
+//! A sender's transcript has the text of its mail. A recipient must not read there what it has not been shown.
+//!
+//! Its policy may withhold that mail, and its sender may yet withdraw it, and be told that nobody saw it.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+use std::sync::OnceLock;
+
+use mailbox_core::State;
+use mailbox_core::internal::Message;
+use session_core::{Millis, Role, Turn};
+
+use crate::context::{Context, PEERS};
+use crate::failure::Result;
+
+pub const MASK: &str = "[left out: it may be mail that you have not been shown. See: ccmail inbox]";
+/// A call can wait this long for consent before its command sends anything.
+const CALL_TO_SEND_MS: Millis = 3_600_000;
+/// A client may record a call this long after it has run.
+const RECORDING_LAG_MS: Millis = 5000;
+
+/// The caller's mail that it has not been shown. The mailbox is read only once some text needs judging.
+pub struct UnshownMail<'a> {
+    context: &'a Context,
+    /// `None` if the mailbox cannot be read, and so any mail may be among it.
+    found: OnceLock<Option<Found>>,
+}
+
+#[derive(Default)]
+struct Found {
+    ids: HashSet<String>,
+    /// For each message, the times that the call which sent it can have.
+    call_times: Vec<RangeInclusive<Millis>>,
+}
+
+impl<'a> UnshownMail<'a> {
+    pub fn of_caller(context: &'a Context) -> UnshownMail<'a> {
+        UnshownMail { context, found: OnceLock::new() }
+    }
+
+    fn holds(&self, is_among: impl FnOnce(&Found) -> bool) -> bool {
+        self.found.get_or_init(|| find(self.context).ok()).as_ref().is_none_or(is_among)
+    }
+
+    /// Whether a tool call from `time` may have sent some of it.
+    pub fn may_be_in_command(&self, command: &str, time: Option<Millis>) -> bool {
+        let is_then = |times: &RangeInclusive<Millis>| time.is_none_or(|time| times.contains(&time));
+        command.contains(PEERS.program) && self.holds(|found| found.call_times.iter().any(is_then))
+    }
+
+    pub fn is_in(&self, turn: &Turn) -> bool {
+        match &turn.recipients {
+            Some(recipients) => self.holds(|found| recipients.messages.iter().any(|id| found.ids.contains(id))),
+            None => turn.role == Role::Tool && self.may_be_in_command(&turn.text, turn.time),
+        }
+    }
+
+    pub fn mask(&self, turns: &mut [Turn]) {
+        for turn in turns.iter_mut().filter(|turn| self.is_in(turn)) {
+            MASK.clone_into(&mut turn.text);
+        }
+    }
+}
+
+fn find(context: &Context) -> Result<Found> {
+    let (mut found, callers) = (Found::default(), context.candidates());
+    if callers.is_empty() {
+        return Ok(found);
+    }
+    let Some(mailbox) = context.mailbox()? else { return Ok(found) };
+    let mut note = |message: Message| {
+        let Message { envelope, status, .. } = &message;
+        let was_shown = matches!(status.state, State::Seen | State::Answered)
+            || (status.state == State::Handed && status.is_final());
+        if !was_shown && status.moved_to.is_none() {
+            found.ids.insert(message.id().to_string());
+            found
+                .call_times
+                .push(envelope.sent_at.saturating_sub(CALL_TO_SEND_MS)..=envelope.sent_at + RECORDING_LAG_MS);
+        }
+    };
+    for caller in callers {
+        for own in mailbox.for_session(&mailbox.destination(&caller)?).ids() {
+            own.visit_history(|_| true, &mut note)?;
+        }
+    }
+    Ok(found)
+}
