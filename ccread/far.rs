@@ -13,7 +13,7 @@ use engine::platform::reader_gone;
 use engine::wording::count;
 use mailbox_core::SessionId;
 use mailbox_core::internal::Host;
-use mailbox_core::text::one_line;
+use mailbox_core::text::cut;
 use session_core::Millis;
 
 use crate::read::{list_subagents, warn_of_later_id};
@@ -22,6 +22,7 @@ use crate::selection::Selection;
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
 /// Far more turns than come between two looks.
 const FOLLOWED_TURNS: usize = 200;
+const MAX_HEADING_CHARS: usize = 600;
 
 pub fn run(context: &Context, args: &ReadArgs, host: &Host, query: String, since: Option<Millis>) -> Result<Exit> {
     let last = args.last.filter(|_| !args.new && !args.follow && args.grep.is_none() && args.after.is_none());
@@ -29,7 +30,8 @@ pub fn run(context: &Context, args: &ReadArgs, host: &Host, query: String, since
     let mut request = ReadRequest { query, subagent, tools, sent: true, last, unless: None };
     let mut reading = far_reading::read(context, host, &request)?;
     let id = host.stand_in(&reading.id)?;
-    warn(format!("reading on {host}: {}", one_line(reading.heading.as_deref().unwrap_or(reading.id.as_str()), 600)));
+    let heading = reading.heading.as_deref().unwrap_or(reading.id.as_str()).replace('\n', " ");
+    warn(format!("reading on {host}: {}", cut(&heading, MAX_HEADING_CHARS)));
     if args.subagent.as_deref() == Some("") {
         let subagents = reading.subagents.into_iter().map(|(id, description)| (id, description, None));
         return list_subagents(context, args, &id, subagents.collect());

@@ -3,7 +3,7 @@
 use std::io;
 
 use ccmail::cli::ccread::ReadArgs;
-use ccmail::output::{Tint, local};
+use ccmail::output::{self, Tint, local};
 use engine::wording::rfc3339;
 use mailbox_core::SessionId;
 use mailbox_core::text::{cut, one_line};
@@ -72,11 +72,9 @@ pub fn full_address(session: &SessionId) -> String {
     }
 }
 
-/// Who spoke, and what else sets the turn apart.
+/// Who spoke, and whether the turn only stands beside a match.
 pub fn speaker(turn: &Turn, is_match: bool) -> String {
-    let to = turn.recipients.as_ref().map_or(String::new(), |all| format!(" to {}", one_line(&all.to, 100)));
-    let abandoned = if turn.abandoned { " (abandoned)" } else { "" };
-    format!("{}{to}{abandoned}{}", turn.role, if is_match { "" } else { " (context)" })
+    output::speaker(turn) + if is_match { "" } else { " (context)" }
 }
 
 /// Prints turns, with the date whenever it changes.

@@ -8,6 +8,7 @@ use engine::delivering::json::json_line;
 use mailbox_core::SessionId;
 use mailbox_core::text::{one_line, visible};
 use mailbox_core::time::Millis;
+use session_core::Turn;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +117,12 @@ pub fn zone() -> &'static jiff::tz::TimeZone {
     ZONE.get_or_init(|| {
         std::env::var_os("TZ").is_none().then(from_file).flatten().unwrap_or_else(jiff::tz::TimeZone::system)
     })
+}
+
+/// Who spoke, and what else sets the turn apart.
+pub fn speaker(turn: &Turn) -> String {
+    let to = turn.recipients.as_ref().map_or(String::new(), |all| format!(" to {}", one_line(&all.to, 100)));
+    format!("{}{to}{}", turn.role, if turn.abandoned { " (abandoned)" } else { "" })
 }
 
 /// A time in the user's zone, formatted by `strftime` rules.

@@ -34,7 +34,6 @@ pub(crate) const AGENT: Agent = Agent(&AgentFacts {
         "sandbox_workspace_write.writable_roots in Codex's config.toml, or to the profile that default_permissions names",
     ),
     question_tools: &["request_user_input"],
-    proposal_tools: &["request_user_input_async"],
     sandbox_helper: Some("codex-linux-sandbox"),
     woken_by: WokenBy::Nothing,
     ..AgentFacts::USUAL

@@ -28,18 +28,18 @@ const BODY: &str = "The schema has changed, so rebase on main and run the migrat
 /// One command to measure. Its lines are for bash, where `$OWN` and `$OTHER` are two sessions, `$OLD` is a delivered
 /// message, and `$NEW` is what `before` printed.
 #[derive(Clone, Copy)]
-struct Step {
-    line: &'static str,
+pub struct Step {
+    pub line: &'static str,
     /// Runs first in each round, and is not measured.
-    before: &'static str,
-    exit: i32,
+    pub before: &'static str,
+    pub exit: i32,
     /// Whether it goes through all the history, and has to do so in bounded memory.
-    lists: bool,
+    pub lists: bool,
     /// Whether it can be measured only once.
-    destroys: bool,
+    pub destroys: bool,
 }
 
-const fn step(line: &'static str) -> Step {
+pub const fn step(line: &'static str) -> Step {
     Step { line, before: ":", exit: 0, lists: false, destroys: false }
 }
 
@@ -112,7 +112,7 @@ pub fn run() {
     compare("a name that moves with 70 and 700 messages waiting", [70, 700].map(waiting_for_a_name), MOVE_STEPS);
 }
 
-fn compare(title: &str, homes: [Home; 2], steps: &[Step]) {
+pub fn compare(title: &str, homes: [Home; 2], steps: &[Step]) {
     println!("  {title}: CPU time and peak memory at each size, and the ratio of the times");
     for step in steps {
         let rounds: Vec<[Cost; 2]> = (0..if step.destroys { 1 } else { ROUNDS })

@@ -4,7 +4,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod bench;
+mod checkpoints;
 mod crowd;
+mod formats;
 mod growth;
 mod lanes;
 mod links;
@@ -26,6 +28,8 @@ fn main() -> std::process::ExitCode {
         ("coordinate", crowd::coordinate),
         ("many", read::many),
         ("growth", growth::run),
+        ("growth-reading", formats::run),
+        ("checkpoints", checkpoints::run),
         ("soak", crowd::soak),
         ("fleet", links::fleet),
     ];

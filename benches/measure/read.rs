@@ -12,17 +12,31 @@ use crate::bench::*;
 const SESSIONS: usize = 1000;
 const VOCABULARY: usize = 30_000;
 
-/// Made-up words of two to ten letters, in which letters are about as common as they are in English.
-static WORDS: LazyLock<Vec<String>> = LazyLock::new(|| {
+const RARE_WORDS: usize = 20;
+
+/// A made-up word, in which letters are about as common as they are in English.
+fn word(dice: &mut Dice, length: usize) -> String {
     const LETTERS: &[u8] =
         b"eeeeeeeeeeeetttttttttaaaaaaaaoooooooiiiiiiinnnnnnnsssssshhhhhhrrrrrrddddllllcccuuummwwffggyyppbvkjxqz";
+    (0..length).map(|_| LETTERS[dice.below(LETTERS.len())] as char).collect()
+}
+
+/// Words of two to ten letters. The common ones are the shorter.
+static WORDS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let mut dice = Dice(7);
-    let word = |rank: usize| {
-        (0..2 + rank.max(1).ilog2() / 3 + dice.below(5) as u32)
-            .map(|_| LETTERS[dice.below(LETTERS.len())] as char)
-            .collect()
+    let of_rank = |rank: usize| {
+        let length = 2 + rank.max(1).ilog2() as usize / 3 + dice.below(5);
+        word(&mut dice, length)
     };
-    (0..VOCABULARY).map(word).collect()
+    (0..VOCABULARY).map(of_rank).collect()
+});
+
+/// Words of four to twelve letters that are part of no other. Session `50 * N + 1` has word `N`.
+static RARE: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let mut dice = Dice(11);
+    let is_rare = |rare: &String| !WORDS.iter().any(|word| word.contains(rare.as_str()));
+    let rare = |number| std::iter::repeat_with(|| word(&mut dice, 4 + number % 9)).find(is_rare).unwrap();
+    (0..RARE_WORDS).map(rare).collect()
 });
 
 /// Ranks in proportion to how often their words are used, by Zipf's law.
@@ -46,7 +60,11 @@ fn transcript(home: &Home, number: usize, bytes: usize) -> PathBuf {
     let (mut file, mut written, mut step) = (BufWriter::new(File::create(&path).unwrap()), 0, 0);
     while written < bytes {
         let (output, call) = (text(if step % 9 == 0 { 3200 } else { 240 }, "\";\n    "), format!("toolu_{step:024}"));
-        let said = text(40, ". ") + if number == 500 && step == 7 { " Zanzibar" } else { "" };
+        let said = match (step, number, RARE.get(number / 50)) {
+            (7, 500, _) => text(40, ". ") + " Zanzibar",
+            (7, _, Some(rare)) if number % 50 == 1 => format!("{} {rare}", text(40, ". ")),
+            _ => text(40, ". "),
+        };
         let assistant = |block| json!({"message": {"id": format!("msg_{step:024}"), "type": "message", "role": "assistant", "model": "model", "content": [block], "usage": {"input_tokens": 9, "output_tokens": 9}}, "type": "assistant"});
         let records = [
             (step % 10 == 0).then(|| json!({"type": "user", "message": {"role": "user", "content": text(24, " ")}})),
@@ -104,12 +122,25 @@ pub fn run() {
     }
     figure("the first search, which builds the cache", first_run, "ms");
     target("  times rg's time", first_run / rg, ..=10.0);
-    figure(
-        "a search for a pattern that no sieve rules out",
-        race(5, [home.cmd("ccread --all --grep z.n.i.a.")])[0],
-        "ms",
-    );
+    let [unsifted] = race(15, [home.cmd("ccread --all --grep zan.iba.")]);
+    figure("a search for a pattern that no sieve rules out", unsifted, "ms");
+    figure("  times faster than rg for the word", rg / unsifted, "");
+    rare_words(&home);
     large(&home);
+}
+
+fn rare_words(home: &Home) {
+    let ratio = |(number, word): (usize, &String)| {
+        let lines = [format!("rg -i -l {word} .claude/projects"), format!("ccread --all --grep {word}")];
+        let found = home.output(&mut home.cmd(&lines[1]));
+        assert!(found.starts_with(&id(50 * number + 1)[..8]) && found.lines().count() == 2, "{word}: {found}");
+        let [rg, own] = race(7, lines.map(|line| home.cmd(&line)));
+        figure(&format!("{word}: {own:.1} ms, times faster than rg"), rg / own, "");
+        rg / own
+    };
+    let ratios: Vec<f64> = RARE.iter().enumerate().map(ratio).collect();
+    target("the worst of twenty rare words", ratios.iter().copied().fold(f64::INFINITY, f64::min), 6.0..);
+    target("their median", median(ratios), 10.0..);
 }
 
 /// Ten times the sessions, each with words of its own.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ccmail::output::local;
+use ccmail::output::{local, speaker};
 use engine::addressing::actor::Actor;
 use engine::addressing::address::Target;
 use engine::addressing::name_book::NameBook;
@@ -13,6 +13,7 @@ use engine::delivering::viewer::Viewer;
 use engine::failure::{Failure, Result};
 use engine::history::traffic::{self, Listed};
 use engine::powers::person::require_person;
+use engine::reading::unshown::UnshownMail;
 use engine::sending::author::Author;
 use engine::sending::post::{Letter, Outcome, Post};
 use mailbox_core::internal::{Layout, Message};
@@ -249,7 +250,7 @@ impl<'a> App<'a> {
                     .iter()
                     .find(|lane| lane.row.id == *id)
                     .and_then(|lane| lane.row.session.as_ref()?.transcript());
-                let turns = match id.far().map(|(host, id)| far::last_turns(self.context, &host, &id, MAX_TURNS)) {
+                let mut turns = match id.far().map(|(host, id)| far::last_turns(self.context, &host, &id, MAX_TURNS)) {
                     Some(Ok(turns)) => turns,
                     Some(Err(failure)) => return reader.passages.push(("not read".to_owned(), failure.message)),
                     None => source
@@ -258,9 +259,8 @@ impl<'a> App<'a> {
                         })
                         .map_or(Vec::new(), |tail| tail.turns),
                 };
-                let heading = |turn: &session_core::Turn| {
-                    format!("{}{}{}", clock(turn.time), turn.role, if turn.abandoned { " (abandoned)" } else { "" })
-                };
+                UnshownMail::of_caller(self.context).mask(&mut turns);
+                let heading = |turn: &session_core::Turn| clock(turn.time) + &speaker(turn);
                 turns
                     .iter()
                     .skip(turns.len().saturating_sub(MAX_TURNS))

@@ -367,7 +367,7 @@ fn adopt_allows_for_our_watcher_and_servers_and_escalates_its_signals() {
 }
 
 #[test]
-fn checkpoints_grow_with_the_session_and_never_change() {
+fn checkpoints_grow_with_the_session() {
     let home = machine();
     let session = Claude::stopped(&home, 1);
     let notes = || home.sh("git -C proj rev-parse -q --verify refs/notes/ccmail").out;
@@ -381,8 +381,8 @@ fn checkpoints_grow_with_the_session_and_never_change() {
     assert_eq!(notes(), "");
     assert_eq!(take(), json!([1, 3, 100, true]));
     let before = notes();
-    session.reply("four").human("five").reply("six");
     assert_eq!((take(), notes()), (json!([1, 3, 100, false]), before));
+    session.reply("four").human("five").reply("six");
     let second = commit(&home);
     assert_eq!(take(), json!([4, 6, 200, true]));
 

@@ -86,8 +86,13 @@ fn a_fork_which_has_no_warnings_and_no_removals_reads_like_its_parent() {
 fn words_that_turn_down_a_plan_are_the_humans() {
     let refusal = "Plan rejected. User feedback: too big\n\nThe plan is stored at: /p\nRevise it.";
     let mut call = reply("a", "");
-    call["toolCalls"] = json!([{"id": "call", "name": "exit_plan_mode", "result": output("", refusal)["content"]}]);
-    assert_eq!(read(&[call]), ["human: too big"]);
+    let file_call = |name, args| json!({"name": name, "status": "success", "args": args});
+    call["toolCalls"] = json!([
+        file_call("write_file", json!({"file_path": "/plans/cart.md", "content": "Add a cart"})),
+        file_call("replace", json!({"file_path": "/plans/cart.md", "old_string": "a cart", "new_string": "a shop"})),
+        {"id": "call", "name": "exit_plan_mode", "args": {"plan_filename": "cart.md"}, "result": output("", refusal)["content"]},
+    ]);
+    assert_eq!(read(&[call]), ["assistant: Add a shop", "human: too big"]);
 }
 
 #[test]

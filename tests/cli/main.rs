@@ -4,6 +4,7 @@
 mod addressing;
 mod attachments;
 mod care;
+mod catching_up;
 #[path = "../checker/mod.rs"]
 mod checker;
 mod claude;

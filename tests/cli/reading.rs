@@ -303,6 +303,6 @@ fn the_humans_words_about_a_tag_stay_and_a_rewind_to_the_start_is_marked() {
     let turns = home.run("ccread a0 --json").ok().json();
     assert_eq!(column(&turns, "text"), ["<ide_foo is a tag", "ok", "why does <system-reminder> show up?", "ok"]);
     assert_eq!(column(&turns, "abandoned"), ["true", "true", "null", "null"]);
-    home.run("ccread --all --grep ok --last 1").exits(2);
+    home.run("ccread --all --last 1").exits(2);
     home.run("ccread a0 --agent codex").exits(1);
 }

@@ -32,7 +32,7 @@ fn assert_reads_as_expected(fixture: &str, sessions: usize) {
             let wanted = (turns.clone(), case.get("abandoned").cloned().unwrap_or(json!([])));
             assert_eq!(reading(&home, id), wanted, "{case}");
             assert_eq!(reading(&home, &format!("{id} --tools --last 99")), wanted, "{case}");
-            assert_eq!(home.run(&format!("ccread {id}")).err, "", "{case}");
+            assert_eq!(home.run(&format!("ccread {id}")).warnings(), "", "{case}");
         }
         for field in ["title", "continues_in"] {
             assert!(case.get(field).is_none_or(|value| row.get(field) == Some(value)), "{case}: {row}");
@@ -116,7 +116,7 @@ fn what_is_skipped_and_not_known_to_be_noise_is_counted() {
     let (home, _) = home_with("surprising");
     let session = Claude::stopped(&home, 1);
     session.human("hi").append(json!({"type": "last-prompt"}));
-    assert_eq!(home.run(&format!("ccread {}", session.id)).err, "");
+    assert_eq!(home.run(&format!("ccread {}", session.id)).warnings(), "");
     session.record(json!({"type": "voice-note", "text": "lost"}));
     session.record(json!({"type": "user", "message": {"content": [{"type": "sketch"}]}}));
     session.record(json!({"type": "attachment", "attachment": {"type": "aside", "prompt": "lost"}}));

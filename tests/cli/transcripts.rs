@@ -99,12 +99,21 @@ fn raw_replies(agent: &str, path: &str) -> Vec<String> {
     replies.filter(|text| !text.trim().is_empty()).collect()
 }
 
+/// How each plan and each question in a tool call starts.
+fn raw_proposals(path: &str) -> Vec<String> {
+    let pattern = regex::Regex::new(r#""(?:plan|question|message)\\?": ?\\?"([^"\\]+)"#).unwrap();
+    pattern.captures_iter(&fs::read_to_string(path).unwrap()).map(|found| found[1].to_owned()).collect()
+}
+
 fn assert_matches_raw_records(home: &Home, sessions: usize) {
     let list = home.run("ccread --json").ok();
     assert_eq!((list.json().len(), list.err.as_str()), (sessions, ""));
     for row in list.json().iter().filter(|row| row["agent"] != "opencode") {
         let [id, agent, path] = ["id", "agent", "transcript"].map(|field| row[field].as_str().unwrap());
-        assert_eq!(said(home, id, "assistant"), raw_replies(agent, path), "{path}");
+        let (mut replies, raw) = (said(home, id, "assistant"), raw_replies(agent, path));
+        let proposals = raw_proposals(path);
+        replies.retain(|text| raw.contains(text) || !proposals.iter().any(|start| text.starts_with(start)));
+        assert_eq!(replies, raw, "{path}");
         assert!(row["last_active"].is_string(), "{path}");
         for text in said(home, id, "human") {
             assert!(

@@ -84,6 +84,8 @@ def next_step(items):
     pointer = r"(?:Run|[Nn]ext|Read them with|before you act): (ccmail (?:inbox|show)[\w -]*)\]"
     if (found := re.search(pointer, fresh)) and "@@skim" not in fresh:
         return {"shell": found[1]}
+    if found := re.search(r"^\[\d+ more\. Next: (ccread .*)\]$", fresh, re.MULTILINE):
+        return {"shell": found[1]}
     if found := re.search(r"^Run: (ccmail name \w+)$", fresh, re.MULTILINE):
         return {"shell": found[1]}
     # Copilot can put a call of its own between this request and the model's turn.

@@ -42,6 +42,11 @@ fn a_far_transcript_reads_as_it_does_there() {
     follower.shows("done");
     api.human("third words");
     follower.shows("third words");
+    assert!(follower.err().starts_with(&format!("reading on devbox: {}  claude  idle", api.id)));
+    let next = Claude::stopped(devbox, 2);
+    api.append(serde_json::json!({"type": "continued-in", "continuedInSessionId": next.id}));
+    next.human("fourth words");
+    follower.shows("fourth words");
 }
 
 /// A session in the middle of a turn, which holds the name `api`.

@@ -4,6 +4,6 @@ mod callers;
 mod doctor;
 mod dropped;
 mod places;
-mod rollout;
+pub mod rollout;
 mod speakers;
 mod status;

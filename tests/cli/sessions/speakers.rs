@@ -65,7 +65,7 @@ fn codex_agents_are_peers_to_each_other_under_either_header() {
     parent.add("inter_agent_communication_metadata", json!({}));
     parent.add("response_item", json!({"type": "agent_message", "content": [{"text": "nine carts"}]}));
     parent.item("user", "<subagent_notification>\ncompleted\n</subagent_notification>");
-    assert_eq!(reading(&home, &parent.id), ["peer: nine carts", "notice: completed"]);
+    assert_eq!(reading(&home, &parent.id), ["peer: nine carts", "peer: completed"]);
     assert_eq!(reading(&home, &child.id), ["peer: count the carts", "assistant: nine"]);
     let listed = home.run(&format!("ccread {} --subagent --json", parent.id)).ok().json();
     assert_eq!(column(&listed, "id"), [child.id, grandchild.id]);

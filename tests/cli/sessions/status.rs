@@ -240,7 +240,7 @@ fn new_keeps_its_place_from_a_sandbox() {
     assert_eq!(column(&reader.run("ccread a0000001 --new --json").json(), "text"), ["second"]);
     lane.human("third");
     let last = inside();
-    assert_eq!((column(&last.json(), "text"), last.err), (vec!["third".to_owned()], String::new()));
+    assert_eq!((column(&last.json(), "text"), last.warnings()), (vec!["third".to_owned()], String::new()));
 }
 
 #[test]
