@@ -5,7 +5,7 @@ use ccmail::exit::Exit;
 use ccmail::output::{Tint, local, short_ids, warn};
 use engine::context::Context;
 use engine::failure::Result;
-use engine::reading::search::{Hit, Query, SessionFilter, compile, excerpt, search, sessions};
+use engine::reading::search::{Hit, Query, SessionFilter, compile, excerpt, search, sifted_sessions};
 use engine::wording::count;
 use regex::bytes::Regex;
 use session_core::Millis;
@@ -17,7 +17,7 @@ use crate::render::{hit_json, speaker};
 const EXCERPT_CHARS: usize = 200;
 
 pub fn run(context: &Context, args: &ReadArgs, pattern: &Regex, filter: SessionFilter) -> Result<Exit> {
-    let sessions = sessions(context, filter);
+    let (sessions, sifting) = sifted_sessions(context, filter, pattern);
     let short = short_ids(sessions.iter().map(|session| session.id.as_str()));
     let (mut pager, mut any, addresses) =
         (Pager::new(context, args, None, filter.since), false, Addresses::read(context));
@@ -29,7 +29,7 @@ pub fn run(context: &Context, args: &ReadArgs, pattern: &Regex, filter: SessionF
         around: args.context.unwrap_or(0),
         newest: args.last,
     };
-    search(context, &sessions, &query, |session, hits| {
+    search(context, &sessions, &sifting, &query, |session, hits| {
         any = true;
         let about = format!("  {}  {}", session.agent, addresses.with_title(session));
         pager.heading(Entry::tinted(Tint::Bold, short(&session.id), about));

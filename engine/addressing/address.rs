@@ -1,6 +1,6 @@
 //! SESSION: the one place where what a person typed becomes a session.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use mailbox_core::internal::Presence;
 use mailbox_core::text::one_line;
@@ -190,6 +190,7 @@ pub fn resolve_among(
             "list the sessions with: ccsend --list"
         }));
     }
+    let matches = without_earlier_ids(matches, mailbox.as_ref());
     choose(
         context,
         query,
@@ -197,6 +198,21 @@ pub fn resolve_among(
         mailbox.as_ref(),
         purpose,
     )
+}
+
+/// A conversation keeps its title and its directory through `/clear`, and is then one match, under its latest id.
+fn without_earlier_ids<'a>(mut matches: Vec<&'a Session>, mailbox: Option<&Mailbox>) -> Vec<&'a Session> {
+    let ids: HashSet<&str> = matches.iter().map(|session| session.id.as_str()).collect();
+    let forwarded = |session: &Session| Some(mailbox?.destination(&session.id.parse().ok()?).ok()?.to_string());
+    let goes_on_in_another = |session: &Session| {
+        let mut later = session.continues_in.clone().into_iter().chain(forwarded(session));
+        !session.status.is_running() && later.any(|id| id != session.id && ids.contains(id.as_str()))
+    };
+    // Forwards that were planted in a circle would leave none.
+    if matches.len() > 1 && !matches.iter().all(|session| goes_on_in_another(session)) {
+        matches.retain(|session| !goes_on_in_another(session));
+    }
+    matches
 }
 
 pub fn refuse_link_id(text: &str) -> Result<()> {

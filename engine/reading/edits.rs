@@ -62,7 +62,7 @@ impl Overlaps {
     }
 
     /// The overlaps among those of the described `sessions` that are running: those in one checkout first, then the
-    /// latest. It warns of nothing. A subagent's edit may show 10 s late.
+    /// latest. It warns of nothing. A subagent's edit may show 15 s late.
     ///
     /// Of a transcript that only grows, it reads what is new. Any other is read again when it has changed.
     pub fn update(&mut self, context: &Context, sessions: &[&Session]) -> Vec<Overlap> {

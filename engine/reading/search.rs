@@ -126,18 +126,27 @@ impl Query<'_> {
     }
 }
 
+/// The sessions that `filter` leaves, and which of their transcripts may hold a match of `pattern`.
+pub fn sifted_sessions(context: &Context, filter: SessionFilter, pattern: &Regex) -> (Vec<Session>, Sifting) {
+    let sift = || context.cache().sift(&Needs::of_pattern(pattern.as_str()));
+    let (sessions, mut sifting) = parallel::join(|| sessions(context, filter), sift);
+    sifting.prepare_for(sessions.iter().flat_map(searched_copies));
+    (sessions, sifting)
+}
+
 /// Hands `visit` each session that has a match, with its hits.
 ///
 /// The session that spoke last within the query's times comes first, so that a repeat gives the same order.
 pub fn search<'a>(
     context: &Context,
     sessions: &'a [Session],
+    sifting: &Sifting,
     query: &Query<'_>,
     mut visit: impl FnMut(&Session, Vec<Hit>) -> Result<()>,
 ) -> Result<()> {
-    let Some(count) = query.newest else { return search_each(context, sessions, query, visit) };
+    let Some(count) = query.newest else { return search_each(context, sessions, sifting, query, visit) };
     let (mut found, mut held) = (Vec::<(&'a Session, Vec<Hit>)>::new(), 0);
-    search_each(context, sessions, query, |session, hits| {
+    search_each(context, sessions, sifting, query, |session, hits| {
         held += hits.len();
         found.push((session, hits));
         if held > count.saturating_add(MAX_SPARE_HITS) {
@@ -153,11 +162,11 @@ pub fn search<'a>(
 fn search_each<'a>(
     context: &Context,
     sessions: &'a [Session],
+    sifting: &Sifting,
     query: &Query<'_>,
     mut visit: impl FnMut(&'a Session, Vec<Hit>) -> Result<()>,
 ) -> Result<()> {
     let (cache, unshown) = (context.cache(), UnshownMail::of_caller(context));
-    let sifting = cache.sift(sessions.iter().flat_map(searched_copies), &Needs::of_pattern(query.pattern.as_str()));
     let may_match = |session: &&Session| {
         query.tools == ToolCalls::Included || !searched_copies(session).all(|copy| sifting.rules_out(copy))
     };
@@ -176,7 +185,7 @@ fn search_each<'a>(
         let pattern = spare.lock().ok().and_then(|mut spare| spare.pop()).unwrap_or_else(|| query.pattern.clone());
         let (own, mut hits) = (Query { pattern: &pattern, times: query.times.clone(), ..*query }, Vec::new());
         for copy in searched_copies(session) {
-            let mut found = own.hits_in(copy, &sifting, &unshown)?;
+            let mut found = own.hits_in(copy, sifting, &unshown)?;
             found.retain(|hit| !hits.contains(hit));
             hits.extend(found);
         }

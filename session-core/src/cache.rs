@@ -25,7 +25,7 @@ use crate::sieve::Needs;
 use crate::transcript::{Cursor, Source, Stamp};
 
 /// Raise this when a parser's output or the layout changes.
-const FORMAT: u32 = 8;
+const FORMAT: u32 = 9;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Summary {
@@ -44,6 +44,8 @@ pub(crate) struct Summary {
     is_unchecked: bool,
 }
 
+pub(crate) type PackedSummaries = Vec<(Label, Summary)>;
+
 /// One search's way to the prose of many transcripts. Dropping it saves the sieves that it has made.
 pub struct Sifting {
     cache: Cache,
@@ -54,6 +56,13 @@ pub struct Sifting {
 }
 
 impl Sifting {
+    /// Has sieves made on the way, if enough of `sources` lack one.
+    pub fn prepare_for<'a>(&mut self, sources: impl Iterator<Item = &'a Source>) {
+        let has_sieve: Vec<bool> = sources.map(|source| self.verdicts.contains_key(&label(source))).collect();
+        let is_worth_it = is_worth_writing(has_sieve.iter().filter(|has| !**has).count(), has_sieve.len());
+        self.new_sieves = is_worth_it.then(Mutex::default);
+    }
+
     pub fn rules_out(&self, source: &Source) -> bool {
         self.verdicts.get(&label(source)) == Some(&false)
     }
@@ -109,21 +118,28 @@ impl Cache {
         Pack(self.folder.with_file_name("sieves"))
     }
 
+    /// All that the pack of first lines holds, however out of date.
+    pub(crate) fn packed_summaries(&self) -> PackedSummaries {
+        let mut packed = Vec::new();
+        self.heads().scan(|label, head| packed.extend(serde_json::from_slice(head).map(|summary| (label, summary))));
+        packed
+    }
+
     /// The summary of each of `sources` as it is now. `progress` gets the bytes read and to be read.
     pub(crate) fn summaries(
         &self,
         sources: &[&Source],
+        packed: PackedSummaries,
         progress: &(dyn Fn(u64, u64) + Sync),
     ) -> impl Iterator<Item = Result<Summary>> + use<> {
         let mut summaries: Vec<Option<Result<Summary>>> = sources.iter().map(|_| None).collect();
-        // The pack is longer to read than a few entries are.
-        if is_worth_writing(sources.len(), sources.len()) {
+        if !packed.is_empty() {
             let places: HashMap<Label, usize> = sources.iter().map(|source| label(source)).zip(0..).collect();
-            self.heads().scan(|label, head| {
+            for (label, summary) in packed {
                 if let Some(&at) = places.get(&label) {
-                    summaries[at] = serde_json::from_slice(head).ok().map(Ok);
+                    summaries[at] = Some(Ok(summary));
                 }
-            });
+            }
         }
         let lacking =
             |summaries: &[Option<_>]| Vec::from_iter((0..sources.len()).filter(|&at| summaries[at].is_none()));
@@ -148,13 +164,11 @@ impl Cache {
         summaries.into_iter().flatten()
     }
 
-    /// Starts a search of `sources` for text that meets `needs`.
-    pub fn sift<'a>(&self, sources: impl Iterator<Item = &'a Source>, needs: &Needs) -> Sifting {
+    /// Starts a search for text that meets `needs`.
+    pub fn sift(&self, needs: &Needs) -> Sifting {
         let mut verdicts = HashMap::new();
         self.sieves().scan(|label, sieve| _ = verdicts.insert(label, needs.may_be_met_by(sieve)));
-        let has_sieve: Vec<bool> = sources.map(|source| verdicts.contains_key(&label(source))).collect();
-        let is_worth_it = is_worth_writing(has_sieve.iter().filter(|has| !**has).count(), has_sieve.len());
-        Sifting { cache: self.clone(), verdicts, new_sieves: is_worth_it.then(Mutex::default) }
+        Sifting { cache: self.clone(), verdicts, new_sieves: None }
     }
 
     /// The entry's first line, however out of date it is.

@@ -11,6 +11,8 @@ use crate::discovery::{TornEntry, Wanted};
 use crate::id::is_valid_id;
 use crate::machine::{Machine, is_misspelled, variable};
 use crate::owners::{self, Ownership};
+use crate::pack::is_worth_writing;
+use crate::parallel;
 use crate::process::{self, Process};
 use crate::reader::Reader;
 use crate::roster::Roster;
@@ -108,15 +110,18 @@ impl Finder {
 
     /// Every session, described. `progress` gets the bytes read and to be read, if the cache has to catch up.
     pub fn roster(&self, cache: &Cache, progress: &(dyn Fn(u64, u64) + Sync)) -> Roster {
-        let mut roster = self.starting_with("");
+        let (mut roster, packed) = parallel::join(|| self.starting_with(""), || cache.packed_summaries());
         cache.sweep(&roster.sessions.iter().flat_map(|session| &session.copies).collect::<Vec<_>>());
-        roster.describe(&self.machine, &self.readers, cache, progress);
+        roster.describe(&self.machine, &self.readers, cache, packed, progress);
         roster
     }
 
     /// Fills in titles, directories and times, and picks each session's current copy.
     pub fn describe(&self, roster: &mut Roster, cache: &Cache) {
-        roster.describe(&self.machine, &self.readers, cache, &|_, _| {});
+        // The pack is longer to read than a few entries are.
+        let count = roster.sessions.len();
+        let packed = if is_worth_writing(count, count) { cache.packed_summaries() } else { Vec::new() };
+        roster.describe(&self.machine, &self.readers, cache, packed, &|_, _| {});
     }
 
     /// The sessions whose ids start with `prefix`, not yet described.

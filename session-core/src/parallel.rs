@@ -5,6 +5,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 /// Each thread may hold one very long line, so more of them would cost memory for little speed.
 const MAX_THREADS: usize = 4;
 
+/// The results of both, which run side by side where a thread can be had.
+pub fn join<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
+    std::thread::scope(|scope| {
+        let helper = std::thread::Builder::new().spawn_scoped(scope, &second);
+        let own = first();
+        let joined = helper.map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        (own, joined.unwrap_or_else(|_| second()))
+    })
+}
+
 /// `items` mapped through `work`, in their order.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     if items.len() < 4 {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use crate::agent::Agent;
-use crate::cache::{Cache, Summary};
+use crate::cache::{Cache, PackedSummaries, Summary};
 use crate::client::{Client, Liveness, Status};
 use crate::discovery::{Found, TornEntry, Wanted};
 use crate::error::ReadError;
@@ -90,10 +90,11 @@ impl Roster {
         machine: &Machine,
         readers: &[&dyn Reader],
         cache: &Cache,
+        packed: PackedSummaries,
         progress: &(dyn Fn(u64, u64) + Sync),
     ) {
         let sources: Vec<&Source> = self.sessions.iter().flat_map(|session| &session.copies).collect();
-        let mut summaries = cache.summaries(&sources, progress);
+        let mut summaries = cache.summaries(&sources, packed, progress);
         for session in &mut self.sessions {
             let mut copies = Vec::with_capacity(session.copies.len());
             for (source, summary) in session.copies.drain(..).zip(&mut summaries) {

@@ -7,6 +7,9 @@ use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 const RUN: usize = 4;
+/// Long prose has most of the runs of four that its language has, and costs most to read. So it gets these too.
+const LONG_RUN: usize = 5;
+const LONG_PROSE_BYTES: usize = 64 << 10;
 const MIN_BYTES: usize = 8;
 const MAX_BYTES: usize = 256 << 10;
 /// No letter has more cases than this.
@@ -22,21 +25,27 @@ fn fold(character: char) -> char {
     }
 }
 
-/// A hash of each run in `folded`.
-fn runs(folded: impl Iterator<Item = char>) -> impl Iterator<Item = usize> {
-    let roll = |latest: &mut u64, character: char| {
-        *latest = *latest << (64 / RUN) | u64::from(character as u16);
+/// A hash of each run of `length` characters in `folded`.
+fn runs(folded: impl Iterator<Item = char>, length: usize) -> impl Iterator<Item = usize> {
+    let bits = 64 / length;
+    let roll = move |latest: &mut u64, character: char| {
+        *latest = (*latest << bits | (u64::from(character) & ((1 << bits) - 1))) & (u64::MAX >> (64 - bits * length));
         Some(((*latest ^ *latest >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize)
     };
-    folded.scan(0, roll).skip(RUN - 1)
+    folded.scan(0, roll).skip(length - 1)
 }
 
-/// The sieve of `texts`, which have `length` bytes in all.
+/// The sieve of `texts`, which have `length` bytes in all. Its first byte is the length of its longest runs.
 pub(crate) fn of<'a>(texts: impl Iterator<Item = &'a str>, length: usize) -> Vec<u8> {
+    let longest = if length > LONG_PROSE_BYTES { LONG_RUN } else { RUN };
     let mut bits = vec![0_u8; (length / 2).next_power_of_two().clamp(MIN_BYTES, MAX_BYTES)];
     let mask = bits.len() - 1;
     for text in texts {
-        runs(text.chars().map(fold)).for_each(|run| bits[(run / 8) & mask] |= 1 << (run % 8));
+        let mut set = |run: usize| bits[(run / 8) & mask] |= 1 << (run % 8);
+        runs(text.chars().map(fold), RUN).for_each(&mut set);
+        if longest == LONG_RUN {
+            runs(text.chars().map(fold), LONG_RUN).for_each(set);
+        }
     }
     // Prose repeats itself. The halves are merged for as long as at most a third of the bits would be set.
     loop {
@@ -45,7 +54,7 @@ pub(crate) fn of<'a>(texts: impl Iterator<Item = &'a str>, length: usize) -> Vec
         if merged.len() < MIN_BYTES
             || merged.iter().map(|byte| byte.count_ones() as usize).sum::<usize>() * 3 > merged.len() * 8
         {
-            return bits;
+            return [&[longest as u8], &bits[..]].concat();
         }
         bits = merged;
     }
@@ -54,7 +63,7 @@ pub(crate) fn of<'a>(texts: impl Iterator<Item = &'a str>, length: usize) -> Vec
 /// What any text has in which a pattern matches.
 #[derive(Debug)]
 pub enum Needs {
-    Run(usize),
+    Run { hash: usize, length: usize },
     All(Vec<Needs>),
     Any(Vec<Needs>),
 }
@@ -81,19 +90,29 @@ impl Needs {
                 text += &certain;
                 continue;
             }
-            all.extend(runs(std::mem::take(&mut text).chars()).map(Needs::Run));
+            all.extend(Needs::runs_of(&std::mem::take(&mut text)));
             if !matches!(part.kind(), HirKind::Literal(_)) {
                 all.push(Needs::of(part));
             }
         }
-        all.extend(runs(text.chars()).map(Needs::Run));
+        all.extend(Needs::runs_of(&text));
         Needs::All(all)
+    }
+
+    fn runs_of(text: &str) -> impl Iterator<Item = Needs> {
+        let of_length = |length| runs(text.chars(), length).map(move |hash| Needs::Run { hash, length });
+        [RUN, LONG_RUN].into_iter().flat_map(of_length)
     }
 
     /// Whether the prose that has `sieve` may hold a match.
     pub(crate) fn may_be_met_by(&self, sieve: &[u8]) -> bool {
         match self {
-            Needs::Run(run) => sieve.is_empty() || sieve[run / 8 % sieve.len()] & 1 << (run % 8) != 0,
+            Needs::Run { hash, length } => match sieve {
+                [longest, bits @ ..] if *length <= usize::from(*longest) && !bits.is_empty() => {
+                    bits[hash / 8 % bits.len()] & 1 << (hash % 8) != 0
+                }
+                _ => true,
+            },
             Needs::All(all) => all.iter().all(|needs| needs.may_be_met_by(sieve)),
             Needs::Any(any) => any.iter().any(|needs| needs.may_be_met_by(sieve)),
         }
@@ -126,6 +145,18 @@ mod tests {
         Needs::of_pattern(pattern).may_be_met_by(&of([text].into_iter(), text.len()))
     }
 
+    fn admits_in_long_prose(pattern: &str, text: &str) -> bool {
+        let sieve = of([text].into_iter(), LONG_PROSE_BYTES + 1);
+        Needs::of_pattern(pattern).may_be_met_by(&sieve)
+    }
+
+    #[test]
+    fn long_prose_tells_a_word_from_its_overlapping_halves() {
+        let text = "a lockout of the docks in August";
+        assert!(admits("lockouts|locks", text) && !admits_in_long_prose("lockouts|locks", text));
+        assert!(admits_in_long_prose("LOCKOUT of", text) && admits_in_long_prose("docks.*august", text));
+    }
+
     #[test]
     fn absent_words_are_ruled_out() {
         for pattern in ["zanzibar", r"\bzanzibar\b", "(zanzibar|timbuktu)+", "lock.*zanzibar", "Занзибар"] {
@@ -153,7 +184,7 @@ mod tests {
             };
             let pattern: String = letters[start..].iter().map(spell).collect();
             let regex = regex::bytes::RegexBuilder::new(&pattern).case_insensitive(true).build();
-            prop_assert!(!regex.is_ok_and(|regex| regex.is_match(text.as_bytes())) || admits(&pattern, &text));
+            prop_assert!(!regex.is_ok_and(|regex| regex.is_match(text.as_bytes())) || (admits(&pattern, &text) && (start > 0 || admits_in_long_prose(&pattern, &text))));
         }
     }
 }

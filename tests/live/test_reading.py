@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from box import PROJECT, until
-from checks import OUTSIDER, choose, said, turns
+from box import PROJECT, insist, until
+from checks import OUTSIDER, said, turns
 from test_agents import TERMINALS, install
 from test_gemini import HELPER
 from test_plugin import terminal
@@ -52,12 +52,12 @@ def test_a_model_is_shown_each_of_150_long_replies_once(box, agent):
     write_long_lane(box)
 
     def catch_up(command, last_words):
-        before = len(box.requests())
-        talk.types(box.script({"shell": command}))
-        results = lambda: [request[-1]["text"] for request in box.requests()[before:]]
-        until(lambda: any(last_words in result for result in results()), f"the end of {command}", 180)
+        prompt = box.script({"shell": command})
+        talk.types(prompt)
+        since_prompt = lambda: "\n".join(item["text"] for item in box.requests()[-1]).partition(prompt)[2]
+        until(lambda: box.requests() and last_words in since_prompt(), f"the end of {command}", 180)
         box.idle(talk.target)
-        return [int(number) for number in re.findall(r"FINDING-(\d+) (?:all is well\. ){44}", "".join(results()))]
+        return [int(number) for number in re.findall(r"FINDING-(\d+) (?:all is well\. ){44}", since_prompt())]
 
     assert catch_up("ccread --here Longlane --new", "FINDING-149") == list(range(REPLIES))
     assert catch_up("ccread --here Longlane --new", "nothing new") == []
@@ -116,7 +116,7 @@ def test_claude_through_a_plan_a_clear_a_kept_worktree_and_a_fork(box):
     talk.types(box.script(call("Write", file_path=path, content="No PELICAN."), call("ExitPlanMode"), {"text": "Go."}))
     box.sees("lane", "Would you like to proceed")
     until(lambda: "assistant: No PELICAN." in box.run("ccread --all --grep pelican").stdout, "the open plan")
-    choose(box, "lane", ("Would you like to proceed", "2"))
+    insist(lambda: box.press("lane", "2"), lambda: box.was_shown("approved your plan"), "the approval", patience=10)
     box.open("follower", "ccread Ingest --follow", "assistant: Go.")
     box.idle(old)
 
@@ -127,8 +127,8 @@ def test_claude_through_a_plan_a_clear_a_kept_worktree_and_a_fork(box):
     until(lambda: box.screen("follower").count("assistant: answer 0") == 2, "the turn after /clear")
     box.idle(new)
     box.type("lane", "/exit")
-    choose(box, "lane", ("Keep worktree", "Enter"))
-    box.sees("lane", "EXITED")
+    box.sees("lane", "Keep worktree")
+    insist(lambda: box.press("lane", "Enter"), lambda: "EXITED" in box.screen("lane"), "the exit")
     until(lambda: box.status(new) == "stopped", "the exit")
     assert box.json("ccread tor-55 --last 1 --json")[0]["session"] == new
 

@@ -41,6 +41,18 @@ fn a_follower_goes_on_after_clear() {
 }
 
 #[test]
+fn a_title_means_the_latest_id_of_a_cleared_session() {
+    let home = Home::new();
+    let mut old = Claude::running(&home, 1);
+    old.title("Ingest").human("before").run("ccmail name lane").ok();
+    let mut new = cleared(&mut old);
+    new.title("Ingest").human("after");
+    new.client.take();
+    assert_eq!(home.run("ccread Ingest --json").ok().field("text"), "after");
+    assert_eq!(home.run("ccmail rename Ingest Ingested --json").ok().field("id"), new.id);
+}
+
+#[test]
 fn a_follower_stays_behind_when_the_client_resumes_another_session() {
     let home = Home::new();
     let mut old = Claude::running(&home, 1);
