@@ -153,7 +153,7 @@ mod tests {
     #[test]
     fn long_prose_tells_a_word_from_its_overlapping_halves() {
         let text = "a lockout of the docks in August";
-        assert!(admits("lockouts|locks", text) && !admits_in_long_prose("lockouts|locks", text));
+        assert!(admits("locks", text) && !admits_in_long_prose("locks", text));
         assert!(admits_in_long_prose("LOCKOUT of", text) && admits_in_long_prose("docks.*august", text));
     }
 

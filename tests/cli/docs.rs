@@ -76,6 +76,7 @@ fn every_command_in_the_skills_the_readme_and_the_guide_parses() {
         ("README.md", 6),
         ("docs/guide.md", 40),
         ("docs/links.md", 20),
+        ("docs/reading.md", 3),
         ("docs/install.md", 3),
     ] {
         let commands = commands_in(&read(page));

@@ -7,6 +7,7 @@ It obeys ccmail's own pointers to the next command, "Run: ccmail name NAME", and
 been shown:
   @@reply WORD   answer with WORD, using the reply line of that message's header
   @@run NAME     play the steps in RUN_DIR/scripts/NAME.json, one per request
+Once it has been shown @@page, it also runs the next command that ends a page of ccread.
 A step is {"text"}, {"shell", "background"?, "input"?}, {"tool", "input"} or {"status"}.
 A step with "full" reports a full context. One with "stall" makes RUN_DIR/stalled, and is sent once that file is gone.
 Anything else is answered with "ok".
@@ -84,7 +85,7 @@ def next_step(items):
     pointer = r"(?:Run|[Nn]ext|Read them with|before you act): (ccmail (?:inbox|show)[\w -]*)\]"
     if (found := re.search(pointer, fresh)) and "@@skim" not in fresh:
         return {"shell": found[1]}
-    if found := re.search(r"^\[\d+ more\. Next: (ccread .*)\]$", fresh, re.MULTILINE):
+    if (found := re.search(r"^\[\d+ more\. Next: (ccread .*)\]$", fresh, re.MULTILINE)) and "@@page" in text_of(items):
         return {"shell": found[1]}
     if found := re.search(r"^Run: (ccmail name \w+)$", fresh, re.MULTILINE):
         return {"shell": found[1]}

@@ -52,7 +52,7 @@ def test_a_model_is_shown_each_of_150_long_replies_once(box, agent):
     write_long_lane(box)
 
     def catch_up(command, last_words):
-        prompt = box.script({"shell": command})
+        prompt = box.script({"shell": command}) + " @@page on"
         talk.types(prompt)
         since_prompt = lambda: "\n".join(item["text"] for item in box.requests()[-1]).partition(prompt)[2]
         until(lambda: box.requests() and last_words in since_prompt(), f"the end of {command}", 180)
