@@ -106,6 +106,23 @@ def test_a_sessions_branch_commit_mail_and_reports_are_read(box, agent):
         until(lambda: box.json(f"ccread {talk.target} --doing --json")[0]["subagents"] == [], "no running subagent")
 
 
+@pytest.mark.parametrize("agent", ["claude", "opencode", "kilo", "gemini", "copilot", "qwen"])
+def test_an_open_question_is_read_and_found(box, agent):
+    talk = start_talk(box, agent)
+    options = [{"label": label, "description": "a database"} for label in ("Postgres", "SQLite")]
+    question = {"question": "Which ALBATROSS?", "header": "Store", "options": options}
+    form = {"message": question["question"], "requestedSchema": {"properties": {"db": {"type": "string"}}}}
+    step = {
+        "claude": call("AskUserQuestion", questions=[question | {"multiSelect": False}]),
+        "gemini": call("ask_user", questions=[question | {"type": "choice"}]),
+        "copilot": call("ask_user", **form),
+        "qwen": call("ask_user_question", questions=[question]),
+    }.get(agent, call("question", questions=[question]))
+    talk.types(box.script(step))
+    until(lambda: "assistant: Which ALBATROSS?" in box.run("ccread --all --grep albatross").stdout, "the question")
+    assert said(box, talk.target, "assistant")[-1].startswith("Which ALBATROSS?")
+
+
 def test_claude_through_a_plan_a_clear_a_kept_worktree_and_a_fork(box):
     box.onboard_claude(permissions={"allow": ["Bash", "Write"]})
     box.sh("ccmail setup claude --yes")
@@ -142,5 +159,6 @@ def test_claude_through_a_plan_a_clear_a_kept_worktree_and_a_fork(box):
 def test_claude_in_a_worktree_that_is_removed_before_anything_reads_it(box):
     box.onboard_claude()
     box.sh("ccmail setup claude --yes")
-    box.sh("git worktree add -q ../lane && cd ../lane && claude -p 'the WOMBAT bug' && cd - && git worktree remove ../lane")
+    box.sh("git worktree add -q ../lane && cd ../lane && claude -p 'the WOMBAT bug'")
+    box.sh("git worktree remove ../lane")
     assert "WOMBAT" in box.sh("ccread --here --all --grep wombat")
