@@ -59,7 +59,8 @@ fn print(context: &Context, args: &ReadArgs, mut pager: Pager, shown: &[&Session
         let activity = session.transcript().map(Activity::with_prompt).transpose();
         let activity =
             activity.inspect_err(|error| warn(format!("warning: {error}"))).ok().flatten().unwrap_or_default();
-        let masked = |text: String| if unshown.may_be_in_command(&text, None) { MASK.to_owned() } else { text };
+        let masked =
+            |text: String| if unshown.may_be_in_command(&text, session.last_active) { MASK.to_owned() } else { text };
         let blocked = activity.question().map(str::to_owned).or_else(|| {
             let stated = session.clients.iter().find_map(|client| client.waiting_for.clone());
             (session.status == Status::Waiting).then(|| stated.unwrap_or_else(|| blocked_on(session, &activity)))

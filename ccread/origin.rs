@@ -31,7 +31,9 @@ pub fn commit(context: &Context, args: &ReadArgs, revision: &str, filter: Sessio
     };
     let checkpoints =
         in_repository.and_then(|is_in| if is_in { Notes::here()?.of_commit(&query) } else { Ok(Vec::new()) });
-    let mut pager = Pager::new(context, args, None, filter.since);
+    // By the next page, a revision may name another commit.
+    let mut pager =
+        Pager::new(context, &ReadArgs { commit: Some(query.id.clone()), ..args.clone() }, None, filter.since);
     let is_found = print_related(context, args, &mut pager, filter, &query)?;
     let mut checkpoints = match checkpoints {
         Ok(checkpoints) => checkpoints,

@@ -206,7 +206,8 @@ fn command_line(args: &ReadArgs, subject: Option<&str>, since: Option<Millis>) -
         ("grep", args.grep.clone()),
         ("context", number(args.context)),
         ("since", since.map(rfc3339)),
-        ("last", number(args.last)),
+        // What `--last` leaves out of `--new` has been passed over by now.
+        ("last", number(args.last.filter(|_| !args.new))),
         ("width", number(args.width)),
     ];
     let switches = switches.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| format!(" --{name}"));

@@ -57,6 +57,7 @@ pub fn resolve(revision: &str) -> Option<String> {
 
 /// One line in `format` for each commit that `arguments` select. Unlike `git log`, this heeds no setting of the user's.
 pub fn list(format: &str, arguments: &[&str]) -> Result<Vec<String>> {
-    let lines = run(&[&["rev-list", &format!("--format=%x00{format}")], arguments, &["--"]].concat())?;
+    let lines =
+        run(&[&["rev-list", "--encoding=UTF-8", &format!("--format=%x00{format}")], arguments, &["--"]].concat())?;
     Ok(lines.lines().filter_map(|line| line.strip_prefix('\0')).map(str::to_owned).collect())
 }

@@ -46,9 +46,11 @@ pub fn refuse_running(session: &Session, launcher: &dyn Launcher) -> Result<()> 
 
 /// The main checkout of the repository that a session worked in.
 pub fn main_checkout(context: &Context, session: &Session) -> Option<PathBuf> {
-    let had_it = |(worktree, _): &(PathBuf, _)| session.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(worktree));
-    let remembered = worktrees::remembered(context).into_iter().filter(had_it);
-    if let Some(main) = remembered.filter_map(|(_, repository)| repository.main_checkout()).find(|main| main.is_dir()) {
+    let mut remembered = worktrees::remembered(context);
+    remembered.retain(|worktree| session.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(&worktree.path)));
+    remembered.sort_by_key(|worktree| worktree.made_at > session.last_active);
+    if let Some(main) = remembered.iter().filter_map(|one| one.repository().main_checkout()).find(|main| main.is_dir())
+    {
         return Some(main);
     }
     let own =

@@ -19,6 +19,7 @@ use crate::reading::commits::CommitQuery;
 
 /// git neither pushes nor fetches this unless it is told to.
 pub const NOTES_REF: &str = "refs/notes/ccmail";
+const MAX_SQUASHED: usize = 100;
 const NAME_BEFORE_COMMIT: &str = "ccmail checkpoint on ";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,15 +80,20 @@ impl Notes {
 
     /// Each session's checkpoint on the commit, or else on one that was amended, rebased or squashed into it.
     pub fn of_commit(&self, query: &CommitQuery) -> Result<Vec<Snapshot>> {
-        let all: Vec<&str> = self.blobs.keys().map(String::as_str).collect();
-        let with_note = |id| all.iter().filter(move |commit| commit.starts_with(id)).map(|&commit| commit.to_owned());
-        let mut commits: Vec<String> = query.ids().flat_map(with_note).collect();
-        if commits.is_empty() && !all.is_empty() && query.lineage.is_some() {
-            commits = squash::sources(&query.id, &all)?;
+        let mut ids: Vec<String> = query.ids().map(str::to_owned).collect();
+        if let Some(lineage) = query.lineage.as_ref().filter(|_| !self.blobs.is_empty()) {
+            let candidates: Vec<&str> = self.blobs.keys().map(String::as_str).chain(lineage.logged_commits()).collect();
+            // A squash that was amended or rebased has its sources' changes and their list only in its first version.
+            let first_version = query.ids().last().unwrap_or(&query.id);
+            for source in squash::sources(first_version, &candidates)?.into_iter().take(MAX_SQUASHED) {
+                let earlier = lineage.versions_of(&source).into_iter().skip(1).map(|version| version.id);
+                ids.extend([source].into_iter().chain(earlier).filter(|id| !id.is_empty()));
+            }
         }
+        let with_note = |id| self.blobs.keys().filter(move |commit| commit.starts_with(id));
         let mut snapshots = Vec::new();
-        for commit in commits {
-            snapshots.extend(self.on(&commit)?);
+        for commit in ids.iter().map(String::as_str).flat_map(with_note) {
+            snapshots.extend(self.on(commit)?);
             snapshots = latest_of_each_session(snapshots);
         }
         Ok(snapshots)

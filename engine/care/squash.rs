@@ -4,16 +4,16 @@ use crate::failure::Result;
 use crate::git;
 
 /// A branch is merged soon after its last commit, so only this many unmerged commits are tried as its tip.
-const MAX_TIPS: usize = 20;
+const MAX_TIPS: usize = 30;
 
-/// Those of `commits` that were squashed into `squash`.
+/// The commits that were squashed into `squash`, the latest first.
 ///
-/// Its message may list them. Or one of them is the tip of a branch that makes the very changes that it makes.
-pub fn sources(squash: &str, commits: &[&str]) -> Result<Vec<String>> {
+/// Its message may list them. Or one of `candidates` is the tip of a branch that makes the very changes that it makes.
+pub fn sources(squash: &str, candidates: &[&str]) -> Result<Vec<String>> {
     let message = git::run(&["cat-file", "commit", squash])?;
     if let Some((_, list)) = message.split_once("Squashed commit of the following:") {
         let listed = list.lines().filter_map(|line| line.strip_prefix("commit "));
-        return Ok(listed.filter(|id| commits.contains(id)).map(str::to_owned).collect());
+        return Ok(listed.filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit())).map(str::to_owned).collect());
     }
     let parent = format!("{squash}^");
     let Some(own_changes) = changes(&[&parent, squash]) else { return Ok(Vec::new()) };
@@ -23,12 +23,11 @@ pub fn sources(squash: &str, commits: &[&str]) -> Result<Vec<String>> {
         let listed = git::feed(&mut git::command(&arguments), format!("{}\n^{squash}\n", tips.join("\n")).as_bytes())?;
         Result::Ok(Vec::from_iter(listed.lines().map(str::to_owned)))
     };
-    let with_note = |ids: Vec<String>| ids.into_iter().filter(|id| commits.contains(&id.as_str()));
     let makes_same_changes = |tip: &String| changes(&["--merge-base", &parent, tip]).as_ref() == Some(&own_changes);
-    match with_note(unmerged(commits)?).take(MAX_TIPS).find(makes_same_changes) {
-        Some(tip) => Ok(with_note(unmerged(&[&tip])?).collect()),
-        None => Ok(Vec::new()),
-    }
+    // A later commit of the same branch has the same changes, if it is empty.
+    let is_no_descendant = |tip: &String| git::run(&["merge-base", "--is-ancestor", squash, tip]).is_err();
+    let mut tips = unmerged(candidates)?.into_iter().take(MAX_TIPS).filter(makes_same_changes);
+    tips.find(is_no_descendant).map_or(Ok(Vec::new()), |tip| unmerged(&[&tip]))
 }
 
 /// The lines that are added and removed between two commits, with their files' names. `None` if there are none.

@@ -23,6 +23,10 @@ pub struct SimpleCommand {
     pub text: String,
     pub output: Output,
     pub slip: Option<Slip>,
+    /// Whether the shell puts a variable's value or a command's output into its words or its text.
+    pub is_expanded: bool,
+    /// Which pair of outermost parentheses it is in, counted from 1.
+    pub subshell: Option<usize>,
 }
 
 /// Where a command's standard input comes from.
@@ -113,6 +117,7 @@ struct Scanner<'a> {
     documents: Vec<Document>,
     /// For each open parenthesis, whether it began a substitution.
     parentheses: Vec<bool>,
+    subshells: usize,
     is_literal: bool,
     /// Quotes start afresh in a substitution inside double quotes, which is not followed. No slip is certain then.
     has_nested_quotes: bool,
@@ -128,6 +133,7 @@ pub fn scan(source: &str) -> Script {
         expects: None,
         documents: Vec::new(),
         parentheses: Vec::new(),
+        subshells: 0,
         is_literal: true,
         has_nested_quotes: false,
     };
@@ -204,6 +210,7 @@ impl Scanner<'_> {
             '(' => {
                 let is_substitution = self.word.as_ref().is_some_and(|word| word.text.ends_with('$'));
                 self.end_command(Output::Shown);
+                self.subshells += usize::from(self.parentheses.is_empty());
                 self.parentheses.push(is_substitution);
                 self.is_literal = false;
             }
@@ -275,6 +282,7 @@ impl Scanner<'_> {
     }
 
     fn expansion(&mut self, character: char) {
+        self.current.is_expanded = true;
         self.is_literal = false;
         self.add(character);
         let name = leading_name(self.rest.clone());
@@ -316,6 +324,7 @@ impl Scanner<'_> {
         self.end_word();
         self.is_literal &= self.expects.take().is_none();
         let mut command = std::mem::take(&mut self.current);
+        command.subshell = (!self.parentheses.is_empty()).then_some(self.subshells);
         if command.output == Output::Shown {
             let is_substituted = output == Output::Shown && self.parentheses.contains(&true);
             command.output = if is_substituted { Output::Captured } else { output };
@@ -383,6 +392,7 @@ impl Scanner<'_> {
         }
         if let Some(command) = self.commands.get_mut(document.command) {
             command.slip = command.slip.take().or(slip);
+            command.is_expanded |= !document.is_quoted && text.contains(['$', '`']);
             command.text = text;
         }
     }

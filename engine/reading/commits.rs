@@ -31,13 +31,19 @@ type Pattern = LazyLock<Option<regex::Regex>>;
 
 static SUMMARY: Pattern = LazyLock::new(|| regex::Regex::new(r"\[[^\]\n]+ ([0-9a-f]{7,64})\] ?(.*)").ok());
 static FIRST_ID: Pattern = LazyLock::new(|| regex::Regex::new(r"(?m)^(?:commit )?([0-9a-f]{7,64})\b").ok());
-/// git made no commit, or the call was never run.
-static NO_COMMIT: Pattern = LazyLock::new(|| {
-    let of_git =
-        r"nothing (added )?to commit|no changes added|Aborting|Already up.to.date|Fast-forward|CONFLICT|index\.lock";
-    let of_client = r"was rejected|user (has )?(rejected|denied|declined)|(was|been) denied|by (the )?user|cancelled";
-    regex::Regex::new(&format!("{of_git}|(?i:{of_client}|hook error|blocked by|not permitted|requires approval)")).ok()
+static NOTHING_STAGED: Pattern =
+    LazyLock::new(|| regex::Regex::new(r"(?m)^(nothing (added )?to commit|no changes added to commit)").ok());
+/// git gave up, or the client says in its first line that the call was never run.
+static STOPPED: Pattern = LazyLock::new(|| {
+    let of_client =
+        r"was rejected|user (has )?(rejected|denied|declined)|(was|been) denied|(cancelled|aborted) by|hook error";
+    regex::Regex::new(&format!(
+        r"(?m:^Aborting|^fatal: .*index\.lock)|\A(?i:.*({of_client}|blocked by|requires approval))"
+    ))
+    .ok()
 });
+static NOT_MERGED: Pattern =
+    LazyLock::new(|| regex::Regex::new(r"(?m)^(Already up.to.date|Fast-forward|CONFLICT)").ok());
 /// Some command of the call failed.
 static FAILED: Pattern =
     LazyLock::new(|| regex::Regex::new(r"(?im)^(fatal|error):|exit(ed with)? (code|status):? [1-9]").ok());
@@ -99,7 +105,15 @@ impl CommitQuery {
             return Some((Proof::Printed, line.to_owned()));
         }
         let is_new_head = call.git.prints_new_head() && call.first_id().is_some_and(|first| is_same(first, id));
-        if is_new_head && is_timely != Some(false) && call.git.committing().any(|command| call.has_run(command)) {
+        let has_made_it = |command: &GitCommand| {
+            let is_named = |subject: String| {
+                commit.map_or(call.call.output.contains(&subject), |commit| commit.subject == subject)
+            };
+            // After a `;`, the old head is printed if a hook has refused the commit.
+            let is_chained = !call.call.input.contains([';', '\n']) && !call.is_conditional();
+            call.has_run(command) && (is_chained || command.subject().is_some_and(is_named))
+        };
+        if is_new_head && is_timely != Some(false) && call.git.committing().any(has_made_it) {
             return Some((Proof::Inferred, format!("{} as the new head", &id[..MIN_DIGITS])));
         }
         let (commit, lineage) = commit.zip(self.lineage.as_ref()).filter(|_| is_timely == Some(true))?;
@@ -115,8 +129,10 @@ impl CommitQuery {
     fn fits(&self, command: &GitCommand, commit: &Commit, lineage: &Lineage, call: &Trial<'_>) -> bool {
         let creation = lineage.creation(commit);
         let is_named = match command.subject() {
-            Some(subject) if subject != commit.subject => return false,
-            Some(_) => true,
+            Some(subject) if subject == commit.subject => true,
+            // A hook may have put a ticket's number before it.
+            Some(subject) if commit.subject.ends_with(&subject) => false,
+            Some(_) => return false,
             None => call.git.first_lines.contains(&commit.subject) || call.is_applying(&commit.subject),
         };
         if creation.is_some_and(|creation| !is_done_by(creation, command)) {
@@ -126,10 +142,12 @@ impl CommitQuery {
             (Some(worktree), Some(directory)) => {
                 let is_rival = |other: &&Move| {
                     let is_timely = call.times.as_ref().is_some_and(|times| times.contains(&other.entry.time));
-                    is_timely && other.worktree.as_deref() == Some(worktree) && is_done_by(other, command)
+                    let is_alike = is_done_by(other, command)
+                        && command.subject().is_none_or(|own| other.entry.action.ends_with(&own));
+                    is_timely && is_alike && other.worktree.as_deref() == Some(worktree)
                 };
                 let is_alone = || lineage.creations().filter(is_rival).count() <= call.git.committing().count();
-                is_in_worktree(directory, worktree) && (is_named || is_alone())
+                is_in_worktree(directory, worktree) && (is_named || (!call.is_conditional() && is_alone()))
             }
             // Only a branch's reflog has it, so its worktree has been removed.
             (None, Some(directory)) if creation.is_some() && !directory.exists() => is_named,
@@ -181,7 +199,7 @@ impl Trial<'_> {
             let spells_subjects = self.git.committing().all(|command| command.subject().is_some());
             self.summaries.len() <= expected
                 && (is_named || (is_timely != Some(false) && !spells_subjects) || is_timely == Some(true))
-                && !is_in(&NO_COMMIT, &self.call.output.replace(line, ""))
+                && !self.had_nothing_to_commit()
         };
         (expected > 0 && (self.git.is_only_git || is_own())).then_some(line)
     }
@@ -194,16 +212,23 @@ impl Trial<'_> {
         self.call.output.lines().any(|line| line.strip_prefix("Applying: ") == Some(subject))
     }
 
+    fn is_conditional(&self) -> bool {
+        self.call.input.contains("||") || self.call.input.split_whitespace().any(|word| word == "then")
+    }
+
+    fn had_nothing_to_commit(&self) -> bool {
+        NOTHING_STAGED.iter().flat_map(|pattern| pattern.find_iter(self.call.output)).count() > self.git.long_statuses()
+    }
+
     /// Whether the result allows that `command` made a commit. A failure may be that of a later command.
     fn has_run(&self, command: &GitCommand) -> bool {
-        let may_be_later = command.has_plain_lead && !command.is_last && command.subject().is_some();
-        // `git status` says this after a commit too.
-        let asks_status = self.git.commands.iter().any(|other| other.verb == "status") && may_be_later;
-        let output = match asks_status {
-            true => self.call.output.replacen("nothing to commit", "", 1),
-            false => self.call.output.to_owned(),
-        };
-        !is_in(&NO_COMMIT, &output) && (may_be_later || !is_in(&FAILED, &output))
+        let (output, subject) = (self.call.output, command.subject());
+        let may_be_later = command.has_plain_lead && !command.is_last && subject.is_some();
+        let without_subject = subject.map_or(output.to_owned(), |subject| output.replace(&subject, ""));
+        !self.had_nothing_to_commit()
+            && !is_in(&STOPPED, &without_subject)
+            && (command.verb == "commit" || !is_in(&NOT_MERGED, output))
+            && (may_be_later || !is_in(&FAILED, output))
     }
 }
 

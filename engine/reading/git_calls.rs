@@ -17,6 +17,7 @@ pub(super) struct GitCommand {
     /// Whether nothing ran before it but `git`, `cd` and commands that write to a file.
     pub has_plain_lead: bool,
     pub is_last: bool,
+    is_expanded: bool,
 }
 
 pub(super) struct GitCalls {
@@ -32,13 +33,26 @@ impl GitCalls {
     pub fn parse(script: &str, mut directory: Option<PathBuf>, home: &Path) -> GitCalls {
         let all = shell::commands_run_by(script);
         let (mut commands, mut is_only_git) = (Vec::new(), true);
+        let (mut subshell, mut outer_directory) = (None, None);
         for (at, command) in all.iter().enumerate() {
+            if command.subshell != subshell {
+                if subshell.is_some() {
+                    directory.clone_from(&outer_directory);
+                }
+                outer_directory.clone_from(&directory);
+                subshell = command.subshell;
+            }
             match command.unwrapped() {
                 [cd, target] if cd == "cd" || cd == "pushd" => directory = enter(directory.as_deref(), target, home),
                 [git, words @ ..] if git.rsplit('/').next() == Some("git") => {
                     let parsed = GitCommand::parse(words, directory.clone(), home);
                     let is_last = at + 1 == all.len();
-                    commands.extend(parsed.map(|one| GitCommand { has_plain_lead: is_only_git, is_last, ..one }));
+                    commands.extend(parsed.map(|one| GitCommand {
+                        has_plain_lead: is_only_git,
+                        is_last,
+                        is_expanded: command.is_expanded,
+                        ..one
+                    }));
                 }
                 _ => is_only_git &= command.output == Output::Captured,
             }
@@ -49,6 +63,12 @@ impl GitCalls {
 
     pub fn committing(&self) -> impl Iterator<Item = &GitCommand> {
         self.commands.iter().filter(|command| command.can_commit())
+    }
+
+    /// How many of its commands end in "nothing to commit" or the like, with no commit having failed.
+    pub fn long_statuses(&self) -> usize {
+        let is_short = |flag: &String| flag.starts_with("-s") || flag == "--short" || flag.starts_with("--porcelain");
+        self.commands.iter().filter(|one| one.verb == "status" && !one.arguments.iter().any(is_short)).count()
     }
 
     /// Whether the first commit that the call prints is the one that it has just made.
@@ -85,7 +105,14 @@ impl GitCommand {
                 verb => break verb.to_owned(),
             }
         };
-        Some(GitCommand { verb, arguments: words.cloned().collect(), directory, has_plain_lead: true, is_last: true })
+        Some(GitCommand {
+            verb,
+            arguments: words.cloned().collect(),
+            directory,
+            has_plain_lead: true,
+            is_last: true,
+            is_expanded: false,
+        })
     }
 
     pub fn has(&self, flag: &str) -> bool {
@@ -126,7 +153,7 @@ impl GitCommand {
                 break message;
             }
         };
-        Some(subject_of(message)).filter(|subject| !subject.contains(['$', '`']))
+        Some(subject_of(message)).filter(|subject| !self.is_expanded || !subject.contains(['$', '`']))
     }
 }
 

@@ -9,14 +9,14 @@ use session_core::Session;
 use crate::context::Context;
 use crate::failure::Result;
 use crate::repository::Repository;
-use crate::worktrees;
+use crate::worktrees::{self, Worktree};
 
 /// The repository that a directory is in, with its removed worktrees, or else that directory.
 pub struct Here {
     context: Context,
     directory: PathBuf,
     repository: Option<Repository>,
-    remembered: OnceLock<Vec<PathBuf>>,
+    remembered: OnceLock<Vec<Worktree>>,
     /// Many sessions share a directory.
     verdicts: Mutex<HashMap<PathBuf, bool>>,
 }
@@ -49,18 +49,28 @@ impl Here {
         self.repository.as_ref()
     }
 
+    fn remembered_around(&self, directory: &Path) -> impl Iterator<Item = &Worktree> {
+        let all = self.remembered.get_or_init(|| worktrees::remembered(&self.context));
+        all.iter().filter(move |worktree| directory.starts_with(&worktree.path))
+    }
+
     pub fn has(&self, session: &Session) -> bool {
-        session.cwd.as_deref().is_some_and(|cwd| self.has_directory(cwd))
+        let Some(cwd) = session.cwd.as_deref() else { return false };
+        // Where a path has been several repositories' worktree, the session is of the one that had it then.
+        let owners: Vec<&Worktree> = self.repository.iter().flat_map(|_| self.remembered_around(cwd)).collect();
+        match owners.iter().find(|worktree| worktree.made_at <= session.last_active) {
+            Some(then)
+                if owners.iter().any(|other| other.path == then.path && other.repository() != then.repository()) =>
+            {
+                Some(then.repository()) == self.repository
+            }
+            _ => self.has_directory(cwd),
+        }
     }
 
     pub fn has_directory(&self, directory: &Path) -> bool {
         let Some(repository) = &self.repository else { return directory.starts_with(&self.directory) };
-        let own_worktrees = || {
-            let all = worktrees::remembered(&self.context).into_iter();
-            all.filter(|(_, owner)| owner == repository).map(|(worktree, _)| worktree).collect()
-        };
-        let was_in_worktree =
-            || self.remembered.get_or_init(own_worktrees).iter().any(|tree| directory.starts_with(tree));
+        let was_in_worktree = || self.remembered_around(directory).any(|worktree| worktree.repository() == *repository);
         let mut verdicts = self.verdicts.lock().unwrap_or_else(PoisonError::into_inner);
         *verdicts
             .entry(directory.to_owned())

@@ -39,6 +39,11 @@ impl Commit {
         Ok(git::list(FIELDS, arguments)?.iter().filter_map(|line| Commit::parse(line)).collect())
     }
 
+    /// Those that lead to `tip`, and not to `other`.
+    fn only_in(tip: &str, other: &str) -> Vec<Commit> {
+        Commit::list(&["--topo-order", tip, &format!("^{other}")]).unwrap_or_default()
+    }
+
     fn load(id: &str) -> Option<Commit> {
         Commit::list(&["--no-walk", id]).ok()?.pop()
     }
@@ -81,7 +86,7 @@ impl Move {
     }
 }
 
-/// A commit, and then each one that the one before was rewritten from.
+/// A commit, and then those that it was rewritten from.
 pub struct Lineage {
     pub commits: Vec<Commit>,
     /// Those of the worktrees come first.
@@ -91,14 +96,28 @@ pub struct Lineage {
 impl Lineage {
     /// `id` is the full id of a commit in `repository`, which the current directory is in.
     pub fn of(repository: &Repository, id: &str) -> Lineage {
-        let mut lineage = Lineage { commits: Vec::from_iter(Commit::load(id)), moves: moves(repository) };
-        while let Some(earlier) = lineage.commits.last().and_then(|commit| lineage.predecessor(commit)) {
-            if lineage.commits.len() > MAX_REWRITINGS || lineage.commits.iter().any(|known| known.id == earlier.id) {
-                break;
-            }
-            lineage.commits.push(earlier);
-        }
+        let mut lineage = Lineage { commits: Vec::new(), moves: moves(repository) };
+        lineage.commits = lineage.versions_of(id);
         lineage
+    }
+
+    /// Any commit of the repository, and then those that it was rewritten from.
+    pub fn versions_of(&self, id: &str) -> Vec<Commit> {
+        let mut versions = Vec::from_iter(Commit::load(id));
+        for at in 0..MAX_REWRITINGS {
+            let Some(commit) = versions.get(at).cloned() else { break };
+            for earlier in self.predecessor(&commit).into_iter().chain(self.squashed_into(&commit)) {
+                if versions.iter().all(|known| known.id != earlier.id) {
+                    versions.push(earlier);
+                }
+            }
+        }
+        versions
+    }
+
+    /// Every commit that a reflog has, which includes the tips of deleted branches.
+    pub fn logged_commits(&self) -> impl Iterator<Item = &str> {
+        self.creations().map(|one| one.entry.new.as_str())
     }
 
     pub fn creations(&self) -> impl Iterator<Item = &Move> {
@@ -126,16 +145,36 @@ impl Lineage {
         }
     }
 
-    /// A branch's reflog has its tip from before a rebase, and from after.
-    fn rebased_from(&self, commit: &Commit) -> Option<Commit> {
+    /// The rebases that ended after `commit` was made. Each has a branch's tip from before, and from after.
+    fn rebases_after(&self, commit: &Commit) -> impl Iterator<Item = &reflog::Entry> {
         let is_later_rebase =
             |one: &&Move| one.worktree.is_none() && one.is_step(&["finish"]) && one.entry.time >= commit.committed_at;
         let mut rebases: Vec<&Move> = self.moves.iter().filter(is_later_rebase).collect();
         rebases.sort_by_key(|rebase| rebase.entry.time);
-        rebases.iter().take(MAX_REBASES).find_map(|Move { entry, .. }| {
+        rebases.into_iter().take(MAX_REBASES).map(|rebase| &rebase.entry)
+    }
+
+    /// The later commits that a rebase has folded into `commit`, as far as their subjects show that.
+    fn squashed_into(&self, commit: &Commit) -> Vec<Commit> {
+        if !self.creation(commit).is_some_and(|made| made.is_step(&["squash", "fixup"])) {
+            return Vec::new();
+        }
+        let message = git::run(&["cat-file", "commit", &commit.id]).unwrap_or_default();
+        let is_folded = |old: &Commit| match old.subject.split_once("! ") {
+            Some(("fixup" | "squash", target)) => target == commit.subject,
+            _ => old.subject != commit.subject && message.lines().any(|line| line == old.subject),
+        };
+        let folded = self.rebases_after(commit).find_map(|entry| {
+            let has_made_it = Commit::only_in(&entry.new, &entry.old).iter().any(|new| new.id == commit.id);
+            has_made_it.then(|| Commit::only_in(&entry.old, &entry.new))
+        });
+        folded.into_iter().flatten().filter(is_folded).collect()
+    }
+
+    fn rebased_from(&self, commit: &Commit) -> Option<Commit> {
+        self.rebases_after(commit).find_map(|entry| {
             let twins = |tip: &str, without: &str| {
-                let commits = Commit::list(&["--topo-order", tip, &format!("^{without}")]).unwrap_or_default();
-                Vec::from_iter(commits.into_iter().filter(|other| other.is_twin_of(commit)))
+                Vec::from_iter(Commit::only_in(tip, without).into_iter().filter(|other| other.is_twin_of(commit)))
             };
             let after = twins(&entry.new, &entry.old);
             let place = after.iter().position(|twin| twin.id == commit.id)?;

@@ -45,8 +45,8 @@ impl Worktrees {
                 known.repositories.push(repository);
             }
         }
-        for (worktree, repository) in worktrees::remembered(context) {
-            known.add(&repository, [&worktree]);
+        for worktree in worktrees::remembered(context) {
+            known.add(&worktree.repository(), [&worktree.path]);
         }
         known
     }

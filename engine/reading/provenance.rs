@@ -47,7 +47,7 @@ pub struct FinishedCall<'a> {
 
 /// The case that a call made the artifact.
 pub struct Claim {
-    /// How often what it made has been rewritten since.
+    /// Which version it made: 0 for the artifact itself, and more for one that it was rewritten from.
     pub version: usize,
     pub proof: Proof,
     /// What shows it, in words.

@@ -6,7 +6,7 @@ use session_core::Session;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::git;
-use crate::powers::shell;
+use crate::powers::shell::{self, Output, SimpleCommand};
 use crate::reading::here::Here;
 use crate::reading::provenance::{Artifact, Claim, FinishedCall, Proof};
 use crate::reading::search::compile;
@@ -42,7 +42,7 @@ pub struct PullRequestQuery {
     pub number: u64,
     /// The projects that it can be in. With none, it can be in any.
     projects: Vec<String>,
-    /// For a bare number in a repository that has remotes. A fork's sessions open their requests in another project.
+    /// For a bare number in a repository that has remotes. A fork's sessions open their requests in its origin.
     here: Option<Here>,
     mention: Regex,
 }
@@ -75,35 +75,59 @@ impl PullRequestQuery {
 
     fn is_it(&self, address: &Address, session: &Session) -> bool {
         let is_its = |project: &String| format!("/{}", address.project).ends_with(&format!("/{project}"));
+        let may_be_its_fork = |project: &String| project.rsplit('/').next() == address.project.rsplit('/').next();
         address.number == self.number
             && (self.projects.is_empty()
                 || self.projects.iter().any(is_its)
-                || self.here.as_ref().is_some_and(|here| here.has(session)))
+                || (self.projects.iter().any(may_be_its_fork)
+                    && self.here.as_ref().is_some_and(|here| here.has(session))))
+    }
+}
+
+/// What a command of `gh` or `glab` does with a request's address.
+#[derive(PartialEq)]
+enum ForgeCommand {
+    Creates {
+        is_captured: bool,
+    },
+    /// It may print that of a request which was open already.
+    Shows,
+}
+
+impl ForgeCommand {
+    fn of(command: &SimpleCommand) -> Option<ForgeCommand> {
+        let [program, noun, verb, rest @ ..] = command.unwrapped() else { return None };
+        let is_tried_only = rest.iter().any(|flag| flag == "--dry-run");
+        match (program.rsplit('/').next()?, noun.as_str(), verb.as_str()) {
+            ("gh" | "glab", "pr" | "mr", "create" | "new") if !is_tried_only => {
+                Some(ForgeCommand::Creates { is_captured: command.output == Output::Captured })
+            }
+            ("gh" | "glab", "pr" | "mr", "checks" | "checkout" | "diff" | "merge" | "ready") => None,
+            ("gh" | "glab", "pr" | "mr" | "api" | "search", _) => Some(ForgeCommand::Shows),
+            _ => None,
+        }
     }
 }
 
 /// The addresses that a call printed for the requests that it opened.
 fn opened<'a>(call: &FinishedCall<'a>) -> Vec<&'a str> {
-    if call.tool.contains("create_pull_request") || call.tool.contains("create_merge_request") {
-        let words = call.output.split(|character: char| character.is_whitespace() || character == '"');
-        let is_own = |word: &&str| !word.contains("://api.") && !call.input.contains(*word);
-        return Vec::from_iter(words.filter(is_own).find(|word| is_address(word)));
+    let words = call.output.split(|character: char| character.is_whitespace() || character == '"');
+    let mut anywhere =
+        words.filter(|word| is_address(word) && !word.contains("://api.") && !call.input.contains(*word));
+    if call.tool.ends_with("create_pull_request") || call.tool.ends_with("create_merge_request") {
+        return Vec::from_iter(anywhere.next());
     }
-    let creates = |command: &shell::SimpleCommand| match command.unwrapped() {
-        [program, noun, verb, ..] if ["gh", "glab"].contains(&program.rsplit('/').next()?) => {
-            Some(["pr", "mr"].contains(&noun.as_str()) && ["create", "new"].contains(&verb.as_str()))
+    let commands: Vec<ForgeCommand> = shell::commands_run_by(call.input).iter().filter_map(ForgeCommand::of).collect();
+    let mut own_lines: Vec<&str> = call.output.lines().map(str::trim).filter(|line| is_address(line)).collect();
+    match &commands[..] {
+        [ForgeCommand::Creates { is_captured: true }] => Vec::from_iter(anywhere.next_back()),
+        // Only one of the two has run, or succeeded.
+        all if all.contains(&ForgeCommand::Shows) && call.input.contains("||") => Vec::new(),
+        [ForgeCommand::Shows, .., ForgeCommand::Creates { .. }] => Vec::from_iter(own_lines.pop()),
+        all => {
+            own_lines.truncate(all.iter().take_while(|command| **command != ForgeCommand::Shows).count());
+            own_lines
         }
-        _ => None,
-    };
-    let forge_commands: Vec<bool> = shell::commands_run_by(call.input).iter().filter_map(creates).collect();
-    let mut addresses: Vec<&str> = call.output.lines().map(str::trim).filter(|line| is_address(line)).collect();
-    let leading = forge_commands.iter().take_while(|creates| **creates).count();
-    if leading > 0 {
-        addresses.truncate(leading);
-        addresses
-    } else {
-        // After `gh pr view ||`, the address may be that of a request which was open already.
-        Vec::from_iter(addresses.pop().filter(|_| forge_commands.last() == Some(&true) && !call.input.contains("||")))
     }
 }
 
@@ -137,7 +161,8 @@ impl Artifact for PullRequestQuery {
 
     fn claims(&self, call: &FinishedCall<'_>) -> Vec<Claim> {
         let is_it = |text: &&str| Address::parse(text).is_some_and(|address| self.is_it(&address, call.session));
-        let own = opened(call).into_iter().filter(is_it).filter(|_| !call.output.contains("already exists"));
+        let was_open = call.output.lines().any(|line| line.contains(" request") && line.contains("already exists"));
+        let own = opened(call).into_iter().filter(is_it).filter(|_| !was_open);
         own.map(|address| Claim { version: 0, proof: Proof::Printed, sign: address.to_owned() }).collect()
     }
 }

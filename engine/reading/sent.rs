@@ -7,7 +7,7 @@ use session_core::json::Raw;
 use session_core::{Recipients, SentMail};
 
 use crate::powers::grants::Grant;
-use crate::powers::shell::{self, Input, SimpleCommand};
+use crate::powers::shell::{self, Input, Output, SimpleCommand};
 
 /// A message that `ccsend` says it has stored.
 struct Stored {
@@ -73,11 +73,15 @@ fn send(command: &SimpleCommand) -> Option<Send> {
     let text = match (file, words) {
         (Some("-"), _) | (None, ["-"]) if command.input == Input::Text => Some(command.text.trim_end().to_owned()),
         (Some(_), _) | (None, [] | ["-"]) => None,
-        (None, words) => Some(words.join(" ")).filter(|text| !text.contains("$(")),
+        (None, words) => Some(words.join(" ")),
     };
+    // If its own verdict went elsewhere, the one that was printed is another command's.
+    if command.output == Output::Captured {
+        return Some(Send { to: None, text: None });
+    }
     let attachments: String = arguments.values("--attach").map(|path| format!("\n[attachment: {path}]")).collect();
     Some(Send {
         to: to.filter(|to| !to.contains('$') && !arguments.has("--also")).map(str::to_owned),
-        text: text.map(|text| text + &attachments),
+        text: text.filter(|_| !command.is_expanded).map(|text| text + &attachments),
     })
 }

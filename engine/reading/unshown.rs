@@ -14,10 +14,8 @@ use crate::context::{Context, PEERS};
 use crate::failure::Result;
 
 pub const MASK: &str = "[left out: it may be mail that you have not been shown. See: ccmail inbox]";
-/// A call can wait this long for consent before its command sends anything.
-const CALL_TO_SEND_MS: Millis = 3_600_000;
-/// A client may record a call this long after it has run.
-const RECORDING_LAG_MS: Millis = 5000;
+/// A call can wait for consent before it sends anything, and run on afterwards.
+const CALL_NEAR_SEND_MS: Millis = 3_600_000;
 
 /// The caller's mail that it has not been shown. The mailbox is read only once some text needs judging.
 pub struct UnshownMail<'a> {
@@ -49,10 +47,10 @@ impl<'a> UnshownMail<'a> {
     }
 
     pub fn is_in(&self, turn: &Turn) -> bool {
-        match &turn.recipients {
-            Some(recipients) => self.holds(|found| recipients.messages.iter().any(|id| found.ids.contains(id))),
-            None => turn.role == Role::Tool && self.may_be_in_command(&turn.text, turn.time),
-        }
+        let is_listed = |ids: &[String]| self.holds(|found| ids.iter().any(|id| found.ids.contains(id)));
+        // A `sent` turn can be a whole command too, with other sends in it.
+        turn.recipients.as_ref().is_some_and(|recipients| is_listed(&recipients.messages))
+            || (matches!(turn.role, Role::Tool | Role::Sent) && self.may_be_in_command(&turn.text, turn.time))
     }
 
     pub fn mask(&self, turns: &mut [Turn]) {
@@ -76,7 +74,7 @@ fn find(context: &Context) -> Result<Found> {
             found.ids.insert(message.id().to_string());
             found
                 .call_times
-                .push(envelope.sent_at.saturating_sub(CALL_TO_SEND_MS)..=envelope.sent_at + RECORDING_LAG_MS);
+                .push(envelope.sent_at.saturating_sub(CALL_NEAR_SEND_MS)..=envelope.sent_at + CALL_NEAR_SEND_MS);
         }
     };
     for caller in callers {

@@ -11,7 +11,7 @@ use super::short_text;
 const LISTINGS: [&str; 6] = ["all", "doing", "commit", "pr", "file", "overlap"];
 
 /// List agent sessions, and read what they said.
-#[derive(Debug, clap::Parser)]
+#[derive(Clone, Debug, clap::Parser)]
 #[command(
     name = "ccread",
     version,
@@ -73,10 +73,10 @@ pub struct ReadArgs {
     #[arg(long, group = "what")]
     pub all: bool,
     /// Find the session that made a commit, given any revision that git resolves
-    #[arg(long, value_name = "REV", value_parser = short_text, group = "what")]
+    #[arg(long, value_name = "REV", value_parser = short_text, group = "what", conflicts_with = "grep")]
     pub commit: Option<String>,
     /// Find the session that opened a pull request, given its number or its address
-    #[arg(long, value_name = "NUMBER", value_parser = short_text, group = "what")]
+    #[arg(long, value_name = "NUMBER", value_parser = short_text, group = "what", conflicts_with = "grep")]
     pub pr: Option<String>,
     /// List the sessions that edited a file, in any worktree. Edits made through a shell are not seen
     #[arg(long, value_name = "PATH", group = "what", conflicts_with = "grep")]

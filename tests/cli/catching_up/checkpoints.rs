@@ -48,12 +48,17 @@ fn a_checkpoint_is_found_after_its_commit_is_rewritten() {
     for (script, revision) in [
         ("git commit -q --amend -m other".to_owned(), "HEAD"),
         (format!("{move_main} && git rebase -q main cart"), "cart"),
+        (format!("git commit -q --amend -m other && {move_main} && git merge -q --squash cart && git commit -q"), "main"),
+        (format!("echo c >>a && git commit -qam c && {move_main} && git merge -q --squash cart && git commit -qm all"), "main"),
+        (format!("{move_main} && git merge -q --squash cart && git commit -qm all && echo c >>a && git commit -qa --amend"), "main"),
+        (format!("{move_main} && git merge -q --squash cart && git commit -qm all && ccmail checkpoint a0000002"), "main"),
         (format!("{move_main} && git merge -q --squash cart && git commit -q && git branch -qD cart"), "main"),
         (format!("{move_main} && git merge -q --squash cart && git commit -qm 'Cart (#14)' && git branch -qD cart"), "main"),
         ("git switch -q main && git branch -qD cart && git reflog expire --expire=now --all && git gc -q --prune=now".into(), "OLD"),
     ] {
         let (home, session) = (home_with_repository(), uuid(1));
         in_project(&home, "git switch -qc cart").ok();
+        Claude::stopped(&home, 2).human("merge it");
         commit(&home, "a");
         let (old, lane) = (commit(&home, "b"), Claude::stopped(&home, 1));
         checkpoint(&home, lane.human("why a cart"));

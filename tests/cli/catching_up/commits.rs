@@ -53,6 +53,12 @@ const WAYS: &[Way] = &[
     ("a dry run", &[BY_HAND, (First, "echo 1 >>base; git commit -a --dry-run -m 'By hand'")], "HEAD", &[]),
     ("a summary line from a file", &[(Person, "git commit --allow-empty -m 'By hand' >../log"), (First, "git commit -q --allow-empty -m next; cat ../log")], "HEAD~", &[]),
     ("a reset and a checkout", &[LANE_WORK, (First, "git reset --hard lane"), (Second, "git checkout --detach lane")], "lane", &[Lane]),
+    ("between two statuses", &[(First, "echo 1 >>base; git status && git commit -am Grow | tail -5 && echo '# cancelled 0' && git status")], "HEAD", &[First]),
+    ("after a merge that made none", &[(First, "git merge lane && (cd .. && ls) && git commit -q --allow-empty -m 'Hide what was denied' && git log --oneline -1")], "HEAD", &[First]),
+    ("with a hook's prefix", &[(Person, "printf '#!/bin/sh\\nsed -i.old 1s/^/TOR-5:/ $1' >.git/hooks/commit-msg; chmod +x .git/hooks/commit-msg"), (First, "git commit -q --allow-empty -m 'Add a'")], "HEAD", &[First]),
+    ("squashed in a rebase", &[LANE_WORK, (First, "git -C ../lane commit --allow-empty -m 'Add b'"), (Person, "cd ../lane; GIT_SEQUENCE_EDITOR='sed -i.old 2s/^pick/squash/' git rebase -qi main")], "lane", &[First, Lane]),
+    ("refused by a hook", &[BY_HAND, (Person, "ln -s /usr/bin/false .git/hooks/pre-commit"), (First, "git commit --allow-empty -m mine; git log --oneline -1")], "HEAD", &[]),
+    ("skipped by its script", &[(Person, "git commit -q --allow-empty --amend -m 'By hand'"), (First, "git diff --quiet || git commit -qa --amend -m \"wip $PWD\"")], "HEAD", &[]),
     ("an alias", &[(Person, "git config alias.ci commit"), (First, "git ci -q --allow-empty -m 'Add a'")], "HEAD", &[First]),
     ("a script", &[(Person, "echo 'git commit -q --allow-empty -m release' >../release"), (First, "sh ../release")], "HEAD", &[First]),
 ];
@@ -126,6 +132,15 @@ fn a_request_is_made_only_in_its_own_project_and_by_the_command_that_opened_it()
     call(2, "billing", "glab mr create --fill", &billing);
     call(3, "proj", "glab mr view 14; glab mr create", &format!("{shop}\n{shop}5"));
     call(4, "proj", "grep -A1 'glab mr create' notes", &format!("glab mr create\n{shop}"));
+    call(5, "proj", "glab mr create -R other/ledger", &billing.replace("billing", "ledger"));
+    call(6, "proj", "glab mr create 2>/dev/null || glab mr view", &shop.replace("14", "15"));
+    call(
+        7,
+        "proj",
+        "glab auth status; URL=$(glab mr create); echo \"MR: $URL\"",
+        &format!("MR: {}", shop.replace("14", "15")),
+    );
+    Claude::stopped(&home, 8).tool("mcp__hub__create_pull_request_review", json!({}), &shop.replace("14", "15"));
     let found = |query: &str| {
         let rows = in_project(&home, &format!("ccread --json --pr '{query}'")).json();
         let mut rows =
@@ -135,6 +150,7 @@ fn a_request_is_made_only_in_its_own_project_and_by_the_command_that_opened_it()
     };
     assert_eq!(found(&format!("{shop}/diffs")), "made 1, mentioned 3, mentioned 4");
     assert_eq!(found(&billing), "made 2");
+    assert_eq!(found("15"), "made 7, mentioned 6, mentioned 8");
     assert_eq!(found("https://gitlab.com/me/acme/shop/-/merge_requests/14"), "");
     in_project(&home, "git remote add origin git@gitlab.com:acme/shop.git").ok();
     assert_eq!(found("14"), "made 1, mentioned 3, mentioned 4");

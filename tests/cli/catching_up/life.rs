@@ -106,6 +106,17 @@ fn a_removed_worktrees_sessions_are_still_of_its_repository_and_of_no_other() {
 }
 
 #[test]
+fn a_path_that_another_repository_takes_over_leaves_its_sessions_behind() {
+    let home = home_with_repository();
+    home.sh("git clone -q proj blog && git -C proj worktree add -q ../lane").ok();
+    let session = Claude::stopped_in(&home, 1, ".claude", home.path("lane"));
+    session.human("the WOMBAT bug");
+    in_project(&home, "ccread --here && git worktree remove ../lane && git -C ../blog worktree add -q ../lane").ok();
+    in_project(&home, "cd ../blog && ccread --here --all --grep wombat").exits(1);
+    in_project(&home, "ccread --here --all --grep wombat").ok();
+}
+
+#[test]
 fn a_branch_names_a_session_and_tells_candidates_apart() {
     let home = Home::new();
     let sessions = [1, 2, 3, 4].map(|number| Claude::stopped(&home, number));

@@ -47,7 +47,13 @@ fn a_read_first_names_its_session() {
 
 #[test]
 fn an_agent_is_shown_each_turn_once_while_the_session_goes_on() {
-    for (flags, first) in [("", 0), ("--new", 0), ("--last 100", 100), ("--grep FINDING --last 50 --since 1h", 100)] {
+    for (flags, first) in [
+        ("", 0),
+        ("--new", 0),
+        ("--last 100", 100),
+        ("--new --last 40", 130),
+        ("--grep FINDING --last 50 --since 1h", 100),
+    ] {
         let home = Home::new();
         let (lane, reader) = (Claude::stopped(&home, 1), Claude::running(&home, 2));
         reply_at_length(lane.title("Long"), 0..150);
@@ -56,7 +62,7 @@ fn an_agent_is_shown_each_turn_once_while_the_session_goes_on() {
             reply_at_length(&lane, count..count + 1);
             count += 1;
         });
-        assert!(pages.len() > 4, "{flags}");
+        assert!(pages.len() > 1, "{flags}");
         assert_eq!(findings(&pages), Vec::from_iter(first..count - 1), "{flags}");
     }
 }

@@ -65,6 +65,8 @@ fn mail_is_sent_only_where_ccsend_has_said_so() {
         ("ccsend api --attach notes see", &[("api", "see\n[attachment: notes]")]),
         ("cat notes | ccsend api -", &[("api", "cat notes | ccsend api -")]),
         ("ccsend nobody lost; ccsend web kept", &[("web", "ccsend nobody lost; ccsend web kept")]),
+        ("V=2; ccsend api \"at $V\"", &[("api", "V=2; ccsend api \"at $V\"")]),
+        ("ccsend api 'keep `$HOME`'", &[("api", "keep `$HOME`")]),
         (&reply, &[("api", "because")]),
         ("ccsend nobody lost", &[]),
         ("false && ccsend api never", &[]),
@@ -89,6 +91,7 @@ fn a_recipient_cannot_read_in_the_senders_transcript_what_it_was_not_shown() {
     set_policy(&home, "hold");
     let _watcher = recipient.watch();
     run_as_call(&sender, &format!("ccsend {} --wait 'secret 3f9a2c1'", recipient.id));
+    run_as_call(&sender, "ccsend a0000002 'secret too' >/dev/null; ccsend a0000001 --force hello");
     super::in_project(&home, "ccmail checkpoint a0000001").ok();
     sender.call("Bash", json!({"command": "ccsend a0000002 --wait 'secret again'"}));
     for flags in [
