@@ -39,12 +39,7 @@ pub fn all(context: &Context, args: &ReadArgs, filter: SessionFilter) -> Result<
     if live.is_empty() {
         warn("no session is running. List them all with: ccread");
     }
-    // Statuses and times change between two pages.
-    if !args.json && (args.after.is_some() || context.may_be_agent()) {
-        live.sort_by_key(|session| &session.id);
-    } else {
-        live.sort_by_key(|session| session.status);
-    }
+    live.sort_by_key(|session| session.status);
     print(context, args, Pager::new(context, args, None, filter.since), &live, &sessions)
 }
 

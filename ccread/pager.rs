@@ -184,7 +184,6 @@ fn is_one_stream() -> bool {
 /// The command that was run, with nothing in it that can come to mean something else: a title, or an age.
 fn command_line(args: &ReadArgs, subject: Option<&str>, since: Option<Millis>) -> String {
     let switches = [
-        ("here", args.here),
         ("all", args.all),
         ("doing", args.doing),
         ("overlap", args.overlap),
@@ -213,5 +212,7 @@ fn command_line(args: &ReadArgs, subject: Option<&str>, since: Option<Millis>) -
     let switches = switches.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| format!(" --{name}"));
     let options = options.into_iter().filter_map(|(name, value)| Some(format!(" --{name}={}", quote(&value?))));
     let subject = subject.map(|subject| format!(" {}", quote(subject)));
-    ["ccread".to_owned()].into_iter().chain(subject).chain(switches).chain(options).collect()
+    // A user's rule that allows a command names how it starts.
+    let start = if args.here { "ccread --here" } else { "ccread" };
+    [start.to_owned()].into_iter().chain(subject).chain(switches).chain(options).collect()
 }

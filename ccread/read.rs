@@ -95,6 +95,9 @@ fn introduce(context: &Context, args: &ReadArgs, target: &Target, session: &Sess
     let subagent = args.subagent.as_deref().filter(|id| !id.is_empty());
     let subagent = subagent.map_or(String::new(), |id| format!("subagent {} of ", one_line(id, 60)));
     warn(format!("reading {subagent}{}", transcripts::heading(context, session)));
+    if let Some(earlier) = transcripts::earlier_id(context, &target.id).filter(|_| args.after.is_none()) {
+        warn(format!("this conversation began under another id. Read that part with: ccread {earlier}"));
+    }
     if session.diverged {
         let others: Vec<String> = session.copies[1..].iter().map(|copy| copy.path.display().to_string()).collect();
         warn(format!(

@@ -1,5 +1,6 @@
 //! Which file holds a session's conversation now.
 
+use mailbox_core::SessionId;
 use mailbox_core::text::one_line;
 use session_core::{
     Activity, Branches, Client, Conversation, Liveness, Millis, Roster, Session, Source, Status, ToolCalls,
@@ -30,6 +31,13 @@ pub fn later_id(context: &Context, session: &Session) -> Option<String> {
         session.clients.iter().all(|client| client.liveness != Liveness::Alive).then(|| next.to_string())
     };
     session.successor().or_else(after_clear).filter(|next| *next != session.id)
+}
+
+/// The id that the conversation had before `/clear`, unless its transcript has gone on in this one.
+pub fn earlier_id(context: &Context, id: &SessionId) -> Option<SessionId> {
+    let earlier = context.mailbox().ok()??.for_session(id).predecessors().ok()?.into_iter().next()?;
+    let session = context.finder.session(None, earlier.as_str())?;
+    (session.transcript().is_some() && session.successor().is_none()).then_some(earlier)
 }
 
 /// What has become of a client that had a session open.

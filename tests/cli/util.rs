@@ -74,7 +74,10 @@ impl Ran {
 
     /// Standard error, without the lines in which `ccread` names its session and says that it has no turn to print.
     pub fn warnings(&self) -> String {
-        let is_usual = |line: &&str| line.starts_with("reading ") || ["no turn\n", "nothing new\n"].contains(line);
+        let is_usual = |line: &&str| {
+            ["reading ", "this conversation began "].iter().any(|start| line.starts_with(start))
+                || ["no turn\n", "nothing new\n"].contains(line)
+        };
         self.err.split_inclusive('\n').filter(|line| !is_usual(line)).collect()
     }
 

@@ -48,7 +48,10 @@ fn a_title_means_the_latest_id_of_a_cleared_session() {
     let mut new = cleared(&mut old);
     new.title("Ingest").human("after");
     new.client.take();
-    assert_eq!(home.run("ccread Ingest --json").ok().field("text"), "after");
+    assert_eq!(
+        home.run("ccread Ingest --json").ok().says(&format!("that part with: ccread {}", old.id)).field("text"),
+        "after"
+    );
     assert_eq!(home.run("ccmail rename Ingest Ingested --json").ok().field("id"), new.id);
 }
 
