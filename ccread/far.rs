@@ -16,7 +16,7 @@ use mailbox_core::internal::Host;
 use mailbox_core::text::cut;
 use session_core::Millis;
 
-use crate::read::{list_subagents, warn_of_later_id};
+use crate::read::{list_subagents, needs_heading, warn_of_later_id};
 use crate::selection::Selection;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
@@ -31,7 +31,9 @@ pub fn run(context: &Context, args: &ReadArgs, host: &Host, query: String, since
     let mut reading = far_reading::read(context, host, &request)?;
     let id = host.stand_in(&reading.id)?;
     let heading = reading.heading.as_deref().unwrap_or(reading.id.as_str()).replace('\n', " ");
-    warn(format!("reading on {host}: {}", cut(&heading, MAX_HEADING_CHARS)));
+    if needs_heading(args, &request.query, &reading.id) {
+        warn(format!("reading on {host}: {}", cut(&heading, MAX_HEADING_CHARS)));
+    }
     if args.subagent.as_deref() == Some("") {
         let subagents = reading.subagents.into_iter().map(|(id, description)| (id, description, None));
         return list_subagents(context, args, &id, subagents.collect());

@@ -34,7 +34,10 @@ pub fn run(context: &Context, args: &ReadArgs, query: &str, since: Option<Millis
     let (pattern, target) = (search::pattern(args)?, find(context, args, query)?);
     let session = current(context, target.id.as_str());
     if let Some(session) = &session {
-        introduce(context, args, &target, session);
+        if needs_heading(args, query, &target.id) {
+            introduce(context, args, &target, session);
+        }
+        warn_of_other_parts(context, args, &target, session);
     }
     let mut follower = Follower::new(context, args, &target.id, session.as_ref());
     let mut source = match transcript(session, args.subagent.as_deref())? {
@@ -90,7 +93,12 @@ pub fn run(context: &Context, args: &ReadArgs, query: &str, since: Option<Millis
     Ok(selection.conclude())
 }
 
-/// Says which session this is, and where else its conversation is.
+/// A program that gives the whole id cannot get another session, and finds that id in each line.
+pub fn needs_heading(args: &ReadArgs, query: &str, id: &SessionId) -> bool {
+    !args.json || query != id.as_str()
+}
+
+/// Says which session this is.
 fn introduce(context: &Context, args: &ReadArgs, target: &Target, session: &Session) {
     let subagent = args.subagent.as_deref().filter(|id| !id.is_empty());
     let subagent = subagent.map_or(String::new(), |id| format!("subagent {} of ", one_line(id, 60)));
@@ -98,6 +106,9 @@ fn introduce(context: &Context, args: &ReadArgs, target: &Target, session: &Sess
     if let Some(earlier) = transcripts::earlier_id(context, &target.id).filter(|_| args.after.is_none()) {
         warn(format!("this conversation began under another id. Read that part with: ccread {earlier}"));
     }
+}
+
+fn warn_of_other_parts(context: &Context, args: &ReadArgs, target: &Target, session: &Session) {
     if session.diverged {
         let others: Vec<String> = session.copies[1..].iter().map(|copy| copy.path.display().to_string()).collect();
         warn(format!(

@@ -55,7 +55,7 @@ pub fn run(context: &Context, args: &ReadArgs, pattern: &Regex, filter: SessionF
         let (sessions, id) = (count(partial.len(), "session"), short(&first.id));
         warn(format!("warning: skipped {records} in {sessions}. See which, as in: ccread {id}"));
     }
-    if !any && args.last != Some(0) {
+    if !any && !args.json && args.last != Some(0) {
         let place = if args.here { " of this repository" } else { "" };
         warn(format!("no match in {}{place}{}", count(sessions.len(), "session"), hint_at_tools(args)));
     }

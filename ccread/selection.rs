@@ -110,7 +110,7 @@ impl<'a> Selection<'a> {
         Ok(!self.pager.is_full())
     }
 
-    /// Says so if nothing was printed.
+    /// Says so if no text was printed.
     pub fn conclude(&self) -> Exit {
         if self.has_printed {
             return Exit::Done;
@@ -118,6 +118,7 @@ impl<'a> Selection<'a> {
         let turn = if self.args.new { "new turn" } else { "turn" };
         let in_time = if self.start.is_some() { " from that time on" } else { "" };
         match self.pattern {
+            _ if self.args.json => {}
             Some(_) => warn(format!("no {turn}{in_time} matches{}", crate::search::hint_at_tools(self.args))),
             None if self.args.new => warn(format!("nothing new{in_time}")),
             None => warn(format!("no turn{in_time}")),

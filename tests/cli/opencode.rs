@@ -151,7 +151,7 @@ fn what_is_skipped_is_counted_unless_it_is_noise() {
     let home = Home::new();
     let store = Store::at(&home, USUAL).with_session("ses_one");
     store.message("ses_one", "assistant", &["step-start", "reasoning", "patch"].map(|kind| json!({"type": kind})));
-    assert_eq!(home.run("ccread ses_one").ok().warnings(), "");
+    assert_eq!(home.run("ccread ses_one --json").ok().err, "");
     store.message("ses_one", "user", &[json!({"type": "dictation"})]);
     store.message("ses_one", "moderator", &[text("order")]);
     home.run("ccread ses_one").ok().says("2 records").says("dictation, moderator");

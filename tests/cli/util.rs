@@ -72,13 +72,9 @@ impl Ran {
         self
     }
 
-    /// Standard error, without the lines in which `ccread` names its session and says that it has no turn to print.
+    /// Standard error, without the line in which `ccread` names its session.
     pub fn warnings(&self) -> String {
-        let is_usual = |line: &&str| {
-            ["reading ", "this conversation began "].iter().any(|start| line.starts_with(start))
-                || ["no turn\n", "nothing new\n"].contains(line)
-        };
-        self.err.split_inclusive('\n').filter(|line| !is_usual(line)).collect()
+        self.err.split_inclusive('\n').filter(|line| !line.starts_with("reading ")).collect()
     }
 
     pub fn json(&self) -> Vec<Value> {

@@ -15,8 +15,8 @@ def listed(box):
 
 
 def warnings(ran):
-    """Standard error, without the lines in which `ccread` names its session and says that it has no turn to print."""
-    return re.sub(r"^(reading .*|this conversation began .*|no turn)\n", "", ran.stderr, flags=re.MULTILINE)
+    """Standard error, without the lines in which `ccread` names its session and its earlier id."""
+    return re.sub(r"^(reading .*|this conversation began .*)\n", "", ran.stderr, flags=re.MULTILINE)
 
 
 def turns(box, session, flags=""):

@@ -43,6 +43,7 @@ fn a_read_first_names_its_session() {
         assert!(start.starts_with(&format!("reading {}  claude  stopped  ", session.id)), "{start}");
         assert_eq!(end, "TOR-551: drop tables  on drop  in ~/proj\n");
     }
+    assert_eq!(home.run(&format!("ccread {} --json", session.id)).ok().err, "");
 }
 
 #[test]
