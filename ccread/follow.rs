@@ -51,6 +51,8 @@ impl<'a> Follower<'a> {
             self.client = Some(client.clone());
         }
         let moved = || transcripts::client_move(context, self.client.as_ref()?, self.started_at);
+        // Until a moved session has a transcript, its earlier one stands for it, and names this very id.
+        let session = session.filter(|session| session.id == self.id.as_str());
         match session
             .and_then(|session| transcripts::later_id(context, session))
             .map(ClientMove::Cleared)
