@@ -124,6 +124,5 @@ def check_subagent(box, session):
     assert [line["from"]["id"] for line in box.json("ccmail log --json") if line["to"] == OUTSIDER] == [session]
     [subagent] = box.json(f"ccread {session} --subagent --json")
     own = turns(box, session, f"--subagent {subagent['id']}")
-    assert [(turn["role"], turn["text"][:12]) for turn in own if turn["role"] != "assistant"] == [
-        ("peer", "please @@run")
-    ]
+    others = [(turn["role"], turn["text"][:12]) for turn in own if turn["role"] != "assistant"]
+    assert others == [("peer", "please @@run"), ("sent", "hi")]

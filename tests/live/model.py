@@ -100,7 +100,10 @@ def next_step(items):
                 break
             played += 1
         # The result of Codex's goal tool repeats the objective.
-        elif (names := re.findall(r"@@run (\w+)", text_of(item))) and not text_of(item).startswith('{"goal":'):
+        # `ccread --doing` repeats the prompt.
+        elif (names := re.findall(r"(?<!asked: please )@@run (\w+)", text_of(item))) and not text_of(item).startswith(
+            '{"goal":'
+        ):
             steps = json.loads((RUN / "scripts" / f"{names[-1]}.json").read_text())
             return steps[played] if played < len(steps) else {"text": "ok"}
     return {"text": "ok"}

@@ -149,11 +149,18 @@ def look(me):
     me.gives("ccmail whoami", f"^{me.id} {me.agent} ")
     # Codex's empty .git shows outside too while the call lasts, so equal results are not enough.
     for top, readme in (("", "../README"), ("cd ..; ", "README")):
-        me.same(f"{top}ccread --here", *map(row, LANES), "~/proj/src$")
+        me.same(f"{top}ccread --here", *map(row, LANES), r"~/proj/src +\[on main\]$")
         me.same(f"{top}ccread --here --doing", *map(row, RUNNING), "said: opencode-idle has fixed", "sleep 600")
         me.same(f"{top}ccread --here --all --grep parser", *(f"{agent}-stopped has fixed" for agent in AGENTS))
         me.same(f"{top}ccread --here --file {readme}", row("claude-idle"), row("codex-idle"))
         me.same(f"{top}ccread --overlap", "README", "same checkout")
+    me.gives("ccread --here main --doing 2>&1", "claude .* on main", code=1)
+    me.same("ccread --here --commit HEAD 2>&1", "no transcript mentions commit", code=1)
+    me.same("ccread --here --pr 987654 2>&1", "no transcript mentions pull request", code=1)
+    me.same("ccread --all --grep parser", "claude-stopped has fixed")
+    me.same("ccmail resume @claude-stopped --dry-run", "would run")
+    me.same("ccmail recover @claude-stopped --dry-run 2>&1", "is not stranded", code=1)
+    me.same("ccmail converge --dry-run")
     for agent in AGENTS:
         for name in (f"{agent}-idle", f"{agent}-stopped"):
             me.same(f"ccread --here @{name} --last 10", f"assistant: {name} has fixed")
