@@ -1,7 +1,7 @@
 //! Running `git` in the current directory.
 
 use std::io::Write;
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 
 use crate::failure::{Failure, Result};
 
@@ -12,28 +12,19 @@ pub fn command(arguments: &[&str]) -> Command {
     command
 }
 
-fn finish(command: &mut Command, input: &[u8]) -> Result<Output> {
+/// What `command` prints, given `input`, which it has to read before it prints much.
+pub fn feed(command: &mut Command, input: &[u8]) -> Result<String> {
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = child.map_err(|error| Failure::no(format!("cannot run git: {error}")))?;
     // If git has given up already, its own message says why.
     let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input));
-    child.wait_with_output().map_err(Failure::no)
-}
-
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).trim_end().to_owned()
-}
-
-fn printed(output: &Output) -> Result<String> {
-    match output.status.success() {
-        true => Ok(text(&output.stdout)),
-        false => Err(Failure::no(format!("git: {}", text(&output.stderr)))),
+    let output = child.wait_with_output().map_err(Failure::no)?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
+    if output.status.success() {
+        Ok(text(&output.stdout))
+    } else {
+        Err(Failure::no(format!("git: {}", text(&output.stderr))))
     }
-}
-
-/// What `command` prints, given `input`, which it has to read before it prints much.
-pub fn feed(command: &mut Command, input: &[u8]) -> Result<String> {
-    printed(&finish(command, input)?)
 }
 
 pub fn run(arguments: &[&str]) -> Result<String> {

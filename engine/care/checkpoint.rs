@@ -10,6 +10,7 @@ use crate::context::{Context, Effect, PEERS};
 use crate::failure::{Failure, Result};
 use crate::git;
 use crate::reading::here::Here;
+use crate::repository::Repository;
 
 /// The session that `query` names, or else the caller.
 pub fn session(context: &Context, query: Option<&str>) -> Result<Session> {
@@ -38,7 +39,8 @@ pub fn is_foreign(context: &Context, session: &Session) -> Result<bool> {
 /// Attaches the session to the current commit, in place of any earlier checkpoint of it there.
 pub fn take(context: &Context, session: &Session, effect: Effect) -> Result<(Snapshot, Done)> {
     let source = transcript(session)?;
-    let _one_at_a_time = Here::current(context)?.repository().map(|repository| repository.lock()).transpose()?;
+    let _one_at_a_time =
+        Repository::around(&std::env::current_dir()?).map(|repository| repository.lock()).transpose()?;
     let commit = git::resolve("HEAD").ok_or_else(|| Failure::no("HEAD is no commit in this repository"))?;
     let mut conversation = Conversation::new(PEERS, ToolCalls::Omitted);
     conversation.update(source)?;

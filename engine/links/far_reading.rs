@@ -20,8 +20,8 @@ pub fn read(context: &Context, host: &Host, request: &ReadRequest) -> Result<Rea
 
 pub(super) fn answer(context: &Context, request: &ReadRequest) -> Result<Reading> {
     let id = address::resolve_here(context, &request.query, Purpose::Read)?.id;
-    let source = transcripts::latest(context, id.as_str(), request.subagent.as_deref())?;
     let session = transcripts::current(context, id.as_str());
+    let source = transcripts::latest(context, session.clone(), request.subagent.as_deref())?;
     let is_first = request.unless.is_none();
     let heading = session.as_ref().filter(|_| is_first).map(|session| transcripts::heading(context, session));
     let later_id =

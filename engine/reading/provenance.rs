@@ -1,6 +1,7 @@
 //! The session that made something, told apart from those that only mention it.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use mailbox_core::text::one_line;
@@ -136,7 +137,7 @@ impl Examination<'_> {
                     self.finish(&call, open, &text, time);
                 }
             }
-            Event::Said { role, text, .. } if self.mentions(&text) => self.note_mention(&role.to_string(), &text),
+            Event::Said { role, text, .. } => self.note_mention(role, &text),
             Event::LocalCommand { text, .. } => self.note_mention("human", &text),
             Event::PullRequest { number, url } if self.artifact.is_linked_by(number, &url, self.session) => {
                 self.findings.link = Some(format!("its client linked it to {}", one_line(&url, 160)));
@@ -152,7 +153,7 @@ impl Examination<'_> {
             && self.artifact.mention().find_iter(text.as_bytes()).any(|found| is_meant(found.as_bytes()))
     }
 
-    fn note_mention(&mut self, speaker: &str, text: &str) {
+    fn note_mention(&mut self, speaker: impl Display, text: &str) {
         if self.mentions(text) {
             self.findings.mention = Some(format!("{speaker}: {}", excerpt(text, self.artifact.mention(), 160)));
         }

@@ -10,9 +10,8 @@ use crate::addressing::{address, forwarding};
 use crate::context::{Context, PEERS};
 use crate::failure::{Failure, Result};
 
-/// The transcript in which the conversation of session `id` goes on, or that of one of its subagents.
-pub fn latest(context: &Context, id: &str, subagent: Option<&str>) -> Result<Option<Source>> {
-    let session = current(context, id);
+/// The transcript in which the conversation of `session` goes on, or that of one of its subagents.
+pub fn latest(context: &Context, session: Option<Session>, subagent: Option<&str>) -> Result<Option<Source>> {
     let next = session.as_ref().and_then(|session| forwarding::continuation(context, session));
     transcript(next.map_or(session, |next| current(context, &next.id)), subagent)
 }

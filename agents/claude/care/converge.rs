@@ -98,8 +98,7 @@ impl Converging<'_> {
         only_claude.finder.only = Some(AGENT);
         let (roster, home) = (only_claude.roster(), AGENT.home(context.machine()));
         let (folder, mut wanted, mut folders) = (project_folder(&home, &self.main), Vec::new(), BTreeSet::new());
-        for session in roster.sessions.iter().filter(|session| Converging::belongs(&here, session)).collect::<Vec<_>>()
-        {
+        for session in roster.sessions.iter().filter(|session| Converging::belongs(&here, session)) {
             let (Some(source), Some(cwd)) = (session.transcript(), &session.cwd) else { continue };
             let link = folder.join(source.path.file_name().unwrap_or_default());
             let there = link.symlink_metadata().ok().map(|meta| (meta.dev(), meta.ino()));
