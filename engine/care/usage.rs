@@ -7,6 +7,9 @@ use session_core::{Cursor, Detail, Event, Millis, Session, Source, Usage};
 use crate::context::Context;
 use crate::failure::Result;
 
+/// A file system stamps its files by a coarser clock than a client stamps its records.
+const FILE_TIME_LAG_MS: Millis = 1000;
+
 #[derive(Default)]
 struct Requests {
     /// Under each one's id.
@@ -52,12 +55,13 @@ pub fn of(context: &Context, session: &Session, source: &Source) -> Result<Optio
 /// The transcripts of older sessions that have this one's first request. A fork's copies need not be marked as such.
 fn parents(context: &Context, session: &Session, request: &str, time: Option<Millis>) -> Vec<Source> {
     let created_at = session.created_at();
-    if time > created_at {
+    if time > created_at.map(|at| at + FILE_TIME_LAG_MS) {
         return Vec::new();
     }
     let mut finder = context.finder.clone();
     finder.only = Some(session.agent);
-    let was_written_since = |source: &Source| Some(source.stamp.modified_ns.unsigned_abs() / 1_000_000 + 1000) >= time;
+    let was_written_since =
+        |source: &Source| Some(source.stamp.modified_ns.unsigned_abs() / 1_000_000 + FILE_TIME_LAG_MS) >= time;
     let is_older = |other: &Session| (other.created_at(), &other.id) < (created_at, &session.id);
     let sessions = finder.starting_with("").sessions.into_iter();
     let older = sessions.filter(|other| other.transcript().is_some_and(was_written_since) && is_older(other));

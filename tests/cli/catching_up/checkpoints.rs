@@ -139,6 +139,16 @@ fn tokens_count_subagents_and_not_what_a_fork_copied() {
 }
 
 #[test]
+fn a_fork_is_known_though_its_file_seems_older_than_the_request_that_it_copied() {
+    let home = home_with_repository();
+    let parent = Claude::stopped(&home, 2);
+    let time = engine::wording::rfc3339(mailbox_core::time::now() + 500);
+    let message = json!({"id": "copied", "content": "one", "usage": {"output_tokens": 10}});
+    parent.record(json!({"type": "assistant", "timestamp": time, "message": message}));
+    assert_eq!(checkpoint(&home, &fork(&parent, 1))["usage"]["output_tokens"], 0);
+}
+
+#[test]
 fn a_session_of_another_repository_needs_the_users_word() {
     let home = home_with_repository();
     home.sh("git init -q secret").ok();
