@@ -22,7 +22,7 @@ use crate::delivering::plan::Plan;
 use crate::delivering::review::{Reviewed, marker, review};
 use crate::delivering::ride;
 use crate::failure::{Failure, Result};
-use crate::notices::notice;
+use crate::notices::notice::{self, LastNotice};
 use crate::observer::Warning;
 use crate::receipts::recipient::Recipient;
 use crate::settings::Settings;
@@ -76,6 +76,8 @@ pub struct Delivery {
     is_ride_offered: bool,
     /// Whether `batch` is only quiet mail.
     is_batch_quiet: bool,
+    /// Whether the last event was a notice.
+    has_announced: bool,
     not_before: Instant,
     next_review: Instant,
     beats: usize,
@@ -108,6 +110,7 @@ impl Delivery {
             last_event: HashSet::new(),
             is_ride_offered: false,
             is_batch_quiet: false,
+            has_announced: false,
             not_before: Instant::now() + plan.head_start,
             next_review: Instant::now(),
             beats: 0,
@@ -441,12 +444,16 @@ impl Delivery {
 
         let style = channel.style();
         self.paced = matches!(style, Style::Frames { paced: true, .. });
-        if style == Style::Notice {
+        if style == Style::Notice || self.has_announced {
             queued.iter_mut().try_for_each(|message| session_mailbox.refresh(message))?;
             let at_rest = matches!(self.recipient.status(), Status::Idle | Status::Unknown);
-            let owed =
-                notice::announce(session_mailbox, &mut queued, at_rest.then_some(self.settings.redeliver_after))?;
-            return Ok(owed.then(|| Batch::of(format!("{NOTICE}\n"))));
+            let repeat_after = at_rest.then_some(self.settings.redeliver_after);
+            // A channel can change its style. Mail that is pushed while the model fetches it would be shown twice.
+            self.has_announced = style == Style::Notice || LastNotice::of(&queued, repeat_after) == LastNotice::Open;
+            if self.has_announced {
+                let owed = notice::announce(session_mailbox, &mut queued, repeat_after)?;
+                return Ok(owed.then(|| Batch::of(format!("{NOTICE}\n"))));
+            }
         }
         let inbox_command =
             if plan.inside { "ccmail inbox".to_owned() } else { format!("ccmail inbox --as {}", plan.session) };

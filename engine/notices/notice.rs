@@ -7,6 +7,27 @@ use mailbox_core::time::distance;
 
 use crate::failure::Result;
 
+/// What has become of the last notice of some queued mail.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LastNotice {
+    None,
+    /// The session may be about to fetch the mail.
+    Open,
+    /// The session has not fetched the mail within `repeat_after`.
+    Ignored,
+}
+
+impl LastNotice {
+    pub fn of(queued: &[&mut Message], repeat_after: Option<Duration>) -> LastNotice {
+        let announced = queued.iter().filter(|message| message.status.notices > 0);
+        match announced.map(|message| distance(message.status.changed_at)).max() {
+            None => LastNotice::None,
+            Some(age) if repeat_after.is_some_and(|timeout| age >= timeout) => LastNotice::Ignored,
+            Some(_) => LastNotice::Open,
+        }
+    }
+}
+
 /// Marks the queued messages that may wake as announced, and says whether a notice has to go out for that to be true.
 ///
 /// One notice covers all that arrives until the session fetches its mail. It is repeated only when `repeat_after` is
@@ -16,17 +37,14 @@ pub fn announce(
     queued: &mut [&mut Message],
     repeat_after: Option<Duration>,
 ) -> Result<bool> {
-    let announced = || {
-        queued.iter().filter(|message| message.status.notices > 0).map(|message| distance(message.status.changed_at))
-    };
-    let outstanding = announced().next().is_some();
-    let ignored = repeat_after.is_some_and(|timeout| announced().any(|age| age >= timeout));
+    let last = LastNotice::of(queued, repeat_after);
+    let ignored = last == LastNotice::Ignored;
     let mut owed = false;
     for message in queued.iter_mut().filter(|message| message.wakes()) {
         if ignored && message.status.notices >= MAX_HANDOVERS {
             session_mailbox.record(message, RecordEvent::Unconfirmed)?;
         } else if ignored || message.status.notices == 0 {
-            owed |= session_mailbox.record(message, RecordEvent::Noticed)? && (ignored || !outstanding);
+            owed |= session_mailbox.record(message, RecordEvent::Noticed)? && last != LastNotice::Open;
         }
     }
     Ok(owed)

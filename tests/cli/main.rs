@@ -8,6 +8,7 @@ mod catching_up;
 #[path = "../checker/mod.rs"]
 mod checker;
 mod claude;
+mod codex_daemon;
 mod coordination;
 mod copilot;
 mod cursor;
