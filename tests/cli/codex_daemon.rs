@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 
+use crate::care::script;
 use crate::util::*;
 
 #[derive(Default)]
@@ -39,8 +40,8 @@ struct Announced {
 fn announced(home: &Home, thread: &str) -> Announced {
     let lock = File::open(home.write(&format!(".codex/thread-writer-locks/{thread}.lock"), "")).unwrap();
     lock.lock().unwrap();
-    home.write("bin/codex", "#!/bin/sh\ntouch \"$HOME/queued\"\n");
-    home.sh("chmod +x bin/codex && mkdir .codex/app-server-control").ok();
+    script(home, "codex", "touch \"$HOME/queued\"");
+    std::fs::create_dir(home.path(".codex/app-server-control")).unwrap();
     let socket = home.path(".codex/app-server-control/app-server-control.sock");
     let listener = UnixListener::bind(&socket).unwrap();
     let daemon = Arc::new(Daemon::default());
