@@ -54,6 +54,7 @@ mod searching;
 mod sessions;
 mod setup;
 mod slips;
+mod snapshots;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod spares;
 mod story;
