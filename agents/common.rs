@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use engine::powers::files::{Anchors, FileRules, Restriction};
-use engine::powers::grants::{fixed_commands, names_a_guarded_flag};
+use engine::guarding::files::{Anchors, FileRules, Restriction};
 use engine::setup::edit::Entry;
+use engine::shell::grants::{fixed_commands, names_a_guarded_flag};
 use serde_json::Value;
 use session_core::json::between;
 use session_core::{Agent, Found, Source, Status, TranscriptFormat};

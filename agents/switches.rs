@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use engine::setup::doctor::Findings;
+use engine::findings::Findings;
 use engine::setup::record::read_settings;
 use mailbox_core::text::decode;
 use serde_json::Value;

@@ -5,12 +5,13 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use async_nats::jetstream::{self, stream::Stream};
-use async_nats::{Client, ConnectOptions, Event, Message, Request};
+use async_nats::jetstream::stream::Stream;
+use async_nats::{Client, ConnectOptions, Event, Message, Request, jetstream};
 use engine::failure::{Failure, Result};
-use engine::links::invite::Invite;
-use engine::links::records::{Aim, HubHosts, Packet, Record};
+use engine::hosts::invite::Invite;
+use engine::hosts::settings::HubHosts;
 use futures_util::StreamExt;
+use links::records::{Aim, Packet, Record};
 use mailbox_core::MessageId;
 use mailbox_core::internal::Host;
 use tokio::sync::mpsc::{self, Receiver};

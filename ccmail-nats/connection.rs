@@ -8,7 +8,7 @@ use async_nats::rustls::pki_types::pem::PemObject;
 use async_nats::rustls::{ClientConfig, RootCertStore};
 use async_nats::{Client, ConnectErrorKind, ConnectOptions};
 use engine::failure::{Failure, Result};
-use engine::links::invite::{Access, Login};
+use engine::hosts::invite::{Access, Login};
 
 /// Two unanswered pings end a connection, which is how a half-open one is found.
 const PING_INTERVAL: Duration = Duration::from_secs(4);

@@ -11,7 +11,7 @@ use async_nats::{Client, ConnectOptions, ServerAddr};
 use ccmail::cli::link::Hub;
 use ccmail::output::{Format, warn};
 use engine::failure::{Failure, Result};
-use engine::links::invite::{Access, Login};
+use engine::hosts::invite::{Access, Login};
 use engine::wording::{count, quote};
 use mailbox_core::internal::Host;
 use nix::sys::signal::{Signal, kill};

@@ -7,9 +7,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use engine::failure::{Failure, Result};
-use engine::links::invite::{Access, INVITE_VERSION, Invite, Login};
-use engine::links::records::HubHosts;
-use engine::links::settings::save;
+use engine::hosts::invite::{Access, INVITE_VERSION, Invite, Login};
+use engine::hosts::settings::{HubHosts, save};
 use mailbox_core::internal::Host;
 use mailbox_core::text::decode;
 use serde::{Deserialize, Serialize};

@@ -6,7 +6,7 @@ use async_nats::Client;
 use async_nats::jetstream::consumer::{AckPolicy, push};
 use async_nats::jetstream::stream::{Config, RetentionPolicy};
 use engine::failure::{Failure, Result};
-use engine::links::records::HubHosts;
+use engine::hosts::settings::HubHosts;
 
 use crate::subjects;
 

@@ -5,9 +5,9 @@ use ccmail::exit::{Exit, report_failure};
 use ccmail::outcomes::print_state;
 use ccmail::output::{Format, Out, warn};
 use engine::addressing::actor::Actor;
-use engine::addressing::address;
 use engine::addressing::name_book::NameBook;
 use engine::addressing::names::{self, OtherHolder};
+use engine::addressing::target::parse_name;
 use engine::context::Context;
 use engine::failure::{FailureKind, Result};
 use engine::sending::cancel::{self, Cancellation, IfTooLate};
@@ -45,7 +45,7 @@ fn report((followed, refusal): Cancellation<'_>, names: &NameBook, format: Forma
 }
 
 pub fn name(context: &Context, args: &Name, format: Format) -> Result<Exit> {
-    let (name, actor) = (address::parse_name(&args.name)?, Actor::require(context, args.actor.as_ref())?.id);
+    let (name, actor) = (parse_name(&args.name)?, Actor::require(context, args.actor.as_ref())?.id);
     let other = if args.force { OtherHolder::Override } else { OtherHolder::Respect };
     if args.release {
         names::release(context, &name, &actor, other)?;

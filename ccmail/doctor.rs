@@ -4,7 +4,7 @@ use ccmail::exit::Exit;
 use ccmail::hints::hint_text;
 use ccmail::output::{Format, Out, Tint};
 use engine::failure::Result;
-use engine::setup::doctor::{Finding, Level};
+use engine::findings::{Finding, Level};
 use serde_json::json;
 
 pub fn report(findings: &[Finding], format: Format) -> Result<Exit> {

@@ -7,16 +7,16 @@ use ccmail::exit::Exit;
 use ccmail::output::{Format, Out, Tint, warn};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
-use engine::links::invite::Invite;
-use engine::links::manage::{self, Removal};
-use engine::links::process::{self, Lifetime};
-use engine::links::serving::{self, Terms};
-use engine::links::settings::Level;
-use engine::links::status::{self, LinkStatus};
-use engine::links::{self, Addition};
+use engine::hosts::invite::Invite;
+use engine::hosts::process;
+use engine::hosts::settings::{Level, raise_command};
+use engine::hosts::status::{self, LinkStatus};
 use engine::observer::Warning;
-use engine::powers::hosts::raise_command;
 use engine::wording::{count, rfc3339};
+use links::adding::{self, Addition};
+use links::dialler::{self, Lifetime};
+use links::manage::{self, Removal};
+use links::serving::{self, Terms};
 use mailbox_core::internal::Host;
 use mailbox_core::time::{brief, since};
 use serde_json::{Value, json};
@@ -26,7 +26,7 @@ pub fn run(context: &Context, args: &LinkArgs, format: Format) -> Result<Exit> {
         None => list(context, format),
         Some(LinkCommand::Add(args)) => add(context, args, format),
         Some(LinkCommand::Hub(_)) => {
-            let program = process::nats_program()?;
+            let program = links::line::nats_program()?;
             Err(Failure::at(&program)(std::process::Command::new(&program).args(std::env::args_os().skip(1)).exec()))
         }
         Some(LinkCommand::Join { invite, allow }) => join(context, Invite::read(invite)?, *allow, format),
@@ -46,7 +46,7 @@ pub fn run(context: &Context, args: &LinkArgs, format: Format) -> Result<Exit> {
             if *on_demand {
                 ccmail::trace::start(context, "link");
             }
-            process::run(context, if *on_demand { Lifetime::OnDemand } else { Lifetime::Foreground })
+            dialler::run(context, if *on_demand { Lifetime::OnDemand } else { Lifetime::Foreground })
         }
         Some(LinkCommand::Serve { peer, allow }) => {
             serving::serve(context, &Terms { peer: peer.clone(), allow: *allow })
@@ -104,7 +104,7 @@ fn add(context: &Context, args: &Add, format: Format) -> Result<()> {
         program: args.program.as_deref(),
         command: &args.command,
     };
-    let (host, name) = links::add(context, &addition)?;
+    let (host, name) = adding::add(context, &addition)?;
     for link in status::survey(context, Some(&host))? {
         let text = format!(
             "linked to {host}, which calls this machine {name} and may {} here. See its sessions: ccsend --list --hosts",

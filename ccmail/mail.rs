@@ -7,10 +7,10 @@ use ccmail::output::{Format, Out};
 use engine::addressing::actor::Actor;
 use engine::addressing::name_book::NameBook;
 use engine::context::Context;
-use engine::delivering::inbox::InboxRequest;
-use engine::delivering::show::Showing;
 use engine::failure::{Failure, Result};
 use engine::sending::awaiting::{Followed, follow_all};
+use engine::showing::inbox::InboxRequest;
+use engine::showing::show::Showing;
 use engine::wording::count;
 use mailbox_core::internal::Awaited;
 
@@ -61,13 +61,13 @@ pub fn show(context: &Context, args: &Show, format: Format) -> Result<Exit> {
         (_, Format::Json) => Showing::Json,
         (_, Format::Text) => Showing::Framed(args.part),
     };
-    engine::delivering::show::hand_over(context, &args.message, showing).map(|()| Exit::Done)
+    engine::showing::show::hand_over(context, &args.message, showing).map(|()| Exit::Done)
 }
 
 pub fn inbox(context: &Context, args: &InboxArgs, format: Format) -> Result<Exit> {
     let actor = &Actor::find(context, args.actor.as_ref())?.unwrap_or_else(Actor::human);
     let request = InboxRequest { actor, after: args.after.as_ref(), json: format.is_json() };
-    let page = engine::delivering::inbox::hand_over(context, &request)?;
+    let page = engine::showing::inbox::hand_over(context, &request)?;
     if let Some(first) = page.left_out.first() {
         let messages = count(page.left_out.len(), "message");
         Out::default().line(format!("[not repeated: {messages} printed before, with no receipt. To read again: ccmail show {first}. To list: ccmail log]"))?;

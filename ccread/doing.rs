@@ -6,7 +6,7 @@ use ccmail::output::{Tint, short_ids, warn};
 use engine::addressing::address;
 use engine::context::Context;
 use engine::failure::{Failure, Result};
-use engine::notices::halt::blocked_on;
+use engine::halt::blocked_on;
 use engine::reading::search::{SessionFilter, sessions};
 use engine::reading::transcripts::running_subagents;
 use engine::reading::unshown::{MASK, UnshownMail};

@@ -7,10 +7,10 @@ use std::time::Duration;
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
 use ccmail::output::{Tint, short_ids, warn};
-use engine::addressing::overview::Row;
+use engine::addressing::overview::{self, Row};
 use engine::context::Context;
 use engine::failure::Result;
-use engine::links::far_sessions::{self, Extent};
+use engine::hosts::roster::Extent;
 use engine::wording::{count, rfc3339, short_path};
 use mailbox_core::SessionId;
 use mailbox_core::text::one_line;
@@ -59,7 +59,7 @@ impl Addresses {
 
 /// The other hosts' sessions that `--hosts` adds.
 fn far_rows(context: &Context, args: &ReadArgs, since: Option<Millis>) -> Result<Vec<Row>> {
-    let mut rows = if args.hosts { far_sessions::rows(context, Extent::All)? } else { Vec::new() };
+    let mut rows = if args.hosts { overview::far_rows(context, Extent::All)? } else { Vec::new() };
     let is_wanted = |agent: String| args.agent.is_none_or(|wanted| wanted.name() == agent);
     rows.retain(|row| row.agent().is_some_and(is_wanted) && row.last_active() >= since);
     rows.sort_by_key(|row| std::cmp::Reverse(row.last_active()));

@@ -17,8 +17,8 @@ use std::process::ExitCode;
 
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::{Exit, finish};
+use engine::addressing::far_sessions;
 use engine::failure::{Failure, Result};
-use engine::links::far_sessions;
 use engine::reading::search::{SessionFilter, sessions};
 
 fn main() -> ExitCode {

@@ -5,10 +5,10 @@ use ccmail::exit::Exit;
 use ccmail::output::{Out, Tint, short_ids, warn};
 use engine::addressing::actor::Actor;
 use engine::addressing::overview::{self, Row};
-use engine::addressing::reach::Reach;
 use engine::context::Context;
 use engine::failure::Result;
-use engine::links::far_sessions::{self, Extent};
+use engine::hosts::roster::Extent;
+use engine::reachability::Reach;
 use engine::wording::count;
 use mailbox_core::text::one_line;
 use serde_json::json;
@@ -25,7 +25,7 @@ pub fn run(context: &Context, args: &SendArgs) -> Result<Exit> {
         overview::rows(context, context.mailbox()?.as_ref(), roster, mailbox_core::internal::heartbeat_deadline())?;
     rows.iter().filter_map(|row| row.fault.as_ref()).for_each(|fault| warn(format!("warning: {fault}")));
     if args.hosts {
-        rows.extend(far_sessions::rows(context, Extent::Reachable)?);
+        rows.extend(overview::far_rows(context, Extent::Reachable)?);
     }
     let is_me = |row: &Row| Some(&row.id) == me.as_ref();
     if !rows.iter().any(is_me) {

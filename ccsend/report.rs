@@ -3,9 +3,10 @@
 use ccmail::cli::ccsend::SendArgs;
 use ccmail::outcomes::state_json;
 use ccmail::output::{Out, Tint, warn};
-use engine::addressing::address::Target;
 use engine::addressing::name_book::NameBook;
-use engine::addressing::reach::{self, Reach};
+use engine::addressing::reach;
+use engine::addressing::target::Target;
+use engine::reachability::Reach;
 use engine::sending::post::{Posted, Question};
 use mailbox_core::Mailbox;
 use mailbox_core::internal::{AttachedFile, Form, Presence};

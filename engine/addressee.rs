@@ -6,8 +6,7 @@ use mailbox_core::SessionId;
 use mailbox_core::internal::Gate;
 use session_core::{Client, Machine, Reader, Session, Source};
 
-use crate::powers::driving::{ACCEPT_KEY, Autonomy, has_chosen};
-use crate::powers::start::PowerFlag;
+use crate::autonomy::{ACCEPT_KEY, Autonomy, PowerFlag, has_chosen};
 
 /// What a send, or a hand-over, has to know of an agent. Every binary links this, so it holds nothing else.
 pub trait Addressee: Reader {

@@ -31,7 +31,7 @@ pub const PEERS: Peers = Peers {
         frame::find(text).into_iter().filter_map(passage).collect()
     },
     program: "ccsend",
-    sent: crate::reading::sent::mail_sent_by,
+    sent: crate::shell::sent::mail_sent_by,
 };
 
 #[derive(Clone, Debug)]

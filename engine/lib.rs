@@ -4,27 +4,35 @@
 #![doc(hidden)]
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
+pub mod activity;
 pub mod addressee;
 pub mod addressing;
+pub mod autonomy;
 pub mod care;
 pub mod context;
 pub mod delivering;
 pub mod failure;
+pub mod findings;
 pub mod folder_lock;
-pub mod git;
+pub mod guarding;
+pub mod halt;
 pub mod history;
+pub mod hosts;
+pub mod json_line;
 mod leases;
-pub mod links;
 pub mod notices;
 pub mod observer;
 pub mod platform;
 pub mod powers;
+pub mod reachability;
 pub mod reading;
 pub mod receipts;
-pub mod repository;
+pub mod repositories;
 pub mod sending;
 pub mod settings;
 pub mod setup;
+pub mod shell;
+pub mod showing;
 pub mod waiting;
+pub mod watch_file;
 pub mod wording;
-pub mod worktrees;

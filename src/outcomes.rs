@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use engine::addressing::name_book::NameBook;
 use engine::context::Context;
-use engine::delivering::json::{attachments_json, json_line};
 use engine::failure::Result;
+use engine::json_line::json_line;
 use engine::sending::awaiting::{Followed, WaitView, wait_for_all};
 use engine::sending::delays::Delay;
 use engine::sending::states::{self, state_word};
+use engine::showing::json::attachments_json;
 use engine::wording::rfc3339;
 use mailbox_core::internal::{Awaited, Message, Parcel};
 use mailbox_core::text::visible;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::sync::{Mutex, PoisonError};
 
-use engine::delivering::json::json_line;
+use engine::json_line::json_line;
 use mailbox_core::SessionId;
 use mailbox_core::text::{one_line, visible};
 use mailbox_core::time::Millis;

@@ -2,8 +2,8 @@
 
 use std::io::{IsTerminal, Write};
 
-use engine::delivering::viewer::withheld;
 use engine::observer::{Observer, Warning};
+use engine::showing::viewer::withheld;
 use engine::wording::count;
 
 use crate::exit::report_failure;

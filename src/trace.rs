@@ -53,7 +53,7 @@ impl TraceFile {
 impl Log for TraceFile {
     /// Other crates log too, and a WebSocket's frames hold bodies.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        matches!(metadata.target().split("::").next(), Some("engine" | "agents" | "ccarm" | "ccmail"))
+        matches!(metadata.target().split("::").next(), Some("engine" | "links" | "agents" | "ccarm" | "ccmail"))
     }
 
     fn log(&self, record: &log::Record<'_>) {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use engine::context::Context;
 use engine::delivering::call_hook::{CallHook, decision, finished_caller, shell_call, tool_call};
-use engine::powers::files::FileRules;
-use engine::powers::guard::{Action, ToolCall, Verdict};
+use engine::guarding::files::FileRules;
+use engine::guarding::guard::{Action, ToolCall, Verdict};
 use mailbox_core::SessionId;
 use serde_json::Value;
 use session_core::json::Object;

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use engine::addressing::forwarding::{Opening, follow_transcript, note_opened};
+use engine::autonomy::has_chosen;
 use engine::context::{Context, address_of};
 use engine::delivering::payload::Payload;
 use engine::delivering::plan::{FollowedClient, Integration, MONITOR, OnlyOne, Plan, Planned, WatchRequest};
 use engine::delivering::stdout_channel::StdoutChannel;
 use engine::failure::Result;
 use engine::observer::Warning;
-use engine::powers::driving::has_chosen;
 use engine::powers::start::Start;
 use engine::waiting::poll;
 use mailbox_core::SessionId;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use engine::failure::Result;
-use engine::setup::doctor::Findings;
+use engine::findings::Findings;
 use engine::setup::record::read_settings;
 use engine::wording::count;
 use serde_json::{Value, json};

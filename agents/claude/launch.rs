@@ -3,11 +3,11 @@
 use std::os::unix::fs::MetadataExt;
 
 use engine::care::launch::{Launch, Launcher, Presets, Prompt, Target};
-use engine::care::links::Links;
 use engine::context::Context;
 use engine::failure::{Failure, Result};
 use engine::powers::driving::last_mode;
 use engine::powers::start::{Start, values_of};
+use engine::repositories::converged::Links;
 use session_core::Source;
 
 use super::{AGENT, Claude, POWER_FLAGS};

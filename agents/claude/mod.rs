@@ -21,8 +21,7 @@ mod wrappers;
 use std::path::Path;
 
 use engine::addressee::{Addressee, BypassCheck, Obstacle};
-use engine::powers::driving::Autonomy;
-use engine::powers::start::{FlagEffect, PowerFlag, Values};
+use engine::autonomy::{Autonomy, FlagEffect, PowerFlag, Values};
 use mailbox_core::SessionId;
 use mailbox_core::internal::Gate;
 use session_core::{Agent, AgentFacts, AgentPart, Client, Machine, Session, Source, WokenBy};

@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use engine::addressee::Obstacle;
-use engine::powers::driving::{Autonomy, last_mode};
-use engine::repository::Repository;
+use engine::autonomy::Autonomy;
+use engine::powers::driving::last_mode;
+use engine::repositories::repository::Repository;
 use mailbox_core::internal::Gate;
 use mailbox_core::time::since;
 use serde_json::Value;
-use session_core::process::Process;
+use session_core::process::{self, Process};
 use session_core::{
-    Checkout, Client, Detail, Event, Liveness, Machine, Session, Source, hash, is_absent, modified_at, process,
-    read_small, variable, write_private,
+    Checkout, Client, Detail, Event, Liveness, Machine, Session, Source, hash, is_absent, modified_at, read_small,
+    variable, write_private,
 };
 
 use super::AGENT;

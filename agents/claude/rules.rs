@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use engine::context::Context;
-use engine::powers::files::{Anchors, FileRules, project};
-use engine::powers::guard::ToolCall;
+use engine::guarding::files::{Anchors, FileRules, project};
+use engine::guarding::guard::ToolCall;
 use engine::powers::start::values_of;
 use serde_json::json;
 use session_core::Client;

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use engine::autonomy::has_chosen;
 use engine::context::Context;
 use engine::failure::Result;
-use engine::powers::driving::has_chosen;
-use engine::setup::doctor::{Findings, version_numbers};
+use engine::findings::Findings;
+use engine::setup::doctor::version_numbers;
 use engine::setup::edit::Entry;
 use engine::setup::installer::{FileState, Installer, Offer, Site, skills_in};
 use engine::setup::record::Content;

@@ -7,7 +7,8 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use engine::delivering::channel::{Channel, Progress, Refusal, Style};
+use engine::delivering::channel::{Channel, Style};
+use engine::showing::progress::{Progress, Refusal};
 use mailbox_core::internal::ChannelName;
 use serde_json::json;
 

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use engine::delivering::channel::{Channel, Progress, Refusal, Style};
+use engine::delivering::channel::{Channel, Style};
+use engine::showing::progress::{Progress, Refusal};
 use engine::waiting::{has_exited, poll};
 use log::debug;
 use mailbox_core::internal::ChannelName;

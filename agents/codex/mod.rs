@@ -12,8 +12,9 @@ mod successor;
 mod transcript;
 
 use engine::addressee::Addressee;
+use engine::autonomy::Autonomy;
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
-use engine::powers::driving::{Autonomy, last_mode};
+use engine::powers::driving::last_mode;
 use mailbox_core::SessionId;
 use session_core::{Agent, AgentFacts, AgentPart, Machine, Session, WokenBy};
 

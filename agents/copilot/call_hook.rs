@@ -1,9 +1,10 @@
 //! The preToolUse hook. Its `allow` outranks `--deny-tool`, so it grants nothing to a client that has such a rule.
 
+use engine::autonomy::Autonomy;
 use engine::context::Context;
 use engine::delivering::call_hook::{CallHook, tool_call};
-use engine::powers::driving::{Autonomy, autonomy};
-use engine::powers::guard::{Action, ToolCall, Verdict};
+use engine::guarding::guard::{Action, ToolCall, Verdict};
+use engine::powers::driving::autonomy;
 use engine::powers::start::values_of;
 use serde_json::{Value, json};
 use session_core::json::Object;

@@ -1,7 +1,8 @@
 //! What ccmail's hooks say to Copilot CLI.
 
+use engine::autonomy::{FlagEffect, PowerFlag, Values};
 use engine::delivering::hooks::{Hooks, Moment};
-use engine::powers::start::{FlagEffect, PowerFlag, Values, values_of};
+use engine::powers::start::values_of;
 use engine::setup::record::read_settings;
 use mailbox_core::SessionId;
 use serde_json::{Value, json};

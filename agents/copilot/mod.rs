@@ -7,9 +7,9 @@ mod setup;
 mod transcript;
 
 use engine::addressee::Addressee;
+use engine::autonomy::{Autonomy, FlagEffect, PowerFlag, Values};
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
-use engine::powers::driving::{Autonomy, last_mode};
-use engine::powers::start::{FlagEffect, PowerFlag, Values};
+use engine::powers::driving::last_mode;
 use session_core::{Agent, AgentFacts, AgentPart, Machine, Session};
 
 use crate::common::words;

@@ -4,8 +4,8 @@ mod setup;
 mod transcript;
 
 use engine::addressee::Addressee;
+use engine::autonomy::Autonomy;
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
-use engine::powers::driving::Autonomy;
 use session_core::{Agent, AgentFacts, AgentPart, Machine, Session};
 
 use crate::common::words;

@@ -1,14 +1,15 @@
 //! The BeforeTool hook, which narrows the rules of `policy.rs`. It is not told the approval mode.
 
+use engine::autonomy::{ACCEPT_KEY, Autonomy, has_chosen};
 use engine::context::Context;
 use engine::delivering::call_hook::{CallHook, shell_call};
 use engine::delivering::reports::StatusNews;
-use engine::powers::driving::{ACCEPT_KEY, Autonomy, has_chosen, has_confined_mail};
-use engine::powers::files::FileRules;
-use engine::powers::grants::names_a_guarded_flag;
-use engine::powers::guard::{Action, ToolCall, Verdict};
-use engine::powers::shell;
+use engine::guarding::files::FileRules;
+use engine::guarding::guard::{Action, ToolCall, Verdict};
+use engine::powers::driving::has_confined_mail;
 use engine::powers::start::Start;
+use engine::shell::grants::names_a_guarded_flag;
+use engine::shell::syntax;
 use serde_json::{Value, json};
 use session_core::json::Object;
 use session_core::{Identity, identify};
@@ -75,7 +76,7 @@ fn ask(why: &str) -> Value {
 /// A client that was started to prompt may be in YOLO mode now, which only its own policy knows.
 fn mark_fetch(context: &Context, call: &ToolCall, prompts: &dyn Fn() -> bool) -> Option<Value> {
     let Action::Shell(script) = &call.action else { return None };
-    let commands = shell::scan(script).commands;
+    let commands = syntax::scan(script).commands;
     let fetch = commands.iter().find(|one| {
         one.program() == "ccmail" && one.words.get(1).is_some_and(|word| word == "inbox" || word == "show")
     })?;

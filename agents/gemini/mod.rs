@@ -12,8 +12,8 @@ mod setup;
 mod transcript;
 
 use engine::addressee::Addressee;
+use engine::autonomy::{FlagEffect, PowerFlag, Values};
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
-use engine::powers::start::{FlagEffect, PowerFlag, Values};
 use session_core::{Agent, AgentFacts, AgentPart};
 
 use crate::common::words;

@@ -7,11 +7,11 @@
 use std::path::{Path, PathBuf};
 
 use engine::context::Context;
-use engine::powers::files::{FileRules, Restriction};
-use engine::powers::grants::{GRANTS, Grant, Operands};
-use engine::powers::guard::ToolCall;
+use engine::guarding::files::{FileRules, Restriction};
+use engine::guarding::guard::ToolCall;
 use engine::powers::start::values_of;
 use engine::setup::record::read_settings;
+use engine::shell::grants::{GRANTS, Grant, Operands};
 use serde_json::Value;
 use session_core::Machine;
 

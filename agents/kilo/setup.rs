@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use engine::failure::Result;
-use engine::setup::doctor::Findings;
+use engine::findings::Findings;
 use engine::setup::edit::Entry;
 use engine::setup::installer::{FileState, Installer, Site};
 use engine::setup::record::Content;

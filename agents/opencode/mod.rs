@@ -4,10 +4,10 @@ mod setup;
 mod transcript;
 
 use engine::addressee::Addressee;
+use engine::autonomy::PowerFlag;
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
 use engine::delivering::call_hook::CallHook;
 use engine::delivering::extension::Extension;
-use engine::powers::start::PowerFlag;
 use mailbox_core::SessionId;
 use session_core::{Agent, AgentFacts, AgentPart, WokenBy};
 

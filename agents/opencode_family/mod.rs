@@ -10,10 +10,9 @@ mod v2;
 
 use std::path::{Path, PathBuf};
 
+use engine::autonomy::{FlagEffect, PowerFlag, Values, choices_path};
 use engine::care::launch::{Prompt, Target};
-use engine::powers::driving::choices_path;
-use engine::powers::start::{FlagEffect, PowerFlag, Values};
-use engine::setup::doctor::Findings;
+use engine::findings::Findings;
 use engine::setup::installer::Site;
 use engine::setup::record::Content;
 use session_core::Agent;

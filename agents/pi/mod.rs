@@ -6,11 +6,10 @@ mod transcript;
 mod tree;
 
 use engine::addressee::Addressee;
+use engine::autonomy::{Autonomy, FlagEffect, PowerFlag, Values};
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
 use engine::delivering::call_hook::CallHook;
 use engine::delivering::extension::Extension;
-use engine::powers::driving::Autonomy;
-use engine::powers::start::{FlagEffect, PowerFlag, Values};
 use mailbox_core::SessionId;
 use session_core::{Agent, AgentFacts, AgentPart, Machine, Session, WokenBy};
 

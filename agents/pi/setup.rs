@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use engine::failure::Result;
-use engine::powers::files::{FileRules, Restriction};
-use engine::setup::doctor::Findings;
+use engine::findings::Findings;
+use engine::guarding::files::{FileRules, Restriction};
 use engine::setup::edit::Entry;
 use engine::setup::installer::{FileState, Installer, Site};
 use engine::setup::record::Content;

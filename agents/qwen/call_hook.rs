@@ -5,10 +5,10 @@
 use engine::context::Context;
 use engine::delivering::call_hook::{CallHook, decision, shell_call};
 use engine::delivering::reports::StatusNews;
-use engine::powers::files::{Anchors, FileRules};
-use engine::powers::guard::{Action, ToolCall, Verdict};
-use engine::powers::shell;
+use engine::guarding::files::{Anchors, FileRules};
+use engine::guarding::guard::{Action, ToolCall, Verdict};
 use engine::powers::start::values_of;
+use engine::shell::syntax;
 use serde_json::{Value, json};
 use session_core::json::Object;
 
@@ -83,7 +83,7 @@ fn policy(context: &Context, call: &ToolCall) -> Policy {
 /// Whether a shell rule of the user's in `list` may cover any command of `call`, going by its words before a wildcard.
 fn may_have_rule(context: &Context, call: &ToolCall, list: &str) -> bool {
     let Action::Shell(script) = &call.action else { return false };
-    let commands: Vec<String> = shell::scan(script).commands.iter().map(|command| command.words.join(" ")).collect();
+    let commands: Vec<String> = syntax::scan(script).commands.iter().map(|command| command.words.join(" ")).collect();
     let is_ours = |pattern: &str| list == "allow" && allow_rules().any(|rule| rule.value == format!("Bash({pattern})"));
     let covers = |pattern: Option<&str>| {
         pattern.is_none_or(|pattern| {

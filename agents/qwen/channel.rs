@@ -9,7 +9,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use engine::delivering::channel::{Channel, Progress, Refusal, Style};
+use engine::delivering::channel::{Channel, Style};
+use engine::showing::progress::{Progress, Refusal};
 use mailbox_core::internal::ChannelName;
 use serde_json::{Value, json};
 use session_core::Finder;

@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use engine::addressing::forwarding::{Opening, note_opened};
+use engine::autonomy::Autonomy;
 use engine::context::Context;
 use engine::delivering::payload::Payload;
 use engine::delivering::plan::{FollowedClient, Integration, OnlyOne, Plan, Planned, WatchRequest};
 use engine::failure::{Failure, Result};
 use engine::observer::Warning;
-use engine::powers::driving::Autonomy;
 use engine::powers::start::Start;
 use mailbox_core::SessionId;
 use mailbox_core::internal::Rank;

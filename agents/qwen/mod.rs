@@ -12,9 +12,8 @@ mod setup;
 mod transcript;
 
 use engine::addressee::{Addressee, BypassCheck, Obstacle};
+use engine::autonomy::{Autonomy, FlagEffect, PowerFlag, Values};
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
-use engine::powers::driving::Autonomy;
-use engine::powers::start::{FlagEffect, PowerFlag, Values};
 use mailbox_core::SessionId;
 use mailbox_core::internal::Gate;
 use session_core::{Agent, AgentFacts, AgentPart, Client, Machine, Session, Source};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use engine::addressee::Obstacle;
 use engine::failure::Result;
-use engine::setup::doctor::Findings;
+use engine::findings::Findings;
 use engine::setup::edit::Entry;
 use engine::setup::installer::{FileState, Installer, Offer, Site};
 use engine::setup::record::{Content, read_settings};

@@ -4,18 +4,19 @@ use std::collections::HashMap;
 
 use ccmail::output::{local, speaker};
 use engine::addressing::actor::Actor;
-use engine::addressing::address::Target;
 use engine::addressing::name_book::NameBook;
 use engine::addressing::reach;
+use engine::addressing::target::Target;
 use engine::context::{Context, PEERS};
-use engine::delivering::human;
-use engine::delivering::viewer::Viewer;
 use engine::failure::{Failure, Result};
 use engine::history::traffic::{self, Listed};
 use engine::powers::person::require_person;
+use engine::reachability::Reach;
 use engine::reading::unshown::UnshownMail;
 use engine::sending::author::Author;
 use engine::sending::post::{Letter, Outcome, Post};
+use engine::showing::human;
+use engine::showing::viewer::Viewer;
 use mailbox_core::internal::{Layout, Message};
 use mailbox_core::{MessageId, SessionId, frame, text};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
@@ -316,7 +317,7 @@ impl<'a> App<'a> {
         let letter = Letter { body: draft.text.as_bytes(), re: draft.re.clone(), force: true, ..Letter::default() };
         let outcome = Post::new(self.context, &author, letter)?.send(&mut draft.to)?;
         let said = match outcome {
-            Outcome::Posted(posted) if posted.reach != reach::Reach::None => {
+            Outcome::Posted(posted) if posted.reach != Reach::None => {
                 format!("✓ accepted for {} as {}", draft.to, posted.message.id())
             }
             Outcome::Posted(posted) => format!("⏸ queued for {}: {}", draft.to, reach::explain(&posted.presence)),

@@ -1,7 +1,7 @@
 //! Drawing `top`. Every piece of foreign text goes through `cell` or `wrap`, which leave no control character in it.
 
 use ccmail::output::{cell, local, wants_colour};
-use engine::addressing::reach::Reach;
+use engine::reachability::Reach;
 use engine::wording::count;
 use mailbox_core::text::{one_line, visible};
 use mailbox_core::{SessionId, State, frame};

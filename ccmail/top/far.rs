@@ -3,12 +3,12 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use engine::addressing::overview::Row;
+use engine::addressing::overview::{self, Row};
 use engine::context::Context;
 use engine::failure::Result;
-use engine::links::far_reading;
-use engine::links::far_sessions::{self, Extent};
-use engine::links::requests::ReadRequest;
+use engine::hosts::requests::ReadRequest;
+use engine::hosts::roster::Extent;
+use engine::reading::far_reading;
 use mailbox_core::SessionId;
 use mailbox_core::internal::Host;
 use session_core::Turn;
@@ -25,7 +25,7 @@ impl FarRows {
         let shared = rows.clone();
         std::thread::spawn(move || {
             loop {
-                let found = far_sessions::rows_and_faults(&context, Extent::Reachable);
+                let found = overview::far_rows_and_faults(&context, Extent::Reachable);
                 *shared.0.lock().unwrap_or_else(PoisonError::into_inner) =
                     found.unwrap_or_else(|failure| (Vec::new(), vec![failure.message]));
                 std::thread::sleep(REFRESH);

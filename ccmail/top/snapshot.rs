@@ -5,14 +5,14 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::{Duration, Instant};
 
 use engine::addressing::overview::{self, Row};
-use engine::addressing::reach::Reach;
 use engine::context::Context;
-use engine::delivering::viewer::Viewer;
 use engine::failure::Result;
+use engine::halt::blocked_on;
 use engine::history::spread::Spread;
 use engine::history::traffic::{self, Listed, Traffic};
-use engine::notices::halt::blocked_on;
+use engine::reachability::Reach;
 use engine::reading::edits::{Overlap, Overlaps};
+use engine::showing::viewer::Viewer;
 use mailbox_core::internal::{Awaited, Layout, Message};
 use mailbox_core::text::one_line;
 use mailbox_core::time::Millis;

@@ -5,7 +5,8 @@ use std::str::FromStr;
 use mailbox_core::SessionId;
 use session_core::Caller;
 
-use crate::addressing::address::{Purpose, by_full_id, by_prefix, parse_name, refuse_link_id, resolve_here};
+use crate::addressing::address::{Purpose, by_full_id, by_prefix, resolve_here};
+use crate::addressing::target::{parse_name, refuse_link_id};
 use crate::context::{Context, address_of};
 use crate::failure::Result;
 use crate::powers::person::{is_persons_name, require_person};

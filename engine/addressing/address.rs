@@ -9,14 +9,13 @@ use mailbox_core::{Mailbox, SessionId};
 use session_core::resolve::{MIN_PREFIX, by_branch, by_fragment, by_words};
 use session_core::{Branches, Roster, Session};
 
-use crate::addressing::name_book::NameBook;
+use crate::addressing::far_sessions;
+use crate::addressing::target::{Target, parse_name, refuse_link_id};
 use crate::context::{Context, address_of};
 use crate::failure::{Failure, Result};
-use crate::links::far_sessions;
-use crate::links::manage::no_such_link;
-use crate::links::requests::Found;
+use crate::hosts::settings::no_such_link;
 use crate::observer::Warning;
-use crate::reading::here::Here;
+use crate::repositories::here::Here;
 use crate::wording::{quote, short_path};
 
 const MAX_QUERY_CHARS: usize = 1000;
@@ -36,59 +35,6 @@ pub enum Purpose<'a> {
     Change,
     /// As `Change`, and of several matches none is picked.
     TakeOver,
-}
-
-#[derive(Clone, Debug)]
-pub struct Target {
-    pub id: SessionId,
-    /// The name that it was reached by.
-    pub name: Option<SessionId>,
-    /// Its title, where finding it turned that up.
-    pub title: Option<String>,
-    /// The group, `all` or `repo`, as a member of which it was reached.
-    pub group: Option<SessionId>,
-    /// What its host has said of it, if that is another.
-    pub far: Option<Box<Found>>,
-}
-
-impl Target {
-    pub fn of(id: SessionId) -> Target {
-        Target { id, name: None, title: None, group: None, far: None }
-    }
-
-    fn named(id: SessionId, name: SessionId) -> Target {
-        Target { name: Some(name), ..Target::of(id) }
-    }
-
-    /// How to show it: with its names, or else with its title.
-    pub fn label(&self, names: &NameBook) -> String {
-        if self.name.is_some() || names.of(&self.id).is_empty() { self.to_string() } else { names.label(&self.id) }
-    }
-}
-
-impl std::fmt::Display for Target {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match (&self.name, &self.title) {
-            (Some(name), _) => write!(f, "{} ({})", self.id.spell_name(name), self.id.short()),
-            (None, Some(title)) => write!(f, "{} ({})", one_line(title, 60), self.id.short()),
-            (None, None) => f.write_str(&NameBook::default().label(&self.id)),
-        }
-    }
-}
-
-/// A name as it is stored: without its `@`, and in lower case.
-pub fn parse_name(text: &str) -> Result<SessionId> {
-    let name = text.strip_prefix('@').unwrap_or(text).to_ascii_lowercase();
-    if ["all", "repo"].contains(&name.as_str()) {
-        return Err(Failure::no(format!(
-            "@{name} is reserved: it stands for several sessions, which this command does not take"
-        )));
-    }
-    refuse_link_id(&name)?;
-    name.parse().map_err(|_| {
-        Failure::no(format!("{:?} is not a valid name", one_line(text, 60)))
-            .hint("use 1 to 128 of a-z 0-9 _ -, starting with a letter or digit")
-    })
 }
 
 /// The session that `query` names. Only mail can be for one on another host.
@@ -213,13 +159,6 @@ fn without_earlier_ids<'a>(mut matches: Vec<&'a Session>, mailbox: Option<&Mailb
         matches.retain(|session| !goes_on_in_another(session));
     }
     matches
-}
-
-pub fn refuse_link_id(text: &str) -> Result<()> {
-    match text.parse::<SessionId>() {
-        Ok(id) if id.is_link() => Err(Failure::no(format!("{id} is reserved for the mail of a link"))),
-        _ => Ok(()),
-    }
 }
 
 /// Hints at the names that `typed` may be a slip for.

@@ -7,9 +7,9 @@ use mailbox_core::{Error, MessageId};
 
 use crate::context::Context;
 use crate::failure::Result;
-use crate::notices::watches;
 use crate::observer::Warning;
 use crate::receipts::recipient::Recipient;
+use crate::watch_file;
 
 /// As [`take_over_while`], for a command.
 pub fn take_over(context: &Context, own: &SessionMailbox) -> Result<()> {
@@ -41,7 +41,7 @@ pub fn take_over_while(
             return Ok(false);
         }
         own.inherit_subscriptions(&old)?;
-        watches::inherit(own, &old)?;
+        watch_file::inherit(own, &old)?;
     }
     Ok(is_complete)
 }

@@ -2,6 +2,7 @@
 
 pub mod actor;
 pub mod address;
+pub mod far_sessions;
 pub mod forwarding;
 pub mod inheritance;
 pub mod name_book;
@@ -9,3 +10,4 @@ pub mod names;
 pub mod overview;
 pub mod reach;
 pub mod recipients;
+pub mod target;

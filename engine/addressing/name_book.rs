@@ -7,8 +7,8 @@ use mailbox_core::internal::Host;
 use mailbox_core::{Mailbox, SessionId};
 
 use crate::context::Context;
-use crate::links::far_sessions::last_roster;
-use crate::links::requests::RosterRow;
+use crate::hosts::requests::RosterRow;
+use crate::hosts::roster::last_roster;
 
 /// One session's further names are left out, so that they cannot crowd an envelope or a line.
 const MAX_SHOWN: usize = 8;

@@ -3,9 +3,10 @@
 use mailbox_core::SessionId;
 use mailbox_core::internal::{Heir, SessionMailbox};
 
-use crate::addressing::reach::{self, Reach};
+use crate::addressing::reach;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::reachability::Reach;
 use crate::receipts::recipient::Recipient;
 
 /// What to do about a name that another session holds.

@@ -8,10 +8,14 @@ use mailbox_core::time::now;
 use mailbox_core::{Mailbox, SessionId};
 use session_core::{Roster, Session, Status};
 
-use crate::addressing::reach::{Reach, reach};
+use crate::addressing::reach::reach;
 use crate::context::Context;
 use crate::failure::Result;
-use crate::links::requests::RosterRow;
+use crate::hosts::requests::RosterRow;
+use crate::hosts::roster::{Extent, rosters};
+use crate::hosts::settings::LinkSettings;
+use crate::observer::Warning;
+use crate::reachability::Reach;
 
 #[derive(Clone, Debug)]
 pub struct Row {
@@ -121,5 +125,25 @@ pub fn rows(
     }
     let mut rows: Vec<Row> = rows.into_values().collect();
     rows.sort_by_key(|row| std::cmp::Reverse(row.last_active()));
+    Ok(rows)
+}
+
+/// The sessions of every link, and what kept any host's from being listed.
+pub fn far_rows_and_faults(context: &Context, extent: Extent) -> Result<(Vec<Row>, Vec<String>)> {
+    let hosts: Vec<Host> = LinkSettings::of(context).all().into_keys().collect();
+    let (mut rows, mut faults) = (Vec::new(), Vec::new());
+    for (host, reply) in hosts.iter().zip(rosters(context, &hosts, extent)) {
+        match reply {
+            Ok(theirs) => rows.extend(theirs.into_iter().filter_map(|row| Row::far(host, row))),
+            Err(miss) => faults.push(miss.into_failure(host).message),
+        }
+    }
+    Ok((rows, faults))
+}
+
+/// As [`far_rows_and_faults`], with a warning for each fault.
+pub fn far_rows(context: &Context, extent: Extent) -> Result<Vec<Row>> {
+    let (rows, faults) = far_rows_and_faults(context, extent)?;
+    faults.into_iter().for_each(|fault| context.warn(Warning::Problem(fault)));
     Ok(rows)
 }

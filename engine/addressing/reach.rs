@@ -1,36 +1,16 @@
 //! Whether mail to a session would get there, and why not.
 
-use std::fmt;
 use std::time::Instant;
 
 use mailbox_core::SessionId;
 use mailbox_core::internal::{Presence, SessionMailbox};
 use mailbox_core::time::brief;
-use serde::{Deserialize, Serialize};
 use session_core::{Agent, Liveness, Status};
 
 use crate::addressing::actor::{Actor, Claim};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Reach {
-    Live,
-    /// Mail waits until the session next runs a hook or re-arms.
-    NextTurn,
-    None,
-}
-
-impl fmt::Display for Reach {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Reach::Live => "live",
-            Reach::NextTurn => "next-turn",
-            Reach::None => "none",
-        })
-    }
-}
+use crate::reachability::Reach;
 
 pub fn reach(
     context: &Context,

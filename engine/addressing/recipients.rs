@@ -6,13 +6,13 @@ use std::path::Path;
 use mailbox_core::SessionId;
 use mailbox_core::internal::Message;
 
-use crate::addressing::address::{self, Purpose, Target};
-use crate::addressing::overview;
-use crate::addressing::reach::Reach;
+use crate::addressing::address::{self, Purpose};
+use crate::addressing::target::Target;
+use crate::addressing::{far_sessions, overview};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::links::far_sessions;
-use crate::repository::Repository;
+use crate::reachability::Reach;
+use crate::repositories::repository::Repository;
 use crate::wording::quote;
 
 const MAX_RECIPIENTS: usize = 1000;
@@ -121,7 +121,7 @@ pub fn this_repository() -> Result<Repository> {
 }
 
 /// The sessions on this machine that `@all` or `@repo` stands for.
-pub(crate) fn group(context: &Context, query: &str, sender: Option<&SessionId>) -> Result<Vec<Target>> {
+pub fn group(context: &Context, query: &str, sender: Option<&SessionId>) -> Result<Vec<Target>> {
     let repository = if query.eq_ignore_ascii_case("@repo") { Some(this_repository()?) } else { None };
     // Only a repository needs the sessions' directories, and so the transcripts.
     let roster = if repository.is_some() {

@@ -8,9 +8,9 @@ use crate::care::notes::{NOTES_REF, Notes, Snapshot};
 use crate::care::usage;
 use crate::context::{Context, Effect, PEERS};
 use crate::failure::{Failure, Result};
-use crate::git;
-use crate::reading::here::Here;
-use crate::repository::Repository;
+use crate::repositories::git;
+use crate::repositories::here::Here;
+use crate::repositories::repository::Repository;
 
 /// The session that `query` names, or else the caller.
 pub fn session(context: &Context, query: Option<&str>) -> Result<Session> {

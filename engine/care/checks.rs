@@ -7,8 +7,8 @@ use session_core::{Liveness, Session, Source};
 use crate::care::launch::Launcher;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::repository::Repository;
-use crate::worktrees;
+use crate::repositories::repository::Repository;
+use crate::repositories::worktrees;
 
 pub fn transcript(session: &Session) -> Result<&Source> {
     session

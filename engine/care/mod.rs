@@ -3,7 +3,6 @@
 pub mod checkpoint;
 pub mod checks;
 pub mod launch;
-pub mod links;
 pub mod new;
 pub mod notes;
 mod squash;

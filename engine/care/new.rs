@@ -3,8 +3,8 @@
 use mailbox_core::SessionId;
 use session_core::Agent;
 
-use crate::addressing::address;
 use crate::addressing::names::{self, OtherHolder};
+use crate::addressing::target::parse_name;
 use crate::care::launch::{Launch, LaunchMode, LaunchRequest, Launcher, Presets, Prompt, Target, has_terminal};
 use crate::context::{Context, Effect, address_of};
 use crate::failure::{Failure, Result};
@@ -46,7 +46,7 @@ pub fn prepare(
 ) -> Result<(Launch, Option<TakenName>)> {
     let unable = || Failure::no(format!("ccmail cannot start sessions of {}", agent.title()));
     let launcher = launchers.iter().find(|launcher| launcher.agent() == agent).ok_or_else(unable)?;
-    let (id, name) = (uuid::Uuid::new_v4().to_string(), title.and_then(|title| address::parse_name(title).ok()));
+    let (id, name) = (uuid::Uuid::new_v4().to_string(), title.and_then(|title| parse_name(title).ok()));
     match launcher.presets() {
         Presets::Nothing if title.is_some() => {
             return Err(Failure::no(format!("{} chooses a session's id, so none can be named yet", agent.title()))

@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use session_core::{Millis, Turn, Usage};
 
 use crate::care::squash;
-use crate::delivering::json::json_line;
 use crate::failure::{Failure, Result};
-use crate::git;
+use crate::json_line::json_line;
 use crate::reading::commits::CommitQuery;
+use crate::repositories::git;
 
 /// git neither pushes nor fetches this unless it is told to.
 pub const NOTES_REF: &str = "refs/notes/ccmail";

@@ -1,7 +1,7 @@
 //! The commits that a squash-merge has folded into one, which git does not record.
 
 use crate::failure::Result;
-use crate::git;
+use crate::repositories::git;
 
 /// A branch is merged soon after its last commit, so only this many unmerged commits are tried as its tip.
 const MAX_TIPS: usize = 30;

@@ -10,10 +10,11 @@ use mailbox_core::text::{decode, units};
 use mailbox_core::{Error, MessageId};
 
 use crate::context::Context;
-use crate::delivering::channel::{Progress, Style};
-use crate::delivering::json::message_line;
+use crate::delivering::channel::Style;
 use crate::failure::Result;
 use crate::observer::Warning;
+use crate::showing::json::message_line;
+use crate::showing::progress::Progress;
 use crate::wording::count;
 
 /// What an agent shows whole of a command's output, less room for a digest.

@@ -11,9 +11,9 @@ use session_core::{AgentPart, is_valid_id};
 use crate::context::Context;
 use crate::delivering::reports::StatusNews;
 use crate::failure::{Failure, Result};
+use crate::guarding::files::FileRules;
+use crate::guarding::guard::{self, Action, ToolCall, Verdict};
 use crate::observer::Warning;
-use crate::powers::files::FileRules;
-use crate::powers::guard::{self, Action, ToolCall, Verdict};
 
 /// What an agent's folder implements if such a hook runs `ccmail hook AGENT call`.
 ///

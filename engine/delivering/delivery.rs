@@ -15,17 +15,18 @@ use session_core::Status;
 
 use crate::context::Context;
 use crate::delivering::batch::{Batch, Packer};
-use crate::delivering::channel::{Channel, Progress, Style};
+use crate::delivering::channel::{Channel, Style};
 use crate::delivering::decision::{Action, EventState, Lifespan, Situation, decide};
+use crate::delivering::notice::{self, LastNotice};
 use crate::delivering::pace::{MAX_BACKLOG, Pacer};
 use crate::delivering::plan::Plan;
 use crate::delivering::review::{Reviewed, marker, review};
 use crate::delivering::ride;
 use crate::failure::{Failure, Result};
-use crate::notices::notice::{self, LastNotice};
 use crate::observer::Warning;
 use crate::receipts::recipient::Recipient;
 use crate::settings::Settings;
+use crate::showing::progress::Progress;
 
 /// With more open messages than this, their records are re-read less often.
 const MANY_OPEN: usize = 200;

@@ -10,13 +10,13 @@ use serde::Deserialize;
 use session_core::{Agent, Ownership, path_variable, process};
 
 use crate::addressing::forwarding::{self, Opening};
+use crate::autonomy::Autonomy;
 use crate::context::Context;
 use crate::delivering::channel::Style;
 use crate::delivering::payload::Payload;
 use crate::delivering::plan::{Integration, Plan, Planned, WatchRequest};
 use crate::delivering::stdout_channel::StdoutChannel;
 use crate::failure::{Failure, Result};
-use crate::powers::driving::Autonomy;
 use crate::powers::start::Start;
 
 /// An extension sets this to `new` if the session replaces its last one, and not after a switch to another.

@@ -14,12 +14,11 @@ use session_core::{Agent, AgentPart, Machine, Ownership, Report, process, write_
 
 use crate::addressing::forwarding::{self, Opening};
 use crate::addressing::{inheritance, reach};
+use crate::autonomy::Autonomy;
 use crate::context::Context;
 use crate::delivering::payload::Payload;
-use crate::delivering::review;
+use crate::delivering::{notice, review};
 use crate::failure::{Failure, Result};
-use crate::notices::notice;
-use crate::powers::driving::Autonomy;
 use crate::powers::proving;
 use crate::powers::start::Start;
 use crate::receipts::recipient::Recipient;

@@ -10,8 +10,8 @@ use crate::addressing::inheritance;
 use crate::context::Context;
 use crate::failure::Result;
 use crate::history::gc::may_return;
-use crate::notices::subscriptions::Subscriptions;
 use crate::notices::watches::Watches;
+use crate::sending::follow_up::Subscriptions;
 use crate::settings::Settings;
 
 /// How long after a forward appears its old id is looked at anyway, for a command that was under way.

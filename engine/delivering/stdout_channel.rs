@@ -2,9 +2,10 @@
 
 use mailbox_core::internal::ChannelName;
 
-use crate::delivering::channel::{Channel, Progress, Style};
-use crate::delivering::stdout::Stdout;
+use crate::delivering::channel::{Channel, Style};
 use crate::failure::{Failure, Result};
+use crate::showing::progress::Progress;
+use crate::showing::stdout::Stdout;
 
 pub struct StdoutChannel {
     output: Stdout,

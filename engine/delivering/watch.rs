@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use log::debug;
 use mailbox_core::MessageId;
 use mailbox_core::internal::{Adoption, HEARTBEAT, Holder, Lease, Presence, Rank, SessionMailbox, Tenure};
-
 use session_core::Report;
 
 use crate::context::Context;
@@ -15,7 +14,7 @@ use crate::delivering::maintenance::Maintenance;
 use crate::delivering::plan::{Following, Plan};
 use crate::delivering::wake::{Interest, Standing, Wake, WatchEnd, Watched, Woken};
 use crate::failure::{Failure, Result};
-use crate::links::process;
+use crate::hosts::process;
 use crate::notices::bell;
 use crate::observer::Warning;
 use crate::platform::reader_gone;

@@ -11,7 +11,7 @@ use crate::context::{Context, Effect};
 use crate::failure::{Failure, Result};
 use crate::powers::start::Start;
 use crate::receipts::recipient::Recipient;
-use crate::worktrees;
+use crate::repositories::worktrees;
 
 /// Deletes the messages whose last state is at least `keep` old, and cached text that no transcript holds any more.
 ///

@@ -8,9 +8,9 @@ use mailbox_core::time::{Millis, distance, now};
 use mailbox_core::{Mailbox, MessageId, SessionId, State};
 
 use crate::context::Context;
-use crate::delivering::viewer::Viewer;
 use crate::failure::Result;
 use crate::receipts::recipient::Recipient;
+use crate::showing::viewer::Viewer;
 
 /// A longer body is not read for a listing.
 const MAX_LISTED_BYTES: u64 = 256 << 10;

@@ -19,14 +19,14 @@ use mailbox_core::{Mailbox, MessageId, SessionId, State};
 use serde_json::{Value, json};
 use session_core::{Activity, Session, Status, modified_at};
 
+use crate::activity::lookout::{Lookout, Sight};
+use crate::activity::rest::Rested;
 use crate::addressing::address;
 use crate::addressing::name_book::NameBook;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::halt::{HaltKind, Mark};
 use crate::notices::bell_command;
-use crate::notices::halt::{HaltKind, Mark};
-use crate::notices::lookout::{Lookout, Sight};
-use crate::notices::rest::Rested;
 use crate::observer::Warning;
 use crate::settings::Settings;
 use crate::waiting::poll;

@@ -13,12 +13,12 @@ use serde_json::Value;
 use session_core::{modified_at, write_private};
 
 use crate::context::Context;
-use crate::delivering::json::json_line;
 use crate::failure::{Failure, Result};
+use crate::findings::Findings;
+use crate::json_line::json_line;
 use crate::notices::bell;
 use crate::platform::on_path;
 use crate::settings::Settings;
-use crate::setup::doctor::Findings;
 use crate::waiting::has_exited;
 use crate::wording::rfc3339;
 

@@ -2,10 +2,6 @@
 
 pub mod bell;
 pub mod bell_command;
-pub mod halt;
-pub mod lookout;
-pub(crate) mod notice;
-pub mod rest;
 pub mod subscriptions;
 pub mod watches;
 pub mod watchlist;

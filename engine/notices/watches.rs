@@ -3,25 +3,24 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use mailbox_core::internal::{SessionMailbox, WatchFile};
-use mailbox_core::time::{Millis, now};
+use mailbox_core::internal::SessionMailbox;
+use mailbox_core::time::now;
 use mailbox_core::{MessageId, SessionId};
-use serde::{Deserialize, Serialize};
 use session_core::Status;
 
+use crate::activity::lookout::Lookout;
+use crate::activity::rest::Rested;
 use crate::addressing::name_book::NameBook;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::notices::halt::{Halt, HaltKind};
-use crate::notices::lookout::Lookout;
-use crate::notices::rest::Rested;
+use crate::halt::{Halt, HaltKind};
 use crate::notices::subscriptions::tell;
-use crate::notices::watchlist::{Firing, NewsFinder, Subject, Watchlist};
+use crate::notices::watchlist::{Firing, NewsFinder};
 use crate::powers::proving;
+use crate::watch_file::{LOCK_TIMEOUT, Stored, Subject, Watchlist, inherit, proven_as};
 use crate::wording::count;
 
 const MAX_SUBJECTS: usize = 200;
-const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 /// What the sessions in one notice may say together, so that it fits one event.
 const NOTICE_CHARS: usize = 2000;
 /// Looking takes about this share of a watcher's time at most.
@@ -30,68 +29,9 @@ const REST_PER_WORK: u32 = 20;
 const MAX_REST: Duration = Duration::from_secs(3);
 const LAST_WORDS_CHARS: usize = 1000;
 
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Stored {
-    #[serde(flatten)]
-    list: Watchlist,
-    /// A notice that is marked as told, and may not have been sent. Its key keeps it from being sent twice.
-    unsent: Option<(MessageId, String)>,
-    #[serde(default)]
-    told_at: Millis,
-}
-
-impl Stored {
-    fn read(file: &WatchFile) -> Result<Stored> {
-        let damaged = |error| {
-            Failure::no(format!("the file of this session's watches is damaged: {error}"))
-                .hint("start afresh with: ccmail watch --stop")
-        };
-        file.read()?.map_or(Ok(Stored::default()), |bytes| serde_json::from_slice(&bytes).map_err(damaged))
-    }
-
-    fn write(&self, file: &WatchFile) -> Result<()> {
-        let is_empty = self.list.subjects.is_empty() && self.unsent.is_none();
-        let bytes = serde_json::to_vec(self).map_err(Failure::no)?;
-        Ok(file.write((!is_empty).then_some(&bytes))?)
-    }
-}
-
-/// When a session was last sent a notice from its own watches.
-pub(super) fn told_at(session_mailbox: &SessionMailbox) -> Option<Millis> {
-    serde_json::from_slice(&session_mailbox.watches().ok()??).ok().map(|stored: Stored| stored.told_at)
-}
-
-/// What a proof of the watch on `subject` names.
-fn proven_as(subject: &Subject) -> String {
-    serde_json::to_string(subject).unwrap_or_default()
-}
-
 /// The same, for a watch that fires once.
 fn proven_once_as(subject: &Subject) -> Option<String> {
     if let Subject::Session(id) = subject { Some(id.to_string()) } else { None }
-}
-
-pub(crate) fn subjects(own: &SessionMailbox) -> Vec<String> {
-    let stored = own.watches().ok().flatten().and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
-    stored.map_or(Vec::new(), |stored| stored.list.subjects.iter().map(proven_as).collect())
-}
-
-/// Takes over the watches that the session had under an id from before `/clear`.
-pub(crate) fn inherit(own: &SessionMailbox, old: &SessionMailbox) -> Result<()> {
-    if old.watches()?.is_none() {
-        return Ok(());
-    }
-    let (from, to) = (old.lock_watches(LOCK_TIMEOUT)?, own.lock_watches(LOCK_TIMEOUT)?);
-    let (earlier, mut stored) = (Stored::read(&from).unwrap_or_default(), Stored::read(&to)?);
-    let new: Vec<Subject> =
-        earlier.list.subjects.into_iter().filter(|one| !stored.list.subjects.contains(one)).collect();
-    stored.list.subjects.extend(new);
-    stored.list.marks.extend(earlier.list.marks);
-    stored.list.since = stored.list.since.max(earlier.list.since);
-    stored.told_at = stored.told_at.max(earlier.told_at);
-    stored.unsent = stored.unsent.or(earlier.unsent);
-    stored.write(&to)?;
-    Ok(from.write(None)?)
 }
 
 fn edit(own: &SessionMailbox, change: impl FnOnce(&mut Watchlist) -> Result<()>) -> Result<Watchlist> {

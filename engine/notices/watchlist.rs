@@ -1,35 +1,23 @@
 //! What a watch is on, and which of its sessions' halts are news.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::PathBuf;
 
 use mailbox_core::time::{Millis, now};
 use mailbox_core::{Mailbox, SessionId};
-use serde::{Deserialize, Serialize};
 use session_core::Status;
 
+use crate::activity::lookout::{Lookout, Sight};
+use crate::activity::rest::{self, RestProbe, Rested};
+use crate::activity::work::has_worked;
 use crate::addressing::{forwarding, recipients};
 use crate::context::Context;
 use crate::failure::Result;
-use crate::notices::halt::{HaltKind, Mark};
-use crate::notices::lookout::{Lookout, Sight};
-use crate::notices::rest::{self, RestProbe, Rested};
-use crate::notices::watches;
-use crate::repository::Repository;
-use crate::sending::loop_guard::has_worked;
+use crate::halt::{HaltKind, Mark};
+use crate::repositories::repository::Repository;
+use crate::watch_file::{self, Marks, Subject, Watchlist};
 
 /// How many of a session's earlier ids are looked at, when it turns up under a new one.
-pub(crate) const MAX_CLEARS_A_LOOK: usize = 8;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Subject {
-    /// Whoever holds this name at the time.
-    Name(SessionId),
-    Session(SessionId),
-    /// The running sessions of the repository with this git directory.
-    Repository(PathBuf),
-}
+pub const MAX_CLEARS_A_LOOK: usize = 8;
 
 impl Subject {
     pub fn named(context: &Context, mailbox: &Mailbox, query: &str) -> Result<Subject> {
@@ -67,16 +55,6 @@ impl Subject {
     }
 }
 
-impl std::fmt::Display for Subject {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Subject::Name(name) => f.write_str(&name.spell_name(&name.located().1)),
-            Subject::Session(id) => f.write_str(&id.short()),
-            Subject::Repository(_) => f.write_str("@repo"),
-        }
-    }
-}
-
 fn in_repository(context: &Context, mailbox: &Mailbox, repository: &Repository, known: &Marks) -> Vec<SessionId> {
     let mut roster = context.finder.starting_with("");
     roster.sessions.retain(|session| {
@@ -88,18 +66,6 @@ fn in_repository(context: &Context, mailbox: &Mailbox, repository: &Repository, 
     // After `/clear`, a conversation has not stopped: it goes on under another id.
     let present = |id: SessionId| forwarding::destination(context, mailbox, &id).unwrap_or(id);
     roster.sessions.iter().filter_map(|session| session.id.parse().ok()).map(present).collect()
-}
-
-/// For each watched session, the last halt that was told or was there from the start. A busy one has none.
-pub type Marks = BTreeMap<SessionId, Option<Mark>>;
-
-/// What is watched, and how far.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Watchlist {
-    pub subjects: Vec<Subject>,
-    pub marks: Marks,
-    /// When a subject was last added. A session that turns up later is news only if it has halted since.
-    pub since: Millis,
 }
 
 impl Watchlist {
@@ -289,7 +255,7 @@ fn is_news(told: Mark, now: Mark, was_busy: bool) -> bool {
 }
 
 /// Whether the session has only read a notice of its own. Two that watch each other would otherwise never stop.
-pub(crate) fn is_echo(mailbox: &Mailbox, id: &SessionId, probe: &RestProbe, told: Mark, now: Mark) -> bool {
+pub fn is_echo(mailbox: &Mailbox, id: &SessionId, probe: &RestProbe, told: Mark, now: Mark) -> bool {
     if let Some(far) = &probe.far {
         return far.is_echo();
     }
@@ -297,7 +263,7 @@ pub(crate) fn is_echo(mailbox: &Mailbox, id: &SessionId, probe: &RestProbe, told
     let has_worked = || probe.session()?.transcript().and_then(|source| has_worked(source, told.since));
     matches!(now.kind, HaltKind::Done | HaltKind::Failed)
         && now.kind == told.kind
-        && watches::told_at(&theirs).is_some_and(|at| at > told.since)
+        && watch_file::told_at(&theirs).is_some_and(|at| at > told.since)
         && theirs.last_woken_at().is_none_or(|at| at <= told.since)
         && has_worked() != Some(true)
 }

@@ -1,45 +1,14 @@
 //! Who can drive whom. A session that acts with no prompt would do for a confined one what that one may not.
 
-use std::path::PathBuf;
-
 use mailbox_core::SessionId;
 use mailbox_core::internal::{Consumer, Gate, Handover, ReaderRole};
-use serde::{Deserialize, Serialize};
-use session_core::{Agent, Detail, Event, Identity, Machine, Session, Source, read_small};
+use session_core::{Agent, Detail, Event, Identity, Session, Source};
 
 use crate::addressee::Obstacle;
+use crate::autonomy::{Autonomy, accept_command};
 use crate::context::Context;
 use crate::failure::Result;
 use crate::powers::start::Start;
-
-/// The key that `ccmail setup --accept-in-bypass` sets, for an agent that has no such setting of its own.
-pub const ACCEPT_KEY: &str = "accept_in_bypass";
-
-/// How far a session can go without its user.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Autonomy {
-    /// It prompts, or runs its commands in a sandbox.
-    Confined,
-    /// It may be either, so it takes mail as an unattended session does, and sends as a confined one.
-    Unknown,
-    /// It acts with no prompt and no sandbox.
-    Unattended,
-}
-
-/// The file with what the user has chosen for `agent` in set-up. It is outside the mailbox, so no sandbox can write it.
-pub fn choices_path(machine: &Machine, agent: Agent) -> PathBuf {
-    machine.config_dir().join(format!("agents/{agent}.json"))
-}
-
-pub fn has_chosen(machine: &Machine, agent: Agent, key: &str) -> bool {
-    let text = read_small(&choices_path(machine, agent)).map(|bytes| mailbox_core::text::decode(&bytes));
-    text.is_ok_and(|text| serde_json::from_str::<serde_json::Value>(&text).is_ok_and(|choices| choices[key] == true))
-}
-
-pub fn accept_command(agent: Agent) -> String {
-    format!("ccmail setup {agent} --accept-in-bypass")
-}
 
 pub fn autonomy(context: &Context, session: &Session) -> Autonomy {
     let at_start = || Start::of(context, &session.id)?.autonomy;

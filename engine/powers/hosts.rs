@@ -5,17 +5,13 @@
 use mailbox_core::internal::{Envelope, Fact, Host, Proofs};
 use mailbox_core::{Mailbox, MessageId, SessionId};
 
-use crate::links::requests::Request;
-use crate::links::settings::Level;
+use crate::hosts::calls::call_fact;
+use crate::hosts::requests::Request;
+use crate::hosts::settings::{Level, raise_command};
 
 /// That `sender` on `host` has sent message `id` here, so that a sandbox may answer it.
 pub fn arrival(host: &Host, id: &MessageId, sender: &SessionId) -> Fact {
     Fact::new(id.as_str(), &[b"arrived", host.as_str().as_bytes(), sender.as_str().as_bytes()])
-}
-
-/// That a process outside any sandbox has made call `id` to `host`.
-pub fn call(host: &Host, id: &MessageId, request: &[u8]) -> Fact {
-    Fact::new(id.as_str(), &[b"call", host.as_str().as_bytes(), request])
 }
 
 /// Whether the level `reply` covers a message to `host`: text for its person, or in answer to its mail.
@@ -61,7 +57,7 @@ impl Clearance {
     /// The request to pass on and, for a sandbox's, the level to answer it at. The error is the level that it needs.
     pub fn of_call(&self, id: &MessageId, bytes: &[u8]) -> Result<(Request, Option<Level>), Level> {
         let (request, level) = (serde_json::from_slice(bytes).unwrap_or(Request::Unknown), self.sandboxed);
-        if self.proofs.has(&call(&self.host, id, bytes)) {
+        if self.proofs.has(&call_fact(&self.host, id, bytes)) {
             return Ok((request, None));
         }
         // A host of an earlier release ignores the level.
@@ -72,11 +68,6 @@ impl Clearance {
             request => Ok((request, Some(level))),
         }
     }
-}
-
-/// The command that gives this machine's sandboxed sessions `level` on `host`.
-pub fn raise_command(host: &Host, level: Level) -> String {
-    format!("ccmail link allow {host} {level} --sandboxed")
 }
 
 /// Why a sandboxed session's mail to `host` is held, and what lifts that.

@@ -10,11 +10,7 @@
 //! `proving.rs` writes the proofs that the last three rest on.
 
 pub mod driving;
-pub mod files;
-pub mod grants;
-pub mod guard;
 pub mod hosts;
 pub mod person;
 pub mod proving;
-pub mod shell;
 pub mod start;

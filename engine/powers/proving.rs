@@ -1,13 +1,13 @@
 //! Writing the proofs that the rules ask for. `mailbox-core` says what a proof is, and checks those of mail.
 
-use mailbox_core::internal::{AttachedFile, Awaited, Envelope, Fact, Presence, Proofs, SessionMailbox};
+use mailbox_core::internal::{AttachedFile, Awaited, Envelope, Fact, Presence, Proofs, SessionMailbox, Subscription};
 use mailbox_core::{Mailbox, SessionId};
 
 use crate::context::Context;
 use crate::failure::Result;
-use crate::notices::{subscriptions, watches};
 use crate::powers::driving::is_caller_free;
 use crate::powers::person::not_the_person;
+use crate::watch_file;
 
 /// Proves what a release with no proofs has left in the mailbox, once. From then on, what has no proof is confined.
 ///
@@ -23,7 +23,7 @@ pub fn begin(mailbox: &Mailbox) -> Result<Proofs> {
         let own = mailbox.for_session(&session);
         // One damaged folder must not keep the others' mail from being delivered.
         let _ = own.prove_waiting(&proofs);
-        for subject in watches::subjects(&own).into_iter().chain(subscriptions::subjects(&own)) {
+        for subject in watch_file::subjects(&own).into_iter().chain(subscribed_sessions(&own)) {
             proofs.write(&watching(&session, &subject))?;
         }
     }
@@ -94,4 +94,13 @@ pub fn prove_sending(
         return Err(not_the_person("this may be a sandbox, since it cannot write ccmail's state folder"));
     }
     Ok(())
+}
+
+/// The sessions whose words the notices of `own`'s subscriptions would quote.
+fn subscribed_sessions(own: &SessionMailbox) -> Vec<String> {
+    let subject = |id| match own.subscription(id).ok()?? {
+        Subscription::Idle { session, .. } => Some(session.to_string()),
+        Subscription::Mail { .. } => None,
+    };
+    own.subscriptions().unwrap_or_default().iter().filter_map(subject).collect()
 }

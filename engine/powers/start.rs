@@ -6,47 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use mailbox_core::time::since;
-
 use serde::{Deserialize, Serialize};
 use session_core::{Agent, modified_at, read_small, write_private};
 
+use crate::autonomy::{Autonomy, FlagEffect, PowerFlag, Values};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::powers::driving::Autonomy;
-use crate::repository::Repository;
-use crate::worktrees;
-
-/// A flag of an agent's that decides what its session may do.
-#[derive(Debug)]
-pub struct PowerFlag {
-    pub names: &'static [&'static str],
-    pub values: Values,
-    pub effect: FlagEffect,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Values {
-    None,
-    One,
-    /// Every word up to the next flag.
-    Many,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FlagEffect {
-    /// It takes something away.
-    Limit,
-    /// It chooses the permission mode. With this value, that is one with no prompts.
-    Mode(Option<&'static str>),
-    /// It chooses a mode with no prompts.
-    Bypass,
-}
-
-impl PowerFlag {
-    pub const fn new(names: &'static [&'static str], values: Values, effect: FlagEffect) -> PowerFlag {
-        PowerFlag { names, values, effect }
-    }
-}
+use crate::repositories::repository::Repository;
+use crate::repositories::worktrees;
 
 /// One use of such a flag.
 struct Given {

@@ -12,13 +12,13 @@ use session_core::{Checkout, Millis, Session};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::git;
 use crate::reading::git_calls::{GitCalls, GitCommand};
-use crate::reading::here::Here;
 use crate::reading::lineage::{Commit, Lineage, Move};
 use crate::reading::places::resolve;
 use crate::reading::provenance::{Artifact, Claim, FinishedCall, Proof};
 use crate::reading::search::compile;
+use crate::repositories::git;
+use crate::repositories::here::Here;
 use crate::wording::rfc3339;
 
 const MIN_DIGITS: usize = 7;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::powers::shell::{self, Output, SimpleCommand};
+use crate::shell::syntax::{self, Output, SimpleCommand};
 
 /// The flags with which a command that otherwise commits does not.
 const IDLE_FLAGS: [&str; 8] =
@@ -31,7 +31,7 @@ pub(super) struct GitCalls {
 impl GitCalls {
     /// `directory` is where the script starts.
     pub fn parse(script: &str, mut directory: Option<PathBuf>, home: &Path) -> GitCalls {
-        let all = shell::commands_run_by(script);
+        let all = syntax::commands_run_by(script);
         let (mut commands, mut is_only_git) = (Vec::new(), true);
         let (mut subshell, mut outer_directory) = (None, None);
         for (at, command) in all.iter().enumerate() {

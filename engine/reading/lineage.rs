@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use session_core::{Millis, reflog};
 
 use crate::failure::Result;
-use crate::git;
-use crate::repository::Repository;
+use crate::repositories::git;
+use crate::repositories::repository::Repository;
 
 /// A commit is followed back through this many rewritings.
 const MAX_REWRITINGS: usize = 100;

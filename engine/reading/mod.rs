@@ -3,13 +3,12 @@
 pub mod bookmark;
 pub mod commits;
 pub mod edits;
+pub mod far_reading;
 mod git_calls;
-pub mod here;
 pub mod lineage;
 mod places;
 pub mod provenance;
 pub mod pull_requests;
 pub mod search;
-pub mod sent;
 pub mod transcripts;
 pub mod unshown;

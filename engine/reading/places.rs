@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 use session_core::Checkout;
 
 use crate::context::Context;
-use crate::repository::Repository;
-use crate::worktrees;
+use crate::repositories::repository::Repository;
+use crate::repositories::worktrees;
 
 /// A deleted folder directly inside one of these is taken to have been a worktree, though git has forgotten it.
 const WORKTREE_FOLDERS: [&str; 2] = ["worktrees", ".worktrees"];

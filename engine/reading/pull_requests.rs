@@ -5,11 +5,11 @@ use session_core::Session;
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::git;
-use crate::powers::shell::{self, Output, SimpleCommand};
-use crate::reading::here::Here;
 use crate::reading::provenance::{Artifact, Claim, FinishedCall, Proof};
 use crate::reading::search::compile;
+use crate::repositories::git;
+use crate::repositories::here::Here;
+use crate::shell::syntax::{self, Output, SimpleCommand};
 
 /// What stands between a project's address and a request's number, on the forges.
 const MARKERS: [&str; 5] = ["/-/merge_requests/", "/merge_requests/", "/pull/", "/pulls/", "/pull-requests/"];
@@ -117,7 +117,7 @@ fn opened<'a>(call: &FinishedCall<'a>) -> Vec<&'a str> {
     if call.tool.ends_with("create_pull_request") || call.tool.ends_with("create_merge_request") {
         return Vec::from_iter(anywhere.next());
     }
-    let commands: Vec<ForgeCommand> = shell::commands_run_by(call.input).iter().filter_map(ForgeCommand::of).collect();
+    let commands: Vec<ForgeCommand> = syntax::commands_run_by(call.input).iter().filter_map(ForgeCommand::of).collect();
     let mut own_lines: Vec<&str> = call.output.lines().map(str::trim).filter(|line| is_address(line)).collect();
     match &commands[..] {
         [ForgeCommand::Creates { is_captured: true }] => Vec::from_iter(anywhere.next_back()),

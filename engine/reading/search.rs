@@ -11,8 +11,8 @@ use session_core::{Conversation, Millis, Needs, Session, Sifting, Source, ToolCa
 use crate::context::{Context, PEERS};
 use crate::failure::{Failure, Result};
 use crate::observer::Warning;
-use crate::reading::here::Here;
 use crate::reading::unshown::UnshownMail;
+use crate::repositories::here::Here;
 
 /// Sessions are searched in groups of about this many transcript bytes, which bounds the matches held in memory.
 const GROUP_BYTES: u64 = 256 << 20;

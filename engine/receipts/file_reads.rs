@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mailbox_core::MessageId;
 use mailbox_core::evidence::Sighting;
 
-use crate::powers::shell::{self, Input, Output, SimpleCommand};
+use crate::shell::syntax::{self, Input, Output, SimpleCommand};
 
 /// Programs that print the text of their files, or of their input.
 const READERS: [&str; 12] = ["cat", "head", "tail", "sed", "awk", "nl", "less", "more", "bat", "grep", "rg", "tee"];
@@ -48,7 +48,7 @@ impl FileRead {
     }
 
     fn add_script(&mut self, script: &str, mut extent: Extent) {
-        let mut commands = shell::scan(script).commands;
+        let mut commands = syntax::scan(script).commands;
         for command in &mut commands {
             if let Input::File(path) = &command.input {
                 command.words.push(path.clone());

@@ -11,9 +11,10 @@ use session_core::process::{Inspection, Process};
 use session_core::{Activity, Agent, Client, Cursor, Detail, Liveness, Session, Status, TornEntry};
 
 use crate::addressee::{Addressee, BypassCheck, Obstacle};
+use crate::autonomy::{ACCEPT_KEY, Autonomy, has_chosen};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::powers::driving::{self, ACCEPT_KEY, Autonomy, has_chosen};
+use crate::powers::driving;
 use crate::receipts::tracker::ReceiptTracker;
 use crate::waiting::poll;
 

@@ -6,12 +6,12 @@ use mailbox_core::internal::{
 use mailbox_core::{Mailbox, SessionId, State};
 
 use crate::context::Context;
-use crate::delivering::command_output::CommandOutput;
-use crate::delivering::viewer::{Viewer, withheld};
 use crate::failure::Result;
 use crate::receipts::recipient::Recipient;
 use crate::sending::author::is_shells_address;
 use crate::sending::awaiting::WaitView;
+use crate::showing::command_output::CommandOutput;
+use crate::showing::viewer::{Viewer, withheld};
 
 /// Whether mail from `sender` can answer `question`. Only its recipient's can, and a script may reply with no address.
 pub fn can_answer(context: &Context, mailbox: &Mailbox, sender: Option<&SessionId>, question: &Message) -> bool {

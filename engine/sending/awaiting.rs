@@ -7,14 +7,14 @@ use mailbox_core::internal::{AnswerClaim, Awaited, Message, Parcel, Pin, ReaderR
 use mailbox_core::{Mailbox, MessageId, SessionId, State};
 
 use crate::context::Context;
-use crate::delivering::command_output::CommandOutput;
-use crate::delivering::viewer::Viewer;
 use crate::failure::Result;
-use crate::links::process;
+use crate::hosts::process;
 use crate::platform::allow_many_open_files;
 use crate::receipts::recipient::Recipient;
 use crate::sending::answers;
 use crate::sending::delays::{Delay, DelayFinder};
+use crate::showing::command_output::CommandOutput;
+use crate::showing::viewer::Viewer;
 use crate::waiting::poll;
 
 /// The watcher records receipts too. A waiter reads the transcript itself only this often, in case there is none.

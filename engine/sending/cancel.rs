@@ -7,7 +7,7 @@ use mailbox_core::{MessageId, State};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::links::settings::LinkSettings;
+use crate::hosts::settings::LinkSettings;
 use crate::sending::awaiting::{Followed, follower};
 use crate::sending::states::state_word;
 use crate::waiting::poll;

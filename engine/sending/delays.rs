@@ -6,11 +6,11 @@ use mailbox_core::internal::{Message, SessionMailbox};
 use mailbox_core::{Mailbox, MessageId, SessionId};
 use session_core::Status;
 
-use crate::addressing::forwarding;
-use crate::addressing::reach::{self, Reach};
+use crate::activity::rest::RestProbe;
+use crate::addressing::{forwarding, reach};
 use crate::context::Context;
-use crate::notices::halt::HaltKind;
-use crate::notices::rest::RestProbe;
+use crate::halt::HaltKind;
+use crate::reachability::Reach;
 
 /// A session looks stopped while its client restarts, and idle between two turns. It has to stay so for this long.
 const LASTING: Duration = Duration::from_secs(10);

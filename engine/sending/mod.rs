@@ -6,6 +6,7 @@ pub mod author;
 pub mod awaiting;
 pub mod cancel;
 pub mod delays;
+pub mod follow_up;
 pub(crate) mod loop_guard;
 pub mod ping;
 pub mod post;

@@ -11,16 +11,15 @@ use mailbox_core::internal::{
 use mailbox_core::time::{Millis, brief, now};
 use mailbox_core::{Mailbox, MessageId, SessionId, text};
 
-use crate::addressing::address::Target;
-use crate::addressing::reach::{self, Reach};
-use crate::addressing::{forwarding, recipients};
+use crate::addressing::target::Target;
+use crate::addressing::{far_sessions, forwarding, reach, recipients};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::links::far_sessions;
-use crate::links::requests::Found;
-use crate::links::settings::{Level, LinkSettings};
+use crate::hosts::requests::Found;
+use crate::hosts::settings::{Level, LinkSettings};
 use crate::platform::allow_many_open_files;
 use crate::powers::{hosts, proving};
+use crate::reachability::Reach;
 use crate::receipts::recipient::Recipient;
 use crate::sending::answers::can_answer;
 use crate::sending::author::Author;

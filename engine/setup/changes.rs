@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use session_core::{Agent, is_absent};
 
+use crate::autonomy::choices_path;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::folder_lock::FolderLock;
-use crate::powers::driving::choices_path;
-use crate::powers::files::resolved;
+use crate::guarding::files::resolved;
 use crate::setup::edit::Entry;
 use crate::setup::installer::{Installer, Offer, Site};
 use crate::setup::record::{Change, Content, SetupRecord, read_settings};

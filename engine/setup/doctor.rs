@@ -11,7 +11,8 @@ use mailbox_core::text::one_line;
 use session_core::parallel;
 
 use crate::context::Context;
-use crate::failure::{Failure, Hint, Result};
+use crate::failure::Result;
+use crate::findings::{Finding, Findings, Level};
 use crate::notices::bell_command;
 use crate::platform::on_path;
 use crate::setup::changes::to_install;
@@ -22,46 +23,6 @@ use crate::waiting::has_exited;
 use crate::wording::{count, quote};
 
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Level {
-    Ok,
-    Note,
-    Fault,
-}
-
-#[derive(Debug)]
-pub struct Finding {
-    pub level: Level,
-    pub what: String,
-    pub fix: Option<Hint>,
-}
-
-#[derive(Default)]
-pub struct Findings(pub(super) Vec<Finding>);
-
-impl Findings {
-    pub fn ok(&mut self, what: String) {
-        self.0.push(Finding { level: Level::Ok, what, fix: None });
-    }
-
-    pub fn note(&mut self, what: String, fix: impl ToString) {
-        self.0.push(Finding { level: Level::Note, what, fix: Some(Hint::Text(fix.to_string())) });
-    }
-
-    pub fn fault(&mut self, what: String, fix: impl ToString) {
-        self.0.push(Finding { level: Level::Fault, what, fix: Some(Hint::Text(fix.to_string())) });
-    }
-
-    /// Runs one check. If the check itself fails, that is a fault too.
-    pub(super) fn check(&mut self, check: impl FnOnce(&mut Findings) -> Result<()>) {
-        let Err(Failure { message, mut hints, .. }) = check(self) else { return };
-        match hints.pop() {
-            None | Some(Hint::RunDoctor) => self.fault(message, "make that path readable and writable"),
-            fix => self.0.push(Finding { level: Level::Fault, what: message, fix }),
-        }
-    }
-}
 
 /// Checks the binaries, the settings, each installed agent, and the mailbox.
 pub fn examine(context: &Context, installers: &[&dyn Installer]) -> Vec<Finding> {
@@ -77,7 +38,7 @@ pub fn examine(context: &Context, installers: &[&dyn Installer]) -> Vec<Finding>
         findings.check(|findings| integration(findings, context, installer, version));
     }
     findings.check(|findings| mailbox(findings, context));
-    findings.check(|findings| crate::links::status::check(context, findings));
+    findings.check(|findings| crate::setup::link_checks::check(context, findings));
     let trace = context.trace_path();
     findings.ok(if trace.exists() {
         format!("watchers and hooks have left a trace in {}", trace.display())

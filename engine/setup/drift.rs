@@ -10,7 +10,7 @@ use mailbox_core::{Mailbox, SessionId, State};
 use session_core::Agent;
 
 use crate::failure::Result;
-use crate::setup::doctor::Findings;
+use crate::findings::Findings;
 use crate::wording::count;
 
 /// A channel is judged by this many of its latest messages that were seen or given up on.

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use session_core::{Agent, AgentPart, Machine, variable};
 
+use crate::autonomy::{ACCEPT_KEY, choices_path};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::findings::Findings;
 use crate::platform::on_path;
-use crate::powers::driving::{ACCEPT_KEY, choices_path};
-use crate::setup::doctor::Findings;
 use crate::setup::edit::{Entry, HARMLESSLY};
 use crate::setup::record::{Content, read_settings};
 use crate::wording::quote;

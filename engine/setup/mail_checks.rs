@@ -7,12 +7,13 @@ use mailbox_core::internal::{Fact, Presence, Proofs, SessionMailbox};
 use mailbox_core::{SessionId, State};
 use session_core::TornEntry;
 
-use crate::addressing::reach::{self, Reach};
+use crate::addressing::reach;
 use crate::context::Context;
 use crate::failure::Result;
+use crate::findings::Findings;
+use crate::reachability::Reach;
 use crate::receipts::recipient::Recipient;
 use crate::sending::author::is_shells_address;
-use crate::setup::doctor::Findings;
 use crate::setup::drift::Drift;
 use crate::wording::count;
 

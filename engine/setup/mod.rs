@@ -5,6 +5,7 @@ pub mod doctor;
 mod drift;
 pub mod edit;
 pub mod installer;
+pub mod link_checks;
 mod mail_checks;
 pub mod record;
 pub mod self_test;

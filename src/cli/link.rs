@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use engine::links::settings::{Level, parse_host};
+use engine::hosts::settings::{Level, parse_host};
 use mailbox_core::internal::Host;
 
 use super::short_text;

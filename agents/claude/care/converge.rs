@@ -6,12 +6,12 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use engine::care::links::{Link, Links};
 use engine::context::{Context, Effect};
 use engine::failure::{Failure, Result};
 use engine::observer::Warning;
-use engine::reading::here::Here;
-use engine::repository::Repository;
+use engine::repositories::converged::{Link, Links};
+use engine::repositories::here::Here;
+use engine::repositories::repository::Repository;
 use mailbox_core::fault;
 use serde::Serialize;
 use session_core::{Session, Source};

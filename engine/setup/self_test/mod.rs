@@ -8,15 +8,16 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use mailbox_core::time::since;
+use rig::Rig;
 use session_core::modified_at;
 use tempfile::TempDir;
+use trials::{TRIALS, Trial};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::findings::{Finding, Findings};
 use crate::platform::file_system_name;
-use crate::setup::doctor::{Finding, Findings, VERSION};
-use rig::Rig;
-use trials::{TRIALS, Trial};
+use crate::setup::doctor::VERSION;
 
 /// No session's id starts with a dot, so a mailbox takes no notice of such a folder.
 const SCRATCH: &str = ".self-test.";

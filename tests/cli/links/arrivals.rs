@@ -1,6 +1,6 @@
 //! A message whose link process was killed after it noted the arrival, and before it stored the message.
 
-use engine::links::records::Record;
+use links::records::Record;
 use serde_json::{Value, json};
 
 use super::Site;

@@ -1,6 +1,6 @@
 //! A far side that does not keep to the protocol.
 
-use engine::links::records::Record;
+use links::records::Record;
 use serde_json::json;
 
 use super::stranger::{Stranger, offer};

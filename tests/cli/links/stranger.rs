@@ -3,7 +3,7 @@
 use std::io::{BufReader, Write};
 use std::process::{Child, ChildStdout, Stdio};
 
-use engine::links::records::{Packet, Record};
+use links::records::{Packet, Record};
 use serde_json::{Value, json};
 use xxhash_rust::xxh64::xxh64;
 

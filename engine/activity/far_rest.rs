@@ -1,0 +1,141 @@
+//! Whether a session on another host has come to rest.
+
+use std::time::{Duration, Instant};
+
+use mailbox_core::internal::{Host, Message, Presence};
+use mailbox_core::{Mailbox, SessionId};
+use session_core::Status;
+
+use crate::activity::rest::{Rested, has_no_status};
+use crate::addressing::target::Target;
+use crate::context::Context;
+use crate::failure::Result;
+use crate::halt::Mark;
+use crate::hosts::calls::{self, Call};
+use crate::hosts::requests::{Found, Request, Rest};
+use crate::hosts::roster::remember_found;
+use crate::observer::Warning;
+use crate::reachability::Reach;
+
+const ASK_EVERY: Duration = Duration::from_millis(500);
+
+/// Asks again and again, and never waits for an answer, since a watcher does this between its deliveries.
+pub struct FarProbe {
+    context: Context,
+    host: Host,
+    /// An id, or a name with no `@`.
+    session: SessionId,
+    /// The id that `session` stood for in the host's last answer.
+    holder: Option<SessionId>,
+    /// The last holder of a name that finds nobody now. It is asked for once more, since it may have halted.
+    former_holder: Option<SessionId>,
+    call: Option<Call>,
+    asked_at: Option<Instant>,
+    /// The host's last answer. There is none while it is down, or mail is on its way there.
+    latest: Option<Rest>,
+    /// Why it could not be asked last time. Each reason is told once.
+    complaint: Option<String>,
+    /// The last halt that the watching session was told of.
+    pub told: Option<Mark>,
+}
+
+impl FarProbe {
+    pub fn new(context: &Context, host: Host, session: SessionId) -> FarProbe {
+        FarProbe {
+            context: context.clone(),
+            host,
+            session,
+            holder: None,
+            former_holder: None,
+            call: None,
+            asked_at: None,
+            latest: None,
+            complaint: None,
+            told: None,
+        }
+    }
+
+    fn request(&self) -> Request {
+        Request::Rest { query: self.former_holder.as_ref().unwrap_or(&self.session).to_string(), told: self.told }
+    }
+
+    pub fn status(&self) -> Status {
+        self.latest.as_ref().map(|rest| rest.status).unwrap_or_default()
+    }
+
+    /// The session that has answered to the name or the id.
+    pub fn present_id(&self) -> Option<SessionId> {
+        self.host.stand_in(&self.latest.as_ref()?.id).ok()
+    }
+
+    pub fn rested(&self) -> Option<Rested> {
+        let rest = self.latest.as_ref().filter(|rest| rest.has_rested)?;
+        Some(Rested { id: self.present_id()?, status: rest.status, unshown: rest.unshown, halt: rest.halt.clone() })
+    }
+
+    pub fn is_echo(&self) -> bool {
+        self.latest.as_ref().is_some_and(|rest| rest.is_echo)
+    }
+
+    pub fn look(&mut self, mailbox: &Mailbox) -> Result<()> {
+        if let Some(outcome) = self.call.as_ref().and_then(Call::outcome) {
+            self.take_in(outcome.map_err(|miss| miss.into_failure(&self.host)));
+        }
+        if self.call.is_some() || self.asked_at.is_some_and(|at| at.elapsed() < ASK_EVERY) {
+            return Ok(());
+        }
+        self.asked_at = Some(Instant::now());
+        if self.has_mail_on_its_way(mailbox)? {
+            self.latest = None;
+        } else {
+            match Call::make(&self.context, &self.host, &self.request()) {
+                Ok(call) => self.call = Some(call),
+                Err(failure) => self.take_in(Err(failure)),
+            }
+        }
+        Ok(())
+    }
+
+    fn take_in(&mut self, outcome: Result<Rest>) {
+        let complaint = outcome.as_ref().err().map(|failure| failure.message.clone());
+        let is_news = std::mem::replace(&mut self.complaint, complaint) != self.complaint;
+        self.call = None;
+        let holder = match &outcome {
+            Ok(rest) if self.former_holder.is_none() => Some(rest.id.clone()),
+            _ => None,
+        };
+        let earlier_holder = std::mem::replace(&mut self.holder, holder);
+        self.former_holder = if outcome.is_err() { earlier_holder } else { None };
+        self.latest = outcome.map_err(|failure| is_news.then(|| self.context.warn(Warning::Survived(failure)))).ok();
+    }
+
+    /// As [`FarProbe::look`], but waits for the answer.
+    pub fn look_now(&mut self) -> Result<()> {
+        let reply = calls::call(&self.context, &self.host, &self.request());
+        self.latest = Some(reply.map_err(|miss| miss.into_failure(&self.host))?);
+        Ok(())
+    }
+
+    /// Whether there is mail for the session that its host does not have yet, and so cannot count.
+    pub fn has_mail_on_its_way(&self, mailbox: &Mailbox) -> Result<bool> {
+        let is_on_its_way = |message: &Message| {
+            let route = message.envelope.far.as_ref();
+            message.wakes()
+                && message.status.far.stored.is_none()
+                && route.is_some_and(|route| route.to == self.session || route.name.as_ref() == Some(&self.session))
+        };
+        Ok(mailbox.for_session(&self.host.outbox()).pending()?.iter().any(is_on_its_way))
+    }
+}
+
+/// The session that `query` names on `host`, if that host lets this one follow its status, and can tell it.
+pub fn target(context: &Context, host: &Host, query: &str) -> Result<Target> {
+    let request = Request::Rest { query: query.to_owned(), told: None };
+    let rest: Rest = calls::call(context, host, &request).map_err(|miss| miss.into_failure(host))?;
+    let name = query.strip_prefix('@').and_then(|name| name.to_ascii_lowercase().parse().ok());
+    let holder =
+        Found { name: name.clone(), reach: Reach::NextTurn, ..Found::unreached(rest.id.clone(), Presence::Absent) };
+    remember_found(&context.create_mailbox()?, host, &[holder]);
+    let target = Target { name, ..Target::of(host.stand_in(&rest.id)?) };
+    if rest.has_rested && rest.halt.is_none() { Err(has_no_status(&target)) } else { Ok(target) }
+}

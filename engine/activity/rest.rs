@@ -1,0 +1,254 @@
+//! When a session has come to rest: what `ccmail wait` blocks for, and what `--notify-idle` and `ccmail watch` tell of.
+
+use std::time::Duration;
+
+use mailbox_core::internal::Message;
+use mailbox_core::time::{Millis, now};
+use mailbox_core::{Mailbox, SessionId, State};
+use session_core::{Activity, Client, Liveness, Session, Stamp, Status};
+
+use crate::activity::far_rest::{self, FarProbe};
+use crate::addressing::address::{self, Purpose};
+use crate::addressing::target::Target;
+use crate::addressing::{far_sessions, forwarding};
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::halt::{Halt, HaltKind};
+use crate::receipts::recipient::Recipient;
+use crate::waiting::poll;
+
+/// A client can say that it is idle or waiting before its transcript shows why. That is waited for this long.
+const TRANSCRIPT_LAG_MS: Millis = 2000;
+
+/// A goal's next turn, or a queued prompt's, has been seen to begin 30 ms after the end of the last.
+const NEXT_TURN_MS: Millis = 500;
+
+/// A session that has been shown all the mail that it can be, and has nothing more to do.
+#[derive(Clone)]
+pub struct Rested {
+    /// Its id now, which `/clear` may have changed.
+    pub id: SessionId,
+    pub status: Status,
+    /// Its messages that are held, no longer pushed, or cannot reach it in this status.
+    pub unshown: usize,
+    /// `None` if its status is unknown.
+    pub halt: Option<Halt>,
+}
+
+/// Looks at one session again and again, and reads its transcript only when that has changed.
+pub struct RestProbe {
+    id: SessionId,
+    recipient: Recipient,
+    activity: Option<(Stamp, Activity)>,
+    /// For a session on another host, which that host looks at.
+    pub far: Option<FarProbe>,
+}
+
+impl RestProbe {
+    pub fn new(context: &Context, id: &SessionId) -> RestProbe {
+        let far = id.far().map(|(host, session)| FarProbe::new(context, host, session));
+        RestProbe { id: id.clone(), recipient: Recipient::new(context, id, None), activity: None, far }
+    }
+
+    /// Its status as of the last look.
+    pub fn status(&self) -> Status {
+        self.far.as_ref().map_or_else(|| self.recipient.status(), FarProbe::status)
+    }
+
+    /// When its latest prompt, reply or API error came, if it was at rest at the last look.
+    pub fn moved_at(&self) -> Option<Millis> {
+        self.activity.as_ref()?.1.moved_at
+    }
+
+    /// The session as of the last look.
+    pub fn session(&self) -> Option<&Session> {
+        self.recipient.session.as_ref()
+    }
+
+    /// What it has come to rest as, or `None` while it has more to do.
+    ///
+    /// A session that is stopped, blocked on its human or failing cannot be shown its mail, so that is not waited for.
+    /// Nor is mail that is quiet, held or no longer pushed.
+    pub fn look(&mut self, mailbox: &Mailbox) -> Result<Option<Rested>> {
+        if let Some(far) = &mut self.far {
+            return far.look(mailbox).map(|()| far.rested());
+        }
+        let session_mailbox = mailbox.for_session(&self.id);
+        if self.status() == Status::Busy && self.recipient.reload().is_some_and(|now| now.status == Status::Busy) {
+            return Ok(None);
+        }
+        let mut pending = session_mailbox.pending()?;
+        self.recipient.record_receipts(&session_mailbox, &mut pending)?;
+        self.recipient.reload();
+        pending.retain(|message| !message.status.is_final());
+        if pending.is_empty() {
+            self.recipient.forget_transcript();
+        }
+        pending.retain(|message| !message.status.preview_seen && !message.envelope.quiet);
+        let status = self.recipient.status();
+        if status == Status::Busy || (status == Status::Unknown && self.session().is_some_and(may_be_busy)) {
+            return Ok(None);
+        }
+        let (mut halt, mut status) = (self.halt(&pending), status);
+        if status == Status::Stopped && mailbox.forward_of(&self.id)?.is_some() {
+            status = Status::Idle;
+            let has_finished = self.activity.as_ref().is_some_and(|(_, activity)| !activity.in_turn);
+            halt = halt.filter(|_| has_finished).and_then(Halt::before_clear);
+        }
+        if self.is_ending_turn() || halt.as_ref().is_some_and(lacks_its_call) {
+            return Ok(None);
+        }
+        // After a failure, only mail that has yet to start its first turn is still expected to.
+        let failed_at = self.activity.as_ref().and_then(|(_, now)| now.error.as_ref().and(now.moved_at));
+        let is_on_its_way = |message: &Message| {
+            matches!(message.status.state, State::Queued | State::Handed)
+                && failed_at.is_none_or(|failed_at| failed_at < message.envelope.sent_at)
+        };
+        if self.status() == Status::Idle && pending.iter().any(is_on_its_way) {
+            return Ok(None);
+        }
+        Ok(Some(Rested { id: self.id.clone(), status, unshown: pending.len(), halt }))
+    }
+
+    /// Whether it has only just gone idle, so that its last words or its next turn may be yet to show.
+    fn is_ending_turn(&self) -> bool {
+        let (Some(session), Some((_, activity))) = (self.session(), &self.activity) else { return false };
+        let is_within = |limit_ms, at: Option<Millis>| at.is_some_and(|at| at.abs_diff(now()) < limit_ms);
+        // A turn can begin between the reading of the status and that of the transcript.
+        let is_changing = |client: &Client| {
+            if activity.in_turn {
+                [session.stated_at(client), activity.moved_at, activity.turn_started_at]
+                    .into_iter()
+                    .any(|at| is_within(TRANSCRIPT_LAG_MS, at))
+            } else {
+                client.status.is_none() && is_within(NEXT_TURN_MS, activity.turn_ended_at)
+            }
+        };
+        session.status == Status::Idle && session.clients.iter().any(is_changing)
+    }
+
+    fn halt(&mut self, pending: &[Message]) -> Option<Halt> {
+        let session = self.recipient.session.as_ref()?;
+        let Some(source) = session.transcript() else { return Halt::of(session, &Activity::default(), pending) };
+        let known = self.activity.take().filter(|(stamp, _)| *stamp == source.stamp);
+        let read = || (source.stamp, Activity::of(source).unwrap_or_default());
+        Halt::of(session, &self.activity.insert(known.unwrap_or_else(read)).1, pending)
+    }
+}
+
+/// Whether a dialog has only just opened, about a call that the transcript has yet to show.
+fn lacks_its_call(halt: &Halt) -> bool {
+    halt.mark.kind == HaltKind::Blocked && halt.detail.is_empty() && halt.mark.since.abs_diff(now()) < TRANSCRIPT_LAG_MS
+}
+
+/// Whether a client that is not known to be alive or dead was busy when it last wrote anything.
+fn may_be_busy(session: &Session) -> bool {
+    let in_turn = || session.transcript().is_some_and(|source| Activity::briefly(source).is_ok_and(|now| now.in_turn));
+    let was_busy = |client: &Client| client.status.map_or_else(in_turn, |status| status == Status::Busy);
+    session.may_run_unseen
+        || session.clients.iter().any(|client| client.liveness == Liveness::CannotTell && was_busy(client))
+}
+
+/// The session that `query` names, for a command that follows its status.
+pub fn target(context: &Context, mailbox: &Mailbox, query: &str) -> Result<Target> {
+    match far_sessions::split(context, query) {
+        Some((host, there)) => far_rest::target(context, &host, &there),
+        None => address_of_script(mailbox, query).map_or_else(|| address::resolve(context, query, Purpose::Change), Ok),
+    }
+}
+
+/// As [`target`], for another host, which must not reach a third through this one.
+pub fn target_here(context: &Context, mailbox: &Mailbox, query: &str) -> Result<Target> {
+    address_of_script(mailbox, query).map_or_else(|| address::resolve_here(context, query, Purpose::Change), Ok)
+}
+
+/// A script's address is no session, but "cannot tell" is truer of it than "not found".
+pub fn address_of_script(mailbox: &Mailbox, query: &str) -> Option<Target> {
+    query.parse().ok().filter(|id: &SessionId| !id.is_link() && mailbox.for_session(id).is_known()).map(Target::of)
+}
+
+pub fn has_no_status(target: &Target) -> Failure {
+    Failure::cannot_tell(format!("cannot tell what {target} is doing: no agent reports its status"))
+        .hint("check the set-up with: ccmail doctor")
+}
+
+/// For how many of several sessions to wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quorum {
+    All,
+    Any,
+}
+
+/// Blocks until the sessions that `queries` name have come to rest, and calls `report` as each does.
+pub fn wait(
+    context: &Context,
+    queries: &[String],
+    quorum: Quorum,
+    timeout: Duration,
+    mut report: impl FnMut(&Rested) -> Result<()>,
+) -> Result<()> {
+    let context = &context.for_many_sessions();
+    let (mailbox, caller) = (context.create_mailbox()?, context.caller().ok().flatten());
+    let mut open: Vec<(Target, RestProbe)> = Vec::new();
+    for query in queries {
+        let target = target(context, &mailbox, query)?;
+        if caller.as_ref().is_some_and(|caller| caller.id == target.id.as_str()) {
+            return Err(Failure::no("a session is busy for as long as it waits, so it cannot wait for itself"));
+        }
+        if open.iter().all(|(other, _)| other.id != target.id) {
+            let mut probe = RestProbe::new(context, &target.id);
+            // However short the timeout, another host is heard once.
+            if let Some(far) = &mut probe.far
+                && !far.has_mail_on_its_way(&mailbox)?
+            {
+                far.look_now()?;
+            }
+            open.push((target, probe));
+        }
+    }
+    let (count, mut untold) = (open.len(), Vec::new());
+    let is_met = |open: usize, untold: usize| open == 0 || (quorum == Quorum::Any && open + untold < count);
+    poll(timeout, || {
+        context.finder.forget_lookups();
+        let mailbox = mailbox.for_visits_to(open.len())?;
+        for (target, mut probe) in std::mem::take(&mut open) {
+            let now = forwarding::destination(context, &mailbox, &target.id)?;
+            if now != probe.id {
+                probe = RestProbe::new(context, &now);
+            }
+            match probe.look(&mailbox)? {
+                Some(rested) if rested.halt.is_none() => untold.push(target),
+                Some(rested) => report(&rested)?,
+                None => open.push((target, probe)),
+            }
+        }
+        Ok(is_met(open.len(), untold.len()))
+    })?;
+    match untold.first() {
+        _ if quorum == Quorum::Any && open.len() + untold.len() < count => Ok(()),
+        _ if !open.is_empty() => Err(unmet(&open, quorum)),
+        Some(target) => Err(has_no_status(target)),
+        None => Ok(()),
+    }
+}
+
+fn unmet(open: &[(Target, RestProbe)], quorum: Quorum) -> Failure {
+    let why = |(target, probe): &(Target, RestProbe)| match probe.status() {
+        Status::Unknown if probe.far.is_some() => {
+            format!("cannot tell what {target} is doing: its host does not answer, or has yet to take its mail")
+        }
+        Status::Unknown => {
+            format!("cannot tell what {target} is doing: it may be at work, and its process is out of sight")
+        }
+        Status::Busy => format!("{target} is still busy"),
+        Status::Waiting => format!("{target} is still opening a dialog"),
+        _ if probe.is_ending_turn() => format!("{target} is still ending its turn"),
+        _ => format!("{target} has not been shown all its mail"),
+    };
+    let message = open.iter().map(why).collect::<Vec<_>>().join("; ");
+    let is_unknown = open.iter().all(|(_, probe)| probe.status() == Status::Unknown);
+    let mut words: Vec<_> = open.iter().map(|(_, probe)| probe.id.short()).collect();
+    words.extend((quorum == Quorum::Any).then_some("--any".into()));
+    if is_unknown { Failure::cannot_tell(message) } else { Failure::unmet(message) }
+        .hint(format!("go on waiting with: ccmail wait {}", words.join(" ")))
+}

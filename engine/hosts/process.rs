@@ -1,0 +1,104 @@
+//! Starting and ending a link's process, as a command or a watcher does.
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use mailbox_core::internal::{ChannelName, Holder, Presence, Rank};
+use mailbox_core::time::distance;
+use mailbox_core::{Mailbox, MessageId, SessionId, fault};
+use session_core::{modified_at, write_private};
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::hosts::settings::LinkSettings;
+
+/// Within this time of one start, there is no second.
+const STARTING: Duration = Duration::from_millis(500);
+
+pub fn is_live(mailbox: &Mailbox, id: &SessionId) -> bool {
+    matches!(mailbox.for_session(id).presence(), Ok(Presence::Live(_)))
+}
+
+fn is_lacking(context: &Context, mailbox: &Mailbox) -> bool {
+    let settings = LinkSettings::of(context);
+    settings.changed_at().is_some() && !is_live(mailbox, &SessionId::dialler()) && settings.dials()
+}
+
+/// A watcher's part: it starts the process whenever that is missing.
+pub fn keep_running(context: &Context, mailbox: &Mailbox) -> Result<()> {
+    if is_lacking(context, mailbox) { start(context) } else { Ok(()) }
+}
+
+/// A command's part. It may be in a sandbox, where the process would have no network, so it leaves this to a watcher.
+pub fn start_for_command(context: &Context, mailbox: &Mailbox) {
+    if is_lacking(context, mailbox) && !context.candidates().iter().any(|id| is_live(mailbox, id)) {
+        // The call that needs the process says so if it does not come.
+        let _ = start(context);
+    }
+}
+
+/// Ends the process that holds the lease `address`, by taking that lease.
+pub fn end(mailbox: &Mailbox, address: &SessionId) -> Result<()> {
+    let _taken = mailbox.for_session(address).arm(&link_holder(Rank::Manual))?;
+    if let Some(host) = address.outbox_of() {
+        mailbox.ring_link(&host);
+    }
+    mailbox.lock_links(address, HANDOVER_TIMEOUT)?;
+    Ok(())
+}
+
+/// Replaces each link's process of another release, which may otherwise run for good under that release's rules.
+pub fn replace_outdated(context: &Context, mailbox: &Mailbox) -> Result<()> {
+    let current = link_holder(Rank::Manual).channel;
+    let is_outdated = |id: &SessionId| {
+        id.is_link()
+            && matches!(mailbox.for_session(id).presence(), Ok(Presence::Live(holder)) if holder.channel != current)
+    };
+    let outdated: Vec<SessionId> = mailbox.sessions()?.into_iter().filter(is_outdated).collect();
+    outdated.iter().try_for_each(|address| end(mailbox, address))?;
+    if outdated.is_empty() { Ok(()) } else { keep_running(context, mailbox) }
+}
+
+fn start(context: &Context) -> Result<()> {
+    // A sandbox cannot write this file either.
+    let stamp = context.machine().state_dir().join("link-started");
+    if modified_at(&stamp).is_some_and(|at| distance(at) < STARTING) {
+        return Ok(());
+    }
+    write_private(&stamp, &[]).map_err(Failure::at(&stamp))?;
+    // The shell ends at once, so that the process is no session's descendant.
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", r#""$0" link run --on-demand &"#]).arg(std::env::current_exe()?.with_file_name("ccmail"));
+    for name in context
+        .finder
+        .agents()
+        .iter()
+        .flat_map(|agent| agent.variables().chain(agent.facts().inherited_variables.iter().copied()))
+    {
+        shell.env_remove(name);
+    }
+    // A test's fault is for the one process that it has started.
+    shell.env_remove(fault::PLAN_VARIABLE);
+    shell.env("CCREAD_MAILBOX", &context.mailbox_path).current_dir("/").process_group(0);
+    shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
+    Ok(())
+}
+
+/// How long a link's process may take to let go of its lease, or of the hub.
+pub const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What a link's lease says of this process.
+pub fn link_holder(rank: Rank) -> Holder {
+    let channel = ChannelName::Other(concat!("link ", env!("CARGO_PKG_VERSION")).to_owned());
+    Holder {
+        token: MessageId::random(),
+        rank,
+        channel,
+        receipts: true,
+        needs_no_proof: false,
+        is_inside: false,
+        has_client: false,
+        pid: std::process::id(),
+    }
+}

@@ -1,0 +1,120 @@
+//! How each link stands, for `ccmail link` and `doctor`.
+
+use mailbox_core::internal::{Host, LinkFolder};
+use mailbox_core::time::{Millis, now};
+use mailbox_core::{Mailbox, MessageId};
+use serde::{Deserialize, Serialize};
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::hosts::calls::Miss;
+use crate::hosts::requests::quoted;
+use crate::hosts::roster::{self, Extent};
+use crate::hosts::settings::{Carrier, Level, LinkSettings};
+
+const STANDING: &str = "standing";
+
+/// The note that a link's process keeps of one host.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Standing {
+    pub is_up: bool,
+    pub since: Option<Millis>,
+    /// The message that the host cannot take, though it answers, and why.
+    pub refusal: Option<(MessageId, String)>,
+    /// Whether it has offered mail that its level bars.
+    pub has_barred: bool,
+}
+
+impl Standing {
+    pub fn read(mailbox: &Mailbox, host: &Host) -> Standing {
+        mailbox.link_note(host, STANDING).and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+    }
+
+    pub fn write(&self, folder: &LinkFolder) -> Result<()> {
+        Ok(folder.write_note(STANDING, &serde_json::to_vec(self).map_err(Failure::no)?)?)
+    }
+
+    /// Returns whether that is news.
+    pub fn come_up(&mut self) -> bool {
+        self.change_to(Standing { is_up: true, ..self.clone() })
+    }
+
+    /// Returns whether that is news.
+    pub fn go_down(&mut self) -> bool {
+        self.change_to(Standing { is_up: false, ..self.clone() })
+    }
+
+    fn change_to(&mut self, next: Standing) -> bool {
+        let is_news = next.is_up != self.is_up || self.since.is_none();
+        if is_news {
+            *self = Standing { since: Some(now()), ..next };
+        }
+        is_news
+    }
+}
+
+pub struct LinkStatus {
+    pub host: Host,
+    /// `command` or `nats`.
+    pub carrier: &'static str,
+    /// Whether this machine runs the command that reaches it.
+    pub is_dialled: bool,
+    /// Whether its mailbox has answered just now.
+    pub is_up: bool,
+    pub since: Option<Millis>,
+    /// Why it is down, or takes no mail.
+    pub error: Option<Failure>,
+    /// Messages to it whose state is not final.
+    pub waiting: usize,
+    pub allow: Level,
+    /// What this machine's sandboxed sessions may do there.
+    pub sandboxed: Level,
+    /// Whether its level holds mail of its own back.
+    pub has_held_mail: bool,
+    /// How many messages to it are held on this machine, as a sandbox's.
+    pub held_here: usize,
+}
+
+/// Asks each link, or `only` one, whether it is there.
+pub fn survey(context: &Context, only: Option<&Host>) -> Result<Vec<LinkStatus>> {
+    let mut links = LinkSettings::of(context).all();
+    links.retain(|host, _| only.is_none_or(|only| only == host));
+    if links.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (mailbox, hosts) = (context.create_mailbox()?, Vec::from_iter(links.keys().cloned()));
+    let (replies, with_mail) = (roster::rosters(context, &hosts, Extent::Reachable), mailbox.sessions_with_lines()?);
+    let mut all = Vec::new();
+    for ((host, link), reply) in links.into_iter().zip(replies) {
+        let (standing, link, outbox) = (Standing::read(&mailbox, &host), link.ok(), host.outbox());
+        let sandboxed = link.as_ref().map(|link| link.sandboxed).unwrap_or_default();
+        let (carrier, allow) = link.map_or((None, Level::Reply), |link| (Some(link.carrier), link.allow));
+        let pending = if with_mail.contains(&outbox) { mailbox.for_session(&outbox).pending()? } else { Vec::new() };
+        let refusal =
+            standing.refusal.filter(|(id, _)| pending.iter().any(|message| message.id() == id)).map(|(id, why)| {
+                Failure::no(format!("it cannot take message {id}, and so none behind that: {}", quoted(&why)))
+                    .hint(format!("make room on {host}, or withdraw it with: ccmail cancel {id}"))
+            });
+        let is_up = reply.is_ok();
+        all.push(LinkStatus {
+            carrier: if carrier == Some(Carrier::Nats) { "nats" } else { "command" },
+            is_dialled: matches!(carrier, Some(Carrier::Command { .. }) | None),
+            is_up,
+            since: standing.since.filter(|_| standing.is_up == is_up),
+            error: reply.err().map(|(Miss::Down(failure) | Miss::Refused(failure))| failure).or(refusal),
+            waiting: pending.len(),
+            allow,
+            has_held_mail: standing.has_barred && allow < Level::Send,
+            sandboxed,
+            held_here: pending.iter().filter(|message| message.is_held_here()).count(),
+            host,
+        });
+    }
+    Ok(all)
+}
+
+/// Why a hub's hosts are missing from the links, if they are.
+pub fn hub_fault(context: &Context) -> Option<Failure> {
+    LinkSettings::of(context).through_hub().err()
+}

@@ -1,0 +1,12 @@
+//! Reading a session on another host.
+
+use mailbox_core::internal::Host;
+
+use crate::context::Context;
+use crate::failure::Result;
+use crate::hosts::calls;
+use crate::hosts::requests::{ReadRequest, Reading, Request};
+
+pub fn read(context: &Context, host: &Host, request: &ReadRequest) -> Result<Reading> {
+    calls::call(context, host, &Request::Read(request.clone())).map_err(|miss| miss.into_failure(host))
+}

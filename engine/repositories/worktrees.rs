@@ -1,0 +1,75 @@
+//! The worktrees that ccmail has seen. git forgets one that is removed, and its sessions are still the repository's.
+//!
+//! Each has a file of its own in the state folder, so that two commands need no lock, and no sandbox can claim one.
+
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use session_core::{Millis, hash, modified_at, read_small, write_private};
+
+use crate::context::Context;
+use crate::repositories::converged::Links;
+use crate::repositories::repository::Repository;
+
+#[derive(Serialize, Deserialize)]
+pub struct Worktree {
+    pub path: PathBuf,
+    /// The git directory that its repository's worktrees share.
+    common: PathBuf,
+    /// A path can be one repository's worktree, and later another's.
+    pub made_at: Option<Millis>,
+}
+
+impl Worktree {
+    pub fn repository(&self) -> Repository {
+        Repository { common: self.common.clone() }
+    }
+}
+
+fn folder(context: &Context) -> PathBuf {
+    context.machine().state_dir().join("worktrees")
+}
+
+fn read(path: &Path) -> Option<Worktree> {
+    serde_json::from_slice(&read_small(path).ok()?).ok()
+}
+
+/// Records the linked worktrees of `repository`. Where that cannot be written, a later command does.
+pub fn remember(context: &Context, repository: &Repository) {
+    for (own, path) in repository.worktrees_with_folders() {
+        let worktree =
+            Worktree { path, common: repository.common.clone(), made_at: modified_at(&own.join("commondir")) };
+        let Ok(json) = serde_json::to_vec(&worktree) else { continue };
+        let file = folder(context).join(format!("{:016x}", hash(&json)));
+        if !file.exists() {
+            let _ = write_private(&file, &[&json]);
+        }
+    }
+}
+
+/// Each worktree that was recorded, here or by `converge`, the latest first.
+pub fn remembered(context: &Context) -> Vec<Worktree> {
+    let files = std::fs::read_dir(folder(context)).into_iter().flatten().flatten();
+    let mut all: Vec<Worktree> = files.filter_map(|file| read(&file.path())).collect();
+    for links in Links::all(context).filter(|links| links.main.is_dir()) {
+        if let Some(Repository { common }) = Repository::around(&links.main) {
+            all.extend(links.worktrees.into_iter().map(|path| Worktree {
+                path,
+                common: common.clone(),
+                made_at: None,
+            }));
+        }
+    }
+    all.sort_by_key(|worktree| Reverse(worktree.made_at));
+    all
+}
+
+/// Forgets those whose repository is gone.
+pub fn prune(context: &Context) {
+    for file in std::fs::read_dir(folder(context)).into_iter().flatten().flatten() {
+        if read(&file.path()).is_some_and(|worktree| !worktree.common.exists()) {
+            let _ = std::fs::remove_file(file.path());
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The notices that a session gets about its own sent mail, and about sessions that it asked to hear of.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use mailbox_core::internal::{SessionMailbox, Subscription};
+use mailbox_core::time::{Millis, brief, distance, now, since};
+use mailbox_core::{Mailbox, MessageId, SessionId, State};
+
+use crate::addressing::name_book::NameBook;
+use crate::context::Context;
+use crate::failure::Result;
+use crate::notices::subscriptions::tell;
+use crate::notices::watches::Watches;
+use crate::sending::awaiting::Followed;
+use crate::sending::states;
+use crate::settings::Settings;
+use crate::watch_file::Watchlist;
+
+/// One round never takes longer, so that a long list cannot delay mail.
+const ROUND_BUDGET: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+
+enum Verdict {
+    /// Look again after this long.
+    Later(Duration),
+    Done,
+    /// It is still unseen.
+    Late(String),
+    /// It will not be seen, or may not have been.
+    Failed(String),
+    /// It has been deleted, by something that did not end the subscription.
+    Gone(String),
+}
+
+#[derive(Default)]
+pub struct Subscriptions {
+    due: HashMap<MessageId, Instant>,
+}
+
+impl Subscriptions {
+    /// Checks `own`'s subscriptions, and mails it what is due. Those to a session's rest are for `watches` to keep.
+    pub fn run(
+        &mut self,
+        context: &Context,
+        settings: &Settings,
+        own: &SessionMailbox,
+        watches: &mut Watches,
+    ) -> Result<()> {
+        let (started, mut ids) = (Instant::now(), own.subscriptions()?);
+        self.due.retain(|_, due| *due + MAX_PAUSE > started);
+        ids.retain(|id| self.due.get(id).is_none_or(|&due| due <= started));
+        if ids.is_empty() {
+            return Ok(());
+        }
+        ids.sort_by_key(|id| self.due.get(id).copied());
+        let (context, mailbox) = (&context.for_many_sessions(), own.mailbox().for_visits_to(ids.len())?);
+        for id in ids.into_iter().take_while(|_| started.elapsed() < ROUND_BUDGET) {
+            let verdict = match own.subscription(&id)? {
+                Some(Subscription::Idle { session, at }) => {
+                    watches.add_once(id.clone(), Watchlist::until_halt(&session, at));
+                    Verdict::Later(MAX_PAUSE)
+                }
+                Some(Subscription::Mail { to, at, reachable }) => {
+                    let late_after = reachable.then_some(settings.unseen_notice_after);
+                    match check_mail(context, &mailbox, (&to, &id), at, late_after) {
+                        // Pruning that is on time has no news in it.
+                        Ok(Verdict::Gone(_)) if since(at) > settings.keep_for => Verdict::Done,
+                        Ok(Verdict::Late(text)) => {
+                            tell(context, own, &format!("{id} is late"), &text)?;
+                            // Its sender is still to hear if it ends unseen.
+                            own.add_subscription(&id, &Subscription::Mail { to, at, reachable: false })?;
+                            Verdict::Later(Duration::ZERO)
+                        }
+                        verdict => verdict.unwrap_or(Verdict::Later(MAX_PAUSE)),
+                    }
+                }
+                None => Verdict::Done,
+            };
+            match verdict {
+                Verdict::Later(pause) => _ = self.due.insert(id, started + pause),
+                // Its sender may have ended the subscription meanwhile, to cancel the message.
+                Verdict::Failed(text) | Verdict::Gone(text) if own.subscription(&id)?.is_some() => {
+                    tell(context, own, id.as_str(), &text)?;
+                    own.end_subscription(&id)?;
+                }
+                _ => own.end_subscription(&id)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What to tell the sender of a message that was sent at `at`.
+fn check_mail(
+    context: &Context,
+    mailbox: &Mailbox,
+    (to, id): (&SessionId, &MessageId),
+    at: Millis,
+    late_after: Option<Duration>,
+) -> Result<Verdict> {
+    let found = mailbox.follow_or_find(to, id)?;
+    let about = |to: &SessionId| format!("Your message {id} to {}", NameBook::read(mailbox).label(to));
+    let Some(message) = found.filter(|message| !message.status.pruned) else {
+        return Ok(Verdict::Gone(format!("{} has been deleted, and is not known to have been seen.", about(to))));
+    };
+    let until_late = late_after.map(|after| after.saturating_sub(distance(at)));
+    let until_expiry =
+        message.envelope.expires_at.map(|deadline| Duration::from_millis(deadline.saturating_sub(now())));
+    let mut followed = Followed::new(context, mailbox, message);
+    if until_late != Some(Duration::ZERO) && followed.message.status.state != State::Unconfirmed {
+        followed = followed.fresh();
+    }
+    followed.update()?;
+    let (message, state) = (&followed.message, followed.message.status.state);
+    let (about, meaning) = (|| about(&message.recipient()), || states::explain(message));
+    Ok(if followed.has_arrived() {
+        Verdict::Done
+    } else if followed.is_stopped() && state != State::Held && !message.status.pruned {
+        Verdict::Failed(format!("{} is {state}: {}.", about(), meaning()))
+    } else if until_late == Some(Duration::ZERO) {
+        let after = if at <= now() { format!(" after {}", brief(since(at))) } else { String::new() };
+        let check = format!("Check it with: ccmail status {id}");
+        Verdict::Late(format!("{} is still unseen{after}. It is {state}: {}. {check}", about(), meaning()))
+    } else {
+        let deadlines = until_late.into_iter().chain(until_expiry.filter(|left| !left.is_zero()));
+        Verdict::Later(deadlines.fold((distance(at) / 10).min(MAX_PAUSE), Duration::min))
+    })
+}

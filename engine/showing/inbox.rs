@@ -1,0 +1,148 @@
+//! A session fetches its unseen mail.
+
+use std::time::Duration;
+
+use mailbox_core::internal::{
+    Claimed, Form, Handover, Layout, MAX_HANDOVERS, Message, ReaderRole, RecordEvent, SessionMailbox,
+};
+use mailbox_core::time::distance;
+use mailbox_core::{Error, MessageId, State, page};
+
+use crate::addressing::actor::Actor;
+use crate::addressing::{forwarding, inheritance};
+use crate::context::Context;
+use crate::failure::Result;
+use crate::observer::Warning;
+use crate::receipts::recipient::Recipient;
+use crate::showing::command_output::CommandOutput;
+use crate::showing::json::message_line;
+use crate::showing::viewer::Viewer;
+use crate::waiting::poll;
+
+/// Room on a page for the line that names the next command, and for a label.
+const FOOTER_BYTES: usize = 300;
+const TRANSCRIPT_LAG: Duration = Duration::from_secs(2);
+const DELEGATING: &str =
+    "a subagent is running, and mail is kept for the session that started it. A subagent can go on with its task";
+
+pub struct InboxRequest<'a> {
+    pub actor: &'a Actor,
+    /// Start behind this message.
+    pub after: Option<&'a MessageId>,
+    /// Whether to print JSON, and not frames.
+    pub json: bool,
+}
+
+/// How much of the inbox was printed.
+#[derive(Default)]
+pub struct InboxPage {
+    pub bytes: usize,
+    /// How many messages did not fit, and the last one that did.
+    pub rest: Option<(usize, MessageId)>,
+    /// The messages that have been printed so often, with no receipt, that they are now only named.
+    pub left_out: Vec<MessageId>,
+}
+
+/// Hands the unseen mail over on standard output. An agent, which cuts long output, gets one page of it.
+pub fn hand_over(context: &Context, &InboxRequest { actor, after, json }: &InboxRequest<'_>) -> Result<InboxPage> {
+    let Some(mailbox) = &context.mailbox()? else { return Ok(InboxPage::default()) };
+    let id = forwarding::destination(context, mailbox, &actor.id)?;
+    let (mut viewer, mut output) = (Viewer::new(context, mailbox), CommandOutput::new(context)?);
+    let role = match viewer.role(&id, ReaderRole::Inbox)? {
+        // A person who looks into an agent's inbox has not shown the agent anything.
+        ReaderRole::Onlooker | ReaderRole::Inspector if viewer.terms(&id)?.1.receipts => ReaderRole::Inspector,
+        _ => ReaderRole::Inbox,
+    };
+    let handover = viewer.handover(&id, output.role(role))?;
+    let (session_mailbox, _turn) = (handover.session_mailbox(), handover.take_turn());
+    inheritance::take_over(context, session_mailbox)?;
+    let mut recipient = Recipient::new(context, &id, actor.session.as_ref().map(|caller| caller.agent));
+    if actor.is_caller && recipient.is_delegating() {
+        context.warn(Warning::Problem(DELEGATING.to_owned()));
+        return Ok(InboxPage::default());
+    }
+    let mut messages = unseen(context, session_mailbox, &mut recipient, after)?;
+    // The policy is read after the mail, so that no message is judged by one that ended before it was sent.
+    let handover = Viewer::new(context, mailbox).handover(&id, output.role(role))?;
+    let (mut granted, held_back) = handover.admit_all(&mut messages)?;
+    if held_back > 0 {
+        context.warn(Warning::Withheld(held_back));
+    }
+    let layout = match viewer.may_be_agent() {
+        _ if json => Layout::Bare,
+        true => Layout::Page,
+        false => Layout::Whole,
+    };
+    // Where the transcript never confirms a message, an agent would be given it again with each later one.
+    let is_agents_own = layout == Layout::Page && role == ReaderRole::Inbox;
+    let is_spent = |message: &mut &mut Message| {
+        is_agents_own && message.status.fetches >= MAX_HANDOVERS && !message.status.is_queued()
+    };
+    let mut left_out = Vec::new();
+    for message in granted.extract_if(.., is_spent) {
+        session_mailbox.observe(message, RecordEvent::Unconfirmed);
+        left_out.push(message.id().clone());
+    }
+    Ok(InboxPage { left_out, ..print_page(context, &handover, &mut output, &mut granted, layout)? })
+}
+
+fn print_page(
+    context: &Context,
+    handover: &Handover,
+    output: &mut CommandOutput<'_>,
+    messages: &mut [&mut Message],
+    layout: Layout,
+) -> Result<InboxPage> {
+    let mut printed = 0;
+    for at in 0..messages.len() {
+        let sealed = match handover.wrap(messages[at], layout) {
+            Err(error @ (Error::BodyLost { .. } | Error::Untrusted { .. })) => {
+                context.warn(Warning::Survived(error.into()));
+                continue;
+            }
+            other => other?,
+        };
+        if layout == Layout::Page && !page::fits(printed, sealed.bytes(), FOOTER_BYTES) {
+            let rest = Some((messages.len() - at, messages[at - 1].id().clone()));
+            return Ok(InboxPage { bytes: printed, rest, ..InboxPage::default() });
+        }
+        if let Claimed::Yes(parcel) = handover.claim(messages[at], sealed)? {
+            let text = if layout == Layout::Bare { message_line(&parcel) } else { parcel.text.clone() };
+            output.print(handover.session_mailbox(), messages[at], *parcel, text.as_bytes())?;
+            printed += text.len();
+        }
+    }
+    Ok(InboxPage { bytes: printed, ..InboxPage::default() })
+}
+
+/// The mail that the session has not seen, in order.
+fn unseen(
+    context: &Context,
+    session_mailbox: &SessionMailbox,
+    recipient: &mut Recipient,
+    after: Option<&MessageId>,
+) -> Result<Vec<Message>> {
+    let mut messages = session_mailbox.pending()?;
+    if let Err(failure) = recipient.record_receipts(session_mailbox, &mut messages) {
+        context.warn(Warning::Problem(failure.message));
+    }
+    if let Some(after) = after {
+        let by_place = messages.iter().position(|message| message.id() == after).map(|at| at + 1);
+        let seq = || session_mailbox.recorded(after).map(|last| last.map_or(0, |last| last.envelope.seq));
+        let skip = by_place
+            .map_or_else(|| seq().map(|seq| messages.partition_point(|message| message.envelope.seq < seq)), Ok)?;
+        messages.drain(..skip);
+    }
+    // Some agents write their transcript a moment late. What a command has only just printed gets time to show in it.
+    let is_recent = |message: &Message| {
+        let collected = message.status.push.as_ref().is_some_and(|push| push.collected && push.form == Form::Whole);
+        collected
+            && message.status.state == State::Handed
+            && !message.status.is_final()
+            && distance(message.status.changed_at) < TRANSCRIPT_LAG
+    };
+    poll(TRANSCRIPT_LAG, || {
+        Ok(!messages.iter().any(is_recent) || recipient.record_receipts(session_mailbox, &mut messages).is_err())
+    })?;
+    Ok(messages)
+}

@@ -1,0 +1,85 @@
+//! One message, printed on request.
+
+use std::io::Write;
+
+use mailbox_core::internal::{Admission, Claimed, Layout, Message, ReaderRole};
+use mailbox_core::{MessageId, State};
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::observer::Warning;
+use crate::showing::command_output::CommandOutput;
+use crate::showing::json::message_line;
+use crate::showing::viewer::{Viewer, withheld};
+use crate::wording::count;
+
+/// How often a message that keeps moving is looked for again.
+const MAX_ATTEMPTS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Showing {
+    /// In its frame: this part, or else all of it, of which an agent gets the first part.
+    Framed(Option<usize>),
+    Json,
+    /// The bytes that were sent, and nothing else.
+    Raw,
+    /// The bytes of this attachment, counted from 1.
+    Attachment(usize),
+}
+
+/// Hands message `id` over on standard output.
+pub fn hand_over(context: &Context, id: &MessageId, showing: Showing) -> Result<()> {
+    let mut output = CommandOutput::new(context)?;
+    for _ in 0..MAX_ATTEMPTS {
+        let (mailbox, mut message) = context.message(id)?;
+        let (mut viewer, to) = (Viewer::new(context, &mailbox), message.envelope.to.clone());
+        let handover = viewer.handover(&to, output.role(viewer.role(&to, ReaderRole::Show)?))?;
+        let layout = match showing {
+            Showing::Framed(part) => part.or(viewer.may_be_agent().then_some(1)).map_or(Layout::Whole, Layout::Part),
+            Showing::Json | Showing::Raw => Layout::Bare,
+            Showing::Attachment(number) => return print_attachment(&mut viewer, &mut message, number),
+        };
+        if viewer.is_anothers_copy(&message)?
+            && !matches!(viewer.glimpse(&mut message, Layout::Bare)?.1, Claimed::Yes(_))
+        {
+            return Err(Failure::no(format!(
+                "{id} was sent to this session too, whose own copy is withheld or withdrawn"
+            )));
+        }
+        let parcel = match handover.take(&mut message, layout)? {
+            Claimed::Yes(parcel) => parcel,
+            Claimed::No(Admission::Withheld) => return Err(withheld(&format!("message {id}"))),
+            Claimed::No(Admission::Withdrawn) => {
+                let state = if message.status.state == State::Cancelled { State::Cancelled } else { State::Expired };
+                return Err(Failure::no(format!("message {id} is {state}: its sender withdrew it")));
+            }
+            Claimed::No(_) => continue,
+        };
+        if showing == Showing::Raw && parcel.repeat {
+            context.warn(Warning::Repeat(id.clone()));
+        }
+        let bytes = match showing {
+            Showing::Framed(_) => parcel.text.clone().into_bytes(),
+            Showing::Json => message_line(&parcel).into_bytes(),
+            Showing::Raw | Showing::Attachment(_) => parcel.bytes().to_vec(),
+        };
+        return output.print(handover.session_mailbox(), &mut message, *parcel, &bytes);
+    }
+    Err(Failure::no(format!("message {id} is on its way to another session")).hint(format!("see: ccmail status {id}")))
+}
+
+/// An attachment is under its message's policy. Printing it is no reading of the message.
+fn print_attachment(viewer: &mut Viewer, message: &mut Message, number: usize) -> Result<()> {
+    let id = message.id().clone();
+    let (handover, Claimed::Yes(parcel)) = viewer.glimpse(message, Layout::Excerpt(1))? else {
+        return Err(
+            Failure::no(format!("message {id} is withheld or withdrawn")).hint(format!("see: ccmail status {id}"))
+        );
+    };
+    let bytes = handover.attachment(&parcel, number)?.ok_or_else(|| {
+        let listed = count(parcel.envelope.attachments.len(), "attachment");
+        Failure::no(format!("message {id} has {listed}, and number {number} is not there"))
+    })?;
+    let mut out = std::io::stdout().lock();
+    Ok(out.write_all(&bytes).and_then(|()| out.flush())?)
+}

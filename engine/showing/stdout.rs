@@ -1,0 +1,97 @@
+//! Standard output. A write only fills a buffer, so this also asks the kernel what the consumer has read.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+use nix::poll::PollFlags;
+
+use crate::platform::{promised_bytes, write_state};
+use crate::showing::progress::Progress;
+use crate::showing::unread::UnreadProbe;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Destination {
+    Pipe,
+    Socket,
+    /// `/dev/null`. Rust reopens a closed standard output there, so the two cases are one.
+    Null,
+    /// A file or a terminal, where written is as good as taken.
+    Other,
+}
+
+pub struct Stdout {
+    file: File,
+    kind: Destination,
+    /// `None` if it is no pipe and no socket, or if no way of asking works here.
+    probe: Option<UnreadProbe>,
+    /// The most that one write takes.
+    chunk_bytes: usize,
+    /// Why the last write failed.
+    pub error: Option<io::Error>,
+}
+
+impl Stdout {
+    pub fn open() -> io::Result<Stdout> {
+        let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        let meta = file.metadata()?;
+        let is_null = || std::fs::metadata("/dev/null").is_ok_and(|null| null.rdev() == meta.rdev());
+        let kind = match meta.file_type() {
+            kind if kind.is_fifo() => Destination::Pipe,
+            kind if kind.is_socket() => Destination::Socket,
+            kind if kind.is_char_device() && is_null() => Destination::Null,
+            _ => Destination::Other,
+        };
+        let (probe, chunk_bytes) = match kind {
+            Destination::Pipe => (UnreadProbe::for_pipe(&file), promised_bytes(file.as_fd())),
+            Destination::Socket => (UnreadProbe::for_socket(&file), promised_bytes(file.as_fd())),
+            Destination::Null | Destination::Other => (None, usize::MAX),
+        };
+        Ok(Stdout { file, kind, probe, chunk_bytes, error: None })
+    }
+
+    /// Whether nobody can ever read it.
+    pub fn is_discarded(&self) -> bool {
+        self.kind == Destination::Null
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        self.file.is_terminal()
+    }
+
+    /// Moves `bytes` on from `progress`, as far as they go without waiting on the consumer.
+    pub fn push(&mut self, bytes: &[u8], mut progress: Progress) -> Progress {
+        let is_buffered = matches!(self.kind, Destination::Pipe | Destination::Socket);
+        while progress.written < bytes.len() && !progress.failed {
+            let rest = &bytes[progress.written..];
+            let would_not_block = PollFlags::POLLOUT | PollFlags::POLLHUP | PollFlags::POLLERR;
+            if is_buffered && !write_state(self.file.as_fd()).intersects(would_not_block) {
+                break;
+            }
+            let chunk = &rest[..rest.len().min(self.chunk_bytes)];
+            match mailbox_core::fault::point(None).and_then(|()| self.file.write(chunk)) {
+                Ok(length) => progress.written += length,
+                Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => break,
+                Err(error) => (progress.failed, self.error) = (true, Some(error)),
+            }
+        }
+        let taken = self.taken(progress);
+        Progress { taken: taken.unwrap_or(progress.taken), in_doubt: taken.is_none(), ..progress }
+    }
+
+    /// How much of what is written the consumer is known to have read. `None` if the kernel will not say.
+    fn taken(&mut self, progress: Progress) -> Option<usize> {
+        let mut unread = || self.probe.as_mut()?.ask(&self.file);
+        match self.kind {
+            Destination::Pipe => Some(progress.written.saturating_sub(unread()?)),
+            Destination::Socket => {
+                // A peer that closes with unread data empties the queue too, and leaves an error to show for it.
+                let is_read =
+                    unread()? == 0 && !progress.failed && !write_state(self.file.as_fd()).contains(PollFlags::POLLERR);
+                Some(if is_read { progress.written } else { progress.taken })
+            }
+            Destination::Null | Destination::Other => Some(progress.written),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What a session's file of watches holds. `notices/` acts on the watches.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use mailbox_core::internal::{SessionMailbox, WatchFile};
+use mailbox_core::time::Millis;
+use mailbox_core::{MessageId, SessionId};
+use serde::{Deserialize, Serialize};
+
+use crate::failure::{Failure, Result};
+use crate::halt::Mark;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    /// Whoever holds this name at the time.
+    Name(SessionId),
+    Session(SessionId),
+    /// The running sessions of the repository with this git directory.
+    Repository(PathBuf),
+}
+
+impl std::fmt::Display for Subject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Subject::Name(name) => f.write_str(&name.spell_name(&name.located().1)),
+            Subject::Session(id) => f.write_str(&id.short()),
+            Subject::Repository(_) => f.write_str("@repo"),
+        }
+    }
+}
+
+/// For each watched session, the last halt that was told or was there from the start. A busy one has none.
+pub type Marks = BTreeMap<SessionId, Option<Mark>>;
+
+/// What is watched, and how far.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watchlist {
+    pub subjects: Vec<Subject>,
+    pub marks: Marks,
+    /// When a subject was last added. A session that turns up later is news only if it has halted since.
+    pub since: Millis,
+}
+
+pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Stored {
+    #[serde(flatten)]
+    pub list: Watchlist,
+    /// A notice that is marked as told, and may not have been sent. Its key keeps it from being sent twice.
+    pub unsent: Option<(MessageId, String)>,
+    #[serde(default)]
+    pub told_at: Millis,
+}
+
+impl Stored {
+    pub fn read(file: &WatchFile) -> Result<Stored> {
+        let damaged = |error| {
+            Failure::no(format!("the file of this session's watches is damaged: {error}"))
+                .hint("start afresh with: ccmail watch --stop")
+        };
+        file.read()?.map_or(Ok(Stored::default()), |bytes| serde_json::from_slice(&bytes).map_err(damaged))
+    }
+
+    pub fn write(&self, file: &WatchFile) -> Result<()> {
+        let is_empty = self.list.subjects.is_empty() && self.unsent.is_none();
+        let bytes = serde_json::to_vec(self).map_err(Failure::no)?;
+        Ok(file.write((!is_empty).then_some(&bytes))?)
+    }
+}
+
+/// When a session was last sent a notice from its own watches.
+pub fn told_at(session_mailbox: &SessionMailbox) -> Option<Millis> {
+    serde_json::from_slice(&session_mailbox.watches().ok()??).ok().map(|stored: Stored| stored.told_at)
+}
+
+/// What a proof of the watch on `subject` names.
+pub(crate) fn proven_as(subject: &Subject) -> String {
+    serde_json::to_string(subject).unwrap_or_default()
+}
+
+pub(crate) fn subjects(own: &SessionMailbox) -> Vec<String> {
+    let stored = own.watches().ok().flatten().and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
+    stored.map_or(Vec::new(), |stored| stored.list.subjects.iter().map(proven_as).collect())
+}
+
+/// Takes over the watches that the session had under an id from before `/clear`.
+pub(crate) fn inherit(own: &SessionMailbox, old: &SessionMailbox) -> Result<()> {
+    if old.watches()?.is_none() {
+        return Ok(());
+    }
+    let (from, to) = (old.lock_watches(LOCK_TIMEOUT)?, own.lock_watches(LOCK_TIMEOUT)?);
+    let (earlier, mut stored) = (Stored::read(&from).unwrap_or_default(), Stored::read(&to)?);
+    let new: Vec<Subject> =
+        earlier.list.subjects.into_iter().filter(|one| !stored.list.subjects.contains(one)).collect();
+    stored.list.subjects.extend(new);
+    stored.list.marks.extend(earlier.list.marks);
+    stored.list.since = stored.list.since.max(earlier.list.since);
+    stored.told_at = stored.told_at.max(earlier.told_at);
+    stored.unsent = stored.unsent.or(earlier.unsent);
+    stored.write(&to)?;
+    Ok(from.write(None)?)
+}

@@ -1,0 +1,240 @@
+//! The answers to other hosts' calls, as far as each host's level allows. They are worked out beside the link's loop.
+
+use std::collections::HashSet;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use engine::activity::rest::{self, RestProbe};
+use engine::addressing::address::{self, Purpose};
+use engine::addressing::target::Target;
+use engine::addressing::{far_sessions, forwarding, overview, reach, recipients};
+use engine::context::Context;
+use engine::failure::{Failure, Result};
+use engine::halt::{Halt, HaltKind, Mark};
+use engine::hosts::requests::{Found, Request, Response, Rest, RosterRow};
+use engine::hosts::settings::Level;
+use engine::notices::watchlist::{MAX_CLEARS_A_LOOK, is_echo};
+use engine::reachability::Reach;
+use engine::receipts::recipient::Recipient;
+use mailbox_core::internal::{FormerIds, Host, Presence, heartbeat_deadline};
+use mailbox_core::text::one_line;
+use mailbox_core::time::since;
+use mailbox_core::{Mailbox, MessageId, SessionId};
+use serde::Serialize;
+use session_core::{Roster, Session};
+
+use crate::intake::{self, MAX_REPLIES};
+use crate::reading;
+use crate::wire::Event;
+
+/// Further calls are dropped, and their host makes them again.
+const MAX_QUEUED: usize = 256;
+const QUICK_THREADS: usize = 3;
+/// How much of a session's last words a host at `send` is told.
+const NOTICE_WORDS_CHARS: usize = 300;
+
+pub struct Question {
+    pub host: Host,
+    pub level: Level,
+    pub call: MessageId,
+    pub request: Request,
+}
+
+/// Two queues, so that a long reading keeps no send waiting.
+pub struct Answerers {
+    quick: SyncSender<Question>,
+    slow: SyncSender<Question>,
+    /// A host repeats a call that has no answer yet.
+    under_way: Arc<Mutex<HashSet<MessageId>>>,
+}
+
+impl Answerers {
+    pub fn start(context: &Context, mailbox: &Mailbox, events: &SyncSender<Event>) -> Answerers {
+        let under_way = Arc::new(Mutex::new(HashSet::new()));
+        let pool = |threads: usize| {
+            let (queue, queued) = sync_channel::<Question>(MAX_QUEUED);
+            let queued = Arc::new(Mutex::new(queued));
+            for _ in 0..threads {
+                let (context, mailbox, events) = (context.clone(), mailbox.clone(), events.clone());
+                let (queued, under_way) = (Arc::clone(&queued), Arc::clone(&under_way));
+                let next = move || queued.lock().ok()?.recv().ok();
+                std::thread::spawn(move || {
+                    while let Some(Question { host, level, call, request }) = next() {
+                        let answer = Asker { context: &context, mailbox: &mailbox, host: &host, level }.answer(request);
+                        let _ = events.send(Event::Answered { host, call: call.clone(), answer });
+                        under_way.lock().unwrap_or_else(PoisonError::into_inner).remove(&call);
+                    }
+                });
+            }
+            queue
+        };
+        Answerers { quick: pool(QUICK_THREADS), slow: pool(1), under_way }
+    }
+
+    pub fn ask(&self, question: Question) {
+        let is_slow = question.request.is_slow();
+        let (mut under_way, call) =
+            (self.under_way.lock().unwrap_or_else(PoisonError::into_inner), question.call.clone());
+        if !under_way.contains(&call) && (if is_slow { &self.slow } else { &self.quick }).try_send(question).is_ok() {
+            under_way.insert(call);
+        }
+    }
+}
+
+struct Asker<'a> {
+    context: &'a Context,
+    mailbox: &'a Mailbox,
+    host: &'a Host,
+    level: Level,
+}
+
+fn respond<T: Serialize>(outcome: Result<T>) -> Vec<u8> {
+    outcome.map_or_else(Response::refusal, Response::Answer).encode()
+}
+
+impl Asker<'_> {
+    fn answer(&self, request: Request) -> Vec<u8> {
+        match request {
+            Request::Roster { all } if all && self.level >= Level::Read => respond(self.rows(self.context.roster())),
+            Request::Roster { .. } => respond(self.reachable()),
+            Request::Find { query, re } => respond(self.find(&query, re.as_ref())),
+            Request::Rest { query, told } => respond(self.require(Level::Send).and_then(|()| self.rest(&query, told))),
+            Request::Read(read) => {
+                respond(self.require(Level::Read).and_then(|()| reading::answer(self.context, &read)))
+            }
+            Request::Farewell => respond(Ok(())),
+            Request::Unknown => {
+                respond::<()>(Err(Failure::no("its ccmail does not know that request").hint("upgrade ccmail")))
+            }
+        }
+    }
+
+    fn require(&self, level: Level) -> Result<()> {
+        if self.level >= level {
+            return Ok(());
+        }
+        Err(Failure::no(format!("{} has the level {}, and this needs {level}", self.host, self.level))
+            .hint(format!("ccmail link allow {} {level}", self.host)))
+    }
+
+    fn rows(&self, roster: Roster) -> Result<Vec<RosterRow>> {
+        let rows = overview::rows(self.context, Some(self.mailbox), roster, Instant::now())?;
+        let for_host = |row: overview::Row| RosterRow {
+            status: row.status(),
+            idle_ms: row.last_active().map(|at| since(at).as_millis() as u64),
+            agent: row.agent(),
+            title: row.title().cloned(),
+            id: row.id,
+            names: row.names,
+            reach: row.reach,
+            waiting: row.waiting,
+        };
+        Ok(rows.into_iter().filter(overview::Row::is_worth_listing).map(for_host).collect())
+    }
+
+    fn reachable(&self) -> Result<Vec<RosterRow>> {
+        let (mut roster, known) = (self.context.finder.starting_with(""), self.mailbox.sessions()?);
+        let is_armed = |id: SessionId| {
+            known.contains(&id)
+                && !matches!(self.mailbox.for_session(&id).presence(), Ok(Presence::Absent | Presence::Dead))
+        };
+        roster.sessions.retain(|session| session.status.is_running() || session.id.parse().is_ok_and(is_armed));
+        self.context.finder.describe(&mut roster, &self.context.cache());
+        Ok(self.rows(roster)?.into_iter().filter(|row| row.reach != Reach::None).collect())
+    }
+
+    /// Whether this host may know any word of a session's. Below `read`, that is so only of the reachable ones.
+    fn may_know(&self, id: &SessionId) -> bool {
+        let reach = || reach::reach(self.context, &self.mailbox.for_session(id), Instant::now());
+        self.level >= Level::Read || reach().is_ok_and(|(reach, _)| reach != Reach::None)
+    }
+
+    fn resolve(&self, query: &str, purpose: Purpose<'_>) -> Result<Target> {
+        let is_visible = |session: &Session| session.id.parse().is_ok_and(|id| self.may_know(&id));
+        let found = address::resolve_among(self.context, query, purpose, &is_visible);
+        // A hint's row has the first prompt of a session with no title.
+        found.map_err(|failure| {
+            if self.level >= Level::Read {
+                failure
+            } else {
+                failure.hint_instead("list the sessions with: ccsend --list")
+            }
+        })
+    }
+
+    fn find(&self, query: &str, re: Option<&MessageId>) -> Result<Vec<Found>> {
+        let is_asker = |id: &SessionId| matches!(intake::question(self.mailbox, self.host, re, id), Ok(Some(_)));
+        let targets = match query.parse().ok().filter(is_asker) {
+            Some(asker) => vec![Target::of(asker)],
+            None if query.eq_ignore_ascii_case("@all") && self.level >= Level::Send => {
+                recipients::group(self.context, query, None)?
+            }
+            None if query.eq_ignore_ascii_case("@all") => {
+                self.reachable()?.into_iter().filter(|row| !row.id.is_human()).map(|row| row.target()).collect()
+            }
+            None if self.level >= Level::Send => {
+                vec![self.resolve(query, Purpose::Send { sender: None })?]
+            }
+            // A wider search would tell it of sessions that it may not list.
+            None => vec![far_sessions::pick(&self.reachable()?, query)?],
+        };
+        targets.into_iter().map(|target| self.describe(target, re)).collect()
+    }
+
+    /// What a send to `target` would meet with.
+    fn describe(&self, Target { id: asked, name, title, .. }: Target, re: Option<&MessageId>) -> Result<Found> {
+        let Asker { context, mailbox, host, level } = *self;
+        let id = forwarding::destination(context, mailbox, &asked)?;
+        let recipient = mailbox.for_session(&id);
+        let former_ids = FormerIds { all: recipient.predecessors()?, addressed: (asked != id).then_some(asked) };
+        let (reach, presence) = reach::reach(context, &recipient, heartbeat_deadline())?;
+        let question = intake::question(mailbox, host, re, &id)?;
+        let is_awaited = question.as_ref().is_some_and(|question| mailbox.is_awaited(question));
+        let obstacle = match &presence {
+            _ if !intake::is_allowed(&mailbox.link_folder(host)?, level, &id, question.as_ref()) => Some(format!(
+                "it is held, because {host} may only reply there, {MAX_REPLIES} times to each message. To let it in, run there: ccmail link allow {host} send"
+            )),
+            Presence::Live(watcher) | Presence::Lingering(watcher) if !is_awaited => {
+                let obstacle = Recipient::new(context, &id, None).obstacle_to(watcher);
+                obstacle.map(|obstacle| obstacle.for_sender(&id))
+            }
+            _ => None,
+        };
+        let is_full =
+            nix::sys::statvfs::statvfs(mailbox.path()).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_free() == 0);
+        let refusal = recipient.check_room().err().map(|error| error.to_string());
+        let refusal = refusal.or_else(|| is_full.then(|| "its disk is full. There, free some space".to_owned()));
+        let title = title.filter(|_| self.may_know(&id));
+        Ok(Found { id, name, title, reach, presence, obstacle, refusal, is_awaited, former_ids })
+    }
+
+    /// A session that has said nothing since `/clear` keeps its halt from before, since the asker sees only one id.
+    fn last_halt(&self, id: &SessionId, halt: Halt) -> Result<Halt> {
+        if halt.mark.kind != HaltKind::Done || halt.is_of_turn() {
+            return Ok(halt);
+        }
+        let earlier_ids = self.mailbox.for_session(id).predecessors()?;
+        let halt_under = |id: &SessionId| RestProbe::new(self.context, id).look(self.mailbox).ok()??.halt;
+        Ok(earlier_ids.iter().take(MAX_CLEARS_A_LOOK).find_map(halt_under).unwrap_or(halt))
+    }
+
+    fn rest(&self, query: &str, told: Option<Mark>) -> Result<Rest> {
+        let target =
+            rest::address_of_script(self.mailbox, query).map_or_else(|| self.resolve(query, Purpose::Change), Ok)?;
+        let id = forwarding::destination(self.context, self.mailbox, &target.id)?;
+        let mut probe = RestProbe::new(self.context, &id);
+        let rested = probe.look(self.mailbox)?;
+        let halt = rested.as_ref().and_then(|rested| rested.halt.clone());
+        let mut halt = halt.map(|halt| self.last_halt(&id, halt)).transpose()?;
+        if let Some(halt) = halt.as_mut().filter(|_| self.level < Level::Read) {
+            let is_known = self.may_know(&id);
+            let start_of = |words: &str| if is_known { one_line(words, NOTICE_WORDS_CHARS) } else { String::new() };
+            (halt.detail, halt.error) = (start_of(&halt.detail), halt.error.as_deref().map(start_of));
+        }
+        let is_echo =
+            told.zip(halt.as_ref()).is_some_and(|(told, now)| is_echo(self.mailbox, &id, &probe, told, now.mark));
+        let unshown = rested.as_ref().map_or(0, |rested| rested.unshown);
+        Ok(Rest { id, status: probe.status(), has_rested: rested.is_some(), unshown, halt, is_echo })
+    }
+}

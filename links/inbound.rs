@@ -1,0 +1,387 @@
+//! The mail from one host: taking each message once and in order, and reporting what becomes of it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use engine::addressing::forwarding;
+use engine::context::Context;
+use engine::failure::{Failure, Result};
+use engine::hosts::settings::Level;
+use engine::notices::bell;
+use engine::powers::hosts;
+use engine::receipts::recipient::Recipient;
+use log::debug;
+use mailbox_core::internal::{
+    Arrival, Draft, Envelope, Fact, Host, Index, LinkFolder, Message, Presence, Proofs, Recall, RecordEvent, Report,
+};
+use mailbox_core::{Mailbox, MessageId, SessionId, State};
+
+use crate::intake;
+use crate::records::{Offer, Packet, Record};
+
+/// One host's quota: for what waits here, and for what it may make this machine store in an hour.
+const MAX_WAITING_MESSAGES: usize = 10_000;
+const MAX_WAITING_BYTES: u64 = 1 << 30;
+const MAX_HOURLY_MESSAGES: u64 = 50_000;
+const MAX_HOURLY_BYTES: u64 = 2 << 30;
+const HOUR: Duration = Duration::from_secs(3600);
+/// A long message of which no more comes is forgotten after this.
+const ASSEMBLY_TIMEOUT: Duration = Duration::from_secs(60);
+const FIRST_LOOK: Duration = Duration::from_millis(4);
+const MAX_LOOK_PAUSE: Duration = Duration::from_secs(1);
+
+/// A stored message whose end its sender has yet to be told.
+struct Open {
+    message: Message,
+    told: Report,
+    pause: Duration,
+}
+
+struct Assembly {
+    offer: Offer,
+    held: Duration,
+    content: Vec<u8>,
+    length: usize,
+    grew_at: Instant,
+}
+
+pub struct Inbound {
+    context: Context,
+    mailbox: Mailbox,
+    host: Host,
+    folder: LinkFolder,
+    open: HashMap<MessageId, Open>,
+    open_bytes: u64,
+    looks: BTreeSet<(Instant, MessageId)>,
+    assembly: Option<Assembly>,
+    /// When the hour began, and the messages and bytes since.
+    spent: (Instant, u64, u64),
+    /// Whether an offer has been barred at the present level.
+    pub has_barred: bool,
+}
+
+impl Inbound {
+    pub fn load(context: &Context, mailbox: &Mailbox, host: &Host) -> Result<Inbound> {
+        let mut inbound = Inbound {
+            context: context.clone(),
+            mailbox: mailbox.clone(),
+            host: host.clone(),
+            folder: mailbox.link_folder(host)?,
+            open: HashMap::new(),
+            open_bytes: 0,
+            looks: BTreeSet::new(),
+            assembly: None,
+            spent: (Instant::now(), 0, 0),
+            has_barred: false,
+        };
+        let mut indexes: HashMap<SessionId, Index> = HashMap::new();
+        for id in inbound.folder.open_arrivals()? {
+            // Any other is sorted out when its host next mentions it.
+            if let Ok(Some(Arrival::Stored(to))) = inbound.folder.arrival(&id)
+                && let Ok(Some(message)) = mailbox.for_session(&to).find_indexed(indexes.entry(to).or_default(), &id)
+            {
+                inbound.follow(message, Report { revision: u32::MAX, ..Report::default() });
+            }
+        }
+        Ok(inbound)
+    }
+
+    pub fn prune(&mut self) -> Result<()> {
+        Ok(self.folder.prune(&self.host.outbox())?)
+    }
+
+    pub fn has_open_mail(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    pub fn next_look(&self) -> Option<Instant> {
+        self.looks.first().map(|(at, _)| *at)
+    }
+
+    fn follow(&mut self, message: Message, told: Report) {
+        self.open_bytes += message.envelope.weight();
+        self.looks.insert((Instant::now() + FIRST_LOOK, message.id().clone()));
+        self.open.insert(message.id().clone(), Open { message, told, pause: FIRST_LOOK });
+    }
+
+    /// Makes every open message due for a look, with the receipts that no watcher has recorded yet.
+    pub fn hurry(&mut self) {
+        for Open { message, .. } in self.open.values_mut() {
+            if self.mailbox.for_session(&message.envelope.to).refresh(message).is_ok() && message.status.exposures > 0 {
+                record_receipts(&self.context, &self.mailbox, message);
+            }
+        }
+        let now = Instant::now();
+        self.looks = self.open.keys().map(|id| (now, id.clone())).collect();
+    }
+
+    /// Looks at the messages that are due for it, and reports each change.
+    pub fn look(&mut self, out: &mut Vec<Packet>) {
+        let started = Instant::now();
+        self.assembly.take_if(|assembly| assembly.grew_at.elapsed() > ASSEMBLY_TIMEOUT);
+        // A long backlog is looked at less often.
+        let most = MAX_LOOK_PAUSE.max(Duration::from_millis(self.open.len() as u64));
+        while self.next_look().is_some_and(|at| at <= started)
+            && let Some((_, id)) = self.looks.pop_first()
+        {
+            let before = self.open.get(&id).map(|open| open.told.clone());
+            let news = self.update(&id).ok().flatten().filter(|report| Some(report) != before.as_ref());
+            if let Some(open) = self.open.get_mut(&id) {
+                open.pause = if news.is_some() { FIRST_LOOK } else { (open.pause * 3 / 2).min(most) };
+                self.looks.insert((started + open.pause, id.clone()));
+            }
+            out.extend(news.map(|report| Record::Report { id, report }.into()));
+        }
+    }
+
+    /// The state of an open message, found afresh. One that has ended is recorded so, and is open no longer.
+    fn update(&mut self, id: &MessageId) -> Result<Option<Report>> {
+        let Some(Open { message, told, pause }) = self.open.get_mut(id) else { return Ok(None) };
+        self.mailbox.for_session(&message.envelope.to).refresh(message)?;
+        self.mailbox.catch_up(message)?;
+        let recipient = self.mailbox.for_session(&message.envelope.to);
+        // A watcher records receipts. With none, the transcript may show what no record does.
+        if *pause >= MAX_LOOK_PAUSE
+            && message.status.exposures > 0
+            && !matches!(recipient.presence()?, Presence::Live(_))
+        {
+            record_receipts(&self.context, &self.mailbox, message);
+        }
+        recipient.expire(message);
+        let report = Report::of(message);
+        if report.is_final {
+            self.folder.end(id, &report)?;
+            self.open_bytes -= message.envelope.weight();
+            self.open.remove(id);
+        } else {
+            *told = report.clone();
+        }
+        Ok(Some(report))
+    }
+
+    /// What has become of message `id`, which was offered for `to`. `None` if it is not here, and can still be taken.
+    fn known(&mut self, id: &MessageId, to: &SessionId, search: Search) -> Result<Option<Report>> {
+        if self.open.contains_key(id) {
+            return self.update(id);
+        }
+        let (arrival, is_from_host) =
+            (self.folder.arrival(id)?, |message: &Message| message.envelope.from.host.as_ref() == Some(&self.host));
+        let places = match &arrival {
+            Some(Arrival::Ended(report)) => return Ok(Some(report.clone())),
+            Some(Arrival::Begun(with) | Arrival::Stored(with)) => vec![with.clone()],
+            // Power loss can erase an arrival and spare its message.
+            None => vec![to.clone(), self.mailbox.destination(to)?],
+        };
+        let is_worth_a_look = |place: &&SessionId| {
+            arrival.is_some() || search == Search::Thorough || self.mailbox.for_session(place).body_path(id).exists()
+        };
+        let found = places.iter().filter(is_worth_a_look).map(|place| self.mailbox.follow(place, id));
+        match found.collect::<mailbox_core::Result<Vec<_>>>()?.into_iter().flatten().next() {
+            Some(message) if is_from_host(&message) => {
+                self.folder.confirm(&message)?;
+                self.note_answer(&message, Answers::IfRecipient);
+                self.follow(message, Report::default());
+                self.update(id)
+            }
+            // It is another host's, of which this one is told nothing. That may be this one under an earlier name.
+            Some(_) => Ok(Some(Report::unknown_end())),
+            None if matches!(arrival, Some(Arrival::Stored(_))) => {
+                self.folder.end(id, &Report::unknown_end())?;
+                Ok(Some(Report::unknown_end()))
+            }
+            None => Ok(None),
+        }
+    }
+
+    /// Counts one more file of `bytes` against the host's quota.
+    fn spend(&mut self, bytes: u64) -> Result<()> {
+        if self.spent.0.elapsed() > HOUR {
+            self.spent = (Instant::now(), 0, 0);
+        }
+        let (_, messages, total) = &mut self.spent;
+        if *messages >= MAX_HOURLY_MESSAGES || *total + bytes > MAX_HOURLY_BYTES {
+            return Err(Failure::no("this host has sent its 50,000 messages or 2 GiB for the hour"));
+        }
+        (*messages, *total) = (*messages + 1, *total + bytes);
+        Ok(())
+    }
+
+    /// Settles that a message will never be taken.
+    fn shut_out(&mut self, id: &MessageId, state: State, maybe_shown: bool) -> Result<Record> {
+        self.spend(0)?;
+        let is_in_doubt = maybe_shown || self.folder.arrival(id)?.is_some();
+        let report = if is_in_doubt { Report::unknown_end() } else { Report::never_taken(state) };
+        self.assembly.take_if(|assembly| assembly.offer.id == *id);
+        self.folder.shut_out(id, &report)?;
+        Ok(Record::Report { id: id.clone(), report })
+    }
+
+    pub fn query(&mut self, id: MessageId, to: &SessionId) -> Result<Record> {
+        Ok(match self.known(&id, to, Search::Quick)? {
+            Some(report) => Record::Report { id, report },
+            None => Record::Lost { id },
+        })
+    }
+
+    pub fn recall(&mut self, id: MessageId, to: &SessionId, recall: Recall, maybe_shown: bool) -> Result<Record> {
+        let Some(report) = self.known(&id, to, Search::Thorough)? else {
+            return self.shut_out(&id, State::Cancelled, maybe_shown);
+        };
+        if let Some(Open { message, .. }) = self.open.get_mut(&id) {
+            record_receipts(&self.context, &self.mailbox, message);
+            match recall {
+                Recall::IfUnshown => self.mailbox.withdraw(message)?,
+                Recall::OrAbandon => self.mailbox.abandon(message)?,
+            }
+        }
+        Ok(Record::Report { report: self.update(&id)?.unwrap_or(report), id })
+    }
+
+    pub fn offer(&mut self, offer: Offer, first: Vec<u8>, held: Duration, level: Level) -> Result<Record> {
+        let id = offer.id.clone();
+        if let Some(answer) = self.turn_down(&offer, held, level)? {
+            return Ok(answer);
+        }
+        let length = intake::length_of(&offer).unwrap_or(0);
+        if first.len() >= length {
+            return self.take(&offer, &first, held, level);
+        }
+        let bytes = first.len();
+        self.assembly = Some(Assembly { offer, held, content: first, length, grew_at: Instant::now() });
+        Ok(Record::Got { id, bytes })
+    }
+
+    pub fn piece(&mut self, id: MessageId, offset: usize, piece: &[u8], level: Level) -> Result<Option<Record>> {
+        let is_next = |assembly: &&mut Assembly| assembly.offer.id == id && assembly.content.len() == offset;
+        let Some(assembly) = self.assembly.as_mut().filter(is_next) else { return Ok(None) };
+        assembly.content.extend(piece);
+        assembly.held += std::mem::replace(&mut assembly.grew_at, Instant::now()).elapsed();
+        let bytes = assembly.content.len();
+        let Some(Assembly { offer, held, content, .. }) = self.assembly.take_if(|assembly| bytes >= assembly.length)
+        else {
+            return Ok(Some(Record::Got { id, bytes }));
+        };
+        self.turn_down(&offer, held, level)?.map_or_else(|| self.take(&offer, &content, held, level), Ok).map(Some)
+    }
+
+    /// The answer to an offer that is not to be taken now.
+    fn turn_down(&mut self, offer: &Offer, held: Duration, level: Level) -> Result<Option<Record>> {
+        let (id, to) = (offer.id.clone(), &offer.route.to);
+        // An id of ours would make `--re` and `status` mean two messages.
+        let is_ours = self.mailbox.for_session(&self.host.outbox()).body_path(&id).exists();
+        let Some(length) = intake::length_of(offer).filter(|_| !is_ours) else {
+            return Ok(Some(Record::Report { id, report: Report::never_taken(State::Refused) }));
+        };
+        let is_overdue = offer.ttl_ms.is_some_and(|ttl| Duration::from_millis(ttl) <= held);
+        if let Some(report) = self.known(&id, to, if is_overdue { Search::Thorough } else { Search::Quick })? {
+            return Ok(Some(Record::Report { id, report }));
+        }
+        let is_behind = offer.after.as_ref().map_or(Ok(false), |earlier| self.is_missing(earlier))?;
+        // The next message names this one, so even its expiry has to wait its turn.
+        if is_overdue && is_behind {
+            return Ok(Some(Record::Deferred { id, why: None }));
+        }
+        if is_overdue {
+            return self.shut_out(&id, State::Expired, offer.maybe_shown).map(Some);
+        }
+        let question = intake::question(&self.mailbox, &self.host, offer.re.as_ref(), to)?;
+        if !intake::is_allowed(&self.folder, level, &self.mailbox.destination(to)?, question.as_ref()) {
+            self.has_barred = true;
+            return Ok(Some(Record::Barred { id, called: self.host.clone() }));
+        }
+        if (offer.overtakes && level >= Level::Send) || is_behind {
+            return Ok(Some(Record::Deferred { id, why: None }));
+        }
+        if self.open.len() >= MAX_WAITING_MESSAGES || self.open_bytes + length as u64 > MAX_WAITING_BYTES {
+            return Err(Failure::no("10,000 messages or 1 GiB from this host are waiting already"));
+        }
+        Ok(None)
+    }
+
+    /// Whether message `earlier`, or one that its sender sent before it, may be yet to come.
+    fn is_missing(&self, earlier: &MessageId) -> Result<bool> {
+        if self.open.contains_key(earlier) {
+            return Ok(false);
+        }
+        Ok(match self.folder.arrival(earlier)? {
+            None | Some(Arrival::Begun(_)) => true,
+            Some(Arrival::Stored(_)) => false,
+            // Only a stored message has a revision. A recall may have shut it out ahead of its turn.
+            Some(Arrival::Ended(report)) => report.revision == 0 && report.state != State::Expired,
+        })
+    }
+
+    fn take(&mut self, offer: &Offer, content: &[u8], held: Duration, level: Level) -> Result<Record> {
+        let (id, asked) = (offer.id.clone(), &offer.route.to);
+        let Some((body, files)) = intake::unpack(offer, content) else {
+            return self.shut_out(&id, State::Refused, offer.maybe_shown);
+        };
+        self.spend(content.len() as u64)?;
+        self.context.finder.forget_lookups();
+        let name = offer.route.name.as_ref().filter(|_| level >= Level::Send);
+        let holder = name.map(|name| self.mailbox.holder_of(name)).transpose()?.flatten();
+        let to = forwarding::destination(&self.context, &self.mailbox, holder.as_ref().unwrap_or(asked))?;
+        let mut envelope = intake::envelope(&self.host, level, offer, to, body, held);
+        // An earlier try may have stored it, and it may have been shown and pruned since.
+        envelope.maybe_shown |= self.folder.arrival(&id)?.is_some();
+        self.prove(offer, level, &mut envelope, body)?;
+        let message = self.folder.store(Draft { files: &files, ..Draft::new(envelope, body) })?;
+        debug!("took {id} from {} for {}", self.host, message.envelope.to);
+        if let Some(re) = offer.re.as_ref().filter(|_| level < Level::Send && !message.envelope.to.is_human()) {
+            self.folder.count_reply(re)?;
+        }
+        self.note_answer(&message, if offer.route.answers { Answers::Yes } else { Answers::IfRecipient });
+        if message.envelope.to.is_human() {
+            bell::ring_now(&self.context, &self.mailbox, Duration::ZERO);
+        }
+        let report = Report::of(&message);
+        self.follow(message, report.clone());
+        Ok(Record::Report { id, report })
+    }
+
+    /// Proves that the offer has come from this host, and that a host at `send` may drive its recipient.
+    fn prove(&self, offer: &Offer, level: Level, envelope: &mut Envelope, body: &[u8]) -> Result<()> {
+        let (proofs, presence) = (Proofs::of(&self.mailbox), self.mailbox.for_session(&envelope.to).presence()?);
+        if let Some(sender) = &offer.from.id {
+            proofs.write(&hosts::arrival(&self.host, &offer.id, sender))?;
+        }
+        if presence.calls_for_proof(envelope) {
+            let is_free = level >= Level::Send && !offer.confined;
+            envelope.confined = !(is_free && proofs.write_for(&presence, &Fact::mail(envelope, &[body]))?);
+        }
+        Ok(())
+    }
+
+    /// Marks the question that `reply` answers. If this fails, its asker still finds the answer in its inbox.
+    fn note_answer(&self, reply: &Message, answers: Answers) {
+        let envelope = &reply.envelope;
+        if let Ok(Some(mut question)) = intake::question(&self.mailbox, &self.host, envelope.re.as_ref(), &envelope.to)
+            && (answers == Answers::Yes || envelope.from.id == Some(question.recipient()))
+        {
+            let replied = RecordEvent::Replied { by: reply.id().clone() };
+            let _ = self.mailbox.for_session(&self.host.outbox()).record(&mut question, replied);
+        }
+    }
+}
+
+/// Records what the recipient's transcript shows of `message`. One that cannot be read leaves the state as it is.
+fn record_receipts(context: &Context, mailbox: &Mailbox, message: &mut Message) {
+    let recipient = mailbox.for_session(&message.envelope.to);
+    let _ =
+        Recipient::new(context, recipient.session(), None).record_receipts(&recipient, std::slice::from_mut(message));
+}
+
+/// Whether a message that has left no other trace is sought in the inbox lines too, which takes time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Search {
+    Quick,
+    /// For an answer that promises that it was never shown.
+    Thorough,
+}
+
+/// Whether a reply counts as the answer to its question.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Answers {
+    Yes,
+    IfRecipient,
+}

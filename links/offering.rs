@@ -1,0 +1,115 @@
+//! Making the offer of a message in an outbox, if this machine lets it leave.
+
+use engine::failure::Result;
+use engine::powers::hosts::{Clearance, Ground};
+use mailbox_core::Error;
+use mailbox_core::internal::{
+    Claimed, Consumer, Envelope, FarRoute, Gate, Handover, Layout, Manner, Message, Push, REMEMBERED_FOR, ReaderRole,
+    RecordEvent, Report, Sender, SessionMailbox,
+};
+use mailbox_core::time::{now, since};
+use xxhash_rust::xxh64::xxh64;
+
+use crate::records::Offer;
+
+pub enum Prepared {
+    /// The offer, with all its bytes.
+    Ready(Box<Offer>, Vec<u8>),
+    /// It is a sandbox's, and waits for the level to rise.
+    Withheld,
+    Ended,
+}
+
+/// Whether the far host may have shown a message, and have no memory of that.
+pub fn maybe_shown(message: &Message) -> bool {
+    message.status.far.was_stored || (message.may_have_left() && since(message.envelope.sent_at) > REMEMBERED_FOR)
+}
+
+/// Claims a message against `cancel` and its deadline, and returns its offer.
+pub fn prepare(outbox: &SessionMailbox, message: &mut Message, clearance: &Clearance) -> Result<Prepared> {
+    let handover = |gate, role| {
+        let consumer = Consumer { receipts: true, collects: false, ..Consumer::of_command() };
+        Handover::new(outbox.clone(), gate, role, consumer)
+    };
+    outbox.refresh(message)?;
+    let Some(content) = read(&handover(Gate::Open, ReaderRole::Onlooker), message)? else {
+        return give_up(outbox, message);
+    };
+    // These very bytes are judged and sent, whatever becomes of the spool meanwhile.
+    let parts: Vec<&[u8]> = content.iter().map(Vec::as_slice).collect();
+    let Some(ground) = clearance.of_mail(&message.envelope, &parts) else {
+        if message.status.exposures == 0 {
+            handover(Gate::Hold, ReaderRole::Channel).admit(message)?;
+        }
+        return Ok(Prepared::Withheld);
+    };
+    if message.is_held_here() {
+        outbox.record_durably(message, RecordEvent::Released)?;
+    }
+    outbox.note_departure(message)?;
+    let maybe_shown = maybe_shown(message);
+    // From the first claim on, only the far host decides what becomes of it.
+    let is_claimed = message.may_have_left()
+        || matches!(handover(Gate::Open, ReaderRole::Channel).take(message, Layout::Bytes)?, Claimed::Yes(_));
+    let Some(route) = message.envelope.far.clone().filter(|_| is_claimed && !message.status.is_final()) else {
+        return Ok(Prepared::Ended);
+    };
+    let (size, content) = (content[0].len(), content.concat());
+    let offer = Offer { size, hash: xxh64(&content, 0), maybe_shown, ..offer(message.envelope.clone(), route, ground) };
+    Ok(Prepared::Ready(Box::new(offer), content))
+}
+
+/// The body and each attachment, unless any of them is gone from the spool.
+fn read(handover: &Handover, message: &mut Message) -> Result<Option<Vec<Vec<u8>>>> {
+    let parcel = match handover.take(message, Layout::Bytes) {
+        Ok(Claimed::Yes(parcel)) => parcel,
+        Ok(Claimed::No(_)) | Err(Error::BodyLost { .. }) => return Ok(None),
+        Err(error) => return Err(error.into()),
+    };
+    Ok([Some(parcel.bytes().to_vec())].into_iter().chain(handover.attachments(&parcel)?).collect())
+}
+
+fn offer(mut envelope: Envelope, mut route: FarRoute, ground: Ground) -> Offer {
+    if ground != Ground::Proven && envelope.from.is_person() {
+        (envelope.from, route.answers) = (Sender::unidentified(), false);
+    }
+    if ground == Ground::Reply {
+        // Mail follows a name, which would take a reply to a session that the sandbox may not write to.
+        route.name = None;
+    }
+    Offer {
+        id: envelope.id,
+        route,
+        from: envelope.from,
+        after: None,
+        overtakes: false,
+        size: 0,
+        attachments: envelope.attachments,
+        hash: 0,
+        age_ms: since(envelope.sent_at).as_millis() as u64,
+        ttl_ms: envelope.expires_at.map(|deadline| deadline.saturating_sub(now())),
+        re: envelope.re,
+        thread: envelope.thread,
+        awaited: envelope.awaited,
+        hops: envelope.hops,
+        looping: envelope.looping,
+        quiet: envelope.quiet,
+        broadcast: envelope.broadcast,
+        copy_of: envelope.copy_of,
+        confined: ground == Ground::Reply,
+        maybe_shown: false,
+    }
+}
+
+/// Ends a message whose bytes are gone from the spool. Its sender is told, as of any that ends `unconfirmed`.
+fn give_up(outbox: &SessionMailbox, message: &mut Message) -> Result<Prepared> {
+    if message.is_held_here() {
+        outbox.record(message, RecordEvent::Released)?;
+    }
+    // Only an offered message takes a report.
+    if message.status.exposures == 0 {
+        outbox.record(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)))?;
+    }
+    outbox.record(message, RecordEvent::Reported(Report::unknown_end()))?;
+    Ok(Prepared::Ended)
+}

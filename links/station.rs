@@ -1,0 +1,404 @@
+//! A link's process: one loop that moves records between its lines, its peers and this machine's commands.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::time::{Duration, Instant, SystemTime};
+
+use engine::context::Context;
+use engine::failure::{Failure, Result};
+use engine::hosts::process::{HANDOVER_TIMEOUT, link_holder};
+use engine::hosts::requests::Request;
+use engine::hosts::settings::{Carrier, Level, Link, LinkSettings};
+use engine::notices::bell;
+use engine::observer::Warning;
+use engine::platform::{allow_many_open_files, is_remote};
+use engine::powers::proving;
+use mailbox_core::internal::{HEARTBEAT, Host, Lease, Rank, Signal, Switchboard, Tenure};
+use mailbox_core::{Mailbox, SessionId};
+use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+
+use crate::answering::Answerers;
+use crate::line::{Line, Need, Route, rejected};
+use crate::open_calls::down;
+use crate::peer::{Levels, Peer};
+use crate::records::{Packet, Record};
+use crate::wire::Event;
+
+/// A full queue stops the readers, which is what bounds the memory that a flood can take.
+const MAX_QUEUED_EVENTS: usize = 32;
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A connection to one host is tested this often, and is dead after twice that with no record.
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
+/// A hub's host is forgotten after this long with nothing to do. Its quota is for an hour.
+const FORGET_AFTER: Duration = Duration::from_secs(3600);
+
+/// Which links a process looks after.
+pub enum Charge {
+    /// All that this machine dials.
+    Dialled,
+    /// The one host that has dialled it, at this level if the command fixes one.
+    Served(Host, Option<Level>),
+}
+
+/// The host that a line leads to, or `None` for the hub's.
+type LineKey = Option<Host>;
+
+pub struct Station {
+    context: Context,
+    mailbox: Mailbox,
+    charge: Charge,
+    settings: LinkSettings,
+    settings_read_at: Option<SystemTime>,
+    board: Switchboard,
+    events: (SyncSender<Event>, Receiver<Event>),
+    /// `None` where there are no file events, so that signals are polled for.
+    watcher: Option<RecommendedWatcher>,
+    answerers: Answerers,
+    links: HashMap<Host, (LineKey, Levels)>,
+    revoked: Vec<Host>,
+    lines: BTreeMap<LineKey, Line>,
+    /// When each host's own line became ready.
+    ready_at: HashMap<Host, Instant>,
+    peers: HashMap<Host, Peer>,
+    last_complaint: String,
+    /// Held as long as the hub's line, so that a command can wait for that to end.
+    hub_lock: Option<File>,
+    _lock: File,
+    lease: Lease,
+}
+
+pub fn event_queue() -> (SyncSender<Event>, Receiver<Event>) {
+    sync_channel(MAX_QUEUED_EVENTS)
+}
+
+fn watch(board: &Switchboard, events: SyncSender<Event>) -> Option<RecommendedWatcher> {
+    // With the queue full, the loop is awake anyway, and looks for signals after each batch.
+    let handle = move |_| drop(events.try_send(Event::Signalled));
+    let config = Config::default().with_event_kinds(EventKindMask::CREATE | EventKindMask::MODIFY_NAME);
+    let mut watcher = RecommendedWatcher::new(handle, config).ok().filter(|_| !is_remote(board.path()))?;
+    watcher.watch(board.path(), RecursiveMode::NonRecursive).ok().map(|()| watcher)
+}
+
+impl Station {
+    /// Takes the lease, unless another process outranks `rank`.
+    pub fn open(
+        context: &Context,
+        charge: Charge,
+        rank: Rank,
+        events: (SyncSender<Event>, Receiver<Event>),
+    ) -> Result<Option<Station>> {
+        allow_many_open_files();
+        let mailbox = context.create_mailbox()?;
+        let address = if let Charge::Served(host, _) = &charge { host.outbox() } else { SessionId::dialler() };
+        proving::begin(&mailbox)?;
+        let Some(lease) = mailbox.for_session(&address).arm(&link_holder(rank))? else { return Ok(None) };
+        if let Charge::Served(host, _) = &charge {
+            // This wakes the process of an earlier connection, which then finds its lease gone.
+            mailbox.ring_link(host);
+        }
+        let (lock, board) = (mailbox.lock_links(&address, HANDOVER_TIMEOUT)?, mailbox.switchboard()?);
+        Ok(Some(Station {
+            context: context.clone(),
+            settings: LinkSettings::of(context),
+            settings_read_at: None,
+            watcher: watch(&board, events.0.clone()),
+            answerers: Answerers::start(context, &mailbox, &events.0),
+            mailbox,
+            charge,
+            board,
+            events,
+            links: HashMap::new(),
+            revoked: Vec::new(),
+            lines: BTreeMap::new(),
+            ready_at: HashMap::new(),
+            peers: HashMap::new(),
+            last_complaint: String::new(),
+            hub_lock: None,
+            _lock: lock,
+            lease,
+        }))
+    }
+
+    /// Gives it the connection on which `host` has dialled.
+    pub fn take_line(&mut self, host: &Host, line: Line) {
+        self.lines.insert(Some(host.clone()), line);
+        self.ready_at.insert(host.clone(), Instant::now());
+    }
+
+    pub fn mailbox(&self) -> &Mailbox {
+        &self.mailbox
+    }
+
+    pub fn has_lines(&self) -> bool {
+        !self.lines.is_empty()
+    }
+
+    pub fn has_mail(&mut self) -> bool {
+        self.peers.values_mut().any(Peer::has_mail)
+    }
+
+    /// Works until it has lost its lease, or until `is_done` says so at a heartbeat.
+    pub fn run(&mut self, mut is_done: impl FnMut(&mut Station) -> bool) -> Result<()> {
+        let mut next_beat = Instant::now();
+        loop {
+            match self.lease.tenure() {
+                Tenure::Held => {}
+                Tenure::Superseded => return Ok(()),
+                Tenure::Deleted => return Err(Failure::no("the mailbox was deleted")),
+            }
+            self.survive(Station::read_settings);
+            if next_beat <= Instant::now() {
+                next_beat = Instant::now() + HEARTBEAT;
+                self.survive(Station::beat);
+                if is_done(self) {
+                    return Ok(());
+                }
+            }
+            self.survive(Station::take_signals);
+            let due = self.work().into_iter().chain(self.watcher.is_none().then(|| Instant::now() + POLL_INTERVAL));
+            if matches!(self.charge, Charge::Served(..)) && self.lines.values().all(|line| line.ready().is_none()) {
+                return Ok(());
+            }
+            let timeout = due.fold(next_beat, Instant::min).saturating_duration_since(Instant::now());
+            let first = self.events.1.recv_timeout(timeout).ok();
+            let batch: Vec<Event> = first.into_iter().chain(self.events.1.try_iter().take(MAX_QUEUED_EVENTS)).collect();
+            for event in batch {
+                self.survive(|station| station.handle(event));
+            }
+        }
+    }
+
+    /// A fault that may pass, such as a full disk, is reported once, and ends nothing.
+    fn survive(&mut self, act: impl FnOnce(&mut Station) -> Result<()>) {
+        if let Err(failure) = act(self)
+            && failure.message != self.last_complaint
+        {
+            self.last_complaint.clone_from(&failure.message);
+            self.context.warn(Warning::Survived(failure));
+        }
+    }
+
+    fn read_settings(&mut self) -> Result<()> {
+        let changed_at = self.settings.changed_at();
+        // A file system's clock is coarse, so a recent time may stand for a change that is yet to come.
+        let is_recent = changed_at.is_some_and(|at| at.elapsed().is_ok_and(|age| age < Duration::from_millis(50)));
+        if changed_at.is_some() && changed_at == self.settings_read_at {
+            return Ok(());
+        }
+        self.settings_read_at = changed_at.filter(|_| !is_recent);
+        let (mut routes, mut links) = (BTreeMap::new(), HashMap::new());
+        if let (Charge::Dialled, Some(membership)) = (&self.charge, self.settings.membership().unwrap_or(None)) {
+            routes.insert(None, Route::Hub(Box::new(membership.invite)));
+            self.revoked = self.settings.hub_hosts().unwrap_or_default().revoked;
+        }
+        for (host, link) in self.settings.all() {
+            let (key, Ok(Link { carrier, allow, sandboxed })) = (Some(host.clone()), link) else { continue };
+            let levels = Levels { allow, sandboxed };
+            match (&self.charge, carrier) {
+                (Charge::Dialled, Carrier::Command { command, name, .. }) => {
+                    routes.insert(key.clone(), Route::Command { command, name });
+                    links.insert(host, (key, levels));
+                }
+                (Charge::Dialled, Carrier::Nats) => _ = links.insert(host, (None, levels)),
+                (Charge::Served(served, fixed), Carrier::Served { .. }) if *served == host => {
+                    links.insert(host, (key, Levels { allow: fixed.unwrap_or(allow), ..levels }));
+                }
+                _ => {}
+            }
+        }
+        self.lines.retain(|key, line| match &line.route {
+            Some(route) => routes.get(key) == Some(route),
+            None => !links.is_empty(),
+        });
+        for (key, route) in routes {
+            self.lines.entry(key).or_insert_with(|| Line::to(route));
+        }
+        if !self.lines.contains_key(&None) {
+            self.hub_lock = None;
+        } else if self.hub_lock.is_none() {
+            self.hub_lock = self.mailbox.lock_hub(HANDOVER_TIMEOUT).ok();
+        }
+        self.peers.retain(|host, peer| links.get(host).map(|(_, levels)| peer.set_levels(*levels)).is_some());
+        let known = std::mem::replace(&mut self.links, links);
+        let is_new = |host: &&Host| !known.contains_key(host) && self.mailbox.has_open_arrivals(host);
+        let with_arrivals: Vec<Host> = self.links.keys().filter(is_new).cloned().collect();
+        with_arrivals.iter().try_for_each(|host| self.peer(host).map(drop))
+    }
+
+    /// The peer for `host`, if that is one of this process's links. A hub's hosts cost nothing until they are used.
+    fn peer(&mut self, host: &Host) -> Result<Option<&mut Peer>> {
+        let Some((key, levels)) = self.links.get(host) else { return Ok(None) };
+        if !self.peers.contains_key(host) {
+            let mut peer = Peer::load(&self.context, &self.mailbox, host, *levels)?;
+            if self.lines.get(key).is_some_and(|line| line.ready().is_some()) {
+                peer.connect();
+            }
+            self.peers.insert(host.clone(), peer);
+        }
+        Ok(self.peers.get_mut(host))
+    }
+
+    fn beat(&mut self) -> Result<()> {
+        self.lease.beat()?;
+        if !self.board.in_place() {
+            self.board = self.mailbox.switchboard()?;
+            self.watcher = watch(&self.board, self.events.0.clone());
+        }
+        self.peers.retain(|_, peer| peer.is_in_place() && peer.idle_for() < FORGET_AFTER);
+        let with_mail = self.mailbox.sessions_with_lines()?.into_iter().filter_map(|session| session.outbox_of());
+        let hosts = with_mail.chain(self.lines.keys().flatten().cloned()).chain(self.peers.keys().cloned());
+        for host in hosts.collect::<std::collections::BTreeSet<Host>>() {
+            self.survive(|station| station.peer(&host)?.map_or(Ok(()), Peer::tidy));
+            self.keep_alive(&host);
+        }
+        self.board.prune()?;
+        bell::take_turn(&self.context, &self.mailbox)
+    }
+
+    /// Tests a host's own line, since a connection can be half open for hours with no error.
+    fn keep_alive(&mut self, host: &Host) {
+        let key = Some(host.clone());
+        let Some(((line, peer), ready_at)) =
+            self.lines.get_mut(&key).zip(self.peers.get_mut(host)).zip(self.ready_at.get(host))
+        else {
+            return;
+        };
+        let silent_for = peer.heard_at().map_or(*ready_at, |at| at.max(*ready_at)).elapsed();
+        if line.ready().is_some() && silent_for > 2 * KEEP_ALIVE {
+            line.hang_up();
+            self.disconnect(&key, &Failure::no("it stopped answering").hint("check that it is awake"));
+        } else if line.ready().is_some() && peer.roster_age().is_none_or(|age| age > KEEP_ALIVE) {
+            peer.ask_for_roster();
+        }
+    }
+
+    fn take_signals(&mut self) -> Result<()> {
+        for (host, signal) in self.board.take_signals(|host| self.links.contains_key(host))? {
+            if let (Signal::Call(call, _), Some((None, _))) = (&signal, self.links.get(&host))
+                && self.revoked.contains(&host)
+            {
+                let failure =
+                    Failure::no("the hub has revoked it").hint(format!("on the hub: ccmail link hub DIR {host}"));
+                self.board.answer(&host, call, &down(&failure))?;
+                continue;
+            }
+            if let Some(line) = self.links.get(&host).and_then(|(key, _)| self.lines.get_mut(key)) {
+                let is_probe = matches!(&signal, Signal::Call(_, request) if matches!(serde_json::from_slice(request), Ok(Request::Rest { .. })));
+                line.hurry(if is_probe { Need::Standing } else { Need::Now });
+            }
+            self.survive(|station| station.peer(&host)?.map_or(Ok(()), |peer| peer.take_signal(signal)));
+        }
+        Ok(())
+    }
+
+    /// Does what is due on each line and for each peer, and returns when more will be.
+    fn work(&mut self) -> Option<Instant> {
+        for key in self.lines.keys().cloned().collect::<Vec<_>>() {
+            if let Some(Err(failure)) = self.lines.get_mut(&key).map(|line| line.tend(&self.context, &self.events.0)) {
+                self.disconnect(&key, &failure);
+            }
+        }
+        let (mut due, mut outcome) = (self.lines.values().filter_map(Line::due_at).min(), Ok(()));
+        for (host, peer) in &mut self.peers {
+            let Some((key, _)) = self.links.get(host) else { continue };
+            let wire = self.lines.get(key).and_then(Line::ready);
+            match peer.work(wire.map(|wire| wire.room())) {
+                Ok(at) => due = due.into_iter().chain(at).min(),
+                Err(failure) => outcome = Err(failure),
+            }
+            for packet in peer.out.drain(..) {
+                let carried =
+                    || Packet { record: Record::Carried { host: host.clone(), held_ms: 0 }, bytes: packet.encode() };
+                wire.inspect(|wire| if key.is_some() { wire.send(&packet) } else { wire.send(&carried()) });
+            }
+        }
+        self.survive(|_| outcome);
+        due
+    }
+
+    fn peers_on(&mut self, key: &LineKey) -> impl Iterator<Item = &mut Peer> {
+        let links = &self.links;
+        let is_on = move |host: &Host| links.get(host).is_some_and(|(on, _)| on == key);
+        self.peers.iter_mut().filter(move |(host, _)| is_on(host)).map(|(_, peer)| peer)
+    }
+
+    fn disconnect(&mut self, key: &LineKey, failure: &Failure) {
+        self.peers_on(key).for_each(|peer| peer.disconnect(failure));
+        if matches!(self.charge, Charge::Dialled) {
+            let what = key.as_ref().map_or("the hub".to_owned(), ToString::to_string);
+            self.survive(|_| {
+                Err(Failure { message: format!("{what} is down: {}", failure.message), ..failure.clone() })
+            });
+        }
+    }
+
+    fn line_with(&mut self, wire: u64) -> Option<(&LineKey, &mut Line)> {
+        self.lines.iter_mut().find(|(_, line)| line.has_wire(wire))
+    }
+
+    fn handle(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Signalled => {}
+            Event::Answered { host, call, answer } => {
+                self.peers.get_mut(&host).into_iter().for_each(|peer| peer.send_answer(&call, &answer));
+            }
+            Event::Closed { wire, fault } => {
+                let context = self.context.clone();
+                if let Some((key, Some(failure))) =
+                    self.line_with(wire).map(|(key, line)| (key.clone(), line.lose(&context, fault)))
+                {
+                    self.disconnect(&key, &failure);
+                }
+            }
+            Event::Packet { wire, packet } => {
+                if let Some(key) = self.line_with(wire).map(|(key, _)| key.clone()) {
+                    self.receive(&key, packet)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The line decides whom a record is from. Nothing in the record does, except on the hub's, whose carrier is ours.
+    fn receive(&mut self, key: &LineKey, packet: Packet) -> Result<()> {
+        let Some(line) = self.lines.get_mut(key) else { return Ok(()) };
+        let (host, packet, held) = match (key, &packet.record) {
+            (_, Record::Rejected { why, fix }) => {
+                line.hang_up();
+                self.disconnect(key, &rejected(why, fix));
+                return Ok(());
+            }
+            (Some(_), Record::Ready { .. }) | (None, Record::Joined(_)) => {
+                if line.greet() {
+                    self.ready_at.extend(key.clone().map(|host| (host, Instant::now())));
+                    self.peers_on(key).for_each(Peer::connect);
+                    key.iter().for_each(|host| self.keep_alive(host));
+                    self.last_complaint.clear();
+                }
+                let Record::Joined(hosts) = &packet.record else { return Ok(()) };
+                return self.settings.set_hub_hosts(hosts);
+            }
+            (Some(host), _) => (host.clone(), packet, 0),
+            (None, Record::Carried { host, held_ms }) if !self.revoked.contains(host) => {
+                let Ok(Some(inner)) = Packet::read(&mut &packet.bytes[..]) else { return Ok(()) };
+                (host.clone(), inner, *held_ms)
+            }
+            (None, _) => return Ok(()),
+        };
+        if self.links.get(&host).is_none_or(|(on, _)| on != key) || self.peer(&host)?.is_none() {
+            return Ok(());
+        }
+        let peer = self.peers.get_mut(&host);
+        peer.map_or(Ok(()), |peer| peer.receive(packet, Duration::from_millis(held), &self.answerers))
+    }
+}
+
+impl Drop for Station {
+    fn drop(&mut self) {
+        if self.lease.tenure() == Tenure::Held {
+            let ended = Failure::no("the link's process has ended");
+            self.peers.values_mut().filter(|peer| peer.is_up()).for_each(|peer| peer.disconnect(&ended));
+        }
+    }
+}

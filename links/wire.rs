@@ -1,0 +1,178 @@
+//! A connection: two streams of bytes, each served by a thread, so that the link's process never waits for either.
+
+use std::io::{BufReader, ErrorKind, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Sender, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use engine::hosts::requests::quoted;
+use engine::waiting::{has_exited, poll};
+use mailbox_core::MessageId;
+use mailbox_core::internal::Host;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use crate::records::Packet;
+
+/// With this much unwritten, no more mail is offered.
+const FULL_BYTES: usize = 512 << 10;
+/// With this much, nothing reads the connection, and records are dropped.
+const STUCK_BYTES: usize = 48 << 20;
+const KEPT_STDERR_BYTES: usize = 2000;
+const EXIT_TIMEOUT: Duration = Duration::from_millis(300);
+
+/// What a link's process waits for.
+pub enum Event {
+    Packet {
+        wire: u64,
+        packet: Packet,
+    },
+    /// The connection has ended, through this fault of the far side if there was one.
+    Closed {
+        wire: u64,
+        fault: Option<std::io::Error>,
+    },
+    /// A command has left a signal.
+    Signalled,
+    /// The answer to another host's call is ready.
+    Answered {
+        host: Host,
+        call: MessageId,
+        answer: Vec<u8>,
+    },
+}
+
+pub struct Wire {
+    pub id: u64,
+    queue: Sender<Vec<u8>>,
+    unwritten: Arc<AtomicUsize>,
+    carrier: Option<Carrier>,
+}
+
+/// The command that a connection goes through.
+struct Carrier {
+    child: Child,
+    /// The end of what it has written there.
+    stderr: Arc<Mutex<Vec<u8>>>,
+    listener: JoinHandle<()>,
+}
+
+/// How a carrier's command ended.
+#[derive(Default)]
+pub struct Ending {
+    pub status: Option<ExitStatus>,
+    pub stderr: String,
+}
+
+impl Wire {
+    pub fn over(
+        input: impl Read + Send + 'static,
+        mut output: impl Write + Send + 'static,
+        events: SyncSender<Event>,
+    ) -> Wire {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let (wire, (queue, queued)) = (COUNT.fetch_add(1, Ordering::Relaxed), mpsc::channel::<Vec<u8>>());
+        std::thread::spawn(move || {
+            let mut input = BufReader::new(input);
+            let fault = loop {
+                match Packet::read(&mut input) {
+                    Ok(Some(packet)) => {
+                        if events.send(Event::Packet { wire, packet }).is_err() {
+                            return;
+                        }
+                    }
+                    Ok(None) => break None,
+                    Err(error) => break Some(error).filter(|error| error.kind() != ErrorKind::UnexpectedEof),
+                }
+            };
+            let _ = events.send(Event::Closed { wire, fault });
+        });
+        let unwritten = Arc::new(AtomicUsize::new(0));
+        let count = Arc::clone(&unwritten);
+        std::thread::spawn(move || {
+            while let Ok(bytes) = queued.recv()
+                && output.write_all(&bytes).and_then(|()| output.flush()).is_ok()
+            {
+                count.fetch_sub(bytes.len(), Ordering::Relaxed);
+            }
+        });
+        Wire { id: wire, queue, unwritten, carrier: None }
+    }
+
+    /// Starts `command` in `directory`, and connects to its standard input and output.
+    pub fn to_command(command: &[String], directory: &Path, events: SyncSender<Event>) -> std::io::Result<Wire> {
+        let (program, arguments) = command.split_first().ok_or(ErrorKind::NotFound)?;
+        let mut command = Command::new(program);
+        // A command such as `su` passes its environment on, and the far side has a mailbox of its own.
+        command.args(arguments).env_remove("CCREAD_MAILBOX").current_dir(directory).process_group(0);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let (Some(input), Some(output), Some(mut errors)) =
+            (child.stdout.take(), child.stdin.take(), child.stderr.take())
+        else {
+            return Err(ErrorKind::BrokenPipe.into());
+        };
+        let stderr = Arc::new(Mutex::new(Vec::new()));
+        let kept = Arc::clone(&stderr);
+        let listener = std::thread::spawn(move || {
+            let mut buffer = [0; 1024];
+            while let Ok(length @ 1..) = errors.read(&mut buffer) {
+                let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+                kept.extend(&buffer[..length]);
+                let excess = kept.len().saturating_sub(KEPT_STDERR_BYTES);
+                kept.drain(..excess);
+            }
+        });
+        let mut wire = Wire::over(input, output, events);
+        wire.carrier = Some(Carrier { child, stderr, listener });
+        Ok(wire)
+    }
+
+    pub fn send(&self, packet: &Packet) {
+        if self.unwritten.load(Ordering::Relaxed) < STUCK_BYTES {
+            let bytes = packet.encode();
+            self.unwritten.fetch_add(bytes.len(), Ordering::Relaxed);
+            // If the writer has ended, the reader reports that.
+            let _ = self.queue.send(bytes);
+        }
+    }
+
+    /// How many more bytes of mail it should be given now.
+    pub fn room(&self) -> usize {
+        FULL_BYTES.saturating_sub(self.unwritten.load(Ordering::Relaxed))
+    }
+
+    /// Gives what is queued a moment to be written.
+    pub fn flush(&self) {
+        let _ = poll(EXIT_TIMEOUT, || Ok(self.unwritten.load(Ordering::Relaxed) == 0));
+    }
+
+    /// Ends the connection, and tells how its command ended.
+    pub fn close(mut self) -> Ending {
+        let Some(Carrier { child, stderr, listener }) = &mut self.carrier else { return Ending::default() };
+        let status = has_exited(child, EXIT_TIMEOUT).then(|| child.wait().ok()).flatten();
+        if status.is_some() {
+            let _ = poll(EXIT_TIMEOUT, || Ok(listener.is_finished()));
+        }
+        let text = String::from_utf8_lossy(&stderr.lock().unwrap_or_else(PoisonError::into_inner)).into_owned();
+        // The cause is at the end, behind any banner.
+        let start = text.ceil_char_boundary(text.len().saturating_sub(390));
+        Ending { status, stderr: quoted(&text[start..]) }
+    }
+}
+
+impl Drop for Wire {
+    fn drop(&mut self) {
+        // Until the child is reaped, its group's id can be nobody else's.
+        if let Some(Carrier { child, .. }) = &mut self.carrier
+            && matches!(child.try_wait(), Ok(None))
+        {
+            let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
+            let _ = child.wait();
+        }
+    }
+}
