@@ -14,7 +14,7 @@ use engine::notices::bell;
 use engine::observer::Warning;
 use engine::platform::{allow_many_open_files, is_remote};
 use engine::powers::proving;
-use mailbox_core::internal::{HEARTBEAT, Host, Lease, Rank, Signal, Switchboard, Tenure};
+use mailbox_core::internal::{Host, Lease, Rank, Signal, Switchboard, Tenure, heartbeat};
 use mailbox_core::{Mailbox, SessionId};
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
@@ -149,7 +149,7 @@ impl Station {
             }
             self.survive(Station::read_settings);
             if next_beat <= Instant::now() {
-                next_beat = Instant::now() + HEARTBEAT;
+                next_beat = Instant::now() + heartbeat();
                 self.survive(Station::beat);
                 if is_done(self) {
                     return Ok(());

@@ -24,7 +24,7 @@ pub fn idle() {
         sent += 1;
     }
     figure("messages to 200 other watchers in 20 s", f64::from(sent), "");
-    let heartbeats = started.elapsed().as_secs_f64() / mailbox_core::internal::HEARTBEAT.as_secs_f64();
+    let heartbeats = started.elapsed().as_secs_f64() / mailbox_core::internal::heartbeat().as_secs_f64();
     // A heartbeat sleeps once in `poll`, and may wait for the busy file system's journal.
     target(
         "the idle watcher's sleeps per heartbeat",

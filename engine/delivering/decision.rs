@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use mailbox_core::internal::HEARTBEAT;
+use mailbox_core::internal::heartbeat;
 
 /// How long `--once` waits for its output to be read. A caller may not read until the process has ended.
 const ONCE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -84,7 +84,7 @@ pub enum Action {
 pub fn decide(situation: &Situation, now: Instant) -> Action {
     let &Situation { event, has_packed, has_queued, ready_at, review_at, unsealed_for, lifespan } = situation;
     // No event says that a consumer has read, so look soon, and then less often.
-    let next_look = |moved: Instant| now + ((now - moved) / 4).clamp(Duration::from_micros(200), HEARTBEAT / 8);
+    let next_look = |moved: Instant| now + ((now - moved) / 4).clamp(Duration::from_micros(200), heartbeat() / 8);
     match event {
         Some(EventState::Due) => Action::Write,
         Some(EventState::Fenced) => Action::Withdraw,

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use log::debug;
 use mailbox_core::frame::NOTICE;
 use mailbox_core::internal::{
-    Adoption, Consumer, Drain, HEARTBEAT, Handover, Lease, MAX_HANDOVERS, Message, Rank, ReaderRole, RecordEvent,
-    SessionMailbox, Tenure, Trim,
+    Adoption, Consumer, Drain, Handover, Lease, MAX_HANDOVERS, Message, Rank, ReaderRole, RecordEvent, SessionMailbox,
+    Tenure, Trim, heartbeat,
 };
 use mailbox_core::time::distance;
 use mailbox_core::{MessageId, State};
@@ -322,7 +322,7 @@ impl Delivery {
     fn back_off(&mut self) {
         self.batch = None;
         self.failing.get_or_insert_with(Instant::now);
-        self.not_before = Instant::now() + HEARTBEAT;
+        self.not_before = Instant::now() + heartbeat();
     }
 
     /// Stops pushing what has been printed three times. A caller that reads only afterwards would get it on every run.
@@ -378,11 +378,11 @@ impl Delivery {
         if occasion == Occasion::News && Instant::now() < self.next_review {
             return Ok(false);
         }
-        self.next_review = Instant::now() + (freshest / 4).clamp(Duration::from_millis(50), HEARTBEAT);
+        self.next_review = Instant::now() + (freshest / 4).clamp(Duration::from_millis(50), heartbeat());
         if let Err(failure) = self.recipient.record_receipts(session_mailbox, messages) {
             // With the transcript unreadable, nothing is known to be lost.
             self.context.warn(Warning::Survived(Failure::no(failure.message)));
-            self.next_review = Instant::now() + HEARTBEAT;
+            self.next_review = Instant::now() + heartbeat();
             return Ok(false);
         }
         let in_batch = self.batch.as_ref().map(Batch::ids).unwrap_or_default();

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use log::debug;
 use mailbox_core::MessageId;
-use mailbox_core::internal::{Adoption, HEARTBEAT, Holder, Lease, Presence, Rank, SessionMailbox, Tenure};
+use mailbox_core::internal::{Adoption, Holder, Lease, Presence, Rank, SessionMailbox, Tenure, heartbeat};
 use session_core::Report;
 
 use crate::context::Context;
@@ -105,7 +105,7 @@ fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result
             Err(failure) => {
                 watcher.complain(failure);
                 // Giving up the lease is a file event too, and must not cut the pause short.
-                if let Some(end) = watcher.wake.sleep(HEARTBEAT).or_else(|| watcher.finished(channel.as_ref())) {
+                if let Some(end) = watcher.wake.sleep(heartbeat()).or_else(|| watcher.finished(channel.as_ref())) {
                     return Ok(end);
                 }
                 continue;
@@ -147,7 +147,7 @@ impl Watcher<'_> {
     fn stand_by(&mut self, channel: &dyn Channel) -> Option<WatchEnd> {
         self.wake.stand_as(Standing::Successor);
         self.watch_client();
-        let until = self.plan.deadline.into_iter().fold(Instant::now() + HEARTBEAT, Instant::min);
+        let until = self.plan.deadline.into_iter().fold(Instant::now() + heartbeat(), Instant::min);
         match self.wake.wait(until, Interest::NothingElse) {
             Woken::ToEnd(end) => Some(end),
             _ => self.finished(channel),
@@ -215,7 +215,7 @@ impl Watcher<'_> {
             let occasion = if next_beat <= Instant::now() { Occasion::Heartbeat } else { Occasion::News };
             let mut adoption = Adoption::IfDisturbed;
             if occasion == Occasion::Heartbeat {
-                next_beat = Instant::now() + HEARTBEAT;
+                next_beat = Instant::now() + heartbeat();
                 if !delivery.in_place() {
                     return Ok(End::Rearm);
                 }

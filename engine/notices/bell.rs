@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use log::debug;
 use mailbox_core::filesystem::retry_creation;
 use mailbox_core::internal::{
-    Awaited, Claimed, Consumer, Gate, HEARTBEAT, Handover, Kind, Layout, Message, Presence, ReaderRole,
+    Awaited, Claimed, Consumer, Gate, Handover, Kind, Layout, Message, Presence, ReaderRole, heartbeat,
 };
 use mailbox_core::text::one_line;
 use mailbox_core::time::{self, distance, millis, since};
@@ -57,9 +57,9 @@ pub fn take_turn(context: &Context, mailbox: &Mailbox) -> Result<()> {
     }
     let (mut bell, started) = (Bell::take(context, mailbox, Duration::ZERO)?, Instant::now());
     // This keeps the others from looking too. If this process is stopped, they take over afterwards.
-    let _ = bell.turn.set_modified(SystemTime::now() + HEARTBEAT);
+    let _ = bell.turn.set_modified(SystemTime::now() + heartbeat());
     let rung = bell.ring_for_mail().and_then(|()| bell.ring_for_halts(&settings));
-    let pause = (started.elapsed() * REST_PER_WORK).clamp(HEARTBEAT / 2, MINUTE / 2);
+    let pause = (started.elapsed() * REST_PER_WORK).clamp(heartbeat() / 2, MINUTE / 2);
     let _ = bell.turn.set_modified(SystemTime::now() + pause);
     rung
 }

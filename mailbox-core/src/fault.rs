@@ -12,6 +12,8 @@
 //! `CCMAIL_FAULT_CLOCK=PATH` names a file that holds a signed number of milliseconds. It is read afresh and added at
 //! each reading of the wall clock or of a file's time, so writing it steps the clock of running processes.
 //!
+//! `CCMAIL_FAULT_HASTE=N` makes each period that passes through `time::period`, such as the heartbeat, N times shorter.
+//!
 //! Power loss is modelled by the tests, which delete what was never synced.
 
 use std::fs::File;
@@ -29,6 +31,12 @@ pub(crate) fn stepped(time: SystemTime) -> SystemTime {
         Some(step_ms) => time + Duration::from_millis(step_ms.unsigned_abs()),
         None => time,
     }
+}
+
+/// How many times shorter the periods are in this process.
+pub(crate) fn haste() -> u32 {
+    let planned = || std::env::var("CCMAIL_FAULT_HASTE").ok()?.parse().ok();
+    if IS_ENABLED { planned().unwrap_or(1).max(1) } else { 1 }
 }
 
 /// Whether `CCMAIL_FAULT` is exactly `plan`, for a fault outside the mailbox.

@@ -15,12 +15,17 @@ use crate::error::optional;
 use crate::time::{distance, millis};
 use crate::{MessageId, Result, SessionMailbox};
 
-pub const HEARTBEAT: Duration = Duration::from_secs(2);
+const HEARTBEAT: Duration = Duration::from_secs(2);
 const STALE_AFTER: Duration = Duration::from_secs(10);
 /// How long sends are accepted after `ccarm --once` ends, while a model starts the next one.
 const LINGER: Duration = Duration::from_secs(600);
 /// Makes "look, then take" one step. Nobody waits long for it, since its holder may be stopped.
 pub(crate) const ARMING: &str = "arming";
+
+/// How often the holder of a lease refreshes the lease.
+pub fn heartbeat() -> Duration {
+    crate::time::period(HEARTBEAT)
+}
 
 /// A deadline by which every healthy watcher will have beaten.
 pub fn heartbeat_deadline() -> Instant {

@@ -122,7 +122,7 @@ pub mod internal {
     pub use crate::gc::{MayReturn, Pruned, Pruning};
     pub use crate::handover::{Claimed, Consumer, Handover, Layout, Parcel, Sealed, Ticket};
     pub use crate::id::Host;
-    pub use crate::lease::{ChannelName, HEARTBEAT, Holder, Lease, Presence, Rank, Tenure, heartbeat_deadline};
+    pub use crate::lease::{ChannelName, Holder, Lease, Presence, Rank, Tenure, heartbeat, heartbeat_deadline};
     pub use crate::proof::{Fact, Proofs};
     pub use crate::record::Message;
     pub use crate::ride::Ride;

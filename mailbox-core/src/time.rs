@@ -34,6 +34,11 @@ pub fn distance(time: Millis) -> Duration {
     Duration::from_millis(now().abs_diff(time))
 }
 
+/// A period that tests would otherwise have to wait out. Only their builds can shorten it: see [`crate::fault`].
+pub fn period(usual: Duration) -> Duration {
+    usual / crate::fault::haste()
+}
+
 /// When this machine last started.
 pub fn booted_at() -> Millis {
     #[cfg(target_os = "linux")]

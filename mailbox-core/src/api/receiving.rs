@@ -8,9 +8,9 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crate::{
-    Adoption, ChannelName, Claimed, Consumer, Drain, Error, Gate, HEARTBEAT, Handover, Holder, Kind, Layout, Lease,
-    Mailbox, Message, MessageId, Parcel, Presence, Rank, ReaderRole, RecordEvent, Result, SessionId, SessionMailbox,
-    Tenure,
+    Adoption, ChannelName, Claimed, Consumer, Drain, Error, Gate, Handover, Holder, Kind, Layout, Lease, Mailbox,
+    Message, MessageId, Parcel, Presence, Rank, ReaderRole, RecordEvent, Result, SessionId, SessionMailbox, Tenure,
+    heartbeat,
 };
 
 /// How often a receiver that waits looks at its inbox.
@@ -113,7 +113,7 @@ impl Mailbox {
 fn keep_fresh(lease: Arc<Lease>) -> std::io::Result<(mpsc::Sender<()>, JoinHandle<()>)> {
     let (stop, stopped) = mpsc::channel();
     let beat = move || {
-        while stopped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+        while stopped.recv_timeout(heartbeat()) == Err(RecvTimeoutError::Timeout) {
             // Senders report a lease that has gone stale, and there is nobody to tell here.
             let _ = lease.beat();
         }
@@ -224,7 +224,7 @@ impl Receiver {
         if Instant::now() < self.next_sweep {
             return self.drain.collect(Adoption::IfDisturbed).map(drop);
         }
-        self.next_sweep = Instant::now() + HEARTBEAT;
+        self.next_sweep = Instant::now() + heartbeat();
         self.drain.collect(Adoption::Always)?;
         let (session_mailbox, messages) = self.drain.messages();
         for message in messages {
