@@ -33,11 +33,11 @@ pub static ADDRESSEES: &[&dyn Addressee] = &[
     &claude::Claude,
     &codex::Codex,
     &pi::Pi,
-    &opencode::Opencode,
+    &opencode::MEMBER,
     &gemini::Gemini,
     &copilot::Copilot,
     &qwen::Qwen,
-    &kilo::Kilo,
+    &kilo::MEMBER,
     &cursor::CursorAgent,
 ];
 
@@ -66,11 +66,11 @@ pub static CALL_HOOKS: &[&dyn CallHook] = &[
     &claude::Claude,
     &codex::Codex,
     &pi::Pi,
-    &opencode::Opencode,
+    &opencode::MEMBER,
     &gemini::Gemini,
     &copilot::Copilot,
     &qwen::Qwen,
-    &kilo::Kilo,
+    &kilo::MEMBER,
 ];
 
 /// Whom `ccmail setup` installs, and `ccmail doctor` checks.
@@ -79,11 +79,11 @@ pub static INSTALLERS: &[&dyn Installer] = &[
     &claude::Claude,
     &codex::Codex,
     &pi::Pi,
-    &opencode::Opencode,
+    &opencode::MEMBER,
     &gemini::Gemini,
     &copilot::Copilot,
     &qwen::Qwen,
-    &kilo::Kilo,
+    &kilo::MEMBER,
     &cursor::CursorAgent,
 ];
 
@@ -93,11 +93,11 @@ pub static LAUNCHERS: &[&dyn Launcher] = &[
     &claude::Claude,
     &codex::Codex,
     &pi::Pi,
-    &opencode::Opencode,
+    &opencode::MEMBER,
     &gemini::Gemini,
     &copilot::Copilot,
     &qwen::Qwen,
-    &kilo::Kilo,
+    &kilo::MEMBER,
     &cursor::CursorAgent,
 ];
 

@@ -8,8 +8,6 @@ use ccmail::output::{Format, Out, warn};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
 use engine::findings::Level;
-use engine::hosts::process;
-use engine::observer::Warning;
 use engine::powers::proving;
 use engine::setup::changes;
 use engine::setup::doctor::{check_homes, installed_version};
@@ -79,9 +77,6 @@ pub fn run(context: &Context, args: &Setup, format: Format) -> Result<Exit> {
     if !args.remove {
         // A sandbox can be given only a folder that exists.
         let mailbox = context.create_mailbox()?;
-        if let Err(failure) = process::replace_outdated(context, &mailbox) {
-            context.warn(Warning::Survived(failure));
-        }
         proving::begin(&mailbox)?;
     }
     setup_record.apply(context, changes)?;

@@ -192,7 +192,7 @@ impl Outbound {
                 if message.status.far.is_news(report) {
                     outbox.record(message, RecordEvent::Reported(report.clone()))?;
                 }
-                outbox.make_spares();
+                
                 if message.status.is_final() {
                     self.dealings.remove(id);
                 } else {

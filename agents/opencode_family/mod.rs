@@ -5,6 +5,7 @@
 mod conversation;
 mod database;
 mod discovery;
+mod member;
 mod v1;
 mod v2;
 
@@ -15,28 +16,44 @@ use engine::care::launch::{Prompt, Target};
 use engine::findings::Findings;
 use engine::setup::installer::Site;
 use engine::setup::record::Content;
-use session_core::Agent;
+use session_core::{Agent, AgentFacts, WokenBy};
+use conversation::{created_at, read, titles};
+use discovery::{discover, subagents};
 
 use crate::common::words;
 use crate::switches::{Variables, is_on};
 
-pub(crate) use conversation::{created_at, read, titles};
-pub(crate) use discovery::{discover, subagents};
+pub(crate) use member::{Member, extension};
 
-pub(crate) const PLUGIN_FILE: &str = "plugins/ccmail.js";
+const PLUGIN_FILE: &str = "plugins/ccmail.js";
 
-pub(crate) const POWER_FLAGS: &[PowerFlag] = &[
+/// The facts that every member shares.
+pub(crate) const FACTS: AgentFacts = AgentFacts {
+    set_up_file: Some(PLUGIN_FILE),
+    inherited_variables: &["OPENCODE"],
+    may_inherit_id: true,
+    shares_process: true,
+    appends: false,
+    shares_file: true,
+    report_tools: &["task"],
+    report_in,
+    question_tools: &["question"],
+    woken_by: WokenBy::Nothing,
+    ..AgentFacts::USUAL
+};
+
+const POWER_FLAGS: &[PowerFlag] = &[
     PowerFlag::new(&["--auto"], Values::None, FlagEffect::Bypass),
     PowerFlag::new(&["--agent"], Values::One, FlagEffect::Mode(None)),
 ];
 
 /// Whether a session has undone turns. A notice is a prompt, and any prompt deletes those for good.
-pub(crate) fn has_undone_turns(path: &Path, session: &str) -> bool {
+fn has_undone_turns(path: &Path, session: &str) -> bool {
     database::Database::open(path).and_then(|database| database.is_reverted(session)).unwrap_or(false)
 }
 
 /// The plugin that exports the session's id and runs its watcher, and where it goes.
-pub(crate) fn plugin(agent: Agent, site: &Site<'_>) -> (PathBuf, Content) {
+fn plugin(agent: Agent, site: &Site<'_>) -> (PathBuf, Content) {
     let template = include_str!("files/ccmail.js")
         .replace("@AGENT@", agent.name())
         .replace(
@@ -49,14 +66,14 @@ pub(crate) fn plugin(agent: Agent, site: &Site<'_>) -> (PathBuf, Content) {
 }
 
 /// No settings file can turn the plugin off. These variables can.
-pub(crate) fn check_switches(agent: Agent, findings: &mut Findings) {
+fn check_switches(agent: Agent, findings: &mut Findings) {
     let (variables, pure) = (Variables::default(), format!("{}_PURE", agent.name().to_uppercase()));
     variables.check(findings, &pure, is_on, "turns plugins off, so no mail arrives");
     let effect = "keeps sessions off the disk, so no mail is confirmed";
     variables.check(findings, &discovery::database_variable(agent), |path| path == ":memory:", effect);
 }
 
-pub(crate) fn arguments(target: Target<'_>, prompt: Prompt<'_>, passed: &[String]) -> Vec<String> {
+fn arguments(target: Target<'_>, prompt: Prompt<'_>, passed: &[String]) -> Vec<String> {
     let session = match target {
         Target::Existing(id) => words(["--session", id]),
         Target::New { .. } => Vec::new(),
@@ -69,7 +86,7 @@ pub(crate) fn arguments(target: Target<'_>, prompt: Prompt<'_>, passed: &[String
 }
 
 /// What a subagent reported, in a `task` call's result or in the notice that one in the background has ended.
-pub(crate) fn report_in(result: &str) -> Option<&str> {
+fn report_in(result: &str) -> Option<&str> {
     let is_running = result.lines().next()?.contains("state=\"running\"");
     session_core::json::between(result, "task_result").filter(|_| !is_running)
 }

@@ -15,28 +15,14 @@ pub fn speed() {
     target("latency, times faster than hcom's", latency, 4.0..);
 }
 
-/// ext4 with no journal passes over each inode that was freed lately, every time that it makes a file.
-pub fn after_churn() {
-    let home = Home::new();
-    let churn = || {
-        let paths = (0..20_000).map(|number| home.path(&format!(".claude/mailbox/msgs/luna/churn{number}")));
-        paths.clone().for_each(|path| std::fs::write(path, "x").unwrap());
-        paths.for_each(|path| std::fs::remove_file(path).unwrap());
-    };
-    let [_, hcom, latency] = compare(&home, churn);
-    target("send, times faster than hcom's", hcom, 3.0..);
-    target("latency, times faster than hcom's", latency, 3.0..);
-}
-
 /// Returns a send's time over the floor's, and hcom's time and latency over ours. `prepare` runs once all are watching.
-fn compare(home: &Home, prepare: impl Fn()) -> [f64; 3] {
+fn compare(home: &Home) -> [f64; 3] {
     time(&mut home.sh("mkdir -p .hcom/.tmp/flags && touch .hcom/.tmp/flags/update_check && hcom start --as luna"));
     let mut watchers = [
         Watcher::start(&mut home.cmd("floor watch floor.inbox")),
         home.watch("luna"),
         Watcher::start(&mut home.sh("while hcom listen --name luna --json; do :; done")),
     ];
-    prepare();
     let senders = ["floor send floor.inbox", "ccsend luna", "hcom send --from s1 @luna --"];
     let (mut sends, mut latencies) = (<[Vec<f64>; 3]>::default(), <[Vec<f64>; 3]>::default());
     for round in 0..ROUNDS / 6 * 7 {

@@ -20,7 +20,6 @@ fn main() -> std::process::ExitCode {
         ("hook", mail::hook),
         ("links", links::run),
         ("read", read::run),
-        ("churn", mail::after_churn),
         ("history", mail::history),
         ("idle", crowd::idle),
         ("thousand", crowd::thousand),

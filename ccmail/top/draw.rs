@@ -238,23 +238,6 @@ fn read(frame: &mut Frame<'_>, area: Rect, reader: &mut OpenText) {
 
 /// `text` in lines of at most `width` cells, broken at spaces where there are any.
 fn wrap(text: &str, width: usize) -> Vec<String> {
-    let mut lines = Vec::new();
-    for paragraph in visible(&text.replace("\r\n", "\n")).replace('\t', "    ").trim_end().split('\n') {
-        let (mut line, mut used) = (String::new(), 0);
-        for character in paragraph.chars() {
-            let cells = character.width().unwrap_or(0);
-            if used + cells > width && !line.is_empty() {
-                let carried = line
-                    .rfind(' ')
-                    .filter(|&space| space > line.len() / 2)
-                    .map_or(String::new(), |space| line.split_off(space + 1));
-                used = carried.width();
-                lines.push(std::mem::replace(&mut line, carried));
-            }
-            line.push(character);
-            used += cells;
-        }
-        lines.push(line);
-    }
-    lines
+    let shown = visible(&text.replace("\r\n", "\n")).replace('\t', "    ");
+    textwrap::wrap(shown.trim_end(), width).into_iter().map(String::from).collect()
 }

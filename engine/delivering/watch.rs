@@ -266,9 +266,6 @@ impl Watcher<'_> {
             // The watch comes first and the look second, so that no append falls between them.
             self.established = true;
             self.wake.watch(Watched::Inbox, &session_mailbox.inbox_path());
-            if !delivery.has_mail() {
-                session_mailbox.make_spares();
-            }
             let has_mail = delivery.has_mail();
             let times = [until, deadline, has_mail.then(Instant::now)];
             woken = match self.wake.wait(times.into_iter().flatten().fold(next_beat, Instant::min), interest) {

@@ -48,18 +48,6 @@ pub fn end(mailbox: &Mailbox, address: &SessionId) -> Result<()> {
     Ok(())
 }
 
-/// Replaces each link's process of another release, which may otherwise run for good under that release's rules.
-pub fn replace_outdated(context: &Context, mailbox: &Mailbox) -> Result<()> {
-    let current = link_holder(Rank::Manual).channel;
-    let is_outdated = |id: &SessionId| {
-        id.is_link()
-            && matches!(mailbox.for_session(id).presence(), Ok(Presence::Live(holder)) if holder.channel != current)
-    };
-    let outdated: Vec<SessionId> = mailbox.sessions()?.into_iter().filter(is_outdated).collect();
-    outdated.iter().try_for_each(|address| end(mailbox, address))?;
-    if outdated.is_empty() { Ok(()) } else { keep_running(context, mailbox) }
-}
-
 fn start(context: &Context) -> Result<()> {
     // A sandbox cannot write this file either.
     let stamp = context.machine().state_dir().join("link-started");
@@ -90,7 +78,7 @@ pub const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a link's lease says of this process.
 pub fn link_holder(rank: Rank) -> Holder {
-    let channel = ChannelName::Other(concat!("link ", env!("CARGO_PKG_VERSION")).to_owned());
+    let channel = ChannelName::Other("link".to_owned());
     Holder {
         token: MessageId::random(),
         rank,

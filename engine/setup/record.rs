@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{BufReader, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use mailbox_core::filesystem::{sync_all, sync_data};
@@ -353,14 +353,14 @@ fn write(path: &Path, content: Option<&str>) -> std::io::Result<()> {
     if old.as_ref().is_some_and(|meta| meta.nlink() > 1) {
         return overwrite(&target, content);
     }
-    fs::create_dir_all(target.parent().unwrap_or(Path::new(".")))?;
-    let temporary = target.with_extension(format!("ccmail-{}", mailbox_core::MessageId::random()));
-    let mut file = fs::File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
-    let keep_mode = |file: &fs::File| old.map_or(Ok(()), |meta| file.set_permissions(meta.permissions()));
-    let written = file
-        .write_all(content.as_bytes())
-        .and_then(|()| keep_mode(&file))
-        .and_then(|()| sync_all(&file))
-        .and_then(|()| fs::rename(&temporary, target));
-    written.inspect_err(|_| drop(fs::remove_file(&temporary)))
+    let folder = target.parent().unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.as_file_mut().write_all(content.as_bytes())?;
+    if let Some(meta) = old {
+        file.as_file().set_permissions(meta.permissions())?;
+    }
+    sync_all(file.as_file())?;
+    file.persist(target)?;
+    Ok(())
 }

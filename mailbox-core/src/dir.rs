@@ -218,20 +218,6 @@ impl Dir {
         self.change(from, || Ok(fcntl::renameat(&self.handle, from, &self.handle, to)?))
     }
 
-    /// Moves an empty file to `to` in `folder`, with the time of a new one. Says whether it has: it replaces nothing.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    pub fn move_as_new(&self, from: &str, folder: &Dir, to: &str) -> bool {
-        let (now, itself) = (nix::sys::time::TimeSpec::UTIME_NOW, stat::UtimensatFlags::NoFollowSymlink);
-        self.stat(from).is_some_and(|stat| (file_type(&stat), stat.st_size, stat.st_nlink) == (SFlag::S_IFREG, 0, 1))
-            && stat::utimensat(&self.handle, from, &now, &now, itself).is_ok()
-            && fcntl::renameat2(&self.handle, from, &folder.handle, to, fcntl::RenameFlags::RENAME_NOREPLACE).is_ok()
-    }
-
-    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-    pub fn move_as_new(&self, _from: &str, _folder: &Dir, _to: &str) -> bool {
-        false
-    }
-
     pub fn remove(&self, name: &str) -> Result<()> {
         optional(self.change(name, || Ok(unistd::unlinkat(&self.handle, name, UnlinkatFlags::NoRemoveDir)?))).map(drop)
     }

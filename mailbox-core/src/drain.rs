@@ -10,7 +10,6 @@ use crate::dir::{Dir, READ, UPDATE};
 use crate::error::optional;
 use crate::filesystem::sync_data;
 use crate::lines::{InflightName, LineEntry, Lines, Writers, sort_for_delivery};
-use crate::spares::Spare;
 use crate::{
     Error, MAX_HANDOVERS, Message, MessageId, MessageStatus, RecordEvent, Result, SessionMailbox, State, time,
 };
@@ -94,9 +93,6 @@ impl Drain {
         let (root, name) = (self.session_mailbox.root(), self.session_mailbox.name("inbox"));
         let now_at = claimed_as.unwrap_or_else(|| name.clone());
         let undisturbed = expected.as_ref().is_some_and(|inbox| root.holds(&now_at, inbox));
-        if let Some(spool) = filled.then(|| self.session_mailbox.spool().ok()?).flatten() {
-            Spare::Inbox.take(&spool, root, &name);
-        }
         self.inbox = if undisturbed && !filled { expected } else { Some(root.open(&name, UPDATE)?) };
         let mut found = Vec::new();
         for look in 0..MAX_LOOKS {

@@ -79,7 +79,7 @@ fn receipt(envelope: &Envelope, text: &str, sightings: &[Sighting]) -> Option<Re
         return Some(Receipt::Whole);
     }
     let previewed = has(Ending::Preview, &preview::lines(envelope, text))
-        || has(Ending::Preview, &preview::start_only_lines(text))
+        
         || has(Ending::Part(1), parts.first()?);
     previewed.then_some(Receipt::Preview)
 }

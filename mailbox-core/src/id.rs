@@ -98,7 +98,7 @@ impl Host {
         SessionId(format!("{LINK}{}", self.token()))
     }
 
-    /// The id that stands here for one of that host's sessions. It is an ordinary id, so any release can show it.
+    /// The id that stands here for one of that host's sessions.
     pub fn stand_in(&self, session: &SessionId) -> Result<SessionId, Error> {
         format!("{}{AFTER_HOST}{session}", self.outbox()).parse()
     }

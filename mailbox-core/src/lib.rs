@@ -86,8 +86,6 @@ mod send;
 #[doc(hidden)]
 mod session_mailbox;
 #[doc(hidden)]
-mod spares;
-#[doc(hidden)]
 mod spelling;
 #[doc(hidden)]
 mod state;

@@ -11,8 +11,6 @@ const HALF_UNITS: usize = 600;
 const HALF_UNITS_BESIDE_FILES: usize = 200;
 /// What gutters add to a half that is one long line.
 const GUTTER_UNITS: usize = 20;
-/// Format 1's watchers show this much of the start, and no end.
-const START_ONLY_UNITS: usize = 1200;
 
 /// The guttered lines of a preview, with the gap among them.
 pub(crate) fn lines(envelope: &Envelope, text: &str) -> String {
@@ -29,10 +27,6 @@ pub(crate) fn lines(envelope: &Envelope, text: &str) -> String {
         last.remove(0);
     }
     format!("{}{GAP}\n{}", take_lines(start, room).0, last.concat())
-}
-
-pub(crate) fn start_only_lines(text: &str) -> String {
-    take_lines(text, START_ONLY_UNITS).0
 }
 
 /// The length in bytes of as many of `characters` as fit in `room` units.

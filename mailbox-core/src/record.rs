@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use crate::dir::{APPEND, Dir, MAX_NOTE_BYTES, READ};
 use crate::envelope::json;
 use crate::scan::Place;
-use crate::spares::Spare;
 use crate::time::{self, Millis};
 use crate::{Envelope, Error, MessageId, MessageStatus, RecordEvent, Result, SessionMailbox};
 
@@ -179,13 +178,8 @@ impl SessionMailbox {
             lines.push(b'\n');
         }
         lines.extend(json(&Stamped { at, event }));
-        let (bytes, end) = self.in_spool(|spool| {
-            if message.footing == Footing::Line {
-                Spare::Record.take(spool, spool, &name);
-            }
-            append(spool, &name, &lines)
-        })?;
-        let (earlier, rest) = bytes.split_at(end.saturating_sub(lines.len()).min(bytes.len()));
+        let (bytes, end) = self.in_spool(|spool| append(spool, &name, &lines))?;
+let (earlier, rest) = bytes.split_at(end.saturating_sub(lines.len()).min(bytes.len()));
         let (own, later) = rest.split_at(lines.len().min(rest.len()));
 
         let mut record = Folded::of(earlier);

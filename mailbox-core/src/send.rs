@@ -14,7 +14,6 @@ use crate::filesystem::sync_data;
 use crate::keys::{Reservation, check_retry};
 use crate::lines::LineEntry;
 use crate::session_mailbox::created_ns;
-use crate::spares::Spare;
 use crate::{Envelope, Error, FarRoute, Kind, Message, MessageId, RecordEvent, Result, SessionMailbox, time};
 
 pub const MAX_BODY_BYTES: usize = 16 << 20;
@@ -324,12 +323,8 @@ impl SessionMailbox {
 
 /// Writes a new body, and returns its file's time of birth.
 fn spool_body(spool: &Dir, name: &str, body: &[u8]) -> Result<Option<u64>> {
-    let is_spare = body.len() <= MAX_CARRIED_BYTES && Spare::Body.take(spool, spool, name);
-    let mut file = spool.open(name, if is_spare { UPDATE } else { CREATE_NEW })?;
-    if is_spare && spool.is_shared(name, &file)? {
-        file = spool.replace(name, b"")?;
-    }
-    spool.write(name, &file, body)?;
+    let file = spool.open(name, CREATE_NEW)?;
+spool.write(name, &file, body)?;
     if body.len() > MAX_CARRIED_BYTES {
         spool.sync_file(name, &file)?;
         spool.sync()?;

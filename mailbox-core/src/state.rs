@@ -279,9 +279,6 @@ impl MessageStatus {
     }
 
     /// Applies `event` if it is legal now, and says whether it was.
-    ///
-    /// A watcher of an earlier release folds the same record and skips what it does not know. So a claim is always a
-    /// `Pushed`, which that watcher counts too.
     pub(crate) fn apply(&mut self, event: &RecordEvent, at: Millis) -> bool {
         use State::*;
         let open = !self.is_final();

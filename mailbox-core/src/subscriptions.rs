@@ -13,7 +13,6 @@ use crate::{Mailbox, Message, MessageId, Result, SessionId, SessionMailbox};
 
 /// The folder of subscriptions, under its name in format 1.
 pub(crate) const SUBSCRIPTIONS: &str = "errands";
-/// Format 1's watchers end any subscription that they do not know, so watches are kept apart from them.
 const WATCHES: &str = "watches";
 
 /// A command that has not renewed its claim on an answer for this long has been stopped.

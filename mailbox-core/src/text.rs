@@ -38,23 +38,10 @@ pub fn decode(bytes: &[u8]) -> String {
     if text.strip_suffix('\n').unwrap_or(&text).contains('\n') { text } else { text.replace('\r', "\n") }
 }
 
+/// The text, and whether decoding had to replace anything. A byte-order mark can select UTF-16.
 fn characters(bytes: &[u8]) -> (Cow<'_, str>, bool) {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks::<2>();
-        let mut units: Vec<u16> = pairs.iter().map(|&pair| unit(pair)).collect();
-        units.extend(odd.iter().map(|_| 0xd800));
-        String::from_utf16(&units)
-            .map_or_else(|_| (String::from_utf16_lossy(&units).into(), true), |text| (text.into(), false))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            let text = String::from_utf8_lossy(rest);
-            let lossy = matches!(text, Cow::Owned(_));
-            (text, lossy)
-        }
-    }
+    let (text, _, is_lossy) = encoding_rs::UTF_8.decode(bytes);
+    (text, is_lossy)
 }
 
 /// Characters that steer a terminal, end a line for some readers, or reorder the text around them.

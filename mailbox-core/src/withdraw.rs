@@ -15,7 +15,6 @@ impl Mailbox {
 
     /// Stops keeping a message. It is cancelled if it still can be, and otherwise its state becomes final.
     pub fn abandon(&self, message: &mut Message) -> Result<()> {
-        // A watcher of an earlier release knows only the first of these events.
         self.withdraw(message)?;
         self.end(message, &RecordEvent::Abandoned)?;
         self.tell_link_of(message);

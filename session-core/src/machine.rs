@@ -4,7 +4,6 @@ use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::event::Millis;
 
@@ -89,18 +88,12 @@ pub(crate) fn is_misspelled(path: &Path) -> bool {
 
 /// Replaces a file that only this user may read. Readers see the old content or the new, never a mix.
 pub fn write_private(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
-    static COUNT: AtomicU64 = AtomicU64::new(0);
     let folder = path.parent().unwrap_or(Path::new("."));
-    let temporary = folder.join(format!(".tmp.{}.{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)));
-    let create = || OpenOptions::new().write(true).create_new(true).mode(0o600).open(&temporary);
-    let mut file =
-        create().or_else(|_| DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| create()))?;
-    let written =
-        parts.iter().try_for_each(|part| file.write_all(part)).and_then(|()| std::fs::rename(&temporary, path));
-    if written.is_err() {
-        let _ = std::fs::remove_file(&temporary);
-    }
-    written
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    parts.iter().try_for_each(|part| file.as_file_mut().write_all(part))?;
+    file.persist(path)?;
+    Ok(())
 }
 
 pub fn modified_at(path: &Path) -> Option<Millis> {

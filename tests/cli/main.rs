@@ -55,8 +55,6 @@ mod sessions;
 mod setup;
 mod slips;
 mod snapshots;
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-mod spares;
 mod story;
 mod surprises;
 mod top;
