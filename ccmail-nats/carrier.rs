@@ -12,8 +12,7 @@ use engine::hosts::invite::Invite;
 use engine::hosts::settings::HubHosts;
 use futures_util::StreamExt;
 use links::records::{Aim, Packet, Record};
-use mailbox_core::MessageId;
-use mailbox_core::internal::Host;
+use mailbox_core::internal::{Host, MachineId};
 use tokio::sync::mpsc::{self, Receiver};
 
 use crate::{connection, subjects};
@@ -52,7 +51,7 @@ fn unprovisioned(error: impl std::fmt::Display) -> Failure {
     Failure::no(format!("the hub's streams do not answer: {error}")).hint("remake them with: ccmail link hub DIR")
 }
 
-async fn carry(invite: &Invite, machine: &MessageId, aim: Aim, mut input: Receiver<Packet>) -> Result<()> {
+async fn carry(invite: &Invite, machine: &MachineId, aim: Aim, mut input: Receiver<Packet>) -> Result<()> {
     let (host, (report, mut disconnections)) = (&invite.host, mpsc::channel(1));
     let options =
         ConnectOptions::new().custom_inbox_prefix(subjects::inbox_prefix(host)).event_callback(move |event| {
@@ -98,7 +97,7 @@ async fn carry(invite: &Invite, machine: &MessageId, aim: Aim, mut input: Receiv
 }
 
 /// Two machines with one invite would each take the other's mail.
-async fn refuse_namesake(client: &Client, host: &Host, machine: &MessageId) -> Result<()> {
+async fn refuse_namesake(client: &Client, host: &Host, machine: &MachineId) -> Result<()> {
     match client.send_request(subjects::presence(host), Request::new().timeout(Some(PRESENCE_TIMEOUT))).await {
         Ok(answer) if answer.payload != machine.as_str() => Err(Failure::no(format!(
             "another machine is connected to the hub as {host}"

@@ -37,7 +37,7 @@ pub fn cancel_all(context: &Context, id: &MessageId, if_too_late: IfTooLate, for
     Ok(exit)
 }
 
-fn report((followed, refusal): Cancellation<'_>, names: &NameBook, format: Format) -> Result<()> {
+fn report((followed, refusal): Cancellation, names: &NameBook, format: Format) -> Result<()> {
     if format.is_json() || refusal.is_none() {
         let _ = print_state(Out::for_verdict(), followed.mailbox(), &followed.message, names, format);
     }

@@ -18,8 +18,8 @@ use engine::platform::reader_gone;
 use engine::showing::json::sender_json;
 use engine::showing::viewer::Viewer;
 use engine::wording::count;
-use mailbox_core::internal::{Layout, Message};
-use mailbox_core::{Mailbox, MessageId, State, frame};
+use mailbox_core::internal::{Layout, Message, SendId};
+use mailbox_core::{Mailbox, State, frame};
 use serde_json::{Value, json};
 
 const DEFAULT_LAST: usize = 50;
@@ -48,7 +48,7 @@ pub fn run(context: &Context, args: &LogArgs, format: Format) -> Result<Exit> {
     loop {
         if let Some(mailbox) = context.mailbox()?.as_ref().map(Mailbox::surveyed).transpose()? {
             let mut latest = Latest::new(limit.take());
-            let (names, mut spreads) = (NameBook::read(&mailbox), HashMap::<MessageId, Spread>::new());
+            let (names, mut spreads) = (NameBook::read(&mailbox), HashMap::<SendId, Spread>::new());
             traffic.update(&mailbox, |message| {
                 if !wanted(&message) {
                     return;
@@ -118,7 +118,7 @@ fn as_json(mailbox: &Mailbox, message: &Message, body: Listed, names: &NameBook)
     line
 }
 
-fn row(message: &Message, body: Listed, names: &NameBook, spreads: &HashMap<MessageId, Spread>) -> String {
+fn row(message: &Message, body: Listed, names: &NameBook, spreads: &HashMap<SendId, Spread>) -> String {
     let envelope = &message.envelope;
     let spread =
         envelope.broadcast.as_ref().and_then(|broadcast| Some((&broadcast.group, spreads.get(&broadcast.id)?)));

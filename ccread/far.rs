@@ -11,8 +11,7 @@ use engine::hosts::requests::{ReadRequest, Reading};
 use engine::platform::reader_gone;
 use engine::reading::far_reading;
 use engine::wording::count;
-use mailbox_core::SessionId;
-use mailbox_core::internal::Host;
+use mailbox_core::internal::{Endpoint, Host};
 use mailbox_core::text::cut;
 use session_core::Millis;
 
@@ -70,7 +69,7 @@ pub fn run(context: &Context, args: &ReadArgs, host: &Host, query: String, since
     Ok(Exit::Done)
 }
 
-fn later_id(reading: &Reading) -> Option<SessionId> {
+fn later_id(reading: &Reading) -> Option<Endpoint> {
     reading.later_id.as_ref()?.parse().ok()
 }
 

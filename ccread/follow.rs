@@ -7,13 +7,13 @@ use ccmail::output::warn;
 use engine::context::Context;
 use engine::platform::reader_gone;
 use engine::reading::transcripts::{self, ClientMove};
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use session_core::{Client, Millis, Session, Source};
 
 const INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Follower<'a> {
-    pub id: SessionId,
+    pub id: Endpoint,
     context: &'a Context,
     args: &'a ReadArgs,
     /// The client that last had the session open.
@@ -22,7 +22,7 @@ pub struct Follower<'a> {
 }
 
 impl<'a> Follower<'a> {
-    pub fn new(context: &'a Context, args: &'a ReadArgs, id: &SessionId, session: Option<&Session>) -> Follower<'a> {
+    pub fn new(context: &'a Context, args: &'a ReadArgs, id: &Endpoint, session: Option<&Session>) -> Follower<'a> {
         let client = session.and_then(|session| session.clients.first().cloned());
         // A registry names the old id for a moment after `/clear`.
         let lag = engine::addressing::forwarding::CHANGEOVER.as_millis() as Millis;

@@ -12,7 +12,7 @@ use engine::context::Context;
 use engine::failure::Result;
 use engine::hosts::roster::Extent;
 use engine::wording::{count, rfc3339, short_path};
-use mailbox_core::SessionId;
+use mailbox_core::internal::{Endpoint, Name};
 use mailbox_core::text::one_line;
 use mailbox_core::time::{brief, since};
 use serde_json::json;
@@ -39,7 +39,7 @@ pub fn age(last_active: Option<Millis>) -> String {
 }
 
 /// Each name, with the session that holds it.
-pub struct Addresses(Vec<(SessionId, SessionId)>);
+pub struct Addresses(Vec<(Name, Endpoint)>);
 
 impl Addresses {
     pub fn read(context: &Context) -> Addresses {

@@ -11,7 +11,7 @@ use engine::context::{Context, PEERS};
 use engine::failure::{Failure, Result};
 use engine::reading::transcripts::{self, current, transcript};
 use engine::wording::count;
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use mailbox_core::text::one_line;
 use serde_json::json;
 use session_core::{Conversation, Millis, Session, Skipped, Source, ToolCalls, Turn};
@@ -95,7 +95,7 @@ pub fn run(context: &Context, args: &ReadArgs, query: &str, since: Option<Millis
 }
 
 /// A program that gives the whole id cannot get another session, and finds that id in each line.
-pub fn needs_heading(args: &ReadArgs, query: &str, id: &SessionId) -> bool {
+pub fn needs_heading(args: &ReadArgs, query: &str, id: &Endpoint) -> bool {
     !args.json || query != id.as_str()
 }
 
@@ -145,7 +145,7 @@ fn warn_of_skipped(source: &Source, skipped: &Skipped, known: &Skipped) {
 pub fn list_subagents(
     context: &Context,
     args: &ReadArgs,
-    session: &SessionId,
+    session: &Endpoint,
     subagents: Vec<(String, String, Option<PathBuf>)>,
 ) -> Result<Exit> {
     if subagents.is_empty() {

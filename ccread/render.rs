@@ -5,7 +5,7 @@ use std::io;
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::output::{self, Tint, local};
 use engine::wording::rfc3339;
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use mailbox_core::text::{cut, one_line};
 use serde_json::{Value, json};
 use session_core::{Branches, Role, Session, Turn};
@@ -65,7 +65,7 @@ pub fn title(session: &Session) -> String {
 }
 
 /// The whole id, with its host if that is another.
-pub fn full_address(session: &SessionId) -> String {
+pub fn full_address(session: &Endpoint) -> String {
     match session.located() {
         (Some(host), id) => format!("{id}@{host}"),
         (None, id) => id.to_string(),
@@ -79,13 +79,13 @@ pub fn speaker(turn: &Turn, is_match: bool) -> String {
 
 /// Prints turns, with the date whenever it changes.
 pub struct TurnPrinter {
-    session: SessionId,
+    session: Endpoint,
     json: bool,
     width: Option<usize>,
 }
 
 impl TurnPrinter {
-    pub fn new(session: SessionId, args: &ReadArgs) -> TurnPrinter {
+    pub fn new(session: Endpoint, args: &ReadArgs) -> TurnPrinter {
         // A match could lie in what is cut of a tool call.
         TurnPrinter { session, json: args.json, width: args.width.or(args.grep.as_ref().map(|_| 0)) }
     }

@@ -9,7 +9,7 @@ use engine::reading::bookmark::{Bookmark, BookmarkPlace};
 use engine::reading::search::with_neighbours;
 use engine::reading::unshown::UnshownMail;
 use engine::wording::count;
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use regex::bytes::Regex;
 use session_core::{Millis, Turn};
 
@@ -37,7 +37,7 @@ impl<'a> Selection<'a> {
     pub fn new(
         context: &'a Context,
         args: &'a ReadArgs,
-        (session, marked): (&SessionId, &str),
+        (session, marked): (&Endpoint, &str),
         since: Option<Millis>,
         last_day: Option<Millis>,
     ) -> Result<Selection<'a>> {
@@ -58,7 +58,7 @@ impl<'a> Selection<'a> {
     }
 
     /// The conversation goes on under another id.
-    pub fn move_to(&mut self, session: &SessionId) {
+    pub fn move_to(&mut self, session: &Endpoint) {
         self.printer = TurnPrinter::new(session.clone(), self.args);
         self.saved_at = self.saved_at.take().map(|_| BookmarkPlace::of(self.context, session.as_str()));
     }

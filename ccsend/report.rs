@@ -1,27 +1,48 @@
 //! The verdict on each recipient, and the warnings that go with it.
 
 use ccmail::cli::ccsend::SendArgs;
+use ccmail::hints::warn_of_hints;
 use ccmail::outcomes::state_json;
 use ccmail::output::{Out, Tint, warn};
 use engine::addressing::name_book::NameBook;
 use engine::addressing::reach;
 use engine::addressing::target::Target;
 use engine::reachability::Reach;
-use engine::sending::post::{Posted, Question};
+use engine::sending::posted::{Posted, Question};
+use engine::sending::send::{SendEvent, SendRequest};
 use mailbox_core::Mailbox;
-use mailbox_core::internal::{AttachedFile, Form, Presence};
+use mailbox_core::internal::{Form, Presence};
 use serde_json::{Value, json};
 
 /// Prints verdicts. A failure to print changes nothing about what was sent, so it is ignored.
 pub struct Report<'a> {
     pub args: &'a SendArgs,
-    pub mailbox: Mailbox,
-    pub body: &'a [u8],
-    pub files: &'a [AttachedFile],
+    pub request: &'a SendRequest<'a>,
     pub names: &'a NameBook,
 }
 
 impl Report<'_> {
+    pub fn print(&self, target: &Target, event: SendEvent<'_>) {
+        let label = || target.label(self.names);
+        match event {
+            SendEvent::Posted(mailbox, posted) => self.posted(mailbox, target, posted),
+            SendEvent::Unreachable(presence) => self.unreachable(target, presence),
+            SendEvent::Failed(failure) => {
+                self.refused(target, &failure.message);
+                warn_of_hints(failure);
+            }
+            SendEvent::Obstacle(obstacle) => warn(obstacle),
+            SendEvent::QuestionLeftOpen(question) => {
+                warn(format!("warning: {} is waiting for your answer to {question}, and this is none", label()));
+                warn(format!("  answer with: ccsend --re {question} '...'"));
+            }
+            SendEvent::Subscribed => {
+                let note = format!("you will get one notice when {} is next idle, blocked or stopped", label());
+                if self.args.json || self.args.ask { warn(note) } else { drop(Out::for_verdict().line(note)) }
+            }
+        }
+    }
+
     fn verdict(&self, tint: Tint, verdict: &str, rest: &str) {
         // An ask's standard output is its answer and nothing else.
         if self.args.ask || self.args.json {
@@ -31,17 +52,17 @@ impl Report<'_> {
         }
     }
 
-    pub fn posted(&self, target: &Target, posted: &Posted) {
+    fn posted(&self, mailbox: &Mailbox, target: &Target, posted: &Posted) {
         let (id, state) = (posted.message.id(), posted.message.status.state);
         let (holder, envelope) = (posted.holder(), &posted.message.envelope);
         // After a repeated key, a name may have passed to another session since.
         let recipient = posted.message.recipient();
         let to = if recipient == target.id { target.label(self.names) } else { self.names.label(&recipient) };
-        let is_whole = posted.form(&self.mailbox, self.body) == Form::Whole;
+        let is_whole = posted.form(mailbox, self.request.body.unwrap_or_default()) == Form::Whole;
         let form = if is_whole { "inline" } else { "preview" };
         if self.args.json {
             if !self.args.wait && !self.args.ask {
-                let mut line = state_json(&self.mailbox, &posted.message, self.names);
+                let mut line = state_json(mailbox, &posted.message, self.names);
                 let more = json!({"reach": posted.reach.to_string(), "form": form, "receipts": holder.map(|h| h.receipts), "repeated": posted.repeated});
                 if let (Some(line), Value::Object(more)) = (line.as_object_mut(), more) {
                     line.extend(more);
@@ -84,11 +105,11 @@ impl Report<'_> {
         if posted.message.envelope.formerly_to.is_some() {
             rest += ", forwarded to where that conversation goes on";
         }
-        if !is_whole && self.files.is_empty() {
+        if !is_whole && self.request.files.is_empty() {
             warn("note: a long message costs its reader a request for each 6 KB. Send a log or a diff with --attach");
         }
         match posted.reach {
-            Reach::None if target.id.located().1.is_human() => {
+            Reach::None if target.id.located().1.is_person() => {
                 let rest = format!(" for {to} as {id}: it waits for the person's ccmail inbox or ccmail top");
                 return self.verdict(Tint::Yellow, "⏸ queued", &rest);
             }
@@ -111,7 +132,7 @@ impl Report<'_> {
         self.verdict(Tint::Green, "✓ accepted", &rest);
     }
 
-    pub fn unreachable(&self, target: &Target, presence: &Presence) {
+    fn unreachable(&self, target: &Target, presence: &Presence) {
         self.refused(target, &reach::explain(presence));
         warn(match (target.id.far(), presence) {
             (_, Presence::OutOfTouch(_)) => "  queue it with --force, or see the fix with: ccmail link".to_owned(),
@@ -122,7 +143,7 @@ impl Report<'_> {
         });
     }
 
-    pub fn refused(&self, target: &Target, reason: &str) {
+    fn refused(&self, target: &Target, reason: &str) {
         self.verdict(Tint::Magenta, "✗ not delivered", &format!(" to {}: {reason}", target.label(self.names)));
         if self.args.json {
             let (host, to) = target.id.located();

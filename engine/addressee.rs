@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use mailbox_core::SessionId;
-use mailbox_core::internal::Gate;
+use mailbox_core::internal::{Endpoint, Gate};
 use session_core::{Client, Machine, Reader, Session, Source};
 
 use crate::autonomy::{ACCEPT_KEY, Autonomy, PowerFlag, has_chosen};
@@ -56,7 +55,7 @@ pub trait Addressee: Reader {
     }
 
     /// How a session of it starts its watcher, in words.
-    fn arming(&self, _session: &SessionId) -> String {
+    fn arming(&self, _session: &Endpoint) -> String {
         "in that session, run as a background command, and again after each wake: ccarm --once".to_owned()
     }
 
@@ -77,13 +76,13 @@ pub struct Obstacle {
 
 impl Obstacle {
     /// What it does to mail to `session`, and why.
-    pub fn effect_on(&self, session: &SessionId) -> String {
+    pub fn effect_on(&self, session: &Endpoint) -> String {
         let verb = if self.gate == Gate::Refuse { "refuses" } else { "holds" };
         format!("{} {verb} its mail: {}", session.short(), self.why)
     }
 
     /// As [`Obstacle::effect_on`], with what lifts it.
-    pub fn for_sender(&self, session: &SessionId) -> String {
+    pub fn for_sender(&self, session: &Endpoint) -> String {
         format!("{}. Only its user can lift that: {}", self.effect_on(session), self.lift)
     }
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use log::debug;
 use mailbox_core::frame::{self, Ending};
-use mailbox_core::internal::Message;
-use mailbox_core::{Mailbox, MessageId, SessionId};
+use mailbox_core::internal::{Endpoint, Message};
+use mailbox_core::{Mailbox, MessageId};
 use session_core::{Agent, Cache, Caller, Finder, Identity, Machine, Peers, Reader, Roster};
 
 use crate::addressee::Addressee;
@@ -158,7 +158,7 @@ impl Context {
     }
 
     /// The sessions that may be calling: one, or several when that cannot be told.
-    pub fn candidates(&self) -> Vec<SessionId> {
+    pub fn candidates(&self) -> Vec<Endpoint> {
         match session_core::identify(&self.finder) {
             Identity::CannotTell { candidates, .. } => {
                 candidates.iter().filter_map(|caller| caller.id.parse().ok()).collect()
@@ -203,7 +203,7 @@ fn found(id: &MessageId, outcome: Option<(Mailbox, Message)>) -> Result<(Mailbox
 }
 
 /// An agent session's id as a mailbox address. Both crates hold ids to the same rule.
-pub fn address_of(id: &str) -> Result<SessionId> {
+pub fn address_of(id: &str) -> Result<Endpoint> {
     Ok(id.parse()?)
 }
 

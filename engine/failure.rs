@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
-use mailbox_core::{Distrust, MessageId, SessionId};
+use mailbox_core::internal::Endpoint;
+use mailbox_core::{Distrust, MessageId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {
@@ -28,7 +29,7 @@ pub enum Hint {
     MakePrivate(PathBuf),
     UseOwnMailbox,
     RemovePlanted(PathBuf),
-    LetItRead(SessionId),
+    LetItRead(Endpoint),
     EndStoppedProcess,
     DoNotSendAgain(MessageId),
     StartWithFirstPart(MessageId),
@@ -128,7 +129,7 @@ impl From<mailbox_core::Error> for Failure {
             Error::Untrusted { path, reason: Distrust::WritableByOthers } => Some(Hint::MakePrivate(path)),
             Error::Untrusted { reason: Distrust::OtherOwner, .. } => Some(Hint::UseOwnMailbox),
             Error::Untrusted { path, .. } => Some(Hint::RemovePlanted(path)),
-            Error::Full { session, .. } => Some(Hint::LetItRead(session)),
+            Error::Full { session, .. } => Some(Hint::LetItRead(session.into())),
             Error::CaseClash { known, .. } => Some(Hint::Text(format!("write it as {known}, or choose another id"))),
             Error::KeyOfOther { .. } | Error::KeyOfWithdrawn { .. } => {
                 Some(Hint::Text("to send it, use another --key".to_owned()))

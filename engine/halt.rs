@@ -137,7 +137,7 @@ fn first_attempt(failed_at: Millis, pending: &[Message]) -> Millis {
     let prompted = |message: &&Message| {
         let status = &message.status;
         message.envelope.sent_at <= failed_at
-            && status.exposures + status.notices > 0
+            && status.may_have_prompted()
             && status.changed_at + PUSH_TO_FAILURE.as_millis() as u64 >= failed_at
     };
     pending.iter().filter(prompted).map(|message| message.envelope.sent_at).max().unwrap_or(failed_at)

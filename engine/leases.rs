@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 use std::path::PathBuf;
 
-use mailbox_core::internal::{Presence, Rank};
-use mailbox_core::{Mailbox, SessionId};
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{Endpoint, Presence, Rank};
 use session_core::{Lease, LeaseOf, Leases, Wanted};
 
 /// The leases in the mailbox at this path.
@@ -21,13 +21,13 @@ impl Leases for MailboxLeases {
         };
         let opened = OnceCell::new();
         Box::new(move |id| {
-            let (Some((armed, mailbox)), Ok(id)) = (opened.get_or_init(&open), id.parse::<SessionId>()) else {
+            let (Some((armed, mailbox)), Ok(id)) = (opened.get_or_init(&open), id.parse::<Endpoint>()) else {
                 return Lease::Free;
             };
             if armed.as_ref().is_some_and(|armed| !armed.contains(&id)) {
                 return Lease::Free;
             }
-            match mailbox.for_session(&id).presence() {
+            match mailbox.for_session(&id).lease_file().presence() {
                 Ok(Presence::Live(holder)) if holder.rank != Rank::Manual || holder.has_client => Lease::HeldForClient,
                 Ok(Presence::Live(holder)) if holder.is_inside => Lease::Held,
                 _ => Lease::Free,

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use mailbox_core::internal::{SessionMailbox, WatchFile};
+use mailbox_core::internal::{Endpoint, Host, Name, SessionMailbox, WatchFile};
 use mailbox_core::time::Millis;
-use mailbox_core::{MessageId, SessionId};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Failure, Result};
@@ -15,17 +14,50 @@ use crate::halt::Mark;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Subject {
-    /// Whoever holds this name at the time.
-    Name(SessionId),
-    Session(SessionId),
+    Name(WatchedName),
+    Session(Endpoint),
     /// The running sessions of the repository with this git directory.
     Repository(PathBuf),
+}
+
+/// A name on this machine or on another host. A watch follows whoever holds the name at the time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Endpoint", into = "Endpoint")]
+pub struct WatchedName {
+    pub name: Name,
+    stored: Endpoint,
+}
+
+impl WatchedName {
+    pub fn new(name: Name, host: Option<&Host>) -> Result<WatchedName> {
+        let here: Endpoint = name.as_str().parse()?;
+        Ok(WatchedName { name, stored: host.map_or(Ok(here.clone()), |host| host.stand_in(&here))? })
+    }
+
+    /// The name in the form of a session's id. Another host looks a name up in this form at each request.
+    pub fn stored(&self) -> &Endpoint {
+        &self.stored
+    }
+}
+
+impl TryFrom<Endpoint> for WatchedName {
+    type Error = mailbox_core::Error;
+
+    fn try_from(stored: Endpoint) -> mailbox_core::Result<WatchedName> {
+        Ok(WatchedName { name: stored.located().1.as_str().parse()?, stored })
+    }
+}
+
+impl From<WatchedName> for Endpoint {
+    fn from(watched: WatchedName) -> Endpoint {
+        watched.stored
+    }
 }
 
 impl std::fmt::Display for Subject {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Subject::Name(name) => f.write_str(&name.spell_name(&name.located().1)),
+            Subject::Name(name) => f.write_str(&name.stored().spell_name(&name.name)),
             Subject::Session(id) => f.write_str(&id.short()),
             Subject::Repository(_) => f.write_str("@repo"),
         }
@@ -33,7 +65,7 @@ impl std::fmt::Display for Subject {
 }
 
 /// For each watched session, the last halt that was told or was there from the start. A busy one has none.
-pub type Marks = BTreeMap<SessionId, Option<Mark>>;
+pub type Marks = BTreeMap<Endpoint, Option<Mark>>;
 
 /// What is watched, and how far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +83,7 @@ pub(crate) struct Stored {
     #[serde(flatten)]
     pub list: Watchlist,
     /// A notice that is marked as told, and may not have been sent. Its key keeps it from being sent twice.
-    pub unsent: Option<(MessageId, String)>,
+    pub unsent: Option<(String, String)>,
     #[serde(default)]
     pub told_at: Millis,
 }
@@ -74,7 +106,7 @@ impl Stored {
 
 /// When a session was last sent a notice from its own watches.
 pub fn told_at(session_mailbox: &SessionMailbox) -> Option<Millis> {
-    serde_json::from_slice(&session_mailbox.watches().ok()??).ok().map(|stored: Stored| stored.told_at)
+    serde_json::from_slice(&session_mailbox.notes().watches().ok()??).ok().map(|stored: Stored| stored.told_at)
 }
 
 /// What a proof of the watch on `subject` names.
@@ -83,16 +115,16 @@ pub(crate) fn proven_as(subject: &Subject) -> String {
 }
 
 pub(crate) fn subjects(own: &SessionMailbox) -> Vec<String> {
-    let stored = own.watches().ok().flatten().and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
+    let stored = own.notes().watches().ok().flatten().and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
     stored.map_or(Vec::new(), |stored| stored.list.subjects.iter().map(proven_as).collect())
 }
 
 /// Takes over the watches that the session had under an id from before `/clear`.
 pub(crate) fn inherit(own: &SessionMailbox, old: &SessionMailbox) -> Result<()> {
-    if old.watches()?.is_none() {
+    if old.notes().watches()?.is_none() {
         return Ok(());
     }
-    let (from, to) = (old.lock_watches(LOCK_TIMEOUT)?, own.lock_watches(LOCK_TIMEOUT)?);
+    let (from, to) = (old.notes().lock_watches(LOCK_TIMEOUT)?, own.notes().lock_watches(LOCK_TIMEOUT)?);
     let (earlier, mut stored) = (Stored::read(&from).unwrap_or_default(), Stored::read(&to)?);
     let new: Vec<Subject> =
         earlier.list.subjects.into_iter().filter(|one| !stored.list.subjects.contains(one)).collect();

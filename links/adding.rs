@@ -6,8 +6,7 @@ use engine::context::Context;
 use engine::failure::{Failure, Result};
 use engine::hosts::settings::{Carrier, IF_CLONED, Level, Link, LinkSettings, parse_host};
 use engine::wording::quote;
-use mailbox_core::MessageId;
-use mailbox_core::internal::Host;
+use mailbox_core::internal::{Host, MachineId};
 
 use crate::line::{Route, Trouble};
 use crate::records::Record;
@@ -62,7 +61,7 @@ fn own_name() -> Result<Host> {
 }
 
 /// The first command that answers, the machine that it reaches, and what that calls this one.
-fn find_command(context: &Context, addition: &Addition<'_>, name: &Host) -> Result<(Vec<String>, MessageId, Host)> {
+fn find_command(context: &Context, addition: &Addition<'_>, name: &Host) -> Result<(Vec<String>, MachineId, Host)> {
     let mut start = addition.command.to_vec();
     if start.is_empty() {
         start.extend(SSH.into_iter().chain([addition.destination]).map(str::to_owned));

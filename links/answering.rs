@@ -17,10 +17,10 @@ use engine::hosts::settings::Level;
 use engine::notices::watchlist::{MAX_CLEARS_A_LOOK, is_echo};
 use engine::reachability::Reach;
 use engine::receipts::recipient::Recipient;
-use mailbox_core::internal::{FormerIds, Host, Presence, heartbeat_deadline};
+use mailbox_core::internal::{CallId, Endpoint, FormerIds, Group, Host, Presence, heartbeat_deadline};
 use mailbox_core::text::one_line;
 use mailbox_core::time::since;
-use mailbox_core::{Mailbox, MessageId, SessionId};
+use mailbox_core::{Mailbox, MessageId};
 use serde::Serialize;
 use session_core::{Roster, Session};
 
@@ -37,7 +37,7 @@ const NOTICE_WORDS_CHARS: usize = 300;
 pub struct Question {
     pub host: Host,
     pub level: Level,
-    pub call: MessageId,
+    pub call: CallId,
     pub request: Request,
 }
 
@@ -46,7 +46,7 @@ pub struct Answerers {
     quick: SyncSender<Question>,
     slow: SyncSender<Question>,
     /// A host repeats a call that has no answer yet.
-    under_way: Arc<Mutex<HashSet<MessageId>>>,
+    under_way: Arc<Mutex<HashSet<CallId>>>,
 }
 
 impl Answerers {
@@ -135,9 +135,12 @@ impl Asker<'_> {
 
     fn reachable(&self) -> Result<Vec<RosterRow>> {
         let (mut roster, known) = (self.context.finder.starting_with(""), self.mailbox.sessions()?);
-        let is_armed = |id: SessionId| {
+        let is_armed = |id: Endpoint| {
             known.contains(&id)
-                && !matches!(self.mailbox.for_session(&id).presence(), Ok(Presence::Absent | Presence::Dead))
+                && !matches!(
+                    self.mailbox.for_session(&id).lease_file().presence(),
+                    Ok(Presence::Absent | Presence::Dead)
+                )
         };
         roster.sessions.retain(|session| session.status.is_running() || session.id.parse().is_ok_and(is_armed));
         self.context.finder.describe(&mut roster, &self.context.cache());
@@ -145,7 +148,7 @@ impl Asker<'_> {
     }
 
     /// Whether this host may know any word of a session's. Below `read`, that is so only of the reachable ones.
-    fn may_know(&self, id: &SessionId) -> bool {
+    fn may_know(&self, id: &Endpoint) -> bool {
         let reach = || reach::reach(self.context, &self.mailbox.for_session(id), Instant::now());
         self.level >= Level::Read || reach().is_ok_and(|(reach, _)| reach != Reach::None)
     }
@@ -164,20 +167,13 @@ impl Asker<'_> {
     }
 
     fn find(&self, query: &str, re: Option<&MessageId>) -> Result<Vec<Found>> {
-        let is_asker = |id: &SessionId| matches!(intake::question(self.mailbox, self.host, re, id), Ok(Some(_)));
+        let is_asker = |id: &Endpoint| matches!(intake::question(self.mailbox, self.host, re, id), Ok(Some(_)));
         let targets = match query.parse().ok().filter(is_asker) {
             Some(asker) => vec![Target::of(asker)],
-            None if query.eq_ignore_ascii_case("@all") && self.level >= Level::Send => {
-                recipients::group(self.context, query, None)?
-            }
-            None if query.eq_ignore_ascii_case("@all") => {
-                self.reachable()?.into_iter().filter(|row| !row.id.is_human()).map(|row| row.target()).collect()
-            }
-            None if self.level >= Level::Send => {
-                vec![self.resolve(query, Purpose::Send { sender: None })?]
-            }
-            // A wider search would tell it of sessions that it may not list.
-            None => vec![far_sessions::pick(&self.reachable()?, query)?],
+            // A wider search would tell the host of sessions that the host may not list.
+            None if self.level < Level::Send => far_sessions::in_roster(&self.reachable()?, query)?,
+            None if Group::typed(query) == Some(Group::All) => recipients::members(self.context, Group::All, None)?,
+            None => vec![self.resolve(query, Purpose::Send { sender: None })?],
         };
         targets.into_iter().map(|target| self.describe(target, re)).collect()
     }
@@ -187,7 +183,8 @@ impl Asker<'_> {
         let Asker { context, mailbox, host, level } = *self;
         let id = forwarding::destination(context, mailbox, &asked)?;
         let recipient = mailbox.for_session(&id);
-        let former_ids = FormerIds { all: recipient.predecessors()?, addressed: (asked != id).then_some(asked) };
+        let former_ids =
+            FormerIds { all: recipient.forwards().predecessors()?, addressed: (asked != id).then_some(asked) };
         let (reach, presence) = reach::reach(context, &recipient, heartbeat_deadline())?;
         let question = intake::question(mailbox, host, re, &id)?;
         let is_awaited = question.as_ref().is_some_and(|question| mailbox.is_awaited(question));
@@ -203,19 +200,19 @@ impl Asker<'_> {
         };
         let is_full =
             nix::sys::statvfs::statvfs(mailbox.path()).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_free() == 0);
-        let refusal = recipient.check_room().err().map(|error| error.to_string());
+        let refusal = recipient.intake().check_room().err().map(|error| error.to_string());
         let refusal = refusal.or_else(|| is_full.then(|| "its disk is full. There, free some space".to_owned()));
         let title = title.filter(|_| self.may_know(&id));
         Ok(Found { id, name, title, reach, presence, obstacle, refusal, is_awaited, former_ids })
     }
 
     /// A session that has said nothing since `/clear` keeps its halt from before, since the asker sees only one id.
-    fn last_halt(&self, id: &SessionId, halt: Halt) -> Result<Halt> {
+    fn last_halt(&self, id: &Endpoint, halt: Halt) -> Result<Halt> {
         if halt.mark.kind != HaltKind::Done || halt.is_of_turn() {
             return Ok(halt);
         }
-        let earlier_ids = self.mailbox.for_session(id).predecessors()?;
-        let halt_under = |id: &SessionId| RestProbe::new(self.context, id).look(self.mailbox).ok()??.halt;
+        let earlier_ids = self.mailbox.for_session(id).forwards().predecessors()?;
+        let halt_under = |id: &Endpoint| RestProbe::new(self.context, id).look(self.mailbox).ok()??.halt;
         Ok(earlier_ids.iter().take(MAX_CLEARS_A_LOOK).find_map(halt_under).unwrap_or(halt))
     }
 

@@ -12,9 +12,10 @@ use engine::powers::hosts;
 use engine::receipts::recipient::Recipient;
 use log::debug;
 use mailbox_core::internal::{
-    Arrival, Draft, Envelope, Fact, Host, Index, LinkFolder, Message, Presence, Proofs, Recall, RecordEvent, Report,
+    Arrival, Draft, Endpoint, Envelope, Fact, Host, Index, LinkFolder, Message, Presence, Proofs, Recall, RecordEvent,
+    ReplyKind, Report,
 };
-use mailbox_core::{Mailbox, MessageId, SessionId, State};
+use mailbox_core::{Mailbox, MessageId, State};
 
 use crate::intake;
 use crate::records::{Offer, Packet, Record};
@@ -74,11 +75,12 @@ impl Inbound {
             spent: (Instant::now(), 0, 0),
             has_barred: false,
         };
-        let mut indexes: HashMap<SessionId, Index> = HashMap::new();
+        let mut indexes: HashMap<Endpoint, Index> = HashMap::new();
         for id in inbound.folder.open_arrivals()? {
             // Any other is sorted out when its host next mentions it.
             if let Ok(Some(Arrival::Stored(to))) = inbound.folder.arrival(&id)
-                && let Ok(Some(message)) = mailbox.for_session(&to).find_indexed(indexes.entry(to).or_default(), &id)
+                && let Ok(Some(message)) =
+                    mailbox.for_session(&to).inbox().find_indexed(indexes.entry(to).or_default(), &id)
             {
                 inbound.follow(message, Report { revision: u32::MAX, ..Report::default() });
             }
@@ -107,7 +109,9 @@ impl Inbound {
     /// Makes every open message due for a look, with the receipts that no watcher has recorded yet.
     pub fn hurry(&mut self) {
         for Open { message, .. } in self.open.values_mut() {
-            if self.mailbox.for_session(&message.envelope.to).refresh(message).is_ok() && message.status.exposures > 0 {
+            if self.mailbox.for_session(&message.envelope.to).records().refresh(message).is_ok()
+                && message.status.may_have_gone_out()
+            {
                 record_receipts(&self.context, &self.mailbox, message);
             }
         }
@@ -137,17 +141,17 @@ impl Inbound {
     /// The state of an open message, found afresh. One that has ended is recorded so, and is open no longer.
     fn update(&mut self, id: &MessageId) -> Result<Option<Report>> {
         let Some(Open { message, told, pause }) = self.open.get_mut(id) else { return Ok(None) };
-        self.mailbox.for_session(&message.envelope.to).refresh(message)?;
+        self.mailbox.for_session(&message.envelope.to).records().refresh(message)?;
         self.mailbox.catch_up(message)?;
         let recipient = self.mailbox.for_session(&message.envelope.to);
         // A watcher records receipts. With none, the transcript may show what no record does.
         if *pause >= MAX_LOOK_PAUSE
-            && message.status.exposures > 0
-            && !matches!(recipient.presence()?, Presence::Live(_))
+            && message.status.may_have_gone_out()
+            && !matches!(recipient.lease_file().presence()?, Presence::Live(_))
         {
             record_receipts(&self.context, &self.mailbox, message);
         }
-        recipient.expire(message);
+        recipient.records().expire(message);
         let report = Report::of(message);
         if report.is_final {
             self.folder.end(id, &report)?;
@@ -160,7 +164,7 @@ impl Inbound {
     }
 
     /// What has become of message `id`, which was offered for `to`. `None` if it is not here, and can still be taken.
-    fn known(&mut self, id: &MessageId, to: &SessionId, search: Search) -> Result<Option<Report>> {
+    fn known(&mut self, id: &MessageId, to: &Endpoint, search: Search) -> Result<Option<Report>> {
         if self.open.contains_key(id) {
             return self.update(id);
         }
@@ -172,8 +176,10 @@ impl Inbound {
             // Power loss can erase an arrival and spare its message.
             None => vec![to.clone(), self.mailbox.destination(to)?],
         };
-        let is_worth_a_look = |place: &&SessionId| {
-            arrival.is_some() || search == Search::Thorough || self.mailbox.for_session(place).body_path(id).exists()
+        let is_worth_a_look = |place: &&Endpoint| {
+            arrival.is_some()
+                || search == Search::Thorough
+                || self.mailbox.for_session(place).bodies().path(id).exists()
         };
         let found = places.iter().filter(is_worth_a_look).map(|place| self.mailbox.follow(place, id));
         match found.collect::<mailbox_core::Result<Vec<_>>>()?.into_iter().flatten().next() {
@@ -216,14 +222,14 @@ impl Inbound {
         Ok(Record::Report { id: id.clone(), report })
     }
 
-    pub fn query(&mut self, id: MessageId, to: &SessionId) -> Result<Record> {
+    pub fn query(&mut self, id: MessageId, to: &Endpoint) -> Result<Record> {
         Ok(match self.known(&id, to, Search::Quick)? {
             Some(report) => Record::Report { id, report },
             None => Record::Lost { id },
         })
     }
 
-    pub fn recall(&mut self, id: MessageId, to: &SessionId, recall: Recall, maybe_shown: bool) -> Result<Record> {
+    pub fn recall(&mut self, id: MessageId, to: &Endpoint, recall: Recall, maybe_shown: bool) -> Result<Record> {
         let Some(report) = self.known(&id, to, Search::Thorough)? else {
             return self.shut_out(&id, State::Cancelled, maybe_shown);
         };
@@ -268,7 +274,7 @@ impl Inbound {
     fn turn_down(&mut self, offer: &Offer, held: Duration, level: Level) -> Result<Option<Record>> {
         let (id, to) = (offer.id.clone(), &offer.route.to);
         // An id of ours would make `--re` and `status` mean two messages.
-        let is_ours = self.mailbox.for_session(&self.host.outbox()).body_path(&id).exists();
+        let is_ours = self.mailbox.for_session(&self.host.outbox()).bodies().path(&id).exists();
         let Some(length) = intake::length_of(offer).filter(|_| !is_ours) else {
             return Ok(Some(Record::Report { id, report: Report::never_taken(State::Refused) }));
         };
@@ -321,17 +327,17 @@ impl Inbound {
         let name = offer.route.name.as_ref().filter(|_| level >= Level::Send);
         let holder = name.map(|name| self.mailbox.holder_of(name)).transpose()?.flatten();
         let to = forwarding::destination(&self.context, &self.mailbox, holder.as_ref().unwrap_or(asked))?;
-        let mut envelope = intake::envelope(&self.host, level, offer, to, body, held);
+        let mut envelope = intake::envelope(&self.mailbox, &self.host, level, offer.clone(), to, body, held);
         // An earlier try may have stored it, and it may have been shown and pruned since.
         envelope.maybe_shown |= self.folder.arrival(&id)?.is_some();
         self.prove(offer, level, &mut envelope, body)?;
         let message = self.folder.store(Draft { files: &files, ..Draft::new(envelope, body) })?;
         debug!("took {id} from {} for {}", self.host, message.envelope.to);
-        if let Some(re) = offer.re.as_ref().filter(|_| level < Level::Send && !message.envelope.to.is_human()) {
+        if let Some(re) = offer.re.as_ref().filter(|_| level < Level::Send && !message.envelope.to.is_person()) {
             self.folder.count_reply(re)?;
         }
         self.note_answer(&message, if offer.route.answers { Answers::Yes } else { Answers::IfRecipient });
-        if message.envelope.to.is_human() {
+        if message.envelope.to.is_person() {
             bell::ring_now(&self.context, &self.mailbox, Duration::ZERO);
         }
         let report = Report::of(&message);
@@ -341,7 +347,8 @@ impl Inbound {
 
     /// Proves that the offer has come from this host, and that a host at `send` may drive its recipient.
     fn prove(&self, offer: &Offer, level: Level, envelope: &mut Envelope, body: &[u8]) -> Result<()> {
-        let (proofs, presence) = (Proofs::of(&self.mailbox), self.mailbox.for_session(&envelope.to).presence()?);
+        let (proofs, presence) =
+            (Proofs::of(&self.mailbox), self.mailbox.for_session(&envelope.to).lease_file().presence()?);
         if let Some(sender) = &offer.from.id {
             proofs.write(&hosts::arrival(&self.host, &offer.id, sender))?;
         }
@@ -356,10 +363,14 @@ impl Inbound {
     fn note_answer(&self, reply: &Message, answers: Answers) {
         let envelope = &reply.envelope;
         if let Ok(Some(mut question)) = intake::question(&self.mailbox, &self.host, envelope.re.as_ref(), &envelope.to)
-            && (answers == Answers::Yes || envelope.from.id == Some(question.recipient()))
+            && match self.mailbox.judge_reply(&envelope.from, &envelope.to, &question) {
+                ReplyKind::Answer => true,
+                ReplyKind::FromRecipientsHost => answers == Answers::Yes,
+                ReplyKind::Unsigned | ReplyKind::Remark | ReplyKind::ToThirdParty => false,
+            }
         {
             let replied = RecordEvent::Replied { by: reply.id().clone() };
-            let _ = self.mailbox.for_session(&self.host.outbox()).record(&mut question, replied);
+            let _ = self.mailbox.for_session(&self.host.outbox()).records().append(&mut question, replied);
         }
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use engine::failure::Result;
 use engine::hosts::settings::Level;
 use mailbox_core::internal::{
-    AttachedFile, Envelope, Host, LinkFolder, MAX_ATTACHED_BYTES, MAX_ATTACHMENTS, MAX_BODY_BYTES, Message, Sender,
+    AttachedFile, Endpoint, Envelope, Host, LinkFolder, MAX_ATTACHED_BYTES, MAX_ATTACHMENTS, MAX_BODY_BYTES, Message,
+    Sender,
 };
-use mailbox_core::time::now;
-use mailbox_core::{Mailbox, MessageId, SessionId, frame, text};
+use mailbox_core::{Mailbox, MessageId, frame, text};
 use xxhash_rust::xxh64::xxh64;
 
 use crate::records::Offer;
@@ -28,17 +28,18 @@ pub fn length_of(offer: &Offer) -> Option<usize> {
 }
 
 /// The message that `re` names, if it was offered to `host` by `to`, so that mail from there to `to` replies to it.
-pub fn question(mailbox: &Mailbox, host: &Host, re: Option<&MessageId>, to: &SessionId) -> Result<Option<Message>> {
-    let Some(question) = re.map(|re| mailbox.for_session(&host.outbox()).recorded(re)).transpose()?.flatten() else {
+pub fn question(mailbox: &Mailbox, host: &Host, re: Option<&MessageId>, to: &Endpoint) -> Result<Option<Message>> {
+    let Some(question) = re.map(|re| mailbox.for_session(&host.outbox()).records().read(re)).transpose()?.flatten()
+    else {
         return Ok(None);
     };
-    let asker = question.envelope.from.id.as_ref().map(|asker| mailbox.destination(asker)).transpose()?;
-    Ok((question.status.exposures > 0 && asker == Some(mailbox.destination(to)?)).then_some(question))
+
+    Ok((question.status.may_have_gone_out() && mailbox.is_asker(to, &question)).then_some(question))
 }
 
 /// Whether a host at `level` may write to `to`, in reply to `question` if there is one.
-pub fn is_allowed(folder: &LinkFolder, level: Level, to: &SessionId, question: Option<&Message>) -> bool {
-    level >= Level::Send || to.is_human() || question.is_some_and(|one| folder.replies_to(one.id()) < MAX_REPLIES)
+pub fn is_allowed(folder: &LinkFolder, level: Level, to: &Endpoint, question: Option<&Message>) -> bool {
+    level >= Level::Send || to.is_person() || question.is_some_and(|one| folder.replies_to(one.id()) < MAX_REPLIES)
 }
 
 /// The body and the attachments in `content`, if it is what `offer` describes.
@@ -53,33 +54,76 @@ pub fn unpack<'a>(offer: &Offer, content: &'a [u8]) -> Option<(&'a [u8], Vec<Att
 }
 
 /// The envelope for `to`, with this machine's times and the host that the link vouches for.
-pub fn envelope(host: &Host, level: Level, offer: &Offer, to: SessionId, body: &[u8], held: Duration) -> Envelope {
-    let Sender { id, label, agent, names, .. } = &offer.from;
+///
+/// Both structs are spelled out whole, so that a new field of either does not compile until it is dealt with here.
+pub fn envelope(
+    mailbox: &Mailbox,
+    host: &Host,
+    level: Level,
+    offer: Offer,
+    to: Endpoint,
+    body: &[u8],
+    held: Duration,
+) -> Envelope {
+    let Offer {
+        id,
+        route,
+        from,
+        attachments,
+        age_ms,
+        ttl_ms,
+        re,
+        thread,
+        awaited,
+        hops,
+        looping,
+        quiet,
+        broadcast,
+        copy_of,
+        maybe_shown,
+        // `inbound.rs` deals with these.
+        after: _,
+        overtakes: _,
+        size: _,
+        hash: _,
+        confined: _,
+    } = offer;
     let from = Sender {
-        id: id.as_ref().filter(|id| !id.is_link()).and_then(|id| host.stand_in(id).ok()),
-        label: frame::label(label),
-        agent: agent.as_deref().map(frame::label),
-        names: names.iter().take(MAX_NAMES).cloned().collect(),
+        id: from.id.filter(|id| !id.is_link()).and_then(|id| host.stand_in(&id).ok()),
+        label: frame::label(&from.label),
+        agent: from.agent.as_deref().map(frame::label),
+        names: from.names.into_iter().take(MAX_NAMES).collect(),
         host: Some(host.clone()),
     };
-    let held_ms = held.as_millis() as u64;
+    let (held_ms, plain) = (held.as_millis() as u64, mailbox.plain_envelope(to, from, body));
     Envelope {
-        id: offer.id.clone(),
-        re: offer.re.clone(),
-        thread: offer.thread.clone(),
-        awaited: offer.awaited,
-        expires_at: offer.ttl_ms.map(|ttl| now().saturating_add(ttl.saturating_sub(held_ms))),
+        id,
+        re,
+        thread,
+        awaited,
+        expires_at: ttl_ms.map(|ttl| plain.sent_at.saturating_add(ttl.saturating_sub(held_ms))),
         // Mail follows a name, which would take a reply to a session that its host may not write to.
-        name: offer.route.name.clone().filter(|_| level >= Level::Send),
-        formerly_to: (to != offer.route.to).then(|| offer.route.to.clone()),
-        hops: offer.hops,
-        looping: offer.looping,
-        quiet: offer.quiet,
-        broadcast: offer.broadcast.clone(),
-        copy_of: offer.copy_of.clone(),
-        attachments: offer.attachments.clone(),
-        travelled_ms: Some(offer.age_ms.saturating_add(held_ms)),
-        maybe_shown: offer.maybe_shown,
-        ..Envelope::new(to, from, body)
+        name: route.name.filter(|_| level >= Level::Send),
+        formerly_to: (plain.to != route.to).then_some(route.to),
+        hops,
+        looping,
+        quiet,
+        broadcast,
+        copy_of,
+        attachments,
+        travelled_ms: Some(age_ms.saturating_add(held_ms)),
+        maybe_shown,
+        // An offer has no say in these.
+        to: plain.to,
+        from: plain.from,
+        sent_at: plain.sent_at,
+        seq: plain.seq,
+        size: plain.size,
+        hash: plain.hash,
+        kind: plain.kind,
+        moves: plain.moves,
+        spooled_ns: plain.spooled_ns,
+        far: plain.far,
+        confined: plain.confined,
     }
 }

@@ -105,7 +105,10 @@ pub fn remove(context: &Context, host: &Host) -> Result<Removal> {
     let is_barred = matches!(carrier, Some(Carrier::Served { .. } | Carrier::Nats));
     settings.set(host, is_barred.then_some(&Link::replacing(None, Carrier::Removed, None)))?;
     wake_process(context, host)?;
-    Ok(Removal::Link { waiting: context.create_mailbox()?.for_session(&host.outbox()).pending()?.len(), is_barred })
+    Ok(Removal::Link {
+        waiting: context.create_mailbox()?.for_session(&host.outbox()).inbox().pending()?.len(),
+        is_barred,
+    })
 }
 
 /// Returns once the connection has ended, so that another machine can join with the same invite.

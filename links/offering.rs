@@ -31,22 +31,22 @@ pub fn prepare(outbox: &SessionMailbox, message: &mut Message, clearance: &Clear
         let consumer = Consumer { receipts: true, collects: false, ..Consumer::of_command() };
         Handover::new(outbox.clone(), gate, role, consumer)
     };
-    outbox.refresh(message)?;
+    outbox.records().refresh(message)?;
     let Some(content) = read(&handover(Gate::Open, ReaderRole::Onlooker), message)? else {
         return give_up(outbox, message);
     };
     // These very bytes are judged and sent, whatever becomes of the spool meanwhile.
     let parts: Vec<&[u8]> = content.iter().map(Vec::as_slice).collect();
     let Some(ground) = clearance.of_mail(&message.envelope, &parts) else {
-        if message.status.exposures == 0 {
+        if !message.status.may_have_gone_out() {
             handover(Gate::Hold, ReaderRole::Channel).admit(message)?;
         }
         return Ok(Prepared::Withheld);
     };
     if message.is_held_here() {
-        outbox.record_durably(message, RecordEvent::Released)?;
+        outbox.records().append_durably(message, RecordEvent::Released)?;
     }
-    outbox.note_departure(message)?;
+    outbox.records().note_departure(message)?;
     let maybe_shown = maybe_shown(message);
     // From the first claim on, only the far host decides what becomes of it.
     let is_claimed = message.may_have_left()
@@ -69,33 +69,64 @@ fn read(handover: &Handover, message: &mut Message) -> Result<Option<Vec<Vec<u8>
     Ok([Some(parcel.bytes().to_vec())].into_iter().chain(handover.attachments(&parcel)?).collect())
 }
 
-fn offer(mut envelope: Envelope, mut route: FarRoute, ground: Ground) -> Offer {
-    if ground != Ground::Proven && envelope.from.is_person() {
-        (envelope.from, route.answers) = (Sender::unidentified(), false);
+/// The envelope is taken apart whole, so that a new field of it does not compile until it is offered or left out here.
+fn offer(envelope: Envelope, mut route: FarRoute, ground: Ground) -> Offer {
+    let Envelope {
+        id,
+        mut from,
+        sent_at,
+        re,
+        thread,
+        awaited,
+        expires_at,
+        hops,
+        looping,
+        quiet,
+        attachments,
+        broadcast,
+        copy_of,
+        // These mean something only in this mailbox. The route has the recipient and the name.
+        to: _,
+        seq: _,
+        size: _,
+        hash: _,
+        kind: _,
+        name: _,
+        formerly_to: _,
+        moves: _,
+        spooled_ns: _,
+        far: _,
+        travelled_ms: _,
+        maybe_shown: _,
+        confined: _,
+    } = envelope;
+    if ground != Ground::Proven && from.is_person() {
+        from = Sender::unidentified();
+        route.answers = false;
     }
     if ground == Ground::Reply {
         // Mail follows a name, which would take a reply to a session that the sandbox may not write to.
         route.name = None;
     }
     Offer {
-        id: envelope.id,
+        id,
         route,
-        from: envelope.from,
+        from,
         after: None,
         overtakes: false,
         size: 0,
-        attachments: envelope.attachments,
+        attachments,
         hash: 0,
-        age_ms: since(envelope.sent_at).as_millis() as u64,
-        ttl_ms: envelope.expires_at.map(|deadline| deadline.saturating_sub(now())),
-        re: envelope.re,
-        thread: envelope.thread,
-        awaited: envelope.awaited,
-        hops: envelope.hops,
-        looping: envelope.looping,
-        quiet: envelope.quiet,
-        broadcast: envelope.broadcast,
-        copy_of: envelope.copy_of,
+        age_ms: since(sent_at).as_millis() as u64,
+        ttl_ms: expires_at.map(|deadline| deadline.saturating_sub(now())),
+        re,
+        thread,
+        awaited,
+        hops,
+        looping,
+        quiet,
+        broadcast,
+        copy_of,
         confined: ground == Ground::Reply,
         maybe_shown: false,
     }
@@ -104,12 +135,12 @@ fn offer(mut envelope: Envelope, mut route: FarRoute, ground: Ground) -> Offer {
 /// Ends a message whose bytes are gone from the spool. Its sender is told, as of any that ends `unconfirmed`.
 fn give_up(outbox: &SessionMailbox, message: &mut Message) -> Result<Prepared> {
     if message.is_held_here() {
-        outbox.record(message, RecordEvent::Released)?;
+        outbox.records().append(message, RecordEvent::Released)?;
     }
     // Only an offered message takes a report.
-    if message.status.exposures == 0 {
-        outbox.record(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)))?;
+    if !message.status.may_have_gone_out() {
+        outbox.records().append(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)))?;
     }
-    outbox.record(message, RecordEvent::Reported(Report::unknown_end()))?;
+    outbox.records().append(message, RecordEvent::Reported(Report::unknown_end()))?;
     Ok(Prepared::Ended)
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use engine::failure::Failure;
 use engine::hosts::requests::{DOWN_AFTER, Request, Response};
 use engine::hosts::settings::Level;
-use mailbox_core::MessageId;
+use mailbox_core::internal::CallId;
 use mailbox_core::internal::MAX_ANSWER_BYTES;
 
 use crate::records::{Packet, Record};
@@ -21,7 +21,7 @@ struct OpenCall {
 }
 
 #[derive(Default)]
-pub struct OpenCalls(HashMap<MessageId, OpenCall>);
+pub struct OpenCalls(HashMap<CallId, OpenCall>);
 
 pub fn down(failure: &Failure) -> Vec<u8> {
     Response::<()>::Down { why: failure.message.clone(), fix: failure.first_text_hint() }.encode()
@@ -32,7 +32,7 @@ impl OpenCalls {
         self.0.is_empty()
     }
 
-    pub fn add(&mut self, id: MessageId, request: Request, limit: Option<Level>) {
+    pub fn add(&mut self, id: CallId, request: Request, limit: Option<Level>) {
         self.0.entry(id).or_insert(OpenCall {
             request,
             limit,
@@ -57,7 +57,7 @@ impl OpenCalls {
     }
 
     /// Takes in a piece of an answer, and returns the answer once it is whole.
-    pub fn piece(&mut self, id: &MessageId, offset: usize, total: usize, bytes: &[u8]) -> Option<Vec<u8>> {
+    pub fn piece(&mut self, id: &CallId, offset: usize, total: usize, bytes: &[u8]) -> Option<Vec<u8>> {
         let call = self.0.get_mut(id).filter(|call| call.answer.len() == offset && total <= MAX_ANSWER_BYTES)?;
         call.answer.extend(bytes);
         if call.answer.len() < total { None } else { self.0.remove(id).map(|call| call.answer) }
@@ -68,11 +68,11 @@ impl OpenCalls {
     }
 
     /// Ends the calls that have waited too long, given when the host was last heard.
-    pub fn expire(&mut self, heard_at: Option<Instant>) -> Vec<MessageId> {
+    pub fn expire(&mut self, heard_at: Option<Instant>) -> Vec<CallId> {
         self.0.extract_if(|_, call| call.deadline(heard_at) <= Instant::now()).map(|(id, _)| id).collect()
     }
 
-    pub fn end_all(&mut self) -> Vec<MessageId> {
+    pub fn end_all(&mut self) -> Vec<CallId> {
         self.0.drain().map(|(id, _)| id).collect()
     }
 }

@@ -10,7 +10,7 @@ use engine::failure::Result;
 use engine::hosts::settings::Level;
 use engine::powers::hosts::Clearance;
 use log::debug;
-use mailbox_core::internal::{Adoption, Drain, Host, Message, RecordEvent, SessionMailbox};
+use mailbox_core::internal::{Adoption, Drain, Host, Message, ReaderId, RecordEvent, SessionMailbox};
 use mailbox_core::{Mailbox, MessageId, State};
 
 use crate::offering::{Prepared, maybe_shown, prepare};
@@ -90,7 +90,7 @@ pub struct Outbound {
 
 impl Outbound {
     pub fn new(mailbox: &Mailbox, host: &Host, sandboxed: Level) -> Outbound {
-        let drain = Drain::new(mailbox.for_session(&host.outbox()), MessageId::random());
+        let drain = Drain::new(mailbox.for_session(&host.outbox()), ReaderId::random());
         Outbound {
             drain,
             dealings: HashMap::new(),
@@ -114,7 +114,7 @@ impl Outbound {
     pub fn tidy(&mut self) -> Result<()> {
         let (outbox, messages) = self.drain.messages();
         for message in messages {
-            outbox.expire(message);
+            outbox.records().expire(message);
             if message.status.is_final() {
                 self.dealings.remove(message.id());
             } else if let Some(dealing) = self.dealings.get_mut(message.id())
@@ -172,12 +172,12 @@ impl Outbound {
     pub fn reread(&mut self, id: &MessageId) -> Result<()> {
         self.dealings.remove(id);
         self.transfer.take_if(|transfer| transfer.id == *id);
-        self.message(id).map_or(Ok(()), |(outbox, message)| Ok(outbox.refresh(message)?))
+        self.message(id).map_or(Ok(()), |(outbox, message)| Ok(outbox.records().refresh(message)?))
     }
 
     /// Takes in what the host says of a message. A word about one that it was never offered is ignored.
     pub fn hear(&mut self, id: &MessageId, record: &Record) -> Result<()> {
-        let Some((outbox, message)) = self.message(id).filter(|(_, message)| message.status.exposures > 0) else {
+        let Some((outbox, message)) = self.message(id).filter(|(_, message)| message.status.may_have_gone_out()) else {
             return Ok(());
         };
         let is_stored = message.status.far.stored.is_some();
@@ -190,9 +190,9 @@ impl Outbound {
             }
             Record::Report { report, .. } => {
                 if message.status.far.is_news(report) {
-                    outbox.record(message, RecordEvent::Reported(report.clone()))?;
+                    outbox.records().append(message, RecordEvent::Reported(report.clone()))?;
                 }
-                
+
                 if message.status.is_final() {
                     self.dealings.remove(id);
                 } else {
@@ -200,12 +200,12 @@ impl Outbound {
                 }
             }
             Record::Lost { .. } if is_stored => {
-                outbox.record(message, RecordEvent::Lost)?;
+                outbox.records().append(message, RecordEvent::Lost)?;
                 self.dealings.remove(id);
             }
             Record::Barred { called, .. } if !is_stored => {
                 if message.status.state != State::Held {
-                    outbox.record(message, RecordEvent::Barred { called: called.clone() })?;
+                    outbox.records().append(message, RecordEvent::Barred { called: called.clone() })?;
                 }
                 self.dealings.insert(id.clone(), Dealing { stage: Stage::Barred, tries: 0 });
                 self.release_followers();
@@ -263,7 +263,7 @@ impl Outbound {
                     &[],
                 ),
                 (None, Some(_)) => {
-                    outbox.refresh(message)?;
+                    outbox.records().refresh(message)?;
                     opening.send(Record::Query { id: id.clone(), to: route.to }, &[]);
                 }
                 (None, None) if *is_blocked || (is_long && self.transfer.is_some()) => {

@@ -20,7 +20,7 @@ pub fn wind_up(context: &Context, hosts: &[Host]) -> Result<usize> {
     let with_lines = mailbox.sessions_with_lines()?;
     let pending = |host: &Host| -> Result<Vec<Message>> {
         let outbox = host.outbox();
-        Ok(if with_lines.contains(&outbox) { mailbox.for_session(&outbox).pending()? } else { Vec::new() })
+        Ok(if with_lines.contains(&outbox) { mailbox.for_session(&outbox).inbox().pending()? } else { Vec::new() })
     };
     let mut involved = Vec::new();
     for host in hosts {

@@ -10,7 +10,7 @@ use engine::hosts::roster;
 use engine::hosts::settings::Level;
 use engine::hosts::status::Standing;
 use log::debug;
-use mailbox_core::internal::{Adoption, Host, LinkFolder, Signal};
+use mailbox_core::internal::{Adoption, CallId, Host, LinkFolder, Nonce, Signal};
 use mailbox_core::{Mailbox, MessageId};
 
 use crate::answering::{Answerers, Question};
@@ -47,10 +47,10 @@ pub struct Peer {
     inbound: Inbound,
     calls: OpenCalls,
     /// This process's own call for the roster, which is kept for when the link is down.
-    roster_call: Option<MessageId>,
+    roster_call: Option<CallId>,
     roster_asked_at: Option<Instant>,
     round: u64,
-    pings: VecDeque<(MessageId, u64)>,
+    pings: VecDeque<(Nonce, u64)>,
     ping_pause: Duration,
     /// Since when word has been awaited with no ping.
     waiting_since: Option<Instant>,
@@ -153,7 +153,7 @@ impl Peer {
         self.fail(&calls, failure);
     }
 
-    fn fail(&mut self, calls: &[MessageId], failure: &Failure) {
+    fn fail(&mut self, calls: &[CallId], failure: &Failure) {
         debug!("{} is down: {}", self.host, failure.message);
         self.is_noted &= !self.standing.go_down();
         self.note();
@@ -164,11 +164,11 @@ impl Peer {
     pub fn ask_for_roster(&mut self) {
         if self.roster_call.is_none() {
             self.roster_asked_at = Some(Instant::now());
-            self.calls.add(self.roster_call.insert(MessageId::random()).clone(), Request::Roster { all: false }, None);
+            self.calls.add(self.roster_call.insert(CallId::random()).clone(), Request::Roster { all: false }, None);
         }
     }
 
-    fn answer(&mut self, call: &MessageId, answer: &[u8]) {
+    fn answer(&mut self, call: &CallId, answer: &[u8]) {
         // Where this fails, the command gives up by itself.
         if self.roster_call.take_if(|own| own == call).is_some() {
             roster::remember_answer(&self.mailbox, &self.host, answer);
@@ -278,7 +278,7 @@ impl Peer {
         }
     }
 
-    fn hear_pong(&mut self, nonce: &MessageId) {
+    fn hear_pong(&mut self, nonce: &Nonce) {
         let Some(at) = self.pings.iter().position(|(sent, _)| sent == nonce) else { return };
         let round = self.pings[at].1;
         self.pings.drain(..=at);
@@ -288,7 +288,7 @@ impl Peer {
     }
 
     fn ping(&mut self) {
-        let nonce = MessageId::random();
+        let nonce = Nonce::random();
         if self.pings.len() == MAX_OPEN_PINGS {
             self.pings.pop_front();
         }
@@ -298,7 +298,7 @@ impl Peer {
     }
 
     /// Sends the answer to one of the host's calls.
-    pub fn send_answer(&mut self, call: &MessageId, answer: &[u8]) {
+    pub fn send_answer(&mut self, call: &CallId, answer: &[u8]) {
         for (at, piece) in answer.chunks(PIECE_BYTES).enumerate() {
             let record = Record::Answer { call: call.clone(), offset: at * PIECE_BYTES, total: answer.len() };
             self.out.push(Packet { record, bytes: piece.to_vec() });

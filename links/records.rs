@@ -5,8 +5,10 @@ use std::io::{self, BufRead, Read};
 use engine::failure::Failure;
 use engine::hosts::requests::Request;
 use engine::hosts::settings::{HubHosts, Level};
-use mailbox_core::internal::{Attachment, Awaited, Broadcast, FarRoute, Host, Recall, Report, Sender};
-use mailbox_core::{MessageId, SessionId};
+use mailbox_core::MessageId;
+use mailbox_core::internal::{
+    Attachment, Awaited, Broadcast, CallId, Endpoint, FarRoute, Host, MachineId, Nonce, Recall, Report, SendId, Sender,
+};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
 
@@ -27,14 +29,14 @@ pub enum Record {
     /// The dialler's first record. `machine` tells two hosts of one name apart.
     Introduce {
         name: Host,
-        machine: MessageId,
+        machine: MachineId,
         aim: Aim,
     },
     /// The far side's answer to that.
     Ready {
         /// What it calls the dialler.
         called: Host,
-        machine: MessageId,
+        machine: MachineId,
     },
     /// A hub's carrier is ready. It says so again whenever the hosts change.
     Joined(HubHosts),
@@ -44,7 +46,7 @@ pub enum Record {
     },
     /// Tells a hub's carrier how to connect. The invite is in the bytes.
     Join {
-        machine: MessageId,
+        machine: MachineId,
         aim: Aim,
     },
     /// To or from a hub's carrier. The bytes are a whole record, which the hub has held for `held_ms`.
@@ -55,11 +57,11 @@ pub enum Record {
 
     /// `level` is what its sender allows its receiver.
     Ping {
-        nonce: MessageId,
+        nonce: Nonce,
         level: Level,
     },
     Pong {
-        nonce: MessageId,
+        nonce: Nonce,
         level: Level,
     },
     /// The bytes are the first piece of the body and the attachments.
@@ -90,19 +92,19 @@ pub enum Record {
     /// Asks for a report.
     Query {
         id: MessageId,
-        to: SessionId,
+        to: Endpoint,
     },
     Lost {
         id: MessageId,
     },
     Recall {
         id: MessageId,
-        to: SessionId,
+        to: Endpoint,
         recall: Recall,
         maybe_shown: bool,
     },
     Call {
-        call: MessageId,
+        call: CallId,
         request: Request,
         /// The level to answer at, if that is lower than the host's: the caller is a sandbox there.
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -110,7 +112,7 @@ pub enum Record {
     },
     /// The bytes are a piece of the answer, which has `total`.
     Answer {
-        call: MessageId,
+        call: CallId,
         offset: usize,
         total: usize,
     },
@@ -151,7 +153,7 @@ pub struct Offer {
     pub looping: bool,
     pub quiet: bool,
     pub broadcast: Option<Broadcast>,
-    pub copy_of: Option<MessageId>,
+    pub copy_of: Option<SendId>,
     /// Whether it is from a sandbox that may only reply, and so does not have the level of its host.
     #[serde(default)]
     pub confined: bool,
@@ -240,7 +242,7 @@ mod tests {
     use super::*;
 
     fn piece(bytes: Vec<u8>) -> Packet {
-        Packet { record: Record::Piece { id: MessageId::derived("a"), offset: 7 }, bytes }
+        Packet { record: Record::Piece { id: "abcdef".parse().unwrap(), offset: 7 }, bytes }
     }
 
     fn all_of(mut input: &[u8]) -> Vec<Packet> {

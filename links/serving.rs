@@ -7,8 +7,7 @@ use std::time::Duration;
 use engine::context::Context;
 use engine::failure::{Failure, Result};
 use engine::hosts::settings::{Carrier, IF_CLONED, Level, Link, LinkSettings, machine_id};
-use mailbox_core::MessageId;
-use mailbox_core::internal::{Host, Rank};
+use mailbox_core::internal::{Host, MachineId, Rank};
 use session_core::modified_at;
 
 use crate::line::Line;
@@ -46,7 +45,7 @@ pub fn serve(context: &Context, terms: &Terms) -> Result<()> {
     station.run(|_| is_forced && modified_at(&keys) != keys_changed_at)
 }
 
-fn introduction(events: &std::sync::mpsc::Receiver<Event>) -> Result<(Host, MessageId, Aim)> {
+fn introduction(events: &std::sync::mpsc::Receiver<Event>) -> Result<(Host, MachineId, Aim)> {
     let cause = match events.recv_timeout(INTRODUCTION_TIMEOUT) {
         Ok(Event::Packet { packet, .. }) => match packet.record {
             Record::Introduce { name, machine, aim } => return Ok((name, machine, aim)),
@@ -60,7 +59,7 @@ fn introduction(events: &std::sync::mpsc::Receiver<Event>) -> Result<(Host, Mess
 }
 
 /// Makes the dialler a link, if it is not one yet, and returns its name here.
-fn admit(context: &Context, terms: &Terms, name: Host, machine: MessageId, aim: Aim) -> Result<Host> {
+fn admit(context: &Context, terms: &Terms, name: Host, machine: MachineId, aim: Aim) -> Result<Host> {
     let (settings, host) = (LinkSettings::of(context), terms.peer.clone().unwrap_or(name));
     if machine == machine_id(context)? {
         return Err(Failure::no("the command leads back to this same account").hint(IF_CLONED));

@@ -14,8 +14,8 @@ use engine::notices::bell;
 use engine::observer::Warning;
 use engine::platform::{allow_many_open_files, is_remote};
 use engine::powers::proving;
-use mailbox_core::internal::{Host, Lease, Rank, Signal, Switchboard, Tenure, heartbeat};
-use mailbox_core::{Mailbox, SessionId};
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{Endpoint, Host, Lease, Rank, Signal, Switchboard, Tenure, heartbeat};
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use crate::answering::Answerers;
@@ -90,9 +90,9 @@ impl Station {
     ) -> Result<Option<Station>> {
         allow_many_open_files();
         let mailbox = context.create_mailbox()?;
-        let address = if let Charge::Served(host, _) = &charge { host.outbox() } else { SessionId::dialler() };
+        let address = if let Charge::Served(host, _) = &charge { host.outbox() } else { Endpoint::Dialler };
         proving::begin(&mailbox)?;
-        let Some(lease) = mailbox.for_session(&address).arm(&link_holder(rank))? else { return Ok(None) };
+        let Some(lease) = mailbox.for_session(&address).lease_file().arm(&link_holder(rank))? else { return Ok(None) };
         if let Charge::Served(host, _) = &charge {
             // This wakes the process of an earlier connection, which then finds its lease gone.
             mailbox.ring_link(host);

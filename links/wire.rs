@@ -12,8 +12,7 @@ use std::time::Duration;
 
 use engine::hosts::requests::quoted;
 use engine::waiting::{has_exited, poll};
-use mailbox_core::MessageId;
-use mailbox_core::internal::Host;
+use mailbox_core::internal::{CallId, Host};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
@@ -42,7 +41,7 @@ pub enum Event {
     /// The answer to another host's call is ready.
     Answered {
         host: Host,
-        call: MessageId,
+        call: CallId,
         answer: Vec<u8>,
     },
 }

@@ -86,7 +86,7 @@ fn attachment_lines(answer: &Parcel) -> impl Iterator<Item = String> {
 /// Waits for `awaited` of every message, prints each outcome as it comes, and says what to do about the rest.
 pub fn conclude(
     context: &Context,
-    followed: Vec<Followed<'_>>,
+    followed: Vec<Followed>,
     awaited: Awaited,
     timeout: Duration,
     style: OutcomeStyle,
@@ -157,7 +157,7 @@ pub fn warn_of_repeat(id: &MessageId) {
 
 pub fn state_json(mailbox: &Mailbox, message: &Message, names: &NameBook) -> Value {
     let (id, recipient) = (message.id(), message.recipient());
-    let (path, (host, to)) = (mailbox.for_session(&message.envelope.to).body_path(id), recipient.located());
+    let (path, (host, to)) = (mailbox.for_session(&message.envelope.to).bodies().path(id), recipient.located());
     let (status, sent_at) = (&message.status, rfc3339(message.envelope.sent_at));
     let is_final = status.pruned || (status.is_final() && status.moved_to.is_none());
     json!({

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::sync::{Mutex, PoisonError};
 
 use engine::json_line::json_line;
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use mailbox_core::text::{one_line, visible};
 use mailbox_core::time::Millis;
 use session_core::Turn;
@@ -151,7 +151,7 @@ pub fn short_ids<'a>(ids: impl Iterator<Item = &'a str>) -> impl Fn(&str) -> Str
     let mut sorted: Vec<String> = ids.map(str::to_owned).collect();
     sorted.sort();
     move |id| {
-        let parsed = id.parse::<SessionId>().ok();
+        let parsed = id.parse::<Endpoint>().ok();
         let (host, bare) = parsed.as_ref().map_or((None, None), |id| (id.located().0, Some(id.located().1)));
         // A far session's id starts with what stands for its host.
         let start = bare.as_ref().map_or(0, |bare| id.len() - bare.as_str().len());

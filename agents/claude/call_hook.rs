@@ -7,7 +7,7 @@ use engine::context::Context;
 use engine::delivering::call_hook::{CallHook, decision, finished_caller, shell_call, tool_call};
 use engine::guarding::files::FileRules;
 use engine::guarding::guard::{Action, ToolCall, Verdict};
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use serde_json::Value;
 use session_core::json::Object;
 use session_core::path_variable;
@@ -43,7 +43,7 @@ impl CallHook for Claude {
         }
     }
 
-    fn rider(&self, payload: &Object<'_>) -> Option<SessionId> {
+    fn rider(&self, payload: &Object<'_>) -> Option<Endpoint> {
         finished_caller(payload)
     }
 

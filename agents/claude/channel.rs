@@ -12,8 +12,7 @@ use engine::failure::Result;
 use engine::observer::Warning;
 use engine::powers::start::Start;
 use engine::waiting::poll;
-use mailbox_core::SessionId;
-use mailbox_core::internal::Rank;
+use mailbox_core::internal::{Endpoint, Rank};
 use session_core::{Client, Ownership, Reader};
 
 use super::policy::{self, Policy};
@@ -89,7 +88,7 @@ impl Integration for ViaSocket {
 fn following_client(
     context: &Context,
     request: &WatchRequest,
-    session: SessionId,
+    session: Endpoint,
     rank: Rank,
 ) -> (Plan, Option<Client>) {
     let (owner, home) = (context.finder.nearest_process(AGENT), AGENT.home(context.machine()));

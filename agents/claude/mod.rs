@@ -22,8 +22,7 @@ use std::path::Path;
 
 use engine::addressee::{Addressee, BypassCheck, Obstacle};
 use engine::autonomy::{Autonomy, FlagEffect, PowerFlag, Values};
-use mailbox_core::SessionId;
-use mailbox_core::internal::Gate;
+use mailbox_core::internal::{Endpoint, Gate};
 use session_core::{Agent, AgentFacts, AgentPart, Client, Machine, Session, Source, WokenBy};
 
 use crate::claude::policy::{BYPASS, Inbound, Policy};
@@ -127,7 +126,7 @@ impl Addressee for Claude {
             && path.parent().is_some_and(|folder| folder.ends_with("tasks"))
     }
 
-    fn arming(&self, session: &SessionId) -> String {
+    fn arming(&self, session: &Endpoint) -> String {
         format!(
             "in that session, run /arm-inbox, or give the Monitor tool the command: ccarm {session}. To arm every session: ccmail setup"
         )

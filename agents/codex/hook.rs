@@ -11,8 +11,7 @@ use engine::delivering::reports::StatusNews;
 use engine::failure::{Failure, Result};
 use engine::observer::Warning;
 use engine::powers::driving::last_mode;
-use mailbox_core::SessionId;
-use mailbox_core::internal::Rank;
+use mailbox_core::internal::{Endpoint, Rank};
 use serde::{Deserialize, Serialize};
 use session_core::json::Object;
 use session_core::{Found, Status, variable};
@@ -22,7 +21,7 @@ use crate::codex::channel::{CodexChannel, PROGRAM_VARIABLE};
 
 /// Its sandbox decides what a command may do, so its PreToolUse hook only stops a slip.
 impl CallHook for Codex {
-    fn rider(&self, payload: &Object<'_>) -> Option<SessionId> {
+    fn rider(&self, payload: &Object<'_>) -> Option<Endpoint> {
         finished_caller(payload)
     }
 

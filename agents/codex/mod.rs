@@ -15,7 +15,7 @@ use engine::addressee::Addressee;
 use engine::autonomy::Autonomy;
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
 use engine::powers::driving::last_mode;
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use session_core::{Agent, AgentFacts, AgentPart, Machine, Session, WokenBy};
 
 use crate::common::{arming_by_setup, words};
@@ -61,7 +61,7 @@ impl Addressee for Codex {
         }
     }
 
-    fn arming(&self, _session: &SessionId) -> String {
+    fn arming(&self, _session: &Endpoint) -> String {
         arming_by_setup(AGENT)
     }
 }

@@ -12,7 +12,7 @@ use engine::addressing::forwarding;
 use engine::context::Context;
 use engine::failure::Result;
 use engine::waiting::poll;
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use mailbox_core::time::{Millis, distance, millis, now};
 use serde::{Deserialize, Serialize};
 use session_core::{Machine, modified_at, read_small, write_private};
@@ -55,13 +55,13 @@ pub fn note_unloading(machine: &Machine, thread: &str, seen_at: Millis) {
 }
 
 /// Gives `thread`, which `/clear` has made, all that belonged to the thread that it replaces, if only one can be that.
-pub fn inherit(context: &Context, thread: &SessionId) -> Result<()> {
+pub fn inherit(context: &Context, thread: &Endpoint) -> Result<()> {
     let (machine, Some(made_at)) = (context.machine(), made_at(thread)) else { return Ok(()) };
     std::thread::sleep(Duration::from_millis((made_at + NOTED_MS).saturating_sub(now()).min(NOTED_MS)));
-    let directory = |id: &SessionId| described(context, id.as_str())?.cwd;
+    let directory = |id: &Endpoint| described(context, id.as_str())?.cwd;
     let (own_directory, mut candidates) = (directory(thread), Vec::new());
     for entry in notes(machine).read_dir().into_iter().flatten().flatten() {
-        let Some(old) = entry.file_name().to_str().and_then(|name| name.parse::<SessionId>().ok()) else { continue };
+        let Some(old) = entry.file_name().to_str().and_then(|name| name.parse::<Endpoint>().ok()) else { continue };
         let was_then =
             |note: Unloading| (note.after.saturating_sub(CLEAR_MS)..=note.before + CLEAR_MS).contains(&made_at);
         let note = read_small(&entry.path()).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
@@ -76,7 +76,7 @@ pub fn inherit(context: &Context, thread: &SessionId) -> Result<()> {
 }
 
 /// A thread's id is a UUID that starts with the time.
-fn made_at(thread: &SessionId) -> Option<Millis> {
+fn made_at(thread: &Endpoint) -> Option<Millis> {
     Millis::from_str_radix(thread.as_str().replace('-', "").get(..12)?, 16).ok()
 }
 

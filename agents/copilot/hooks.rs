@@ -4,7 +4,7 @@ use engine::autonomy::{FlagEffect, PowerFlag, Values};
 use engine::delivering::hooks::{Hooks, Moment};
 use engine::powers::start::values_of;
 use engine::setup::record::read_settings;
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use serde_json::{Value, json};
 use session_core::{Machine, process, variable};
 
@@ -40,7 +40,7 @@ impl Hooks for Copilot {
     }
 
     /// A subagent's events go into its session's folder.
-    fn is_subagent(&self, machine: &Machine, id: &SessionId) -> bool {
+    fn is_subagent(&self, machine: &Machine, id: &Endpoint) -> bool {
         !session_folder(machine, id.as_str()).exists()
     }
 

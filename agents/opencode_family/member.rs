@@ -1,20 +1,20 @@
 //! The engine's traits, implemented once for every agent of the family.
 
-use std::path::{PathBuf, Path};
 use std::io;
+use std::path::{Path, PathBuf};
 
-use session_core::{Wanted, TranscriptFormat, Source, Sink, Reader, Millis, Machine, Found, Cursor, AgentPart, Agent};
-use mailbox_core::SessionId;
-use engine::setup::record::Content;
-use engine::setup::installer::{Site, Installer, FileState};
-use engine::setup::edit::Entry;
-use engine::findings::Findings;
-use engine::failure::Result;
-use engine::delivering::extension::Extension;
-use engine::delivering::call_hook::CallHook;
-use engine::care::launch::{Target, Prompt, Presets, Launcher};
-use engine::autonomy::PowerFlag;
 use engine::addressee::Addressee;
+use engine::autonomy::PowerFlag;
+use engine::care::launch::{Launcher, Presets, Prompt, Target};
+use engine::delivering::call_hook::CallHook;
+use engine::delivering::extension::Extension;
+use engine::failure::Result;
+use engine::findings::Findings;
+use engine::setup::edit::Entry;
+use engine::setup::installer::{FileState, Installer, Site};
+use engine::setup::record::Content;
+use mailbox_core::internal::Endpoint;
+use session_core::{Agent, AgentPart, Cursor, Found, Machine, Millis, Reader, Sink, Source, TranscriptFormat, Wanted};
 
 use crate::common::arming_by_setup;
 
@@ -42,7 +42,7 @@ impl Addressee for Member {
     fn power_flags(&self) -> &'static [PowerFlag] {
         super::POWER_FLAGS
     }
-    fn arming(&self, _session: &SessionId) -> String {
+    fn arming(&self, _session: &Endpoint) -> String {
         arming_by_setup(self.agent)
     }
 }
@@ -99,4 +99,3 @@ impl TranscriptFormat for Member {
         super::subagents(session)
     }
 }
-

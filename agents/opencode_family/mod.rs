@@ -11,14 +11,14 @@ mod v2;
 
 use std::path::{Path, PathBuf};
 
+use conversation::{created_at, read, titles};
+use discovery::{discover, subagents};
 use engine::autonomy::{FlagEffect, PowerFlag, Values, choices_path};
 use engine::care::launch::{Prompt, Target};
 use engine::findings::Findings;
 use engine::setup::installer::Site;
 use engine::setup::record::Content;
 use session_core::{Agent, AgentFacts, WokenBy};
-use conversation::{created_at, read, titles};
-use discovery::{discover, subagents};
 
 use crate::common::words;
 use crate::switches::{Variables, is_on};

@@ -10,7 +10,7 @@ use engine::autonomy::{Autonomy, FlagEffect, PowerFlag, Values};
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
 use engine::delivering::call_hook::CallHook;
 use engine::delivering::extension::Extension;
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use session_core::{Agent, AgentFacts, AgentPart, Machine, Session, WokenBy};
 
 use crate::common::{arming_by_setup, words};
@@ -62,7 +62,7 @@ impl Addressee for Pi {
         Autonomy::Unattended
     }
 
-    fn arming(&self, _session: &SessionId) -> String {
+    fn arming(&self, _session: &Endpoint) -> String {
         arming_by_setup(AGENT)
     }
 }

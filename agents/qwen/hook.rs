@@ -14,8 +14,7 @@ use engine::delivering::plan::{FollowedClient, Integration, OnlyOne, Plan, Plann
 use engine::failure::{Failure, Result};
 use engine::observer::Warning;
 use engine::powers::start::Start;
-use mailbox_core::SessionId;
-use mailbox_core::internal::Rank;
+use mailbox_core::internal::{Endpoint, Rank};
 use serde::Deserialize;
 use session_core::process::{self, Process};
 use session_core::{Ownership, variable};
@@ -30,7 +29,7 @@ const CLIENT_VARIABLE: &str = "CCMAIL_QWEN_PID";
 
 #[derive(Deserialize)]
 struct HookInput {
-    session_id: SessionId,
+    session_id: Endpoint,
     transcript_path: Option<PathBuf>,
     /// Why a session starts.
     source: Option<String>,
@@ -81,7 +80,7 @@ fn run_hook(context: &Context) -> Result<()> {
     Ok(())
 }
 
-fn plan_watcher(context: &Context, request: &WatchRequest, session: &SessionId) -> Result<Option<Planned>> {
+fn plan_watcher(context: &Context, request: &WatchRequest, session: &Endpoint) -> Result<Option<Planned>> {
     let pid = variable(CLIENT_VARIABLE).and_then(|pid| pid.parse().ok());
     let pid = pid.ok_or_else(|| Failure::usage("only Qwen Code's hook starts this watcher"))?;
     let Some(owner) = Process::find(pid) else { return Ok(None) };

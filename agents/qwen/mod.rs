@@ -14,8 +14,7 @@ mod transcript;
 use engine::addressee::{Addressee, BypassCheck, Obstacle};
 use engine::autonomy::{Autonomy, FlagEffect, PowerFlag, Values};
 use engine::care::launch::{Launcher, Presets, Prompt, Target};
-use mailbox_core::SessionId;
-use mailbox_core::internal::Gate;
+use mailbox_core::internal::{Endpoint, Gate};
 use session_core::{Agent, AgentFacts, AgentPart, Client, Machine, Session, Source};
 
 use crate::common::{arming_by_setup, words};
@@ -98,7 +97,7 @@ impl Addressee for Qwen {
         Policy::read(machine, session.clients.first()).obstacle(Mode::Unreviewed).is_none()
     }
 
-    fn arming(&self, _session: &SessionId) -> String {
+    fn arming(&self, _session: &Endpoint) -> String {
         arming_by_setup(AGENT)
     }
 }

@@ -9,13 +9,13 @@ const ROUNDS: usize = 60;
 const PAUSE: Duration = Duration::from_millis(150);
 
 pub fn speed() {
-    let [floor, hcom, latency] = compare(&Home::new(), || {});
+    let [floor, hcom, latency] = compare(&Home::new());
     target("send, times the floor's", floor, ..=1.5);
     target("send, times faster than hcom's", hcom, 3.0..);
     target("latency, times faster than hcom's", latency, 4.0..);
 }
 
-/// Returns a send's time over the floor's, and hcom's time and latency over ours. `prepare` runs once all are watching.
+/// Returns a send's time over the floor's, and hcom's time and latency over ours.
 fn compare(home: &Home) -> [f64; 3] {
     time(&mut home.sh("mkdir -p .hcom/.tmp/flags && touch .hcom/.tmp/flags/update_check && hcom start --as luna"));
     let mut watchers = [

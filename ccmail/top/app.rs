@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use ccmail::output::{local, speaker};
-use engine::addressing::actor::Actor;
+use engine::addressing::actor::Claim;
 use engine::addressing::name_book::NameBook;
 use engine::addressing::reach;
 use engine::addressing::target::Target;
@@ -13,12 +13,12 @@ use engine::history::traffic::{self, Listed};
 use engine::powers::person::require_person;
 use engine::reachability::Reach;
 use engine::reading::unshown::UnshownMail;
-use engine::sending::author::Author;
-use engine::sending::post::{Letter, Outcome, Post};
+use engine::sending::posted::IfUnreachable;
+use engine::sending::send::{Recipients, SendEvent, SendRequest, send};
 use engine::showing::human;
 use engine::showing::viewer::Viewer;
-use mailbox_core::internal::{Layout, Message};
-use mailbox_core::{MessageId, SessionId, frame, text};
+use mailbox_core::internal::{Endpoint, Layout, Message};
+use mailbox_core::{MessageId, frame, text};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use session_core::{Conversation, ToolCalls};
 
@@ -36,7 +36,7 @@ pub enum Pane {
 }
 
 enum Subject {
-    Conversation(SessionId),
+    Conversation(Endpoint),
     Thread(MessageId),
 }
 
@@ -175,14 +175,14 @@ impl<'a> App<'a> {
     pub fn question(&self) -> Option<&Message> {
         let snapshot = self.snapshot.as_ref()?;
         let mut to_human =
-            snapshot.mail.iter().map(|one| &one.message).filter(|message| message.envelope.to.is_human());
-        let lane_of = |id: &SessionId| snapshot.lanes.iter().find(|lane| lane.row.id == *id);
+            snapshot.mail.iter().map(|one| &one.message).filter(|message| message.envelope.to.is_person());
+        let lane_of = |id: &Endpoint| snapshot.lanes.iter().find(|lane| lane.row.id == *id);
         match (self.reader.as_ref().map(|reader| &reader.subject), self.lane()) {
             (Some(Subject::Thread(thread)), _) => to_human.find(|message| message.thread() == thread),
             (Some(Subject::Conversation(id)), _) => lane_of(id)?.question.as_ref(),
-            (None, Some(lane)) if lane.row.id.is_human() => next_for_human(&snapshot.mail).map(|one| &one.message),
+            (None, Some(lane)) if lane.row.id.is_person() => next_for_human(&snapshot.mail).map(|one| &one.message),
             (None, Some(lane)) => lane.question.as_ref(),
-            (None, None) => self.message().filter(|message| message.envelope.to.is_human()),
+            (None, None) => self.message().filter(|message| message.envelope.to.is_person()),
         }
     }
 
@@ -195,7 +195,7 @@ impl<'a> App<'a> {
         let re = self.answerable().cloned();
         let asker = re.as_ref().and_then(|question| question.envelope.from.id.as_ref());
         match asker.map(|asker| self.target(asker)).or_else(|| self.addressee()) {
-            Some(to) if to.id.is_human() => {
+            Some(to) if to.id.is_person() => {
                 self.notice =
                     Some("✗ no reply address here. Select a session, or a question in the traffic".to_owned());
             }
@@ -217,7 +217,7 @@ impl<'a> App<'a> {
         Some(self.target(&id))
     }
 
-    fn target(&self, id: &SessionId) -> Target {
+    fn target(&self, id: &Endpoint) -> Target {
         let lane = self.snapshot.iter().flat_map(|snapshot| &snapshot.lanes).find(|lane| lane.row.id == *id);
         Target { title: lane.map(|lane| lane.row.label()).filter(|label| !label.is_empty()), ..Target::of(id.clone()) }
     }
@@ -294,7 +294,7 @@ impl<'a> App<'a> {
                         texts.insert(message.id().clone(), whole.describe(message));
                     }
                     let body =
-                        mailbox.as_ref().map(|mailbox| mailbox.for_session(&envelope.to).body_path(&envelope.id));
+                        mailbox.as_ref().map(|mailbox| mailbox.for_session(&envelope.to).bodies().path(&envelope.id));
                     let files = body.iter().flat_map(|body| envelope.attached_paths(body));
                     let files: String = files.map(|(_, path)| format!("\n[attachment: {}]", path.display())).collect();
                     (heading, format!("{}{files}", texts.get(message.id()).unwrap_or(start).trim_end()))
@@ -313,16 +313,23 @@ impl<'a> App<'a> {
             // It is on the screen while its answer is typed.
             human::read(self.context, &self.context.create_mailbox()?, question)?;
         }
-        let author = Author::new(self.context, Some(&Actor::human()), None, &NameBook::default());
-        let letter = Letter { body: draft.text.as_bytes(), re: draft.re.clone(), force: true, ..Letter::default() };
-        let outcome = Post::new(self.context, &author, letter)?.send(&mut draft.to)?;
-        let said = match outcome {
-            Outcome::Posted(posted) if posted.reach != Reach::None => {
-                format!("✓ accepted for {} as {}", draft.to, posted.message.id())
-            }
-            Outcome::Posted(posted) => format!("⏸ queued for {}: {}", draft.to, reach::explain(&posted.presence)),
-            Outcome::Unreachable(presence) => return Err(Failure::no(reach::explain(&presence))),
+        let request = SendRequest {
+            to: Recipients::Picked(&draft.to),
+            actor: Some(&Claim::Address(Endpoint::Person)),
+            body: Some(draft.text.as_bytes()),
+            re: draft.re.as_ref().map(Message::id),
+            if_unreachable: IfUnreachable::Queue,
+            ..SendRequest::default()
         };
+        let mut said = String::new();
+        send(self.context, &request, &mut |to, event, _| {
+            if let SendEvent::Posted(_, posted) = event {
+                said = match posted.reach {
+                    Reach::None => format!("⏸ queued for {to}: {}", reach::explain(&posted.presence)),
+                    Reach::Live | Reach::NextTurn => format!("✓ accepted for {to} as {}", posted.message.id()),
+                };
+            }
+        })?;
         self.draft = None;
         Ok(said)
     }

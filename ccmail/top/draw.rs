@@ -3,8 +3,9 @@
 use ccmail::output::{cell, local, wants_colour};
 use engine::reachability::Reach;
 use engine::wording::count;
+use mailbox_core::internal::Endpoint;
 use mailbox_core::text::{one_line, visible};
-use mailbox_core::{SessionId, State, frame};
+use mailbox_core::{State, frame};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
@@ -167,7 +168,7 @@ fn lane(Lane { row, alert, words, .. }: &Lane, width: usize) -> Line<'static> {
 }
 
 fn mail(snapshot: &Screenful, Exchange { message, text, spread, .. }: &Exchange, width: usize) -> Line<'static> {
-    let label = |id: &SessionId| {
+    let label = |id: &Endpoint| {
         snapshot
             .lanes
             .iter()
@@ -185,7 +186,7 @@ fn mail(snapshot: &Screenful, Exchange { message, text, spread, .. }: &Exchange,
         Some((broadcast, spread)) => {
             (format!("@{}", broadcast.group), format!("{}/{} seen", spread.seen(), spread.total()))
         }
-        None if envelope.to.is_human() => ("@human".to_owned(), message.status.state.to_string()),
+        None if envelope.to.is_person() => ("@human".to_owned(), message.status.state.to_string()),
         None => {
             let to = message.recipient();
             (label(&to).unwrap_or_else(|| to.short().into_owned()), message.status.state.to_string())

@@ -9,8 +9,7 @@ use engine::failure::Result;
 use engine::hosts::requests::ReadRequest;
 use engine::hosts::roster::Extent;
 use engine::reading::far_reading;
-use mailbox_core::SessionId;
-use mailbox_core::internal::Host;
+use mailbox_core::internal::{Endpoint, Host};
 use session_core::Turn;
 
 const REFRESH: Duration = Duration::from_secs(2);
@@ -39,7 +38,7 @@ impl FarRows {
     }
 }
 
-pub fn last_turns(context: &Context, host: &Host, session: &SessionId, count: usize) -> Result<Vec<Turn>> {
+pub fn last_turns(context: &Context, host: &Host, session: &Endpoint, count: usize) -> Result<Vec<Turn>> {
     let request = ReadRequest {
         query: session.to_string(),
         subagent: None,

@@ -13,7 +13,7 @@ use engine::history::traffic::{self, Listed, Traffic};
 use engine::reachability::Reach;
 use engine::reading::edits::{Overlap, Overlaps};
 use engine::showing::viewer::Viewer;
-use mailbox_core::internal::{Awaited, Layout, Message};
+use mailbox_core::internal::{Awaited, Layout, Message, SendId};
 use mailbox_core::text::one_line;
 use mailbox_core::time::Millis;
 use mailbox_core::{Mailbox, MessageId, State};
@@ -124,7 +124,7 @@ fn mail_alert(row: &Row) -> Option<Alert> {
     if row.stuck || row.fault.is_some() {
         Some(Alert::Stuck)
     } else if row.reach == Reach::None && row.waiting > 0 {
-        Some(if row.id.is_human() { Alert::Unread } else { Alert::Stranded })
+        Some(if row.id.is_person() { Alert::Unread } else { Alert::Stranded })
     } else {
         (row.reach == Reach::None && row.status().is_running()).then_some(Alert::Unarmed)
     }
@@ -165,7 +165,7 @@ fn needs_human(message: &Message) -> bool {
         _ if message.status.answer.is_some() => !message.status.is_final(),
         _ => !message.status.is_final() || message.envelope.awaited == Some(Awaited::Answer),
     };
-    message.envelope.to.is_human() && is_open
+    message.envelope.to.is_person() && is_open
 }
 
 /// What the person's own row stands for: unread mail before read, and then what is awaited before what is older.
@@ -210,7 +210,7 @@ impl Gatherer {
             }
         })?;
         let (mut viewer, mut mail, mut earlier) = (None, Vec::new(), std::mem::take(&mut self.texts));
-        let mut broadcasts = HashMap::<MessageId, usize>::new();
+        let mut broadcasts = HashMap::<SendId, usize>::new();
         for message in self.latest.values_mut().rev() {
             let row =
                 message.envelope.broadcast.as_ref().map(|one| *broadcasts.entry(one.id.clone()).or_insert(mail.len()));

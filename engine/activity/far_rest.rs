@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use mailbox_core::internal::{Host, Message, Presence};
-use mailbox_core::{Mailbox, SessionId};
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{Endpoint, Host, Message, Name, Presence};
 use session_core::Status;
 
 use crate::activity::rest::{Rested, has_no_status};
@@ -24,11 +24,11 @@ pub struct FarProbe {
     context: Context,
     host: Host,
     /// An id, or a name with no `@`.
-    session: SessionId,
+    session: Endpoint,
     /// The id that `session` stood for in the host's last answer.
-    holder: Option<SessionId>,
+    holder: Option<Endpoint>,
     /// The last holder of a name that finds nobody now. It is asked for once more, since it may have halted.
-    former_holder: Option<SessionId>,
+    former_holder: Option<Endpoint>,
     call: Option<Call>,
     asked_at: Option<Instant>,
     /// The host's last answer. There is none while it is down, or mail is on its way there.
@@ -40,7 +40,7 @@ pub struct FarProbe {
 }
 
 impl FarProbe {
-    pub fn new(context: &Context, host: Host, session: SessionId) -> FarProbe {
+    pub fn new(context: &Context, host: Host, session: Endpoint) -> FarProbe {
         FarProbe {
             context: context.clone(),
             host,
@@ -64,7 +64,7 @@ impl FarProbe {
     }
 
     /// The session that has answered to the name or the id.
-    pub fn present_id(&self) -> Option<SessionId> {
+    pub fn present_id(&self) -> Option<Endpoint> {
         self.host.stand_in(&self.latest.as_ref()?.id).ok()
     }
 
@@ -122,9 +122,12 @@ impl FarProbe {
             let route = message.envelope.far.as_ref();
             message.wakes()
                 && message.status.far.stored.is_none()
-                && route.is_some_and(|route| route.to == self.session || route.name.as_ref() == Some(&self.session))
+                && route.is_some_and(|route| {
+                    route.to == self.session
+                        || route.name.as_ref().is_some_and(|name| name.as_str() == self.session.as_str())
+                })
         };
-        Ok(mailbox.for_session(&self.host.outbox()).pending()?.iter().any(is_on_its_way))
+        Ok(mailbox.for_session(&self.host.outbox()).inbox().pending()?.iter().any(is_on_its_way))
     }
 }
 
@@ -132,7 +135,7 @@ impl FarProbe {
 pub fn target(context: &Context, host: &Host, query: &str) -> Result<Target> {
     let request = Request::Rest { query: query.to_owned(), told: None };
     let rest: Rest = calls::call(context, host, &request).map_err(|miss| miss.into_failure(host))?;
-    let name = query.strip_prefix('@').and_then(|name| name.to_ascii_lowercase().parse().ok());
+    let name = query.strip_prefix('@').and_then(|name| Name::typed(name).ok());
     let holder =
         Found { name: name.clone(), reach: Reach::NextTurn, ..Found::unreached(rest.id.clone(), Presence::Absent) };
     remember_found(&context.create_mailbox()?, host, &[holder]);

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use mailbox_core::{Mailbox, SessionId};
+use mailbox_core::Mailbox;
+use mailbox_core::internal::Endpoint;
 
 use crate::activity::rest::{RestProbe, Rested};
 use crate::context::Context;
@@ -11,7 +12,7 @@ use crate::failure::Result;
 /// Looks at any number of sessions again and again, at a cost that grows as their number does.
 pub struct Lookout {
     context: Context,
-    sights: HashMap<SessionId, Sight>,
+    sights: HashMap<Endpoint, Sight>,
 }
 
 /// One session as of the last look.
@@ -32,7 +33,7 @@ impl Lookout {
     }
 
     /// Looks at `ids`, and forgets every other session.
-    pub fn look(&mut self, mailbox: &Mailbox, ids: &BTreeSet<SessionId>) -> Result<()> {
+    pub fn look(&mut self, mailbox: &Mailbox, ids: &BTreeSet<Endpoint>) -> Result<()> {
         self.sights.retain(|id, _| ids.contains(id));
         let mailbox = mailbox.for_visits_to(ids.len())?;
         for id in ids {
@@ -44,7 +45,7 @@ impl Lookout {
         Ok(())
     }
 
-    pub fn sight(&mut self, id: &SessionId) -> &mut Sight {
+    pub fn sight(&mut self, id: &Endpoint) -> &mut Sight {
         self.sights
             .entry(id.clone())
             .or_insert_with(|| Sight { probe: RestProbe::new(&self.context, id), rested: None })

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use mailbox_core::internal::Message;
+use mailbox_core::internal::{Endpoint, Message};
 use mailbox_core::time::{Millis, now};
-use mailbox_core::{Mailbox, SessionId, State};
+use mailbox_core::{Mailbox, State};
 use session_core::{Activity, Client, Liveness, Session, Stamp, Status};
 
 use crate::activity::far_rest::{self, FarProbe};
@@ -27,7 +27,7 @@ const NEXT_TURN_MS: Millis = 500;
 #[derive(Clone)]
 pub struct Rested {
     /// Its id now, which `/clear` may have changed.
-    pub id: SessionId,
+    pub id: Endpoint,
     pub status: Status,
     /// Its messages that are held, no longer pushed, or cannot reach it in this status.
     pub unshown: usize,
@@ -37,7 +37,7 @@ pub struct Rested {
 
 /// Looks at one session again and again, and reads its transcript only when that has changed.
 pub struct RestProbe {
-    id: SessionId,
+    id: Endpoint,
     recipient: Recipient,
     activity: Option<(Stamp, Activity)>,
     /// For a session on another host, which that host looks at.
@@ -45,7 +45,7 @@ pub struct RestProbe {
 }
 
 impl RestProbe {
-    pub fn new(context: &Context, id: &SessionId) -> RestProbe {
+    pub fn new(context: &Context, id: &Endpoint) -> RestProbe {
         let far = id.far().map(|(host, session)| FarProbe::new(context, host, session));
         RestProbe { id: id.clone(), recipient: Recipient::new(context, id, None), activity: None, far }
     }
@@ -77,7 +77,7 @@ impl RestProbe {
         if self.status() == Status::Busy && self.recipient.reload().is_some_and(|now| now.status == Status::Busy) {
             return Ok(None);
         }
-        let mut pending = session_mailbox.pending()?;
+        let mut pending = session_mailbox.inbox().pending()?;
         self.recipient.record_receipts(&session_mailbox, &mut pending)?;
         self.recipient.reload();
         pending.retain(|message| !message.status.is_final());
@@ -157,14 +157,15 @@ pub fn target(context: &Context, mailbox: &Mailbox, query: &str) -> Result<Targe
     }
 }
 
-/// As [`target`], for another host, which must not reach a third through this one.
-pub fn target_here(context: &Context, mailbox: &Mailbox, query: &str) -> Result<Target> {
-    address_of_script(mailbox, query).map_or_else(|| address::resolve_here(context, query, Purpose::Change), Ok)
-}
-
 /// A script's address is no session, but "cannot tell" is truer of it than "not found".
 pub fn address_of_script(mailbox: &Mailbox, query: &str) -> Option<Target> {
-    query.parse().ok().filter(|id: &SessionId| !id.is_link() && mailbox.for_session(id).is_known()).map(Target::of)
+    query.parse().ok().filter(|id: &Endpoint| !id.is_link() && mailbox.for_session(id).is_known()).map(Target::of)
+}
+
+/// Whether an agent reports the status of the session that gets `id`'s mail on this machine.
+pub fn reports_status(context: &Context, mailbox: &Mailbox, id: &Endpoint) -> Result<bool> {
+    let session = context.finder.session(None, mailbox.destination(id)?.as_str());
+    Ok(session.is_some_and(|session| session.status != Status::Unknown || !session.clients.is_empty()))
 }
 
 pub fn has_no_status(target: &Target) -> Failure {

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use mailbox_core::SessionId;
+use mailbox_core::internal::{Endpoint, Name};
 use session_core::Caller;
 
 use crate::addressing::address::{Purpose, by_full_id, by_prefix, resolve_here};
@@ -15,10 +15,10 @@ use crate::powers::person::{is_persons_name, require_person};
 #[derive(Clone, Debug)]
 pub enum Claim {
     /// An id or its prefix. Any other word is a script's new address.
-    Address(SessionId),
+    Address(Endpoint),
     /// The same, but a word that is only a name stands for its holder.
-    AddressOrName(SessionId),
-    Name(SessionId),
+    AddressOrName(Endpoint),
+    Name(Name),
 }
 
 impl FromStr for Claim {
@@ -43,14 +43,14 @@ impl std::fmt::Display for Claim {
 }
 
 impl Claim {
-    fn address(&self, context: &Context) -> Result<SessionId> {
+    fn address(&self, context: &Context) -> Result<Endpoint> {
         let word = match self {
             Claim::Name(_) => return Ok(resolve_here(context, &self.to_string(), Purpose::Send { sender: None })?.id),
             Claim::Address(word) | Claim::AddressOrName(word) => word,
         };
         refuse_link_id(word.as_str())?;
         let mailbox = context.mailbox()?;
-        if word.is_human() || mailbox.as_ref().is_some_and(|mailbox| mailbox.for_session(word).is_known()) {
+        if word.is_person() || mailbox.as_ref().is_some_and(|mailbox| mailbox.for_session(word).is_known()) {
             return Ok(word.clone());
         }
         let mut id = by_full_id(context, None, word.as_str(), Purpose::TakeOver)?;
@@ -73,7 +73,7 @@ impl Claim {
 /// The session that a command acts as.
 #[derive(Clone, Debug)]
 pub struct Actor {
-    pub id: SessionId,
+    pub id: Endpoint,
     /// Its agent session. A script's address has none.
     pub session: Option<Caller>,
     /// Whether this process runs inside that session.
@@ -87,7 +87,7 @@ impl Actor {
 
     /// The person at this machine.
     pub fn human() -> Actor {
-        Actor { id: SessionId::human(), session: None, is_caller: false }
+        Actor { id: Endpoint::Person, session: None, is_caller: false }
     }
 
     /// The session that `--as` names, or else the caller. A plain shell is `None`.

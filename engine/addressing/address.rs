@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use mailbox_core::internal::Presence;
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{Endpoint, Presence};
 use mailbox_core::text::one_line;
 use mailbox_core::time::{brief, since};
-use mailbox_core::{Mailbox, SessionId};
 use session_core::resolve::{MIN_PREFIX, by_branch, by_fragment, by_words};
 use session_core::{Branches, Roster, Session};
 
@@ -30,7 +30,7 @@ pub enum Purpose<'a> {
     Read,
     /// The sender is never matched by its title or directory.
     Send {
-        sender: Option<&'a SessionId>,
+        sender: Option<&'a Endpoint>,
     },
     Change,
     /// As `Change`, and of several matches none is picked.
@@ -80,7 +80,7 @@ pub fn resolve_among(
         let name = parse_name(query)?;
         return match mailbox.as_ref().map(|mailbox| mailbox.holder_of(&name)).transpose()?.flatten() {
             Some(holder) => Ok(Target::named(holder, name)),
-            None if name.is_human() => Ok(Target::of(name)),
+            None if name.is_person() => Ok(Target::of(Endpoint::Person)),
             None => Err(Failure::no(format!("no session has the name @{name}"))
                 .hints(similar_names(mailbox.as_ref(), name.as_str()))
                 .hint(format!("a session takes it with: ccmail name {name}"))),
@@ -95,8 +95,8 @@ pub fn resolve_among(
     {
         return Ok(Target::named(holder, name));
     }
-    if query == SessionId::human().as_str() && matches!(purpose, Purpose::Send { .. }) {
-        return Ok(Target::of(SessionId::human()));
+    if query == Endpoint::Person.as_str() && matches!(purpose, Purpose::Send { .. }) {
+        return Ok(Target::of(Endpoint::Person));
     }
     if let Some(target) = by_prefix_among(context, addresses, query, purpose, is_visible)? {
         return Ok(target);
@@ -184,9 +184,9 @@ pub fn is_exact(context: &Context, word: &str) -> Result<bool> {
     if far_sessions::split(context, word).is_some_and(|(_, there)| !there.contains(char::is_whitespace)) {
         return Ok(true);
     }
-    let Ok(id) = word.strip_prefix('@').unwrap_or(word).parse::<SessionId>() else { return Ok(false) };
+    let Ok(id) = word.strip_prefix('@').unwrap_or(word).parse::<Endpoint>() else { return Ok(false) };
     let (mailbox, purpose) = (context.mailbox()?, Purpose::Send { sender: None });
-    if word.starts_with('@') || id.is_human() || by_full_id(context, mailbox.as_ref(), word, purpose)?.is_some() {
+    if word.starts_with('@') || id.is_person() || by_full_id(context, mailbox.as_ref(), word, purpose)?.is_some() {
         return Ok(true);
     }
     Ok(by_prefix(context, mailbox.as_ref(), word, purpose)
@@ -198,9 +198,9 @@ pub(super) fn by_full_id(
     addresses: Option<&Mailbox>,
     query: &str,
     purpose: Purpose<'_>,
-) -> Result<Option<SessionId>> {
-    let Ok(id) = query.parse::<SessionId>() else { return Ok(None) };
-    let exists = |id: &SessionId| context.finder.session(None, id.as_str()).is_some();
+) -> Result<Option<Endpoint>> {
+    let Ok(id) = query.parse::<Endpoint>() else { return Ok(None) };
+    let exists = |id: &Endpoint| context.finder.session(None, id.as_str()).is_some();
     if addresses.is_some_and(|mailbox| mailbox.for_session(&id).is_known()) || exists(&id) {
         return Ok(Some(id));
     }
@@ -225,11 +225,11 @@ fn by_prefix_among(
     purpose: Purpose<'_>,
     is_visible: &dyn Fn(&Session) -> bool,
 ) -> Result<Option<Target>> {
-    if query.len() < MIN_PREFIX || query.parse::<SessionId>().is_err() {
+    if query.len() < MIN_PREFIX || query.parse::<Endpoint>().is_err() {
         return Ok(None);
     }
     let mut roster = context.finder.starting_with(query);
-    let mut ids: BTreeSet<SessionId> = roster.sessions.iter().filter_map(|session| session.id.parse().ok()).collect();
+    let mut ids: BTreeSet<Endpoint> = roster.sessions.iter().filter_map(|session| session.id.parse().ok()).collect();
     // A UUID is printed short wherever it appears, so that form has to lead back to it.
     let known = addresses.map(Mailbox::sessions).transpose()?.unwrap_or_default();
     ids.extend(known.into_iter().filter(|id| id.is_uuid() && id.as_str().starts_with(query)));
@@ -239,7 +239,7 @@ fn by_prefix_among(
     if ids.len() > 1 {
         context.finder.describe(&mut roster, &context.cache());
     }
-    let with_session = |id: SessionId| {
+    let with_session = |id: Endpoint| {
         let session = roster.sessions.iter().find(|session| session.id == id.as_str() && is_visible(session));
         (id, session)
     };
@@ -249,17 +249,18 @@ fn by_prefix_among(
 fn choose(
     context: &Context,
     query: &str,
-    matches: Vec<(SessionId, Option<&Session>)>,
+    matches: Vec<(Endpoint, Option<&Session>)>,
     mailbox: Option<&Mailbox>,
     purpose: Purpose<'_>,
 ) -> Result<Target> {
-    let target = |(id, session): &(SessionId, Option<&Session>)| Target {
+    let target = |(id, session): &(Endpoint, Option<&Session>)| Target {
         title: session.and_then(|s| s.title.clone()),
         ..Target::of(id.clone())
     };
-    let is_running = |(id, session): &&(SessionId, Option<&Session>)| {
+    let is_running = |(id, session): &&(Endpoint, Option<&Session>)| {
         session.is_some_and(|session| session.status.is_running())
-            || mailbox.is_some_and(|mailbox| matches!(mailbox.for_session(id).presence(), Ok(Presence::Live(_))))
+            || mailbox
+                .is_some_and(|mailbox| matches!(mailbox.for_session(id).lease_file().presence(), Ok(Presence::Live(_))))
     };
     if let [only] = matches.as_slice() {
         return Ok(target(only));
@@ -277,7 +278,7 @@ fn choose(
         return Ok(target(running));
     }
     let branches = Branches::default();
-    let line = |(id, session): &(SessionId, Option<&Session>)| {
+    let line = |(id, session): &(Endpoint, Option<&Session>)| {
         session.map_or_else(|| id.to_string(), |session| row(context, session, &branches))
     };
     let listed = matches.iter().take(MAX_LISTED).map(line);

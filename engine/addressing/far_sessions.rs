@@ -1,10 +1,11 @@
 //! `SESSION@HOST`: finding a session on another host, by asking it or from the roster that it last gave.
 
-use mailbox_core::internal::{ChannelName, Host, MAX_FORWARDS, Presence};
+use mailbox_core::MessageId;
+use mailbox_core::internal::{ChannelName, Endpoint, Group, Host, MAX_FORWARDS, Presence};
 use mailbox_core::text::one_line;
-use mailbox_core::{MessageId, SessionId};
-use session_core::resolve::MIN_PREFIX;
+use session_core::resolve::{MIN_PREFIX, by_title};
 
+use crate::addressing::overview::Row;
 use crate::addressing::target::{Target, parse_name};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
@@ -22,7 +23,7 @@ pub fn host_in(query: &str) -> Option<(Host, &str)> {
 
 /// The link that `query` names, and the session there.
 pub fn split(context: &Context, query: &str) -> Option<(Host, String)> {
-    if let Some((host, id)) = query.parse::<SessionId>().ok().and_then(|id| id.far()) {
+    if let Some((host, id)) = query.parse::<Endpoint>().ok().and_then(|id| id.far()) {
         return Some((host, id.to_string()));
     }
     // A link whose settings are damaged is still meant, and using it gives the error.
@@ -33,22 +34,22 @@ pub fn split(context: &Context, query: &str) -> Option<(Host, String)> {
 
 /// The sessions that `query` names on `host`, for mail that replies to `re`.
 pub fn find(context: &Context, host: &Host, query: &str, re: Option<&MessageId>) -> Result<Vec<Target>> {
-    if query.eq_ignore_ascii_case("@repo") {
+    let group = Group::typed(query);
+    if group == Some(Group::Repo) {
         return Err(Failure::no("@repo stays on this machine").hint(format!("use @all@{host}, or name the sessions")));
     }
-    let (mailbox, is_group) = (context.create_mailbox()?, query.eq_ignore_ascii_case("@all"));
+    let mailbox = context.create_mailbox()?;
     let found = match ask(context, host, query, re) {
         Ok(found) => found,
         Err(down @ Miss::Down(_)) => {
             let (down, rows) = (down.into_failure(host), last_roster(&mailbox, host));
-            let unknown = |_| {
+            let unknown = || {
                 down.clone().hint("while it is down, --force takes a full id, or a session last known to be reachable")
             };
-            let targets = if is_group && !rows.is_empty() {
-                rows.iter().filter(|row| !row.id.is_human()).map(RosterRow::target).collect()
-            } else {
-                vec![pick(&rows, query).map_err(unknown)?]
-            };
+            if group.is_some() && rows.is_empty() {
+                return Err(unknown());
+            }
+            let targets = in_roster(&rows, query).map_err(|_| unknown())?;
             let unreached = |Target { id, name, title, .. }| Found { name, title, ..out_of_touch(id, &down) };
             targets.into_iter().map(unreached).collect()
         }
@@ -56,11 +57,10 @@ pub fn find(context: &Context, host: &Host, query: &str, re: Option<&MessageId>)
     };
     remember_found(&mailbox, host, &found);
     let target = |found: Found| {
-        let (name, title, group) =
-            (found.name.clone(), found.title.clone(), is_group.then(|| "all".parse()).transpose()?);
+        let (name, title) = (found.name.clone(), found.title.clone());
         Ok(Target { id: host.stand_in(&found.id)?, name, title, group, far: Some(Box::new(found)) })
     };
-    found.into_iter().take(if is_group { MAX_ROWS } else { 1 }).map(target).collect()
+    found.into_iter().take(if group.is_some() { MAX_ROWS } else { 1 }).map(target).collect()
 }
 
 /// As [`find`], for a command that takes one session.
@@ -72,7 +72,7 @@ pub fn find_one(context: &Context, host: &Host, query: &str) -> Result<Target> {
 }
 
 /// What a send to `id` on `host` would meet with. This finds no other session, so a reply cannot go astray.
-pub fn inquire(context: &Context, host: &Host, id: SessionId, re: Option<&MessageId>) -> Result<Found> {
+pub fn inquire(context: &Context, host: &Host, id: Endpoint, re: Option<&MessageId>) -> Result<Found> {
     match ask(context, host, id.as_str(), re) {
         Ok(found) => Ok(Found {
             name: None,
@@ -84,7 +84,7 @@ pub fn inquire(context: &Context, host: &Host, id: SessionId, re: Option<&Messag
     }
 }
 
-fn out_of_touch(id: SessionId, down: &Failure) -> Found {
+fn out_of_touch(id: Endpoint, down: &Failure) -> Found {
     Found::unreached(id, Presence::OutOfTouch(down.message.clone()))
 }
 
@@ -108,28 +108,38 @@ fn ask(context: &Context, host: &Host, query: &str, re: Option<&MessageId>) -> R
     Ok(all)
 }
 
+/// The sessions that `query` names among a host's `rows`, under their ids on that host.
+///
+/// This serves a sender whose host is down, and a host that may know only the reachable sessions.
+pub fn in_roster(rows: &[RosterRow], query: &str) -> Result<Vec<Target>> {
+    if Group::typed(query) == Some(Group::All) {
+        return Ok(rows
+            .iter()
+            .filter(|row| Row::of_roster((*row).clone()).is_in_all())
+            .map(RosterRow::target)
+            .collect());
+    }
+    pick(rows, query).map(|target| vec![target])
+}
+
 /// The one session that `query` names among `rows`. A full id and `@human` need no row.
-pub fn pick(rows: &[RosterRow], query: &str) -> Result<Target> {
-    let (name, lower) = (parse_name(query).ok(), query.to_lowercase());
+fn pick(rows: &[RosterRow], query: &str) -> Result<Target> {
+    let name = parse_name(query).ok();
     let holder = rows.iter().find(|row| name.as_ref().is_some_and(|name| row.names.contains(name)));
     let by_id = rows.iter().find(|row| row.id.as_str() == query);
     match (by_id, holder, name) {
         (Some(row), ..) => return Ok(row.target()),
         (None, Some(row), name) => return Ok(Target { name, ..row.target() }),
-        (None, None, Some(id)) if id.is_human() || (id.is_uuid() && !query.starts_with('@')) => {
-            return Ok(Target::of(id));
-        }
+        (None, None, Some(name)) if name.is_person() => return Ok(Target::of(Endpoint::Person)),
         _ => {}
+    }
+    if let Some(id) = query.to_ascii_lowercase().parse().ok().filter(Endpoint::is_uuid) {
+        return Ok(Target::of(id));
     }
     let has_prefix =
         |row: &&RosterRow| row.agent.is_some() && query.len() >= MIN_PREFIX && row.id.as_str().starts_with(query);
-    let has_words = |row: &&RosterRow| {
-        let title = row.title.as_deref().unwrap_or_default().to_lowercase();
-        let words: Vec<&str> = title.split(|character: char| !character.is_alphanumeric()).collect();
-        !lower.trim().is_empty() && (title == lower || lower.split_whitespace().all(|word| words.contains(&word)))
-    };
     let by_prefix: Vec<&RosterRow> = rows.iter().filter(has_prefix).collect();
-    let matches = if by_prefix.is_empty() { rows.iter().filter(has_words).collect() } else { by_prefix };
+    let matches = if by_prefix.is_empty() { by_title(query, rows, |row| row.title.as_deref()) } else { by_prefix };
     let query = quote(&one_line(query, 140)).into_owned();
     match matches[..] {
         [only] => Ok(only.target()),
@@ -140,7 +150,7 @@ pub fn pick(rows: &[RosterRow], query: &str) -> Result<Target> {
 }
 
 impl RosterRow {
-    pub fn target(&self) -> Target {
+    fn target(&self) -> Target {
         Target { title: self.title.clone(), ..Target::of(self.id.clone()) }
     }
 }

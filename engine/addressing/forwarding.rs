@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use log::debug;
-use mailbox_core::internal::{MAX_FORWARDS, SessionMailbox};
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{Endpoint, MAX_FORWARDS, SessionMailbox};
 use mailbox_core::time::distance;
-use mailbox_core::{Mailbox, SessionId};
 use session_core::{Agent, Client, Liveness, Ownership, Session};
 
 use crate::context::{Context, address_of};
@@ -17,11 +17,11 @@ pub const CHANGEOVER: Duration = Duration::from_secs(5);
 
 /// Whether `session_mailbox`'s mail began to be forwarded only a moment ago.
 pub fn is_changing_over(session_mailbox: &SessionMailbox) -> bool {
-    session_mailbox.forwarded_at().is_some_and(|at| distance(at) < CHANGEOVER)
+    session_mailbox.forwards().forwarded_at().is_some_and(|at| distance(at) < CHANGEOVER)
 }
 
 /// Where mail for `session` goes today. A session that has been resumed since `/clear` gets its own mail again.
-pub fn destination(context: &Context, mailbox: &Mailbox, session: &SessionId) -> Result<SessionId> {
+pub fn destination(context: &Context, mailbox: &Mailbox, session: &Endpoint) -> Result<Endpoint> {
     let mut current = session.clone();
     for _ in 0..MAX_FORWARDS {
         let Some(next) = mailbox.forward_of(&current)?.filter(|next| next != session) else { break };
@@ -30,7 +30,7 @@ pub fn destination(context: &Context, mailbox: &Mailbox, session: &SessionId) ->
         let may_lag =
             recipient.agent().is_some_and(|agent| agent.facts().has_registry) && is_changing_over(&session_mailbox);
         if !may_lag && recipient.clients().iter().any(|client| client.liveness == Liveness::Alive) {
-            session_mailbox.stop_forwarding()?;
+            session_mailbox.forwards().stop_forwarding()?;
             break;
         }
         current = next;
@@ -49,7 +49,7 @@ pub fn continuation(context: &Context, session: &Session) -> Option<Session> {
 }
 
 /// Starts the forward that the end of `old`'s transcript calls for, which no hook has seen to. Says whether there is one.
-pub fn follow_transcript(context: &Context, mailbox: &Mailbox, old: &SessionId) -> Result<bool> {
+pub fn follow_transcript(context: &Context, mailbox: &Mailbox, old: &Endpoint) -> Result<bool> {
     let session = context.finder.session(None, old.as_str());
     let Some(next) = session.and_then(|session| continuation(context, &session)) else { return Ok(false) };
     debug!("forwarding {old} to {}, as its transcript says", next.id);
@@ -82,7 +82,7 @@ pub fn note_opened(context: &Context, ownership: &Ownership<'_>, opening: Openin
 }
 
 /// Gives `new` the names and the later mail of `old`, unless a client other than process `pid` still has `old` open.
-pub fn forward(context: &Context, agent: Agent, pid: Option<u32>, old: &SessionId, new: &SessionId) -> Result<()> {
+pub fn forward(context: &Context, agent: Agent, pid: Option<u32>, old: &Endpoint, new: &Endpoint) -> Result<()> {
     let mut before = Recipient::new(context, old, Some(agent));
     before.reload();
     let is_lagging_entry = |client: &Client| agent.facts().has_registry && client.pid == pid;
@@ -94,12 +94,12 @@ pub fn forward(context: &Context, agent: Agent, pid: Option<u32>, old: &SessionI
 }
 
 /// Gives a session that was once cleared its own mail again.
-fn end_forward(context: &Context, session: &SessionId) -> Result<()> {
+fn end_forward(context: &Context, session: &Endpoint) -> Result<()> {
     if let Some(session_mailbox) = context.mailbox()?.map(|mailbox| mailbox.for_session(session))
-        && session_mailbox.forwarded_at().is_some()
+        && session_mailbox.forwards().forwarded_at().is_some()
     {
         debug!("ending the forward from {session}");
-        session_mailbox.stop_forwarding()?;
+        session_mailbox.forwards().stop_forwarding()?;
     }
     Ok(())
 }

@@ -2,8 +2,8 @@
 //!
 //! Its names and keys went with the forward, and a command's claim on an answer is looked up under every id.
 
-use mailbox_core::internal::{Adoption, Drain, Heir, Presence, SessionMailbox};
-use mailbox_core::{Error, MessageId};
+use mailbox_core::Error;
+use mailbox_core::internal::{Adoption, Drain, Heir, Presence, ReaderId, SessionMailbox};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -13,7 +13,7 @@ use crate::watch_file;
 
 /// As [`take_over_while`], for a command.
 pub fn take_over(context: &Context, own: &SessionMailbox) -> Result<()> {
-    take_over_while(context, own, &MessageId::random(), &mut || true).map(drop)
+    take_over_while(context, own, &ReaderId::random(), &mut || true).map(drop)
 }
 
 /// Moves the unseen mail, the subscriptions and the watches to `own`. Says whether nothing is left.
@@ -22,10 +22,10 @@ pub fn take_over(context: &Context, own: &SessionMailbox) -> Result<()> {
 pub fn take_over_while(
     context: &Context,
     own: &SessionMailbox,
-    claimant: &MessageId,
+    claimant: &ReaderId,
     goes_on: &mut dyn FnMut() -> bool,
 ) -> Result<bool> {
-    let predecessors = own.predecessors()?;
+    let predecessors = own.forwards().predecessors()?;
     if predecessors.is_empty() {
         return Ok(true);
     }
@@ -33,14 +33,14 @@ pub fn take_over_while(
     for id in predecessors.iter().rev() {
         let old = own.mailbox().for_session(id);
         // A watcher that has yet to follow keeps what it has claimed.
-        if matches!(old.presence()?, Presence::Live(_)) {
+        if matches!(old.lease_file().presence()?, Presence::Live(_)) {
             is_complete = false;
             continue;
         }
         if with_lines.contains(id) && !move_mail(context, old.clone(), own, claimant, goes_on)? {
             return Ok(false);
         }
-        own.inherit_subscriptions(&old)?;
+        own.subscriptions().inherit_from(&old)?;
         watch_file::inherit(own, &old)?;
     }
     Ok(is_complete)
@@ -50,7 +50,7 @@ fn move_mail(
     context: &Context,
     old: SessionMailbox,
     own: &SessionMailbox,
-    claimant: &MessageId,
+    claimant: &ReaderId,
     goes_on: &mut dyn FnMut() -> bool,
 ) -> Result<bool> {
     let mut drain = Drain::new(old, claimant.clone());
@@ -61,7 +61,7 @@ fn move_mail(
         if !goes_on() {
             return Ok(false);
         }
-        match old.move_to(message, own.session(), Heir::SameClient) {
+        match old.moves().move_to(message, own.session(), Heir::SameClient) {
             // No later try would do better, and the rest must not wait behind it.
             Err(error @ Error::BodyLost { .. }) => context.warn(Warning::Survived(error.into())),
             moved => drop(moved?),

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use mailbox_core::internal::Host;
-use mailbox_core::{Mailbox, SessionId};
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{Endpoint, Host, Name};
 
 use crate::context::Context;
 use crate::hosts::requests::RosterRow;
@@ -15,7 +15,7 @@ const MAX_SHOWN: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub struct NameBook {
-    here: HashMap<SessionId, Vec<SessionId>>,
+    here: HashMap<Endpoint, Vec<Name>>,
     mailbox: Option<Mailbox>,
     /// Each host's last roster, read when one of its sessions is first shown.
     rosters: RefCell<HashMap<Host, Vec<RosterRow>>>,
@@ -36,7 +36,7 @@ impl NameBook {
         context.mailbox().ok().flatten().as_ref().map(NameBook::read).unwrap_or_default()
     }
 
-    pub fn of(&self, id: &SessionId) -> Vec<SessionId> {
+    pub fn of(&self, id: &Endpoint) -> Vec<Name> {
         let Some(((host, there), mailbox)) = id.far().zip(self.mailbox.as_ref()) else {
             return self.here.get(id).cloned().unwrap_or_default();
         };
@@ -46,11 +46,11 @@ impl NameBook {
     }
 
     /// `@api (1a2b3c4d)`, or only the short id.
-    pub fn label(&self, id: &SessionId) -> String {
+    pub fn label(&self, id: &Endpoint) -> String {
         let names: Vec<String> = self.of(id).iter().map(|name| id.spell_name(name)).collect();
         match names.join(" ") {
             names if !names.is_empty() => format!("{names} ({})", id.short()),
-            _ if id.located().1.is_human() => id.spell_name(&SessionId::human()),
+            _ if id.located().1.is_person() => id.spell_name(&Name::person()),
             _ => id.short().into_owned(),
         }
     }

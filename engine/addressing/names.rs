@@ -1,7 +1,6 @@
 //! Taking a name, with the mail that waits for it, and giving one up.
 
-use mailbox_core::SessionId;
-use mailbox_core::internal::{Heir, SessionMailbox};
+use mailbox_core::internal::{Endpoint, Heir, Name, SessionMailbox};
 
 use crate::addressing::reach;
 use crate::context::Context;
@@ -25,19 +24,19 @@ fn is_running(context: &Context, session_mailbox: &SessionMailbox) -> Result<boo
         || reach::reach(context, session_mailbox, mailbox_core::internal::heartbeat_deadline())?.0 != Reach::None)
 }
 
-fn refusal(name: &SessionId, holder: &SessionId, remark: &str) -> Failure {
+fn refusal(name: &Name, holder: &Endpoint, remark: &str) -> Failure {
     Failure::no(format!("@{name} belongs to {}{remark}", holder.short())).hint("to go ahead anyway, add --force")
 }
 
-pub fn refuse_reserved(name: &SessionId) -> Result<()> {
-    if name.is_human() {
+pub fn refuse_reserved(name: &Name) -> Result<()> {
+    if name.is_person() {
         return Err(Failure::no("@human is reserved for the person at this machine").hint("pick another name"));
     }
     Ok(())
 }
 
 /// Who holds `@name`, if anyone. It is an error if that session is running.
-pub fn stopped_holder(context: &Context, name: &SessionId) -> Result<Option<SessionId>> {
+pub fn stopped_holder(context: &Context, name: &Name) -> Result<Option<Endpoint>> {
     let Some(mailbox) = context.mailbox()? else { return Ok(None) };
     match mailbox.holder_of(name)? {
         Some(holder) if is_running(context, &mailbox.for_session(&holder))? => {
@@ -48,7 +47,7 @@ pub fn stopped_holder(context: &Context, name: &SessionId) -> Result<Option<Sess
 }
 
 /// Frees `@name`. Mail that waits for it goes to its next holder, unless this one is shown it first.
-pub fn release(context: &Context, name: &SessionId, actor: &SessionId, other: OtherHolder) -> Result<()> {
+pub fn release(context: &Context, name: &Name, actor: &Endpoint, other: OtherHolder) -> Result<()> {
     let mailbox = context.create_mailbox()?;
     let _one_at_a_time = mailbox.lock_names()?;
     if let Some(holder) = mailbox.holder_of(name)?.filter(|holder| holder != actor && other == OtherHolder::Respect) {
@@ -59,7 +58,7 @@ pub fn release(context: &Context, name: &SessionId, actor: &SessionId, other: Ot
 }
 
 /// Gives `@name` to `actor`. Returns how many messages had waited for the name.
-pub fn take(context: &Context, name: &SessionId, actor: &SessionId, other: OtherHolder) -> Result<usize> {
+pub fn take(context: &Context, name: &Name, actor: &Endpoint, other: OtherHolder) -> Result<usize> {
     refuse_reserved(name)?;
     let mailbox = context.create_mailbox()?;
     let _one_at_a_time = mailbox.lock_names()?;
@@ -81,9 +80,9 @@ pub fn take(context: &Context, name: &SessionId, actor: &SessionId, other: Other
                 Err(_) => {}
             }
         }
-        holder
-            .iter()
-            .try_for_each(|holder| mailbox.for_session(actor).succeed(&mailbox.for_session(holder), Some(name)))?;
+        holder.iter().try_for_each(|holder| {
+            mailbox.for_session(actor).forwards().inherit_from(&mailbox.for_session(holder), Some(name))
+        })?;
         Ok(moved)
     };
     // The mail moves before the name does, so that no later message gets there first.
@@ -94,13 +93,13 @@ pub fn take(context: &Context, name: &SessionId, actor: &SessionId, other: Other
 }
 
 /// Moves the mail to `@name` that waits in `old`, and returns how many messages that was.
-fn move_mail(context: &Context, old: &SessionMailbox, name: &SessionId, to: &SessionId, heir: Heir) -> Result<usize> {
-    let mut waiting = old.movable()?;
+fn move_mail(context: &Context, old: &SessionMailbox, name: &Name, to: &Endpoint, heir: Heir) -> Result<usize> {
+    let mut waiting = old.moves().movable()?;
     waiting.retain(|message| message.envelope.name.as_ref() == Some(name));
     Recipient::new(context, old.session(), None).record_receipts(old, &mut waiting)?;
     let mut moved = 0;
     for message in &mut waiting {
-        moved += usize::from(old.move_to(message, to, heir)?);
+        moved += usize::from(old.moves().move_to(message, to, heir)?);
     }
     Ok(moved)
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use mailbox_core::internal::{Host, Presence};
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{Endpoint, Host, Name, Presence};
 use mailbox_core::time::now;
-use mailbox_core::{Mailbox, SessionId};
 use session_core::{Roster, Session, Status};
 
 use crate::addressing::reach::reach;
@@ -19,7 +19,7 @@ use crate::reachability::Reach;
 
 #[derive(Clone, Debug)]
 pub struct Row {
-    pub id: SessionId,
+    pub id: Endpoint,
     /// A script's address has no agent session.
     pub session: Option<Session>,
     pub reach: Reach,
@@ -27,7 +27,7 @@ pub struct Row {
     pub stuck: bool,
     /// Messages to it whose state is not final.
     pub waiting: usize,
-    pub names: Vec<SessionId>,
+    pub names: Vec<Name>,
     /// Why its part of the mailbox could not be read.
     pub fault: Option<String>,
     /// What its host says of it, if that is another.
@@ -35,7 +35,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn blank(id: &SessionId) -> Row {
+    pub fn blank(id: &Endpoint) -> Row {
         Row {
             id: id.clone(),
             session: None,
@@ -48,9 +48,19 @@ impl Row {
         }
     }
 
+    /// A row of a host's roster, under the id that the session has on that host.
+    pub fn of_roster(theirs: RosterRow) -> Row {
+        let (id, names) = (theirs.id.clone(), theirs.names.clone());
+        Row { reach: theirs.reach, waiting: theirs.waiting, names, far: Some(theirs), ..Row::blank(&id) }
+    }
+
     pub fn far(host: &Host, theirs: RosterRow) -> Option<Row> {
-        let (id, names) = (host.stand_in(&theirs.id).ok()?, theirs.names.clone());
-        Some(Row { reach: theirs.reach, waiting: theirs.waiting, names, far: Some(theirs), ..Row::blank(&id) })
+        Some(Row { id: host.stand_in(&theirs.id).ok()?, ..Row::of_roster(theirs) })
+    }
+
+    /// Whether `@all` covers the session. One that runs with no watcher is covered, so that the result names it.
+    pub fn is_in_all(&self) -> bool {
+        !self.id.is_person() && (self.reach != Reach::None || self.stuck || self.status().is_running())
     }
 
     /// Whether it is more than the leftover history of a script's address.
@@ -74,7 +84,7 @@ impl Row {
     /// Its names and title.
     pub fn label(&self) -> String {
         let title = self.title().or_else(|| self.session.as_ref()?.opening.as_ref()).cloned();
-        let human = Some(self.id.located().1).filter(SessionId::is_human);
+        let human = self.id.located().1.is_person().then(Name::person);
         let names = self.names.iter().chain(&human);
         let team = self.session.as_ref().and_then(|session| Some(format!("[team {}]", session.team.as_ref()?)));
         names.map(|name| self.id.spell_name(name)).chain(title).chain(team).collect::<Vec<_>>().join(" ")
@@ -94,7 +104,7 @@ pub fn rows(
     heartbeat_deadline: Instant,
 ) -> Result<Vec<Row>> {
     let blank = Row::blank;
-    let mut rows: BTreeMap<SessionId, Row> = BTreeMap::new();
+    let mut rows: BTreeMap<Endpoint, Row> = BTreeMap::new();
     for session in roster.sessions {
         if let Ok(id) = session.id.parse() {
             let row = Row { session: Some(session), ..blank(&id) };
@@ -114,7 +124,7 @@ pub fn rows(
                 let presence;
                 (row.reach, presence) = reach(context, &session_mailbox, heartbeat_deadline)?;
                 row.stuck = matches!(presence, Presence::Wedged(..) | Presence::Unread(_));
-                row.waiting = if with_mail.contains(&id) { session_mailbox.pending()?.len() } else { 0 };
+                row.waiting = if with_mail.contains(&id) { session_mailbox.inbox().pending()?.len() } else { 0 };
                 Ok::<_, crate::failure::Failure>(())
             };
             row.fault = look().err().map(|failure| failure.message);

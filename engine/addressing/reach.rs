@@ -2,8 +2,7 @@
 
 use std::time::Instant;
 
-use mailbox_core::SessionId;
-use mailbox_core::internal::{Presence, SessionMailbox};
+use mailbox_core::internal::{Endpoint, Presence, SessionMailbox};
 use mailbox_core::time::brief;
 use session_core::{Agent, Liveness, Status};
 
@@ -17,7 +16,7 @@ pub fn reach(
     session_mailbox: &SessionMailbox,
     heartbeat_deadline: Instant,
 ) -> Result<(Reach, Presence)> {
-    let presence = session_mailbox.presence_by(heartbeat_deadline)?;
+    let presence = session_mailbox.lease_file().presence_by(heartbeat_deadline)?;
     let hooked = || {
         let owners = context.finder.owners_of(session_mailbox.session().as_str());
         owners.iter().any(|client| client.hooked && client.liveness != Liveness::Dead)
@@ -54,12 +53,12 @@ pub fn explain(presence: &Presence) -> String {
 }
 
 /// The agent to assume for an id that none of them knows yet: the first that is listed, if the id is a UUID.
-pub fn likely_agent(context: &Context, session: &SessionId) -> Option<Agent> {
+pub fn likely_agent(context: &Context, session: &Endpoint) -> Option<Agent> {
     context.finder.agents().first().copied().filter(|_| session.is_uuid())
 }
 
 /// How a session starts its watcher, in words. A script's address has no agent.
-pub fn arming(context: &Context, agent: Option<Agent>, session: &SessionId) -> String {
+pub fn arming(context: &Context, agent: Option<Agent>, session: &Endpoint) -> String {
     match agent.and_then(|agent| context.addressee(agent)) {
         Some(addressee) => addressee.arming(session),
         None => format!("listen with: ccarm {session}"),
@@ -70,7 +69,7 @@ pub fn arming(context: &Context, agent: Option<Agent>, session: &SessionId) -> S
 pub fn own_presence(context: &Context, claimed: Option<&Claim>) -> Result<(Actor, Presence)> {
     let actor = Actor::require(context, claimed)?;
     let Some(mailbox) = context.mailbox()? else { return Ok((actor, Presence::Absent)) };
-    match mailbox.for_session(&actor.id).presence_by(mailbox_core::internal::heartbeat_deadline())? {
+    match mailbox.for_session(&actor.id).lease_file().presence_by(mailbox_core::internal::heartbeat_deadline())? {
         unreadable @ Presence::Unreadable => Err(Failure::cannot_tell(explain(&unreadable))),
         presence => Ok((actor, presence)),
     }

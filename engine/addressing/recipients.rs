@@ -3,15 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use mailbox_core::SessionId;
-use mailbox_core::internal::Message;
+use mailbox_core::internal::{Endpoint, Group, Message};
 
 use crate::addressing::address::{self, Purpose};
 use crate::addressing::target::Target;
 use crate::addressing::{far_sessions, overview};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::reachability::Reach;
 use crate::repositories::repository::Repository;
 use crate::wording::quote;
 
@@ -19,24 +17,19 @@ const MAX_RECIPIENTS: usize = 1000;
 
 /// Whether `query` stands for several sessions, here or on some host.
 pub fn is_group(query: &str) -> bool {
-    is_group_here(far_sessions::host_in(query).map_or(query, |(_, there)| there))
-}
-
-fn is_group_here(query: &str) -> bool {
-    query.eq_ignore_ascii_case("@all") || query.eq_ignore_ascii_case("@repo")
+    Group::typed(far_sessions::host_in(query).map_or(query, |(_, there)| there)).is_some()
 }
 
 /// Resolves every query before anything is sent, so that a typo in one sends to none.
 pub fn resolve(
     context: &Context,
     queries: &[&str],
-    sender: Option<&SessionId>,
+    sender: Option<&Endpoint>,
     re: Option<&Message>,
 ) -> Result<Vec<Target>> {
     let mailbox = context.mailbox()?;
-    let destination = |id: &SessionId| {
-        mailbox.as_ref().and_then(|mailbox| mailbox.destination(id).ok()).unwrap_or_else(|| id.clone())
-    };
+    let destination =
+        |id: &Endpoint| mailbox.as_ref().and_then(|mailbox| mailbox.destination(id).ok()).unwrap_or_else(|| id.clone());
     let mut targets: Vec<Target> = Vec::new();
     for &query in queries {
         // A header's reply line always means that message's sender, whatever else its short id may match.
@@ -46,8 +39,10 @@ pub fn resolve(
         let found = match (asker, far_sessions::split(context, query)) {
             (Some(asker), _) => Ok(vec![Target::of(asker.clone())]),
             (None, Some((host, there))) => far_sessions::find(context, &host, &there, re.map(Message::id)),
-            (None, None) if is_group_here(query) => group(context, query, sender),
-            (None, None) => address::resolve(context, query, Purpose::Send { sender }).map(|target| vec![target]),
+            (None, None) => match Group::typed(query) {
+                Some(group) => members(context, group, sender),
+                None => address::resolve(context, query, Purpose::Send { sender }).map(|target| vec![target]),
+            },
         };
         targets.extend(match re.filter(|_| targets.is_empty() && asker.is_none() && !is_group(query)) {
             Some(re) => checked_for_reply(context, query, found, re)?,
@@ -70,8 +65,9 @@ pub fn resolve(
 pub fn as_addressed(targets: &[Target]) -> BTreeSet<String> {
     let repository = this_repository().map(|repository| repository.common.display().to_string()).unwrap_or_default();
     let address = |target: &Target| match (&target.group, &target.name) {
-        (Some(group), _) if group.as_str() == "repo" => repository.clone(),
-        (Some(name), _) | (_, Some(name)) => format!("@{name}"),
+        (Some(Group::Repo), _) => repository.clone(),
+        (Some(group), _) => format!("@{group}"),
+        (None, Some(name)) => format!("@{name}"),
         (None, None) => target.id.to_string(),
     };
     targets.iter().map(address).collect()
@@ -83,11 +79,11 @@ fn checked_for_reply(context: &Context, query: &str, found: Result<Vec<Target>>,
     let found = found.map_err(|failure| failure.hint(&hint))?;
     let Some(target) = found.first().filter(|target| target.far.is_none()) else { return Ok(found) };
     let mailbox = context.create_mailbox()?;
-    let asker = re.envelope.from.id.as_ref().map(|asker| mailbox.destination(asker)).transpose()?;
+
     let is_by_address = target.name.is_some()
         || query.starts_with('@')
         || target.id.as_str().to_ascii_lowercase().starts_with(&query.to_ascii_lowercase());
-    if is_by_address || asker == Some(mailbox.destination(&target.id)?) {
+    if is_by_address || mailbox.is_asker(&target.id, re) {
         return Ok(found);
     }
     Err(Failure::no(format!(
@@ -100,12 +96,12 @@ fn checked_for_reply(context: &Context, query: &str, found: Result<Vec<Target>>,
 }
 
 /// Where `--re` sends to when no SESSION is given.
-pub fn sender_of(context: &Context, re: &Message, caller: Option<&SessionId>) -> Result<SessionId> {
+pub fn sender_of(context: &Context, re: &Message, caller: Option<&Endpoint>) -> Result<Endpoint> {
     let (id, mailbox) = (re.id(), context.create_mailbox()?);
     let Some(sender) = &re.envelope.from.id else {
         return Err(Failure::no(format!("{id} has no reply address")).hint("name the recipient: ccsend SESSION '...'"));
     };
-    if caller.map(|caller| mailbox.destination(caller)).transpose()? == Some(mailbox.destination(sender)?) {
+    if caller.is_some_and(|caller| mailbox.is_asker(caller, re)) {
         return Err(Failure::no(format!("{id} is your own message"))
             .hint(format!("to add to it: ccsend {} --re {id} '...'", re.recipient().short())));
     }
@@ -121,8 +117,8 @@ pub fn this_repository() -> Result<Repository> {
 }
 
 /// The sessions on this machine that `@all` or `@repo` stands for.
-pub fn group(context: &Context, query: &str, sender: Option<&SessionId>) -> Result<Vec<Target>> {
-    let repository = if query.eq_ignore_ascii_case("@repo") { Some(this_repository()?) } else { None };
+pub fn members(context: &Context, group: Group, sender: Option<&Endpoint>) -> Result<Vec<Target>> {
+    let repository = if group == Group::Repo { Some(this_repository()?) } else { None };
     // Only a repository needs the sessions' directories, and so the transcripts.
     let roster = if repository.is_some() {
         context.roster()
@@ -138,16 +134,6 @@ pub fn group(context: &Context, query: &str, sender: Option<&SessionId>) -> Resu
             row.session.as_ref().and_then(|session| session.cwd.as_ref()).is_some_and(|cwd| ours.contains(cwd))
         })
     };
-    // A running session that nothing listens for stays in, so that the result names it.
-    let is_present = |row: &overview::Row| row.reach != Reach::None || row.stuck || row.status().is_running();
-    let is_other_session = |row: &overview::Row| Some(&row.id) != sender && !row.id.is_human();
-    let members = rows.into_iter().filter(|row| is_present(row) && is_other_session(row) && belongs(row));
-    let group: SessionId = query[1..].to_ascii_lowercase().parse()?;
-    Ok(members
-        .map(|row| Target {
-            title: row.session.and_then(|session| session.title),
-            group: Some(group.clone()),
-            ..Target::of(row.id)
-        })
-        .collect())
+    let members = rows.into_iter().filter(|row| row.is_in_all() && Some(&row.id) != sender && belongs(row));
+    Ok(members.map(|row| Target { title: row.title().cloned(), group: Some(group), ..Target::of(row.id) }).collect())
 }

@@ -1,6 +1,7 @@
 //! A session that a command has found, with the name or the group that led to it.
 
 use mailbox_core::SessionId;
+use mailbox_core::internal::{Endpoint, Group, LINK_PREFIX, Name};
 use mailbox_core::text::one_line;
 
 use crate::addressing::name_book::NameBook;
@@ -9,23 +10,23 @@ use crate::hosts::requests::Found;
 
 #[derive(Clone, Debug)]
 pub struct Target {
-    pub id: SessionId,
+    pub id: Endpoint,
     /// The name that it was reached by.
-    pub name: Option<SessionId>,
+    pub name: Option<Name>,
     /// Its title, where finding it turned that up.
     pub title: Option<String>,
-    /// The group, `all` or `repo`, as a member of which it was reached.
-    pub group: Option<SessionId>,
+    /// The group as a member of which it was reached.
+    pub group: Option<Group>,
     /// What its host has said of it, if that is another.
     pub far: Option<Box<Found>>,
 }
 
 impl Target {
-    pub fn of(id: SessionId) -> Target {
+    pub fn of(id: Endpoint) -> Target {
         Target { id, name: None, title: None, group: None, far: None }
     }
 
-    pub fn named(id: SessionId, name: SessionId) -> Target {
+    pub fn named(id: Endpoint, name: Name) -> Target {
         Target { name: Some(name), ..Target::of(id) }
     }
 
@@ -46,23 +47,23 @@ impl std::fmt::Display for Target {
 }
 
 /// A name as it is stored: without its `@`, and in lower case.
-pub fn parse_name(text: &str) -> Result<SessionId> {
+pub fn parse_name(text: &str) -> Result<Name> {
     let name = text.strip_prefix('@').unwrap_or(text).to_ascii_lowercase();
-    if ["all", "repo"].contains(&name.as_str()) {
+    if Group::named(&name).is_some() {
         return Err(Failure::no(format!(
             "@{name} is reserved: it stands for several sessions, which this command does not take"
         )));
     }
     refuse_link_id(&name)?;
-    name.parse().map_err(|_| {
+    Name::typed(&name).map_err(|_| {
         Failure::no(format!("{:?} is not a valid name", one_line(text, 60)))
             .hint("use 1 to 128 of a-z 0-9 _ -, starting with a letter or digit")
     })
 }
 
 pub fn refuse_link_id(text: &str) -> Result<()> {
-    match text.parse::<SessionId>() {
-        Ok(id) if id.is_link() => Err(Failure::no(format!("{id} is reserved for the mail of a link"))),
-        _ => Ok(()),
+    if text.starts_with(LINK_PREFIX) && text.parse::<SessionId>().is_ok() {
+        return Err(Failure::no(format!("{text} is reserved for the mail of a link")));
     }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! Starting a session, under an id that is known beforehand where its agent allows that.
 
-use mailbox_core::SessionId;
+use mailbox_core::internal::{Endpoint, Name};
 use session_core::Agent;
 
 use crate::addressing::names::{self, OtherHolder};
@@ -12,9 +12,9 @@ use crate::powers::start::Start;
 
 /// A name that was taken for a session that is yet to start.
 pub struct TakenName {
-    name: SessionId,
-    holder: SessionId,
-    earlier: Option<SessionId>,
+    name: Name,
+    holder: Endpoint,
+    earlier: Option<Endpoint>,
 }
 
 impl TakenName {

@@ -78,7 +78,7 @@ impl Packer<'_> {
             let sealed = match self.handover.wrap(message, layout) {
                 Err(error @ (Error::BodyLost { .. } | Error::Untrusted { .. })) => {
                     self.context.warn(Warning::Survived(error.into()));
-                    self.handover.session_mailbox().record(message, RecordEvent::Unconfirmed)?;
+                    self.handover.session_mailbox().records().append(message, RecordEvent::Unconfirmed)?;
                     continue;
                 }
                 other => other?,

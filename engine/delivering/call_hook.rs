@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use serde_json::{Value, json};
 use session_core::json::Object;
 use session_core::{AgentPart, is_valid_id};
@@ -51,7 +51,7 @@ pub trait CallHook: AgentPart {
     }
 
     /// The session whose own model is about to be given the call's result, if quiet mail can join that.
-    fn rider(&self, _payload: &Object<'_>) -> Option<SessionId> {
+    fn rider(&self, _payload: &Object<'_>) -> Option<Endpoint> {
         None
     }
 
@@ -84,7 +84,7 @@ pub fn decision(decision: &str, why: &str) -> Value {
 /// The session whose call has just ended. A subagent's call has none.
 ///
 /// Nor has a call that is yet to run. Its user may refuse or interrupt it, and what was pushed would start a turn.
-pub fn finished_caller(payload: &Object<'_>) -> Option<SessionId> {
+pub fn finished_caller(payload: &Object<'_>) -> Option<Endpoint> {
     let is_yet_to_run = matches!(payload.word("hook_event_name"), "PreToolUse" | "PermissionRequest");
     let is_ride = !payload.get("agent_id").is_present() && !is_yet_to_run;
     if is_ride { payload.word("session_id").parse().ok() } else { None }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use log::debug;
 use mailbox_core::frame::NOTICE;
 use mailbox_core::internal::{
-    Adoption, Consumer, Drain, Handover, Lease, MAX_HANDOVERS, Message, Rank, ReaderRole, RecordEvent, SessionMailbox,
-    Tenure, Trim, heartbeat,
+    Adoption, Attempts, Consumer, Drain, Handover, Lease, Message, Rank, ReaderId, ReaderRole, RecordEvent,
+    SessionMailbox, Tenure, Trim, heartbeat,
 };
 use mailbox_core::time::distance;
 use mailbox_core::{MessageId, State};
@@ -67,7 +67,7 @@ pub struct Delivery {
     drain: Drain,
     recipient: Recipient,
     settings: Settings,
-    watcher: MessageId,
+    watcher: ReaderId,
     pacer: Pacer,
     batch: Option<Batch>,
     paced: bool,
@@ -97,7 +97,7 @@ impl Delivery {
         settings: &Settings,
         plan: &Plan,
         session_mailbox: SessionMailbox,
-        watcher: MessageId,
+        watcher: ReaderId,
     ) -> Delivery {
         Delivery {
             context: context.clone(),
@@ -198,7 +198,7 @@ impl Delivery {
             return Ok(Step::Nowhere);
         }
         let (session_mailbox, messages) = self.drain.messages();
-        self.is_ride_offered = messages.iter().any(ride::waits_for_ride) && session_mailbox.is_ride_offered();
+        self.is_ride_offered = messages.iter().any(ride::waits_for_ride) && session_mailbox.rides().is_offered();
         // A round packs at most one event, so that the lease and the inbox are looked at between any two.
         let is_resuming = self.batch.is_some();
         let mut round = Round { has_packed: is_resuming, has_written: false, found_nothing: false };
@@ -299,7 +299,7 @@ impl Delivery {
     fn end_ride(&mut self) {
         if std::mem::take(&mut self.is_ride_offered) {
             // Otherwise the hook gives up by itself.
-            let _ = self.drain.session_mailbox().decline_ride();
+            let _ = self.drain.session_mailbox().rides().decline();
         }
     }
 
@@ -330,8 +330,8 @@ impl Delivery {
         let unread = self.batch.take().map(|batch| batch.ids()).unwrap_or_default();
         let (session_mailbox, messages) = self.drain.messages();
         for message in messages {
-            if unread.contains(message.id()) && message.status.exposures >= MAX_HANDOVERS {
-                session_mailbox.record(message, RecordEvent::Unconfirmed)?;
+            if unread.contains(message.id()) && message.status.has_used_up(Attempts::Pushes) {
+                session_mailbox.records().append(message, RecordEvent::Unconfirmed)?;
             }
         }
         Ok(())
@@ -343,7 +343,7 @@ impl Delivery {
         let is_open = |message: &Message| {
             message.status.state == State::Handed
                 && self.last_event.contains(message.id())
-                && (message.status.handovers > 1 || !tracker.was_taken(marker(message)))
+                && (message.status.was_taken_repeatedly() || !tracker.was_taken(marker(message)))
         };
         if plan.receipts && plan.inside && channel.joins_events() && self.drain.messages().1.iter().any(is_open) {
             self.pacer.next_if_joining(self.not_before)
@@ -357,11 +357,11 @@ impl Delivery {
         let (session_mailbox, messages) = self.drain.messages();
         self.beats += 1;
         if self.beats.is_multiple_of(1 + messages.len() / MANY_OPEN) {
-            messages.iter_mut().try_for_each(|message| session_mailbox.refresh(message))?;
+            messages.iter_mut().try_for_each(|message| session_mailbox.records().refresh(message))?;
         }
         for message in messages {
-            session_mailbox.expire(message);
-            session_mailbox.requeue_unread_digest(message, Some(&self.watcher))?;
+            session_mailbox.records().expire(message);
+            session_mailbox.records().requeue_unread_digest(message, Some(&self.watcher))?;
         }
         Ok(())
     }
@@ -402,7 +402,7 @@ impl Delivery {
         let waiting = |message: &Message| {
             (message.status.is_queued()
                 && !self.in_doubt.contains(message.id())
-                && (beat || message.status.notices == 0))
+                && (beat || !message.status.was_announced()))
                 || (beat && message.status.state == State::Held)
         };
         // A one-shot watcher has to be started again, which takes a model request.
@@ -446,7 +446,7 @@ impl Delivery {
         let style = channel.style();
         self.paced = matches!(style, Style::Frames { paced: true, .. });
         if style == Style::Notice || self.has_announced {
-            queued.iter_mut().try_for_each(|message| session_mailbox.refresh(message))?;
+            queued.iter_mut().try_for_each(|message| session_mailbox.records().refresh(message))?;
             let at_rest = matches!(self.recipient.status(), Status::Idle | Status::Unknown);
             let repeat_after = at_rest.then_some(self.settings.redeliver_after);
             // A channel can change its style. Mail that is pushed while the model fetches it would be shown twice.
@@ -484,5 +484,5 @@ impl Delivery {
 
 /// Whether a transcript may have something to say about it.
 fn is_out(message: &Message) -> bool {
-    !message.status.is_final() && message.status.exposures + message.status.notices > 0
+    !message.status.is_final() && message.status.may_have_prompted()
 }

@@ -4,8 +4,7 @@
 
 use std::path::Path;
 
-use mailbox_core::SessionId;
-use mailbox_core::internal::Rank;
+use mailbox_core::internal::{Endpoint, Rank};
 use serde::Deserialize;
 use session_core::{Agent, Ownership, path_variable, process};
 
@@ -33,7 +32,7 @@ pub struct Extension {
 /// What an extension tells `ccmail hook AGENT start` of a session.
 #[derive(Deserialize)]
 struct Report {
-    session_id: SessionId,
+    session_id: Endpoint,
     /// The arguments that would give a client the session's present limits.
     arguments: Vec<String>,
     autonomy: Autonomy,

@@ -5,10 +5,10 @@
 use std::time::Duration;
 
 use log::debug;
+use mailbox_core::State;
 use mailbox_core::frame::NOTICE;
-use mailbox_core::internal::{Consumer, Handover, Manner, Message, Presence, ReaderRole, SessionMailbox};
+use mailbox_core::internal::{Consumer, Endpoint, Handover, Manner, Message, Presence, ReaderRole, SessionMailbox};
 use mailbox_core::time::distance;
-use mailbox_core::{SessionId, State};
 use serde_json::Value;
 use session_core::{Agent, AgentPart, Machine, Ownership, Report, process, write_private};
 
@@ -60,7 +60,7 @@ pub trait Hooks: AgentPart {
     fn reply(&self, moment: Moment, text: &str) -> Value;
 
     /// Whether the id in a payload is a subagent's, which is no session.
-    fn is_subagent(&self, _machine: &Machine, _id: &SessionId) -> bool {
+    fn is_subagent(&self, _machine: &Machine, _id: &Endpoint) -> bool {
         false
     }
 
@@ -112,7 +112,7 @@ pub fn respond(context: &Context, hooks: &dyn Hooks, moment: Moment, payload: &P
         return Ok(None);
     }
     let session_mailbox = context.create_mailbox()?.for_session(session);
-    let presence = session_mailbox.presence()?;
+    let presence = session_mailbox.lease_file().presence()?;
     // A notice beside a watcher would have the model shown its mail by both.
     let text = if matches!(presence, Presence::Live(_)) || payload.starts_watcher() {
         None
@@ -143,7 +143,7 @@ fn announce_mail(
     presence: &Presence,
 ) -> Result<bool> {
     inheritance::take_over(context, session_mailbox)?;
-    let mut messages = session_mailbox.pending()?;
+    let mut messages = session_mailbox.inbox().pending()?;
     if awaits_collection(context, session_mailbox, &mut messages) {
         return Ok(false);
     }

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use mailbox_core::internal::{Lease, Proofs, Pruning, SessionMailbox, Tenure};
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{Endpoint, Lease, Proofs, Pruning, ReaderId, SessionMailbox, Tenure};
 use mailbox_core::time::Millis;
-use mailbox_core::{Mailbox, MessageId, SessionId};
 
 use crate::addressing::inheritance;
 use crate::context::Context;
@@ -22,7 +22,7 @@ const PRUNE_BUDGET: Duration = Duration::from_millis(50);
 pub struct Maintenance {
     subscriptions: Subscriptions,
     watches: Watches,
-    predecessors: Vec<SessionId>,
+    predecessors: Vec<Endpoint>,
     inherit_until: Option<Instant>,
     /// Whether the last take-over left nothing behind, and nothing has changed since.
     has_inherited: bool,
@@ -49,14 +49,14 @@ impl Maintenance {
         context: &Context,
         own: &SessionMailbox,
         lease: &Lease,
-        watcher: &MessageId,
+        watcher: &ReaderId,
     ) -> Result<()> {
-        let predecessors = own.predecessors()?;
+        let predecessors = own.forwards().predecessors()?;
         if predecessors != self.predecessors {
             (self.predecessors, self.inherit_until) = (predecessors, Some(Instant::now() + INHERIT_FOR));
         }
         let is_recent = self.inherit_until.is_some_and(|until| Instant::now() < until);
-        let has_new_line = |old| own.mailbox().for_session(old).has_unclaimed_mail();
+        let has_new_line = |old| own.mailbox().for_session(old).inbox().has_unclaimed_mail();
         if self.has_inherited && !is_recent && !self.predecessors.iter().any(has_new_line) {
             return Ok(());
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mailbox_core::internal::{MAX_HANDOVERS, Message, RecordEvent, SessionMailbox};
+use mailbox_core::internal::{Attempts, Message, RecordEvent, SessionMailbox};
 use mailbox_core::time::distance;
 
 use crate::failure::Result;
@@ -19,7 +19,7 @@ pub enum LastNotice {
 
 impl LastNotice {
     pub fn of(queued: &[&mut Message], repeat_after: Option<Duration>) -> LastNotice {
-        let announced = queued.iter().filter(|message| message.status.notices > 0);
+        let announced = queued.iter().filter(|message| message.status.was_announced());
         match announced.map(|message| distance(message.status.changed_at)).max() {
             None => LastNotice::None,
             Some(age) if repeat_after.is_some_and(|timeout| age >= timeout) => LastNotice::Ignored,
@@ -41,10 +41,10 @@ pub fn announce(
     let ignored = last == LastNotice::Ignored;
     let mut owed = false;
     for message in queued.iter_mut().filter(|message| message.wakes()) {
-        if ignored && message.status.notices >= MAX_HANDOVERS {
-            session_mailbox.record(message, RecordEvent::Unconfirmed)?;
-        } else if ignored || message.status.notices == 0 {
-            owed |= session_mailbox.record(message, RecordEvent::Noticed)? && last != LastNotice::Open;
+        if ignored && message.status.has_used_up(Attempts::Notices) {
+            session_mailbox.records().append(message, RecordEvent::Unconfirmed)?;
+        } else if ignored || !message.status.was_announced() {
+            owed |= session_mailbox.records().append(message, RecordEvent::Noticed)? && last != LastNotice::Open;
         }
     }
     Ok(owed)

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::PathBuf;
 
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -18,7 +18,7 @@ const MAX_PAYLOAD_BYTES: u64 = 64 << 20;
 #[derive(Debug, Deserialize)]
 pub struct Payload {
     #[serde(rename = "session_id", alias = "sessionId")]
-    pub session: SessionId,
+    pub session: Endpoint,
     /// Why a session starts.
     pub source: Option<String>,
     #[serde(rename = "transcript_path", alias = "transcriptPath")]

@@ -4,10 +4,9 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use mailbox_core::SessionId;
 use mailbox_core::filesystem::retry_creation;
 use mailbox_core::frame::MAX_EVENT_UNITS;
-use mailbox_core::internal::Rank;
+use mailbox_core::internal::{Endpoint, Rank};
 use mailbox_core::time::{Millis, now};
 use session_core::process::Process;
 use session_core::{Agent, Client, Finder, Liveness, Machine, Reader};
@@ -31,7 +30,7 @@ const CLEAR_LEAD_MS: Millis = 2000;
 /// What `ccarm` was asked for.
 #[derive(Clone, Debug, Default)]
 pub struct WatchRequest {
-    pub id: Option<SessionId>,
+    pub id: Option<Endpoint>,
     pub once: bool,
     pub timeout: Option<Duration>,
     /// Take the mail of a running agent session that is not the caller.
@@ -50,7 +49,7 @@ pub trait Integration: Sync {
 pub type Planned = (Plan, Box<dyn Channel>);
 
 pub struct Plan {
-    pub session: SessionId,
+    pub session: Endpoint,
     pub agent: Option<Agent>,
     pub rank: Rank,
     pub receipts: bool,
@@ -83,8 +82,8 @@ pub struct Trail {
 
 /// That the client has gone on from a session, until any forward that this calls for has been made.
 struct Departure {
-    from: SessionId,
-    to: SessionId,
+    from: Endpoint,
+    to: Endpoint,
     after: Millis,
     noticed: Instant,
     /// Whether it is known to have been by `/clear`.
@@ -115,7 +114,7 @@ pub enum Following {
 
 impl Plan {
     /// The usual plan of an integration: it serves the session that it runs in, and gets receipts.
-    pub fn new(session: SessionId, agent: Option<Agent>, rank: Rank, request: &WatchRequest) -> Plan {
+    pub fn new(session: Endpoint, agent: Option<Agent>, rank: Rank, request: &WatchRequest) -> Plan {
         Plan {
             session,
             agent,
@@ -198,7 +197,9 @@ impl Plan {
             && (first.noticed.elapsed() >= forwarding::CHANGEOVER || !has_hook())
         {
             let mailbox = context.create_mailbox()?;
-            if mailbox.forward_of(&first.from)?.is_none() && mailbox.for_session(&first.to).predecessors()?.is_empty() {
+            if mailbox.forward_of(&first.from)?.is_none()
+                && mailbox.for_session(&first.to).forwards().predecessors()?.is_empty()
+            {
                 forwarding::forward(context, client.agent, client.pid, &first.from, &first.to)?;
             }
             departures.remove(0);

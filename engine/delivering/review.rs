@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use log::debug;
-use mailbox_core::internal::{Form, MAX_HANDOVERS, Manner, Message, RecordEvent, SessionMailbox};
+use mailbox_core::internal::{Attempts, Form, Manner, Message, ReaderId, RecordEvent, SessionMailbox};
 use mailbox_core::time::distance;
 use mailbox_core::{MessageId, State};
 use session_core::{Status, WokenBy};
@@ -59,7 +59,7 @@ pub fn review(
     session_mailbox: &SessionMailbox,
     messages: &mut [&mut Message],
     recipient: &mut Recipient,
-    watcher: &MessageId,
+    watcher: &ReaderId,
     timeout: Duration,
 ) -> Result<Reviewed> {
     let mut reviewed = Reviewed::Done;
@@ -87,8 +87,8 @@ pub fn review(
         };
         match message.status.state {
             // Its watcher died before it could record the hand-over, and the live client has it.
-            State::Queued if !facts.gone && recipient.tracker.was_taken(&marker) && message.status.handovers == 0 => {
-                session_mailbox.record(message, RecordEvent::Handed { by: push.by })?;
+            State::Queued if !facts.gone && recipient.tracker.was_taken(&marker) && !message.status.was_taken() => {
+                session_mailbox.records().append(message, RecordEvent::Handed { by: push.by })?;
             }
             State::Handed if is_lost(facts, timeout) && !recipient.has_searched => {
                 recipient.search_next_time();
@@ -96,7 +96,7 @@ pub fn review(
             }
             State::Handed if is_lost(facts, timeout) => {
                 debug!("{} is lost to its client: {facts:?}", message.id());
-                let spent = message.status.handovers >= MAX_HANDOVERS;
+                let spent = message.status.has_used_up(Attempts::TakenPushes);
                 if spent && push.by == *watcher && !recipient.tracker.was_taken(&marker) {
                     reviewed = Reviewed::Nowhere;
                 }
@@ -111,8 +111,10 @@ pub fn review(
 
 /// Queues a message again whose last push is lost, unless it has had all its pushes or all its time.
 pub fn give_up_on_push(session_mailbox: &SessionMailbox, message: &mut Message) -> Result<()> {
-    let is_spent = message.status.handovers >= MAX_HANDOVERS || message.is_overdue();
-    session_mailbox.record(message, if is_spent { RecordEvent::Unconfirmed } else { RecordEvent::Requeued })?;
+    let is_spent = message.status.has_used_up(Attempts::TakenPushes) || message.is_overdue();
+    session_mailbox
+        .records()
+        .append(message, if is_spent { RecordEvent::Unconfirmed } else { RecordEvent::Requeued })?;
     Ok(())
 }
 

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use log::debug;
-use mailbox_core::internal::{Message, Presence, SessionMailbox};
-use mailbox_core::{SessionId, State};
+use mailbox_core::State;
+use mailbox_core::internal::{Endpoint, Message, Presence, SessionMailbox};
 
 use crate::context::Context;
 use crate::delivering::call_hook::CallHook;
@@ -31,7 +31,7 @@ pub(super) fn is_only_quiet(session_mailbox: &SessionMailbox, queued: &mut [&mut
         return Ok(false);
     }
     for message in queued.iter_mut().filter(|message| message.wakes()) {
-        session_mailbox.refresh(message)?;
+        session_mailbox.records().refresh(message)?;
         if message.wakes() {
             return Ok(false);
         }
@@ -40,18 +40,18 @@ pub(super) fn is_only_quiet(session_mailbox: &SessionMailbox, queued: &mut [&mut
 }
 
 /// Lets the watcher of `session` push its quiet mail now. With none waiting, this returns at once.
-pub fn offer(context: &Context, hook: &dyn CallHook, session: &SessionId) -> Result<()> {
+pub fn offer(context: &Context, hook: &dyn CallHook, session: &Endpoint) -> Result<()> {
     let Some(mailbox) = context.mailbox()? else { return Ok(()) };
     let own = mailbox.for_session(session);
-    let mut quiet = own.pending()?;
+    let mut quiet = own.inbox().pending()?;
     quiet.retain(waits_for_ride);
-    if quiet.is_empty() || !matches!(own.presence()?, Presence::Live(_)) {
+    if quiet.is_empty() || !matches!(own.lease_file().presence()?, Presence::Live(_)) {
         return Ok(());
     }
-    let ride = own.offer_ride()?;
+    let ride = own.rides().offer()?;
     let was_answered = poll(PUSH_TIMEOUT, || Ok(ride.is_declined()))?;
     drop(ride);
-    quiet.iter_mut().try_for_each(|message| own.refresh(message))?;
+    quiet.iter_mut().try_for_each(|message| own.records().refresh(message))?;
     let pushed = quiet.iter().rfind(|message| message.status.state == State::Handed);
     debug!("offered {session} a ride: answered {was_answered}, pushed up to {:?}", pushed.map(Message::id));
     if let Some((last, uptake)) = pushed.zip(hook.uptake()) {

@@ -3,8 +3,7 @@
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 
-use mailbox_core::SessionId;
-use mailbox_core::internal::Presence;
+use mailbox_core::internal::{Endpoint, Presence};
 use session_core::{WokenBy, process, variable};
 
 use crate::addressee::Addressee;
@@ -14,7 +13,7 @@ use crate::failure::{Failure, Result};
 use crate::platform::path_of;
 
 /// Fails if this process's output is known to wake nobody, or may not and would displace a watcher that does.
-pub fn require_reader(context: &Context, addressee: &dyn Addressee, session: &SessionId) -> Result<()> {
+pub fn require_reader(context: &Context, addressee: &dyn Addressee, session: &Endpoint) -> Result<()> {
     let (agent, stdout, stderr) = (addressee.agent(), std::io::stdout(), std::io::stderr());
     let outputs = [stdout.as_fd(), stderr.as_fd()];
     let client = context.finder.nearest_process(agent);
@@ -35,7 +34,7 @@ pub fn require_reader(context: &Context, addressee: &dyn Addressee, session: &Se
     }
     let refusal =
         Failure::no(format!("{} is not woken by what a shell command prints, so this was not armed", agent.title()));
-    match context.mailbox()?.map(|mailbox| mailbox.for_session(session).presence()).transpose()? {
+    match context.mailbox()?.map(|mailbox| mailbox.for_session(session).lease_file().presence()).transpose()? {
         Some(live @ Presence::Live(_)) => Err(refusal.hint(format!("nothing is needed: {}", reach::explain(&live)))),
         _ if is_in_shell => Err(refusal.hint(addressee.arming(session))),
         _ => Ok(()),

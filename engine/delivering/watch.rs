@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use log::debug;
-use mailbox_core::MessageId;
-use mailbox_core::internal::{Adoption, Holder, Lease, Presence, Rank, SessionMailbox, Tenure, heartbeat};
+use mailbox_core::internal::{Adoption, Holder, Lease, Presence, Rank, ReaderId, SessionMailbox, Tenure, heartbeat};
 use session_core::Report;
 
 use crate::context::Context;
@@ -73,7 +72,7 @@ fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result
     }
     let holder = Holder {
         needs_no_proof: recipient.needs_no_proof(),
-        token: MessageId::random(),
+        token: ReaderId::random(),
         rank: plan.rank,
         channel: channel.name(),
         receipts: plan.receipts,
@@ -163,17 +162,17 @@ impl Watcher<'_> {
         if self.plan.agent.is_some() {
             proving::begin(session_mailbox.mailbox())?;
         }
-        self.wake.watch(Watched::Lease, &session_mailbox.lease_path());
+        self.wake.watch(Watched::Lease, &session_mailbox.lease_file().path());
         // A watcher that was started by hand takes the lease from any other, but only at its start. If it did so again
         // after each fault, two of them would take it from each other for ever.
         if self.established
-            && matches!(session_mailbox.presence()?, Presence::Live(other) if other.rank >= self.holder.rank)
+            && matches!(session_mailbox.lease_file().presence()?, Presence::Live(other) if other.rank >= self.holder.rank)
         {
             return Ok(End::Superseded);
         }
-        let Some(mut lease) = session_mailbox.arm(&self.holder)? else { return Ok(End::Superseded) };
+        let Some(mut lease) = session_mailbox.lease_file().arm(&self.holder)? else { return Ok(End::Superseded) };
         self.wake.stand_as(Standing::Holder);
-        self.wake.watch(Watched::Lease, &session_mailbox.lease_path());
+        self.wake.watch(Watched::Lease, &session_mailbox.lease_file().path());
         let mut delivery = Delivery::new(
             self.context,
             &self.settings,
@@ -265,7 +264,7 @@ impl Watcher<'_> {
 
             // The watch comes first and the look second, so that no append falls between them.
             self.established = true;
-            self.wake.watch(Watched::Inbox, &session_mailbox.inbox_path());
+            self.wake.watch(Watched::Inbox, &session_mailbox.inbox().path());
             let has_mail = delivery.has_mail();
             let times = [until, deadline, has_mail.then(Instant::now)];
             woken = match self.wake.wait(times.into_iter().flatten().fold(next_beat, Instant::min), interest) {

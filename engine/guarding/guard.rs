@@ -3,8 +3,8 @@
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
-use mailbox_core::internal::Message;
-use mailbox_core::{MessageId, SessionId, State};
+use mailbox_core::internal::{Endpoint, Message};
+use mailbox_core::{MessageId, State};
 
 use crate::addressing::address::{self, Purpose};
 use crate::addressing::far_sessions;
@@ -217,7 +217,7 @@ impl Guard<'_> {
     }
 
     /// Whether `id` is the calling session's, now or before `/clear`.
-    fn is_own(&self, id: &SessionId) -> bool {
+    fn is_own(&self, id: &Endpoint) -> bool {
         let present = self.context.mailbox().ok().flatten().and_then(|mailbox| mailbox.destination(id).ok());
         [Some(id), present.as_ref()].into_iter().flatten().any(|id| id.as_str() == self.call.session)
     }
@@ -248,7 +248,7 @@ impl Guard<'_> {
             let mut files =
                 message.envelope.attached_paths(&body).into_iter().map(|(_, path)| path).chain([body.clone()]);
             self.was_sent(message)
-                && message.status.text_exposures > 0
+                && message.status.may_have_shown_text()
                 && message.status.state != State::Held
                 && files.any(|file| file == resolved(path))
         };

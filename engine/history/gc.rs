@@ -50,7 +50,7 @@ pub fn may_return(mailbox: &Mailbox, roster: Roster) -> MayReturn {
     Box::new(move |id| {
         !id.is_uuid()
             || known.contains(id.as_str())
-            || matches!(mailbox.for_session(id).presence(), Ok(Presence::Live(_)))
+            || matches!(mailbox.for_session(id).lease_file().presence(), Ok(Presence::Live(_)))
     })
 }
 
@@ -59,7 +59,7 @@ fn record_all_receipts(context: &Context, mailbox: &Mailbox) -> Result<()> {
     for session in mailbox.sessions_with_lines()? {
         let session_mailbox = mailbox.for_session(&session);
         // What cannot be read is reported when it is pruned.
-        if let Ok(mut pending) = session_mailbox.pending() {
+        if let Ok(mut pending) = session_mailbox.inbox().pending() {
             let _ = Recipient::new(context, &session, None).record_receipts(&session_mailbox, &mut pending);
         }
     }

@@ -4,16 +4,16 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, HashMap};
 use std::rc::Rc;
 
-use mailbox_core::internal::{Index, Message};
+use mailbox_core::internal::{Endpoint, Index, Message};
 use mailbox_core::time::Millis;
-use mailbox_core::{Mailbox, MessageId, SessionId, State};
+use mailbox_core::{Mailbox, MessageId, State};
 
 /// Enough to sort a message and find it again. The messages themselves are too many to hold.
 struct SortKey {
     sent_at: Millis,
     seq: u64,
     id: MessageId,
-    to: Rc<SessionId>,
+    to: Rc<Endpoint>,
     /// Where the mailbox cannot be written, a receipt is known only from here.
     state: State,
     was_final: bool,
@@ -51,7 +51,7 @@ pub struct Latest {
     limit: usize,
     entries: BinaryHeap<Reverse<SortKey>>,
     pub left_out: usize,
-    last_recipient: Option<Rc<SessionId>>,
+    last_recipient: Option<Rc<Endpoint>>,
 }
 
 impl Latest {
@@ -72,10 +72,11 @@ impl Latest {
 
     /// Reads the messages again, oldest first. Those that have been pruned since are left out.
     pub fn oldest_first(self, mailbox: &Mailbox) -> impl Iterator<Item = Reread> {
-        let mut indexes = HashMap::<Rc<SessionId>, Index>::new();
+        let mut indexes = HashMap::<Rc<Endpoint>, Index>::new();
         self.entries.into_sorted_vec().into_iter().rev().filter_map(
             move |Reverse(SortKey { id, to, state, was_final, .. })| match mailbox
                 .for_session(&to)
+                .inbox()
                 .find_indexed(indexes.entry(to).or_default(), &id)
             {
                 Ok(Some(message)) => Some(Reread::Found(Box::new(message), state)),

@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use mailbox_core::evidence::hash;
-use mailbox_core::internal::{Admission, Claimed, Kind, Layout, Message, SessionMailbox};
+use mailbox_core::internal::{Admission, Claimed, Endpoint, Kind, Layout, Message, SessionMailbox};
 use mailbox_core::time::{Millis, distance, now};
-use mailbox_core::{Mailbox, MessageId, SessionId, State};
+use mailbox_core::{Mailbox, MessageId, State};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -19,7 +19,7 @@ const TIME_GRAIN_MS: u64 = 2000;
 
 pub struct Traffic {
     context: Context,
-    sessions: HashMap<SessionId, SessionTraffic>,
+    sessions: HashMap<Endpoint, SessionTraffic>,
     /// Questions that have just been replied to. Even a final one then changes, to `answered`.
     questions: Vec<MessageId>,
     /// What could not be read in the last update.
@@ -73,7 +73,7 @@ impl Traffic {
         for id in earlier.into_iter().chain(questions) {
             let key = hash(id.as_str());
             for (session, traffic) in self.sessions.iter_mut().filter(|(_, one)| one.reported.contains_key(&key)) {
-                if let Ok(Some(question)) = mailbox.for_session(session).recorded(&id) {
+                if let Ok(Some(question)) = mailbox.for_session(session).records().read(&id) {
                     note(&mut traffic.reported, question, &mut changed);
                 }
             }
@@ -87,11 +87,14 @@ impl SessionTraffic {
         &mut self,
         context: &Context,
         session_mailbox: &SessionMailbox,
-        with_lines: &BTreeSet<SessionId>,
+        with_lines: &BTreeSet<Endpoint>,
         changed: &mut impl FnMut(Message),
     ) -> Result<()> {
-        let mut pending =
-            if with_lines.contains(session_mailbox.session()) { session_mailbox.pending()? } else { Vec::new() };
+        let mut pending = if with_lines.contains(session_mailbox.session()) {
+            session_mailbox.inbox().pending()?
+        } else {
+            Vec::new()
+        };
         let mut settled = Ok(());
         if pending.is_empty() {
             self.recipient = None;
@@ -105,7 +108,7 @@ impl SessionTraffic {
         pending.into_iter().for_each(|message| note(&mut self.reported, message, changed));
         let open: HashSet<&MessageId> = self.open.iter().collect();
         for id in was_open.iter().filter(|id| !open.contains(id)) {
-            if let Some(message) = session_mailbox.recorded(id)? {
+            if let Some(message) = session_mailbox.records().read(id)? {
                 note(&mut self.reported, message, changed);
             }
         }
@@ -115,7 +118,7 @@ impl SessionTraffic {
             let mut known: HashSet<u64> = HashSet::new();
             known.extend(self.reported.keys());
             let mut late = Vec::new();
-            session_mailbox.visit_history(
+            session_mailbox.inbox().visit_history(
                 |id| !known.contains(&hash(id.as_str())),
                 |message| {
                     late.extend((!message.status.is_final()).then(|| message.id().clone()));

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use mailbox_core::internal::{Fact, Host, Presence, Proofs, Switchboard};
-use mailbox_core::{Mailbox, MessageId};
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{CallId, Fact, Host, Presence, Proofs, Switchboard};
 use serde::de::DeserializeOwned;
 
 use crate::context::Context;
@@ -41,7 +41,7 @@ pub struct Call {
     mailbox: Mailbox,
     board: Switchboard,
     host: Host,
-    id: MessageId,
+    id: CallId,
     is_served: bool,
     request: Vec<u8>,
     proof: Fact,
@@ -55,7 +55,7 @@ impl Call {
         let link = LinkSettings::of(context).link(host)?.ok_or_else(|| no_such_link(host))?;
         let (mailbox, is_served) = (context.create_mailbox()?, matches!(link.carrier, Carrier::Served { .. }));
         let board = mailbox.switchboard()?;
-        let (id, patience) = (MessageId::random(), request.patience() + DOWN_AFTER);
+        let (id, patience) = (CallId::random(), request.patience() + DOWN_AFTER);
         let request = serde_json::to_vec(request).map_err(Failure::no)?;
         let proof = call_fact(host, &id, &request);
         if !context.acts_for_sandbox {
@@ -106,8 +106,8 @@ impl Call {
         if age < DOWN_AFTER && !self.is_served {
             return None;
         }
-        let lease = if self.is_served { self.host.outbox() } else { mailbox_core::SessionId::dialler() };
-        let is_running = matches!(self.mailbox.for_session(&lease).presence(), Ok(Presence::Live(_)));
+        let lease = if self.is_served { self.host.outbox() } else { mailbox_core::internal::Endpoint::Dialler };
+        let is_running = matches!(self.mailbox.for_session(&lease).lease_file().presence(), Ok(Presence::Live(_)));
         if self.is_served && !is_running {
             let fix = format!("on {}, start a session or run: ccmail link run", self.host);
             return Some(Failure::no("it is the side that dials, and is not connected").hint(fix));
@@ -170,6 +170,6 @@ pub fn call_each<T: DeserializeOwned>(context: &Context, hosts: &[Host], request
 }
 
 /// That a process outside any sandbox has made call `id` to `host`.
-pub fn call_fact(host: &Host, id: &MessageId, request: &[u8]) -> Fact {
+pub fn call_fact(host: &Host, id: &CallId, request: &[u8]) -> Fact {
     Fact::new(id.as_str(), &[b"call", host.as_str().as_bytes(), request])
 }

@@ -4,9 +4,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use mailbox_core::internal::{ChannelName, Holder, Presence, Rank};
+use mailbox_core::internal::{ChannelName, Endpoint, Holder, Presence, Rank, ReaderId};
 use mailbox_core::time::distance;
-use mailbox_core::{Mailbox, MessageId, SessionId, fault};
+use mailbox_core::{Mailbox, fault};
 use session_core::{modified_at, write_private};
 
 use crate::context::Context;
@@ -16,13 +16,13 @@ use crate::hosts::settings::LinkSettings;
 /// Within this time of one start, there is no second.
 const STARTING: Duration = Duration::from_millis(500);
 
-pub fn is_live(mailbox: &Mailbox, id: &SessionId) -> bool {
-    matches!(mailbox.for_session(id).presence(), Ok(Presence::Live(_)))
+pub fn is_live(mailbox: &Mailbox, id: &Endpoint) -> bool {
+    matches!(mailbox.for_session(id).lease_file().presence(), Ok(Presence::Live(_)))
 }
 
 fn is_lacking(context: &Context, mailbox: &Mailbox) -> bool {
     let settings = LinkSettings::of(context);
-    settings.changed_at().is_some() && !is_live(mailbox, &SessionId::dialler()) && settings.dials()
+    settings.changed_at().is_some() && !is_live(mailbox, &Endpoint::Dialler) && settings.dials()
 }
 
 /// A watcher's part: it starts the process whenever that is missing.
@@ -39,8 +39,8 @@ pub fn start_for_command(context: &Context, mailbox: &Mailbox) {
 }
 
 /// Ends the process that holds the lease `address`, by taking that lease.
-pub fn end(mailbox: &Mailbox, address: &SessionId) -> Result<()> {
-    let _taken = mailbox.for_session(address).arm(&link_holder(Rank::Manual))?;
+pub fn end(mailbox: &Mailbox, address: &Endpoint) -> Result<()> {
+    let _taken = mailbox.for_session(address).lease_file().arm(&link_holder(Rank::Manual))?;
     if let Some(host) = address.outbox_of() {
         mailbox.ring_link(&host);
     }
@@ -80,7 +80,7 @@ pub const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 pub fn link_holder(rank: Rank) -> Holder {
     let channel = ChannelName::Other("link".to_owned());
     Holder {
-        token: MessageId::random(),
+        token: ReaderId::random(),
         rank,
         channel,
         receipts: true,

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use mailbox_core::internal::{FormerIds, Presence};
+use mailbox_core::MessageId;
+use mailbox_core::internal::{Endpoint, FormerIds, Name, Presence};
 use mailbox_core::text::one_line;
-use mailbox_core::{MessageId, SessionId};
 use serde::{Deserialize, Serialize};
 use session_core::{Status, Turn};
 
@@ -47,7 +47,7 @@ pub struct ReadRequest {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reading {
-    pub id: SessionId,
+    pub id: Endpoint,
     /// The line that says which session it is, in its host's words.
     #[serde(default)]
     pub heading: Option<String>,
@@ -67,8 +67,8 @@ pub struct Reading {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RosterRow {
-    pub id: SessionId,
-    pub names: Vec<SessionId>,
+    pub id: Endpoint,
+    pub names: Vec<Name>,
     pub title: Option<String>,
     pub agent: Option<String>,
     pub status: Status,
@@ -79,8 +79,8 @@ pub struct RosterRow {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Found {
-    pub id: SessionId,
-    pub name: Option<SessionId>,
+    pub id: Endpoint,
+    pub name: Option<Name>,
     pub title: Option<String>,
     pub reach: Reach,
     pub presence: Presence,
@@ -96,7 +96,7 @@ pub struct Found {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rest {
-    pub id: SessionId,
+    pub id: Endpoint,
     pub status: Status,
     pub has_rested: bool,
     pub unshown: usize,
@@ -138,7 +138,7 @@ impl Request {
 
 impl Found {
     /// A session that nothing is known to listen for.
-    pub fn unreached(id: SessionId, presence: Presence) -> Found {
+    pub fn unreached(id: Endpoint, presence: Presence) -> Found {
         let reach = Reach::None;
         let (name, title, obstacle, refusal, former_ids) = Default::default();
         Found { id, name, title, reach, presence, obstacle, refusal, is_awaited: false, former_ids }

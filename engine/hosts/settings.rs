@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use mailbox_core::MessageId;
-use mailbox_core::internal::Host;
+use mailbox_core::internal::{Host, MachineId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use session_core::{is_absent, read_small, write_private};
@@ -51,11 +50,11 @@ pub enum Carrier {
     Command {
         command: Vec<String>,
         name: Host,
-        machine: MessageId,
+        machine: MachineId,
     },
     /// The other machine dials. With no `machine`, the next one of this name is it.
     Served {
-        machine: Option<MessageId>,
+        machine: Option<MachineId>,
         /// Whether its command fixes its level.
         is_fixed: bool,
     },
@@ -217,13 +216,13 @@ pub fn save(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
 }
 
 /// What tells this machine from another of the same name. It is not among the settings, which people copy.
-pub fn machine_id(context: &Context) -> Result<MessageId> {
+pub fn machine_id(context: &Context) -> Result<MachineId> {
     let path = context.machine().state_dir().join(MACHINE);
     let known = || std::fs::read_to_string(&path).ok()?.trim().parse().ok();
     if let Some(id) = known() {
         return Ok(id);
     }
-    let id = MessageId::random();
+    let id = MachineId::random();
     save(&path, id.as_str().as_bytes()).map_err(Failure::at(&path))?;
     Ok(known().unwrap_or(id))
 }

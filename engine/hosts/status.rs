@@ -90,7 +90,8 @@ pub fn survey(context: &Context, only: Option<&Host>) -> Result<Vec<LinkStatus>>
         let (standing, link, outbox) = (Standing::read(&mailbox, &host), link.ok(), host.outbox());
         let sandboxed = link.as_ref().map(|link| link.sandboxed).unwrap_or_default();
         let (carrier, allow) = link.map_or((None, Level::Reply), |link| (Some(link.carrier), link.allow));
-        let pending = if with_mail.contains(&outbox) { mailbox.for_session(&outbox).pending()? } else { Vec::new() };
+        let pending =
+            if with_mail.contains(&outbox) { mailbox.for_session(&outbox).inbox().pending()? } else { Vec::new() };
         let refusal =
             standing.refusal.filter(|(id, _)| pending.iter().any(|message| message.id() == id)).map(|(id, why)| {
                 Failure::no(format!("it cannot take message {id}, and so none behind that: {}", quoted(&why)))

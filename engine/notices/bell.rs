@@ -11,11 +11,12 @@ use std::time::{Duration, Instant, SystemTime};
 use log::debug;
 use mailbox_core::filesystem::retry_creation;
 use mailbox_core::internal::{
-    Awaited, Claimed, Consumer, Gate, Handover, Kind, Layout, Message, Presence, ReaderRole, heartbeat,
+    Awaited, Claimed, Consumer, Endpoint, Gate, Handover, Kind, Layout, Message, Presence, ReaderRole, derived_token,
+    heartbeat,
 };
 use mailbox_core::text::one_line;
 use mailbox_core::time::{self, distance, millis, since};
-use mailbox_core::{Mailbox, MessageId, SessionId, State};
+use mailbox_core::{Mailbox, State};
 use serde_json::{Value, json};
 use session_core::{Activity, Session, Status, modified_at};
 
@@ -66,7 +67,7 @@ pub fn take_turn(context: &Context, mailbox: &Mailbox) -> Result<()> {
 
 /// Rings for mail to `@human` at once. A sender in a sandbox cannot, and leaves that to its watcher.
 pub fn ring_for_sender(context: &Context, mailbox: &Mailbox) {
-    let has_watcher = |id: &SessionId| matches!(mailbox.for_session(id).presence(), Ok(Presence::Live(_)));
+    let has_watcher = |id: &Endpoint| matches!(mailbox.for_session(id).lease_file().presence(), Ok(Presence::Live(_)));
     let is_left_to_watcher =
         is_set(context) && open_turn(context).is_err() && context.candidates().iter().any(has_watcher);
     if !is_left_to_watcher {
@@ -127,15 +128,15 @@ impl<'a> Bell<'a> {
         Ok(Bell { context, mailbox, claims, turn, rings_left })
     }
 
-    fn has_rung(&self, key: &MessageId) -> bool {
-        self.claims.join(key.as_str()).exists()
+    fn has_rung(&self, key: &str) -> bool {
+        self.claims.join(key).exists()
     }
 
-    fn ring(&mut self, key: &MessageId, event: impl FnOnce(&Bell<'_>) -> Value) -> Result<()> {
+    fn ring(&mut self, key: &str, event: impl FnOnce(&Bell<'_>) -> Value) -> Result<()> {
         if self.rings_left == 0 || self.has_rung(key) {
             return Ok(());
         }
-        let (event, claim) = (event(self), self.claims.join(key.as_str()));
+        let (event, claim) = (event(self), self.claims.join(key));
         match File::create_new(&claim) {
             Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => return Ok(()),
             claimed => claimed.map_err(Failure::at(&claim))?,
@@ -146,18 +147,21 @@ impl<'a> Bell<'a> {
     }
 
     fn ring_for_mail(&mut self) -> Result<()> {
-        let human = self.mailbox.for_session(&SessionId::human());
+        let human = self.mailbox.for_session(&Endpoint::Person);
         let mut mail = Vec::new();
         // A script that has armed the address takes its mail sooner than anyone looks.
         if human.last_change().is_some_and(|at| distance(at) < MINUTE) {
-            human.visit_history(|id| !self.has_rung(id), |message| mail.extend(rings(&message).then_some(message)))?;
+            human.inbox().visit_history(
+                |id| !self.has_rung(id.as_str()),
+                |message| mail.extend(rings(&message).then_some(message)),
+            )?;
             mail.sort_by_key(|message| message.envelope.seq);
         } else {
-            mail = human.pending()?.into_iter().filter(rings).collect();
+            mail = human.inbox().pending()?.into_iter().filter(rings).collect();
         }
         let handover = Handover::new(human, Gate::Open, ReaderRole::Onlooker, Consumer::of_command());
         for mut message in mail {
-            self.ring(&message.id().clone(), |bell| {
+            self.ring(&message.id().to_string(), |bell| {
                 let detail = match handover.take(&mut message, Layout::Excerpt(DETAIL_CHARS)) {
                     Ok(Claimed::Yes(parcel)) => parcel.text,
                     _ => String::new(),
@@ -195,13 +199,13 @@ impl<'a> Bell<'a> {
             if !is_lasting || !matches!(kind, HaltKind::Blocked | HaltKind::Failed) {
                 continue;
             }
-            let key = MessageId::derived(&format!("{id} {kind} {since}"));
+            let key = derived_token(&format!("{id} {kind} {since}"));
             self.ring(&key, |bell| bell.event(&kind.to_string(), Some(&id), &halt.detail))?;
         }
         Ok(())
     }
 
-    fn event(&self, kind: &str, id: Option<&SessionId>, detail: &str) -> Value {
+    fn event(&self, kind: &str, id: Option<&Endpoint>, detail: &str) -> Value {
         let book = NameBook::read(self.mailbox);
         let title =
             id.and_then(|id| address::described(self.context, id.as_str())?.title).map(|title| one_line(&title, 200));

@@ -1,12 +1,11 @@
 //! Asking for one notice when a session comes to rest, and mailing a session a notice.
 
 use log::debug;
-use mailbox_core::internal::{Draft, Envelope, Kind, Presence, Sender, SessionMailbox, Subscription};
+use mailbox_core::internal::{Draft, Endpoint, Envelope, Kind, Presence, Sender, SessionMailbox, Subscription};
 use mailbox_core::time::now;
-use mailbox_core::{Error, MessageId, SessionId};
-use session_core::Status;
+use mailbox_core::{Error, MessageId};
 
-use crate::activity::far_rest;
+use crate::activity::{far_rest, rest};
 use crate::addressing::actor::Actor;
 use crate::addressing::target::Target;
 use crate::context::Context;
@@ -17,9 +16,13 @@ use crate::powers::proving;
 pub fn tell(context: &Context, own: &SessionMailbox, occasion: &str, text: &str) -> Result<()> {
     debug!("telling {} about {occasion}", own.session());
     let from = Sender { label: "ccmail".to_owned(), ..Sender::default() };
-    let envelope = Envelope { kind: Kind::Notice, ..Envelope::new(own.session().clone(), from, text.as_bytes()) };
+    let envelope =
+        Envelope { kind: Kind::Notice, ..own.mailbox().plain_envelope(own.session().clone(), from, text.as_bytes()) };
     proving::prove_own(context, own.mailbox(), &envelope, text.as_bytes())?;
-    match own.send(Draft { key: Some(&format!("\0notice {occasion}")), ..Draft::new(envelope, text.as_bytes()) }) {
+    match own
+        .intake()
+        .send(Draft { key: Some(&format!("\0notice {occasion}")), ..Draft::new(envelope, text.as_bytes()) })
+    {
         Ok(_) | Err(Error::KeyOfOther { .. } | Error::KeyOfWithdrawn { .. }) => Ok(()),
         Err(error) => Err(error.into()),
     }
@@ -30,7 +33,7 @@ pub fn subscriber(context: &Context, actor: Option<&Actor>, targets: &[Target]) 
     let mailbox = context.create_mailbox()?;
     let own = actor
         .map(|actor| mailbox.for_session(&actor.id))
-        .filter(|own| matches!(own.presence(), Ok(Presence::Live(_) | Presence::Lingering(_))));
+        .filter(|own| matches!(own.lease_file().presence(), Ok(Presence::Live(_) | Presence::Lingering(_))));
     let own = own.ok_or_else(|| {
         Failure::no("--notify-idle needs a watcher of your own to bring the notice")
             .hint("block instead with: ccmail wait SESSION")
@@ -40,8 +43,7 @@ pub fn subscriber(context: &Context, actor: Option<&Actor>, targets: &[Target]) 
             far_rest::target(context, &host, id.as_str())?;
             continue;
         }
-        let session = context.finder.session(None, mailbox.destination(&target.id)?.as_str());
-        if session.is_none_or(|session| session.status == Status::Unknown && session.clients.is_empty()) {
+        if !rest::reports_status(context, &mailbox, &target.id)? {
             return Err(Failure::cannot_tell(format!(
                 "cannot tell when {target} is idle: no agent reports its status"
             )));
@@ -51,7 +53,7 @@ pub fn subscriber(context: &Context, actor: Option<&Actor>, targets: &[Target]) 
 }
 
 /// Asks for one notice to `own` when `session` has next come to rest.
-pub fn subscribe_to_rest(own: &SessionMailbox, session: &SessionId) -> Result<()> {
+pub fn subscribe_to_rest(own: &SessionMailbox, session: &Endpoint) -> Result<()> {
     proving::prove_watch(own, session.as_str())?;
-    Ok(own.add_subscription(&MessageId::random(), &Subscription::Idle { session: session.clone(), at: now() })?)
+    Ok(own.subscriptions().add(&MessageId::random(), &Subscription::Idle { session: session.clone(), at: now() })?)
 }

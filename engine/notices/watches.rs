@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use mailbox_core::internal::SessionMailbox;
+use mailbox_core::MessageId;
+use mailbox_core::internal::{Endpoint, SessionMailbox, random_token};
 use mailbox_core::time::now;
-use mailbox_core::{MessageId, SessionId};
 use session_core::Status;
 
 use crate::activity::lookout::Lookout;
@@ -35,8 +35,8 @@ fn proven_once_as(subject: &Subject) -> Option<String> {
 }
 
 fn edit(own: &SessionMailbox, change: impl FnOnce(&mut Watchlist) -> Result<()>) -> Result<Watchlist> {
-    own.ids().iter().skip(1).try_for_each(|old| inherit(own, old))?;
-    let file = own.lock_watches(LOCK_TIMEOUT)?;
+    own.forwards().own_ids().iter().skip(1).try_for_each(|old| inherit(own, old))?;
+    let file = own.notes().lock_watches(LOCK_TIMEOUT)?;
     let mut stored = Stored::read(&file)?;
     change(&mut stored.list)?;
     stored.write(&file)?;
@@ -44,12 +44,13 @@ fn edit(own: &SessionMailbox, change: impl FnOnce(&mut Watchlist) -> Result<()>)
 }
 
 /// Adds what `queries` name to `list`. If one of them fails, the list is of no use.
-pub fn extend(context: &Context, list: &mut Watchlist, queries: &[String], own: Option<&SessionId>) -> Result<()> {
+pub fn extend(context: &Context, list: &mut Watchlist, queries: &[String], own: Option<&Endpoint>) -> Result<()> {
     let (context, mailbox, mut subjects) = (&context.for_many_sessions(), context.create_mailbox()?, Vec::new());
     for query in queries {
         let subject = Subject::named(context, &mailbox, query)?;
         let session = match &subject {
-            Subject::Name(name) => mailbox.holder_of(name)?,
+            Subject::Name(_) if subject.is_far() => None,
+            Subject::Name(watched) => mailbox.holder_of(&watched.name)?,
             Subject::Session(id) => Some(id.clone()),
             Subject::Repository(_) => None,
         };
@@ -78,14 +79,15 @@ pub fn start(context: &Context, own: &SessionMailbox, queries: &[String]) -> Res
 /// Ends the watches that `queries` name, or with none all of them, and returns those that are left.
 pub fn stop(context: &Context, own: &SessionMailbox, queries: &[String]) -> Result<Watchlist> {
     if queries.is_empty() {
-        for under in own.ids().iter().rev() {
-            under.lock_watches(LOCK_TIMEOUT)?.write(None)?;
+        for under in own.forwards().own_ids().iter().rev() {
+            under.notes().lock_watches(LOCK_TIMEOUT)?.write(None)?;
         }
         return Ok(Watchlist::default());
     }
     let (context, mailbox) = (&context.for_many_sessions(), own.mailbox());
     let session_of = |subject: &Subject| match subject {
-        Subject::Name(name) => mailbox.holder_of(name).ok()?,
+        Subject::Name(_) if subject.is_far() => None,
+        Subject::Name(watched) => mailbox.holder_of(&watched.name).ok()?,
         Subject::Session(id) => mailbox.destination(id).ok(),
         Subject::Repository(_) => None,
     };
@@ -129,7 +131,7 @@ impl Watches {
 
     pub fn run(&mut self, context: &Context, own: &SessionMailbox) -> Result<()> {
         let started = Instant::now();
-        if self.once.is_empty() && own.watches()?.is_none() {
+        if self.once.is_empty() && own.notes().watches()?.is_none() {
             *self = Watches::default();
             return Ok(());
         }
@@ -137,7 +139,7 @@ impl Watches {
             return Ok(());
         }
         // A command that is changing them must not hold up mail.
-        let Ok(file) = own.lock_watches(Duration::ZERO) else { return Ok(()) };
+        let Ok(file) = own.notes().lock_watches(Duration::ZERO) else { return Ok(()) };
         // A damaged file must not silence the watches that are not in it.
         let read = Stored::read(&file);
         let mut stored = read.clone().unwrap_or_default();
@@ -185,7 +187,7 @@ impl Watches {
             self.once.remove(&id);
             let text = notice_of_rest(&rested, &NameBook::read(mailbox));
             tell(&proving::context_for_watches(context, own, &subjects), own, id.as_str(), &text)?;
-            own.end_subscription(&id)?;
+            own.subscriptions().end(&id)?;
         }
         let news = self.standing.take_news(lookout, mailbox, &mut stored.list);
         if !news.is_empty() {
@@ -195,7 +197,7 @@ impl Watches {
             if !proving::context_for_watches(context, own, &standing).acts_for_sandbox {
                 proving::prove_watch(own, &text)?;
             }
-            (stored.unsent, stored.told_at) = (Some((MessageId::random(), text)), now());
+            (stored.unsent, stored.told_at) = (Some((random_token(), text)), now());
         }
         Ok(())
     }
@@ -222,7 +224,7 @@ fn notice_of_rest(Rested { id, status, unshown, halt }: &Rested, names: &NameBoo
 }
 
 /// One halt on one line, with at most `limit` characters of its detail.
-pub fn describe(id: &SessionId, halt: &Halt, names: &NameBook, limit: usize) -> String {
+pub fn describe(id: &Endpoint, halt: &Halt, names: &NameBook, limit: usize) -> String {
     let remark = halt.remark(limit).map_or(String::new(), |remark| format!(". {remark}"));
     format!("{}: {}{remark}", halt.word(), names.label(id))
 }

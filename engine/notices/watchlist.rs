@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{Endpoint, Group};
 use mailbox_core::time::{Millis, now};
-use mailbox_core::{Mailbox, SessionId};
 use session_core::Status;
 
 use crate::activity::lookout::{Lookout, Sight};
@@ -14,38 +15,41 @@ use crate::context::Context;
 use crate::failure::Result;
 use crate::halt::{HaltKind, Mark};
 use crate::repositories::repository::Repository;
-use crate::watch_file::{self, Marks, Subject, Watchlist};
+use crate::watch_file::{self, Marks, Subject, WatchedName, Watchlist};
 
 /// How many of a session's earlier ids are looked at, when it turns up under a new one.
 pub const MAX_CLEARS_A_LOOK: usize = 8;
 
 impl Subject {
     pub fn named(context: &Context, mailbox: &Mailbox, query: &str) -> Result<Subject> {
-        if query.eq_ignore_ascii_case("@repo") {
+        if Group::typed(query) == Some(Group::Repo) {
             return Ok(Subject::Repository(recipients::this_repository()?.common));
         }
         let target = rest::target(context, mailbox, query)?;
-        if let Some((host, _)) = target.id.far() {
-            let name = target.name.map(|name| host.stand_in(&name)).transpose()?;
-            return Ok(name.map_or(Subject::Session(target.id), Subject::Name));
-        }
-        let session = context.finder.session(None, mailbox.destination(&target.id)?.as_str());
-        if session.is_none_or(|session| session.status == Status::Unknown && session.clients.is_empty()) {
+        let host = target.id.located().0;
+        if host.is_none() && !rest::reports_status(context, mailbox, &target.id)? {
             return Err(rest::has_no_status(&target));
         }
-        Ok(target.name.map_or(Subject::Session(target.id), Subject::Name))
+        Ok(match target.name {
+            Some(name) => Subject::Name(WatchedName::new(name, host.as_ref())?),
+            None => Subject::Session(target.id),
+        })
     }
 
     pub fn is_far(&self) -> bool {
-        matches!(self, Subject::Name(id) | Subject::Session(id) if id.is_link())
+        match self {
+            Subject::Name(watched) => watched.stored().is_link(),
+            Subject::Session(id) => id.is_link(),
+            Subject::Repository(_) => false,
+        }
     }
 
     /// The sessions that it stands for now. `known` are those that were watched before, and may have stopped since.
-    fn members(&self, context: &Context, mailbox: &Mailbox, known: &Marks) -> Result<Vec<SessionId>> {
+    fn members(&self, context: &Context, mailbox: &Mailbox, known: &Marks) -> Result<Vec<Endpoint>> {
         let id = match self {
             // Its host looks the name up at each look.
-            Subject::Name(name) if name.is_link() => Some(name.clone()),
-            Subject::Name(name) => mailbox.holder_of(name)?,
+            Subject::Name(watched) if self.is_far() => Some(watched.stored().clone()),
+            Subject::Name(watched) => mailbox.holder_of(&watched.name)?,
             Subject::Session(id) => Some(id.clone()),
             Subject::Repository(common) => {
                 return Ok(in_repository(context, mailbox, &Repository { common: common.clone() }, known));
@@ -55,7 +59,7 @@ impl Subject {
     }
 }
 
-fn in_repository(context: &Context, mailbox: &Mailbox, repository: &Repository, known: &Marks) -> Vec<SessionId> {
+fn in_repository(context: &Context, mailbox: &Mailbox, repository: &Repository, known: &Marks) -> Vec<Endpoint> {
     let mut roster = context.finder.starting_with("");
     roster.sessions.retain(|session| {
         let mark = session.id.parse().ok().and_then(|id| known.get(&id));
@@ -64,13 +68,13 @@ fn in_repository(context: &Context, mailbox: &Mailbox, repository: &Repository, 
     context.finder.describe(&mut roster, &context.cache());
     roster.sessions.retain(|session| session.cwd.as_ref().is_some_and(|cwd| repository.contains(cwd)));
     // After `/clear`, a conversation has not stopped: it goes on under another id.
-    let present = |id: SessionId| forwarding::destination(context, mailbox, &id).unwrap_or(id);
+    let present = |id: Endpoint| forwarding::destination(context, mailbox, &id).unwrap_or(id);
     roster.sessions.iter().filter_map(|session| session.id.parse().ok()).map(present).collect()
 }
 
 impl Watchlist {
     /// A watch on one session that counts as busy at `since`, so that any halt is news.
-    pub fn until_halt(session: &SessionId, since: Millis) -> Watchlist {
+    pub fn until_halt(session: &Endpoint, since: Millis) -> Watchlist {
         let subjects = vec![Subject::Session(session.clone())];
         Watchlist { subjects, marks: Marks::from([(session.clone(), None)]), since }
     }
@@ -102,12 +106,7 @@ impl Watchlist {
     }
 
     /// The sessions that its subjects stand for now, but for `own`.
-    pub fn members(
-        &self,
-        context: &Context,
-        mailbox: &Mailbox,
-        own: Option<&SessionId>,
-    ) -> Result<BTreeSet<SessionId>> {
+    pub fn members(&self, context: &Context, mailbox: &Mailbox, own: Option<&Endpoint>) -> Result<BTreeSet<Endpoint>> {
         let mut members = BTreeSet::new();
         for subject in &self.subjects {
             members.extend(subject.members(context, mailbox, &self.marks)?.into_iter().filter(|id| Some(id) != own));
@@ -129,13 +128,13 @@ pub enum Firing {
 #[derive(Default)]
 pub struct NewsFinder {
     firing: Firing,
-    members: BTreeSet<SessionId>,
+    members: BTreeSet<Endpoint>,
     /// The sessions that were members, or were so under an earlier id. They may have halted since the last look.
-    former: BTreeSet<SessionId>,
+    former: BTreeSet<Endpoint>,
     /// Who has been seen at work since its last halt.
-    was_busy: HashSet<SessionId>,
+    was_busy: HashSet<Endpoint>,
     /// News that waits for one more look, so that what comes together is told together.
-    held: BTreeMap<SessionId, Rested>,
+    held: BTreeMap<Endpoint, Rested>,
 }
 
 impl NewsFinder {
@@ -153,14 +152,14 @@ impl NewsFinder {
         lookout: &mut Lookout,
         mailbox: &Mailbox,
         list: &Watchlist,
-        own: Option<&SessionId>,
-    ) -> Result<BTreeSet<SessionId>> {
+        own: Option<&Endpoint>,
+    ) -> Result<BTreeSet<Endpoint>> {
         self.members = list.members(lookout.context(), mailbox, own)?;
         // What is not marked any more has been taken off the list.
         self.held.retain(|id, _| list.marks.contains_key(id));
         self.former = list.marks.keys().filter(|id| !self.members.contains(id) && Some(*id) != own).cloned().collect();
         for id in self.members.iter().filter(|id| !list.marks.contains_key(id) && !id.is_link()) {
-            let earlier = mailbox.for_session(id).predecessors()?;
+            let earlier = mailbox.for_session(id).forwards().predecessors()?;
             self.former
                 .extend(earlier.into_iter().take_while(|id| !list.marks.contains_key(id)).take(MAX_CLEARS_A_LOOK));
         }
@@ -186,9 +185,9 @@ impl NewsFinder {
         }
         // Until each member has a mark, those of its earlier ids keep their halts from being told again.
         let has_all = self.members.iter().all(|id| list.marks.contains_key(id) || id.is_link());
-        let is_needed = |id: &SessionId| !has_all && mailbox.forward_of(id).is_ok_and(|next| next.is_some());
+        let is_needed = |id: &Endpoint| !has_all && mailbox.forward_of(id).is_ok_and(|next| next.is_some());
         let is_spent =
-            |id: &SessionId, _: &mut _| !self.members.contains(id) && !self.held.contains_key(id) && !is_needed(id);
+            |id: &Endpoint, _: &mut _| !self.members.contains(id) && !self.held.contains_key(id) && !is_needed(id);
         // Should such a session come back, the halt that was told of is no news.
         let told_until = list.marks.extract_if(.., is_spent).filter_map(|(_, mark)| Some(mark?.since + 1)).max();
         list.since = list.since.max(told_until.unwrap_or(0));
@@ -197,7 +196,7 @@ impl NewsFinder {
     }
 
     /// Holds the session's halt if that is news, and otherwise marks it.
-    fn judge(&mut self, mailbox: &Mailbox, list: &mut Watchlist, id: &SessionId, Sight { probe, rested }: &Sight) {
+    fn judge(&mut self, mailbox: &Mailbox, list: &mut Watchlist, id: &Endpoint, Sight { probe, rested }: &Sight) {
         let is_former = self.former.contains(id);
         // A question that has been answered since is no news, and a session that was only cleared has not stopped.
         let is_outdated = |kind| match kind {
@@ -255,7 +254,7 @@ fn is_news(told: Mark, now: Mark, was_busy: bool) -> bool {
 }
 
 /// Whether the session has only read a notice of its own. Two that watch each other would otherwise never stop.
-pub fn is_echo(mailbox: &Mailbox, id: &SessionId, probe: &RestProbe, told: Mark, now: Mark) -> bool {
+pub fn is_echo(mailbox: &Mailbox, id: &Endpoint, probe: &RestProbe, told: Mark, now: Mark) -> bool {
     if let Some(far) = &probe.far {
         return far.is_echo();
     }
@@ -264,6 +263,6 @@ pub fn is_echo(mailbox: &Mailbox, id: &SessionId, probe: &RestProbe, told: Mark,
     matches!(now.kind, HaltKind::Done | HaltKind::Failed)
         && now.kind == told.kind
         && watch_file::told_at(&theirs).is_some_and(|at| at > told.since)
-        && theirs.last_woken_at().is_none_or(|at| at <= told.since)
+        && theirs.intake().last_woken_at().is_none_or(|at| at <= told.since)
         && has_worked() != Some(true)
 }

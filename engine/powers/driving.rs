@@ -1,7 +1,6 @@
 //! Who can drive whom. A session that acts with no prompt would do for a confined one what that one may not.
 
-use mailbox_core::SessionId;
-use mailbox_core::internal::{Consumer, Gate, Handover, ReaderRole};
+use mailbox_core::internal::{Consumer, Endpoint, Gate, Handover, ReaderRole};
 use session_core::{Agent, Detail, Event, Identity, Session, Source};
 
 use crate::addressee::Obstacle;
@@ -47,10 +46,10 @@ pub fn is_caller_free(context: &Context) -> bool {
 
 /// Whether `session` has mail waiting that it would not be shown if it acted with no prompt.
 pub fn has_confined_mail(context: &Context, session: &str) -> Result<bool> {
-    let session: &SessionId = &session.parse()?;
+    let session: &Endpoint = &session.parse()?;
     let Some(own) = context.mailbox()?.map(|mailbox| mailbox.for_session(session)) else { return Ok(false) };
     let consumer = Consumer { needs_proof: true, ..Consumer::of_command() };
-    let mut waiting = own.pending()?;
+    let mut waiting = own.inbox().pending()?;
     Ok(Handover::new(own, Gate::Open, ReaderRole::Inspector, consumer).admit_all(&mut waiting)?.1 > 0)
 }
 

@@ -2,15 +2,15 @@
 //!
 //! The link's process applies this, since a sandbox can write an outbox and a call by hand.
 
-use mailbox_core::internal::{Envelope, Fact, Host, Proofs};
-use mailbox_core::{Mailbox, MessageId, SessionId};
+use mailbox_core::internal::{CallId, Endpoint, Envelope, Fact, Host, Proofs};
+use mailbox_core::{Mailbox, MessageId};
 
 use crate::hosts::calls::call_fact;
 use crate::hosts::requests::Request;
 use crate::hosts::settings::{Level, raise_command};
 
 /// That `sender` on `host` has sent message `id` here, so that a sandbox may answer it.
-pub fn arrival(host: &Host, id: &MessageId, sender: &SessionId) -> Fact {
+pub fn arrival(host: &Host, id: &MessageId, sender: &Endpoint) -> Fact {
     Fact::new(id.as_str(), &[b"arrived", host.as_str().as_bytes(), sender.as_str().as_bytes()])
 }
 
@@ -18,7 +18,7 @@ pub fn arrival(host: &Host, id: &MessageId, sender: &SessionId) -> Fact {
 pub fn is_within_reply(proofs: &Proofs, host: &Host, envelope: &Envelope) -> bool {
     let Some(route) = &envelope.far else { return false };
     let answers = |re| proofs.has(&arrival(host, re, &route.to));
-    envelope.attachments.is_empty() && (route.to.is_human() || envelope.re.as_ref().is_some_and(answers))
+    envelope.attachments.is_empty() && (route.to.is_person() || envelope.re.as_ref().is_some_and(answers))
 }
 
 /// What the link's process lets through to one host.
@@ -55,12 +55,12 @@ impl Clearance {
     }
 
     /// The request to pass on and, for a sandbox's, the level to answer it at. The error is the level that it needs.
-    pub fn of_call(&self, id: &MessageId, bytes: &[u8]) -> Result<(Request, Option<Level>), Level> {
+    pub fn of_call(&self, id: &CallId, bytes: &[u8]) -> Result<(Request, Option<Level>), Level> {
         let (request, level) = (serde_json::from_slice(bytes).unwrap_or(Request::Unknown), self.sandboxed);
         if self.proofs.has(&call_fact(&self.host, id, bytes)) {
             return Ok((request, None));
         }
-        // A host of an earlier release ignores the level.
+        // The other host applies the level too, but this machine does not rely on that.
         match request {
             Request::Roster { all } => Ok((Request::Roster { all: all && level >= Level::Read }, Some(level))),
             Request::Read(_) if level < Level::Read => Err(Level::Read),

@@ -1,7 +1,9 @@
 //! Writing the proofs that the rules ask for. `mailbox-core` says what a proof is, and checks those of mail.
 
-use mailbox_core::internal::{AttachedFile, Awaited, Envelope, Fact, Presence, Proofs, SessionMailbox, Subscription};
-use mailbox_core::{Mailbox, SessionId};
+use mailbox_core::Mailbox;
+use mailbox_core::internal::{
+    AttachedFile, Awaited, Endpoint, Envelope, Fact, Presence, Proofs, SessionMailbox, Subscription,
+};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -32,7 +34,7 @@ pub fn begin(mailbox: &Mailbox) -> Result<Proofs> {
 }
 
 /// That `session` has asked to hear of `subject`. A notice quotes that session's words, so a sandbox must not ask for it.
-fn watching(session: &SessionId, subject: &str) -> Fact {
+fn watching(session: &Endpoint, subject: &str) -> Fact {
     Fact::new(session.as_str(), &[b"watches", subject.as_bytes()])
 }
 
@@ -48,8 +50,8 @@ pub fn forget_watch(own: &SessionMailbox, subject: &str) {
 /// The context in which a watcher acts on its session's watches of `subjects`: a sandbox's, unless all are proven.
 pub fn context_for_watches(context: &Context, own: &SessionMailbox, subjects: &[String]) -> Context {
     let proofs = Proofs::of(own.mailbox());
-    let ids: Vec<SessionId> =
-        [own.session().clone()].into_iter().chain(own.predecessors().unwrap_or_default()).collect();
+    let ids: Vec<Endpoint> =
+        [own.session().clone()].into_iter().chain(own.forwards().predecessors().unwrap_or_default()).collect();
     let is_proven = |subject: &String| ids.iter().any(|id| proofs.has(&watching(id, subject)));
     let mut context = context.clone();
     context.acts_for_sandbox = !subjects.iter().all(is_proven);
@@ -98,9 +100,9 @@ pub fn prove_sending(
 
 /// The sessions whose words the notices of `own`'s subscriptions would quote.
 fn subscribed_sessions(own: &SessionMailbox) -> Vec<String> {
-    let subject = |id| match own.subscription(id).ok()?? {
+    let subject = |id| match own.subscriptions().get(id).ok()?? {
         Subscription::Idle { session, .. } => Some(session.to_string()),
         Subscription::Mail { .. } => None,
     };
-    own.subscriptions().unwrap_or_default().iter().filter_map(subject).collect()
+    own.subscriptions().ids().unwrap_or_default().iter().filter_map(subject).collect()
 }

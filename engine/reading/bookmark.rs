@@ -5,7 +5,8 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use mailbox_core::{Mailbox, SessionId};
+use mailbox_core::Mailbox;
+use mailbox_core::internal::Endpoint;
 use session_core::{Turn, is_absent, write_private};
 
 use crate::context::Context;
@@ -23,20 +24,20 @@ pub struct BookmarkPlace {
     /// Each calling session is a reader, and so is the user at any plain shell.
     reader: String,
     /// The calling session, if it is known.
-    caller: Option<SessionId>,
+    caller: Option<Endpoint>,
     session: String,
 }
 
 impl BookmarkPlace {
     pub fn of(context: &Context, session: &str) -> BookmarkPlace {
-        let caller = context.caller().map(|caller| caller.and_then(|caller| caller.id.parse::<SessionId>().ok()));
+        let caller = context.caller().map(|caller| caller.and_then(|caller| caller.id.parse::<Endpoint>().ok()));
         let reader = match &caller {
             Ok(Some(id)) => id.to_string(),
             Ok(None) => "shell".to_owned(),
             // A caller that cannot be named is still the same one each time that it has the same candidates.
             Err(_) => format!(
                 "unknown-{}",
-                session_core::hash(context.candidates().iter().map(SessionId::as_str).collect::<String>())
+                session_core::hash(context.candidates().iter().map(Endpoint::as_str).collect::<String>())
             ),
         };
         BookmarkPlace { context: context.clone(), reader, caller: caller.ok().flatten(), session: session.to_owned() }
@@ -49,7 +50,7 @@ impl BookmarkPlace {
     /// The bookmark in the session, or else in the id that its conversation had before.
     pub fn load(&self) -> Result<Bookmark> {
         let mailbox = self.context.mailbox().ok().flatten();
-        let earlier = || mailbox.as_ref()?.for_session(&self.session.parse().ok()?).predecessors().ok();
+        let earlier = || mailbox.as_ref()?.for_session(&self.session.parse().ok()?).forwards().predecessors().ok();
         let mut bookmark = self.load_in(mailbox.as_ref(), &self.session)?;
         for old in earlier().unwrap_or_default() {
             if bookmark.read.is_empty() {
@@ -66,7 +67,7 @@ impl BookmarkPlace {
             Err(error) if is_absent(&error) => Vec::new(),
             other => other.map_err(Failure::at(&path))?,
         };
-        let inside = || mailbox?.for_session(self.caller.as_ref()?).bookmark(&session.parse().ok()?).ok()?;
+        let inside = || mailbox?.for_session(self.caller.as_ref()?).notes().bookmark(&session.parse().ok()?).ok()?;
         let mut bookmark = Bookmark::decode(&outside);
         for (mark, count) in Bookmark::decode(&inside().unwrap_or_default()).read {
             let known = bookmark.read.entry(mark).or_default();
@@ -78,9 +79,12 @@ impl BookmarkPlace {
     pub fn save(&self, bookmark: &Bookmark) -> Result<()> {
         let (path, marks) = (self.path(&self.session), bookmark.encode());
         match (write_private(&path, &[&marks]), &self.caller) {
-            (Err(_), Some(caller)) => {
-                Ok(self.context.create_mailbox()?.for_session(caller).set_bookmark(&self.session.parse()?, &marks)?)
-            }
+            (Err(_), Some(caller)) => Ok(self
+                .context
+                .create_mailbox()?
+                .for_session(caller)
+                .notes()
+                .set_bookmark(&self.session.parse()?, &marks)?),
             (saved, _) => saved.map_err(Failure::at(&path)),
         }
     }

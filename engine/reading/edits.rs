@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use session_core::{EditReader, Millis, ReadError, Session, Source, parallel};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::observer::Warning;
-pub use crate::reading::places::FileKey;
 use crate::reading::places::{Place, Worktrees};
+
+pub use crate::reading::places::FileKey;
 
 /// Finding a session's subagents can mean listing every transcript, so it gets one part in this many of the time.
 const SUBAGENT_SEARCH_SHARE: u32 = 1000;
@@ -100,9 +101,8 @@ impl Overlaps {
 
 /// The transcripts of the ids that `session` had before `/clear`. What it edited then is still in its checkout.
 fn before_clear(context: &Context, session: &Session) -> Vec<Source> {
-    let ids = || context.mailbox().ok()??.for_session(&session.id.parse().ok()?).predecessors().ok();
-    let transcript =
-        |id: SessionId| context.finder.session(Some(session.agent), id.as_str())?.copies.into_iter().next();
+    let ids = || context.mailbox().ok()??.for_session(&session.id.parse().ok()?).forwards().predecessors().ok();
+    let transcript = |id: Endpoint| context.finder.session(Some(session.agent), id.as_str())?.copies.into_iter().next();
     ids().into_iter().flatten().take(MAX_EARLIER_IDS).filter_map(transcript).collect()
 }
 

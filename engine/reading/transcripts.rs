@@ -1,6 +1,6 @@
 //! Which file holds a session's conversation now.
 
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 use mailbox_core::text::one_line;
 use session_core::{
     Activity, Branches, Client, Conversation, Liveness, Millis, Roster, Session, Source, Status, ToolCalls,
@@ -33,8 +33,8 @@ pub fn later_id(context: &Context, session: &Session) -> Option<String> {
 }
 
 /// The id that the conversation had before `/clear`, unless its transcript has gone on in this one.
-pub fn earlier_id(context: &Context, id: &SessionId) -> Option<SessionId> {
-    let earlier = context.mailbox().ok()??.for_session(id).predecessors().ok()?.into_iter().next()?;
+pub fn earlier_id(context: &Context, id: &Endpoint) -> Option<Endpoint> {
+    let earlier = context.mailbox().ok()??.for_session(id).forwards().predecessors().ok()?.into_iter().next()?;
     let session = context.finder.session(None, earlier.as_str())?;
     (session.transcript().is_some() && session.successor().is_none()).then_some(earlier)
 }

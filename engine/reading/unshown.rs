@@ -78,8 +78,8 @@ fn find(context: &Context) -> Result<Found> {
         }
     };
     for caller in callers {
-        for own in mailbox.for_session(&mailbox.destination(&caller)?).ids() {
-            own.visit_history(|_| true, &mut note)?;
+        for own in mailbox.for_session(&mailbox.destination(&caller)?).forwards().own_ids() {
+            own.inbox().visit_history(|_| true, &mut note)?;
         }
     }
     Ok(found)

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use log::debug;
+use mailbox_core::State;
 use mailbox_core::evidence::Receipt;
-use mailbox_core::internal::{Form, Gate, Holder, Manner, Message, Push, Rank, RecordEvent, SessionMailbox};
+use mailbox_core::internal::{Endpoint, Form, Gate, Holder, Manner, Message, Push, Rank, RecordEvent, SessionMailbox};
 use mailbox_core::time::{Millis, now};
-use mailbox_core::{SessionId, State};
 use session_core::process::{Inspection, Process};
 use session_core::{Activity, Agent, Client, Cursor, Detail, Liveness, Session, Status, TornEntry};
 
@@ -37,7 +37,7 @@ pub enum Vantage {
 
 pub struct Recipient {
     context: Context,
-    id: SessionId,
+    id: Endpoint,
     agent: Option<Agent>,
     /// As of the last [`Recipient::reload`]. A script's address has none.
     pub session: Option<Session>,
@@ -53,7 +53,7 @@ pub struct Recipient {
 
 impl Recipient {
     /// Nothing is read until it is needed. Knowing the agent makes each look cheaper.
-    pub fn new(context: &Context, id: &SessionId, agent: Option<Agent>) -> Recipient {
+    pub fn new(context: &Context, id: &Endpoint, agent: Option<Agent>) -> Recipient {
         Recipient {
             context: context.clone(),
             id: id.clone(),
@@ -253,13 +253,13 @@ impl Recipient {
     /// Records what has become true of `messages`: receipts, and then deadlines that have passed.
     pub fn record_receipts(&mut self, session_mailbox: &SessionMailbox, messages: &mut [Message]) -> Result<()> {
         let recorded = self.apply_transcript(session_mailbox, messages);
-        messages.iter_mut().for_each(|message| session_mailbox.expire(message));
+        messages.iter_mut().for_each(|message| session_mailbox.records().expire(message));
         recorded
     }
 
     fn apply_transcript(&mut self, session_mailbox: &SessionMailbox, messages: &mut [Message]) -> Result<()> {
         let open = |message: &Message| {
-            !message.status.is_final() && (message.status.state != State::Held || message.status.exposures > 0)
+            !message.status.is_final() && (message.status.state != State::Held || message.status.may_have_gone_out())
         };
         let sent = || messages.iter().filter(|message| open(message)).map(|message| message.envelope.sent_at);
         let Some(earliest) = sent().min() else { return Ok(()) };
@@ -268,37 +268,38 @@ impl Recipient {
         self.read_transcript(if stepped_back { 0 } else { earliest.min(now()) })?;
         for message in messages.iter_mut().filter(|message| open(message)) {
             let id = message.id().clone();
-            let lacks_push = |message: &Message| message.status.exposures == 0;
+            let lacks_push = |message: &Message| !message.status.may_have_gone_out();
             // The push may only be newer than this copy of the record.
             if lacks_push(message)
                 && self.tracker.was_taken(&id)
-                && session_mailbox.refresh(message).is_ok()
+                && session_mailbox.records().refresh(message).is_ok()
                 && lacks_push(message)
             {
                 // Its record has lost that push, or never had it. Either way it can no longer be withdrawn.
-                session_mailbox.observe(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)));
+                session_mailbox.records().observe(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)));
             }
             if let Some(printed_at) = message.status.printed_at.filter(|_| message.envelope.re.is_some()) {
                 self.tracker.attribute_bare_answers(&id, printed_at);
             }
             let is_news = self.tracker.take_news(&id);
-            let receipt =
-                is_news.then(|| session_mailbox.receipt(message, self.tracker.sightings(&id)).ok()?).flatten();
+            let receipt = is_news
+                .then(|| session_mailbox.records().receipt(message, self.tracker.sightings(&id)).ok()?)
+                .flatten();
             match (receipt, message.status.push.as_ref().map(|push| push.form.clone())) {
                 (Some(Receipt::Whole), _) => {
                     debug!("the transcript of {} shows {id}", self.id);
-                    session_mailbox.observe(message, RecordEvent::Seen);
+                    session_mailbox.records().observe(message, RecordEvent::Seen);
                     self.tracker.forget(&id);
                 }
                 (Some(Receipt::Preview), _)
                     if message.status.state != State::Previewed || !message.status.preview_seen =>
                 {
-                    session_mailbox.observe(message, RecordEvent::Previewed { form: Form::Preview });
+                    session_mailbox.records().observe(message, RecordEvent::Previewed { form: Form::Preview });
                 }
                 (None, Some(Form::Digest(digest)))
                     if message.status.state != State::Previewed && self.tracker.saw_digest(&digest) =>
                 {
-                    session_mailbox.observe(message, RecordEvent::Previewed { form: Form::Digest(digest) });
+                    session_mailbox.records().observe(message, RecordEvent::Previewed { form: Form::Digest(digest) });
                 }
                 _ => {}
             }
@@ -308,7 +309,7 @@ impl Recipient {
 }
 
 /// The error for a session whose client may be the one behind `torn`.
-pub fn unknown_policy(session: &SessionId, torn: &TornEntry) -> Failure {
+pub fn unknown_policy(session: &Endpoint, torn: &TornEntry) -> Failure {
     let (id, agent, path) = (session.short(), torn.agent.title(), torn.path.display());
     Failure::cannot_tell(format!(
         "cannot tell the inbound policy of {id}: a {agent} client may have it open, and its {path} is half written"

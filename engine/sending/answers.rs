@@ -1,9 +1,9 @@
 //! Answers: whose reply counts as one, finding it, and handing it to the asker.
 
+use mailbox_core::Mailbox;
 use mailbox_core::internal::{
-    Admission, Claimed, Consumer, Gate, Handover, Kind, Layout, Message, ReaderRole, SessionMailbox,
+    Admission, Claimed, Consumer, Gate, Handover, Kind, Layout, Message, ReaderRole, ReplyKind, SessionMailbox,
 };
-use mailbox_core::{Mailbox, SessionId, State};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -13,25 +13,20 @@ use crate::sending::awaiting::WaitView;
 use crate::showing::command_output::CommandOutput;
 use crate::showing::viewer::{Viewer, withheld};
 
-/// Whether mail from `sender` can answer `question`. Only its recipient's can, and a script may reply with no address.
-pub fn can_answer(context: &Context, mailbox: &Mailbox, sender: Option<&SessionId>, question: &Message) -> bool {
-    match sender {
-        Some(sender) => mailbox.is_recipient(sender, question),
-        // Only its own host can tell, and marks the question if so.
-        None if question.envelope.far.is_some() => false,
-        None if question.envelope.to.is_human() => false,
-        None => Recipient::new(context, &question.envelope.to, None).reload().is_none(),
+/// Whether a reply of this `kind` can answer `question`. A script may reply with no address, and an agent never does.
+pub fn can_answer(context: &Context, kind: ReplyKind, question: &Message) -> bool {
+    match kind {
+        ReplyKind::Answer => true,
+        ReplyKind::Unsigned => Recipient::new(context, &question.envelope.to, None).reload().is_none(),
+        // If the recipient's host calls such a reply the answer, the link marks the question.
+        ReplyKind::FromRecipientsHost | ReplyKind::Remark | ReplyKind::ToThirdParty => false,
     }
-}
-
-fn stands(answer: &Message) -> bool {
-    !matches!(answer.status.state, State::Cancelled | State::Expired)
 }
 
 /// Whether `answer` has the proof that it needs. A sandbox can write mail in the person's name, and any record.
 fn is_genuine(mailbox: &Mailbox, question: &Message, answer: &Message) -> bool {
     let own = || mailbox.for_session(&answer.envelope.to);
-    !question.envelope.to.is_human()
+    !question.envelope.to.is_person()
         || Handover::new(own(), Gate::Open, ReaderRole::Onlooker, Consumer::of_command()).is_from_person(answer)
 }
 
@@ -39,9 +34,9 @@ fn is_genuine(mailbox: &Mailbox, question: &Message, answer: &Message) -> bool {
 pub fn recorded(asker: &SessionMailbox, question: &Message) -> Result<Option<Message>> {
     let Some(id) = &question.status.answer else { return Ok(None) };
     let mailbox = asker.mailbox();
-    for own in asker.ids() {
+    for own in asker.forwards().own_ids() {
         if let Some(answer) = mailbox.follow(own.session(), id)? {
-            return Ok(Some(answer).filter(|answer| stands(answer) && is_genuine(mailbox, question, answer)));
+            return Ok(Some(answer).filter(|answer| !answer.is_withdrawn() && is_genuine(mailbox, question, answer)));
         }
     }
     Ok(None)
@@ -52,9 +47,8 @@ pub fn among(context: &Context, mailbox: &Mailbox, waiting: &[Message], question
     let is_answer = |other: &&Message| {
         other.envelope.re.as_ref() == Some(question.id())
             && other.envelope.kind == Kind::Mail
-            && stands(other)
-            && other.envelope.from.host == question.envelope.to.outbox_of()
-            && can_answer(context, mailbox, other.envelope.from.id.as_ref(), question)
+            && !other.is_withdrawn()
+            && can_answer(context, mailbox.judge_reply(&other.envelope.from, &other.envelope.to, question), question)
             && is_genuine(mailbox, question, other)
     };
     waiting.iter().find(is_answer).cloned()
@@ -63,8 +57,8 @@ pub fn among(context: &Context, mailbox: &Mailbox, waiting: &[Message], question
 /// The answer that replaces the withdrawn one that the record names. It may have been delivered, so history is read.
 pub fn replacement(context: &Context, asker: &SessionMailbox, question: &Message) -> Result<Option<Message>> {
     let mut replies = Vec::new();
-    for own in asker.ids() {
-        own.visit_history(
+    for own in asker.forwards().own_ids() {
+        own.inbox().visit_history(
             |_| true,
             |message| {
                 let is_reply = message.envelope.re.as_ref() == Some(question.id()) && message.status.moved_to.is_none();

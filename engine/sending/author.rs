@@ -1,7 +1,7 @@
 //! Who a message says that it is from.
 
-use mailbox_core::internal::Sender;
-use mailbox_core::{MessageId, SessionId, frame};
+use mailbox_core::frame;
+use mailbox_core::internal::{Endpoint, Sender, derived_token, random_token};
 use session_core::Source;
 
 use crate::addressing::actor::Actor;
@@ -13,8 +13,8 @@ use crate::powers::person::{is_persons_name, require_person};
 const SHELL_PREFIX: &str = "shell-";
 
 /// Whether it was made up for one `--ask` of a plain shell.
-pub fn is_shells_address(id: &SessionId) -> bool {
-    id.as_str().strip_prefix(SHELL_PREFIX).is_some_and(|rest| rest.len() == MessageId::derived("").as_str().len())
+pub fn is_shells_address(id: &Endpoint) -> bool {
+    id.as_str().strip_prefix(SHELL_PREFIX).is_some_and(|rest| rest.len() == derived_token("").len())
 }
 
 /// The sender of a command's messages.
@@ -49,15 +49,15 @@ impl Author {
     }
 
     /// Gives a plain shell an address of its own, so that it can be answered.
-    pub fn ensure_address(&mut self) -> Result<()> {
+    pub(super) fn ensure_address(&mut self) -> Result<()> {
         if self.sender.id.is_none() {
-            self.sender.id = Some(format!("{SHELL_PREFIX}{}", MessageId::random()).parse()?);
+            self.sender.id = Some(format!("{SHELL_PREFIX}{}", random_token()).parse()?);
         }
         Ok(())
     }
 
     /// Its id, if it is an agent's session.
-    pub(super) fn session(&self) -> Option<&SessionId> {
+    pub(super) fn session(&self) -> Option<&Endpoint> {
         self.sender.id.as_ref().filter(|_| self.sender.agent.is_some())
     }
 }

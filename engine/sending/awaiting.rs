@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use mailbox_core::internal::{AnswerClaim, Awaited, Message, Parcel, Pin, ReaderRole, SessionMailbox};
-use mailbox_core::{Mailbox, MessageId, SessionId, State};
+use mailbox_core::internal::{AnswerClaim, Awaited, Endpoint, Message, Parcel, Pin, ReaderRole, SessionMailbox};
+use mailbox_core::{Mailbox, MessageId, State};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -13,6 +13,7 @@ use crate::platform::allow_many_open_files;
 use crate::receipts::recipient::Recipient;
 use crate::sending::answers;
 use crate::sending::delays::{Delay, DelayFinder};
+use crate::sending::posted::Posted;
 use crate::showing::command_output::CommandOutput;
 use crate::showing::viewer::Viewer;
 use crate::waiting::poll;
@@ -23,8 +24,8 @@ const READ_TRANSCRIPT_EVERY: Duration = Duration::from_millis(250);
 const LOOK_FOR_DELAYS_EVERY: Duration = Duration::from_secs(1);
 
 /// A message, followed through its states and wherever it moves.
-pub struct Followed<'a> {
-    context: &'a Context,
+pub struct Followed {
+    context: Context,
     session_mailbox: SessionMailbox,
     pub message: Message,
     recipient: Recipient,
@@ -38,11 +39,11 @@ pub struct Followed<'a> {
     delays: DelayFinder,
 }
 
-impl<'a> Followed<'a> {
-    pub fn new(context: &'a Context, mailbox: &Mailbox, message: Message) -> Followed<'a> {
+impl Followed {
+    pub fn new(context: &Context, mailbox: &Mailbox, message: Message) -> Followed {
         let to = &message.envelope.to;
         Followed {
-            context,
+            context: context.clone(),
             session_mailbox: mailbox.for_session(to),
             recipient: Recipient::new(context, to, None),
             message,
@@ -55,33 +56,37 @@ impl<'a> Followed<'a> {
         }
     }
 
+    pub(super) fn just_sent(context: &Context, mailbox: &Mailbox, posted: Posted) -> Followed {
+        Followed { claim: posted.claim, pin: posted.pin, ..Followed::new(context, mailbox, posted.message).fresh() }
+    }
+
     /// Keeps it from being pruned, so that its outcome can still be read.
     pub fn keep(&mut self) {
-        self.pin = self.pin.take().or_else(|| self.session_mailbox.pin(self.message.id()));
+        self.pin = self.pin.take().or_else(|| self.session_mailbox.bodies().pin(self.message.id()));
     }
 
     /// For a message that was sent a moment ago, of which the transcript can show nothing yet.
     #[must_use]
-    pub fn fresh(self) -> Followed<'a> {
+    pub fn fresh(self) -> Followed {
         Followed { transcript_read_at: Some(Instant::now()), ..self }
     }
 
     pub fn update(&mut self) -> Result<()> {
-        self.session_mailbox.refresh(&mut self.message)?;
+        self.session_mailbox.records().refresh(&mut self.message)?;
         if self.message.status.moved_to.is_some() {
             let mailbox = self.session_mailbox.mailbox().clone();
             // Finishing a move takes a write. Where that fails, the message is still reported, under its old recipient.
             let _ = mailbox.catch_up(&mut self.message);
-            let moved = Followed::new(self.context, &mailbox, self.message.clone());
-            let pin = self.pin.as_ref().and_then(|_| moved.session_mailbox.pin(moved.message.id()));
+            let moved = Followed::new(&self.context, &mailbox, self.message.clone());
+            let pin = self.pin.as_ref().and_then(|_| moved.session_mailbox.bodies().pin(moved.message.id()));
             *self = Followed { role: self.role, claim: self.claim.take(), pin, ..moved };
         }
         self.has_read_transcript = self.transcript_read_at.is_none_or(|last| last.elapsed() >= READ_TRANSCRIPT_EVERY);
         if self.message.envelope.far.is_some() {
             // Its receipts come by the link.
-            self.session_mailbox.expire(&mut self.message);
+            self.session_mailbox.records().expire(&mut self.message);
             if self.has_read_transcript && !self.message.status.is_final() {
-                process::start_for_command(self.context, self.mailbox());
+                process::start_for_command(&self.context, self.mailbox());
                 self.transcript_read_at = Some(Instant::now());
             }
         } else if self.has_read_transcript || (self.message.is_overdue() && self.message.status.is_withdrawable()) {
@@ -104,9 +109,9 @@ impl<'a> Followed<'a> {
 
     /// Finds out what it is waiting for. Returns whether waiting longer cannot help.
     fn look_for_delay(&mut self, mailbox: &Mailbox) -> bool {
-        let (context, asker) = (self.context, self.asker().ok().flatten());
+        let asker = self.asker().ok().flatten();
         let asker = asker.as_ref().map(SessionMailbox::session).filter(|_| self.role == ReaderRole::Show);
-        self.delays.look(context, mailbox, &self.message, asker);
+        self.delays.look(&self.context, mailbox, &self.message, asker);
         self.delays.is_futile()
     }
 
@@ -138,7 +143,7 @@ impl<'a> Followed<'a> {
     /// Keeps the asker's watcher from delivering the answer while this waits for it.
     pub fn claim_answer(&mut self) -> Result<()> {
         if let Some(asker) = self.asker()?.filter(|_| self.role == ReaderRole::Show) {
-            self.claim = Some(asker.claim_answer(self.message.id())?);
+            self.claim = Some(asker.questions().claim_answer(self.message.id())?);
         }
         Ok(())
     }
@@ -146,14 +151,14 @@ impl<'a> Followed<'a> {
     /// The sender has just been told the outcome, and needs no notice of it.
     fn end_subscription(&self) {
         if let (ReaderRole::Show, Ok(Some(asker))) = (self.role, self.asker()) {
-            let _ = asker.end_subscription_everywhere(self.message.id());
+            let _ = asker.subscriptions().end_under_all_ids(self.message.id());
         }
     }
 
     /// Prints its answer, if one has come. `waiting` keeps each asker's mail, so that it is read once a round.
     fn print_answer(
         &self,
-        waiting: &mut HashMap<SessionId, Vec<Message>>,
+        waiting: &mut HashMap<Endpoint, Vec<Message>>,
         viewer: &mut Option<Viewer>,
         output: &mut CommandOutput<'_>,
         view: &dyn WaitView,
@@ -162,15 +167,15 @@ impl<'a> Followed<'a> {
         let mut answer = answers::recorded(&asker, &self.message)?;
         let is_worth_a_search = answer.is_none() && self.has_read_transcript;
         if is_worth_a_search && self.message.status.answer.is_some() {
-            answer = answers::replacement(self.context, &asker, &self.message)?;
+            answer = answers::replacement(&self.context, &asker, &self.message)?;
         } else if is_worth_a_search {
             if !waiting.contains_key(asker.session()) {
-                waiting.insert(asker.session().clone(), asker.pending()?);
+                waiting.insert(asker.session().clone(), asker.inbox().pending()?);
             }
-            answer = answers::among(self.context, asker.mailbox(), &waiting[asker.session()], &self.message);
+            answer = answers::among(&self.context, asker.mailbox(), &waiting[asker.session()], &self.message);
         }
         let Some(answer) = answer else { return Ok(false) };
-        let viewer = viewer.get_or_insert_with(|| Viewer::new(self.context, asker.mailbox()));
+        let viewer = viewer.get_or_insert_with(|| Viewer::new(&self.context, asker.mailbox()));
         answers::hand_over(viewer, output, self.role, (&asker, &self.message), answer, view)
     }
 }
@@ -185,13 +190,13 @@ pub trait WaitView {
 }
 
 /// Waits for `awaited` of every message, and reports each outcome as it comes. Returns those that have none.
-pub fn wait_for_all<'a>(
+pub fn wait_for_all(
     context: &Context,
-    mut followed: Vec<Followed<'a>>,
+    mut followed: Vec<Followed>,
     awaited: Awaited,
     timeout: Duration,
     view: &dyn WaitView,
-) -> Result<Vec<Followed<'a>>> {
+) -> Result<Vec<Followed>> {
     let (mut failed, mut output) = (Vec::new(), CommandOutput::new(context)?);
     followed.iter_mut().for_each(Followed::keep);
     let mut delays_due = Instant::now() + LOOK_FOR_DELAYS_EVERY;
@@ -225,7 +230,7 @@ pub fn wait_for_all<'a>(
 }
 
 /// Notes what each is waiting for, and takes out those for which waiting longer cannot help.
-fn look_for_delays<'a>(followed: &mut Vec<Followed<'a>>) -> Result<Vec<Followed<'a>>> {
+fn look_for_delays(followed: &mut Vec<Followed>) -> Result<Vec<Followed>> {
     let Some(mailbox) = followed.first().map(|one| one.mailbox().for_visits_to(followed.len())).transpose()? else {
         return Ok(Vec::new());
     };
@@ -233,7 +238,7 @@ fn look_for_delays<'a>(followed: &mut Vec<Followed<'a>>) -> Result<Vec<Followed<
 }
 
 /// Begins to follow messages that were sent earlier. Only a message's own sender may take its answer or its notice.
-pub(super) fn follower<'a>(context: &'a Context) -> impl FnMut(&Mailbox, Message) -> Result<Followed<'a>> {
+pub(super) fn follower(context: &Context) -> impl FnMut(&Mailbox, Message) -> Result<Followed> {
     let mut viewer = None;
     move |mailbox, message| {
         let mut one = Followed::new(context, mailbox, message);
@@ -247,7 +252,7 @@ pub(super) fn follower<'a>(context: &'a Context) -> impl FnMut(&Mailbox, Message
 }
 
 /// Finds messages by their ids, to follow them.
-pub fn follow_all<'a>(context: &'a Context, ids: &[MessageId]) -> Result<Vec<Result<Followed<'a>>>> {
+pub fn follow_all(context: &Context, ids: &[MessageId]) -> Result<Vec<Result<Followed>>> {
     allow_many_open_files();
     let mut follow = follower(context);
     Ok(context.messages(ids)?.into_iter().map(|found| found.and_then(|(mailbox, one)| follow(&mailbox, one))).collect())

@@ -22,20 +22,20 @@ pub enum IfTooLate {
 }
 
 /// A message as it stands after a try to cancel it, and why that came too late, if it did.
-pub type Cancellation<'a> = (Followed<'a>, Option<Failure>);
+pub type Cancellation = (Followed, Option<Failure>);
 
 /// Cancels message `id` if it still can be.
-pub fn cancel<'a>(context: &'a Context, id: &MessageId, if_too_late: IfTooLate) -> Result<Cancellation<'a>> {
+pub fn cancel(context: &Context, id: &MessageId, if_too_late: IfTooLate) -> Result<Cancellation> {
     let (mailbox, message) = context.message(id)?;
     cancel_followed(context, follower(context)(&mailbox, message)?, if_too_late)
 }
 
 /// Cancels every copy of the send that `id` is from, and calls `report` for each, and for each session that may hide one.
-pub fn cancel_all<'a>(
-    context: &'a Context,
+pub fn cancel_all(
+    context: &Context,
     id: &MessageId,
     if_too_late: IfTooLate,
-    mut report: impl FnMut(Result<Cancellation<'a>>),
+    mut report: impl FnMut(Result<Cancellation>),
 ) -> Result<()> {
     let (mailbox, message) = context.message(id)?;
     let (mailbox, mut follow) = (mailbox.surveyed()?, follower(context));
@@ -58,25 +58,21 @@ pub fn cancel_all<'a>(
 }
 
 /// A sender needs no notice of its own cancellation. Its watcher may see that at once, so the subscription ends first.
-fn cancel_followed<'a>(
-    context: &Context,
-    mut followed: Followed<'a>,
-    if_too_late: IfTooLate,
-) -> Result<Cancellation<'a>> {
+fn cancel_followed(context: &Context, mut followed: Followed, if_too_late: IfTooLate) -> Result<Cancellation> {
     let id = followed.message.id().clone();
     let own = followed.asker()?.filter(|_| followed.role == ReaderRole::Show);
-    let subscription = own.as_ref().and_then(|own| Some((own, own.subscription(&id).ok()??)));
+    let subscription = own.as_ref().and_then(|own| Some((own, own.subscriptions().get(&id).ok()??)));
     if let Some((own, _)) = &subscription {
-        own.end_subscription(&id)?;
+        own.subscriptions().end(&id)?;
     }
     let refusal = withdraw(context, &mut followed, if_too_late);
     if let Some((own, subscription)) = subscription.filter(|_| !followed.message.status.is_final()) {
-        own.add_subscription(&id, &subscription)?;
+        own.subscriptions().add(&id, &subscription)?;
     }
     Ok((followed, refusal?))
 }
 
-fn withdraw(context: &Context, followed: &mut Followed<'_>, if_too_late: IfTooLate) -> Result<Option<Failure>> {
+fn withdraw(context: &Context, followed: &mut Followed, if_too_late: IfTooLate) -> Result<Option<Failure>> {
     let (mailbox, id) = (followed.mailbox().clone(), followed.message.id().clone());
     followed.keep();
     // The transcript may show what the record does not.
@@ -100,7 +96,7 @@ fn withdraw(context: &Context, followed: &mut Followed<'_>, if_too_late: IfTooLa
 }
 
 /// Waits a moment for the word of the host that a message was sent to.
-fn is_confirmed(followed: &mut Followed<'_>, if_too_late: IfTooLate) -> Result<bool> {
+fn is_confirmed(followed: &mut Followed, if_too_late: IfTooLate) -> Result<bool> {
     if if_too_late == IfTooLate::StopKeeping {
         followed.mailbox().clone().recall(&mut followed.message, Recall::OrAbandon)?;
     }
@@ -118,7 +114,7 @@ pub fn count_other_copies(context: &Context, id: &MessageId) -> Result<usize> {
     let (mailbox, mut count) = (mailbox.surveyed()?, 0);
     for session in mailbox.sessions_with_lines()? {
         // Another session's damaged folder must not keep this one from being withdrawn.
-        let pending = mailbox.for_session(&session).pending().unwrap_or_default();
+        let pending = mailbox.for_session(&session).inbox().pending().unwrap_or_default();
         count += pending.iter().filter(|other| other.envelope.shared_id() == Some(shared) && other.id() != id).count();
     }
     Ok(count)

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use mailbox_core::internal::{Message, SessionMailbox};
-use mailbox_core::{Mailbox, MessageId, SessionId};
+use mailbox_core::internal::{Endpoint, Message, SessionMailbox};
+use mailbox_core::{Mailbox, MessageId};
 use session_core::Status;
 
 use crate::activity::rest::RestProbe;
@@ -35,13 +35,13 @@ pub enum Delay {
 /// Looks at one message's recipient again and again.
 #[derive(Default)]
 pub(super) struct DelayFinder {
-    probe: Option<(SessionId, RestProbe)>,
+    probe: Option<(Endpoint, RestProbe)>,
     found: Option<(Delay, Instant)>,
 }
 
 impl DelayFinder {
     /// `sender` is the session that is blocked on this wait, if one is.
-    pub fn look(&mut self, context: &Context, mailbox: &Mailbox, message: &Message, sender: Option<&SessionId>) {
+    pub fn look(&mut self, context: &Context, mailbox: &Mailbox, message: &Message, sender: Option<&Endpoint>) {
         let delay = self.find(context, mailbox, message, sender);
         if self.delay() != delay.as_ref() {
             self.found = delay.map(|delay| (delay, Instant::now()));
@@ -66,9 +66,9 @@ impl DelayFinder {
         context: &Context,
         mailbox: &Mailbox,
         message: &Message,
-        sender: Option<&SessionId>,
+        sender: Option<&Endpoint>,
     ) -> Option<Delay> {
-        if message.envelope.far.is_some() || message.envelope.to.is_human() {
+        if message.envelope.far.is_some() || message.envelope.to.is_person() {
             return None;
         }
         let id = forwarding::destination(context, mailbox, &message.envelope.to).ok()?;
@@ -81,7 +81,7 @@ impl DelayFinder {
         // A sandbox cannot see that it is busy, but does see the lock that its command holds.
         if !matches!(probe.status(), Status::Idle | Status::Waiting)
             && !has_arrived
-            && let Some(question) = sender.and_then(|sender| theirs.open_question_to(sender))
+            && let Some(question) = sender.and_then(|sender| theirs.questions().open_to(sender))
         {
             return Some(Delay::AsksBack(question));
         }
@@ -101,5 +101,6 @@ impl DelayFinder {
 
 /// Whether it has asked to hear of another session, and may reply once it has.
 fn expects_news(theirs: &SessionMailbox) -> bool {
-    theirs.subscriptions().is_ok_and(|ids| !ids.is_empty()) || theirs.watches().is_ok_and(|file| file.is_some())
+    theirs.subscriptions().ids().is_ok_and(|ids| !ids.is_empty())
+        || theirs.notes().watches().is_ok_and(|file| file.is_some())
 }

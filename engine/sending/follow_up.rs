@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use mailbox_core::internal::{SessionMailbox, Subscription};
+use mailbox_core::internal::{Endpoint, SessionMailbox, Subscription};
 use mailbox_core::time::{Millis, brief, distance, now, since};
-use mailbox_core::{Mailbox, MessageId, SessionId, State};
+use mailbox_core::{Mailbox, MessageId, State};
 
 use crate::addressing::name_book::NameBook;
 use crate::context::Context;
@@ -47,7 +47,7 @@ impl Subscriptions {
         own: &SessionMailbox,
         watches: &mut Watches,
     ) -> Result<()> {
-        let (started, mut ids) = (Instant::now(), own.subscriptions()?);
+        let (started, mut ids) = (Instant::now(), own.subscriptions().ids()?);
         self.due.retain(|_, due| *due + MAX_PAUSE > started);
         ids.retain(|id| self.due.get(id).is_none_or(|&due| due <= started));
         if ids.is_empty() {
@@ -56,7 +56,7 @@ impl Subscriptions {
         ids.sort_by_key(|id| self.due.get(id).copied());
         let (context, mailbox) = (&context.for_many_sessions(), own.mailbox().for_visits_to(ids.len())?);
         for id in ids.into_iter().take_while(|_| started.elapsed() < ROUND_BUDGET) {
-            let verdict = match own.subscription(&id)? {
+            let verdict = match own.subscriptions().get(&id)? {
                 Some(Subscription::Idle { session, at }) => {
                     watches.add_once(id.clone(), Watchlist::until_halt(&session, at));
                     Verdict::Later(MAX_PAUSE)
@@ -69,7 +69,7 @@ impl Subscriptions {
                         Ok(Verdict::Late(text)) => {
                             tell(context, own, &format!("{id} is late"), &text)?;
                             // Its sender is still to hear if it ends unseen.
-                            own.add_subscription(&id, &Subscription::Mail { to, at, reachable: false })?;
+                            own.subscriptions().add(&id, &Subscription::Mail { to, at, reachable: false })?;
                             Verdict::Later(Duration::ZERO)
                         }
                         verdict => verdict.unwrap_or(Verdict::Later(MAX_PAUSE)),
@@ -80,11 +80,11 @@ impl Subscriptions {
             match verdict {
                 Verdict::Later(pause) => _ = self.due.insert(id, started + pause),
                 // Its sender may have ended the subscription meanwhile, to cancel the message.
-                Verdict::Failed(text) | Verdict::Gone(text) if own.subscription(&id)?.is_some() => {
+                Verdict::Failed(text) | Verdict::Gone(text) if own.subscriptions().get(&id)?.is_some() => {
                     tell(context, own, id.as_str(), &text)?;
-                    own.end_subscription(&id)?;
+                    own.subscriptions().end(&id)?;
                 }
-                _ => own.end_subscription(&id)?,
+                _ => own.subscriptions().end(&id)?,
             }
         }
         Ok(())
@@ -95,12 +95,12 @@ impl Subscriptions {
 fn check_mail(
     context: &Context,
     mailbox: &Mailbox,
-    (to, id): (&SessionId, &MessageId),
+    (to, id): (&Endpoint, &MessageId),
     at: Millis,
     late_after: Option<Duration>,
 ) -> Result<Verdict> {
     let found = mailbox.follow_or_find(to, id)?;
-    let about = |to: &SessionId| format!("Your message {id} to {}", NameBook::read(mailbox).label(to));
+    let about = |to: &Endpoint| format!("Your message {id} to {}", NameBook::read(mailbox).label(to));
     let Some(message) = found.filter(|message| !message.status.pruned) else {
         return Ok(Verdict::Gone(format!("{} has been deleted, and is not known to have been seen.", about(to))));
     };

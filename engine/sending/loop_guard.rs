@@ -13,7 +13,7 @@ const BLIND_PAUSE: Duration = Duration::from_secs(600);
 
 /// The hop count of the next message from the session that owns `own`.
 pub fn next_hop(own: &SessionMailbox, transcript: Option<&Source>) -> u32 {
-    let Some((hops, at)) = own.latest_hops() else { return 1 };
+    let Some((hops, at)) = own.intake().latest_hops() else { return 1 };
     // After the clock has stepped back, the transcript's times cannot be compared with that one.
     let transcript = transcript.filter(|_| at <= mailbox_core::time::now());
     let broken = transcript

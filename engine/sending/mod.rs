@@ -9,5 +9,7 @@ pub mod delays;
 pub mod follow_up;
 pub(crate) mod loop_guard;
 pub mod ping;
-pub mod post;
+mod post;
+pub mod posted;
+pub mod send;
 pub mod states;

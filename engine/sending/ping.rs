@@ -30,25 +30,29 @@ impl Ping {
             (Author::new(context, Some(actor), Some("ping"), &NameBook::default()).sender, MessageId::random());
         let body = format!("ping {id}");
         let expires_at = Some(time::now() + timeout.as_millis() as u64);
-        let envelope =
-            Envelope { id, kind: Kind::Ping, expires_at, ..Envelope::new(actor.id.clone(), sender, body.as_bytes()) };
+        let envelope = Envelope {
+            id,
+            kind: Kind::Ping,
+            expires_at,
+            ..session_mailbox.mailbox().plain_envelope(actor.id.clone(), sender, body.as_bytes())
+        };
         proving::prove_own(context, session_mailbox.mailbox(), &envelope, body.as_bytes())?;
-        let mut message = session_mailbox.send(Draft::new(envelope, body.as_bytes()))?.message;
+        let mut message = session_mailbox.intake().send(Draft::new(envelope, body.as_bytes()))?.message;
 
-        let is_drained = |message: &Message| message.status.handovers + message.status.notices > 0;
+        let is_drained = |message: &Message| message.status.was_taken() || message.status.was_announced();
         poll(timeout, || {
-            session_mailbox.refresh(&mut message)?;
+            session_mailbox.records().refresh(&mut message)?;
             Ok(is_drained(&message)
                 || message.status.state != State::Queued
-                || !matches!(session_mailbox.presence()?, Presence::Live(_)))
+                || !matches!(session_mailbox.lease_file().presence()?, Presence::Live(_)))
         })?;
-        session_mailbox.refresh(&mut message)?;
+        session_mailbox.records().refresh(&mut message)?;
         let obstacle = match message.status.state {
             _ if is_drained(&message) => return Ok(Ping { message, obstacle: None }),
             State::Held | State::Refused => states::explain(&message),
             _ => "nothing took it from the watcher".to_owned(),
         };
-        session_mailbox.observe(&mut message, RecordEvent::Dropped);
+        session_mailbox.records().observe(&mut message, RecordEvent::Dropped);
         Ok(Ping { message, obstacle: Some(obstacle) })
     }
 

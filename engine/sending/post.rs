@@ -3,54 +3,31 @@
 use std::time::{Duration, Instant};
 
 use mailbox_core::evidence::hash;
-use mailbox_core::frame::Frame;
 use mailbox_core::internal::{
-    AnswerClaim, AttachedFile, Awaited, Broadcast, ChannelName, Draft, Envelope, FarRoute, Form, Holder, Host, Message,
-    MessageStatus, Pin, Presence, Proofs, RecordEvent, Subscription, Trim,
+    Awaited, Broadcast, Destination, Draft, Endpoint, Envelope, FarRoute, Host, Letter, Message, MessageStatus,
+    Presence, RecordEvent, ReplyKind, SendId, Subscription,
 };
 use mailbox_core::time::{Millis, brief, now};
-use mailbox_core::{Mailbox, MessageId, SessionId, text};
+use mailbox_core::{Mailbox, MessageId, text};
 
 use crate::addressing::target::Target;
 use crate::addressing::{far_sessions, forwarding, reach, recipients};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::hosts::requests::Found;
-use crate::hosts::settings::{Level, LinkSettings};
 use crate::platform::allow_many_open_files;
-use crate::powers::{hosts, proving};
+use crate::powers::proving;
 use crate::reachability::Reach;
 use crate::receipts::recipient::Recipient;
 use crate::sending::answers::can_answer;
 use crate::sending::author::Author;
 use crate::sending::loop_guard;
-
-#[derive(Default)]
-pub struct Letter<'a> {
-    pub body: &'a [u8],
-    pub files: &'a [AttachedFile],
-    /// Whether it must start no turn.
-    pub quiet: bool,
-    /// The message that this one answers.
-    pub re: Option<Message>,
-    pub key: Option<&'a str>,
-    pub ttl: Option<Duration>,
-    pub awaited: Option<Awaited>,
-    /// Queue it even if nothing is listening.
-    pub force: bool,
-}
+use crate::sending::posted::{IfUnreachable, Posted, Question};
 
 pub enum Outcome {
     Posted(Box<Posted>),
     /// Nothing is listening, and nothing was sent.
     Unreachable(Presence),
-}
-
-pub enum Question {
-    /// The command that asked it is waiting for the answer.
-    Awaited,
-    /// That command has ended, and the answer is kept for a later one.
-    Left(MessageId),
 }
 
 #[derive(Default)]
@@ -60,69 +37,6 @@ struct Reply {
     /// Whether it makes the original `answered`.
     is_answer: bool,
     question: Option<Question>,
-}
-
-pub struct Posted {
-    pub message: Message,
-    pub reach: Reach,
-    pub presence: Presence,
-    /// Whether an earlier send had the same key, so that this one sent nothing.
-    pub repeated: bool,
-    /// The question that it answers, if that was sent with `--ask`.
-    pub question: Option<Question>,
-    pub claim: Option<AnswerClaim>,
-    /// Keeps a message that is waited for from being pruned before the wait begins.
-    pub pin: Option<Pin>,
-    far_obstacle: Option<String>,
-}
-
-impl Posted {
-    /// The watcher that is expected to take it.
-    pub fn holder(&self) -> Option<&Holder> {
-        match &self.presence {
-            Presence::Live(holder) | Presence::Lingering(holder) => Some(holder),
-            _ => None,
-        }
-    }
-
-    /// What is going to keep it from being shown, and what lifts that.
-    pub fn obstacle(&self, context: &Context, mailbox: &Mailbox) -> Option<String> {
-        let envelope = &self.message.envelope;
-        let (to, is_collected) = (&envelope.to, matches!(self.question, Some(Question::Awaited)));
-        if self.repeated {
-            return None;
-        }
-        if let Some(host) = to.outbox_of() {
-            let level = || LinkSettings::of(context).link(&host).ok()?.map(|link| link.sandboxed);
-            let is_held = envelope.confined
-                && level() < Some(Level::Send)
-                && !hosts::is_within_reply(&Proofs::of(mailbox), &host, envelope);
-            let there = || self.far_obstacle.as_ref().map(|why| format!("{host} says: {why}"));
-            return is_held.then(|| hosts::why_held(&host)).or_else(there);
-        }
-        let mut recipient = Recipient::new(context, to, None);
-        let mut obstacle = self.holder().filter(|_| !is_collected).and_then(|watcher| recipient.obstacle_to(watcher));
-        let is_answer = |re| mailbox.for_session(to).is_own_answer(re, envelope, &Proofs::of(mailbox));
-        if obstacle.is_none() && envelope.confined && !envelope.re.as_ref().is_some_and(is_answer) {
-            recipient.reload();
-            obstacle = recipient.obstacle_to_confined();
-        }
-        obstacle.map(|obstacle| obstacle.for_sender(to))
-    }
-
-    /// The form in which that watcher is going to show it.
-    pub fn form(&self, mailbox: &Mailbox, body: &[u8]) -> Form {
-        if self.holder().is_some_and(|holder| holder.channel == ChannelName::Json) {
-            return Form::Whole;
-        }
-        let envelope = &self.message.envelope;
-        // Enough of a long body to overflow any event, in any encoding.
-        let (text, path) = (
-            text::decode(&body[..body.len().min(32 << 10)]),
-            mailbox.for_session(&envelope.to).body_path(&envelope.id),
-        );
-        Frame { envelope, text: &text, path: &path, repeat: false, now: envelope.sent_at }.event(Trim::Nothing).1
-    }
 }
 
 /// Where `target` is, if that is on another host, which has said `found` of it.
@@ -136,23 +50,30 @@ pub struct Post<'a> {
     pub mailbox: Mailbox,
     author: &'a Author,
     letter: Letter<'a>,
+    if_unreachable: IfUnreachable,
     hops: u32,
     looping: bool,
     allowance: Option<(usize, Duration)>,
     heartbeat_deadline: Instant,
     /// The id and the time that the copies of a send to several recipients share.
-    shared: Option<(MessageId, Millis)>,
+    shared: Option<(SendId, Millis)>,
 }
 
 impl<'a> Post<'a> {
     /// Prepares to send one letter to any number of sessions, unless the loop guard refuses it.
-    pub fn new(context: &'a Context, author: &'a Author, letter: Letter<'a>) -> Result<Post<'a>> {
+    pub fn new(
+        context: &'a Context,
+        author: &'a Author,
+        letter: Letter<'a>,
+        if_unreachable: IfUnreachable,
+    ) -> Result<Post<'a>> {
         let mailbox = context.create_mailbox()?;
         let mut post = Post {
             context,
             mailbox,
             author,
             letter,
+            if_unreachable,
             hops: 0,
             looping: false,
             allowance: None,
@@ -186,15 +107,22 @@ impl<'a> Post<'a> {
         self.mailbox = self.mailbox.surveyed()?;
         // A retry that reaches the recipients that the first try missed is part of the same send.
         let of_key = |key| {
-            let (sender, body) = (&self.author.sender.id, hash(&text::decode(self.letter.body)));
-            MessageId::derived(&format!("{key} {body} {sender:?} {:?}", recipients::as_addressed(targets)))
+            // The seed keeps this form, so that a retry finds the send of an earlier release.
+            let sender = self
+                .letter
+                .from
+                .id
+                .as_ref()
+                .map_or("None".to_owned(), |id| format!("Some(SessionId({:?}))", id.as_str()));
+            let body = hash(&text::decode(self.letter.body));
+            SendId::derived(&format!("{key} {body} {sender} {:?}", recipients::as_addressed(targets)))
         };
-        let shared = self.letter.key.map_or_else(MessageId::random, of_key);
+        let shared = self.letter.key.map_or_else(SendId::random, of_key);
         for target in targets.iter().filter(|target| !target.id.is_link()) {
             let recipient = self.mailbox.for_session(&target.id);
-            if self.letter.force || recipient.is_known() {
+            if self.if_unreachable == IfUnreachable::Queue || recipient.is_known() {
                 // The send to that recipient reports what is wrong with its folder.
-                let _ = recipient.note_addressed(&shared);
+                let _ = recipient.intake().note_addressed(&shared);
             }
         }
         self.shared = Some((shared, now()));
@@ -202,7 +130,7 @@ impl<'a> Post<'a> {
     }
 
     /// Finds where `target` is on this machine now. Returns the id that was asked for, and how it can be reached.
-    fn locate(&self, target: &mut Target) -> Result<(SessionId, Reach, Presence)> {
+    fn locate(&self, target: &mut Target) -> Result<(Endpoint, Reach, Presence)> {
         let holder = target.name.as_ref().map(|name| self.mailbox.holder_of(name)).transpose()?.flatten();
         let asked = holder.unwrap_or_else(|| target.id.clone());
         target.id = forwarding::destination(self.context, &self.mailbox, &asked)?;
@@ -224,7 +152,7 @@ impl<'a> Post<'a> {
         Ok((asked, reach, presence))
     }
 
-    fn look(&self, id: &SessionId) -> Result<(Reach, Presence)> {
+    fn look(&self, id: &Endpoint) -> Result<(Reach, Presence)> {
         reach::reach(self.context, &self.mailbox.for_session(id), self.heartbeat_deadline)
     }
 
@@ -243,7 +171,7 @@ impl<'a> Post<'a> {
     fn is_retry(&self, target: &Target, far: Option<&Found>) -> bool {
         let earlier = |key| match far_route(target, far) {
             Some((host, route)) => self.mailbox.sent_far_under(&host, &route, key),
-            None => self.mailbox.for_session(&target.id).sent_under(key, target.name.as_ref()),
+            None => self.mailbox.for_session(&target.id).keys().sent_under(key, target.name.as_ref()),
         };
         self.letter.key.is_some_and(|key| matches!(earlier(key), Ok(Some(_))))
     }
@@ -256,49 +184,46 @@ impl<'a> Post<'a> {
             None => self.locate(target)?,
         };
         let (session_mailbox, letter) = (self.mailbox.for_session(&target.id), &self.letter);
-        let Reply { to_asker, is_answer, question } = self.judge_reply(&target.id, far.as_ref())?;
+        let Reply { to_asker, is_answer, question } = self.judge_reply(&target.id, far.as_ref());
         if matches!(question, Some(Question::Awaited)) {
             reach = Reach::Live;
         }
-        let is_for_person = target.id.located().1.is_human() && !matches!(presence, Presence::OutOfTouch(_));
-        if reach == Reach::None && !letter.force && !to_asker && !is_for_person && !self.is_retry(target, far.as_ref())
-        {
+        let is_for_person = target.id.located().1.is_person() && !matches!(presence, Presence::OutOfTouch(_));
+        let may_wait = self.if_unreachable == IfUnreachable::Queue || to_asker || is_for_person;
+        if reach == Reach::None && !may_wait && !self.is_retry(target, far.as_ref()) {
             return Ok(Outcome::Unreachable(presence));
         }
 
+        let destination = Destination { addressed: asked, to: target.id.clone(), name: target.name.clone() };
         let mut envelope = Envelope {
-            re: letter.re.as_ref().map(|re| re.id().clone()),
-            thread: letter.re.as_ref().map(|re| re.thread().clone()),
-            awaited: letter.awaited,
-            expires_at: letter.ttl.map(|ttl| now() + ttl.as_millis() as u64),
-            name: target.name.clone(),
-            formerly_to: (asked != target.id).then_some(asked),
             hops: self.hops,
             looping: self.looping,
-            quiet: letter.quiet,
-            attachments: letter.files.iter().map(AttachedFile::describe).collect(),
             far: far_route(target, far.as_ref()).map(|(_, route)| FarRoute { answers: is_answer, ..route }),
-            ..Envelope::new(target.id.clone(), self.author.sender.clone(), letter.body)
+            ..self.mailbox.envelope_for(letter, destination)
         };
         if let Some((id, sent_at)) = self.shared.clone() {
             envelope.sent_at = sent_at;
-            match target.group.clone() {
+            match target.group {
                 Some(group) => envelope.broadcast = Some(Broadcast { id, group }),
                 None => envelope.copy_of = Some(id),
             }
         }
         proving::prove_sending(self.context, &self.mailbox, &presence, &mut envelope, (letter.body, letter.files))?;
-        let own = self.author.sender.id.as_ref().map(|id| self.mailbox.for_session(id));
+        let own = self.letter.from.id.as_ref().map(|id| self.mailbox.for_session(id));
         let claim_for = |id| {
-            own.as_ref().filter(|_| letter.awaited == Some(Awaited::Answer)).map(|own| own.claim_answer(id)).transpose()
+            own.as_ref()
+                .filter(|_| letter.awaited == Some(Awaited::Answer))
+                .map(|own| own.questions().claim_answer(id))
+                .transpose()
         };
         let id = envelope.id.clone();
         let mut claim = claim_for(&id)?;
         if let Some(own) = own.as_ref().filter(|_| claim.is_some()) {
             // Without this, a reply that lacks `--re` only gets no warning.
-            let _ = own.note_question(&target.id, &id);
+            let _ = own.questions().note(&target.id, &id);
         }
         let mut sent = session_mailbox
+            .intake()
             .send(Draft {
                 envelope,
                 body: letter.body,
@@ -310,7 +235,7 @@ impl<'a> Post<'a> {
 
         // The message is committed. Nothing from here on may turn that into "nothing was sent".
         let stored_with = sent.message.envelope.to.clone();
-        let pin = letter.awaited.and_then(|_| self.mailbox.for_session(&stored_with).pin(&id));
+        let pin = letter.awaited.and_then(|_| self.mailbox.for_session(&stored_with).bodies().pin(&id));
         let _ = self.mailbox.follow_name(&mut sent.message);
         if sent.message.envelope.to != stored_with {
             target.id = sent.message.envelope.to.clone();
@@ -319,7 +244,7 @@ impl<'a> Post<'a> {
         if sent.repeated {
             claim = claim_for(sent.message.id()).unwrap_or(None);
         } else if let Some(own) = own.as_ref().filter(|_| self.author.session().is_some() && !letter.quiet) {
-            let _ = own.add_subscription(
+            let _ = own.subscriptions().add(
                 &id,
                 &Subscription::Mail {
                     to: sent.message.envelope.to.clone(),
@@ -344,19 +269,19 @@ impl<'a> Post<'a> {
     }
 
     /// The question whose answer `recipient` is waiting for from this sender, if the letter answers nothing.
-    pub fn question_left_open(&self, recipient: &SessionId) -> Option<MessageId> {
+    pub fn question_left_open(&self, recipient: &Endpoint) -> Option<MessageId> {
         // A plain shell is taken to be the person at this machine.
-        let asked = self.author.sender.id.clone().unwrap_or_else(SessionId::human);
-        self.letter.re.is_none().then(|| self.mailbox.for_session(recipient).open_question_to(&asked))?
+        let asked = self.letter.from.id.clone().unwrap_or_else(|| Endpoint::Person);
+        self.letter.re.is_none().then(|| self.mailbox.for_session(recipient).questions().open_to(&asked))?
     }
 
     /// What the letter's `--re` makes of a send to `recipient`.
-    fn judge_reply(&self, recipient: &SessionId, far: Option<&Found>) -> Result<Reply> {
-        let Some(original) = &self.letter.re else { return Ok(Reply::default()) };
-        let asker = original.envelope.from.id.as_ref().map(|asker| self.mailbox.destination(asker)).transpose()?;
-        let (to_asker, from) = (asker.as_ref() == Some(recipient), self.author.sender.id.as_ref());
-        if !to_asker || !can_answer(self.context, &self.mailbox, from, original) {
-            return Ok(Reply { to_asker, ..Reply::default() });
+    fn judge_reply(&self, recipient: &Endpoint, far: Option<&Found>) -> Reply {
+        let Some(original) = &self.letter.re else { return Reply::default() };
+        let kind = self.mailbox.judge_reply(&self.letter.from, recipient, original);
+        let to_asker = kind != ReplyKind::ToThirdParty;
+        if !can_answer(self.context, kind, original) {
+            return Reply { to_asker, ..Reply::default() };
         }
         let was_asked = original.envelope.awaited == Some(Awaited::Answer);
         let question = was_asked.then(|| {
@@ -365,8 +290,8 @@ impl<'a> Post<'a> {
         });
         // A reply with no address could be anybody's. It is taken for the script's only if the original was an `--ask`,
         // and that script has been given it.
-        let is_answer = from.is_some() || (was_asked && original.status.text_exposures > 0);
-        Ok(Reply { to_asker, is_answer, question })
+        let is_answer = kind == ReplyKind::Answer || (was_asked && original.status.may_have_shown_text());
+        Reply { to_asker, is_answer, question }
     }
 
     /// `answered` is final, so a question whose text is partly unread only has its answer noted.
@@ -375,7 +300,7 @@ impl<'a> Post<'a> {
         let (session_mailbox, by) = (self.mailbox.for_session(&question.envelope.to), answer.id().clone());
         // A person may read a script's mail from a plain shell, which leaves no record. An agent's reading leaves one,
         // and so does the person's own, for whom a script may be answering.
-        let is_recorded = self.author.session().is_some() || question.envelope.to.is_human();
+        let is_recorded = self.author.session().is_some() || question.envelope.to.is_person();
         let is_unread = |status: &MessageStatus| status.has_unread_text() || (is_recorded && status.is_withdrawable());
         if is_unread(&question.status) {
             let mut recipient = Recipient::new(self.context, session_mailbox.session(), None);
@@ -383,7 +308,7 @@ impl<'a> Post<'a> {
         }
         let event =
             if is_unread(&question.status) { RecordEvent::Replied { by } } else { RecordEvent::Answered { by } };
-        let _ = session_mailbox.record(question, event);
+        let _ = session_mailbox.records().append(question, event);
     }
 
     fn explain(&self, error: mailbox_core::Error, target: &Target) -> Failure {

@@ -21,7 +21,7 @@ pub fn explain(message: &Message) -> String {
         State::Queued if !host.is_empty() && status.far.stored.is_none() => format!("kept here until {host} has taken it. See the link with: ccmail link"),
         State::Held if message.is_held_here() => message.envelope.to.outbox_of().map(|host| hosts::why_held(&host)).unwrap_or_default(),
         State::Held if status.hold_reason == HoldReason::Level => format!("{host} lets this machine only reply. To let it in, run there: ccmail link allow {called} send"),
-        State::Queued if status.notices > 0 => "the session was told that it has mail, and has not fetched it".to_owned(),
+        State::Queued if status.was_announced() => "the session was told that it has mail, and has not fetched it".to_owned(),
         State::Queued if message.envelope.quiet => "stored, until it can ride a turn or other mail".to_owned(),
         State::Queued => "stored; no channel is known to have taken it".to_owned(),
         State::Handed if status.is_handed_for_good() => "its channel took it. No receipt is possible there, so this is final".to_owned(),

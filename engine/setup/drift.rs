@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use mailbox_core::internal::Message;
+use mailbox_core::internal::{Endpoint, Message};
 use mailbox_core::text::one_line;
 use mailbox_core::time::{Millis, distance};
-use mailbox_core::{Mailbox, SessionId, State};
+use mailbox_core::{Mailbox, State};
 use session_core::Agent;
 
 use crate::failure::Result;
@@ -20,13 +20,13 @@ const RECENT: Duration = Duration::from_secs(7 * 86_400);
 #[derive(Default)]
 pub(super) struct Drift {
     /// Under each agent's title, its sessions.
-    sessions: BTreeMap<&'static str, Vec<SessionId>>,
+    sessions: BTreeMap<&'static str, Vec<Endpoint>>,
     /// The agents that have unconfirmed mail. Only their history is read.
     suspects: BTreeSet<&'static str>,
 }
 
 impl Drift {
-    pub fn add(&mut self, agent: Agent, session: &SessionId, pending: &[Message]) {
+    pub fn add(&mut self, agent: Agent, session: &Endpoint, pending: &[Message]) {
         self.sessions.entry(agent.title()).or_default().push(session.clone());
         if pending.iter().any(|message| message.status.state == State::Unconfirmed) {
             self.suspects.insert(agent.title());
@@ -44,7 +44,7 @@ impl Drift {
                 latest.truncate(LATEST);
             };
             for session in sessions {
-                mailbox.for_session(session).visit_history(|_| true, &mut note)?;
+                mailbox.for_session(session).inbox().visit_history(|_| true, &mut note)?;
             }
             channels.retain(|_, latest| latest.iter().all(|&(_, state)| state == State::Unconfirmed));
             for (channel, latest) in channels {
@@ -71,5 +71,5 @@ fn channel_of(message: &Message) -> Option<String> {
         return None;
     }
     let pushed_on = status.push.as_ref().and_then(|push| push.channel.as_deref());
-    pushed_on.or((status.notices > 0).then_some("notice")).map(|channel| one_line(channel, 40))
+    pushed_on.or((status.was_announced()).then_some("notice")).map(|channel| one_line(channel, 40))
 }

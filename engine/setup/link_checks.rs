@@ -41,7 +41,7 @@ pub fn check(context: &Context, findings: &mut Findings) -> Result<()> {
     let Some(mailbox) = context.mailbox()? else { return Ok(()) };
     for host in mailbox.sessions_with_lines()?.iter().filter_map(|outbox| outbox.outbox_of()) {
         let is_link = links.iter().any(|link| link.host == host);
-        let pending = if is_link { Vec::new() } else { mailbox.for_session(&host.outbox()).pending()? };
+        let pending = if is_link { Vec::new() } else { mailbox.for_session(&host.outbox()).inbox().pending()? };
         if let Some(first) = pending.first() {
             findings.fault(
                 format!("{host} is no longer a link, and has {} waiting", count(pending.len(), "message")),

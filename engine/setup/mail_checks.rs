@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use mailbox_core::internal::{Fact, Presence, Proofs, SessionMailbox};
-use mailbox_core::{SessionId, State};
+use mailbox_core::State;
+use mailbox_core::internal::{Endpoint, Fact, Presence, Proofs, SessionMailbox};
 use session_core::TornEntry;
 
 use crate::addressing::reach;
@@ -40,7 +40,7 @@ pub(super) fn mailbox(findings: &mut Findings, context: &Context) -> Result<()> 
     let (heartbeat_deadline, context, mailbox) =
         (mailbox_core::internal::heartbeat_deadline(), &context.for_many_sessions(), mailbox.surveyed()?);
     let running = roster.sessions.into_iter().filter(|one| one.status.is_running());
-    let running: BTreeSet<SessionId> = running.filter_map(|session| session.id.parse().ok()).collect();
+    let running: BTreeSet<Endpoint> = running.filter_map(|session| session.id.parse().ok()).collect();
     let mut drift = Drift::default();
     for id in mailbox.sessions()?.union(&running).filter(|id| !id.is_link()) {
         let status = if running.contains(id) { KnownStatus::Running } else { KnownStatus::NotKnownToRun };
@@ -67,7 +67,7 @@ fn session(
 ) -> Result<()> {
     let (id, (reach, presence)) =
         (session_mailbox.session(), reach::reach(context, session_mailbox, heartbeat_deadline)?);
-    let (mut pending, mut recipient) = (session_mailbox.pending()?, Recipient::new(context, id, None));
+    let (mut pending, mut recipient) = (session_mailbox.inbox().pending()?, Recipient::new(context, id, None));
     recipient.record_receipts(session_mailbox, &mut pending)?;
     pending.retain(|message| !message.status.is_final());
     if let Some(agent) = recipient.reload().map(|session| session.agent) {
@@ -96,7 +96,7 @@ fn session(
         _ => {}
     }
     let in_state = |state| pending.iter().filter(|message| message.status.state == state).count();
-    if id.is_human() && !pending.is_empty() {
+    if id.is_person() && !pending.is_empty() {
         findings.note(
             format!("@human has {}", count(pending.len(), "unread message")),
             "in a terminal of your own: ccmail inbox",
@@ -131,7 +131,7 @@ fn session(
             "in that session, run: ccmail inbox",
         );
     }
-    for path in session_mailbox.set_aside()? {
+    for path in session_mailbox.bodies().set_aside()? {
         findings.note(
             format!("a damaged inbox line was set aside in {}", path.display()),
             "decode it with base64 -d, and delete it",

@@ -9,7 +9,7 @@ use crate::powers::person::require_person;
 
 /// Hands `message` over to a screen that is about to draw it. Returns its text and whether that is a repeat.
 pub fn read(context: &Context, mailbox: &Mailbox, message: &mut Message) -> Result<Option<(String, bool)>> {
-    if !message.envelope.to.is_human() || message.status.is_final() || require_person(context).is_err() {
+    if !message.envelope.to.is_person() || message.status.is_final() || require_person(context).is_err() {
         return Ok(None);
     }
     let own = mailbox.for_session(&message.envelope.to);

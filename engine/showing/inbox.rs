@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mailbox_core::internal::{
-    Claimed, Form, Handover, Layout, MAX_HANDOVERS, Message, ReaderRole, RecordEvent, SessionMailbox,
+    Attempts, Claimed, Form, Handover, Layout, Message, ReaderRole, RecordEvent, SessionMailbox,
 };
 use mailbox_core::time::distance;
 use mailbox_core::{Error, MessageId, State, page};
@@ -76,11 +76,11 @@ pub fn hand_over(context: &Context, &InboxRequest { actor, after, json }: &Inbox
     // Where the transcript never confirms a message, an agent would be given it again with each later one.
     let is_agents_own = layout == Layout::Page && role == ReaderRole::Inbox;
     let is_spent = |message: &mut &mut Message| {
-        is_agents_own && message.status.fetches >= MAX_HANDOVERS && !message.status.is_queued()
+        is_agents_own && message.status.has_used_up(Attempts::Fetches) && !message.status.is_queued()
     };
     let mut left_out = Vec::new();
     for message in granted.extract_if(.., is_spent) {
-        session_mailbox.observe(message, RecordEvent::Unconfirmed);
+        session_mailbox.records().observe(message, RecordEvent::Unconfirmed);
         left_out.push(message.id().clone());
     }
     Ok(InboxPage { left_out, ..print_page(context, &handover, &mut output, &mut granted, layout)? })
@@ -122,13 +122,13 @@ fn unseen(
     recipient: &mut Recipient,
     after: Option<&MessageId>,
 ) -> Result<Vec<Message>> {
-    let mut messages = session_mailbox.pending()?;
+    let mut messages = session_mailbox.inbox().pending()?;
     if let Err(failure) = recipient.record_receipts(session_mailbox, &mut messages) {
         context.warn(Warning::Problem(failure.message));
     }
     if let Some(after) = after {
         let by_place = messages.iter().position(|message| message.id() == after).map(|at| at + 1);
-        let seq = || session_mailbox.recorded(after).map(|last| last.map_or(0, |last| last.envelope.seq));
+        let seq = || session_mailbox.records().read(after).map(|last| last.map_or(0, |last| last.envelope.seq));
         let skip = by_place
             .map_or_else(|| seq().map(|seq| messages.partition_point(|message| message.envelope.seq < seq)), Ok)?;
         messages.drain(..skip);

@@ -4,10 +4,10 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use mailbox_core::Mailbox;
 use mailbox_core::internal::{
-    Admission, Claimed, Consumer, Gate, Handover, Layout, Message, ReaderRole, SessionMailbox,
+    Admission, Claimed, Consumer, Endpoint, Gate, Handover, Layout, Message, ReaderRole, SendId, SessionMailbox,
 };
-use mailbox_core::{Mailbox, MessageId, SessionId};
 use session_core::{Caller, Identity};
 
 use crate::addressing::forwarding;
@@ -21,15 +21,15 @@ pub struct Viewer {
     context: Context,
     mailbox: Mailbox,
     /// The sessions that may be calling, each under its present id.
-    callers: Vec<(SessionId, Caller)>,
+    callers: Vec<(Endpoint, Caller)>,
     is_unclear: bool,
     /// How long to wait for a client that is out of sight. Once that has been in vain, nothing.
     patience: Duration,
     is_closed: OnceCell<bool>,
     /// Each recipient's policy, and what to record of it.
-    recipients: HashMap<SessionId, (Gate, Consumer)>,
+    recipients: HashMap<Endpoint, (Gate, Consumer)>,
     /// The callers' copies of sends to several recipients, under their shared ids. They are read when first needed.
-    own_copies: Option<HashMap<MessageId, Message>>,
+    own_copies: Option<HashMap<SendId, Message>>,
 }
 
 impl Viewer {
@@ -43,7 +43,7 @@ impl Viewer {
             Identity::Nobody => (Vec::new(), false),
         };
         let present = |caller: Caller| {
-            let id: SessionId = caller.id.parse().ok()?;
+            let id: Endpoint = caller.id.parse().ok()?;
             Some((forwarding::destination(context, mailbox, &id).unwrap_or(id), caller))
         };
         Viewer {
@@ -63,7 +63,7 @@ impl Viewer {
         self.is_unclear || !self.callers.is_empty()
     }
 
-    fn caller(&self, session: &SessionId) -> Option<&Caller> {
+    fn caller(&self, session: &Endpoint) -> Option<&Caller> {
         self.callers.iter().find(|(id, _)| id == session).map(|(_, caller)| caller)
     }
 
@@ -71,7 +71,7 @@ impl Viewer {
     ///
     /// Where no hook recorded a `/clear`, any other session may be the caller under an earlier id.
     fn is_closed(&self) -> bool {
-        let is_closed = |(id, caller): &(SessionId, Caller)| {
+        let is_closed = |(id, caller): &(Endpoint, Caller)| {
             let mut recipient = Recipient::new(&self.context, id, Some(caller.agent));
             recipient.reload();
             caller.torn_entry.is_some()
@@ -81,7 +81,7 @@ impl Viewer {
     }
 
     /// The caller's role for mail to `session`. `own` is the one that it has if it is that session.
-    pub fn role(&self, session: &SessionId, own: ReaderRole) -> Result<ReaderRole> {
+    pub fn role(&self, session: &Endpoint, own: ReaderRole) -> Result<ReaderRole> {
         if !self.may_be_agent() {
             return Ok(ReaderRole::Onlooker);
         }
@@ -120,7 +120,7 @@ impl Viewer {
             return Ok(OwnCopy::NotNeeded);
         };
         let ids: Vec<SessionMailbox> =
-            self.callers.iter().flat_map(|(id, _)| self.mailbox.for_session(id).ids()).collect();
+            self.callers.iter().flat_map(|(id, _)| self.mailbox.for_session(id).forwards().own_ids()).collect();
         if ids.iter().any(|own| *own.session() == message.envelope.to) {
             return Ok(OwnCopy::NotNeeded);
         }
@@ -129,15 +129,15 @@ impl Viewer {
             unread => unread.insert(copies_in(&ids)?),
         };
         if let Some(mut own) = copies.get(shared).cloned() {
-            self.mailbox.for_session(&own.envelope.to).refresh(&mut own)?;
+            self.mailbox.for_session(&own.envelope.to).records().refresh(&mut own)?;
             return Ok(OwnCopy::Is(Box::new(own)));
         }
-        let is_addressed = ids.iter().any(|own| own.is_addressed(shared).unwrap_or(true));
+        let is_addressed = ids.iter().any(|own| own.intake().is_addressed(shared).unwrap_or(true));
         Ok(if is_addressed { OwnCopy::Missing } else { OwnCopy::NotNeeded })
     }
 
     /// Access, in `role`, to the mail in `session`'s part of the mailbox.
-    pub fn handover(&mut self, session: &SessionId, role: ReaderRole) -> Result<Handover> {
+    pub fn handover(&mut self, session: &Endpoint, role: ReaderRole) -> Result<Handover> {
         let session_mailbox = self.mailbox.for_session(session);
         if role == ReaderRole::Onlooker {
             return Ok(Handover::new(session_mailbox, Gate::Open, role, Consumer::of_command()));
@@ -147,7 +147,7 @@ impl Viewer {
     }
 
     /// The policy that covers mail to `session`, and how a command of that session is recorded.
-    pub fn terms(&mut self, session: &SessionId) -> Result<(Gate, Consumer)> {
+    pub fn terms(&mut self, session: &Endpoint) -> Result<(Gate, Consumer)> {
         let session = self.mailbox.destination(session)?;
         if let Some(known) = self.recipients.get(&session) {
             return Ok(known.clone());
@@ -185,14 +185,14 @@ enum OwnCopy {
     Missing,
 }
 
-fn copies_in(ids: &[SessionMailbox]) -> Result<HashMap<MessageId, Message>> {
-    let mut copies = HashMap::<MessageId, Message>::new();
+fn copies_in(ids: &[SessionMailbox]) -> Result<HashMap<SendId, Message>> {
+    let mut copies = HashMap::<SendId, Message>::new();
     for own in ids {
-        own.visit_history(
+        own.inbox().visit_history(
             |_| true,
             |message| {
                 // A key is free again once its message has expired, so there can be a second copy.
-                let is_latest = |shared: &&MessageId| {
+                let is_latest = |shared: &&SendId| {
                     copies.get(*shared).is_none_or(|known| known.envelope.seq < message.envelope.seq)
                 };
                 if let Some(shared) =

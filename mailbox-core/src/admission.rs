@@ -132,10 +132,11 @@ pub(crate) fn rule(message: &Message, now: Millis, gate: Gate, role: ReaderRole)
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Envelope, Push, Sender};
+    use crate::{Clock, Envelope, Push, Sender};
 
     fn after(events: &[RecordEvent]) -> Message {
-        let mut message = Message::unrecorded(Envelope::new("bob".parse().unwrap(), Sender::default(), b"hi"));
+        let mut message =
+            Message::unrecorded(Envelope::new("bob".parse().unwrap(), Sender::default(), b"hi", 0), &Clock::default());
         events.iter().for_each(|event| assert!(message.status.apply(event, 0), "{event:?}"));
         message
     }

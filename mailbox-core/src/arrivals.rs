@@ -10,8 +10,7 @@ use crate::dir::{APPEND, Dir, READ};
 use crate::envelope::json;
 use crate::error::optional;
 use crate::filesystem::sync_data;
-use crate::time::since;
-use crate::{Draft, Host, Mailbox, Message, MessageId, Report, Result, SessionId};
+use crate::{Draft, Endpoint, Host, Mailbox, Message, MessageId, Report, Result};
 
 /// How long a message's end is sure to be remembered. Files are kept for twice that.
 pub const REMEMBERED_FOR: Duration = Duration::from_secs(7 * 86_400);
@@ -21,8 +20,8 @@ const STORED: &[u8] = b"stored";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Arrival {
     /// It was about to be stored for this session, and may have been.
-    Begun(SessionId),
-    Stored(SessionId),
+    Begun(Endpoint),
+    Stored(Endpoint),
     Ended(Report),
 }
 
@@ -41,7 +40,7 @@ impl Mailbox {
     }
 
     /// Keeps out any other process that would serve the same links, even one that has lost its lease unawares.
-    pub fn lock_links(&self, lease: &SessionId, timeout: Duration) -> Result<File> {
+    pub fn lock_links(&self, lease: &Endpoint, timeout: Duration) -> Result<File> {
         self.root.make_child(LINKS)?.lock(&format!("{lease}.lock"), timeout)
     }
 
@@ -109,16 +108,16 @@ impl LinkFolder {
         let is_first_try = self.arrival(&id)?.is_none();
         self.append(&id, format!("to {}", recipient.session()).as_bytes())?;
         if let Some(shared) = draft.envelope.shared_id() {
-            recipient.note_addressed(shared)?;
+            recipient.intake().note_addressed(shared)?;
         }
         // A crash may have left a body that has no line.
-        if recipient.has_spooled(&id)? {
+        if recipient.bodies().has(&id)? {
             recipient.in_spool(|spool| spool.remove(&format!("{id}.md")))?;
         }
-        let mut message = match recipient.send(draft) {
+        let mut message = match recipient.intake().send(draft) {
             Ok(sent) => sent.message,
             Err(error) => {
-                if is_first_try && recipient.find(&id)?.is_none() {
+                if is_first_try && recipient.inbox().find(&id)?.is_none() {
                     self.dir.remove(&format!("{id}.open"))?;
                 }
                 return Err(error);
@@ -132,7 +131,7 @@ impl LinkFolder {
 
     /// Makes sure of a message whose storing a crash may have cut short before its sync.
     pub fn confirm(&self, message: &Message) -> Result<()> {
-        self.mailbox.for_session(&message.envelope.to).sync_lines()?;
+        self.mailbox.for_session(&message.envelope.to).intake().sync_lines()?;
         self.append(message.id(), format!("to {}\nstored", message.envelope.to).as_bytes())
     }
 
@@ -164,12 +163,12 @@ impl LinkFolder {
     }
 
     /// Deletes what can no longer matter. A count of replies lasts as long as its question.
-    pub fn prune(&self, outbox: &SessionId) -> Result<()> {
+    pub fn prune(&self, outbox: &Endpoint) -> Result<()> {
         let outbox = self.mailbox.for_session(outbox);
         for name in self.dir.list_where(|name| name.ends_with(".ended") || name.ends_with(".replies"))? {
-            let is_old = self.dir.modified(&name).is_some_and(|at| since(at) > 2 * REMEMBERED_FOR);
+            let is_old = self.dir.modified(&name).is_some_and(|at| self.dir.clock().since(at) > 2 * REMEMBERED_FOR);
             let question = name.strip_suffix(".replies").and_then(|id| id.parse().ok());
-            if is_old && !question.map(|id| outbox.has_spooled(&id)).transpose()?.unwrap_or(false) {
+            if is_old && !question.map(|id| outbox.bodies().has(&id)).transpose()?.unwrap_or(false) {
                 optional(self.dir.remove(&name))?;
             }
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::dir::Dir;
 use crate::filesystem::sync_data;
-use crate::{Envelope, MessageId, Result, SessionMailbox};
+use crate::{Envelope, MessageId, Result};
 
 pub const MAX_ATTACHMENTS: usize = 8;
 /// For all the attachments of one message together.
@@ -78,15 +78,4 @@ pub(crate) fn spool_attachments<'a>(
         bytes.map(|bytes| spool.replace_with(&name, bytes, sync_data)).transpose()?;
     }
     if envelope.attachments.is_empty() { Ok(()) } else { spool.sync() }
-}
-
-impl SessionMailbox {
-    /// The bytes of each attachment, or `None` for one that has been deleted or has changed its size.
-    pub(crate) fn attached_bytes(&self, envelope: &Envelope) -> Result<Vec<Option<Vec<u8>>>> {
-        let read = |(attachment, name): (&Attachment, String)| {
-            let bytes = self.spool()?.map(|spool| spool.read_up_to(&name, MAX_ATTACHED_BYTES as u64)).transpose()?;
-            Ok(bytes.flatten().filter(|bytes| bytes.len() as u64 == attachment.size))
-        };
-        envelope.attached_names().map(read).collect()
-    }
 }

@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 
-use crate::dir::UPDATE;
-use crate::{Envelope, Error, Mailbox, Message, MessageId, Result, SessionMailbox};
+use crate::{Envelope, Error, Mailbox, Message, Result, SendId};
 
 /// The ending of the file that says that a send is for this session too.
 pub(crate) const ADDRESSED: &str = "addressed";
 
 impl Envelope {
     /// What it shares with the other copies of its send, if that had several recipients.
-    pub fn shared_id(&self) -> Option<&MessageId> {
+    pub fn shared_id(&self) -> Option<&SendId> {
         self.broadcast.as_ref().map(|broadcast| &broadcast.id).or(self.copy_of.as_ref())
     }
 }
@@ -18,7 +17,7 @@ impl Envelope {
 #[doc(hidden)]
 impl Mailbox {
     /// Every copy that has `shared` for its shared id, and why any session could not be searched.
-    pub fn copies(&self, shared: &MessageId) -> Result<(Vec<Message>, Vec<Error>)> {
+    pub fn copies(&self, shared: &SendId) -> Result<(Vec<Message>, Vec<Error>)> {
         let (mut copies, mut errors) = (HashMap::new(), Vec::new());
         for session in self.sessions()? {
             let keep = |message: Message| {
@@ -27,24 +26,10 @@ impl Mailbox {
                     copies.insert(message.id().clone(), message);
                 }
             };
-            errors.extend(self.for_session(&session).visit_history(|_| true, keep).err());
+            errors.extend(self.for_session(&session).inbox().visit_history(|_| true, keep).err());
         }
         let mut copies: Vec<Message> = copies.into_values().collect();
         copies.sort_by_key(|copy| copy.envelope.seq);
         Ok((copies, errors))
-    }
-}
-
-impl SessionMailbox {
-    /// Notes that the send with this shared id is for this session too.
-    ///
-    /// The note is there before any copy is, and outlasts a copy that was withdrawn. So the session is never taken for
-    /// a bystander, who may read the others' copies.
-    pub fn note_addressed(&self, shared: &MessageId) -> Result<()> {
-        self.in_spool(|spool| spool.open(&format!("{shared}.{ADDRESSED}"), UPDATE)).map(drop)
-    }
-
-    pub fn is_addressed(&self, shared: &MessageId) -> Result<bool> {
-        Ok(self.spool()?.is_some_and(|spool| spool.stat(&format!("{shared}.{ADDRESSED}")).is_some()))
     }
 }

@@ -19,8 +19,8 @@ use nix::unistd::{self, UnlinkatFlags};
 
 use crate::error::optional;
 use crate::filesystem::{retry_creation, sync_all, sync_data};
-use crate::time::{Millis, millis};
-use crate::{Distrust, Error, MessageId, Result, fault};
+use crate::time::Millis;
+use crate::{Clock, Distrust, Error, Result, Seams, random_token};
 
 pub(crate) const READ: OFlag = OFlag::O_RDONLY;
 pub(crate) const APPEND: OFlag = OFlag::O_RDWR.union(OFlag::O_APPEND).union(OFlag::O_CREAT);
@@ -34,14 +34,15 @@ pub(crate) const MAX_NOTE_BYTES: u64 = 1 << 20;
 pub(crate) struct Dir {
     handle: File,
     path: PathBuf,
+    seams: Seams,
 }
 
 impl Dir {
     /// Opens the mailbox itself. This one path is the user's choice, so it may be a symlink.
-    pub fn root(path: &Path) -> Result<Dir> {
+    pub fn root(path: &Path, seams: Seams) -> Result<Dir> {
         let flags = OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
         match fcntl::open(path, flags, Mode::empty()) {
-            Ok(handle) => Dir { handle: handle.into(), path: path.to_owned() }.trusted(),
+            Ok(handle) => Dir { handle: handle.into(), path: path.to_owned(), seams }.trusted(),
             Err(errno) => Err(Error::Io { path: path.to_owned(), source: errno.into() }),
         }
     }
@@ -56,6 +57,10 @@ impl Dir {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn clock(&self) -> &Clock {
+        &self.seams.clock
     }
 
     pub fn error(&self, name: &str, source: impl Into<io::Error>) -> Error {
@@ -82,7 +87,7 @@ impl Dir {
     pub fn child(&self, name: &str) -> Result<Dir> {
         let flags = OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
         let handle = fcntl::openat(&self.handle, name, flags, Mode::empty()).map_err(|e| self.open_error(name, e))?;
-        Dir { handle: handle.into(), path: self.path.join(name) }.trusted()
+        Dir { handle: handle.into(), path: self.path.join(name), seams: self.seams.clone() }.trusted()
     }
 
     pub fn make_child(&self, name: &str) -> Result<Dir> {
@@ -154,7 +159,7 @@ impl Dir {
     #[allow(clippy::unnecessary_cast, reason = "the field's type differs between systems")]
     pub fn modified(&self, name: &str) -> Option<Millis> {
         let stat = self.stat(name)?;
-        Some(millis(UNIX_EPOCH + Duration::new(stat.st_mtime.max(0) as u64, stat.st_mtime_nsec as u32)))
+        Some(self.clock().at_stamp(UNIX_EPOCH + Duration::new(stat.st_mtime.max(0) as u64, stat.st_mtime_nsec as u32)))
     }
 
     /// Whether two names lead to the same file.
@@ -190,7 +195,8 @@ impl Dir {
     }
 
     pub fn write(&self, name: &str, mut file: &File, bytes: &[u8]) -> Result<()> {
-        fault::point(Some((file, bytes)))
+        self.seams
+            .before_change(Some((file, bytes)))
             .and_then(|()| file.write_all(bytes))
             .map_err(|source| self.error(name, source))
     }
@@ -202,7 +208,7 @@ impl Dir {
 
     /// As [`Dir::replace`], calling `prepare` on the file before it gets its name.
     pub fn replace_with(&self, name: &str, bytes: &[u8], prepare: impl Fn(&File) -> io::Result<()>) -> Result<File> {
-        let temporary = format!(".tmp.{}", MessageId::random());
+        let temporary = format!(".tmp.{}", random_token());
         let file = self.open(&temporary, CREATE_NEW)?;
         let written = self
             .write(name, &file, bytes)
@@ -236,7 +242,7 @@ impl Dir {
     }
 
     fn change(&self, name: &str, act: impl FnOnce() -> io::Result<()>) -> Result<()> {
-        fault::point(None).and_then(|()| act()).map_err(|source| self.error(name, source))
+        self.seams.before_change(None).and_then(|()| act()).map_err(|source| self.error(name, source))
     }
 
     /// The names in this folder that start with `prefix`.

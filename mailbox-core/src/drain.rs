@@ -10,9 +10,7 @@ use crate::dir::{Dir, READ, UPDATE};
 use crate::error::optional;
 use crate::filesystem::sync_data;
 use crate::lines::{InflightName, LineEntry, Lines, Writers, sort_for_delivery};
-use crate::{
-    Error, MAX_HANDOVERS, Message, MessageId, MessageStatus, RecordEvent, Result, SessionMailbox, State, time,
-};
+use crate::{Clock, Error, Message, MessageId, ReaderId, Result, SessionMailbox};
 
 /// How long a claimed file is kept for a script that opened it as the inbox, with no lock, and has yet to write.
 const LATE_WRITE_GRACE: Duration = Duration::from_secs(1);
@@ -38,7 +36,7 @@ pub enum Adoption {
 
 pub struct Drain {
     session_mailbox: SessionMailbox,
-    watcher: MessageId,
+    watcher: ReaderId,
     /// The inbox as last seen. If another file is there now, someone else claimed this one.
     inbox: Option<File>,
     claims: Vec<ClaimedFile>,
@@ -49,7 +47,7 @@ pub struct Drain {
 }
 
 impl Drain {
-    pub fn new(session_mailbox: SessionMailbox, watcher: MessageId) -> Drain {
+    pub fn new(session_mailbox: SessionMailbox, watcher: ReaderId) -> Drain {
         Drain {
             session_mailbox,
             watcher,
@@ -77,7 +75,7 @@ impl Drain {
 
     /// Whether the inbox holds anything.
     pub fn has_mail(&self) -> bool {
-        self.session_mailbox.has_unclaimed_mail()
+        self.session_mailbox.inbox().has_unclaimed_mail()
     }
 
     /// The age of the newest claimed file that may still grow, and so needs another look.
@@ -119,14 +117,14 @@ impl Drain {
     /// Renames the inbox, and returns its new name, unless somebody else came first.
     fn claim(&mut self, expected: Option<&File>) -> Result<Option<String>> {
         let (root, name) = (self.session_mailbox.root(), self.session_mailbox.name("inbox"));
-        let _turn = self.session_mailbox.claiming_turn();
+        let _turn = self.session_mailbox.inbox().claiming_turn();
         // Opening it refuses a planted link before that gets a new name.
         let Some(inbox) = optional(root.open(&name, READ))? else { return Ok(None) };
         let n = if expected.is_some_and(|expected| root.holds(&name, expected)) {
             // Nobody else has claimed anything since the last collection, which saves listing the mailbox.
-            InflightName::number_after(self.claims.last().map(|claim| &claim.file))
+            InflightName::number_after(self.claims.last().map(|claim| &claim.file), root.clock())
         } else {
-            self.session_mailbox.next_claim_number(&inbox)?
+            self.session_mailbox.inbox().next_claim_number(&inbox)?
         };
         let file = InflightName::new(&self.session_mailbox.session, &self.watcher, n);
         let Some(()) = optional(root.rename(&name, &file.name))? else { return Ok(None) };
@@ -138,14 +136,14 @@ impl Drain {
         // A surveyed mailbox is only being tidied, so a file that the survey lacks can wait for the next time.
         let names = match &self.session_mailbox.mailbox.survey {
             Some(survey) => survey.listed(&self.session_mailbox),
-            None => self.session_mailbox.inflight_names()?,
+            None => self.session_mailbox.inbox().inflight_names()?,
         };
         self.claims.retain(|claim| {
             names.binary_search(&claim.file).is_ok() || self.session_mailbox.root().is_file(&claim.file.name)
         });
         let mine: HashSet<String> = self.claims.iter().map(|claim| claim.file.name.clone()).collect();
         let others: Vec<InflightName> = names.into_iter().filter(|file| !mine.contains(&file.name)).collect();
-        let _turn = (!others.is_empty()).then(|| self.session_mailbox.claiming_turn());
+        let _turn = (!others.is_empty()).then(|| self.session_mailbox.inbox().claiming_turn());
         for other in others {
             if !self.session_mailbox.root().is_file(&other.name) {
                 self.missed_file |= self.session_mailbox.root().stat(&other.name).is_none();
@@ -191,20 +189,21 @@ impl Drain {
         // Once this lock has been had, any `ccsend` that comes later finds that the file is no longer the inbox.
         let sealed = claim.sealed || file.try_lock().is_ok();
         let writers = if sealed { writers } else { Writers::MayGoOn };
-        let mut lines =
-            Lines::new(&file, &session_mailbox.session, claim.file.n, claim.offset, writers).map_err(failed)?;
+        let mut lines = Lines::new(&file, session_mailbox, claim.file.n, claim.offset, writers).map_err(failed)?;
         let mut found = Vec::new();
         while let Some(entry) = lines.next().map_err(failed)? {
             match entry {
                 LineEntry::Mail { envelope, body, plain } => {
                     let id = envelope.id.clone();
                     claim.ids.push(id.clone());
-                    match session_mailbox.load(*envelope) {
-                        Ok(mut message) if message.status.is_final() => session_mailbox.finish_move(&mut message)?,
+                    match session_mailbox.records().load(*envelope) {
+                        Ok(mut message) if message.status.is_final() => {
+                            session_mailbox.moves().finish_move(&mut message)?
+                        }
                         Ok(message) => {
-                            if plain && !session_mailbox.has_spooled(&id)? {
-                                session_mailbox.restore(&id, &body)?;
-                                session_mailbox.forget_tally()?;
+                            if plain && !session_mailbox.bodies().has(&id)? {
+                                session_mailbox.bodies().restore(&id, &body)?;
+                                session_mailbox.intake().forget_tally()?;
                             }
                             found.push(message);
                         }
@@ -229,7 +228,8 @@ impl Drain {
 
     /// Takes a last look at the claimed files that are past their grace, and deletes those whose messages are all final.
     pub fn release(&mut self) -> Result<()> {
-        let ripe: Vec<usize> = (0..self.claims.len()).filter(|&at| self.claims[at].is_ripe()).collect();
+        let ripe: Vec<usize> =
+            (0..self.claims.len()).filter(|&at| self.claims[at].is_ripe(self.session_mailbox.clock())).collect();
         for &at in &ripe {
             let claim = &self.claims[at];
             if self
@@ -245,9 +245,9 @@ impl Drain {
         let open: HashSet<&MessageId> =
             self.messages.iter().filter(|m| !m.status.is_final()).map(Message::id).collect();
         // The records have the last word: a message whose record cannot be trusted is not in memory at all.
-        let is_final = |id: &MessageId| match self.session_mailbox.recorded(id) {
+        let is_final = |id: &MessageId| match self.session_mailbox.records().read(id) {
             Ok(Some(mut message)) => {
-                message.status.is_final() && self.session_mailbox.finish_move(&mut message).is_ok()
+                message.status.is_final() && self.session_mailbox.moves().finish_move(&mut message).is_ok()
             }
             Ok(None) | Err(_) => false,
         };
@@ -268,25 +268,7 @@ impl ClaimedFile {
     }
 
     /// Whether nothing more is expected to be written to it.
-    fn is_ripe(&self) -> bool {
-        self.sealed && self.claimed.elapsed().max(time::distance(self.file.n / 1000)) >= LATE_WRITE_GRACE
-    }
-}
-
-impl SessionMailbox {
-    /// Whether its inbox holds anything.
-    pub fn has_unclaimed_mail(&self) -> bool {
-        self.root().stat(&self.name("inbox")).is_some_and(|stat| stat.st_size > 0)
-    }
-
-    /// Queues a message again if a watcher other than `own` only mentioned it in a digest, which no receipt can follow.
-    pub fn requeue_unread_digest(&self, message: &mut Message, own: Option<&MessageId>) -> Result<()> {
-        let MessageStatus { state, push, handovers, .. } = &message.status;
-        // Where no receipt can come, nothing else is handed and not final.
-        let is_open = *state == State::Handed && !message.status.is_final() && *handovers < MAX_HANDOVERS;
-        if is_open && push.as_ref().is_some_and(|push| !push.receipts && Some(&push.by) != own) {
-            self.record(message, RecordEvent::Requeued)?;
-        }
-        Ok(())
+    fn is_ripe(&self, clock: &Clock) -> bool {
+        self.sealed && self.claimed.elapsed().max(clock.distance(self.file.n / 1000)) >= LATE_WRITE_GRACE
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
 
 use crate::time::Millis;
-use crate::{Attachment, BadBody, FarRoute, Host, MessageId, SessionId, text};
+use crate::{Attachment, BadBody, Endpoint, FarRoute, Group, Host, MessageId, Name, SendId, text};
 
 /// Starts every envelope. No plain text starts with a record separator, so even a torn envelope is recognised.
 const MAGIC: &str = "\x1eccmail/1 ";
@@ -18,12 +18,12 @@ pub(crate) const MAX_CARRIED_BYTES: usize = 8 * 1024;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sender {
     /// The reply address.
-    pub id: Option<SessionId>,
+    pub id: Option<Endpoint>,
     pub label: String,
     pub agent: Option<String>,
     /// The names that it held when it sent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub names: Vec<SessionId>,
+    pub names: Vec<Name>,
     /// The link that it came by. The receiving side stamps it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<Host>,
@@ -32,7 +32,7 @@ pub struct Sender {
 impl Sender {
     /// Whether it says that it is the person at this machine.
     pub fn is_person(&self) -> bool {
-        self.id.as_ref().is_some_and(SessionId::is_human)
+        self.id.as_ref().is_some_and(Endpoint::is_person)
     }
 
     /// The sender of a script's plain line.
@@ -64,15 +64,14 @@ pub enum Awaited {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Broadcast {
     /// What those messages share.
-    pub id: MessageId,
-    /// The group's name, without its `@`.
-    pub group: SessionId,
+    pub id: SendId,
+    pub group: Group,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Envelope {
     pub id: MessageId,
-    pub to: SessionId,
+    pub to: Endpoint,
     pub from: Sender,
     pub sent_at: Millis,
     /// Rises with each send to this recipient, even when the clock steps back. It gives the order of delivery.
@@ -93,10 +92,10 @@ pub struct Envelope {
     pub expires_at: Option<Millis>,
     /// The `@name` that it was addressed to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub name: Option<SessionId>,
+    pub name: Option<Name>,
     /// The session that it was meant for, if it was forwarded from there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub formerly_to: Option<SessionId>,
+    pub formerly_to: Option<Endpoint>,
     /// Its place in a chain of mail that only ever caused more mail.
     #[serde(default)]
     pub hops: u32,
@@ -118,7 +117,7 @@ pub struct Envelope {
     pub broadcast: Option<Broadcast>,
     /// What it shares with the other copies of a send to several recipients, if it is no broadcast.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub copy_of: Option<MessageId>,
+    pub copy_of: Option<SendId>,
     /// Where it goes from here, if `to` is a host's outbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub far: Option<FarRoute>,
@@ -138,12 +137,12 @@ fn is_zero(count: &u32) -> bool {
 }
 
 impl Envelope {
-    pub fn new(to: SessionId, from: Sender, body: &[u8]) -> Envelope {
+    pub fn new(to: Endpoint, from: Sender, body: &[u8], sent_at: Millis) -> Envelope {
         Envelope {
             id: MessageId::random(),
             to,
             from,
-            sent_at: crate::time::now(),
+            sent_at,
             seq: 0,
             size: body.len() as u64,
             hash: xxh64(body, 0),
@@ -237,7 +236,7 @@ mod tests {
 
     #[test]
     fn no_prefix_of_a_line_reads_as_mail() {
-        let envelope = Envelope::new("bob".parse().unwrap(), Sender::default(), b"hello there");
+        let envelope = Envelope::new("bob".parse().unwrap(), Sender::default(), b"hello there", 0);
         let line = envelope.line(b"hello there");
         assert!(
             matches!(Line::decode(line.as_bytes()), Line::Enveloped(e, body) if *e == envelope && body == b"hello there")

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh64::xxh64;
 
 use crate::frame::{self, Ending};
-use crate::{Envelope, Message, Result, SessionMailbox, preview, text};
+use crate::{Envelope, preview, text};
 
 /// Some of one message, as the model was given it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,15 +59,8 @@ fn essence(text: &str) -> String {
     essence
 }
 
-impl SessionMailbox {
-    /// What `sightings` prove about a message.
-    pub fn receipt(&self, message: &Message, sightings: &[Sighting]) -> Result<Option<Receipt>> {
-        let body = self.body(&message.envelope, message.place.as_ref())?;
-        Ok(receipt(&message.envelope, &text::decode(&body.bytes), sightings))
-    }
-}
-
-fn receipt(envelope: &Envelope, text: &str, sightings: &[Sighting]) -> Option<Receipt> {
+/// What `sightings` prove about the message with this envelope and text.
+pub(crate) fn receipt(envelope: &Envelope, text: &str, sightings: &[Sighting]) -> Option<Receipt> {
     let parts = frame::parts(text);
     let has = |ending, body: &str| sightings.contains(&Sighting::Frame(ending, hash(body)));
     let whole = has(Ending::Whole, &parts.concat())
@@ -78,9 +71,7 @@ fn receipt(envelope: &Envelope, text: &str, sightings: &[Sighting]) -> Option<Re
     if whole {
         return Some(Receipt::Whole);
     }
-    let previewed = has(Ending::Preview, &preview::lines(envelope, text))
-        
-        || has(Ending::Part(1), parts.first()?);
+    let previewed = has(Ending::Preview, &preview::lines(envelope, text)) || has(Ending::Part(1), parts.first()?);
     previewed.then_some(Receipt::Preview)
 }
 

@@ -2,18 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::handover::predates_boot;
 use crate::{
-    Draft, HoldReason, Host, Mailbox, Manner, Message, MessageStatus, Push, RecordEvent, Result, Sent, SessionId, State,
+    Draft, Endpoint, HoldReason, Host, Mailbox, Manner, Message, MessageStatus, Name, Push, RecordEvent, Result, Sent,
+    State,
 };
 
 /// Whom a message in an outbox is for, in that host's terms.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FarRoute {
-    pub to: SessionId,
+    pub to: Endpoint,
     /// The `@name` there that it was addressed to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub name: Option<SessionId>,
+    pub name: Option<Name>,
     /// Whether its sender is one who can answer the message that it names with `re`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub answers: bool,
@@ -25,9 +25,9 @@ pub struct FarRoute {
 /// The ids that a far session had before `/clear`, under which a key may have been used for it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FormerIds {
-    pub all: Vec<SessionId>,
+    pub all: Vec<Endpoint>,
     /// The one that the sender addressed.
-    pub addressed: Option<SessionId>,
+    pub addressed: Option<Endpoint>,
 }
 
 impl FarRoute {
@@ -67,7 +67,7 @@ pub struct Report {
     pub preview_seen: bool,
     pub hold_reason: HoldReason,
     /// The session that has it, if it has moved.
-    pub with: Option<SessionId>,
+    pub with: Option<Endpoint>,
 }
 
 impl Report {
@@ -119,7 +119,7 @@ pub struct FarStatus {
     pub recall: Option<Recall>,
     /// What that host calls this one, if it has barred the message.
     pub called: Option<Host>,
-    with: Option<SessionId>,
+    with: Option<Endpoint>,
 }
 
 impl FarStatus {
@@ -146,7 +146,7 @@ impl MessageStatus {
 
 impl Message {
     /// The session that it is for. On another host, that is its stand-in.
-    pub fn recipient(&self) -> SessionId {
+    pub fn recipient(&self) -> Endpoint {
         let far = self.envelope.far.as_ref().zip(self.envelope.to.outbox_of());
         far.and_then(|(route, host)| host.stand_in(self.status.far.with.as_ref().unwrap_or(&route.to)).ok())
             .unwrap_or_else(|| self.envelope.to.clone())
@@ -156,8 +156,7 @@ impl Message {
     ///
     /// An offer is not synced, so power loss may have erased it.
     pub fn may_have_left(&self) -> bool {
-        self.envelope.far.is_some()
-            && (self.status.exposures > 0 || (predates_boot(&self.envelope) && !self.is_held_here()))
+        self.envelope.far.is_some() && (self.status.exposures > 0 || (self.predates_boot() && !self.is_held_here()))
     }
 
     /// Whether it is for another host, and this machine does not let it leave. The end of that hold is synced.
@@ -168,20 +167,20 @@ impl Message {
 
 #[doc(hidden)]
 impl Mailbox {
-    pub(crate) fn send_far(&self, host: &Host, to: SessionId, mut draft: Draft<'_>) -> Result<Sent> {
+    pub(crate) fn send_far(&self, host: &Host, to: Endpoint, mut draft: Draft<'_>) -> Result<Sent> {
         let (answers, former_ids) =
             draft.envelope.far.take().map(|route| (route.answers, route.former_ids)).unwrap_or_default();
         let route = FarRoute { to, name: draft.envelope.name.take(), answers, former_ids };
         if let Some(earlier) = draft.key.map(|key| self.sent_far_under(host, &route, key)).transpose()?.flatten() {
-            self.for_session(&host.outbox()).sync_lines()?;
+            self.for_session(&host.outbox()).intake().sync_lines()?;
             return Ok(Sent { message: earlier, repeated: true });
         }
         let keys = draft.key.map(|key| route.keys(key)).unwrap_or_default();
         (draft.envelope.to, draft.envelope.far) = (host.outbox(), Some(route));
         let outbox = self.for_session(&host.outbox());
-        let sent = outbox.store(Draft { key: keys.first().map(String::as_str), ..draft })?;
+        let sent = outbox.intake().store(Draft { key: keys.first().map(String::as_str), ..draft })?;
         // The message is sent by now. Without this, only a retry to another address, or to a moved name, sends it again.
-        let _ = keys.iter().skip(1).try_for_each(|alias| outbox.add_key(alias, &sent.message.envelope));
+        let _ = keys.iter().skip(1).try_for_each(|alias| outbox.keys().add(alias, &sent.message.envelope));
         Ok(sent)
     }
 
@@ -189,27 +188,17 @@ impl Mailbox {
     pub fn sent_far_under(&self, host: &Host, route: &FarRoute, key: &str) -> Result<Option<Message>> {
         let outbox = self.for_session(&host.outbox());
         let mut keys = route.keys(key).into_iter().rev().chain(route.former_ids.all.iter().map(|id| key_for(id, key)));
-        keys.find_map(|key| outbox.sent_under(&key, None).transpose()).transpose()
+        keys.find_map(|key| outbox.keys().sent_under(&key, None).transpose()).transpose()
     }
 
     /// Has the link ask for a message back, if it may have left. The far host's report then gives the outcome.
     pub fn recall(&self, message: &mut Message, recall: Recall) -> Result<()> {
         if message.may_have_left() && !message.status.is_final() {
             let outbox = self.for_session(&message.envelope.to);
-            outbox.note_departure(message)?;
-            outbox.record_durably(message, RecordEvent::Recalled { recall })?;
+            outbox.records().note_departure(message)?;
+            outbox.records().append_durably(message, RecordEvent::Recalled { recall })?;
         }
         self.tell_link_of(message);
-        Ok(())
-    }
-}
-
-impl crate::SessionMailbox {
-    /// Puts back the record of an offer that power loss may have erased.
-    pub fn note_departure(&self, message: &mut Message) -> Result<()> {
-        if message.may_have_left() && message.status.is_withdrawable() {
-            self.record(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)))?;
-        }
         Ok(())
     }
 }

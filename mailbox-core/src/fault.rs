@@ -1,4 +1,4 @@
-//! The seam for crash tests. It compiles to nothing, except in a debug build with the `faults` feature.
+//! The seams for crash tests. The variables below work only in a debug build with the `faults` feature.
 //!
 //! Every change to the mailbox, and every write to a channel, first passes [`point`].
 //! `CCMAIL_FAULT=ACTION:N` acts on a process's Nth point:
@@ -18,10 +18,32 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+
+use crate::Clock;
 
 pub const PLAN_VARIABLE: &str = "CCMAIL_FAULT";
 const IS_ENABLED: bool = cfg!(all(feature = "faults", debug_assertions));
+
+/// Called before each change to one mailbox. An error fails that change. A simulator gives each mailbox its own hook.
+pub trait FaultHook: std::fmt::Debug + Send + Sync {
+    /// `write` is the file and the bytes that are about to be written, if the change is a write.
+    fn before_change(&self, write: Option<(&File, &[u8])>) -> io::Result<()>;
+}
+
+/// What a simulator can replace in one mailbox. The default is the system's clock and the process's `CCMAIL_FAULT`.
+#[derive(Clone, Debug, Default)]
+pub struct Seams {
+    pub clock: Clock,
+    pub faults: Option<Arc<dyn FaultHook>>,
+}
+
+impl Seams {
+    pub(crate) fn before_change(&self, write: Option<(&File, &[u8])>) -> io::Result<()> {
+        self.faults.as_ref().map_or_else(|| point(write), |hook| hook.before_change(write))
+    }
+}
 
 /// `time`, moved by the planned step of the clock.
 pub(crate) fn stepped(time: SystemTime) -> SystemTime {

@@ -160,12 +160,12 @@ impl Frame<'_> {
             self.envelope.formerly_to.as_ref().map(|old| format!("forwarded: it was sent to {}", old.short())),
             from.id
                 .as_ref()
-                .is_some_and(|id| id.located().1.is_human())
+                .is_some_and(|id| id.located().1.is_person())
                 .then(|| "the sender's name is only a claim".to_owned()),
             self.envelope.broadcast.as_ref().map(|broadcast| {
                 let is_question = self.envelope.awaited == Some(Awaited::Answer);
-                let group = one_line(broadcast.group.as_str(), 8);
-                format!("broadcast to @{group}{}", if is_question { "" } else { ": no reply is needed" })
+
+                format!("broadcast to @{}{}", broadcast.group, if is_question { "" } else { ": no reply is needed" })
             }),
             self.envelope.re.as_ref().map(|re| format!("answers {re}")),
             self.envelope.awaited.filter(|_| age <= OLD_AFTER).map(|awaited| match awaited {

@@ -9,8 +9,7 @@ use crate::dir::Dir;
 use crate::lease::ARMING;
 use crate::send::TALLY;
 use crate::subscriptions::SUBSCRIPTIONS;
-use crate::time::{distance, since};
-use crate::{Adoption, Awaited, Drain, Mailbox, MessageId, Presence, Result, SessionId, SessionMailbox};
+use crate::{Adoption, Awaited, Drain, Endpoint, Mailbox, MessageId, Presence, ReaderId, Result, SessionMailbox};
 
 /// How long a file that no message accounts for is left alone, since its writer may still be running.
 const LITTER_AGE: Duration = Duration::from_secs(3600);
@@ -27,7 +26,7 @@ pub struct Pruned {
 }
 
 /// Says whether a session may run again, and so needs what the mailbox keeps for it.
-pub type MayReturn = Box<dyn Fn(&SessionId) -> bool>;
+pub type MayReturn = Box<dyn Fn(&Endpoint) -> bool>;
 
 /// One pruning of the whole mailbox, which goes a session at a time.
 ///
@@ -38,8 +37,8 @@ pub struct Pruning {
     keep: Duration,
     mode: PruningMode,
     may_return: MayReturn,
-    to_release: Vec<SessionId>,
-    to_prune: Vec<SessionId>,
+    to_release: Vec<Endpoint>,
+    to_prune: Vec<Endpoint>,
     has_name_keys_left: bool,
     /// How many sessions have each message. It is counted when a key is first found away from its message.
     spooled: Option<HashMap<MessageId, u32>>,
@@ -109,6 +108,7 @@ impl Pruning {
         let mut names = spool.as_ref().map(|spool| spool.list("")).transpose()?.unwrap_or_default();
         // A line that outlived its record would be delivered again.
         let with_lines = session_mailbox
+            .inbox()
             .visit_lines(|_| true, |message| self.total.waiting += u64::from(!message.status.is_final()))?;
         let Some(spool) = spool else { return Ok(()) };
         let (mut kept, litter_age) = (!with_lines.is_empty(), self.litter_age());
@@ -199,7 +199,7 @@ impl Pruning {
 
     /// Says whether a message that has no line can go, and if so ends what was kept for its sake.
     fn let_go(&self, session_mailbox: &SessionMailbox, spool: &Dir, id: &MessageId) -> Result<bool> {
-        let Some(message) = session_mailbox.recorded(id)? else { return Ok(true) };
+        let Some(message) = session_mailbox.records().read(id)? else { return Ok(true) };
         let is_unreported = self.mailbox.is_open_arrival(&message) && !older(spool, &format!("{id}.log"), LONG_AGE);
         let is_awaited = || self.mailbox.is_awaited(&message) || spool.is_locked(&format!("{id}.md"));
         if !message.status.is_final() || is_unreported || is_awaited() {
@@ -214,12 +214,12 @@ impl Pruning {
             let sender = self.mailbox.for_session(&self.mailbox.destination(sender)?);
             let is_open_question = envelope.awaited == Some(Awaited::Answer) && status.answer.is_none();
             // Its sender has yet to get its answer, or to be told that it never arrived.
-            let is_needed = if has_arrived { is_open_question } else { sender.is_subscribed_to(id) };
+            let is_needed = if has_arrived { is_open_question } else { sender.subscriptions().has(id) };
             if is_needed && (self.may_return)(sender.session()) {
                 return Ok(false);
             }
             if applies {
-                sender.end_subscription_everywhere(id)?;
+                sender.subscriptions().end_under_all_ids(id)?;
             }
         }
         if let Some(shared) = envelope.shared_id().filter(|_| has_arrived && applies) {
@@ -230,10 +230,10 @@ impl Pruning {
 
     /// Whether its conversation may go on, and would then miss a forward, a watch or a notice.
     fn has_belongings(&self, session_mailbox: &SessionMailbox) -> Result<bool> {
-        let has_any = session_mailbox.forwarded_at().is_some()
-            || session_mailbox.ids().len() > 1
-            || session_mailbox.watches()?.is_some()
-            || !session_mailbox.subscriptions()?.is_empty();
+        let has_any = session_mailbox.forwards().forwarded_at().is_some()
+            || session_mailbox.forwards().own_ids().len() > 1
+            || session_mailbox.notes().watches()?.is_some()
+            || !session_mailbox.subscriptions().ids()?.is_empty();
         Ok(has_any && (self.may_return)(&self.mailbox.destination(session_mailbox.session())?))
     }
 }
@@ -242,7 +242,7 @@ impl Pruning {
 impl Mailbox {
     /// Whether a day has passed since anyone last pruned in passing.
     pub fn is_pruning_due(&self) -> bool {
-        self.root.modified("pruned").is_none_or(|last| distance(last) > PRUNE_EVERY)
+        self.root.modified("pruned").is_none_or(|last| self.clock().distance(last) > PRUNE_EVERY)
     }
 
     /// Tells other watchers that today's pruning is taken care of.
@@ -273,12 +273,12 @@ impl Mailbox {
 }
 
 fn older(dir: &Dir, name: &str, age: Duration) -> bool {
-    dir.modified(name).is_some_and(|modified| since(modified) >= age)
+    dir.modified(name).is_some_and(|modified| dir.clock().since(modified) >= age)
 }
 
 impl SessionMailbox {
     fn is_unwatched(&self) -> Result<bool> {
-        Ok(matches!(self.presence()?, Presence::Absent | Presence::Dead | Presence::Lingering(_)))
+        Ok(matches!(self.lease_file().presence()?, Presence::Absent | Presence::Dead | Presence::Lingering(_)))
     }
 
     /// Does a watcher's tidying for a session that has none: deletes the files whose lines are all final.
@@ -287,9 +287,9 @@ impl SessionMailbox {
             return Ok(());
         }
         let mut any_final = false;
-        self.visit_lines(|_| true, |message| any_final |= message.status.is_final())?;
+        self.inbox().visit_lines(|_| true, |message| any_final |= message.status.is_final())?;
         if any_final {
-            let mut drain = Drain::new(self.clone(), MessageId::random());
+            let mut drain = Drain::new(self.clone(), ReaderId::random());
             drain.collect(Adoption::Always)?;
             drain.release()?;
         }
@@ -305,17 +305,19 @@ impl SessionMailbox {
         let times = own.iter().map(|name| root.modified(name)).chain(traces.iter().map(|name| spool.modified(name)));
         // A folder with nothing in it may have been made this instant, for a first lease or a first message.
         let last_used = times.flatten().max().or_else(|| spool.modified("."));
-        if last_used.is_none_or(|at| since(at) < keep) {
+        if last_used.is_none_or(|at| self.clock().since(at) < keep) {
             return Ok(());
         }
-        let (Ok(_senders), Some(_arming)) = (spool.lock(TALLY, Duration::ZERO), self.arming()) else { return Ok(()) };
+        let (Ok(_senders), Some(_arming)) = (spool.lock(TALLY, Duration::ZERO), self.lease_file().arming()) else {
+            return Ok(());
+        };
         if root.stat(&inbox).is_some_and(|stat| stat.st_size > 0)
-            || !matches!(self.presence()?, Presence::Absent | Presence::Dead)
+            || !matches!(self.lease_file().presence()?, Presence::Absent | Presence::Dead)
         {
             return Ok(());
         }
         own.iter().try_for_each(|name| root.remove(name))?;
-        self.subscriptions()?.iter().try_for_each(|id| self.end_subscription(id))?;
+        self.subscriptions().ids()?.iter().try_for_each(|id| self.subscriptions().end(id))?;
         spool.remove_child(SUBSCRIPTIONS);
         // Only what was found to be old goes, and the two locks. Whatever has come since keeps the folder.
         traces.retain(|name| !name.ends_with(".md") && !name.ends_with(".log"));

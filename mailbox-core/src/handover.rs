@@ -10,11 +10,13 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use crate::admission::{Ruling, rule};
+use crate::bodies::Body;
 use crate::frame::{self, Frame, Trim};
-use crate::session_mailbox::Body;
+use crate::state::MAX_HANDOVERS;
+use crate::time::Millis;
 use crate::{
-    Admission, Envelope, Error, Fact, Form, Gate, Kind, MAX_HANDOVERS, Manner, Message, MessageId, MessageStatus,
-    Proofs, Push, ReaderRole, RecordEvent, Result, Sender, SessionMailbox, State, text, time,
+    Admission, Envelope, Error, Fact, Form, Gate, Kind, Manner, Message, MessageId, MessageStatus, Proofs, Push,
+    ReaderId, ReaderRole, RecordEvent, Result, Sender, SessionMailbox, State, text,
 };
 
 /// From here on, a showing that changes nothing else is not recorded, so that a record stays small.
@@ -28,7 +30,7 @@ const READING_TIMEOUT: Duration = Duration::from_secs(3);
 /// What a reader's records say about it.
 #[derive(Clone, Debug)]
 pub struct Consumer {
-    pub by: MessageId,
+    pub by: ReaderId,
     /// Whether a transcript can confirm what it is given.
     pub receipts: bool,
     /// The agent process that it serves.
@@ -45,7 +47,7 @@ impl Consumer {
     /// The reader of one command's output, which no transcript confirms.
     pub fn of_command() -> Consumer {
         Consumer {
-            by: MessageId::random(),
+            by: ReaderId::random(),
             receipts: false,
             client: None,
             channel: None,
@@ -88,6 +90,7 @@ pub struct Sealed {
     parcel: Parcel,
     layout: Layout,
     form: Form,
+    now: Millis,
     /// Which part it is, and of how many, if there are several.
     part: Option<(usize, usize)>,
 }
@@ -134,16 +137,16 @@ impl Handover {
             let Some(_steady) = self.role.decides().then(|| mailbox.steady_names(MOVE_TIMEOUT)).flatten() else {
                 return Ok(Admission::Elsewhere);
             };
-            self.session_mailbox.pass_to_holder(message)?;
+            self.session_mailbox.moves().pass_to_holder(message)?;
         }
         let gate = self.gate_for(message, body);
         for _ in 0..MAX_RULINGS {
-            match rule(message, time::now(), gate, self.role) {
+            match rule(message, self.session_mailbox.clock().now(), gate, self.role) {
                 Ruling::Settled(admission) => return Ok(admission),
                 Ruling::Record(event @ RecordEvent::Refused { .. }) => {
-                    _ = self.session_mailbox.record_durably(message, event)?
+                    _ = self.session_mailbox.records().append_durably(message, event)?
                 }
-                Ruling::Record(event) => _ = self.session_mailbox.record(message, event)?,
+                Ruling::Record(event) => _ = self.session_mailbox.records().append(message, event)?,
             }
         }
         Ok(Admission::Elsewhere)
@@ -167,10 +170,11 @@ impl Handover {
             // A text that is lost is never shown, and is reported as lost.
             None => self
                 .session_mailbox
-                .body(envelope, message.place.as_ref())
+                .bodies()
+                .read(envelope, message.place.as_ref())
                 .map_or(true, |body| self.is_proven(envelope, &body)),
         };
-        let is_answer = |re| self.session_mailbox.is_own_answer(re, envelope, self.proofs());
+        let is_answer = |re| self.session_mailbox.questions().is_own_answer(re, envelope, self.proofs());
         if (!envelope.confined && is_proven()) || envelope.re.as_ref().is_some_and(is_answer) {
             self.gate
         } else {
@@ -180,7 +184,7 @@ impl Handover {
 
     /// Whether `message` has the proof that mail from this machine's person comes with.
     pub fn is_from_person(&self, message: &Message) -> bool {
-        let body = self.session_mailbox.body(&message.envelope, message.place.as_ref());
+        let body = self.session_mailbox.bodies().read(&message.envelope, message.place.as_ref());
         body.is_ok_and(|body| self.is_persons(&message.envelope, &body))
     }
 
@@ -199,7 +203,7 @@ impl Handover {
             let Envelope { from, re, .. } = &message.envelope;
             let sender = from.id.as_ref().map_or_else(|| format!("@{}", from.label), ToString::to_string);
             if left_waiting.contains(&sender)
-                || re.as_ref().is_some_and(|re| self.session_mailbox.is_answer_claimed(re))
+                || re.as_ref().is_some_and(|re| self.session_mailbox.questions().is_answer_claimed(re))
             {
                 left_waiting.insert(sender);
                 continue;
@@ -228,14 +232,15 @@ impl Handover {
     }
 
     pub fn wrap(&self, message: &Message, layout: Layout) -> Result<Sealed> {
-        let body = self.session_mailbox.body(&message.envelope, message.place.as_ref())?;
-        let (mut envelope, path) = (message.envelope.clone(), self.session_mailbox.body_path(message.id()));
+        let body = self.session_mailbox.bodies().read(&message.envelope, message.place.as_ref())?;
+        let (mut envelope, path) = (message.envelope.clone(), self.session_mailbox.bodies().path(message.id()));
         // The link's process judges mail to another host, whose proof covers its attachments too.
         if envelope.from.is_person() && envelope.far.is_none() && !self.is_persons(&envelope, &body) {
             envelope.from = Sender::unidentified();
         }
         let parcel = Parcel { envelope, text: String::new(), path, repeat: false, ticket: Ticket::default(), body };
-        let mut sealed = Sealed { parcel, layout, form: Form::Whole, part: None };
+        let mut sealed =
+            Sealed { parcel, layout, now: self.session_mailbox.clock().now(), form: Form::Whole, part: None };
         // Only the layout tells which part it is, and only the part whether it is a repeat.
         let is_whole_repeat = !matches!(layout, Layout::Part(_)) && self.is_repeat(&sealed, &message.status);
         sealed.lay_out(is_whole_repeat)?;
@@ -253,7 +258,8 @@ impl Handover {
             let before = match self.push(message, sealed.form.clone(), part) {
                 None => message.status.clone(),
                 Some(push) => {
-                    let Some(before) = self.session_mailbox.record_after(message, RecordEvent::Pushed(push.clone()))?
+                    let Some(before) =
+                        self.session_mailbox.records().append_after(message, RecordEvent::Pushed(push.clone()))?
                     else {
                         continue;
                     };
@@ -282,7 +288,7 @@ impl Handover {
 
     /// The bytes of each attachment of a claimed message. `None` stands for one that is damaged.
     pub fn attachments(&self, parcel: &Parcel) -> Result<Vec<Option<Vec<u8>>>> {
-        self.session_mailbox.attached_bytes(&parcel.envelope)
+        self.session_mailbox.bodies().attached_bytes(&parcel.envelope)
     }
 
     /// The bytes of a claimed message's attachment, counted from 1. `None` if there is none such, or it is damaged.
@@ -301,9 +307,10 @@ impl Handover {
         for message in backlog.iter_mut().filter(|message| message.envelope.kind != Kind::Ping) {
             if self.admit(message)? == Admission::Granted
                 && let Some(push) = self.push(message, Form::Digest(id.clone()), None)
-                && let Some(before) = self.session_mailbox.record_after(message, RecordEvent::Pushed(push.clone()))?
+                && let Some(before) =
+                    self.session_mailbox.records().append_after(message, RecordEvent::Pushed(push.clone()))?
             {
-                repeat |= before.exposures > 0 || predates_boot(&message.envelope);
+                repeat |= before.exposures > 0 || message.predates_boot();
                 tickets.push((message.id().clone(), Ticket::new(push, Remainder::Nothing)));
                 covered.push(&message.envelope);
             }
@@ -345,14 +352,11 @@ impl Handover {
             }
             _ => before.text_exposures > 0,
         };
-        let record_may_lack_it = before.exposures >= MAX_RECORDED_SHOWINGS || body.is_copy || predates_boot(envelope);
+        let record_may_lack_it = before.exposures >= MAX_RECORDED_SHOWINGS
+            || body.is_copy
+            || self.session_mailbox.clock().has_booted_since(envelope.sent_at);
         had_it || record_may_lack_it || envelope.maybe_shown || before.is_final()
     }
-}
-
-/// Records are not synced, so power loss may have erased a push.
-pub(crate) fn predates_boot(envelope: &Envelope) -> bool {
-    envelope.sent_at < time::booted_at()
 }
 
 /// How a claim ended.
@@ -374,7 +378,7 @@ impl Sealed {
     fn lay_out(&mut self, repeat: bool) -> Result<()> {
         let Parcel { envelope, path, body, .. } = &self.parcel;
         let text = if self.layout == Layout::Bytes { String::new() } else { text::decode(&body.bytes) };
-        let frame = Frame { envelope, text: &text, path, repeat, now: time::now() };
+        let frame = Frame { envelope, text: &text, path, repeat, now: self.now };
         let (shown, form) = match self.layout {
             Layout::Event(trim) => frame.event(trim),
             Layout::Page if frame::parts(&text).len() > 1 => (frame.preview(), Form::Preview),
@@ -436,7 +440,7 @@ impl Ticket {
 
     /// The consumer has read all of it.
     pub fn taken(self, session_mailbox: &SessionMailbox, message: &mut Message) -> Result<()> {
-        self.on_taken.map_or(Ok(()), |event| session_mailbox.record(message, event).map(drop))
+        self.on_taken.map_or(Ok(()), |event| session_mailbox.records().append(message, event).map(drop))
     }
 
     /// All of it went out, and the system will not say whether the consumer read it.
@@ -448,13 +452,13 @@ impl Ticket {
             return self.taken(session_mailbox, message);
         }
         if self.awaits_reading() && message.status.is_queued() && message.status.exposures >= MAX_HANDOVERS {
-            session_mailbox.record(message, RecordEvent::Unconfirmed)?;
+            session_mailbox.records().append(message, RecordEvent::Unconfirmed)?;
         }
         Ok(())
     }
 
     /// Not one byte of it went out.
     pub fn unsent(self, session_mailbox: &SessionMailbox, message: &mut Message) -> Result<()> {
-        self.on_unsent.map_or(Ok(()), |event| session_mailbox.record(message, event).map(drop))
+        self.on_unsent.map_or(Ok(()), |event| session_mailbox.records().append(message, event).map(drop))
     }
 }

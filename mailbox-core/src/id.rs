@@ -1,12 +1,15 @@
-//! Ids. Each is validated when it is made, so any of them is safe in a path or a command line.
+//! A type for each kind of name. Every value is validated when it is made, so it is safe in a path or a command line.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh64::xxh64;
 
 use crate::Error;
+
+/// The id and the name that are reserved for the person at this machine.
+pub(crate) const PERSON: &str = "human";
 
 macro_rules! id_type {
     ($(#[$doc:meta])* $name:ident, $what:literal, $valid:expr) => {
@@ -49,22 +52,86 @@ macro_rules! id_type {
     };
 }
 
+/// Defines a type of id that is drawn at random, and has the form of a message's id.
+macro_rules! token_type {
+    ($(#[$doc:meta])* $name:ident, $what:literal) => {
+        id_type!($(#[$doc])* $name, $what, is_token);
+
+        #[doc(hidden)]
+        impl $name {
+            pub fn random() -> Self {
+                Self(random_token())
+            }
+        }
+    };
+}
+
+fn is_word(text: &[u8]) -> bool {
+    text.len() <= 128
+        && text.first().is_some_and(u8::is_ascii_alphanumeric)
+        && text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte))
+}
+
+fn is_token(text: &[u8]) -> bool {
+    (6..=32).contains(&text.len()) && text.iter().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+}
+
 id_type!(
     /// A mailbox address: an agent session's id, or any name that a program picks.
     ///
     /// It is 1 to 128 of `A-Z a-z 0-9 _ -`, and starts with a letter or a digit.
     SessionId,
     "session id (1 to 128 of A-Z a-z 0-9 _ -, starting with a letter or digit)",
-    |id| id.len() <= 128
-        && id.first().is_some_and(u8::is_ascii_alphanumeric)
-        && id.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte))
+    is_word
 );
 
 id_type!(
+    /// A name that one session holds at a time, such as `api`. People type it with an `@`.
+    #[doc(hidden)]
+    Name,
+    "name (1 to 128 of a-z 0-9 _ -, starting with a letter or digit)",
+    is_word
+);
+
+token_type!(
     /// A message's id: 6 to 32 lower-case letters and digits.
     MessageId,
-    "message id (the letters and digits after \"end of message\")",
-    |id| (6..=32).contains(&id.len()) && id.iter().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+    "message id (the letters and digits after \"end of message\")"
+);
+
+token_type!(
+    /// What the copies of one send to several recipients share.
+    #[doc(hidden)]
+    SendId,
+    "send id"
+);
+
+token_type!(
+    /// One run of a watcher, or of a command that shows mail. Its lease, its claims and its inflight files carry this id.
+    #[doc(hidden)]
+    ReaderId,
+    "reader id"
+);
+
+token_type!(
+    /// One call from a command to another host.
+    #[doc(hidden)]
+    CallId,
+    "call id"
+);
+
+token_type!(
+    /// Pairs a link's ping with the pong that answers it.
+    #[doc(hidden)]
+    Nonce,
+    "nonce"
+);
+
+token_type!(
+    /// Tells a machine from another machine that has the same host name.
+    #[doc(hidden)]
+    MachineId,
+    "machine id"
 );
 
 id_type!(
@@ -78,13 +145,9 @@ id_type!(
             .all(|word| !word.is_empty() && word.iter().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit()))
 );
 
-/// Starts each id that belongs to a link, and ends the host in it. No host holds three dashes, so it splits one way.
-const LINK: &str = "link---";
-const AFTER_HOST: &str = "---";
-
 #[doc(hidden)]
 impl Host {
-    /// Its spelling where a dot cannot stand: in an id, a file's stem or a NATS subject.
+    /// The spelling for a place where a dot cannot stand: an id, a file's stem or a NATS subject.
     pub fn token(&self) -> String {
         self.0.replace('.', "--")
     }
@@ -92,99 +155,82 @@ impl Host {
     pub fn from_token(token: &str) -> Option<Host> {
         token.replace("--", ".").parse().ok()
     }
+}
 
-    /// The part of the mailbox that keeps all mail to this host.
-    pub fn outbox(&self) -> SessionId {
-        SessionId(format!("{LINK}{}", self.token()))
+#[doc(hidden)]
+impl Name {
+    /// The name that `text` spells, with or without its `@`, and in any case.
+    pub fn typed(text: &str) -> Result<Name, Error> {
+        text.strip_prefix('@').unwrap_or(text).to_ascii_lowercase().parse()
     }
 
-    /// The id that stands here for one of that host's sessions.
-    pub fn stand_in(&self, session: &SessionId) -> Result<SessionId, Error> {
-        format!("{}{AFTER_HOST}{session}", self.outbox()).parse()
+    /// The reserved name of the person at this machine.
+    pub fn person() -> Name {
+        Name(PERSON.to_owned())
+    }
+
+    pub fn is_person(&self) -> bool {
+        self.0 == PERSON
     }
 }
 
 #[doc(hidden)]
 impl SessionId {
-    /// The address whose lease the process holds that dials this machine's links.
-    pub fn dialler() -> SessionId {
-        SessionId(LINK.to_owned())
-    }
-
-    /// Whether it belongs to a link, and so is no session of this machine.
-    pub fn is_link(&self) -> bool {
-        self.0.starts_with(LINK)
-    }
-
-    /// The host whose outbox this is.
-    pub fn outbox_of(&self) -> Option<Host> {
-        Host::from_token(self.0.strip_prefix(LINK)?)
-    }
-
-    /// The host and the session that this stands in for.
-    pub fn far(&self) -> Option<(Host, SessionId)> {
-        let (host, session) = self.0.strip_prefix(LINK)?.split_once(AFTER_HOST)?;
-        Host::from_token(host).zip(session.parse().ok())
-    }
-
-    /// Its host, if that is not this machine, and its id there.
-    pub fn located(&self) -> (Option<Host>, SessionId) {
-        self.far().map_or_else(|| (None, self.clone()), |(host, session)| (Some(host), session))
-    }
-
-    /// How `name`, which this session holds, is written here.
-    pub fn spell_name(&self, name: &SessionId) -> String {
-        self.far().map_or_else(|| format!("@{name}"), |(host, _)| format!("@{name}@{host}"))
-    }
-
-    /// The address of the person at this machine.
-    pub fn human() -> SessionId {
-        SessionId("human".to_owned())
-    }
-
-    pub fn is_human(&self) -> bool {
-        self.0 == "human"
-    }
-
     pub fn is_uuid(&self) -> bool {
-        let dash = |at| matches!(at, 8 | 13 | 18 | 23);
-        self.0.len() == 36
-            && self
-                .0
-                .bytes()
-                .enumerate()
-                .all(|(at, byte)| if dash(at) { byte == b'-' } else { byte.is_ascii_hexdigit() })
+        let is_expected = |(at, byte): (usize, u8)| match at {
+            8 | 13 | 18 | 23 => byte == b'-',
+            _ => byte.is_ascii_hexdigit(),
+        };
+        self.0.len() == 36 && self.0.bytes().enumerate().all(is_expected)
     }
 
     /// The prefix that is printed. A time-ordered UUID keeps its whole timestamp and 12 random bits.
-    pub fn short(&self) -> Cow<'_, str> {
-        if let Some((host, session)) = self.far() {
-            return format!("{}@{host}", session.short()).into();
-        }
-        Cow::Borrowed(match self.0.as_bytes().get(14) {
+    pub fn short(&self) -> &str {
+        match self.0.as_bytes().get(14) {
             _ if !self.is_uuid() => &self.0,
             Some(b'7') => &self.0[..18],
             _ => &self.0[..8],
-        })
+        }
+    }
+
+    /// `text` has to be a valid id.
+    pub(crate) fn trusted(text: String) -> SessionId {
+        SessionId(text)
+    }
+}
+
+impl MessageId {
+    pub(crate) fn derived(seed: &str) -> MessageId {
+        MessageId(derived_token(seed))
     }
 }
 
 #[doc(hidden)]
-impl MessageId {
-    /// Sixty random bits, which keeps ids unique across machines with no coordination.
-    pub fn random() -> Self {
-        Self::from_bits(getrandom::u64().unwrap_or_else(|_| {
-            xxhash_rust::xxh64::xxh64(&std::process::id().to_le_bytes(), crate::time::now_micros())
-        }))
+impl SendId {
+    pub fn derived(seed: &str) -> SendId {
+        SendId(derived_token(seed))
     }
+}
 
-    /// The same id for the same `seed`, in every process and release.
-    pub fn derived(seed: &str) -> Self {
-        Self::from_bits(xxhash_rust::xxh64::xxh64(seed.as_bytes(), 0))
+impl ReaderId {
+    /// Stands for a reader on another host, whose id this machine never learns.
+    pub(crate) fn unknown() -> ReaderId {
+        ReaderId(derived_token(""))
     }
+}
 
-    fn from_bits(bits: u64) -> Self {
-        const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
-        Self((0..12).map(|place| char::from(ALPHABET[(bits >> (5 * place)) as usize % 32])).collect())
-    }
+/// Sixty random bits, which keeps tokens unique across machines with no coordination.
+pub fn random_token() -> String {
+    let from_process = |_| xxh64(&std::process::id().to_le_bytes(), crate::Clock::default().now_micros());
+    token_of(getrandom::u64().unwrap_or_else(from_process))
+}
+
+/// The same token for the same `seed`, in every process and release.
+pub fn derived_token(seed: &str) -> String {
+    token_of(xxh64(seed.as_bytes(), 0))
+}
+
+fn token_of(bits: u64) -> String {
+    const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+    (0..12).map(|place| char::from(ALPHABET[(bits >> (5 * place)) as usize % 32])).collect()
 }

@@ -10,17 +10,19 @@ use crate::dir::Dir;
 use crate::error::optional;
 use crate::filesystem::sync_data;
 use crate::send::LOCK_TIMEOUT;
-use crate::{Attachment, Envelope, Error, Mailbox, Message, MessageId, Result, SessionId, SessionMailbox, State};
+use crate::{
+    Attachment, Envelope, Error, Mailbox, Message, MessageId, Name, Result, SessionMailbox, State, derived_token,
+};
 
 /// In `names/`: the folder of the keys that were used for a name, which last whoever holds the name, and of the locks.
 const NAME_KEYS: &str = ".keys";
 
 fn file_of(key: &str) -> String {
-    format!("{}.key", MessageId::derived(key))
+    format!("{}.key", derived_token(key))
 }
 
 /// The file that stands for a session's `file` among the keys of `name`.
-fn file_for_name(name: &SessionId, file: &str) -> String {
+fn file_for_name(name: &Name, file: &str) -> String {
     file_of(&format!("{name} {file}"))
 }
 
@@ -79,10 +81,21 @@ impl Mailbox {
     }
 }
 
+/// The keys that have been used for one session.
+pub struct Keys<'a> {
+    own: &'a SessionMailbox,
+}
+
 impl SessionMailbox {
+    pub fn keys(&self) -> Keys<'_> {
+        Keys { own: self }
+    }
+}
+
+impl Keys<'_> {
     /// Binds `key` to the message in `envelope`, unless an earlier one has it. The caller holds the senders' lock.
-    pub(crate) fn reserve_key(&self, spool: &Dir, key: &str, envelope: &Envelope) -> Result<Reservation> {
-        let (folder, name) = (self.mailbox.make_name_keys()?, format!("{}.lock", MessageId::derived(key)));
+    pub(crate) fn reserve(&self, spool: &Dir, key: &str, envelope: &Envelope) -> Result<Reservation> {
+        let (folder, name) = (self.own.mailbox.make_name_keys()?, format!("{}.lock", derived_token(key)));
         let lock = KeyLock { _lock: folder.lock(&name, LOCK_TIMEOUT)?, folder, name };
         if let Some(earlier) = self.sent_under(key, envelope.name.as_ref())? {
             return Ok(Reservation::Earlier(Box::new(earlier)));
@@ -95,38 +108,46 @@ impl SessionMailbox {
     }
 
     /// Frees the key of a send that has failed.
-    pub(crate) fn free_key(&self, key: &str, name: Option<&SessionId>) -> Result<()> {
-        self.in_spool(|spool| spool.remove(&file_of(key)))?;
-        match name.zip(self.mailbox.name_keys()?) {
+    pub(crate) fn free(&self, key: &str, name: Option<&Name>) -> Result<()> {
+        self.own.in_spool(|spool| spool.remove(&file_of(key)))?;
+        match name.zip(self.own.mailbox.name_keys()?) {
             Some((name, folder)) => folder.remove(&file_for_name(name, &file_of(key))),
             None => Ok(()),
         }
     }
 
     /// Makes `key` one more key of a message that has been sent.
-    pub(crate) fn add_key(&self, key: &str, envelope: &Envelope) -> Result<()> {
-        self.in_spool(|spool| self.reserve_key(spool, key, envelope)).map(drop)
+    pub(crate) fn add(&self, key: &str, envelope: &Envelope) -> Result<()> {
+        self.own.in_spool(|spool| self.reserve(spool, key, envelope)).map(drop)
     }
 
     /// The message that was sent under `key` to this session, or to `name`. One that expired unshown has freed its key.
-    pub fn sent_under(&self, key: &str, name: Option<&SessionId>) -> Result<Option<Message>> {
+    pub fn sent_under(&self, key: &str, name: Option<&Name>) -> Result<Option<Message>> {
         let mut ids: Vec<MessageId> = Vec::new();
         // A send that `/clear` overtook has bound its key under the earlier id, and may be this one.
-        for own in self.mailbox.for_session(&self.mailbox.destination(&self.session)?).ids().iter().chain([self]) {
+        for own in self
+            .own
+            .mailbox
+            .for_session(&self.own.mailbox.destination(&self.own.session)?)
+            .forwards()
+            .own_ids()
+            .iter()
+            .chain([self.own])
+        {
             if let Some(spool) = own.spool()? {
                 ids.extend(spool.read_id(&file_of(key))?);
             }
         }
         if let Some(name) = name
-            && let Some(folder) = self.mailbox.name_keys()?
+            && let Some(folder) = self.own.mailbox.name_keys()?
         {
             ids.extend(folder.read_id(&file_for_name(name, &file_of(key)))?);
         }
         ids.dedup();
         for id in ids {
             // The message may be another session's.
-            let Some(mut message) = self.mailbox.follow_or_find(&self.session, &id)? else { continue };
-            self.mailbox.for_session(&message.envelope.to).expire(&mut message);
+            let Some(mut message) = self.own.mailbox.follow_or_find(&self.own.session, &id)? else { continue };
+            self.own.mailbox.for_session(&message.envelope.to).records().expire(&mut message);
             if message.status.state != State::Expired {
                 return Ok(Some(message));
             }
@@ -136,15 +157,15 @@ impl SessionMailbox {
 
     /// Takes over `old`'s keys, so that a retry to this session's id sends nothing. With a `name`, it takes only those of
     /// the messages to that name that have moved here.
-    pub(crate) fn inherit_keys(&self, old: &SessionMailbox, name: Option<&SessionId>) -> Result<()> {
+    pub(crate) fn inherit_from(&self, old: &SessionMailbox, name: Option<&Name>) -> Result<()> {
         let Some(theirs) = old.spool()? else { return Ok(()) };
         let mut keys = HashMap::new();
         for key in theirs.list_ending(".key")? {
             keys.extend(theirs.read_id::<MessageId>(&key)?.map(|id| (id, key)));
         }
         if let Some(name) = name.filter(|_| !keys.is_empty()) {
-            let (folder, mut here) = (self.mailbox.make_name_keys()?, HashSet::new());
-            for message in self.mailbox.find_all(&keys.keys().cloned().collect())?.into_values() {
+            let (folder, mut here) = (self.own.mailbox.make_name_keys()?, HashSet::new());
+            for message in self.own.mailbox.find_all(&keys.keys().cloned().collect())?.into_values() {
                 let Some(file) = keys.get(message.id()).filter(|_| message.envelope.name.as_ref() == Some(name)) else {
                     continue;
                 };
@@ -153,14 +174,14 @@ impl SessionMailbox {
                 if folder.stat(&file).is_none() {
                     bind(&folder, &file, message.id())?;
                 }
-                if message.envelope.to == self.session {
+                if message.envelope.to == self.own.session {
                     here.insert(message.envelope.id);
                 }
             }
             keys.retain(|id, _| here.contains(id));
         }
         for (id, key) in keys {
-            self.in_spool(|spool| spool.replace(&key, id.as_str().as_bytes()))?;
+            self.own.in_spool(|spool| spool.replace(&key, id.as_str().as_bytes()))?;
         }
         Ok(())
     }

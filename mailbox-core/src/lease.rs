@@ -5,6 +5,7 @@
 
 use std::fs::{File, FileTimes, TryLockError};
 use std::io::Read;
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -12,8 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::dir::{APPEND, READ};
 use crate::envelope::json;
 use crate::error::optional;
-use crate::time::{distance, millis};
-use crate::{MessageId, Result, SessionMailbox};
+use crate::{ReaderId, Result, SessionMailbox};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 const STALE_AFTER: Duration = Duration::from_secs(10);
@@ -66,7 +66,7 @@ impl std::fmt::Display for ChannelName {
 /// What a lease says about its watcher.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {
-    pub token: MessageId,
+    pub token: ReaderId,
     pub rank: Rank,
     pub channel: ChannelName,
     /// Whether a transcript can confirm what this watcher hands over.
@@ -117,13 +117,24 @@ pub enum Tenure {
 const SUPERSEDED: &str = "superseded\n";
 const LINGERING: &str = "lingering\n";
 
+/// The file that holds one session's lease.
+pub struct LeaseFile<'a> {
+    own: &'a SessionMailbox,
+}
+
 impl SessionMailbox {
+    pub fn lease_file(&self) -> LeaseFile<'_> {
+        LeaseFile { own: self }
+    }
+}
+
+impl LeaseFile<'_> {
     /// Looks at the lease as it is now.
     pub fn presence(&self) -> Result<Presence> {
-        let name = self.name("armed");
-        let failed = |source| self.root().error(&name, source);
+        let name = self.own.name("armed");
+        let failed = |source| self.own.root().error(&name, source);
         loop {
-            let Some(file) = optional(self.root().open(&name, READ))? else { return Ok(Presence::Absent) };
+            let Some(file) = optional(self.own.root().open(&name, READ))? else { return Ok(Presence::Absent) };
             let alive = match file.try_lock_shared() {
                 Ok(()) => false,
                 Err(TryLockError::WouldBlock) => true,
@@ -133,15 +144,15 @@ impl SessionMailbox {
             (&file).take(4096).read_to_end(&mut bytes).map_err(failed)?;
             let holder = bytes.split(|&byte| byte == b'\n').next().and_then(|line| serde_json::from_slice(line).ok());
             let modified = file.metadata().and_then(|meta| meta.modified()).map_err(failed)?;
-            let beat = millis(modified);
+            let silence = self.own.clock().distance(self.own.clock().at_stamp(modified));
             return Ok(match holder {
-                _ if !alive && !self.root().holds(&name, &file) => continue,
+                _ if !alive && !self.own.root().holds(&name, &file) => continue,
                 None if alive => Presence::Unreadable,
                 Some(holder) if alive && modified == SystemTime::UNIX_EPOCH => Presence::Unread(holder),
-                Some(holder) if alive && distance(beat) > STALE_AFTER => Presence::Wedged(holder, distance(beat)),
+                Some(holder) if alive && silence > STALE_AFTER => Presence::Wedged(holder, silence),
                 Some(holder) if alive => Presence::Live(holder),
                 Some(holder) if bytes.ends_with(LINGERING.as_bytes()) => {
-                    if distance(beat) < LINGER {
+                    if silence < LINGER {
                         Presence::Lingering(holder)
                     } else {
                         Presence::Absent
@@ -164,31 +175,40 @@ impl SessionMailbox {
 
     /// Takes the lease if `holder` may. A hand-started watcher always may.
     pub fn arm(&self, holder: &Holder) -> Result<Option<Lease>> {
-        self.reserve_spelling()?;
+        self.own.reserve_spelling()?;
         let outranked = |presence| matches!(presence, Presence::Live(other) if other.rank >= holder.rank);
         if holder.rank != Rank::Manual && outranked(self.presence_by(heartbeat_deadline())?) {
             return Ok(None);
         }
-        self.in_spool(|_| Ok(()))?;
+        self.own.in_spool(|_| Ok(()))?;
         let _arming = self.arming();
         if holder.rank != Rank::Manual && outranked(self.presence()?) {
             return Ok(None);
         }
-        let name = self.name("armed");
+        let name = self.own.name("armed");
         let previous =
-            optional(self.root().open_unshared(&name, APPEND.difference(nix::fcntl::OFlag::O_CREAT)))?.flatten();
-        let file = self.root().replace_with(&name, &[json(holder).as_slice(), b"\n"].concat(), File::lock)?;
+            optional(self.own.root().open_unshared(&name, APPEND.difference(nix::fcntl::OFlag::O_CREAT)))?.flatten();
+        let file = self.own.root().replace_with(&name, &[json(holder).as_slice(), b"\n"].concat(), File::lock)?;
         // The mark outlasts this lease, so a watcher that was stopped cannot take "no lease" for a deleted mailbox.
         if let Some(previous) = previous {
-            let _ = self.root().write(&name, &previous, SUPERSEDED.as_bytes());
+            let _ = self.own.root().write(&name, &previous, SUPERSEDED.as_bytes());
         }
-        self.stop_forwarding()?;
+        self.own.forwards().stop_forwarding()?;
         let length = json(holder).len() as u64 + 1;
-        Ok(Some(Lease { session_mailbox: self.mailbox.for_session(&self.session), file, length, lingers: false }))
+        Ok(Some(Lease {
+            session_mailbox: self.own.mailbox.for_session(&self.own.session),
+            file,
+            length,
+            lingers: false,
+        }))
     }
 
     pub(crate) fn arming(&self) -> Option<File> {
-        self.spool().ok()??.lock(ARMING, Duration::from_millis(200)).ok()
+        self.own.spool().ok()??.lock(ARMING, Duration::from_millis(200)).ok()
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.own.root().path().join(self.own.name("armed"))
     }
 }
 
@@ -235,7 +255,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let _arming = self.session_mailbox.arming();
+        let _arming = self.session_mailbox.lease_file().arming();
         if self.tenure() == Tenure::Held {
             let (root, name) = (self.session_mailbox.root(), self.session_mailbox.name("armed"));
             let _ = if self.lingers { root.write(&name, &self.file, LINGERING.as_bytes()) } else { root.remove(&name) };

@@ -40,11 +40,17 @@ mod arrivals;
 #[doc(hidden)]
 mod attachment;
 #[doc(hidden)]
+mod bodies;
+#[doc(hidden)]
+mod clock;
+#[doc(hidden)]
 mod copies;
 #[doc(hidden)]
 mod dir;
 #[doc(hidden)]
 mod drain;
+#[doc(hidden)]
+mod endpoint;
 #[doc(hidden)]
 mod envelope;
 #[doc(hidden)]
@@ -66,7 +72,13 @@ mod keys;
 #[doc(hidden)]
 mod lease;
 #[doc(hidden)]
+mod letter;
+#[doc(hidden)]
 mod lines;
+#[doc(hidden)]
+mod moves;
+#[doc(hidden)]
+mod notes;
 #[doc(hidden)]
 pub mod page;
 #[doc(hidden)]
@@ -74,7 +86,11 @@ mod preview;
 #[doc(hidden)]
 mod proof;
 #[doc(hidden)]
+mod questions;
+#[doc(hidden)]
 mod record;
+#[doc(hidden)]
+mod replies;
 #[doc(hidden)]
 mod ride;
 #[doc(hidden)]
@@ -113,23 +129,32 @@ pub mod internal {
     pub use crate::admission::{Admission, Gate, ReaderRole};
     pub use crate::arrivals::{Arrival, LinkFolder, REMEMBERED_FOR};
     pub use crate::attachment::{AttachedFile, Attachment, MAX_ATTACHED_BYTES, MAX_ATTACHMENTS};
+    pub use crate::bodies::Pin;
+    pub use crate::clock::{Clock, TimeSource};
     pub use crate::drain::{Adoption, Drain};
+    pub use crate::endpoint::{Endpoint, FarSession, Group, LINK_PREFIX, Outbox};
     pub use crate::envelope::{Awaited, Broadcast, Envelope, Kind, Sender};
     pub use crate::far::{FarRoute, FarStatus, FormerIds, Recall, Report};
+    pub use crate::fault::{FaultHook, Seams};
     pub use crate::frame::Trim;
     pub use crate::gc::{MayReturn, Pruned, Pruning};
     pub use crate::handover::{Claimed, Consumer, Handover, Layout, Parcel, Sealed, Ticket};
-    pub use crate::id::Host;
+    pub use crate::id::{CallId, Host, MachineId, Name, Nonce, ReaderId, SendId, derived_token, random_token};
     pub use crate::lease::{ChannelName, Holder, Lease, Presence, Rank, Tenure, heartbeat, heartbeat_deadline};
+    pub use crate::letter::{Destination, Letter};
+    pub use crate::moves::Heir;
+    pub use crate::notes::WatchFile;
     pub use crate::proof::{Fact, Proofs};
+    pub use crate::questions::AnswerClaim;
     pub use crate::record::Message;
+    pub use crate::replies::ReplyKind;
     pub use crate::ride::Ride;
-    pub use crate::routes::{Heir, MAX_FORWARDS};
+    pub use crate::routes::MAX_FORWARDS;
     pub use crate::scan::Index;
     pub use crate::send::{Draft, MAX_BODY_BYTES, Sent};
-    pub use crate::session_mailbox::{Pin, SessionMailbox};
-    pub use crate::state::{Form, HoldReason, MAX_HANDOVERS, Manner, MessageStatus, Push, RecordEvent};
-    pub use crate::subscriptions::{AnswerClaim, Subscription, WatchFile};
+    pub use crate::session_mailbox::SessionMailbox;
+    pub use crate::state::{Attempts, Form, HoldReason, Manner, MessageStatus, Push, RecordEvent};
+    pub use crate::subscriptions::Subscription;
     pub use crate::switchboard::{MAX_ANSWER_BYTES, Signal, Switchboard};
 }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
 use crate::envelope::Line;
-use crate::{Envelope, MAX_BODY_BYTES, Message, MessageId, Sender, SessionId};
+use crate::{Clock, Endpoint, Envelope, MAX_BODY_BYTES, Message, MessageId, ReaderId, Sender, SessionMailbox};
 
 /// The base64 of the largest body, with room to tell a larger one.
 const MAX_LINE_BYTES: u64 = MAX_BODY_BYTES as u64 / 3 * 4 + 64;
@@ -22,13 +22,13 @@ pub(crate) struct InflightName {
 }
 
 impl InflightName {
-    pub fn new(session: &SessionId, watcher: &MessageId, n: u64) -> InflightName {
+    pub fn new(session: &Endpoint, watcher: &ReaderId, n: u64) -> InflightName {
         InflightName { n, name: format!("{session}.inflight.{watcher}.{n}") }
     }
 
     /// The number of a claim that is made now, given the latest earlier one.
-    pub fn number_after(latest: Option<&InflightName>) -> u64 {
-        latest.map_or(0, |file| file.n.saturating_add(1)).max(crate::time::now_micros())
+    pub fn number_after(latest: Option<&InflightName>, clock: &Clock) -> u64 {
+        latest.map_or(0, |file| file.n.saturating_add(1)).max(clock.now_micros())
     }
 
     pub fn parse(name: String) -> InflightName {
@@ -59,7 +59,7 @@ pub(crate) enum Writers {
 
 pub(crate) struct Lines<'a> {
     reader: BufReader<&'a File>,
-    session: &'a SessionId,
+    session_mailbox: &'a SessionMailbox,
     n: u64,
     /// Where the next unread line starts.
     pub offset: u64,
@@ -67,9 +67,15 @@ pub(crate) struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(mut file: &'a File, session: &'a SessionId, n: u64, offset: u64, writers: Writers) -> io::Result<Self> {
+    pub fn new(
+        mut file: &'a File,
+        session_mailbox: &'a SessionMailbox,
+        n: u64,
+        offset: u64,
+        writers: Writers,
+    ) -> io::Result<Self> {
         file.seek(SeekFrom::Start(offset))?;
-        Ok(Lines { reader: BufReader::new(file), session, n, offset, writers })
+        Ok(Lines { reader: BufReader::new(file), session_mailbox, n, offset, writers })
     }
 
     pub fn next(&mut self) -> io::Result<Option<LineEntry>> {
@@ -97,20 +103,19 @@ impl<'a> Lines<'a> {
     fn entry(&self, line: Line, start: u64, bytes: Vec<u8>) -> LineEntry {
         let id = || {
             let hash = xxhash_rust::xxh64::xxh64(&bytes, 0);
-            MessageId::derived(&format!("{} {} {start} {hash}", self.session, self.n))
+            MessageId::derived(&format!("{} {} {start} {hash}", self.session_mailbox.session, self.n))
         };
         match line {
             Line::Enveloped(mut envelope, body) => {
                 // The file that a line is in decides whose it is. Nothing in an envelope picks a path.
-                envelope.to = self.session.clone();
+                envelope.to = self.session_mailbox.session.clone();
                 LineEntry::Mail { envelope, body, plain: false }
             }
             Line::Plain(body) => {
-                let from = Sender::unidentified();
-                let mut envelope = Envelope { id: id(), ..Envelope::new(self.session.clone(), from, &body) };
-                if let Ok(modified) = self.reader.get_ref().metadata().and_then(|meta| meta.modified()) {
-                    envelope.sent_at = crate::time::millis(modified);
-                }
+                let (clock, to) = (self.session_mailbox.clock(), self.session_mailbox.session.clone());
+                let modified = self.reader.get_ref().metadata().and_then(|meta| meta.modified());
+                let sent_at = modified.map_or_else(|_| clock.now(), |stamp| clock.at_stamp(stamp));
+                let envelope = Envelope { id: id(), ..Envelope::new(to, Sender::unidentified(), &body, sent_at) };
                 LineEntry::Mail { envelope: Box::new(envelope), body, plain: true }
             }
             Line::Damaged(reason) => LineEntry::Damaged { id: id(), reason, bytes },

@@ -11,7 +11,7 @@ use crate::error::optional;
 use crate::filesystem::sync_all;
 use crate::routes::MAX_FORWARDS;
 use crate::survey::Survey;
-use crate::{Error, Message, MessageId, Result, SessionId, SessionMailbox};
+use crate::{Clock, Endpoint, Error, Message, MessageId, Result, Seams, SessionMailbox, random_token};
 
 /// One user's mailbox: a folder that any number of processes share. A clone is cheap, and any thread may use one.
 #[derive(Clone, Debug)]
@@ -38,7 +38,7 @@ impl Mailbox {
         if let Some(parent) = path.parent() {
             std::fs::File::open(parent).and_then(|parent| sync_all(&parent)).map_err(failed)?;
         }
-        let mailbox = Mailbox { root: Arc::new(Dir::root(path)?), survey: None };
+        let mailbox = Mailbox { root: Arc::new(Dir::root(path, Seams::default())?), survey: None };
         mailbox.note_birth();
         Ok(mailbox)
     }
@@ -53,7 +53,16 @@ impl Mailbox {
 impl Mailbox {
     /// Opens the mailbox at `path`, if there is one.
     pub fn open_existing(path: &Path) -> Result<Option<Mailbox>> {
-        Ok(optional(Dir::root(path))?.map(|root| Mailbox { root: Arc::new(root), survey: None }))
+        Ok(optional(Dir::root(path, Seams::default()))?.map(|root| Mailbox { root: Arc::new(root), survey: None }))
+    }
+
+    /// The same folder, with a clock and a fault hook of its own.
+    pub fn with_seams(&self, seams: Seams) -> Result<Mailbox> {
+        Ok(Mailbox { root: Arc::new(Dir::root(self.path(), seams)?), survey: None })
+    }
+
+    pub fn clock(&self) -> &Clock {
+        self.root.clock()
     }
 
     /// Where the mailbox of the user with this home folder is.
@@ -79,30 +88,30 @@ impl Mailbox {
 
     /// Checks that the mailbox can be written.
     pub fn probe(&self) -> Result<()> {
-        let name = format!(".tmp.{}", MessageId::random());
+        let name = format!(".tmp.{}", random_token());
         self.root.replace(&name, b"probe").and_then(|_| self.root.remove(&name))
     }
 
     /// One session's part of the mailbox. Nothing is created until something is written.
-    pub fn for_session(&self, session: &SessionId) -> SessionMailbox {
+    pub fn for_session(&self, session: &Endpoint) -> SessionMailbox {
         SessionMailbox::new(self.clone(), session.clone())
     }
 
     /// Every session that has a lease, mail or history here.
-    pub fn sessions(&self) -> Result<BTreeSet<SessionId>> {
+    pub fn sessions(&self) -> Result<BTreeSet<Endpoint>> {
         let mut sessions = self.spooled()?;
         sessions.extend(self.root.list("")?.iter().filter_map(|name| name.split_once('.')?.0.parse().ok()));
         Ok(sessions)
     }
 
     /// The sessions that have a lease file, held or not.
-    pub fn sessions_with_leases(&self) -> Result<BTreeSet<SessionId>> {
+    pub fn sessions_with_leases(&self) -> Result<BTreeSet<Endpoint>> {
         let names = self.root.list_ending(".armed")?;
         Ok(names.iter().filter_map(|name| name.split_once('.')?.0.parse().ok()).collect())
     }
 
     /// The sessions that have any unreleased line. Only these can have mail waiting.
-    pub fn sessions_with_lines(&self) -> Result<BTreeSet<SessionId>> {
+    pub fn sessions_with_lines(&self) -> Result<BTreeSet<Endpoint>> {
         let filled = |name: &String| {
             let (session, ending) = name.split_once('.')?;
             let has_lines = ending.starts_with("inflight.") || (ending == "inbox" && self.root.stat(name)?.st_size > 0);
@@ -111,7 +120,7 @@ impl Mailbox {
         Ok(self.root.list("")?.iter().filter_map(filled).collect())
     }
 
-    fn spooled(&self) -> Result<BTreeSet<SessionId>> {
+    fn spooled(&self) -> Result<BTreeSet<Endpoint>> {
         let Some(msgs) = optional(self.root.child("msgs"))? else { return Ok(BTreeSet::new()) };
         Ok(msgs.list("")?.iter().filter_map(|name| name.parse().ok()).collect())
     }
@@ -120,7 +129,7 @@ impl Mailbox {
     pub fn find(&self, id: &MessageId) -> Result<Option<Message>> {
         for session in self.spooled()? {
             // Another session's damaged folder must not hide this message.
-            if self.for_session(&session).has_spooled(id).unwrap_or(false)
+            if self.for_session(&session).bodies().has(id).unwrap_or(false)
                 && let Some(message) = self.follow(&session, id)?
             {
                 return Ok(Some(message));
@@ -144,7 +153,7 @@ impl Mailbox {
     }
 
     /// As [`Mailbox::follow`], but searches every session if the trail from `session` is missing or has been pruned.
-    pub fn follow_or_find(&self, session: &SessionId, id: &MessageId) -> Result<Option<Message>> {
+    pub fn follow_or_find(&self, session: &Endpoint, id: &MessageId) -> Result<Option<Message>> {
         match self.follow(session, id)? {
             Some(message) if !message.status.pruned => Ok(Some(message)),
             _ => self.find(id),
@@ -156,7 +165,7 @@ impl Mailbox {
         let mailbox = self.surveyed()?;
         for session in self.sessions()? {
             // Another session's damaged folder must not hide these messages.
-            let _ = mailbox.for_session(&session).visit_history(|id| ids.contains(id), &mut visit);
+            let _ = mailbox.for_session(&session).inbox().visit_history(|id| ids.contains(id), &mut visit);
         }
         Ok(())
     }
@@ -167,7 +176,7 @@ impl Mailbox {
             if message.status.moved_to.is_none() || message.status.pruned {
                 break;
             }
-            self.for_session(&message.envelope.to).finish_move(message)?;
+            self.for_session(&message.envelope.to).moves().finish_move(message)?;
             match self.follow(&message.envelope.to, message.id())? {
                 Some(moved) if moved.status != message.status => *message = moved,
                 Some(_) => break,
@@ -178,11 +187,11 @@ impl Mailbox {
     }
 
     /// Finds a message that was sent to `session`, wherever it has moved since.
-    pub fn follow(&self, session: &SessionId, id: &MessageId) -> Result<Option<Message>> {
-        let Some(mut message) = self.for_session(session).find(id)? else { return Ok(None) };
+    pub fn follow(&self, session: &Endpoint, id: &MessageId) -> Result<Option<Message>> {
+        let Some(mut message) = self.for_session(session).inbox().find(id)? else { return Ok(None) };
         for _ in 0..MAX_FORWARDS {
             let Some(next) = &message.status.moved_to else { break };
-            match self.for_session(next).find(id)? {
+            match self.for_session(next).inbox().find(id)? {
                 // A record with fewer moves is from an earlier stay there, so this move is still under way.
                 Some(earlier) if earlier.envelope.moves < message.envelope.moves => break,
                 Some(moved) => message = moved,

@@ -16,7 +16,7 @@ use xxhash_rust::xxh64::xxh64;
 
 use crate::envelope::json;
 use crate::filesystem::{retry_creation, sync_all};
-use crate::{Envelope, Mailbox, MessageId, Presence, Result, SessionId, SessionMailbox};
+use crate::{Endpoint, Envelope, Mailbox, MessageId, Presence, Result, SessionMailbox};
 
 /// A proof is written before what it proves, so a young one is kept even though that is not there.
 const GRACE: Duration = Duration::from_secs(3600);
@@ -62,7 +62,7 @@ impl Fact {
     }
 
     /// That `asker` waits, or has waited, for an answer to `question`.
-    pub fn question(question: &MessageId, asker: &SessionId) -> Fact {
+    pub fn question(question: &MessageId, asker: &Endpoint) -> Fact {
         Fact::new(question.as_str(), &[b"question", asker.as_str().as_bytes()])
     }
 }
@@ -151,7 +151,9 @@ impl Proofs {
                 subjects.extend(names.iter().filter_map(|name| Some(name.split_once('.')?.0.to_owned())));
             }
             // A small body may be only in its line.
-            subjects.extend(mailbox.for_session(&session).pending()?.iter().map(|message| message.id().to_string()));
+            subjects.extend(
+                mailbox.for_session(&session).inbox().pending()?.iter().map(|message| message.id().to_string()),
+            );
             subjects.insert(session.to_string());
         }
         for entry in self.folders.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten() {
@@ -190,38 +192,18 @@ impl Presence {
     pub fn calls_for_proof(&self, envelope: &Envelope) -> bool {
         // Quiet mail may outlast the watcher.
         let is_taken_as_it_is = matches!(self, Presence::Live(holder) if holder.needs_no_proof) && !envelope.quiet;
-        envelope.from.is_person() || envelope.far.is_some() || !(is_taken_as_it_is || envelope.to.is_human())
+        envelope.from.is_person() || envelope.far.is_some() || !(is_taken_as_it_is || envelope.to.is_person())
     }
 }
 
 impl SessionMailbox {
-    /// Whether mail from `sender` that replies to `re` is the answer to a question that this session asked.
-    pub fn is_own_answer(&self, re: &MessageId, answer: &Envelope, proofs: &Proofs) -> bool {
-        if !self.ids().iter().any(|asker| proofs.has(&Fact::question(re, &asker.session))) {
-            return false;
-        }
-        let Ok(Some(mut question)) = self.mailbox.find(re) else { return false };
-        let _ = self.mailbox.catch_up(&mut question);
-        let is_from_asked = match (&answer.from.host, &answer.from.id) {
-            (Some(host), _) => question.envelope.to.outbox_of().as_ref() == Some(host),
-            (None, Some(sender)) => self.mailbox.is_recipient(sender, &question),
-            (None, None) => false,
-        };
-        // One question must not let its recipient drive the asker for ever.
-        let stands = |earlier: &MessageId| {
-            let found = self.mailbox.find(earlier).ok().flatten();
-            found.is_none_or(|one| !matches!(one.status.state, crate::State::Cancelled | crate::State::Expired))
-        };
-        is_from_asked && !question.status.answer.as_ref().is_some_and(|first| *first != answer.id && stands(first))
-    }
-
     /// Proves the waiting mail that a release with no proofs has left, which is then delivered as it would have been.
     pub fn prove_waiting(&self, proofs: &Proofs) -> Result<()> {
-        for message in self.pending()?.iter().filter(|message| !message.envelope.confined) {
+        for message in self.inbox().pending()?.iter().filter(|message| !message.envelope.confined) {
             let envelope = &message.envelope;
             // What cannot be read is never shown.
-            let Ok(body) = self.body(envelope, message.place.as_ref()) else { continue };
-            let files = if envelope.far.is_some() { self.attached_bytes(envelope)? } else { Vec::new() };
+            let Ok(body) = self.bodies().read(envelope, message.place.as_ref()) else { continue };
+            let files = if envelope.far.is_some() { self.bodies().attached_bytes(envelope)? } else { Vec::new() };
             let content: Vec<&[u8]> =
                 [&body.bytes].into_iter().chain(files.iter().flatten()).map(Vec::as_slice).collect();
             proofs.write(&Fact::mail(envelope, &content))?;

@@ -7,9 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::dir::{APPEND, Dir, MAX_NOTE_BYTES, READ};
 use crate::envelope::json;
+use crate::evidence::{Receipt, Sighting};
 use crate::scan::Place;
-use crate::time::{self, Millis};
-use crate::{Envelope, Error, MessageId, MessageStatus, RecordEvent, Result, SessionMailbox};
+use crate::state::MAX_HANDOVERS;
+use crate::time::Millis;
+use crate::{
+    Clock, Envelope, Error, Kind, Manner, MessageId, MessageStatus, Push, ReaderId, RecordEvent, Result,
+    SessionMailbox, State, text,
+};
 
 /// How long to wait for another process that is replacing a hard-linked record with a copy.
 const UNSHARE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -18,6 +23,7 @@ const UNSHARE_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Message {
     pub envelope: Envelope,
     pub status: MessageStatus,
+    pub(crate) clock: Clock,
     pub(crate) footing: Footing,
     /// Where its line was, if a scan found it. The file may have been renamed since.
     pub(crate) place: Option<Place>,
@@ -35,8 +41,14 @@ pub(crate) enum Footing {
 }
 
 impl Message {
-    pub(crate) fn unrecorded(envelope: Envelope) -> Message {
-        Message { envelope, status: MessageStatus::default(), footing: Footing::Line, place: None }
+    pub(crate) fn unrecorded(envelope: Envelope, clock: &Clock) -> Message {
+        Message {
+            envelope,
+            clock: clock.clone(),
+            status: MessageStatus::default(),
+            footing: Footing::Line,
+            place: None,
+        }
     }
 
     pub fn id(&self) -> &MessageId {
@@ -54,11 +66,15 @@ impl Message {
     }
 
     pub fn is_overdue(&self) -> bool {
-        self.is_overdue_at(time::now())
+        self.is_overdue_at(self.clock.now())
     }
 
     pub(crate) fn is_overdue_at(&self, now: Millis) -> bool {
         self.envelope.expires_at.is_some_and(|deadline| deadline <= now)
+    }
+
+    pub(crate) fn predates_boot(&self) -> bool {
+        self.clock.has_booted_since(self.envelope.sent_at)
     }
 
     fn absorb(&mut self, record: Folded) {
@@ -114,25 +130,37 @@ impl Folded {
     }
 }
 
+/// The records of one session's messages.
+pub struct Records<'a> {
+    own: &'a SessionMailbox,
+}
+
 impl SessionMailbox {
-    pub(crate) fn record_bytes(&self, id: &MessageId) -> Result<Vec<u8>> {
-        let Some(spool) = self.spool()? else { return Ok(Vec::new()) };
+    pub fn records(&self) -> Records<'_> {
+        Records { own: self }
+    }
+}
+
+impl Records<'_> {
+    pub(crate) fn bytes(&self, id: &MessageId) -> Result<Vec<u8>> {
+        let Some(spool) = self.own.spool()? else { return Ok(Vec::new()) };
         Ok(spool.read(&format!("{id}.log"))?.unwrap_or_default())
     }
 
     /// The message in `envelope`, in its current state.
     pub(crate) fn load(&self, envelope: Envelope) -> Result<Message> {
-        let mut message = Message::unrecorded(envelope);
-        message.absorb(Folded::of(&self.record_bytes(message.id())?));
+        let mut message = Message::unrecorded(envelope, self.own.clock());
+        message.absorb(Folded::of(&self.bytes(message.id())?));
         Ok(message)
     }
 
     /// A message that has a record, which is every one that was ever pushed.
-    pub fn recorded(&self, id: &MessageId) -> Result<Option<Message>> {
-        let Folded { envelope, status } = Folded::of(&self.record_bytes(id)?);
+    pub fn read(&self, id: &MessageId) -> Result<Option<Message>> {
+        let Folded { envelope, status } = Folded::of(&self.bytes(id)?);
         Ok(envelope.map(|envelope| Message {
-            envelope: Envelope { id: id.clone(), to: self.session.clone(), ..envelope },
+            envelope: Envelope { id: id.clone(), to: self.own.session.clone(), ..envelope },
             status,
+            clock: self.own.clock().clone(),
             footing: Footing::Record,
             place: None,
         }))
@@ -140,7 +168,7 @@ impl SessionMailbox {
 
     /// Re-reads a message's state.
     pub fn refresh(&self, message: &mut Message) -> Result<()> {
-        let record = Folded::of(&self.record_bytes(message.id())?);
+        let record = Folded::of(&self.bytes(message.id())?);
         if record.envelope.is_some() {
             message.absorb(record);
         } else if message.status.is_final() {
@@ -156,36 +184,36 @@ impl SessionMailbox {
     /// Whether a message that has no record has lost it, rather than never having had one.
     fn is_pruned(&self, message: &Message) -> Result<bool> {
         Ok(message.footing != Footing::Provisional
-            && !self.has_spooled(message.id())?
-            && self.restore_body(message.id(), message.place.as_ref())?.is_none())
+            && !self.own.bodies().has(message.id())?
+            && self.own.bodies().restore_from_line(message.id(), message.place.as_ref())?.is_none())
     }
 
     /// Appends `event` to a message's record and updates `message`. False means that it came too late to count.
-    pub fn record(&self, message: &mut Message, event: RecordEvent) -> Result<bool> {
-        Ok(self.record_after(message, event)?.is_some())
+    pub fn append(&self, message: &mut Message, event: RecordEvent) -> Result<bool> {
+        Ok(self.append_after(message, event)?.is_some())
     }
 
     /// As [`SessionMailbox::record`]. If the event counted, this returns the status just before it.
-    pub(crate) fn record_after(&self, message: &mut Message, event: RecordEvent) -> Result<Option<MessageStatus>> {
+    pub(crate) fn append_after(&self, message: &mut Message, event: RecordEvent) -> Result<Option<MessageStatus>> {
         if message.footing == Footing::Provisional {
-            return Err(Error::Unclaimed { path: self.inbox_path() });
+            return Err(Error::Unclaimed { path: self.own.inbox().path() });
         }
-        let (name, at) = (format!("{}.log", message.id()), time::now());
+        let (name, at) = (format!("{}.log", message.id()), self.own.clock().now());
         // Each append starts a new line, so that a torn one cannot spoil it.
         let mut lines = vec![b'\n'];
         if message.footing == Footing::Line {
-            lines.extend(sent_line(&message.envelope));
+            lines.extend(sent_line(&message.envelope, at));
             lines.push(b'\n');
         }
         lines.extend(json(&Stamped { at, event }));
-        let (bytes, end) = self.in_spool(|spool| append(spool, &name, &lines))?;
-let (earlier, rest) = bytes.split_at(end.saturating_sub(lines.len()).min(bytes.len()));
+        let (bytes, end) = self.own.in_spool(|spool| append(spool, &name, &lines))?;
+        let (earlier, rest) = bytes.split_at(end.saturating_sub(lines.len()).min(bytes.len()));
         let (own, later) = rest.split_at(lines.len().min(rest.len()));
 
         let mut record = Folded::of(earlier);
         // A record that starts over would make a delivered message look new.
         if record.envelope.is_none() && self.is_pruned(message)? {
-            self.in_spool(|spool| spool.remove(&name))?;
+            self.own.in_spool(|spool| spool.remove(&name))?;
             message.status.pruned |= !message.status.is_final();
             return Ok(None);
         }
@@ -198,19 +226,58 @@ let (earlier, rest) = bytes.split_at(end.saturating_sub(lines.len()).min(bytes.l
 
     /// Records what a transcript shows. That is true whether or not it can be written, as inside a read-only sandbox.
     pub fn observe(&self, message: &mut Message, event: RecordEvent) {
-        if self.record(message, event.clone()).is_err() {
-            message.status.apply(&event, time::now());
+        if self.append(message, event.clone()).is_err() {
+            message.status.apply(&event, self.own.clock().now());
         }
     }
 
     /// As [`SessionMailbox::record`], for a state that is about to be promised to someone and so has to survive power loss.
-    pub fn record_durably(&self, message: &mut Message, event: RecordEvent) -> Result<bool> {
-        if !self.record(message, event)? {
+    pub fn append_durably(&self, message: &mut Message, event: RecordEvent) -> Result<bool> {
+        if !self.append(message, event)? {
             return Ok(false);
         }
         let name = format!("{}.log", message.id());
-        self.in_spool(|spool| spool.sync_file(&name, &spool.open(&name, READ)?).and_then(|()| spool.sync()))?;
+        self.own.in_spool(|spool| spool.sync_file(&name, &spool.open(&name, READ)?).and_then(|()| spool.sync()))?;
         Ok(true)
+    }
+
+    /// Ends a message whose deadline has passed. One that a channel may have had is not withdrawn, only no longer pushed.
+    ///
+    /// If that cannot be recorded it has not happened, since the clock may yet step back.
+    pub fn expire(&self, message: &mut Message) {
+        if !message.is_overdue() || message.status.is_final() {
+            return;
+        }
+        if message.status.is_withdrawable() && !message.may_have_left() {
+            let _ = self.append(message, RecordEvent::Expired);
+        } else if message.envelope.kind == Kind::Ping {
+            let _ = self.append(message, RecordEvent::Dropped);
+        }
+    }
+
+    /// Puts back the record of an offer that power loss may have erased.
+    pub fn note_departure(&self, message: &mut Message) -> Result<()> {
+        if message.may_have_left() && message.status.is_withdrawable() {
+            self.append(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)))?;
+        }
+        Ok(())
+    }
+
+    /// Queues a message again if a watcher other than `own` only mentioned it in a digest, which no receipt can follow.
+    pub fn requeue_unread_digest(&self, message: &mut Message, own: Option<&ReaderId>) -> Result<()> {
+        let MessageStatus { state, push, handovers, .. } = &message.status;
+        // Where no receipt can come, nothing else is handed and not final.
+        let is_open = *state == State::Handed && !message.status.is_final() && *handovers < MAX_HANDOVERS;
+        if is_open && push.as_ref().is_some_and(|push| !push.receipts && Some(&push.by) != own) {
+            self.append(message, RecordEvent::Requeued)?;
+        }
+        Ok(())
+    }
+
+    /// What `sightings` prove about a message.
+    pub fn receipt(&self, message: &Message, sightings: &[Sighting]) -> Result<Option<Receipt>> {
+        let body = self.own.bodies().read(&message.envelope, message.place.as_ref())?;
+        Ok(crate::evidence::receipt(&message.envelope, &text::decode(&body.bytes), sightings))
     }
 }
 
@@ -239,13 +306,13 @@ fn append(spool: &Dir, name: &str, lines: &[u8]) -> Result<(Vec<u8>, usize)> {
     Err(Error::Busy { path: spool.path().join(name) })
 }
 
-fn sent_line(envelope: &Envelope) -> Vec<u8> {
-    json(&Stamped { at: time::now(), event: RecordEvent::Sent { envelope: Box::new(envelope.clone()) } })
+fn sent_line(envelope: &Envelope, at: Millis) -> Vec<u8> {
+    json(&Stamped { at, event: RecordEvent::Sent { envelope: Box::new(envelope.clone()) } })
 }
 
 /// A record as it continues after a move: under the new envelope, and without the move itself.
-pub(crate) fn moved_record(record: &[u8], envelope: &Envelope) -> Vec<u8> {
-    let (mut moved, mut folded) = (sent_line(envelope), Folded::default());
+pub(crate) fn moved_record(record: &[u8], envelope: &Envelope, at: Millis) -> Vec<u8> {
+    let (mut moved, mut folded) = (sent_line(envelope, at), Folded::default());
     for line in record.split(|&byte| byte == b'\n') {
         let counted = folded.add(line);
         if folded.status.moved_to.is_some() {

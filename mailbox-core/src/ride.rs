@@ -24,22 +24,33 @@ impl Ride {
     }
 }
 
+/// The offers of a ride that one session's hooks make.
+pub struct Rides<'a> {
+    own: &'a SessionMailbox,
+}
+
 impl SessionMailbox {
+    pub fn rides(&self) -> Rides<'_> {
+        Rides { own: self }
+    }
+}
+
+impl Rides<'_> {
     /// Offers a ride, and wakes the watcher by touching the file that it watches.
-    pub fn offer_ride(&self) -> Result<Ride> {
-        let lock = self.in_spool(|spool| spool.lock_shared(RIDING, LOCK_TIMEOUT))?;
-        let name = self.name("inbox");
-        let inbox = self.root().open(&name, APPEND)?;
-        inbox.set_modified(SystemTime::now()).map_err(|source| self.root().error(&name, source))?;
-        Ok(Ride { session_mailbox: self.clone(), lock })
+    pub fn offer(&self) -> Result<Ride> {
+        let lock = self.own.in_spool(|spool| spool.lock_shared(RIDING, LOCK_TIMEOUT))?;
+        let name = self.own.name("inbox");
+        let inbox = self.own.root().open(&name, APPEND)?;
+        inbox.set_modified(SystemTime::now()).map_err(|source| self.own.root().error(&name, source))?;
+        Ok(Ride { session_mailbox: self.own.clone(), lock })
     }
 
-    pub fn is_ride_offered(&self) -> bool {
-        self.spool().ok().flatten().is_some_and(|spool| spool.is_locked(RIDING))
+    pub fn is_offered(&self) -> bool {
+        self.own.spool().ok().flatten().is_some_and(|spool| spool.is_locked(RIDING))
     }
 
     /// Lets the hook go on at once.
-    pub fn decline_ride(&self) -> Result<()> {
-        self.spool()?.map_or(Ok(()), |spool| spool.remove(RIDING))
+    pub fn decline(&self) -> Result<()> {
+        self.own.spool()?.map_or(Ok(()), |spool| spool.remove(RIDING))
     }
 }

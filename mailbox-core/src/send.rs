@@ -7,14 +7,17 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use crate::attachment::{AttachedFile, spool_attachments};
+use crate::bodies::created_ns;
+use crate::copies::ADDRESSED;
 use crate::dir::{APPEND, CREATE_NEW, Dir, READ, UPDATE};
 use crate::envelope::MAX_CARRIED_BYTES;
 use crate::error::optional;
 use crate::filesystem::sync_data;
 use crate::keys::{Reservation, check_retry};
 use crate::lines::LineEntry;
-use crate::session_mailbox::created_ns;
-use crate::{Envelope, Error, FarRoute, Kind, Message, MessageId, RecordEvent, Result, SessionMailbox, time};
+use crate::{
+    Envelope, Error, FarRoute, Kind, Message, RecordEvent, Result, SendId, SessionMailbox, derived_token, time,
+};
 
 pub const MAX_BODY_BYTES: usize = 16 << 20;
 const MAX_WAITING_MESSAGES: u64 = 10_000;
@@ -90,12 +93,23 @@ impl Tally {
     }
 }
 
+/// The way into one session's mailbox, with the limits on what may wait there.
+pub struct Intake<'a> {
+    own: &'a SessionMailbox,
+}
+
 impl SessionMailbox {
+    pub fn intake(&self) -> Intake<'_> {
+        Intake { own: self }
+    }
+}
+
+impl Intake<'_> {
     /// Stores a message durably. On any error but [`Error::NotDurable`], nothing was sent.
     pub fn send(&self, draft: Draft<'_>) -> Result<Sent> {
         let (body, files, re) = (draft.body, draft.files, draft.envelope.re.clone());
-        let sent = match self.session.far() {
-            Some((host, to)) => self.mailbox.send_far(&host, to, draft),
+        let sent = match self.own.session.far() {
+            Some((host, to)) => self.own.mailbox.send_far(&host, to, draft),
             None => self.store(draft),
         }?;
         if sent.repeated {
@@ -105,21 +119,21 @@ impl SessionMailbox {
     }
 
     pub(crate) fn store(&self, Draft { mut envelope, body, files, key, allowance }: Draft<'_>) -> Result<Sent> {
-        self.reserve_spelling()?;
+        self.own.reserve_spelling()?;
         let name = format!("{}.md", envelope.id);
         envelope.attachments = files.iter().map(AttachedFile::describe).collect();
-        let stored = self.in_spool(|spool| spool_body(spool, &name, body)).and_then(|spooled_ns| {
+        let stored = self.own.in_spool(|spool| spool_body(spool, &name, body)).and_then(|spooled_ns| {
             envelope.spooled_ns = spooled_ns;
-            self.in_spool(|spool| {
+            self.own.in_spool(|spool| {
                 spool_attachments(spool, &envelope, files.iter().map(|file| Some(&file.bytes[..])))?;
                 let lock = lock_tally(spool)?;
-                let reservation = key.map(|key| self.reserve_key(spool, key, &envelope)).transpose()?;
+                let reservation = key.map(|key| self.own.keys().reserve(spool, key, &envelope)).transpose()?;
                 if let Some(Reservation::Earlier(earlier)) = reservation {
                     return Ok(Stored::Earlier(earlier));
                 }
                 if let Some((sender, allowance)) = envelope.from.id.as_ref().zip(allowance) {
                     // An outbox serves many recipients, and an allowance is for one.
-                    let of_far = |far: &FarRoute| MessageId::derived(&format!("{sender} {}", far.to)).to_string();
+                    let of_far = |far: &FarRoute| derived_token(&format!("{sender} {}", far.to));
                     self.spend(spool, &envelope.far.as_ref().map_or_else(|| sender.to_string(), of_far), allowance)?;
                 }
                 self.commit(&lock, &mut envelope, body).map(Stored::In)
@@ -127,26 +141,26 @@ impl SessionMailbox {
         });
         if !matches!(stored, Ok(Stored::In(_))) {
             for name in envelope.attached_names().map(|(_, name)| name).chain([name]) {
-                let _ = self.in_spool(|spool| spool.remove(&name));
+                let _ = self.own.in_spool(|spool| spool.remove(&name));
             }
         }
         let inbox = match stored? {
             Stored::In(inbox) => inbox,
             Stored::Earlier(earlier) => {
                 // The first sender may have died before its sync.
-                self.mailbox.for_session(&earlier.envelope.to).sync_lines()?;
+                self.own.mailbox.for_session(&earlier.envelope.to).intake().sync_lines()?;
                 return Ok(Sent { message: *earlier, repeated: true });
             }
         };
         // The locks are free by now: the watcher delivers, and other senders append, while this one waits for the disk.
-        let mut message = Message::unrecorded(envelope);
-        if let Some(host) = self.session.outbox_of() {
-            self.mailbox.ring_link(&host);
+        let mut message = Message::unrecorded(envelope, self.own.clock());
+        if let Some(host) = self.own.session.outbox_of() {
+            self.own.mailbox.ring_link(&host);
         }
         match self.sync_inbox(&inbox) {
             Ok(()) => Ok(Sent { message, repeated: false }),
-            Err(error) if matches!(self.record(&mut message, RecordEvent::Cancelled), Ok(true)) => {
-                let _ = key.map(|key| self.free_key(key, message.envelope.name.as_ref()));
+            Err(error) if matches!(self.own.records().append(&mut message, RecordEvent::Cancelled), Ok(true)) => {
+                let _ = key.map(|key| self.own.keys().free(key, message.envelope.name.as_ref()));
                 Err(error)
             }
             Err(error) => Err(Error::NotDurable { id: message.envelope.id, source: Box::new(error) }),
@@ -155,8 +169,8 @@ impl SessionMailbox {
 
     /// Makes later mail to this session sort behind all that `old` has been sent, whatever the clock does meanwhile.
     pub(crate) fn continue_sequence_of(&self, old: &SessionMailbox) -> Result<()> {
-        let Some(theirs) = old.tally() else { return Ok(()) };
-        self.in_spool(|spool| {
+        let Some(theirs) = old.intake().tally() else { return Ok(()) };
+        self.own.in_spool(|spool| {
             let lock = lock_tally(spool)?;
             let tally = Tally::read(&lock);
             Tally { seq: tally.seq.max(theirs.seq), ..tally }.write(&lock).map_err(|source| spool.error(TALLY, source))
@@ -164,7 +178,7 @@ impl SessionMailbox {
     }
 
     fn tally(&self) -> Option<Tally> {
-        Some(Tally::read(&self.spool().ok()??.open(TALLY, READ).ok()?))
+        Some(Tally::read(&self.own.spool().ok()??.open(TALLY, READ).ok()?))
     }
 
     /// Counts one send against a sender's allowance, under the senders' lock. The file holds the times of its sends.
@@ -178,13 +192,14 @@ impl SessionMailbox {
         let read = file.rewind().and_then(|()| (&file).take(1 << 20).read_to_end(&mut bytes));
         read.map_err(|source| spool.error(&name, source))?;
         let times: Vec<u64> = bytes.as_chunks().0.iter().map(|&time| u64::from_le_bytes(time)).collect();
-        let is_recent = |&sent: &u64| sent <= time::now() && time::since(sent) < period;
+        let is_recent = |&sent: &u64| sent <= self.own.clock().now() && self.own.clock().since(sent) < period;
         if times.iter().filter(|sent| is_recent(sent)).count() >= count {
             let oldest = times.iter().copied().filter(is_recent).min().unwrap_or(0);
-            return Err(Error::TooOften { retry_in: period.saturating_sub(time::since(oldest)) });
+            return Err(Error::TooOften { retry_in: period.saturating_sub(self.own.clock().since(oldest)) });
         }
         let free = times.iter().position(|sent| !is_recent(sent)).unwrap_or(times.len());
-        file.write_all_at(&time::now().to_le_bytes(), free as u64 * 8).map_err(|source| spool.error(&name, source))
+        file.write_all_at(&self.own.clock().now().to_le_bytes(), free as u64 * 8)
+            .map_err(|source| spool.error(&name, source))
     }
 
     /// The hop count and time of the latest mail to this session.
@@ -200,20 +215,20 @@ impl SessionMailbox {
 
     /// Appends the line, under the senders' lock.
     fn commit(&self, lock: &File, envelope: &mut Envelope, body: &[u8]) -> Result<OpenInbox> {
-        let name = self.name("inbox");
-        let failed = |source| self.root().error(&name, source);
+        let name = self.own.name("inbox");
+        let failed = |source| self.own.root().error(&name, source);
         let mut tally = Tally::read(lock);
-        let length = self.root().stat(&name).map_or(0, |stat| stat.st_size as u64);
+        let length = self.own.root().stat(&name).map_or(0, |stat| stat.st_size as u64);
         // A message that moves was let in once. Refusing it now would leave it with neither session.
         let is_new = envelope.moves == 0;
         if is_new && (tally.exceeded(envelope.weight()).is_some() || ![0, tally.inbox_bytes].contains(&length)) {
             (tally.messages, tally.bytes) = self.count_waiting()?;
         }
         if let Some(limit) = tally.exceeded(envelope.weight()).filter(|_| is_new) {
-            return Err(Error::Full { session: self.session.clone(), limit });
+            return Err(Error::Full { session: self.own.session.to_session_id(), limit });
         }
         if envelope.seq == 0 {
-            envelope.seq = tally.seq.saturating_add(1).max(time::now_micros());
+            envelope.seq = tally.seq.saturating_add(1).max(self.own.clock().now_micros());
         }
         tally.seq = tally.seq.max(envelope.seq);
 
@@ -231,7 +246,7 @@ impl SessionMailbox {
         let line = if last == [b'\n'] { envelope.line(body) } else { format!("!\n{}", envelope.line(body)) };
         let (messages, bytes) = (tally.messages.saturating_add(1), tally.bytes.saturating_add(envelope.weight()));
         Tally { messages, bytes, inbox_bytes: start + line.len() as u64, ..tally }.write(lock).map_err(failed)?;
-        if let Err(error) = self.root().write(&name, &inbox.file, line.as_bytes()) {
+        if let Err(error) = self.own.root().write(&name, &inbox.file, line.as_bytes()) {
             take_back(&inbox.file, start, line.as_bytes());
             return Err(error);
         }
@@ -243,17 +258,17 @@ impl SessionMailbox {
     pub fn check_room(&self) -> Result<()> {
         let Some(mut tally) = self.tally().filter(|tally| tally.exceeded(1).is_some()) else { return Ok(()) };
         (tally.messages, tally.bytes) = self.count_waiting()?;
-        tally.exceeded(1).map_or(Ok(()), |limit| Err(Error::Full { session: self.session.clone(), limit }))
+        tally.exceeded(1).map_or(Ok(()), |limit| Err(Error::Full { session: self.own.session.to_session_id(), limit }))
     }
 
     /// The messages that are not final, and their bytes.
     fn count_waiting(&self) -> Result<(u64, u64)> {
         let (mut counted, mut messages, mut bytes) = (HashSet::new(), 0, 0_u64);
-        self.scan(&mut |entry, _| {
+        self.own.inbox().scan(&mut |entry, _| {
             if let LineEntry::Mail { envelope, .. } = entry
                 && counted.insert(envelope.id.clone())
             {
-                let message = self.load(*envelope)?;
+                let message = self.own.records().load(*envelope)?;
                 if !message.status.is_final() {
                     (messages, bytes) = (messages + 1, bytes.saturating_add(message.envelope.weight()));
                 }
@@ -266,43 +281,43 @@ impl SessionMailbox {
     /// Opens the inbox with a shared lock on it, which keeps a watcher that claims the file from releasing it.
     fn open_inbox(&self, name: &str) -> Result<OpenInbox> {
         for _ in 0..1000 {
-            let created = self.root().stat(name).is_none();
-            let Some(file) = self.root().open_unshared(name, APPEND)? else {
-                self.claim_inbox()?;
+            let created = self.own.root().stat(name).is_none();
+            let Some(file) = self.own.root().open_unshared(name, APPEND)? else {
+                self.own.inbox().claim()?;
                 continue;
             };
-            if file.try_lock_shared().is_ok() && self.root().holds(name, &file) {
+            if file.try_lock_shared().is_ok() && self.own.root().holds(name, &file) {
                 return Ok(OpenInbox { file, created });
             }
         }
-        Err(Error::Busy { path: self.inbox_path() })
+        Err(Error::Busy { path: self.own.inbox().path() })
     }
 
     fn sync_inbox(&self, inbox: &OpenInbox) -> Result<()> {
-        self.root().sync_file(&self.name("inbox"), &inbox.file)?;
-        if inbox.created { self.root().sync() } else { Ok(()) }
+        self.own.root().sync_file(&self.own.name("inbox"), &inbox.file)?;
+        if inbox.created { self.own.root().sync() } else { Ok(()) }
     }
 
     pub(crate) fn sync_lines(&self) -> Result<()> {
-        let inflight = self.inflight_names()?.into_iter().map(|file| file.name);
-        for name in std::iter::once(self.name("inbox")).chain(inflight) {
-            if let Some(file) = optional(self.root().open(&name, READ))? {
-                self.root().sync_file(&name, &file)?;
+        let inflight = self.own.inbox().inflight_names()?.into_iter().map(|file| file.name);
+        for name in std::iter::once(self.own.name("inbox")).chain(inflight) {
+            if let Some(file) = optional(self.own.root().open(&name, READ))? {
+                self.own.root().sync_file(&name, &file)?;
             }
         }
-        self.root().sync()
+        self.own.root().sync()
     }
 
     /// Takes in a message from another session's mailbox, with its record so far. Doing so twice is harmless.
     pub(crate) fn take_in(&self, mut envelope: Envelope, from: &SessionMailbox, record: &[u8]) -> Result<()> {
-        let (body, files) = (&from.body(&envelope, None)?.bytes, from.attached_bytes(&envelope)?);
-        let inbox = self.in_spool(|spool| {
+        let (body, files) = (&from.bodies().read(&envelope, None)?.bytes, from.bodies().attached_bytes(&envelope)?);
+        let inbox = self.own.in_spool(|spool| {
             spool_attachments(spool, &envelope, files.iter().map(Option::as_deref))?;
             let lock = lock_tally(spool)?;
             spool.replace_with(&format!("{}.md", envelope.id), body, sync_data)?;
             let is_earlier_stay =
                 |here: Message| here.status.moved_to.is_some() && here.envelope.moves < envelope.moves;
-            if self.recorded(&envelope.id)?.is_none_or(is_earlier_stay) {
+            if self.own.records().read(&envelope.id)?.is_none_or(is_earlier_stay) {
                 spool.replace(&format!("{}.log", envelope.id), record)?;
             }
             spool.sync()?;
@@ -313,18 +328,30 @@ impl SessionMailbox {
 
     /// Makes the next send recount, after mail arrived that no sender tallied.
     pub(crate) fn forget_tally(&self) -> Result<()> {
-        self.in_spool(|spool| match spool.open_unshared(TALLY, UPDATE)? {
+        self.own.in_spool(|spool| match spool.open_unshared(TALLY, UPDATE)? {
             Some(file) => write_unknown(spool, &file),
             // The sender that unshares it recounts.
             None => Ok(()),
         })
+    }
+
+    /// Notes that the send with this shared id is for this session too.
+    ///
+    /// The note is there before any copy is, and outlasts a copy that was withdrawn. So the session is never taken for
+    /// a bystander, who may read the others' copies.
+    pub fn note_addressed(&self, shared: &SendId) -> Result<()> {
+        self.own.in_spool(|spool| spool.open(&format!("{shared}.{ADDRESSED}"), UPDATE)).map(drop)
+    }
+
+    pub fn is_addressed(&self, shared: &SendId) -> Result<bool> {
+        Ok(self.own.spool()?.is_some_and(|spool| spool.stat(&format!("{shared}.{ADDRESSED}")).is_some()))
     }
 }
 
 /// Writes a new body, and returns its file's time of birth.
 fn spool_body(spool: &Dir, name: &str, body: &[u8]) -> Result<Option<u64>> {
     let file = spool.open(name, CREATE_NEW)?;
-spool.write(name, &file, body)?;
+    spool.write(name, &file, body)?;
     if body.len() > MAX_CARRIED_BYTES {
         spool.sync_file(name, &file)?;
         spool.sync()?;

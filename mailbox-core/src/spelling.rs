@@ -1,13 +1,15 @@
 //! Ids that differ only by case. Where the file system ignores case they would share files, so the first one keeps them.
 
 use crate::error::optional;
-use crate::{Error, Result, SessionId, SessionMailbox};
+use crate::{Endpoint, Error, Result, SessionMailbox};
 
 impl SessionMailbox {
     /// Fails if this id would lead to the files of another.
     pub fn check_spelling(&self) -> Result<()> {
         match self.spelling_on_disk()? {
-            Some(known) if known != self.session => Err(Error::CaseClash { session: self.session.clone(), known }),
+            Some(known) if known != self.session => {
+                Err(Error::CaseClash { session: self.session.to_session_id(), known: known.to_session_id() })
+            }
             _ => Ok(()),
         }
     }
@@ -22,7 +24,7 @@ impl SessionMailbox {
     }
 
     /// How this session's files spell its id, if it has any and the file system ignores case.
-    fn spelling_on_disk(&self) -> Result<Option<SessionId>> {
+    fn spelling_on_disk(&self) -> Result<Option<Endpoint>> {
         // Listing takes as long as there are sessions, so two look-ups first rule out the usual file system. A mailbox
         // that only scripts have written has inboxes and nothing else.
         let root = self.root();

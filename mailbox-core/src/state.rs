@@ -6,10 +6,22 @@
 use serde::{Deserialize, Serialize};
 
 use crate::time::Millis;
-use crate::{Envelope, FarStatus, Host, MessageId, Recall, Report, SessionId, State};
+use crate::{Endpoint, Envelope, FarStatus, Host, MessageId, ReaderId, Recall, Report, State};
 
 /// How often a channel may take one message, or a notice of it, with no receipt.
 pub const MAX_HANDOVERS: u32 = 3;
+
+/// A way of trying to show a message. Each way has its own count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attempts {
+    /// Pushes that may have reached a consumer.
+    Pushes,
+    /// Pushes that a consumer is known to have taken.
+    TakenPushes,
+    /// Printings by the recipient's own commands.
+    Fetches,
+    Notices,
+}
 
 /// How much of a message a push carried.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +50,7 @@ pub enum Manner {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Push {
     /// The watcher or command that pushed.
-    pub by: MessageId,
+    pub by: ReaderId,
     pub form: Form,
     /// Whether a transcript can confirm it.
     pub receipts: bool,
@@ -61,12 +73,12 @@ pub struct Push {
 impl Push {
     /// A push of the whole text that no transcript confirms, under an id of its own.
     pub fn new(manner: Manner) -> Push {
-        Push { by: MessageId::random(), ..Push::anonymous(manner) }
+        Push { by: ReaderId::random(), ..Push::anonymous(manner) }
     }
 
     /// The same under a fixed id, for a fold, which has to give the same result each time.
     pub(crate) fn anonymous(manner: Manner) -> Push {
-        let (by, collected) = (MessageId::derived(""), manner != Manner::Watcher);
+        let (by, collected) = (ReaderId::unknown(), manner != Manner::Watcher);
         Push { by, form: Form::Whole, receipts: false, client: None, channel: None, collected, manner, part: None }
     }
 
@@ -99,11 +111,11 @@ pub enum RecordEvent {
     Pushed(Push),
     /// That write failed before its first byte.
     Unpushed {
-        by: MessageId,
+        by: ReaderId,
     },
     /// The consumer took that write.
     Handed {
-        by: MessageId,
+        by: ReaderId,
     },
     /// The consumer took what the recipient printed with a command of its own.
     Fetched(Push),
@@ -140,7 +152,7 @@ pub enum RecordEvent {
     Abandoned,
     /// It continues in another session's mailbox.
     Moved {
-        to: SessionId,
+        to: Endpoint,
         /// Whether the move loses a race against a claim.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         if_unshown: bool,
@@ -170,20 +182,20 @@ pub struct MessageStatus {
     /// When the last event that counted took place.
     pub changed_at: Millis,
     /// Pushes that may have reached a consumer.
-    pub exposures: u32,
+    pub(crate) exposures: u32,
     /// Those of them that carried its text.
-    pub text_exposures: u32,
+    pub(crate) text_exposures: u32,
     /// Those of them that carried all of its text.
     pub(crate) whole_exposures: u32,
     /// The parts that went out on their own.
     pub(crate) parts_exposed: Vec<usize>,
     /// Pushes that a consumer is known to have taken.
-    pub handovers: u32,
+    pub(crate) handovers: u32,
     /// How often its recipient has printed it, or its preview, with a command of its own.
-    pub fetches: u32,
+    pub(crate) fetches: u32,
     /// When it last began to do so, or to print a part.
     pub printed_at: Option<Millis>,
-    pub notices: u32,
+    pub(crate) notices: u32,
     /// The latest push that could deliver it.
     pub push: Option<Push>,
     /// The pushes since it was last queued. Readers race, so the one that is taken need not be the latest.
@@ -192,7 +204,7 @@ pub struct MessageStatus {
     pub preview_seen: bool,
     pub hold_reason: HoldReason,
     pub answer: Option<MessageId>,
-    pub moved_to: Option<SessionId>,
+    pub moved_to: Option<Endpoint>,
     pub(crate) copied: bool,
     /// Whether it is no longer kept, in a state that would otherwise not be final.
     pub abandoned: bool,
@@ -248,6 +260,46 @@ impl MessageStatus {
         let partly_pushed = self.push.as_ref().is_some_and(|push| push.form != Form::Whole);
         let only_glimpsed = self.exposures > 0 && self.whole_exposures == 0;
         !self.is_final() && (partly_pushed || only_glimpsed || matches!(self.state, State::Previewed | State::Held))
+    }
+
+    /// Whether any push, even a digest's, may have reached a reader or another host.
+    pub fn may_have_gone_out(&self) -> bool {
+        self.exposures > 0
+    }
+
+    /// Whether a push that carried some of the text may have reached a reader.
+    pub fn may_have_shown_text(&self) -> bool {
+        self.text_exposures > 0
+    }
+
+    /// Whether a notice has told the recipient to fetch the message.
+    pub fn was_announced(&self) -> bool {
+        self.notices > 0
+    }
+
+    /// Whether a push or a notice of the message may have started a turn.
+    pub fn may_have_prompted(&self) -> bool {
+        self.may_have_gone_out() || self.was_announced()
+    }
+
+    /// Whether a consumer is known to have taken a push.
+    pub fn was_taken(&self) -> bool {
+        self.handovers > 0
+    }
+
+    pub fn was_taken_repeatedly(&self) -> bool {
+        self.handovers > 1
+    }
+
+    /// Whether the message has had as many of `attempts` as any message may have with no receipt.
+    pub fn has_used_up(&self, attempts: Attempts) -> bool {
+        MAX_HANDOVERS
+            <= match attempts {
+                Attempts::Pushes => self.exposures,
+                Attempts::TakenPushes => self.handovers,
+                Attempts::Fetches => self.fetches,
+                Attempts::Notices => self.notices,
+            }
     }
 
     fn expose(&mut self, push: &Push) {
@@ -387,7 +439,7 @@ mod tests {
     /// Every sequence of up to five events: a withdrawn message was never exposed, and a final state stays final.
     #[test]
     fn no_order_of_events_breaks_a_promise() {
-        let by = MessageId::derived("watcher");
+        let by = ReaderId::random();
         let push = |receipts, manner| Push { by: by.clone(), receipts, ..Push::new(manner) };
         let events = [
             RecordEvent::Pushed(push(true, Manner::Watcher)),

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use crate::arrivals::LINKS;
 use crate::dir::{Dir, UPDATE};
-use crate::time::distance;
-use crate::{Host, Mailbox, Message, MessageId, Result};
+use crate::{CallId, Host, Mailbox, Message, MessageId, Result};
 
 /// The most that another host's answer to a call may hold.
 pub const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -20,7 +19,7 @@ pub enum Signal {
     /// A command has changed this message's record.
     Changed(MessageId),
     /// A command waits for the answer to this request.
-    Call(MessageId, Vec<u8>),
+    Call(CallId, Vec<u8>),
 }
 
 #[derive(Debug)]
@@ -48,7 +47,7 @@ impl Mailbox {
     }
 }
 
-fn file_name(host: &Host, id: &MessageId, ending: &str) -> String {
+fn file_name(host: &Host, id: &impl std::fmt::Display, ending: &str) -> String {
     format!("{}.{id}.{ending}", host.token())
 }
 
@@ -61,26 +60,26 @@ impl Switchboard {
         self.dir.in_place()
     }
 
-    pub fn call(&self, host: &Host, call: &MessageId, request: &[u8]) -> Result<()> {
+    pub fn call(&self, host: &Host, call: &CallId, request: &[u8]) -> Result<()> {
         self.dir.replace(&file_name(host, call, "call"), request).map(drop)
     }
 
     /// Whether the link's process has yet to take a call.
-    pub fn is_untaken(&self, host: &Host, call: &MessageId) -> bool {
+    pub fn is_untaken(&self, host: &Host, call: &CallId) -> bool {
         self.dir.stat(&file_name(host, call, "call")).is_some()
     }
 
-    pub fn hang_up(&self, host: &Host, call: &MessageId) {
+    pub fn hang_up(&self, host: &Host, call: &CallId) {
         for ending in ["call", "answer"] {
             let _ = self.dir.remove(&file_name(host, call, ending));
         }
     }
 
-    pub fn answer(&self, host: &Host, call: &MessageId, answer: &[u8]) -> Result<()> {
+    pub fn answer(&self, host: &Host, call: &CallId, answer: &[u8]) -> Result<()> {
         self.dir.replace(&file_name(host, call, "answer"), answer).map(drop)
     }
 
-    pub fn answer_to(&self, host: &Host, call: &MessageId) -> Result<Option<Vec<u8>>> {
+    pub fn answer_to(&self, host: &Host, call: &CallId) -> Result<Option<Vec<u8>>> {
         self.dir.read_up_to(&file_name(host, call, "answer"), MAX_ANSWER_BYTES as u64)
     }
 
@@ -101,7 +100,8 @@ impl Switchboard {
     }
 
     pub fn prune(&self) -> Result<()> {
-        let is_litter = |name: &str| self.dir.modified(name).is_some_and(|at| distance(at) > LITTER_AGE);
+        let is_litter =
+            |name: &str| self.dir.modified(name).is_some_and(|at| self.dir.clock().distance(at) > LITTER_AGE);
         self.dir.list_where(is_litter)?.iter().try_for_each(|name| self.dir.remove(name))
     }
 }

@@ -1,7 +1,7 @@
 //! Ending a message before it has been seen.
 
 use crate::routes::MAX_FORWARDS;
-use crate::{Kind, Mailbox, Message, Recall, RecordEvent, Result, SessionMailbox};
+use crate::{Mailbox, Message, Recall, RecordEvent, Result};
 
 #[doc(hidden)]
 impl Mailbox {
@@ -27,27 +27,11 @@ impl Mailbox {
             if message.status.is_final() {
                 break;
             }
-            self.for_session(&message.envelope.to).record_durably(message, event.clone())?;
+            self.for_session(&message.envelope.to).records().append_durably(message, event.clone())?;
             if message.status.moved_to.is_none() {
                 break;
             }
         }
         Ok(())
-    }
-}
-
-impl SessionMailbox {
-    /// Ends a message whose deadline has passed. One that a channel may have had is not withdrawn, only no longer pushed.
-    ///
-    /// If that cannot be recorded it has not happened, since the clock may yet step back.
-    pub fn expire(&self, message: &mut Message) {
-        if !message.is_overdue() || message.status.is_final() {
-            return;
-        }
-        if message.status.is_withdrawable() && !message.may_have_left() {
-            let _ = self.record(message, RecordEvent::Expired);
-        } else if message.envelope.kind == Kind::Ping {
-            let _ = self.record(message, RecordEvent::Dropped);
-        }
     }
 }

@@ -1,13 +1,14 @@
 //! Seeded properties of framing and pacing, against a model of Monitor.
 #![allow(clippy::unwrap_used)]
 
+use std::path::Path;
+
 use mailbox_core::MessageId;
 use mailbox_core::frame::{self, Ending, Frame};
-use mailbox_core::internal::{AttachedFile, Awaited, Broadcast, Envelope, Form, Sender, Trim};
+use mailbox_core::internal::{AttachedFile, Awaited, Broadcast, Envelope, Form, Group, SendId, Sender, Trim};
 use mailbox_core::text::{self, units};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use std::path::Path;
 
 /// What Monitor makes of some output, and what a reader gets by undoing its entities.
 fn through_monitor(output: &str) -> String {
@@ -38,12 +39,13 @@ fn envelope(label: String, body: &str, notes: bool) -> Envelope {
         "bob".parse().unwrap(),
         Sender { id: long(), label: label.clone(), ..Sender::default() },
         body.as_bytes(),
+        mailbox_core::time::now(),
     );
     if notes {
         (envelope.re, envelope.formerly_to) = (Some(MessageId::random()), long());
         (envelope.awaited, envelope.looping, envelope.hops) = (Some(Awaited::Answer), true, u32::MAX);
-        envelope.from.names = long().into_iter().collect();
-        envelope.broadcast = long().map(|group| Broadcast { id: MessageId::random(), group });
+        envelope.from.names = vec!["n".repeat(128).parse().unwrap()];
+        envelope.broadcast = Some(Broadcast { id: SendId::random(), group: Group::Repo });
         envelope.attachments = vec![AttachedFile { name: label.repeat(60), bytes: Vec::new() }.describe(); 8];
     }
     envelope

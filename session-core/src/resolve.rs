@@ -9,20 +9,28 @@ use crate::session::Session;
 /// The shortest id prefix that a command may act on.
 pub const MIN_PREFIX: usize = 6;
 
-/// The sessions that `query` names by title or directory: those of the first rule that matches any.
-pub fn by_words<'a>(query: &str, sessions: &[&'a Session]) -> Vec<&'a Session> {
+/// The `candidates` whose title is `query`, or else those whose title has the words of `query` in a row.
+pub fn by_title<'a, T>(query: &str, candidates: &'a [T], title_of: impl Fn(&T) -> Option<&str>) -> Vec<&'a T> {
     let query = query.trim().to_lowercase();
-    let rules: [&dyn Fn(&Session) -> bool; 3] = [
-        &|session| session.title.as_ref().is_some_and(|title| title.to_lowercase() == query),
-        &|session| session.title.as_ref().is_some_and(|title| has_words(title, &query)),
-        &|session| {
-            session.former_titles.iter().any(|title| has_words(title, &query))
-                || session.cwd.as_ref().is_some_and(|cwd| names_directory(&query, cwd))
-        },
-    ];
-    let matching =
-        |rule: &dyn Fn(&Session) -> bool| sessions.iter().copied().filter(|session| rule(session)).collect::<Vec<_>>();
-    rules.into_iter().map(matching).find(|found| !found.is_empty()).unwrap_or_default()
+    let with_title = |is_named: &dyn Fn(&str) -> bool| {
+        Vec::from_iter(candidates.iter().filter(|candidate| title_of(candidate).is_some_and(is_named)))
+    };
+    let whole = with_title(&|title| title.to_lowercase() == query);
+    if whole.is_empty() { with_title(&|title| has_words(title, &query)) } else { whole }
+}
+
+/// The sessions that `query` names by title, or else by an earlier title or by directory.
+pub fn by_words<'a>(query: &str, sessions: &[&'a Session]) -> Vec<&'a Session> {
+    let titled = by_title(query, sessions, |session| session.title.as_deref());
+    if !titled.is_empty() {
+        return titled.into_iter().copied().collect();
+    }
+    let query = query.trim().to_lowercase();
+    let is_named = |session: &&Session| {
+        session.former_titles.iter().any(|title| has_words(title, &query))
+            || session.cwd.as_ref().is_some_and(|cwd| names_directory(&query, cwd))
+    };
+    sessions.iter().copied().filter(is_named).collect()
 }
 
 /// The sessions on the branch that `query` names: all of its name, or else whole words of it.
@@ -75,4 +83,26 @@ fn has_words(text: &str, query: &str) -> bool {
             !joined(text[..at].chars().next_back(), query.chars().next())
                 && !joined(text[at + query.len()..].chars().next(), query.chars().next_back())
         })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::by_title;
+
+    #[test]
+    fn a_title_is_matched_by_whole_words_in_a_row() {
+        let titles = ["Plan TOR-55", "Fix TOR-551", "Delete old tests, keep the database", "api", "api tests"];
+        for (query, expected) in [
+            ("tor-55", vec!["Plan TOR-55"]),
+            ("delete database", vec![]),
+            ("keep the database", vec!["Delete old tests, keep the database"]),
+            (" API ", vec!["api"]),
+            ("tests", vec!["Delete old tests, keep the database", "api tests"]),
+            ("data", vec![]),
+            ("-", vec![]),
+        ] {
+            let found: Vec<&str> = by_title(query, &titles, |title| Some(title)).into_iter().copied().collect();
+            assert_eq!(found, expected, "{query}");
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
-use mailbox_core::SessionId;
+use mailbox_core::internal::Endpoint;
 
 use super::duration;
 
@@ -16,7 +16,7 @@ use super::duration;
 )]
 pub struct ArmArgs {
     /// A session's id, or any address for a script [default: the caller]
-    pub id: Option<SessionId>,
+    pub id: Option<Endpoint>,
     /// Wait for mail, print what is waiting, and exit
     #[arg(long)]
     pub once: bool,

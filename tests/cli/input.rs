@@ -105,10 +105,14 @@ fn at_most_a_gibibyte_waits() {
     use mailbox_core::internal::{Draft, Envelope, Sender};
     let home = Home::new();
     // The limit goes by the sizes in the envelopes, which spares this test a gibibyte of disk.
-    let envelope = Envelope { size: (1 << 30) - 3, ..Envelope::new("bob".parse().unwrap(), Sender::default(), b"x") };
+    let envelope = Envelope {
+        size: (1 << 30) - 3,
+        ..Envelope::new("bob".parse().unwrap(), Sender::default(), b"x", mailbox_core::time::now())
+    };
     Mailbox::open(home.mailbox(""))
         .unwrap()
         .for_session(&envelope.to.clone())
+        .intake()
         .send(Draft::new(envelope, b"x"))
         .unwrap();
     home.run("ccsend bob --force four").exits(1).says("1 GiB");

@@ -9,23 +9,20 @@ use std::time::Duration;
 
 use engine::addressee::Addressee;
 use engine::addressing::address::{self, Purpose};
-use engine::addressing::name_book::NameBook;
 use engine::context::{Context, PEERS};
 use engine::delivering::channel::{Channel, Style};
 use engine::delivering::plan::{Integration, MONITOR, Plan, Planned, WatchRequest};
 use engine::delivering::watch;
 use engine::failure::Result;
 use engine::observer::{Observer, Warning};
-use engine::sending::author::Author;
-use engine::sending::awaiting::Followed;
-use engine::sending::post::{Letter, Outcome, Post};
+use engine::sending::send::{Recipients, SendRequest, send};
 use engine::setup::changes;
 use engine::setup::edit::Entry;
 use engine::setup::installer::{Installer, Site, is_installed};
 use engine::setup::record::{Content, SetupRecord};
 use engine::showing::progress::Progress;
 use mailbox_core::State;
-use mailbox_core::internal::{ChannelName, Rank};
+use mailbox_core::internal::{Awaited, ChannelName, Rank};
 use serde_json::json;
 use session_core::json::Object;
 use session_core::{
@@ -173,23 +170,23 @@ fn use_the_agent() {
     setup_record.apply(&context, changes::to_remove(&context, &setup_record, &[&Quill]).unwrap()).unwrap();
     assert!(!config.exists());
 
-    let mut target = address::resolve(&context, "parser", Purpose::Send { sender: None }).unwrap();
+    let target = address::resolve(&context, "parser", Purpose::Send { sender: None }).unwrap();
     let ((queue, events), watchers_context) = (channel(), context.clone());
     let request = WatchRequest { id: Some(target.id.clone()), ..WatchRequest::default() };
     std::thread::spawn(move || {
         let (plan, channel) = Queue(queue).plan(&watchers_context, &request).unwrap().unwrap();
         watch::run(&watchers_context, plan, channel).unwrap();
     });
-    let author = Author::new(&context, None, Some("a test"), &NameBook::default());
-    let mut post = Post::new(&context, &author, Letter { body: b"the schema changed", ..Letter::default() }).unwrap();
-    let posted = until_some("a watcher", || match post.send(&mut target).unwrap() {
-        Outcome::Posted(posted) => Some(posted),
-        Outcome::Unreachable(_) => None,
-    });
+    let request = SendRequest {
+        to: Recipients::Picked(&target),
+        body: Some(b"the schema changed"),
+        awaited: Some(Awaited::Seen),
+        ..SendRequest::default()
+    };
+    let mut followed = until_some("a watcher", || send(&context, &request, &mut |_, _, _| {}).unwrap().awaited.pop());
     let event = events.recv_timeout(Duration::from_secs(60)).unwrap();
     assert!(event.contains("| the schema changed"), "{event}");
 
-    let mut followed = Followed::new(&context, &post.mailbox, posted.message);
     let mut reaches =
         |state: State| until("the state", || followed.update().is_ok() && followed.message.status.state == state);
     reaches(State::Handed);

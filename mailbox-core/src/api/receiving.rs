@@ -8,9 +8,9 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crate::{
-    Adoption, ChannelName, Claimed, Consumer, Drain, Error, Gate, Handover, Holder, Kind, Layout, Lease, Mailbox,
-    Message, MessageId, Parcel, Presence, Rank, ReaderRole, RecordEvent, Result, SessionId, SessionMailbox, Tenure,
-    heartbeat,
+    Adoption, ChannelName, Claimed, Consumer, Drain, Endpoint, Error, Gate, Handover, Holder, Kind, LINK_PREFIX,
+    Layout, Lease, Mailbox, Message, MessageId, Parcel, Presence, Rank, ReaderId, ReaderRole, RecordEvent, Result,
+    SessionId, SessionMailbox, Tenure, heartbeat,
 };
 
 /// How often a receiver that waits looks at its inbox.
@@ -53,6 +53,7 @@ pub struct Receiver {
 pub struct Incoming {
     session_mailbox: SessionMailbox,
     message: Message,
+    sender: Option<SessionId>,
     parcel: Box<Parcel>,
     _loan: Arc<()>,
 }
@@ -64,8 +65,9 @@ impl Mailbox {
     /// is made of lower-case letters, digits and `-`, and is no UUID, whole or short: agents' ids look otherwise.
     pub fn receiver(&self, address: &SessionId) -> Result<Receiver> {
         self.check_in_place()?;
-        self.check_is_own(address)?;
-        let (session_mailbox, token) = (self.for_session(address), MessageId::random());
+        let endpoint = Endpoint::from(address.clone());
+        self.check_is_own(&endpoint)?;
+        let (session_mailbox, token) = (self.for_session(&endpoint), ReaderId::random());
         let taken = || Error::Taken { session: address.clone() };
         let holder = Holder {
             is_inside: false,
@@ -77,9 +79,9 @@ impl Mailbox {
             needs_no_proof: true,
             pid: std::process::id(),
         };
-        let lease = Arc::new(session_mailbox.arm(&holder)?.ok_or_else(taken)?);
+        let lease = Arc::new(session_mailbox.lease_file().arm(&holder)?.ok_or_else(taken)?);
         let heartbeat = keep_fresh(Arc::clone(&lease))
-            .map_err(|source| Error::Io { path: session_mailbox.lease_path(), source })?;
+            .map_err(|source| Error::Io { path: session_mailbox.lease_file().path(), source })?;
         let consumer = Consumer { by: token.clone(), collects: false, ..Consumer::of_command() };
         Ok(Receiver {
             handover: Handover::new(session_mailbox.clone(), Gate::Unknown, ReaderRole::Channel, consumer),
@@ -91,22 +93,22 @@ impl Mailbox {
         })
     }
 
-    fn check_is_own(&self, address: &SessionId) -> Result<()> {
+    fn check_is_own(&self, address: &Endpoint) -> Result<()> {
         let (text, session_mailbox) = (address.as_str(), self.for_session(address));
         let is_plain = text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
-        if !is_plain || address.is_uuid() || address.is_link() {
+        if !is_plain || address.is_uuid() || text.starts_with(LINK_PREFIX) {
             let what = "address for a program (a-z 0-9 -, and no UUID)";
             return Err(Error::BadId { what, text: text.to_owned() });
         }
-        let serves_agent = match session_mailbox.presence()? {
+        let serves_agent = match session_mailbox.lease_file().presence()? {
             Presence::Live(other)
             | Presence::Lingering(other)
             | Presence::Wedged(other, _)
             | Presence::Unread(other) => other.receipts || other.rank != Rank::Manual,
-            _ => session_mailbox.forwarded_at().is_some(),
+            _ => session_mailbox.forwards().forwarded_at().is_some(),
         };
         let is_short_id = self.sessions()?.iter().any(|session| session.is_uuid() && session.short() == text);
-        if serves_agent || is_short_id { Err(Error::Taken { session: address.clone() }) } else { Ok(()) }
+        if serves_agent || is_short_id { Err(Error::Taken { session: address.to_session_id() }) } else { Ok(()) }
     }
 }
 
@@ -163,7 +165,7 @@ impl Receiver {
             if matches!(loan, Loan::Out(incoming) if incoming.strong_count() == 0) {
                 let mut pause = Duration::ZERO;
                 if let Some(message) = messages.iter_mut().find(|message| message.id() == id) {
-                    session_mailbox.refresh(message)?;
+                    session_mailbox.records().refresh(message)?;
                     if !message.status.is_final() {
                         let repeats = message.status.exposures.saturating_sub(1);
                         pause = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(repeats)).min(LAST_RETRY);
@@ -187,7 +189,7 @@ impl Receiver {
                 Ok(Claimed::Yes(parcel)) => parcel,
                 Ok(Claimed::No(_)) => continue,
                 Err(error @ (Error::BodyLost { .. } | Error::Untrusted { .. })) => {
-                    session_mailbox.record(message, RecordEvent::Unconfirmed)?;
+                    session_mailbox.records().append(message, RecordEvent::Unconfirmed)?;
                     return Err(error);
                 }
                 Err(error) => return Err(error),
@@ -202,6 +204,7 @@ impl Receiver {
             return Ok(Some(Incoming {
                 session_mailbox: session_mailbox.clone(),
                 message: message.clone(),
+                sender: message.envelope.from.id.as_ref().map(Endpoint::to_session_id),
                 parcel,
                 _loan: loan,
             }));
@@ -214,8 +217,8 @@ impl Receiver {
         session_mailbox.mailbox().check_in_place()?;
         match self.lease.tenure() {
             Tenure::Held => Ok(()),
-            Tenure::Superseded => Err(Error::Taken { session: session_mailbox.session().clone() }),
-            Tenure::Deleted => Err(Error::Gone { path: session_mailbox.lease_path() }),
+            Tenure::Superseded => Err(Error::Taken { session: session_mailbox.session().to_session_id() }),
+            Tenure::Deleted => Err(Error::Gone { path: session_mailbox.lease_file().path() }),
         }
     }
 
@@ -228,8 +231,8 @@ impl Receiver {
         self.drain.collect(Adoption::Always)?;
         let (session_mailbox, messages) = self.drain.messages();
         for message in messages {
-            session_mailbox.refresh(message)?;
-            session_mailbox.requeue_unread_digest(message, None)?;
+            session_mailbox.records().refresh(message)?;
+            session_mailbox.records().requeue_unread_digest(message, None)?;
         }
         // A damaged line is kept in the spool, where `ccmail doctor` reports it.
         self.drain.reports();
@@ -270,7 +273,7 @@ impl Incoming {
 
     /// The address that replies go to, if the sender gave one. It is a claim, and no proof.
     pub fn sender(&self) -> Option<&SessionId> {
-        self.message.envelope.from.id.as_ref()
+        self.sender.as_ref()
     }
 
     /// What the sender calls itself. It may be empty.
@@ -296,7 +299,9 @@ impl Incoming {
 
 impl fmt::Debug for Receiver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Receiver").field("address", self.drain.session_mailbox().session()).finish_non_exhaustive()
+        f.debug_struct("Receiver")
+            .field("address", &self.drain.session_mailbox().session().to_session_id())
+            .finish_non_exhaustive()
     }
 }
 

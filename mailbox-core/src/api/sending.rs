@@ -4,8 +4,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::{
-    Draft, Envelope, Error, Fact, Mailbox, Message, MessageId, Proofs, RecordEvent, Result, Sender, Sent, SessionId,
-    State, frame, text, time,
+    Destination, Draft, Endpoint, Envelope, Error, Fact, Letter, Mailbox, Message, MessageId, Name, Proofs,
+    RecordEvent, ReplyKind, Result, Sender, Sent, SessionId, State, frame, text,
 };
 
 /// Where a message is sent.
@@ -24,6 +24,7 @@ pub enum Address {
     /// A session's whole id, or a program's own address. Mail follows a session whose id `/clear` has changed.
     Session(SessionId),
     /// Whoever holds this name, which is given without its `@`. Mail that waits follows the name to a new holder.
+    /// The name `human` stands for the person at this machine.
     Name(SessionId),
 }
 
@@ -74,7 +75,7 @@ impl Outgoing {
 
     /// Sets the address that replies go to. Within one OS user, this is a claim and no proof.
     pub fn sender(mut self, address: SessionId) -> Outgoing {
-        self.sender.id = Some(address);
+        self.sender.id = Some(address.into());
         self
     }
 
@@ -130,48 +131,46 @@ impl Mailbox {
     pub fn send(&self, Outgoing { to, body, sender, re, key, ttl }: Outgoing) -> Result<Accepted> {
         self.check_in_place()?;
         text::check(&body)?;
-        let question = re.map(|id| self.current(&id)).transpose()?;
-        let (asked, name) = match to {
-            Address::Session(session) => {
-                let is_asker =
-                    question.as_ref().is_some_and(|question| question.envelope.from.id.as_ref() == Some(&session));
-                let is_known = !session.is_link() && self.for_session(&session).is_known();
-                if !(is_asker || session.is_uuid() || is_known) {
-                    return Err(Error::NoSuchSession { session });
-                }
-                (session, None)
-            }
-            Address::Name(name) if name.as_str().eq_ignore_ascii_case("human") => (SessionId::human(), None),
-            Address::Name(name) => {
-                let name: SessionId = name.as_str().to_ascii_lowercase().parse()?;
-                (self.holder_of(&name)?.ok_or_else(|| Error::NoSuchName { name: name.clone() })?, Some(name))
-            }
-        };
-        let to = self.destination(&asked)?;
-        let mut envelope = Envelope {
-            re: question.as_ref().map(|question| question.id().clone()),
-            thread: question.as_ref().map(|question| question.thread().clone()),
-            expires_at: ttl.map(|ttl| time::now().saturating_add(ttl.as_millis().try_into().unwrap_or(u64::MAX))),
-            name,
-            formerly_to: (asked != to).then_some(asked),
-            ..Envelope::new(to.clone(), sender, &body)
-        };
+        let re = re.map(|id| self.current(&id)).transpose()?;
+        let letter = Letter { from: sender, body: &body, re, key: key.as_deref(), ttl, ..Letter::default() };
+        let mut envelope = self.envelope_for(&letter, self.destination_of(to, letter.re.as_ref())?);
         self.prove(&mut envelope, &body)?;
         let Sent { message: mut sent, repeated } =
-            self.for_session(&to).send(Draft { key: key.as_deref(), ..Draft::new(envelope, &body) })?;
+            self.for_session(&envelope.to).intake().send(Draft { key: letter.key, ..Draft::new(envelope, &body) })?;
+
         // The message is committed, so nothing from here on is an error. If either step fails, nothing is lost: a reader
         // looks the name up again, and an asker searches its own inbox for the answer.
         let _ = self.follow_name(&mut sent);
-        if let Some(mut question) = question.filter(|question| self.answers(&sent, question)) {
+        if let Some(mut question) = letter.re
+            && self.judge_reply(&sent.envelope.from, &sent.envelope.to, &question) == ReplyKind::Answer
+        {
             let replied = RecordEvent::Replied { by: sent.id().clone() };
-            let _ = self.for_session(&question.envelope.to).record(&mut question, replied);
+            let _ = self.for_session(&question.envelope.to).records().append(&mut question, replied);
         }
         Ok(Accepted { id: sent.envelope.id, is_earlier: repeated })
     }
 
+    fn destination_of(&self, address: Address, re: Option<&Message>) -> Result<Destination> {
+        match address {
+            Address::Session(session) => {
+                let addressed = Endpoint::from(session.clone());
+                let is_asker = re.is_some_and(|question| question.envelope.from.id.as_ref() == Some(&addressed));
+                let is_known = !addressed.is_link() && self.for_session(&addressed).is_known();
+                if !(is_asker || addressed.is_uuid() || addressed.is_person() || is_known) {
+                    return Err(Error::NoSuchSession { session });
+                }
+                Ok(Destination { to: self.destination(&addressed)?, addressed, name: None })
+            }
+            Address::Name(typed) => {
+                let name = Name::typed(typed.as_str())?;
+                self.look_up(&name)?.ok_or_else(|| Error::NoSuchName { name: SessionId::trusted(name.to_string()) })
+            }
+        }
+    }
+
     /// A program is no agent's session, so its mail is confined only if it runs in a sandbox.
     fn prove(&self, envelope: &mut Envelope, body: &[u8]) -> Result<()> {
-        let (proofs, presence) = (Proofs::of(self), self.for_session(&envelope.to).presence()?);
+        let (proofs, presence) = (Proofs::of(self), self.for_session(&envelope.to).lease_file().presence()?);
         let is_default = std::env::home_dir().is_some_and(|home| Mailbox::path_under(&home) == self.path());
         // A mailbox that no agent uses leaves nothing in the user's state folder.
         if (is_default || proofs.are_in_use()) && presence.calls_for_proof(envelope) {
@@ -215,16 +214,7 @@ impl Mailbox {
         let mut message = self.find(id)?.ok_or_else(|| Error::NoSuchMessage { id: id.clone() })?;
         // Finishing a move takes a write. Where that fails, the message is still reported, under its old recipient.
         let _ = self.catch_up(&mut message);
-        self.for_session(&message.envelope.to).expire(&mut message);
+        self.for_session(&message.envelope.to).records().expire(&mut message);
         Ok(message)
-    }
-
-    /// Whether `reply` names `question`, and goes from its recipient to its sender.
-    fn answers(&self, reply: &Message, question: &Message) -> bool {
-        let Envelope { re, from, to, .. } = &reply.envelope;
-        let asker = question.envelope.from.id.as_ref().and_then(|asker| self.destination(asker).ok());
-        re.as_ref() == Some(question.id())
-            && asker.as_ref() == Some(to)
-            && from.id.as_ref().is_some_and(|sender| self.is_recipient(sender, question))
     }
 }
