@@ -23,7 +23,7 @@ fn main() -> ExitCode {
 }
 
 fn run(context: &Context, ArmArgs { id, once, timeout, force, json, via }: ArmArgs) -> Result<Exit> {
-    let request = WatchRequest { id, once, timeout, force, json };
+    let request = WatchRequest { id, once, timeout, force, json, resumed: None }.resumed_if_replaced();
     let planned = match INTEGRATIONS.iter().find(|integration| Some(integration.name()) == via.as_deref()) {
         Some(integration) => integration.plan(context, &request)?,
         None => Some(plan::by_hand(context, &request)?),

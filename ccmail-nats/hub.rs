@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 use async_nats::{Client, ConnectOptions, ServerAddr};
 use ccmail::cli::link::Hub;
 use ccmail::output::{Format, warn};
+use ccmail::results::machine::HubLine;
 use engine::failure::{Failure, Result};
 use engine::hosts::invite::{Access, Login};
 use engine::wording::{count, quote};
 use mailbox_core::internal::Host;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::hub_folder::{CONFIGURATION, HubFolder, PID, USERS};
@@ -51,7 +51,7 @@ pub async fn run(args: &Hub, format: Format) -> Result<()> {
             let access = folder.access(folder.hub.url.clone(), read_login(path)?)?;
             let client = connection::connect(&access, ConnectOptions::new()).await;
             client.map_err(|failure| {
-                failure.hint_instead("check --url and --creds. A private authority goes in DIR/ca.pem")
+                failure.without_hints().hint("check --url and --creds. A private authority goes in DIR/ca.pem")
             })?
         }
         (None, Some(client)) => reload(&folder, added.first(), revoked).await.map(|()| client)?,
@@ -147,7 +147,7 @@ fn report(folder: &HubFolder, args: &Hub, format: Format) -> Result<()> {
             folder.path.join(USERS).display()
         ));
     }
-    Ok(format.print(&json!({"url": url, "hosts": list.hosts, "revoked": list.revoked, "invites": invites}), text)?)
+    Ok(format.print(&HubLine { url: url.to_string(), hosts: list.hosts, revoked: list.revoked, invites }, text)?)
 }
 
 /// A `nats-server` that ends with this process.

@@ -3,11 +3,13 @@
 use agents::LAUNCHERS;
 use agents::claude::care::adopt::IdleSession;
 use agents::claude::care::{desktop, recover, rename};
-use ccmail::checkpoints::{checkpoint_json, checkpoint_line};
+use ccmail::checkpoints::checkpoint_line;
 use ccmail::cli::ccmail::{Adopt, Checkpoint, New, Open, Recover, Rename, Resume};
 use ccmail::cli::effect;
 use ccmail::exit::Exit;
 use ccmail::output::{Format, warn};
+use ccmail::results::reading::{CheckpointLine, TakenCheckpoint};
+use ccmail::results::sessions::{DesktopLink, HeadlessReply, NewSession, PlannedLaunch, RecoverLine, RenameLine};
 use engine::addressing::address;
 use engine::care::checks::Done;
 use engine::care::launch::{self, Launch, LaunchRequest};
@@ -15,12 +17,12 @@ use engine::care::{checkpoint, new};
 use engine::context::{Context, Effect};
 use engine::failure::{Failure, FailureKind, Result};
 use mailbox_core::text::one_line;
-use serde_json::{Value, json};
+use serde::Serialize;
 use session_core::{Branches, Source};
 
 use crate::ask;
 
-fn done(format: Format, value: &Value, text: &str) -> Result<Exit> {
+fn done(format: Format, value: &impl Serialize, text: &str) -> Result<Exit> {
     format.print(value, text)?;
     Ok(Exit::Done)
 }
@@ -30,15 +32,15 @@ fn start(context: &Context, launch: &Launch, effect: Effect, format: Format) -> 
         let line = launch.command_line();
         return done(
             format,
-            &json!({"id": launch.session, "agent": launch.agent, "command": line}),
+            &PlannedLaunch { id: launch.session.clone(), agent: launch.agent.to_string(), command: line.clone() },
             &format!("would run: {line}"),
         );
     }
     let turn = launch.run(context)?;
     if let (None, Some(id)) = (&launch.session, &turn.session) {
-        format.print(&json!({"id": id}), id)?;
+        format.print(&NewSession { id: id.clone() }, id)?;
     }
-    format.print(&json!({"id": turn.session, "reply": turn.reply}), &turn.reply)?;
+    format.print(&HeadlessReply { id: turn.session.clone(), reply: turn.reply.clone() }, &turn.reply)?;
     launch.confirm(context, &turn).map(|()| Exit::Done)
 }
 
@@ -56,7 +58,7 @@ pub fn new(context: &Context, args: &New, format: Format) -> Result<Exit> {
     let request = LaunchRequest { prompt: args.prompt.as_deref(), passed: &args.arguments, effect };
     let (launch, taken) = new::prepare(context, LAUNCHERS, args.agent, args.name.as_deref(), request)?;
     if let (Effect::Apply, Some(id)) = (effect, &launch.session) {
-        format.print(&json!({"id": id}), id)?;
+        format.print(&NewSession { id: id.clone() }, id)?;
     }
     let started = start(context, &launch, effect, format);
     if let (Err(failure), Some(taken)) = (&started, taken)
@@ -75,11 +77,11 @@ pub fn open(context: &Context, args: &Open, format: Format) -> Result<Exit> {
 
 fn follow_link(link: &str, effect: Effect, format: Format) -> Result<Exit> {
     if effect == Effect::DryRun {
-        return done(format, &json!({"link": link, "handed": false}), link);
+        return done(format, &DesktopLink { link: link.to_owned(), handed: false }, link);
     }
     let opener = desktop::open_link(link)?;
     let text = format!("handed to {}, which does not say whether Desktop opened it: {link}", opener.display());
-    done(format, &json!({"link": link, "handed": true}), &text)
+    done(format, &DesktopLink { link: link.to_owned(), handed: true }, &text)
 }
 
 pub fn rename(context: &Context, args: &Rename, format: Format) -> Result<Exit> {
@@ -90,7 +92,7 @@ pub fn rename(context: &Context, args: &Rename, format: Format) -> Result<Exit> 
         Done::WouldBe => format!("would append the title {title:?} to {}", path.display()),
         Done::Now => format!("{id} is now {title:?}"),
     };
-    done(format, &json!({"id": id, "title": title, "changed": outcome == Done::Now}), &text)
+    done(format, &RenameLine { id, title: title.clone(), changed: outcome == Done::Now }, &text)
 }
 
 pub fn recover(context: &Context, args: &Recover, format: Format) -> Result<Exit> {
@@ -101,7 +103,12 @@ pub fn recover(context: &Context, args: &Recover, format: Format) -> Result<Exit
         Done::Now => "the original is untouched, and its copy is".to_owned(),
     };
     let (copy, changed) = (recovery.copy.to_string_lossy(), recovery.done == Done::Now);
-    let value = json!({"id": recovery.original.id, "transcript": copy, "cwd": recovery.cwd, "changed": changed});
+    let value = RecoverLine {
+        id: recovery.original.id.clone(),
+        transcript: copy.to_string(),
+        cwd: recovery.cwd.clone(),
+        changed,
+    };
     done(format, &value, &format!("{what} {copy}\nresume it with: {}", recovery.resume_command()))
 }
 
@@ -148,7 +155,6 @@ pub fn checkpoint(context: &Context, args: &Checkpoint, format: Format) -> Resul
         Done::WouldBe => "would write a",
         Done::Now => "wrote a",
     };
-    let mut line = checkpoint_json(&snapshot);
-    line["changed"] = json!(outcome == Done::Now);
+    let line = TakenCheckpoint { checkpoint: CheckpointLine::of(&snapshot), changed: outcome == Done::Now };
     done(format, &line, &format!("{verb} checkpoint {}", checkpoint_line(&snapshot)))
 }

@@ -8,7 +8,6 @@ use ccmail::output::{Format, Out, warn};
 use engine::context::Context;
 use engine::failure::Result;
 use engine::wording::count;
-use serde_json::json;
 
 pub fn run(context: &Context, args: &Converge, format: Format) -> Result<Exit> {
     let task = match args {
@@ -20,7 +19,7 @@ pub fn run(context: &Context, args: &Converge, format: Format) -> Result<Exit> {
     outcome.skipped.iter().for_each(|problem| warn(format!("skipped {problem}")));
     let (would, linked) = (if args.dry_run { "would " } else { "" }, outcome.linked.len());
     if format.is_json() {
-        out.json(&json!(outcome))?;
+        out.json(&outcome)?;
     } else if args.quiet {
     } else if args.undo {
         out.line(format!(

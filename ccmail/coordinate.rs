@@ -4,6 +4,7 @@ use ccmail::cli::ccmail::Name;
 use ccmail::exit::{Exit, report_failure};
 use ccmail::outcomes::print_state;
 use ccmail::output::{Format, Out, warn};
+use ccmail::results::mail::NameLine;
 use engine::addressing::actor::Actor;
 use engine::addressing::name_book::NameBook;
 use engine::addressing::names::{self, OtherHolder};
@@ -13,7 +14,6 @@ use engine::failure::{FailureKind, Result};
 use engine::sending::cancel::{self, Cancellation, IfTooLate};
 use engine::wording::count;
 use mailbox_core::MessageId;
-use serde_json::json;
 
 pub fn cancel(context: &Context, id: &MessageId, if_too_late: IfTooLate, format: Format) -> Result<Exit> {
     let others = cancel::count_other_copies(context, id)?;
@@ -49,12 +49,12 @@ pub fn name(context: &Context, args: &Name, format: Format) -> Result<Exit> {
     let other = if args.force { OtherHolder::Override } else { OtherHolder::Respect };
     if args.release {
         names::release(context, &name, &actor, other)?;
-        format.print(&json!({"name": name, "id": null, "moved": 0}), format!("@{name} is free"))?;
+        format.print(&NameLine { name: name.clone(), id: None, moved: 0 }, format!("@{name} is free"))?;
     } else {
         let moved = names::take(context, &name, &actor, other)?;
         let waited = if moved > 0 { format!(". {} waited for it", count(moved, "message")) } else { String::new() };
         format.print(
-            &json!({"name": name, "id": actor, "moved": moved}),
+            &NameLine { name: name.clone(), id: Some(actor.clone()), moved },
             format!("@{name} reaches {}{waited}", actor.short()),
         )?;
     }

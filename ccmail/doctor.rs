@@ -3,9 +3,9 @@
 use ccmail::exit::Exit;
 use ccmail::hints::hint_text;
 use ccmail::output::{Format, Out, Tint};
+use ccmail::results::machine::FindingLine;
 use engine::failure::Result;
 use engine::findings::{Finding, Level};
-use serde_json::json;
 
 pub fn report(findings: &[Finding], format: Format) -> Result<Exit> {
     let mut out = Out::default();
@@ -17,7 +17,7 @@ pub fn report(findings: &[Finding], format: Format) -> Result<Exit> {
         };
         let fix = fix.as_ref().map(hint_text);
         if format.is_json() {
-            out.json(&json!({"level": word, "finding": what, "fix": fix}))?;
+            out.json(&FindingLine { level: word, finding: what.clone(), fix })?;
         } else {
             let fix = fix.map_or(String::new(), |fix| format!("\n       fix: {fix}"));
             out.tinted(tint, &format!("{word:5}"), &format!("  {what}{fix}"))?;

@@ -4,12 +4,12 @@ use ccmail::cli::ccmail::Gc;
 use ccmail::cli::effect;
 use ccmail::exit::{Exit, report_failure};
 use ccmail::output::{Format, Out};
+use ccmail::results::mail::GcLine;
 use engine::context::Context;
 use engine::failure::Result;
 use engine::history::gc::prune;
 use engine::wording::count;
 use mailbox_core::internal::Pruned;
-use serde_json::json;
 
 pub fn run(context: &Context, args: &Gc, format: Format) -> Result<Exit> {
     let keep = args.older_than.map_or_else(|| context.settings().map(|settings| settings.keep_for), Ok)?;
@@ -17,7 +17,7 @@ pub fn run(context: &Context, args: &Gc, format: Format) -> Result<Exit> {
     failures.iter().for_each(|failure| report_failure("ccmail", failure));
     let mut out = Out::default();
     if format.is_json() {
-        out.json(&json!({"deleted": messages, "bytes": bytes, "undelivered": waiting, "dry_run": args.dry_run}))?;
+        out.json(&GcLine { deleted: messages, bytes, undelivered: waiting, dry_run: args.dry_run })?;
     } else {
         let verb = if args.dry_run { "would delete" } else { "deleted" };
         out.line(format!(

@@ -5,6 +5,7 @@ use std::os::unix::process::CommandExt;
 use ccmail::cli::link::{Add, LinkArgs, LinkCommand};
 use ccmail::exit::Exit;
 use ccmail::output::{Format, Out, Tint, warn};
+use ccmail::results::machine::{AllowLine, JoinLine, LinkLine, RemovalLine};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
 use engine::hosts::invite::Invite;
@@ -19,7 +20,6 @@ use links::manage::{self, Removal};
 use links::serving::{self, Terms};
 use mailbox_core::internal::Host;
 use mailbox_core::time::{brief, since};
-use serde_json::{Value, json};
 
 pub fn run(context: &Context, args: &LinkArgs, format: Format) -> Result<Exit> {
     match &args.command {
@@ -33,13 +33,16 @@ pub fn run(context: &Context, args: &LinkArgs, format: Format) -> Result<Exit> {
         Some(LinkCommand::Allow { host, level, sandboxed: true }) => {
             manage::allow_sandboxed(context, host, *level)?;
             Ok(format.print(
-                &json!({"host": host, "sandboxed": level}),
+                &AllowLine { host: host.clone(), allow: None, sandboxed: Some(*level) },
                 format!("sandboxed sessions may {level} on {host}"),
             )?)
         }
         Some(LinkCommand::Allow { host, level, sandboxed: false }) => {
             manage::allow(context, host, *level)?;
-            Ok(format.print(&json!({"host": host, "allow": level}), format!("{host} may {level}"))?)
+            Ok(format.print(
+                &AllowLine { host: host.clone(), allow: Some(*level), sandboxed: None },
+                format!("{host} may {level}"),
+            )?)
         }
         Some(LinkCommand::Remove { host }) => remove(context, host, format),
         Some(LinkCommand::Run { on_demand }) => {
@@ -59,18 +62,24 @@ fn state(link: &LinkStatus) -> &'static str {
     if link.is_up { "up" } else { "down" }
 }
 
-fn link_json(link: &LinkStatus) -> Value {
-    json!({
-        "host": link.host, "carrier": link.carrier, "state": state(link), "since": link.since.map(rfc3339),
-        "error": link.error.as_ref().map(|error| &error.message), "waiting": link.waiting, "allow": link.allow, "sandboxed": link.sandboxed,
-    })
+fn link_line(link: &LinkStatus) -> LinkLine {
+    LinkLine {
+        host: link.host.clone(),
+        carrier: link.carrier,
+        state: state(link),
+        since: link.since.map(rfc3339),
+        error: link.error.as_ref().map(|error| error.message.clone()),
+        waiting: link.waiting,
+        allow: link.allow,
+        sandboxed: link.sandboxed,
+    }
 }
 
 fn list(context: &Context, format: Format) -> Result<()> {
     let (links, mut out) = (status::survey(context, None)?, Out::default());
     status::hub_fault(context).into_iter().for_each(|failure| context.warn(Warning::Survived(failure)));
     if format.is_json() {
-        return Ok(links.iter().try_for_each(|link| out.json(&link_json(link)))?);
+        return Ok(links.iter().try_for_each(|link| out.json(&link_line(link)))?);
     }
     let Some(width) = links.iter().map(|link| link.host.as_str().len().max(4)).max() else {
         warn("no links. Make one with: ccmail link add HOST, or ccmail link join INVITE");
@@ -82,7 +91,7 @@ fn list(context: &Context, format: Format) -> Result<()> {
         out.line(format!("{:width$}  {carrier:7}  {:5}  {age:5}  {waiting:<7}  {allow}", host.as_str(), state(link)))?;
         if let Some(error) = &link.error {
             out.line(format!("  {}", error.message))?;
-            error.first_text_hint().map_or(Ok(()), |fix| out.line(format!("  fix: {fix}")))?;
+            context.advice(error).first().map_or(Ok(()), |fix| out.line(format!("  fix: {fix}")))?;
         }
         if link.sandboxed > Level::Reply {
             out.line(format!("  sandboxed sessions may {} there", link.sandboxed))?;
@@ -110,7 +119,7 @@ fn add(context: &Context, args: &Add, format: Format) -> Result<()> {
             "linked to {host}, which calls this machine {name} and may {} here. See its sessions: ccsend --list --hosts",
             link.allow
         );
-        format.print(&link_json(&link), text)?;
+        format.print(&link_line(&link), text)?;
         if link.sandboxed == Level::Reply {
             warn(format!(
                 "note: sandboxed sessions may only reply there. To let them send: {}",
@@ -127,7 +136,7 @@ fn join(context: &Context, invite: Invite, allow: Option<Level>, format: Format)
     process::start_for_command(context, &context.create_mailbox()?);
     warn("note: sandboxed sessions may only reply there. To let them send: ccmail link allow HOST send --sandboxed");
     let text = format!("joined as {name}, with {}. See them with: ccmail link", count(hosts.len(), "other host"));
-    Ok(format.print(&json!({"name": name, "hosts": hosts}), text)?)
+    Ok(format.print(&JoinLine { name, hosts }, text)?)
 }
 
 fn remove(context: &Context, host: &Host, format: Format) -> Result<()> {
@@ -142,5 +151,5 @@ fn remove(context: &Context, host: &Host, format: Format) -> Result<()> {
         let mail = count(waiting, "message");
         warn(format!("note: {mail} may still be unseen, and will be kept until the link is back. See: ccmail doctor"));
     }
-    Ok(format.print(&json!({"host": host, "waiting": waiting}), text)?)
+    Ok(format.print(&RemovalLine { host: host.clone(), waiting }, text)?)
 }

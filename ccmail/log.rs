@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use ccmail::cli::ccmail::LogArgs;
 use ccmail::exit::Exit;
-use ccmail::outcomes::state_json;
 use ccmail::output::{Format, Out, local, warn};
+use ccmail::results::mail::{LogLine, StateLine};
 use engine::addressing::address::{self, Purpose};
 use engine::addressing::name_book::NameBook;
 use engine::context::Context;
@@ -15,12 +15,11 @@ use engine::history::latest::{Latest, Reread};
 use engine::history::spread::Spread;
 use engine::history::traffic::{self, Listed, Traffic};
 use engine::platform::reader_gone;
-use engine::showing::json::sender_json;
+use engine::showing::json::SenderLine;
 use engine::showing::viewer::Viewer;
 use engine::wording::count;
 use mailbox_core::internal::{Layout, Message, SendId};
 use mailbox_core::{Mailbox, State, frame};
-use serde_json::{Value, json};
 
 const DEFAULT_LAST: usize = 50;
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
@@ -82,7 +81,7 @@ pub fn run(context: &Context, args: &LogArgs, format: Format) -> Result<Exit> {
                     message.status.state = state;
                 }
                 match format {
-                    Format::Json => out.json(&as_json(&mailbox, &message, body, &names))?,
+                    Format::Json => out.json(&log_line(&mailbox, &message, body, &names))?,
                     Format::Text => out.line(row(&message, body, &names, &spreads))?,
                 }
             }
@@ -100,22 +99,19 @@ pub fn run(context: &Context, args: &LogArgs, format: Format) -> Result<Exit> {
     }
 }
 
-fn as_json(mailbox: &Mailbox, message: &Message, body: Listed, names: &NameBook) -> Value {
+fn log_line(mailbox: &Mailbox, message: &Message, body: Listed, names: &NameBook) -> LogLine {
     let envelope = &message.envelope;
     let (body, repeat) = if let Listed::Text { text, repeat } = body { (Some(text), repeat) } else { (None, false) };
-    let mut line = state_json(mailbox, message, names);
-    for (field, value) in [
-        ("from", sender_json(&envelope.from)),
-        ("re", json!(envelope.re)),
-        ("thread", json!(message.thread())),
-        ("kind", json!(envelope.kind)),
-        ("body", json!(body)),
-        ("redelivered", json!(repeat)),
-        ("broadcast", json!(envelope.broadcast)),
-    ] {
-        line[field] = value;
+    LogLine {
+        message: StateLine::of(mailbox, message, names),
+        from: SenderLine::of(&envelope.from),
+        re: envelope.re.clone(),
+        thread: message.thread().clone(),
+        kind: envelope.kind,
+        body,
+        redelivered: repeat,
+        broadcast: envelope.broadcast.clone(),
     }
-    line
 }
 
 fn row(message: &Message, body: Listed, names: &NameBook, spreads: &HashMap<SendId, Spread>) -> String {

@@ -5,6 +5,7 @@ use ccmail::cli::ccmail::Setup;
 use ccmail::exit::Exit;
 use ccmail::hints::hint_text;
 use ccmail::output::{Format, Out, warn};
+use ccmail::results::machine::{ChangeAction, ChangeLine};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
 use engine::findings::Level;
@@ -14,7 +15,6 @@ use engine::setup::doctor::{check_homes, installed_version};
 use engine::setup::installer::{FileState, Installer, Offer, is_installed};
 use engine::setup::record::{Change, SetupRecord};
 use engine::wording::count;
-use serde_json::json;
 use session_core::Agent;
 
 use crate::ask;
@@ -46,18 +46,27 @@ pub fn run(context: &Context, args: &Setup, format: Format) -> Result<Exit> {
     let (blocked, changes): (Vec<Change>, Vec<Change>) = changes.into_iter().partition(Change::is_blocked);
     let (mut out, needed) = (Out::default(), changes.iter().filter(|change| change.is_needed()).count());
     for Change { path, old, new, details, .. } in changes.iter().filter(|change| change.is_needed()) {
-        let action = if new.is_none() { "delete" } else { old.as_ref().map_or("create", |_| "edit") };
+        let (action, verb) = match (old, new) {
+            (_, None) => (ChangeAction::Delete, "delete"),
+            (None, Some(_)) => (ChangeAction::Create, "create"),
+            (Some(_), Some(_)) => (ChangeAction::Edit, "edit"),
+        };
         if format.is_json() {
-            out.json(&json!({"action": action, "path": path.to_string_lossy(), "entries": details}))?;
+            out.json(&ChangeLine {
+                action,
+                path: path.to_string_lossy().into_owned(),
+                entries: details.clone(),
+                text: None,
+            })?;
         } else {
-            out.line(format!("{action} {}", path.display()))?;
+            out.line(format!("{verb} {}", path.display()))?;
             details.iter().try_for_each(|detail| out.line(format!("  {detail}")))?;
         }
     }
     for change in &blocked {
         if format.is_json() {
-            let path = change.path.to_string_lossy();
-            out.json(&json!({"action": "by_hand", "path": path, "entries": change.details, "text": change.by_hand()}))?;
+            let (path, entries) = (change.path.to_string_lossy().into_owned(), change.details.clone());
+            out.json(&ChangeLine { action: ChangeAction::ByHand, path, entries, text: Some(change.by_hand()) })?;
         } else {
             change.by_hand().lines().try_for_each(|line| out.line(line))?;
         }

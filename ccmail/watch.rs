@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use ccmail::cli::ccmail::{Wait, Watch};
 use ccmail::exit::Exit;
 use ccmail::output::{Format, Out, local, warn};
+use ccmail::results::sessions::{EventLine, RestLine, WatchingLine};
 use engine::activity::lookout::Lookout;
 use engine::activity::rest::{self, Quorum, Rested};
 use engine::addressing::actor::Actor;
@@ -21,7 +22,6 @@ use engine::watch_file::Watchlist;
 use engine::wording::{count, rfc3339};
 use mailbox_core::internal::heartbeat_deadline;
 use mailbox_core::time::now;
-use serde_json::json;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 const DETAIL_CHARS: usize = 300;
@@ -44,11 +44,17 @@ pub fn wait(context: &Context, args: &Wait, format: Format) -> Result<Exit> {
             warn(watches::describe(id, halt, &names, DETAIL_CHARS));
         }
         let detail = halt.as_ref().map(|halt| &halt.detail);
-        let line = json!({
-            "id": id.located().1, "status": status, "unshown": unshown, "names": names.of(id), "event": event,
-            "detail": detail, "error": error, "interrupted": halt.as_ref().is_some_and(|halt| halt.interrupted),
-            "host": id.located().0,
-        });
+        let line = RestLine {
+            id: id.located().1,
+            status: *status,
+            unshown: *unshown,
+            names: names.of(id),
+            event,
+            detail: detail.cloned(),
+            error: error.cloned(),
+            interrupted: halt.as_ref().is_some_and(|halt| halt.interrupted),
+            host: id.located().0,
+        };
         Ok(format.print(&line, text)?)
     };
     let quorum = if args.any { Quorum::Any } else { Quorum::All };
@@ -66,7 +72,7 @@ pub fn watch(context: &Context, args: &Watch, format: Format) -> Result<Exit> {
     } else {
         format!("watching {}: a notice comes each time one finishes, blocks, fails or stops", subjects.join(", "))
     };
-    format.print(&json!({"id": actor.id, "watching": subjects}), text)?;
+    format.print(&WatchingLine { id: actor.id.clone(), watching: subjects.clone() }, text)?;
     if !subjects.is_empty() && reach::reach(context, &own, heartbeat_deadline())?.0 == Reach::None {
         warn("warning: no notice can come until you have a watcher");
         warn(format!("  {}", reach::arming(context, actor.session.map(|caller| caller.agent), &actor.id)));
@@ -91,10 +97,15 @@ fn print_events(context: &Context, args: &Watch, format: Format) -> Result<Exit>
         let names = if news.is_empty() { NameBook::default() } else { NameBook::read(&mailbox) };
         for (id, halt) in news.into_iter().filter_map(|rested| Some((rested.id, rested.halt?))) {
             match format {
-                Format::Json => out.json(&json!({
-                    "id": id.located().1, "names": names.of(&id), "event": halt.mark.kind, "detail": halt.detail,
-                    "interrupted": halt.interrupted, "time": rfc3339(now()), "host": id.located().0,
-                })),
+                Format::Json => out.json(&EventLine {
+                    id: id.located().1,
+                    names: names.of(&id),
+                    event: halt.mark.kind,
+                    detail: halt.detail,
+                    interrupted: halt.interrupted,
+                    time: rfc3339(now()),
+                    host: id.located().0,
+                }),
                 Format::Text => out.line(format!(
                     "{}  {}",
                     local(now(), "%H:%M:%S"),

@@ -2,14 +2,14 @@
 
 use ccmail::exit::Exit;
 use ccmail::output::{Format, Out};
+use ccmail::results::sessions::CallerLine;
 use engine::context::Context;
 use engine::failure::Result;
-use serde_json::json;
 
 pub fn run(context: &Context, format: Format) -> Result<Exit> {
     let (caller, mut out) = (context.session_caller()?, Out::default());
     if format.is_json() {
-        out.json(&json!({"id": caller.id, "agent": caller.agent, "evidence": caller.evidence}))?;
+        out.json(&CallerLine { id: caller.id, agent: caller.agent.to_string(), evidence: caller.evidence })?;
     } else {
         out.line(format!("{}  {}  known from {}", caller.id, caller.agent, caller.evidence))?;
     }

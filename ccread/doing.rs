@@ -3,6 +3,7 @@
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
 use ccmail::output::{Tint, short_ids, warn};
+use ccmail::results::reading::{DoingLine, SessionLine};
 use engine::addressing::address;
 use engine::context::Context;
 use engine::failure::{Failure, Result};
@@ -12,12 +13,10 @@ use engine::reading::transcripts::running_subagents;
 use engine::reading::unshown::{MASK, UnshownMail};
 use engine::wording::short_path;
 use mailbox_core::text::one_line;
-use serde_json::json;
 use session_core::{Activity, Branches, Session, Status};
 
 use crate::list::{Addresses, age, mark};
 use crate::pager::{Entry, Pager};
-use crate::render::session_json;
 
 const LINE_CHARS: usize = 240;
 
@@ -66,15 +65,16 @@ fn print(context: &Context, args: &ReadArgs, mut pager: Pager, shown: &[&Session
         let (subagents, prompt) = (running_subagents(session, &activity), activity.prompt(engine::context::PEERS));
         let is_caller = caller.as_ref().is_some_and(|caller| caller.id == session.id);
         if args.json {
-            let mut line = session_json(session, &branches);
-            line["last_words"] = json!(activity.last_words);
-            line["tool"] = json!(tool.map(|tool| one_line(&tool, usize::MAX)));
-            line["blocked_on"] = json!(blocked);
-            line["addresses"] = json!(addresses.of(session));
-            line["prompt"] = json!(prompt);
-            line["subagents"] = json!(subagents);
-            line["you"] = json!(is_caller);
-            pager.out.json(&line)?;
+            pager.out.json(&DoingLine {
+                session: SessionLine::of(session, &branches),
+                last_words: activity.last_words,
+                tool: tool.map(|tool| one_line(&tool, usize::MAX)),
+                blocked_on: blocked,
+                addresses: addresses.of(session),
+                prompt,
+                subagents,
+                you: is_caller,
+            })?;
             continue;
         }
         let (agent, status, title) = (session.agent, session.status, addresses.with_title(session));

@@ -6,6 +6,7 @@ use std::path::Path;
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
 use ccmail::output::{Tint, short_ids, warn};
+use ccmail::results::reading::{EditorLine, OverlapLine, SessionLine};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
 use engine::reading::edits::{Editor, Overlap, Overlaps, editors_of};
@@ -13,12 +14,10 @@ use engine::reading::search::{SessionFilter, sessions};
 use engine::wording::{count, rfc3339, short_path};
 use mailbox_core::text::one_line;
 use mailbox_core::time::{brief, since};
-use serde_json::{Value, json};
 use session_core::{Branches, Session};
 
 use crate::list::Addresses;
 use crate::pager::{Entry, Pager};
-use crate::render::session_json;
 
 const UNSEEN: &str = "edits made through a shell are not seen";
 
@@ -55,13 +54,13 @@ pub fn overlap(context: &Context, args: &ReadArgs, filter: SessionFilter) -> Res
     for Overlap { file, editors, same_checkout } in &overlaps {
         if args.json {
             let details = listing.with_sessions(editors).map(|(session, editor)| listing.json(session, editor));
-            pager.out.json(&json!({
-                "path": file.path.to_string_lossy(),
-                "repository": file.repository.as_deref().map(Path::to_string_lossy),
-                "sessions": editors.iter().map(|editor| &editor.session).collect::<Vec<_>>(),
-                "same_checkout": same_checkout,
-                "editors": details.collect::<Vec<_>>(),
-            }))?;
+            pager.out.json(&OverlapLine {
+                path: file.path.to_string_lossy().into_owned(),
+                repository: file.repository.as_ref().map(|path| path.to_string_lossy().into_owned()),
+                sessions: editors.iter().map(|editor| editor.session.clone()).collect(),
+                same_checkout: *same_checkout,
+                editors: details.collect(),
+            })?;
             continue;
         }
         let note = if *same_checkout { "  [same checkout]" } else { "  [separate worktrees]" };
@@ -99,13 +98,14 @@ impl<'a> Listing<'a> {
         editors.iter().filter_map(|editor| Some((*self.sessions.get(editor.session.as_str())?, editor)))
     }
 
-    fn json(&self, session: &Session, editor: &Editor) -> Value {
-        let mut line = session_json(session, &self.branches);
-        line["addresses"] = json!(self.addresses.of(session));
-        line["edits"] = json!(editor.edits);
-        line["last_edit"] = json!(editor.last_edit.map(rfc3339));
-        line["path"] = json!(editor.path.to_string_lossy());
-        line
+    fn json(&self, session: &Session, editor: &Editor) -> EditorLine {
+        EditorLine {
+            session: SessionLine::of(session, &self.branches),
+            addresses: self.addresses.of(session),
+            edits: editor.edits,
+            last_edit: editor.last_edit.map(rfc3339),
+            path: editor.path.to_string_lossy().into_owned(),
+        }
     }
 
     fn lines(&self, session: &Session, editor: &Editor, indent: &str) -> String {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
 use ccmail::output::{Tint, short_ids, warn};
+use ccmail::results::reading::{ListedFarSession, ListedSession, SessionLine};
 use engine::addressing::overview::{self, Row};
 use engine::context::Context;
 use engine::failure::Result;
@@ -15,11 +16,10 @@ use engine::wording::{count, rfc3339, short_path};
 use mailbox_core::internal::{Endpoint, Name};
 use mailbox_core::text::one_line;
 use mailbox_core::time::{brief, since};
-use serde_json::json;
 use session_core::{Branches, Millis, Session, Status};
 
 use crate::pager::{Entry, Pager};
-use crate::render::{session_json, title};
+use crate::render::title;
 
 const ACTIVE_WITHIN: Duration = Duration::from_secs(300);
 const RECENT_WITHIN: Duration = Duration::from_secs(86_400);
@@ -66,13 +66,21 @@ fn far_rows(context: &Context, args: &ReadArgs, since: Option<Millis>) -> Result
     Ok(rows)
 }
 
-fn far_json(row: &Row) -> serde_json::Value {
+fn far_line(row: &Row) -> ListedFarSession {
     let (host, id) = row.id.located();
-    json!({
-        "id": id, "agent": row.agent(), "title": row.title(), "cwd": null, "branch": null, "status": row.status(),
-        "last_active": row.last_active().map(rfc3339), "names": Vec::from_iter(row.title()), "host": host,
-        "mark": mark(row.last_active()), "addresses": Vec::from_iter(row.names.iter().map(|name| row.id.spell_name(name))),
-    })
+    ListedFarSession {
+        id,
+        agent: row.agent(),
+        title: row.title().cloned(),
+        cwd: (),
+        branch: (),
+        status: row.status(),
+        last_active: row.last_active().map(rfc3339),
+        names: Vec::from_iter(row.title().cloned()),
+        host,
+        mark: mark(row.last_active()),
+        addresses: row.names.iter().map(|name| row.id.spell_name(name)).collect(),
+    }
 }
 
 pub fn run(context: &Context, args: &ReadArgs, sessions: &[Session], since: Option<Millis>) -> Result<Exit> {
@@ -92,12 +100,14 @@ pub fn run(context: &Context, args: &ReadArgs, sessions: &[Session], since: Opti
     }
     if args.json {
         for session in sessions {
-            let mut line = session_json(session, &branches);
-            (line["mark"], line["cwd_gone"], line["addresses"]) =
-                (json!(mark(session.last_active)), json!(is_gone(session)), json!(addresses.of(session)));
-            pager.out.json(&line)?;
+            pager.out.json(&ListedSession {
+                session: SessionLine::of(session, &branches),
+                mark: mark(session.last_active),
+                cwd_gone: is_gone(session),
+                addresses: addresses.of(session),
+            })?;
         }
-        far.iter().try_for_each(|row| pager.out.json(&far_json(row)))?;
+        far.iter().try_for_each(|row| pager.out.json(&far_line(row)))?;
         return Ok(Exit::Done);
     }
     if sessions.is_empty() && far.is_empty() {

@@ -1,9 +1,10 @@
 //! `--commit` and `--pr`: the session that made something.
 
-use ccmail::checkpoints::{checkpoint_json, checkpoint_line};
+use ccmail::checkpoints::checkpoint_line;
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
 use ccmail::output::{Tint, short_ids, warn};
+use ccmail::results::reading::{CheckpointLine, FoundCheckpoint, RelatedSession, SessionLine, TurnLine};
 use engine::care::notes::{Notes, Snapshot};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
@@ -14,11 +15,10 @@ use engine::reading::search::{SessionFilter, sessions};
 use engine::reading::unshown::UnshownMail;
 use engine::repositories::git;
 use engine::wording::count;
-use serde_json::json;
 use session_core::Branches;
 
 use crate::pager::{Entry, Pager};
-use crate::render::{TurnPrinter, session_json, title, turn_json};
+use crate::render::{TurnPrinter, title};
 
 const MAX_MENTIONS: usize = 10;
 const CHECKPOINT_TURNS: usize = 20;
@@ -74,9 +74,8 @@ fn show_checkpoint(args: &ReadArgs, pager: &mut Pager, snapshot: &Snapshot) -> R
     let shown =
         &snapshot.turns[total.saturating_sub(args.last.unwrap_or(if args.json { total } else { CHECKPOINT_TURNS }))..];
     if args.json {
-        let mut line = checkpoint_json(snapshot);
-        (line["relation"], line["conversation"]) =
-            (json!("checkpoint"), shown.iter().map(|turn| turn_json(&snapshot.session, turn)).collect());
+        let conversation = shown.iter().map(|turn| TurnLine::of(&snapshot.session, turn)).collect();
+        let line = FoundCheckpoint { checkpoint: CheckpointLine::of(snapshot), relation: "checkpoint", conversation };
         return Ok(pager.out.json(&line)?);
     }
     pager.entry(Entry::tinted(Tint::Bold, "checkpoint", format!(" {}", checkpoint_line(snapshot))))?;
@@ -107,8 +106,8 @@ fn print_related(
             Relation::Mentioned => "mentioned",
         };
         if args.json {
-            let mut line = session_json(session, &branches);
-            (line["relation"], line["evidence"]) = (json!(relation), json!(evidence));
+            let line =
+                RelatedSession { session: SessionLine::of(session, &branches), relation, evidence: evidence.clone() };
             pager.out.json(&line)?;
         } else {
             let rest = format!("  {}  {}\n  {evidence}", session.agent, title(session));

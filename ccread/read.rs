@@ -1,10 +1,11 @@
 //! One session, as a conversation.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
 use ccmail::output::warn;
+use ccmail::results::reading::SubagentLine;
 use engine::addressing::address::{self, Purpose};
 use engine::addressing::target::Target;
 use engine::context::{Context, PEERS};
@@ -13,7 +14,6 @@ use engine::reading::transcripts::{self, current, transcript};
 use engine::wording::count;
 use mailbox_core::internal::Endpoint;
 use mailbox_core::text::one_line;
-use serde_json::json;
 use session_core::{Conversation, Millis, Session, Skipped, Source, ToolCalls, Turn};
 
 use crate::follow::Follower;
@@ -154,8 +154,8 @@ pub fn list_subagents(
     let mut pager = Pager::new(context, args, Some(&full_address(session)), None);
     for (id, description, path) in subagents {
         if args.json {
-            let (path, host) = (path.as_deref().map(Path::to_string_lossy), session.located().0);
-            pager.out.json(&json!({"id": id, "description": description, "transcript": path, "host": host}))?;
+            let transcript = path.map(|path| path.to_string_lossy().into_owned());
+            pager.out.json(&SubagentLine { id, description, transcript, host: session.located().0 })?;
         } else {
             pager.line(format!("{}  {}", one_line(&id, 128), one_line(&description, 100)))?;
         }

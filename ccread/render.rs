@@ -4,56 +4,15 @@ use std::io;
 
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::output::{self, Tint, local};
-use engine::wording::rfc3339;
+use ccmail::results::reading::{ReadTurn, TurnLine};
 use mailbox_core::internal::Endpoint;
 use mailbox_core::text::{cut, one_line};
-use serde_json::{Value, json};
-use session_core::{Branches, Role, Session, Turn};
+use session_core::{Role, Session, Turn};
 
 use crate::pager::{Entry, Pager, Shown};
 
 /// How much of a tool call the text shows, unless `--width` says.
 const TOOL_CHARS: usize = 300;
-
-pub fn session_json(session: &Session, branches: &Branches) -> Value {
-    json!({
-        "id": session.id,
-        "agent": session.agent,
-        "title": session.title,
-        "team": session.team,
-        "cwd": session.cwd.as_ref().map(|cwd| cwd.to_string_lossy()),
-        "branch": branches.of(session),
-        "status": session.status,
-        "error": session.error,
-        "last_active": session.last_active.map(rfc3339),
-        "copies": session.copies.len(),
-        "names": session.former_titles.iter().chain(&session.title).collect::<Vec<_>>(),
-        "transcript": session.transcript().map(|source| source.path.to_string_lossy()),
-        "continues_in": session.continues_in,
-        "diverged": session.diverged,
-        "host": null,
-    })
-}
-
-pub fn turn_json(session: &str, turn: &Turn) -> Value {
-    let mut line = json!({"session": session, "role": turn.role, "text": turn.text, "time": turn.time.map(rfc3339)});
-    if turn.abandoned {
-        line["abandoned"] = json!(true);
-    }
-    if let Some(recipients) = &turn.recipients {
-        line["to"] = json!(recipients.to);
-    }
-    line
-}
-
-/// A turn that matches a pattern, or stands beside one that does.
-pub fn hit_json(session: &str, turn: &Turn, is_match: bool) -> Value {
-    let mut line = turn_json(session, turn);
-    if !is_match {
-        line["context"] = json!(true);
-    }
-    line
-}
 
 pub fn title(session: &Session) -> String {
     let team = session.team.as_ref().map_or(String::new(), |team| format!(" [team {}]", one_line(team, 40)));
@@ -97,8 +56,8 @@ impl TurnPrinter {
         let text = width.filter(|&width| width > 0).map_or(text.into(), |width| cut(text, width));
         if self.json {
             let (host, session) = self.session.located();
-            let mut line = hit_json(session.as_str(), turn, is_match);
-            (line["text"], line["host"]) = (json!(text), json!(host));
+            let turn = TurnLine { text: text.into_owned(), context: !is_match, ..TurnLine::of(session.as_str(), turn) };
+            let line = ReadTurn { turn, host };
             return pager.out.json(&line).map(|()| Shown::Whole);
         }
         if let Some(time) = turn.time {

@@ -3,6 +3,7 @@
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
 use ccmail::output::{Tint, local, short_ids, warn};
+use ccmail::results::reading::TurnLine;
 use engine::context::Context;
 use engine::failure::Result;
 use engine::reading::search::{Hit, Query, SessionFilter, compile, excerpt, search, sifted_sessions};
@@ -12,7 +13,7 @@ use session_core::Millis;
 
 use crate::list::Addresses;
 use crate::pager::{Entry, Pager};
-use crate::render::{hit_json, speaker};
+use crate::render::speaker;
 
 const EXCERPT_CHARS: usize = 200;
 
@@ -35,7 +36,7 @@ pub fn run(context: &Context, args: &ReadArgs, pattern: &Regex, filter: SessionF
         pager.heading(Entry::tinted(Tint::Bold, short(&session.id), about));
         for Hit { turn, is_match } in hits {
             if args.json {
-                pager.out.json(&hit_json(&session.id, &turn, is_match))?;
+                pager.out.json(&TurnLine { context: !is_match, ..TurnLine::of(&session.id, &turn) })?;
             } else {
                 let time = turn.time.map_or(String::new(), |time| local(time, "%Y-%m-%d %H:%M "));
                 let text = excerpt(&turn.text, pattern, args.width.unwrap_or(EXCERPT_CHARS));

@@ -6,6 +6,7 @@ use ccmail::cli::ccsend::SendArgs;
 use ccmail::exit::Exit;
 use ccmail::hints::warn_of_hints;
 use ccmail::output::{Out, warn};
+use ccmail::results::mail::{ArmLine, VerdictLine};
 use engine::addressing::actor::Actor;
 use engine::addressing::address::{self, Purpose};
 use engine::addressing::reach;
@@ -13,14 +14,13 @@ use engine::context::Context;
 use engine::failure::{Failure, Result};
 use engine::sending::ping::Ping;
 use mailbox_core::internal::Presence;
-use serde_json::json;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(8);
 
-fn verdict(args: &SendArgs, word: &str, reason: &str, exit: Exit) -> Result<Exit> {
+fn verdict(args: &SendArgs, word: &'static str, reason: &str, exit: Exit) -> Result<Exit> {
     let mut out = Out::for_verdict();
     let _ = if args.json {
-        out.json(&json!({"verdict": word, "reason": reason}))
+        out.json(&VerdictLine { verdict: word, reason: reason.to_owned() })
     } else {
         out.line(format!("{word}: {reason}"))
     };
@@ -31,7 +31,7 @@ fn cannot_tell(args: &SendArgs, failure: &Failure) -> Result<Exit> {
     verdict(args, "CANNOT TELL", &failure.message, Exit::CannotTell).inspect(|_| warn_of_hints(failure))
 }
 
-fn deaf(context: &Context, args: &SendArgs, word: &str, actor: &Actor, presence: &Presence) -> Result<Exit> {
+fn deaf(context: &Context, args: &SendArgs, word: &'static str, actor: &Actor, presence: &Presence) -> Result<Exit> {
     let exit = verdict(args, word, &format!("{}: {}", actor.id.short(), reach::explain(presence)), Exit::No);
     warn(format!("  {}", reach::arming(context, actor.session.as_ref().map(|caller| caller.agent), &actor.id)));
     exit
@@ -83,7 +83,7 @@ pub fn arm(context: &Context, args: &SendArgs) -> Result<Exit> {
     let how = reach::arming(context, agent.or_else(|| reach::likely_agent(context, &target.id)), &target.id);
     let mut out = Out::default();
     if args.json {
-        out.json(&json!({"id": target.id, "agent": agent, "arm": how}))
+        out.json(&ArmLine { id: target.id, agent: agent.map(|agent| agent.to_string()), arm: how })
     } else {
         out.line(format!("{target}: {how}"))
     }?;

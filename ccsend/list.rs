@@ -3,6 +3,7 @@
 use ccmail::cli::ccsend::SendArgs;
 use ccmail::exit::Exit;
 use ccmail::output::{Out, Tint, short_ids, warn};
+use ccmail::results::mail::RecipientLine;
 use engine::addressing::actor::Actor;
 use engine::addressing::overview::{self, Row};
 use engine::context::Context;
@@ -11,7 +12,6 @@ use engine::hosts::roster::Extent;
 use engine::reachability::Reach;
 use engine::wording::count;
 use mailbox_core::text::one_line;
-use serde_json::json;
 
 /// How many rows that cannot be reached are shown.
 const MAX_UNREACHABLE: usize = 10;
@@ -38,10 +38,17 @@ pub fn run(context: &Context, args: &SendArgs) -> Result<Exit> {
     if args.json {
         for row in &rows {
             let (host, id) = row.id.located();
-            out.json(&json!({
-                "id": id, "agent": row.agent(), "title": row.title(), "reach": row.reach, "waiting": row.waiting,
-                "status": row.status(), "names": row.names, "you": is_me(row), "host": host,
-            }))?;
+            out.json(&RecipientLine {
+                id,
+                agent: row.agent(),
+                title: row.title().cloned(),
+                reach: row.reach,
+                waiting: row.waiting,
+                status: row.status(),
+                names: row.names.clone(),
+                you: is_me(row),
+                host,
+            })?;
         }
         return Ok(Exit::Done);
     }

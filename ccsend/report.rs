@@ -2,8 +2,8 @@
 
 use ccmail::cli::ccsend::SendArgs;
 use ccmail::hints::warn_of_hints;
-use ccmail::outcomes::state_json;
 use ccmail::output::{Out, Tint, warn};
+use ccmail::results::mail::{NotSent, NotSentLine, SentLine, ShownAs, StateLine};
 use engine::addressing::name_book::NameBook;
 use engine::addressing::reach;
 use engine::addressing::target::Target;
@@ -12,7 +12,6 @@ use engine::sending::posted::{Posted, Question};
 use engine::sending::send::{SendEvent, SendRequest};
 use mailbox_core::Mailbox;
 use mailbox_core::internal::{Form, Presence};
-use serde_json::{Value, json};
 
 /// Prints verdicts. A failure to print changes nothing about what was sent, so it is ignored.
 pub struct Report<'a> {
@@ -59,14 +58,16 @@ impl Report<'_> {
         let recipient = posted.message.recipient();
         let to = if recipient == target.id { target.label(self.names) } else { self.names.label(&recipient) };
         let is_whole = posted.form(mailbox, self.request.body.unwrap_or_default()) == Form::Whole;
-        let form = if is_whole { "inline" } else { "preview" };
+
         if self.args.json {
             if !self.args.wait && !self.args.ask {
-                let mut line = state_json(mailbox, &posted.message, self.names);
-                let more = json!({"reach": posted.reach.to_string(), "form": form, "receipts": holder.map(|h| h.receipts), "repeated": posted.repeated});
-                if let (Some(line), Value::Object(more)) = (line.as_object_mut(), more) {
-                    line.extend(more);
-                }
+                let line = SentLine {
+                    message: StateLine::of(mailbox, &posted.message, self.names),
+                    reach: posted.reach,
+                    form: if is_whole { ShownAs::Inline } else { ShownAs::Preview },
+                    receipts: holder.map(|holder| holder.receipts),
+                    repeated: posted.repeated,
+                };
                 let _ = Out::for_verdict().json(&line);
             }
             return;
@@ -101,7 +102,7 @@ impl Report<'_> {
             }
             _ => {}
         }
-        let mut rest = format!(" for {to} as {id}, {}", if is_whole { form } else { "as a preview" });
+        let mut rest = format!(" for {to} as {id}, {}", if is_whole { "inline" } else { "as a preview" });
         if posted.message.envelope.formerly_to.is_some() {
             rest += ", forwarded to where that conversation goes on";
         }
@@ -148,7 +149,7 @@ impl Report<'_> {
         if self.args.json {
             let (host, to) = target.id.located();
             let line =
-                json!({"id": null, "to": to, "state": "not_delivered", "path": null, "reason": reason, "host": host});
+                NotSentLine { id: (), to, state: NotSent::NotDelivered, path: (), reason: reason.to_owned(), host };
             let _ = Out::for_verdict().json(&line);
         }
     }

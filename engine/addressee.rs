@@ -59,6 +59,11 @@ pub trait Addressee: Reader {
         "in that session, run as a background command, and again after each wake: ccarm --once".to_owned()
     }
 
+    /// The agent's folders in the state folder that `gc` is to sweep.
+    fn note_folders(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// What `query` is, if it is an id of this agent's that no transcript carries.
     fn foreign_id(&self, _query: &str) -> Option<&'static str> {
         None

@@ -8,11 +8,12 @@ use log::debug;
 use mailbox_core::frame::{self, Ending};
 use mailbox_core::internal::{Endpoint, Message};
 use mailbox_core::{Mailbox, MessageId};
-use session_core::{Agent, Cache, Caller, Finder, Identity, Machine, Peers, Reader, Roster};
+use session_core::{Agent, Cache, Caller, Finder, Identity, Machine, Peers, Reader, Roster, StateEntry};
 
 use crate::addressee::Addressee;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Hint, Result};
 use crate::leases::MailboxLeases;
+use crate::next_step::NextStep;
 use crate::observer::{Observer, Warning};
 use crate::settings::Settings;
 
@@ -81,9 +82,15 @@ impl Context {
         self.observer.warn(warning);
     }
 
+    /// The hints of `failure` in words, but for the hints that are about this machine's own files.
+    pub fn advice(&self, failure: &Failure) -> Vec<String> {
+        let advice = failure.hints.iter().filter(|hint| matches!(hint, Hint::Text(_) | Hint::Next(..)));
+        advice.map(|hint| self.observer.word(hint)).collect()
+    }
+
     /// Where watchers and hooks write their decisions, if `CCMAIL_LOG` asks them to.
     pub fn trace_path(&self) -> PathBuf {
-        self.machine().state_dir().join("trace.log")
+        self.machine().state_path(StateEntry::Trace)
     }
 
     /// The command line of the `agent` client inside which this process runs.
@@ -195,7 +202,8 @@ impl Context {
 
 /// The outcome of a search for message `id`, followed to wherever it has moved.
 fn found(id: &MessageId, outcome: Option<(Mailbox, Message)>) -> Result<(Mailbox, Message)> {
-    let missing = || Failure::no(format!("there is no message {id}")).hint("list the messages with: ccmail log");
+    let missing =
+        || Failure::no(format!("there is no message {id}")).next("list the messages with", NextStep::ListMessages);
     let (mailbox, mut message) = outcome.ok_or_else(missing)?;
     // Finishing a move takes a write. Where that fails, the message is still reported, under its old recipient.
     let _ = mailbox.catch_up(&mut message);

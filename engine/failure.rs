@@ -4,8 +4,9 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
-use mailbox_core::internal::Endpoint;
-use mailbox_core::{Distrust, MessageId};
+use mailbox_core::Distrust;
+
+use crate::next_step::NextStep;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {
@@ -19,20 +20,26 @@ pub enum FailureKind {
     ReaderGone,
 }
 
-/// What to do about a failure. The commands put those that many places share into words.
+/// What to do about a failure. A front end puts each hint into words.
 #[derive(Clone, Debug)]
 pub enum Hint {
+    /// Advice that is the same in every front end.
     Text(String),
+    /// A step, behind the words that say what the step is for.
+    Next(String, NextStep),
     FreeSpace,
     MakeWritable,
     RunDoctor,
     MakePrivate(PathBuf),
     UseOwnMailbox,
     RemovePlanted(PathBuf),
-    LetItRead(Endpoint),
     EndStoppedProcess,
-    DoNotSendAgain(MessageId),
-    StartWithFirstPart(MessageId),
+}
+
+impl Hint {
+    pub fn next(purpose: impl Display, step: NextStep) -> Hint {
+        Hint::Next(purpose.to_string(), step)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -81,10 +88,16 @@ impl Failure {
         self
     }
 
-    /// The same failure with only this hint, for a command to which the others do not apply.
     #[must_use]
-    pub fn hint_instead(self, hint: impl Display) -> Failure {
-        Failure { hints: Vec::new(), ..self }.hint(hint)
+    pub fn next(mut self, purpose: impl Display, step: NextStep) -> Failure {
+        self.hints.push(Hint::next(purpose, step));
+        self
+    }
+
+    /// The same failure, for a command to which its hints do not apply.
+    #[must_use]
+    pub fn without_hints(self) -> Failure {
+        Failure { hints: Vec::new(), ..self }
     }
 
     /// Its first hint that is in words already, as another host needs it.
@@ -129,17 +142,22 @@ impl From<mailbox_core::Error> for Failure {
             Error::Untrusted { path, reason: Distrust::WritableByOthers } => Some(Hint::MakePrivate(path)),
             Error::Untrusted { reason: Distrust::OtherOwner, .. } => Some(Hint::UseOwnMailbox),
             Error::Untrusted { path, .. } => Some(Hint::RemovePlanted(path)),
-            Error::Full { session, .. } => Some(Hint::LetItRead(session.into())),
+            Error::Full { session, .. } => {
+                Some(Hint::next("it has to read its mail first. See it with", NextStep::ReadLog(session.into())))
+            }
             Error::CaseClash { known, .. } => Some(Hint::Text(format!("write it as {known}, or choose another id"))),
             Error::KeyOfOther { .. } | Error::KeyOfWithdrawn { .. } => {
                 Some(Hint::Text("to send it, use another --key".to_owned()))
             }
             Error::Busy { .. } => Some(Hint::EndStoppedProcess),
-            Error::NotDurable { id, .. } => Some(Hint::DoNotSendAgain(id)),
-            Error::BodyLost { id } => Some(Hint::Text(format!(
-                "ask its sender to send it again. If it still waits, drop it with: ccmail cancel {id} --force"
-            ))),
-            Error::NoSuchPart { id, .. } => Some(Hint::StartWithFirstPart(id)),
+            Error::NotDurable { id, .. } => {
+                Some(Hint::next("do not send it again. Check it with", NextStep::CheckStatus(id)))
+            }
+            Error::BodyLost { id } => Some(Hint::next(
+                "ask its sender to send it again. If it still waits, drop it with",
+                NextStep::StopKeeping(id),
+            )),
+            Error::NoSuchPart { id, .. } => Some(Hint::next("start with", NextStep::ShowFirstPart(id))),
             Error::Unclaimed { .. } => Some(Hint::MakeWritable),
             _ => None,
         };

@@ -6,13 +6,14 @@ use std::time::Duration;
 use mailbox_core::internal::Message;
 use mailbox_core::text::one_line;
 use mailbox_core::time::Millis;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use session_core::{Activity, Report, Session, Status};
 
 /// A failed turn is put down to mail that was last pushed at most this long before it.
 const PUSH_TO_FAILURE: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum HaltKind {
     Done,

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use mailbox_core::MessageId;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, Hint};
 
 /// Something that a caller should hear of, and that does not end the command.
 #[derive(Debug)]
@@ -23,6 +23,9 @@ pub enum Warning {
 
 pub trait Observer: Debug + Send + Sync {
     fn warn(&self, warning: Warning);
+
+    /// `hint` in this front end's words, for another host or for a finding, either of which takes only text.
+    fn word(&self, hint: &Hint) -> String;
 
     /// Building the cache is taking a while, and has read `done` of `total` bytes.
     fn show_progress(&self, _done: u64, _total: u64) {}

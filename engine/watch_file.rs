@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::failure::{Failure, Result};
 use crate::halt::Mark;
+use crate::next_step::NextStep;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -92,7 +93,7 @@ impl Stored {
     pub fn read(file: &WatchFile) -> Result<Stored> {
         let damaged = |error| {
             Failure::no(format!("the file of this session's watches is damaged: {error}"))
-                .hint("start afresh with: ccmail watch --stop")
+                .next("start afresh with", NextStep::StopWatching)
         };
         file.read()?.map_or(Ok(Stored::default()), |bytes| serde_json::from_slice(&bytes).map_err(damaged))
     }

@@ -14,6 +14,7 @@ use engine::failure::{Failure, Result};
 use engine::halt::{Halt, HaltKind, Mark};
 use engine::hosts::requests::{Found, Request, Response, Rest, RosterRow};
 use engine::hosts::settings::Level;
+use engine::next_step::NextStep;
 use engine::notices::watchlist::{MAX_CLEARS_A_LOOK, is_echo};
 use engine::reachability::Reach;
 use engine::receipts::recipient::Recipient;
@@ -89,25 +90,29 @@ struct Asker<'a> {
     level: Level,
 }
 
-fn respond<T: Serialize>(outcome: Result<T>) -> Vec<u8> {
-    outcome.map_or_else(Response::refusal, Response::Answer).encode()
-}
-
 impl Asker<'_> {
     fn answer(&self, request: Request) -> Vec<u8> {
         match request {
-            Request::Roster { all } if all && self.level >= Level::Read => respond(self.rows(self.context.roster())),
-            Request::Roster { .. } => respond(self.reachable()),
-            Request::Find { query, re } => respond(self.find(&query, re.as_ref())),
-            Request::Rest { query, told } => respond(self.require(Level::Send).and_then(|()| self.rest(&query, told))),
-            Request::Read(read) => {
-                respond(self.require(Level::Read).and_then(|()| reading::answer(self.context, &read)))
+            Request::Roster { all } if all && self.level >= Level::Read => {
+                self.respond(self.rows(self.context.roster()))
             }
-            Request::Farewell => respond(Ok(())),
+            Request::Roster { .. } => self.respond(self.reachable()),
+            Request::Find { query, re } => self.respond(self.find(&query, re.as_ref())),
+            Request::Rest { query, told } => {
+                self.respond(self.require(Level::Send).and_then(|()| self.rest(&query, told)))
+            }
+            Request::Read(read) => {
+                self.respond(self.require(Level::Read).and_then(|()| reading::answer(self.context, &read)))
+            }
+            Request::Farewell => self.respond(Ok(())),
             Request::Unknown => {
-                respond::<()>(Err(Failure::no("its ccmail does not know that request").hint("upgrade ccmail")))
+                self.respond::<()>(Err(Failure::no("its ccmail does not know that request").hint("upgrade ccmail")))
             }
         }
+    }
+
+    fn respond<T: Serialize>(&self, outcome: Result<T>) -> Vec<u8> {
+        outcome.map_or_else(|failure| Response::refusal(self.context, failure), Response::Answer).encode()
     }
 
     fn require(&self, level: Level) -> Result<()> {
@@ -161,7 +166,7 @@ impl Asker<'_> {
             if self.level >= Level::Read {
                 failure
             } else {
-                failure.hint_instead("list the sessions with: ccsend --list")
+                failure.without_hints().next("list the sessions with", NextStep::ListRecipients)
             }
         })
     }

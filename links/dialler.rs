@@ -7,6 +7,7 @@ use engine::failure::{Failure, Result};
 use engine::hosts::process::is_live;
 use engine::hosts::settings::LinkSettings;
 use engine::platform::close_inherited_files;
+use engine::replacement::Resumption;
 use mailbox_core::Mailbox;
 use mailbox_core::internal::Rank;
 
@@ -27,7 +28,7 @@ pub enum Lifetime {
 
 /// `ccmail link run`.
 pub fn run(context: &Context, lifetime: Lifetime) -> Result<()> {
-    if lifetime == Lifetime::OnDemand {
+    if lifetime == Lifetime::OnDemand && Resumption::of_this_process().is_none() {
         close_inherited_files();
         let _ = nix::unistd::setsid();
     }

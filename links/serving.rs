@@ -7,6 +7,7 @@ use std::time::Duration;
 use engine::context::Context;
 use engine::failure::{Failure, Result};
 use engine::hosts::settings::{Carrier, IF_CLONED, Level, Link, LinkSettings, machine_id};
+use engine::replacement::Resumption;
 use mailbox_core::internal::{Host, MachineId, Rank};
 use session_core::modified_at;
 
@@ -24,20 +25,29 @@ pub struct Terms {
 }
 
 pub fn serve(context: &Context, terms: &Terms) -> Result<()> {
+    // Unlike `Stdin`, a file has no buffer, in which a replaced program would leave a part of a record.
+    let input = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let (events, output) = (event_queue(), File::from(std::io::stdout().as_fd().try_clone_to_owned()?));
-    let wire = Wire::over(std::io::stdin(), output, events.0.clone());
-    let opened = introduction(&events.1).and_then(|(name, machine, aim)| {
-        let host = admit(context, terms, name, machine, aim)?;
-        let charge = Charge::Served(host.clone(), terms.allow);
-        let station = if aim == Aim::Mail { Station::open(context, charge, Rank::Manual, events)? } else { None };
-        Ok((host, station, machine_id(context)?))
-    });
-    wire.send(&match &opened {
-        Ok((host, _, machine)) => Record::Ready { called: host.clone(), machine: machine.clone() }.into(),
-        Err(failure) => Record::rejection(failure).into(),
-    });
-    wire.flush();
-    let (host, Some(mut station), _) = opened? else { return Ok(()) };
+    let wire = Wire::over(input, output, events.0.clone());
+    let open =
+        |host: &Host, events| Station::open(context, Charge::Served(host.clone(), terms.allow), Rank::Manual, events);
+    let (host, station) = match Resumption::of_this_process().and_then(|resumed| resumed.endpoint.outbox_of()) {
+        Some(host) => (host.clone(), open(&host, events)?),
+        None => {
+            let opened = introduction(&events.1).and_then(|(name, machine, aim)| {
+                let host = admit(context, terms, name, machine, aim)?;
+                let station = if aim == Aim::Mail { open(&host, events)? } else { None };
+                Ok((host, station, machine_id(context)?))
+            });
+            wire.send(&match &opened {
+                Ok((host, _, machine)) => Record::Ready { called: host.clone(), machine: machine.clone() }.into(),
+                Err(failure) => Record::rejection(failure).into(),
+            });
+            wire.flush();
+            opened.map(|(host, station, _)| (host, station))?
+        }
+    };
+    let Some(mut station) = station else { return Ok(()) };
     station.take_line(&host, Line::served(wire));
     // A forced command is read at login, so the connection ends when the file that usually holds it changes.
     let keys = context.machine().home.join(".ssh/authorized_keys");

@@ -14,8 +14,9 @@ use engine::notices::bell;
 use engine::observer::Warning;
 use engine::platform::{allow_many_open_files, is_remote};
 use engine::powers::proving;
+use engine::replacement::{Program, Resumption};
 use mailbox_core::Mailbox;
-use mailbox_core::internal::{Endpoint, Host, Lease, Rank, Signal, Switchboard, Tenure, heartbeat};
+use mailbox_core::internal::{Endpoint, Host, Lease, Rank, ReaderId, Signal, Switchboard, Tenure, heartbeat};
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use crate::answering::Answerers;
@@ -23,7 +24,7 @@ use crate::line::{Line, Need, Route, rejected};
 use crate::open_calls::down;
 use crate::peer::{Levels, Peer};
 use crate::records::{Packet, Record};
-use crate::wire::Event;
+use crate::wire::{Event, Wire};
 
 /// A full queue stops the readers, which is what bounds the memory that a flood can take.
 const MAX_QUEUED_EVENTS: usize = 32;
@@ -66,6 +67,9 @@ pub struct Station {
     hub_lock: Option<File>,
     _lock: File,
     lease: Lease,
+    address: Endpoint,
+    token: ReaderId,
+    program: Program,
 }
 
 pub fn event_queue() -> (SyncSender<Event>, Receiver<Event>) {
@@ -92,7 +96,15 @@ impl Station {
         let mailbox = context.create_mailbox()?;
         let address = if let Charge::Served(host, _) = &charge { host.outbox() } else { Endpoint::Dialler };
         proving::begin(&mailbox)?;
-        let Some(lease) = mailbox.for_session(&address).lease_file().arm(&link_holder(rank))? else { return Ok(None) };
+        let (mut holder, resumed) = (link_holder(rank), Resumption::of_this_process());
+        if let Some(resumed) = &resumed {
+            holder.token = resumed.token.clone();
+        }
+        let lease = mailbox.for_session(&address).lease_file().arm(&holder)?;
+        if let Some(mut resumed) = resumed {
+            resumed.release_old_lease();
+        }
+        let Some(lease) = lease else { return Ok(None) };
         if let Charge::Served(host, _) = &charge {
             // This wakes the process of an earlier connection, which then finds its lease gone.
             mailbox.ring_link(host);
@@ -117,6 +129,9 @@ impl Station {
             hub_lock: None,
             _lock: lock,
             lease,
+            address,
+            token: holder.token,
+            program: Program::current(),
         }))
     }
 
@@ -155,6 +170,9 @@ impl Station {
                     return Ok(());
                 }
             }
+            if self.program.is_replaced() {
+                self.survive(Station::start_replacement);
+            }
             self.survive(Station::take_signals);
             let due = self.work().into_iter().chain(self.watcher.is_none().then(|| Instant::now() + POLL_INTERVAL));
             if matches!(self.charge, Charge::Served(..)) && self.lines.values().all(|line| line.ready().is_none()) {
@@ -177,6 +195,25 @@ impl Station {
             self.last_complaint.clone_from(&failure.message);
             self.context.warn(Warning::Survived(failure));
         }
+    }
+
+    /// Starts the new program in this process. Records that are lost meanwhile are sent again, as after any loss.
+    fn start_replacement(&mut self) -> Result<()> {
+        let _paused = match self.charge {
+            Charge::Dialled => {
+                // The new program dials again. So does this program, if the new one does not start.
+                self.lines.clear();
+                self.settings_read_at = None;
+                None
+            }
+            // The connection outlasts this program, so no record on it may be half read or half written.
+            Charge::Served(..) => match self.lines.values().find_map(Line::ready).and_then(Wire::pause) {
+                None => return Ok(()),
+                paused => paused,
+            },
+        };
+        let resumption = Resumption::new(self.address.clone(), self.token.clone(), None);
+        Err(self.program.start_replacement(resumption, Some(&self.lease)))
     }
 
     fn read_settings(&mut self) -> Result<()> {
@@ -240,6 +277,7 @@ impl Station {
     }
 
     fn beat(&mut self) -> Result<()> {
+        self.program.look();
         self.lease.beat()?;
         if !self.board.in_place() {
             self.board = self.mailbox.switchboard()?;

@@ -1,18 +1,21 @@
 //! A connection: two streams of bytes, each served by a thread, so that the link's process never waits for either.
 
 use std::io::{BufReader, ErrorKind, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Sender, SyncSender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use engine::hosts::requests::quoted;
+use engine::platform::{events_of, wait_for_any};
 use engine::waiting::{has_exited, poll};
 use mailbox_core::internal::{CallId, Host};
+use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
@@ -50,6 +53,8 @@ pub struct Wire {
     pub id: u64,
     queue: Sender<Vec<u8>>,
     unwritten: Arc<AtomicUsize>,
+    /// The reading thread holds this lock for as long as it has read a part of a record.
+    reading: Arc<Mutex<()>>,
     carrier: Option<Carrier>,
 }
 
@@ -70,25 +75,17 @@ pub struct Ending {
 
 impl Wire {
     pub fn over(
-        input: impl Read + Send + 'static,
+        input: impl Read + AsFd + Send + 'static,
         mut output: impl Write + Send + 'static,
         events: SyncSender<Event>,
     ) -> Wire {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let (wire, (queue, queued)) = (COUNT.fetch_add(1, Ordering::Relaxed), mpsc::channel::<Vec<u8>>());
+        let reading = Arc::new(Mutex::new(()));
+        let lock = Arc::clone(&reading);
         std::thread::spawn(move || {
-            let mut input = BufReader::new(input);
-            let fault = loop {
-                match Packet::read(&mut input) {
-                    Ok(Some(packet)) => {
-                        if events.send(Event::Packet { wire, packet }).is_err() {
-                            return;
-                        }
-                    }
-                    Ok(None) => break None,
-                    Err(error) => break Some(error).filter(|error| error.kind() != ErrorKind::UnexpectedEof),
-                }
-            };
+            let outcome = read_records(input, &lock, |packet| events.send(Event::Packet { wire, packet }).is_ok());
+            let fault = outcome.err().filter(|error| error.kind() != ErrorKind::UnexpectedEof);
             let _ = events.send(Event::Closed { wire, fault });
         });
         let unwritten = Arc::new(AtomicUsize::new(0));
@@ -100,7 +97,7 @@ impl Wire {
                 count.fetch_sub(bytes.len(), Ordering::Relaxed);
             }
         });
-        Wire { id: wire, queue, unwritten, carrier: None }
+        Wire { id: wire, queue, unwritten, reading, carrier: None }
     }
 
     /// Starts `command` in `directory`, and connects to its standard input and output.
@@ -145,6 +142,12 @@ impl Wire {
         FULL_BYTES.saturating_sub(self.unwritten.load(Ordering::Relaxed))
     }
 
+    /// Stops reading for as long as the guard lives. `None` while a record is half read or half written.
+    pub fn pause(&self) -> Option<MutexGuard<'_, ()>> {
+        self.flush();
+        self.reading.try_lock().ok().filter(|_| self.unwritten.load(Ordering::Relaxed) == 0)
+    }
+
     /// Gives what is queued a moment to be written.
     pub fn flush(&self) {
         let _ = poll(EXIT_TIMEOUT, || Ok(self.unwritten.load(Ordering::Relaxed) == 0));
@@ -161,6 +164,30 @@ impl Wire {
         // The cause is at the end, behind any banner.
         let start = text.ceil_char_boundary(text.len().saturating_sub(390));
         Ending { status, stderr: quoted(&text[start..]) }
+    }
+}
+
+/// Turns the input into events, until the input ends or nobody takes the events. The error is the far side's fault.
+fn read_records(
+    input: impl Read + AsFd,
+    reading: &Mutex<()>,
+    mut pass_on: impl FnMut(Packet) -> bool,
+) -> std::io::Result<()> {
+    let mut input = BufReader::new(input);
+    loop {
+        let mut watched = [PollFd::new(input.get_ref().as_fd(), PollFlags::POLLIN)];
+        while events_of(&watched[0]).is_empty() {
+            wait_for_any(&mut watched, Duration::from_secs(60));
+        }
+        let _reading = reading.lock();
+        loop {
+            if !Packet::read(&mut input)?.is_some_and(&mut pass_on) {
+                return Ok(());
+            }
+            if input.buffer().is_empty() {
+                break;
+            }
+        }
     }
 }
 

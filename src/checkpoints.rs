@@ -1,16 +1,7 @@
 //! A checkpoint as `ccmail checkpoint` and `ccread --commit` print it.
 
 use engine::care::notes::Snapshot;
-use engine::wording::rfc3339;
 use mailbox_core::text::one_line;
-use serde_json::{Value, json};
-
-pub fn checkpoint_json(snapshot: &Snapshot) -> Value {
-    json!({
-        "id": snapshot.session, "agent": snapshot.agent, "title": snapshot.title, "commit": snapshot.commit, "taken_at": rfc3339(snapshot.taken_at),
-        "turns": snapshot.turns.len(), "first_new_turn": snapshot.base_turns + 1, "base": snapshot.base, "usage": snapshot.usage,
-    })
-}
 
 pub fn checkpoint_line(snapshot: &Snapshot) -> String {
     let short = |commit: &str| commit.chars().take(10).collect::<String>();

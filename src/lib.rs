@@ -10,6 +10,7 @@ pub mod exit;
 pub mod hints;
 pub mod outcomes;
 pub mod output;
+pub mod results;
 mod terminal;
 pub mod trace;
 

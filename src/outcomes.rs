@@ -9,15 +9,14 @@ use engine::json_line::json_line;
 use engine::sending::awaiting::{Followed, WaitView, wait_for_all};
 use engine::sending::delays::Delay;
 use engine::sending::states::{self, state_word};
-use engine::showing::json::attachments_json;
-use engine::wording::rfc3339;
+use engine::showing::json::AttachmentLine;
 use mailbox_core::internal::{Awaited, Message, Parcel};
 use mailbox_core::text::visible;
 use mailbox_core::{Mailbox, MessageId, State, frame};
-use serde_json::{Value, json};
 
 use crate::exit::Exit;
-use crate::output::{Format, Out, warn};
+use crate::output::{Format, Out, mail_writer, warn};
+use crate::results::mail::{AnswerLine, StateLine};
 
 /// How the outcomes of a wait are printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,14 +46,13 @@ impl WaitView for Outcomes {
 
     fn answer(&self, mailbox: &Mailbox, question: &Message, answer: &Parcel) -> String {
         match self.style {
-            OutcomeStyle::Json => {
-                let mut line = state_json(mailbox, question, &self.names);
-                line["answer"] = json!(answer.text);
-                line["answer_id"] = json!(answer.envelope.id);
-                line["answer_attachments"] = attachments_json(&answer.envelope, &answer.path);
-                line["redelivered"] = json!(answer.repeat);
-                json_line(&line)
-            }
+            OutcomeStyle::Json => json_line(&AnswerLine {
+                question: StateLine::of(mailbox, question, &self.names),
+                answer: answer.text.clone(),
+                answer_id: answer.envelope.id.clone(),
+                answer_attachments: AttachmentLine::all_of(&answer.envelope, &answer.path),
+                redelivered: answer.repeat,
+            }),
             OutcomeStyle::Bare => {
                 if answer.repeat {
                     warn_of_repeat(&answer.envelope.id);
@@ -92,7 +90,8 @@ pub fn conclude(
     style: OutcomeStyle,
 ) -> Result<Exit> {
     let outcomes = Outcomes { style, names: NameBook::find(context) };
-    let (unmet, names) = (wait_for_all(context, followed, awaited, timeout, &outcomes)?, &outcomes.names);
+    let (unmet, names) =
+        (wait_for_all(context, followed, awaited, timeout, &outcomes, &mut mail_writer()?)?, &outcomes.names);
     for one in &unmet {
         let (message, flag) = (&one.message, if awaited == Awaited::Answer { "--answer" } else { "--wait" });
         if style == OutcomeStyle::Json || awaited == Awaited::Seen {
@@ -144,7 +143,7 @@ fn words_for(delay: &Delay, message: &Message, go_on: String) -> (String, String
 pub fn print_state(mut out: Out, mailbox: &Mailbox, message: &Message, names: &NameBook, format: Format) -> Result<()> {
     let (id, to) = (message.id(), names.label(&message.recipient()));
     match format {
-        Format::Json => out.json(&state_json(mailbox, message, names))?,
+        Format::Json => out.json(&StateLine::of(mailbox, message, names))?,
         Format::Text => out.line(format!("{}: {id} to {to}: {}", state_word(message), states::explain(message)))?,
     }
     Ok(out.flush()?)
@@ -153,16 +152,4 @@ pub fn print_state(mut out: Out, mailbox: &Mailbox, message: &Message, names: &N
 /// Labels a repeat whose own output has no room for a label.
 pub fn warn_of_repeat(id: &MessageId) {
     warn(format!("[redelivered: you may have seen {id} already]"));
-}
-
-pub fn state_json(mailbox: &Mailbox, message: &Message, names: &NameBook) -> Value {
-    let (id, recipient) = (message.id(), message.recipient());
-    let (path, (host, to)) = (mailbox.for_session(&message.envelope.to).bodies().path(id), recipient.located());
-    let (status, sent_at) = (&message.status, rfc3339(message.envelope.sent_at));
-    let is_final = status.pruned || (status.is_final() && status.moved_to.is_none());
-    json!({
-        "id": id, "to": to, "state": state_word(message), "path": path.to_string_lossy(), "final": is_final, "sent_at": sent_at,
-        "names": names.of(&recipient), "wake": !message.envelope.quiet, "attachments": attachments_json(&message.envelope, &path),
-        "host": host,
-    })
 }

@@ -2,12 +2,15 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::os::fd::AsFd;
 use std::sync::{Mutex, PoisonError};
 
 use engine::json_line::json_line;
+use engine::showing::descriptor::DescriptorWriter;
 use mailbox_core::internal::Endpoint;
 use mailbox_core::text::{one_line, visible};
 use mailbox_core::time::Millis;
+use serde::Serialize;
 use session_core::Turn;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
@@ -34,7 +37,7 @@ impl Format {
     }
 
     /// Prints a command's one result.
-    pub fn print(self, value: &serde_json::Value, text: impl Display) -> io::Result<()> {
+    pub fn print(self, value: &impl Serialize, text: impl Display) -> io::Result<()> {
         if self.is_json() { Out::default().json(value) } else { Out::default().line(text) }
     }
 }
@@ -88,7 +91,7 @@ impl Out {
         }
     }
 
-    pub fn json(&mut self, value: &serde_json::Value) -> io::Result<()> {
+    pub fn json(&mut self, value: &impl Serialize) -> io::Result<()> {
         self.raw(json_line(value).as_bytes())
     }
 
@@ -99,6 +102,11 @@ impl Out {
     pub fn flush(&mut self) -> io::Result<()> {
         self.writer.flush()
     }
+}
+
+/// Standard output, for mail whose reading is recorded.
+pub fn mail_writer() -> io::Result<DescriptorWriter> {
+    DescriptorWriter::new(io::stdout().as_fd())
 }
 
 pub fn wants_colour() -> bool {

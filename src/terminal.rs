@@ -2,11 +2,13 @@
 
 use std::io::{IsTerminal, Write};
 
+use engine::failure::Hint;
 use engine::observer::{Observer, Warning};
 use engine::showing::viewer::withheld;
 use engine::wording::count;
 
 use crate::exit::report_failure;
+use crate::hints::hint_text;
 use crate::outcomes::warn_of_repeat;
 use crate::output::warn;
 
@@ -24,6 +26,10 @@ impl Observer for Terminal {
             Warning::Repeat(id) => warn_of_repeat(&id),
             Warning::Withheld(messages) => report_failure("note", &withheld(&count(messages, "message"))),
         }
+    }
+
+    fn word(&self, hint: &Hint) -> String {
+        hint_text(hint)
     }
 
     fn show_progress(&self, done: u64, total: u64) {

@@ -31,8 +31,11 @@ impl Integration for ViaMonitor {
     }
 
     fn plan(&self, context: &Context, request: &WatchRequest) -> Result<Option<Planned>> {
-        let (plan, _) =
-            following_client(context, request, address_of(&context.session_caller()?.id)?, Rank::Integration);
+        let session = match &request.resumed {
+            Some(resumed) => resumed.endpoint.clone(),
+            None => address_of(&context.session_caller()?.id)?,
+        };
+        let (plan, _) = following_client(context, request, session, Rank::Integration);
         Ok(Some((Plan { has_headline: true, ..plan }, Box::new(StdoutChannel::new("plugin monitor", MONITOR)?))))
     }
 }
@@ -46,6 +49,9 @@ impl Integration for ViaSocket {
     }
 
     fn plan(&self, context: &Context, request: &WatchRequest) -> Result<Option<Planned>> {
+        if let Some(resumed) = &request.resumed {
+            return on_socket(context, following_client(context, request, resumed.endpoint.clone(), Rank::Fallback).0);
+        }
         let Payload { session, source, .. } = Payload::read()?;
         let (mut plan, client) = following_client(context, request, session.clone(), Rank::Fallback);
         let started_with = policy::arguments(client.as_ref());
@@ -73,12 +79,20 @@ impl Integration for ViaSocket {
             let (mailbox, old) = (context.create_mailbox()?, address_of(&old)?);
             poll(MONITOR_HEAD_START, || follow_transcript(context, &mailbox, &old))?;
         }
-        plan.only_one = OnlyOne::take(context, &format!("socket-{}-{}", owner.pid, owner.start))?;
         if policy::starts_monitors() && has_chosen(context.machine(), AGENT, MONITOR_KEY) {
             plan.head_start = MONITOR_HEAD_START;
         }
-        let Some(socket) = Socket::from_env().filter(|_| plan.only_one.is_some()) else { return Ok(None) };
-        Ok(Some((plan, Box::new(socket))))
+        on_socket(context, plan)
+    }
+}
+
+/// Gives `plan` its client's socket, unless another watcher of that client has the socket already.
+fn on_socket(context: &Context, mut plan: Plan) -> Result<Option<Planned>> {
+    let Some(owner) = &plan.owner else { return Ok(None) };
+    plan.only_one = OnlyOne::take(context, &format!("socket-{}-{}", owner.pid, owner.start))?;
+    match Socket::from_env() {
+        Some(socket) if plan.only_one.is_some() => Ok(Some((plan, Box::new(socket)))),
+        _ => Ok(None),
     }
 }
 

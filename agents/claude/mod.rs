@@ -83,6 +83,10 @@ impl AgentPart for Claude {
 }
 
 impl Addressee for Claude {
+    fn note_folders(&self) -> &'static [&'static str] {
+        &[policy::INBOUND_NOTES, policy::BYPASS_NOTES]
+    }
+
     fn gate(&self, machine: &Machine, client: Option<&Client>, bypass: BypassCheck<'_>) -> Gate {
         let policy = Policy::read(machine, client);
         match (policy.inbound(), bypass) {

@@ -13,8 +13,8 @@ use mailbox_core::time::since;
 use serde_json::Value;
 use session_core::process::{self, Process};
 use session_core::{
-    Checkout, Client, Detail, Event, Liveness, Machine, Session, Source, hash, is_absent, modified_at, read_small,
-    variable, write_private,
+    Checkout, Client, Detail, Event, Liveness, Machine, Session, Source, StateEntry, hash, is_absent, modified_at,
+    read_small, variable, write_private,
 };
 
 use super::AGENT;
@@ -43,6 +43,9 @@ pub struct Policy {
 
 pub(super) const ACCEPT_COMMAND: &str = "ccmail setup claude --accept-in-bypass";
 const KEEP_START_NOTES: Duration = Duration::from_secs(365 * 86_400);
+/// The folders, in the state folder, of what was noted when a client started.
+pub(super) const INBOUND_NOTES: &str = "inbound";
+pub(super) const BYPASS_NOTES: &str = "bypass";
 const FLAG_PLACE: &str = "its --settings";
 pub(super) const BYPASS: &str = "bypassPermissions";
 
@@ -157,15 +160,17 @@ impl Policy {
             client.and_then(|client| client.cwd.clone()).or_else(|| std::env::current_dir().ok()).unwrap_or_default();
 
         let managed = managed_files();
-        let path_for = |folder, key: &str| machine.state_dir().join(format!("{folder}/{:016x}", hash(key)));
+        let path_for =
+            |folder, key: &str| machine.state_path(StateEntry::AgentNotes(folder)).join(format!("{:016x}", hash(key)));
         let note = |folder| client.map(|client| path_for(folder, &client.key));
-        let start_note =
-            client.and_then(|client| client.process.as_ref()).map(|process| path_for("bypass", &process_key(process)));
+        let start_note = client
+            .and_then(|client| client.process.as_ref())
+            .map(|process| path_for(BYPASS_NOTES, &process_key(process)));
         let given = match known {
             Some(_) => flag(arguments, "--settings").map(|value| Layer::given(value, &cwd, client)),
-            None => note("inbound").map(|note| Layer { place: FLAG_PLACE.to_owned(), ..Layer::read(&note) }),
+            None => note(INBOUND_NOTES).map(|note| Layer { place: FLAG_PLACE.to_owned(), ..Layer::read(&note) }),
         };
-        let flag_note = given.as_ref().map(Layer::inbound).zip(note("inbound"));
+        let flag_note = given.as_ref().map(Layer::inbound).zip(note(INBOUND_NOTES));
         let users = home.join("settings.json");
         let trusted = managed.iter().map(|path| Layer::read(path)).chain(given).chain([Layer::read(&users)]).collect();
         Policy { trusted, project: project_layers(&cwd, &users), arguments: known, start_note, flag_note }

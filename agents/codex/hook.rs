@@ -71,6 +71,7 @@ impl Integration for ViaHook {
             return Ok(None);
         };
         match variable(CAUSE_VARIABLE).and_then(|cause| serde_json::from_str(&cause).ok()) {
+            _ if request.resumed.is_some() => {}
             Some(Cause::Clear) => {
                 successor::inherit(context, &thread).unwrap_or_else(|failure| context.warn(Warning::Survived(failure)));
             }

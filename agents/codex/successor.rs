@@ -15,7 +15,7 @@ use engine::waiting::poll;
 use mailbox_core::internal::Endpoint;
 use mailbox_core::time::{Millis, distance, millis, now};
 use serde::{Deserialize, Serialize};
-use session_core::{Machine, modified_at, read_small, write_private};
+use session_core::{Machine, StateEntry, modified_at, read_small, write_private};
 
 use super::AGENT;
 use super::channel::control_socket;
@@ -39,7 +39,7 @@ struct Unloading {
 }
 
 fn notes(machine: &Machine) -> PathBuf {
-    machine.state_dir().join("unloaded")
+    machine.state_path(StateEntry::AgentNotes("unloaded"))
 }
 
 /// Notes that `thread`, which was loaded at `seen_at`, is not now.

@@ -70,6 +70,10 @@ impl AgentPart for Qwen {
 }
 
 impl Addressee for Qwen {
+    fn note_folders(&self) -> &'static [&'static str] {
+        &[mode::NOTES]
+    }
+
     fn gate(&self, machine: &Machine, client: Option<&Client>, bypass: BypassCheck<'_>) -> Gate {
         let mode = if matches!(bypass, BypassCheck::Assume) { Mode::Unreviewed } else { Mode::of(machine, client) };
         Policy::read(machine, client).obstacle(mode).map_or(Gate::Open, |obstacle| obstacle.gate)

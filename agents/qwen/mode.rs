@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use session_core::process::Process;
-use session_core::{Client, Machine, read_small, write_private};
+use session_core::{Client, Machine, StateEntry, read_small, write_private};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -29,11 +29,15 @@ impl Mode {
 #[derive(Clone)]
 pub struct ModeRecord(PathBuf);
 
+/// The folder of these records, in the state folder.
+pub(super) const NOTES: &str = "qwen";
 const PROMPTING: &[u8] = b"prompting";
 
 impl ModeRecord {
     pub fn of(machine: &Machine, client: &Process) -> ModeRecord {
-        ModeRecord(machine.state_dir().join(format!("qwen/{}-{}.mode", client.pid, client.start)))
+        ModeRecord(
+            machine.state_path(StateEntry::AgentNotes(NOTES)).join(format!("{}-{}.mode", client.pid, client.start)),
+        )
     }
 
     pub fn read(&self) -> Mode {

@@ -14,6 +14,7 @@ use crate::addressing::{far_sessions, forwarding};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::halt::{Halt, HaltKind};
+use crate::next_step::NextStep;
 use crate::receipts::recipient::Recipient;
 use crate::waiting::poll;
 
@@ -170,7 +171,7 @@ pub fn reports_status(context: &Context, mailbox: &Mailbox, id: &Endpoint) -> Re
 
 pub fn has_no_status(target: &Target) -> Failure {
     Failure::cannot_tell(format!("cannot tell what {target} is doing: no agent reports its status"))
-        .hint("check the set-up with: ccmail doctor")
+        .next("check the set-up with", NextStep::RunDoctor)
 }
 
 /// For how many of several sessions to wait.
@@ -248,8 +249,7 @@ fn unmet(open: &[(Target, RestProbe)], quorum: Quorum) -> Failure {
     };
     let message = open.iter().map(why).collect::<Vec<_>>().join("; ");
     let is_unknown = open.iter().all(|(_, probe)| probe.status() == Status::Unknown);
-    let mut words: Vec<_> = open.iter().map(|(_, probe)| probe.id.short()).collect();
-    words.extend((quorum == Quorum::Any).then_some("--any".into()));
-    if is_unknown { Failure::cannot_tell(message) } else { Failure::unmet(message) }
-        .hint(format!("go on waiting with: ccmail wait {}", words.join(" ")))
+    let sessions = open.iter().map(|(_, probe)| probe.id.clone()).collect();
+    let failure = if is_unknown { Failure::cannot_tell(message) } else { Failure::unmet(message) };
+    failure.next("go on waiting with", NextStep::Wait { sessions, for_any: quorum == Quorum::Any })
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use mailbox_core::Mailbox;
 use mailbox_core::internal::{Endpoint, Presence};
 use mailbox_core::text::one_line;
 use mailbox_core::time::{brief, since};
+use mailbox_core::{Mailbox, MessageId};
 use session_core::resolve::{MIN_PREFIX, by_branch, by_fragment, by_words};
 use session_core::{Branches, Roster, Session};
 
@@ -14,6 +14,7 @@ use crate::addressing::target::{Target, parse_name, refuse_link_id};
 use crate::context::{Context, address_of};
 use crate::failure::{Failure, Result};
 use crate::hosts::settings::no_such_link;
+use crate::next_step::NextStep;
 use crate::observer::Warning;
 use crate::repositories::here::Here;
 use crate::wording::{quote, short_path};
@@ -49,7 +50,7 @@ pub fn resolve(context: &Context, query: &str, purpose: Purpose<'_>) -> Result<T
         }
         None => resolve_here(context, query, purpose).map_err(|failure| match far_sessions::host_in(query) {
             Some((host, _)) if query.starts_with('@') => no_such_link(&host),
-            Some((host, _)) => failure.hint(format!("{host} is not a link. List the links with: ccmail link")),
+            Some((host, _)) => failure.next(format!("{host} is not a link. List the links with"), NextStep::ListLinks),
             None => failure,
         }),
     }
@@ -72,7 +73,7 @@ pub fn resolve_among(
     refuse_link_id(query)?;
     if query.trim().is_empty() || query.chars().count() > MAX_QUERY_CHARS {
         return Err(Failure::usage(format!("SESSION must be 1 to {MAX_QUERY_CHARS} characters"))
-            .hint("list the sessions with: ccsend --list"));
+            .next("list the sessions with", NextStep::ListRecipients));
     }
     // Reading transcripts does not depend on the mailbox being usable.
     let mailbox = if purpose == Purpose::Read { context.mailbox().ok().flatten() } else { context.mailbox()? };
@@ -83,7 +84,7 @@ pub fn resolve_among(
             None if name.is_person() => Ok(Target::of(Endpoint::Person)),
             None => Err(Failure::no(format!("no session has the name @{name}"))
                 .hints(similar_names(mailbox.as_ref(), name.as_str()))
-                .hint(format!("a session takes it with: ccmail name {name}"))),
+                .next("a session takes it with", NextStep::TakeName(Some(name)))),
         };
     }
     let addresses = mailbox.as_ref().filter(|_| matches!(purpose, Purpose::Send { .. }));
@@ -103,7 +104,7 @@ pub fn resolve_among(
     }
     if let Some(what) = context.addressees().find_map(|addressee| addressee.foreign_id(query)) {
         return Err(Failure::no(format!("{} is {what}, which no transcript carries", one_line(query, 60)))
-            .hint("find the session by its title with: ccread"));
+            .next("find the session by its title with", NextStep::ListSessions));
     }
 
     let roster = context.finder.kept_roster(|| context.roster());
@@ -130,11 +131,8 @@ pub fn resolve_among(
                     .take(MAX_LISTED)
                     .map(|session| format!("did you mean {}", row(context, session, &branches))),
             );
-        return Err(failure.hint(if purpose == Purpose::Read {
-            "list the sessions with: ccread"
-        } else {
-            "list the sessions with: ccsend --list"
-        }));
+        let step = if purpose == Purpose::Read { NextStep::ListSessions } else { NextStep::ListRecipients };
+        return Err(failure.next("list the sessions with", step));
     }
     let matches = without_earlier_ids(matches, mailbox.as_ref());
     choose(
@@ -173,10 +171,10 @@ fn similar_names(mailbox: Option<&Mailbox>, typed: &str) -> impl Iterator<Item =
 }
 
 fn refuse_message_id(context: &Context, query: &str) -> Result<()> {
-    let Some(id) = query.parse().ok().filter(|id| context.message(id).is_ok()) else { return Ok(()) };
+    let Some(id) = query.parse::<MessageId>().ok().filter(|id| context.message(id).is_ok()) else { return Ok(()) };
     Err(Failure::no(format!("{id} is a message, not a session"))
-        .hint(format!("answer it with: ccsend --re {id} '...'"))
-        .hint(format!("read it with: ccmail show {id}")))
+        .next("answer it with", NextStep::reply_to(&id))
+        .next("read it with", NextStep::Show(id.clone())))
 }
 
 /// Whether `word` can only be an address: an `@name`, or an id as ccmail prints it.
@@ -323,7 +321,8 @@ pub fn resolve_in_repository(context: &Context, query: &str) -> Result<Target> {
 pub fn session(context: &Context, query: &str, purpose: Purpose<'_>) -> Result<Session> {
     let target = resolve(context, query, purpose)?;
     described(context, target.id.as_str()).ok_or_else(|| {
-        Failure::no(format!("{target} has no transcript and no running agent")).hint("list the sessions with: ccread")
+        Failure::no(format!("{target} has no transcript and no running agent"))
+            .next("list the sessions with", NextStep::ListSessions)
     })
 }
 

@@ -10,6 +10,7 @@ use crate::addressing::target::Target;
 use crate::addressing::{far_sessions, overview};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::next_step::NextStep;
 use crate::repositories::repository::Repository;
 use crate::wording::quote;
 
@@ -55,7 +56,7 @@ pub fn resolve(
     }
     match targets.len() {
         0 => Err(Failure::no(format!("{} matches no reachable session", queries.join(", ")))
-            .hint("list the sessions with: ccsend --list")),
+            .next("list the sessions with", NextStep::ListRecipients)),
         1..=MAX_RECIPIENTS => Ok(targets),
         _ => Err(Failure::no(format!("a send has at most {MAX_RECIPIENTS} recipients"))),
     }
@@ -75,8 +76,8 @@ pub fn as_addressed(targets: &[Target]) -> BTreeSet<String> {
 
 /// An unquoted reply's first word can happen to be in some session's title.
 fn checked_for_reply(context: &Context, query: &str, found: Result<Vec<Target>>, re: &Message) -> Result<Vec<Target>> {
-    let hint = format!("to answer its sender, give the text as one argument: ccsend --re {} '...'", re.id());
-    let found = found.map_err(|failure| failure.hint(&hint))?;
+    let (purpose, step) = ("to answer its sender, give the text as one argument", NextStep::reply_to(re.id()));
+    let found = found.map_err(|failure| failure.next(purpose, step.clone()))?;
     let Some(target) = found.first().filter(|target| target.far.is_none()) else { return Ok(found) };
     let mailbox = context.create_mailbox()?;
 
@@ -91,7 +92,7 @@ fn checked_for_reply(context: &Context, query: &str, found: Result<Vec<Target>>,
         quote(query),
         re.id()
     ))
-    .hint(hint)
+    .next(purpose, step)
     .hint(format!("to send it there all the same, give its id: {}", target.id.short())))
 }
 
@@ -99,11 +100,14 @@ fn checked_for_reply(context: &Context, query: &str, found: Result<Vec<Target>>,
 pub fn sender_of(context: &Context, re: &Message, caller: Option<&Endpoint>) -> Result<Endpoint> {
     let (id, mailbox) = (re.id(), context.create_mailbox()?);
     let Some(sender) = &re.envelope.from.id else {
-        return Err(Failure::no(format!("{id} has no reply address")).hint("name the recipient: ccsend SESSION '...'"));
+        return Err(Failure::no(format!("{id} has no reply address"))
+            .next("name the recipient", NextStep::Send { to: None, re: None }));
     };
     if caller.is_some_and(|caller| mailbox.is_asker(caller, re)) {
-        return Err(Failure::no(format!("{id} is your own message"))
-            .hint(format!("to add to it: ccsend {} --re {id} '...'", re.recipient().short())));
+        return Err(Failure::no(format!("{id} is your own message")).next(
+            "to add to it",
+            NextStep::Send { to: Some(re.recipient().short().into_owned()), re: Some(id.clone()) },
+        ));
     }
     Ok(sender.clone())
 }

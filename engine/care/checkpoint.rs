@@ -8,6 +8,7 @@ use crate::care::notes::{NOTES_REF, Notes, Snapshot};
 use crate::care::usage;
 use crate::context::{Context, Effect, PEERS};
 use crate::failure::{Failure, Result};
+use crate::next_step::NextStep;
 use crate::repositories::git;
 use crate::repositories::here::Here;
 use crate::repositories::repository::Repository;
@@ -17,7 +18,10 @@ pub fn session(context: &Context, query: Option<&str>) -> Result<Session> {
     let query = match query {
         Some(query) => query.to_owned(),
         None => {
-            context.session_caller().map_err(|failure| failure.hint_instead("name one: ccmail checkpoint SESSION"))?.id
+            context
+                .session_caller()
+                .map_err(|failure| failure.without_hints().next("name one", NextStep::Checkpoint))?
+                .id
         }
     };
     let session = address::session(context, &query, Purpose::Change)?;

@@ -15,6 +15,7 @@ use crate::addressing::forwarding;
 use crate::care::checks::{main_checkout, refuse_running, transcript};
 use crate::context::{Context, Effect};
 use crate::failure::{Failure, Result};
+use crate::next_step::NextStep;
 use crate::observer::Warning;
 use crate::platform::on_path;
 use crate::powers::start::{Start, kept_beside};
@@ -240,7 +241,8 @@ impl Launch {
             Some(id) => format!("the transcript of {id} does not show it"),
             None => "nothing shows which session is its own".to_owned(),
         };
-        Err(Failure::cannot_tell(format!("the turn ran, and {doubt}")).hint("look for it with: ccread --since 10m"))
+        Err(Failure::cannot_tell(format!("the turn ran, and {doubt}"))
+            .next("look for it with", NextStep::ListRecentSessions))
     }
 
     fn has_replied(&self, context: &Context, id: &str, since: u64) -> bool {

@@ -8,6 +8,7 @@ use crate::addressing::target::parse_name;
 use crate::care::launch::{Launch, LaunchMode, LaunchRequest, Launcher, Presets, Prompt, Target, has_terminal};
 use crate::context::{Context, Effect, address_of};
 use crate::failure::{Failure, Result};
+use crate::next_step::NextStep;
 use crate::powers::start::Start;
 
 /// A name that was taken for a session that is yet to start.
@@ -50,7 +51,7 @@ pub fn prepare(
     match launcher.presets() {
         Presets::Nothing if title.is_some() => {
             return Err(Failure::no(format!("{} chooses a session's id, so none can be named yet", agent.title()))
-                .hint("leave out --name, and have the session run: ccmail name NAME"));
+                .next("leave out --name, and have the session run", NextStep::TakeName(None)));
         }
         Presets::Id if title.is_some() && name.is_none() => {
             return Err(Failure::no(format!("{} takes no title, and that is no @name", agent.title()))
@@ -81,12 +82,13 @@ pub fn prepare(
         names::refuse_reserved(name)?;
     }
     let taken = name.map(|name| {
-        let hint = format!("pick another name, or write to it with: ccsend @{name} '...'");
-        let earlier = names::stopped_holder(context, &name).map_err(|failure| failure.hint_instead(&hint))?;
+        let step = NextStep::send_to(format!("@{name}"));
+        let in_use =
+            |failure: Failure| failure.without_hints().next("pick another name, or write to it with", step.clone());
+        let earlier = names::stopped_holder(context, &name).map_err(in_use)?;
         let taken = TakenName { name, holder: address_of(&id)?, earlier };
         if request.effect == Effect::Apply {
-            names::take(context, &taken.name, &taken.holder, OtherHolder::Respect)
-                .map_err(|failure| failure.hint_instead(hint))?;
+            names::take(context, &taken.name, &taken.holder, OtherHolder::Respect).map_err(in_use)?;
         }
         Ok::<_, Failure>(taken)
     });

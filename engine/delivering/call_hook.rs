@@ -13,6 +13,7 @@ use crate::delivering::reports::StatusNews;
 use crate::failure::{Failure, Result};
 use crate::guarding::files::FileRules;
 use crate::guarding::guard::{self, Action, ToolCall, Verdict};
+use crate::next_step::NextStep;
 use crate::observer::Warning;
 
 /// What an agent's folder implements if such a hook runs `ccmail hook AGENT call`.
@@ -113,7 +114,7 @@ pub fn respond(context: &Context, hook: &dyn CallHook, input: &[u8]) -> Result<O
 pub fn require_guard(context: &Context, hooks: &[&dyn CallHook]) -> Result<()> {
     let Some(hook) = hooks.iter().find(|hook| hook.has_been_skipped(context)) else { return Ok(()) };
     Err(Failure::no(format!("ccmail's hooks have not run in this {} session", hook.agent().title()))
-        .hint("its user can see why with: ccmail doctor"))
+        .next("its user can see why with", NextStep::RunDoctor))
 }
 
 pub(super) fn not_a_payload(error: &serde_json::Error) -> Failure {

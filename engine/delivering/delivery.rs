@@ -111,7 +111,7 @@ impl Delivery {
             last_event: HashSet::new(),
             is_ride_offered: false,
             is_batch_quiet: false,
-            has_announced: false,
+            has_announced: plan.resumed.is_some(),
             not_before: Instant::now() + plan.head_start,
             next_review: Instant::now(),
             beats: 0,
@@ -147,6 +147,11 @@ impl Delivery {
             .map(|batch| batch.moved)
             .or(self.failing)
             .is_some_and(|since| since.elapsed() >= self.settings.unread_after)
+    }
+
+    /// Whether another program could take over now: no event is on its way, and the pacer has nothing to remember.
+    pub fn is_between_events(&self, plan: &Plan) -> bool {
+        self.batch.is_none() && self.pacer.is_rested(Instant::now()) && !(plan.once && self.delivered)
     }
 
     /// Whether output is under way that a timeout must not cut.

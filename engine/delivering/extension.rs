@@ -58,7 +58,7 @@ impl Integration for Extension {
     fn plan(&self, context: &Context, request: &WatchRequest) -> Result<Option<Planned>> {
         let session = request.id.clone().ok_or_else(|| Failure::usage("an extension has to give the session's id"))?;
         let (owner, path) = (process::ancestors().next(), path_variable(TRANSCRIPT_VARIABLE));
-        if let Some(owner) = &owner {
+        if let (Some(owner), None) = (&owner, &request.resumed) {
             let is_new = std::env::var(START_VARIABLE).is_ok_and(|why| why == "new");
             let transcript = path.as_deref();
             let ownership =

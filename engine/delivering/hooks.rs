@@ -10,7 +10,7 @@ use mailbox_core::frame::NOTICE;
 use mailbox_core::internal::{Consumer, Endpoint, Handover, Manner, Message, Presence, ReaderRole, SessionMailbox};
 use mailbox_core::time::distance;
 use serde_json::Value;
-use session_core::{Agent, AgentPart, Machine, Ownership, Report, process, write_private};
+use session_core::{Agent, AgentPart, Machine, Ownership, Report, StateEntry, process, write_private};
 
 use crate::addressing::forwarding::{self, Opening};
 use crate::addressing::{inheritance, reach};
@@ -228,7 +228,7 @@ fn first_time_unarmed(
     presence: &Presence,
     owner: &process::Process,
 ) -> Result<bool> {
-    let path = context.machine().state_dir().join("asked").join(session_mailbox.session().as_str());
+    let path = context.machine().state_path(StateEntry::AskedToArm).join(session_mailbox.session().as_str());
     let asked = std::fs::read_to_string(&path).ok();
     let ended = if let Presence::Lingering(holder) = presence {
         holder.token.to_string()

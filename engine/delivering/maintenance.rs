@@ -9,7 +9,7 @@ use mailbox_core::time::Millis;
 use crate::addressing::inheritance;
 use crate::context::Context;
 use crate::failure::Result;
-use crate::history::gc::may_return;
+use crate::history::gc::{may_return, sweep_state};
 use crate::notices::watches::Watches;
 use crate::sending::follow_up::Subscriptions;
 use crate::settings::Settings;
@@ -89,7 +89,9 @@ impl Maintenance {
             let keep =
                 context.settings().map_err(|failure| failure.hint("until then, no old mail is deleted"))?.keep_for;
             mailbox.take_pruning_turn()?;
-            self.pruning = Some(Pruning::start(mailbox, keep, may_return(mailbox, context.finder.starting_with("")))?);
+            let roster = context.finder.starting_with("");
+            sweep_state(context, &roster, keep);
+            self.pruning = Some(Pruning::start(mailbox, keep, may_return(mailbox, roster))?);
             Proofs::of(mailbox).prune(mailbox)?;
         }
         while started.elapsed() < PRUNE_BUDGET

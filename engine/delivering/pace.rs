@@ -34,6 +34,11 @@ impl Pacer {
         self.next(self.last.map_or(now, |last| now.max(last + JOINING_GAP)))
     }
 
+    /// Whether a whole burst may go out again.
+    pub fn is_rested(&self, now: Instant) -> bool {
+        self.full_at.is_none_or(|full| full <= now)
+    }
+
     /// Notes that the consumer took an event at `now`.
     pub fn spend(&mut self, now: Instant) {
         self.last = Some(now);

@@ -9,7 +9,7 @@ use mailbox_core::frame::MAX_EVENT_UNITS;
 use mailbox_core::internal::{Endpoint, Rank};
 use mailbox_core::time::{Millis, now};
 use session_core::process::Process;
-use session_core::{Agent, Client, Finder, Liveness, Machine, Reader};
+use session_core::{Agent, Client, Finder, Liveness, Machine, Reader, StateEntry};
 
 use crate::addressing::actor::{Actor, Claim};
 use crate::addressing::forwarding;
@@ -19,6 +19,7 @@ use crate::delivering::stdout_channel::StdoutChannel;
 use crate::delivering::waking;
 use crate::failure::{Failure, Result};
 use crate::receipts::recipient::{REWRITE_TIMEOUT, Recipient, Vantage, unknown_policy};
+use crate::replacement::Resumption;
 use crate::waiting::poll;
 
 /// Paced frames that fit the tightest stream that an agent reads: a Monitor tool's.
@@ -36,6 +37,18 @@ pub struct WatchRequest {
     /// Take the mail of a running agent session that is not the caller.
     pub force: bool,
     pub json: bool,
+    /// Set if an earlier program has run in this process, and has done all that a watcher does only at its start.
+    pub resumed: Option<Resumption>,
+}
+
+impl WatchRequest {
+    /// The same request as it stands now, if the process has been watching under an earlier program.
+    #[must_use]
+    pub fn resumed_if_replaced(self) -> WatchRequest {
+        let Some(resumed) = Resumption::of_this_process() else { return self };
+        let id = Some(resumed.endpoint.clone());
+        WatchRequest { id, timeout: resumed.timeout, force: true, resumed: Some(resumed), ..self }
+    }
 }
 
 /// One value of `ccarm --via`: a way in which an agent starts a watcher by itself.
@@ -70,6 +83,7 @@ pub struct Plan {
     pub trail: Trail,
     /// Held for as long as the watcher runs.
     pub only_one: Option<OnlyOne>,
+    pub resumed: Option<Resumption>,
 }
 
 /// Where the followed client has been.
@@ -130,6 +144,7 @@ impl Plan {
             followed: None,
             trail: Trail { seen_at: now(), departures: Vec::new() },
             only_one: None,
+            resumed: request.resumed.clone(),
         }
     }
 
@@ -205,6 +220,11 @@ impl Plan {
             departures.remove(0);
         }
         Ok(())
+    }
+
+    /// Whether the client has left a session, and the forward that this may call for has yet to be made.
+    pub fn has_pending_forward(&self) -> bool {
+        !self.trail.departures.is_empty()
     }
 
     pub fn is_orphaned(&self) -> bool {
@@ -298,7 +318,7 @@ pub struct OnlyOne {
 impl OnlyOne {
     pub fn take(context: &Context, name: &str) -> Result<Option<OnlyOne>> {
         use std::os::unix::fs::DirBuilderExt;
-        let folder = context.machine().state_dir().join("watchers");
+        let folder = context.machine().state_path(StateEntry::WatcherLocks);
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(Failure::at(&folder))?;
         let path = folder.join(name);
         let lock =

@@ -1,14 +1,17 @@
 //! Standard output as a channel.
 
+use std::os::fd::AsFd;
+
 use mailbox_core::internal::ChannelName;
 
 use crate::delivering::channel::{Channel, Style};
 use crate::failure::{Failure, Result};
+use crate::showing::descriptor::DescriptorWriter;
 use crate::showing::progress::Progress;
-use crate::showing::stdout::Stdout;
+use crate::showing::writer::MailWriter;
 
 pub struct StdoutChannel {
-    output: Stdout,
+    output: DescriptorWriter,
     name: &'static str,
     style: Style,
     is_paused: Box<dyn Fn() -> bool>,
@@ -16,7 +19,7 @@ pub struct StdoutChannel {
 
 impl StdoutChannel {
     pub fn new(name: &'static str, style: Style) -> Result<StdoutChannel> {
-        let output = Stdout::open()?;
+        let output = DescriptorWriter::new(std::io::stdout().as_fd())?;
         if output.is_discarded() {
             return Err(Failure::no("standard output is closed or goes to /dev/null, so nobody would get the mail")
                 .hint("run ccarm where its output is read"));

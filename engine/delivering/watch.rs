@@ -14,11 +14,13 @@ use crate::delivering::plan::{Following, Plan};
 use crate::delivering::wake::{Interest, Standing, Wake, WatchEnd, Watched, Woken};
 use crate::failure::{Failure, Result};
 use crate::hosts::process;
+use crate::next_step::NextStep;
 use crate::notices::bell;
 use crate::observer::Warning;
 use crate::platform::reader_gone;
 use crate::powers::proving;
 use crate::receipts::recipient::Recipient;
+use crate::replacement::{Program, Resumption};
 use crate::settings::Settings;
 use crate::waiting::poll;
 
@@ -41,6 +43,7 @@ struct Watcher<'a> {
     plan: Plan,
     holder: Holder,
     wake: Wake,
+    program: Program,
     /// Whether it has ever got as far as waiting for mail.
     established: bool,
     last_complaint: String,
@@ -72,7 +75,7 @@ fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result
     }
     let holder = Holder {
         needs_no_proof: recipient.needs_no_proof(),
-        token: ReaderId::random(),
+        token: plan.resumed.as_ref().map_or_else(ReaderId::random, |resumed| resumed.token.clone()),
         rank: plan.rank,
         channel: channel.name(),
         receipts: plan.receipts,
@@ -84,21 +87,24 @@ fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result
         context,
         settings,
         wake: Wake::new(plan.hang_up.then(std::io::stdout))?,
+        program: Program::current(),
+        established: plan.resumed.is_some(),
         plan,
         holder,
-        established: false,
         last_complaint: String::new(),
     };
     let by_hand = watcher.plan.rank == Rank::Manual;
     loop {
-        match watcher.arm_and_serve(channel.as_mut()) {
+        let end = watcher.arm_and_serve(channel.as_mut());
+        watcher.release_old_lease();
+        match end {
             Ok(End::Exit(exit)) => return Ok(exit),
             Ok(End::Rearm) => continue,
             Ok(End::Superseded) if by_hand => return Ok(WatchEnd::Superseded),
             Ok(End::Superseded) => {}
             Ok(End::Nowhere) => {
                 return Err(Failure::no("this output does not reach the session, so the lease was given up")
-                    .hint("read the mail with: ccmail inbox"));
+                    .next("read the mail with", NextStep::ReadInbox));
             }
             Err(failure) if by_hand && (!watcher.established || watcher.plan.once) => return Err(failure),
             Err(failure) => {
@@ -143,7 +149,24 @@ impl Watcher<'_> {
         self.plan.forward_if_cleared(self.context).unwrap_or_else(|failure| self.complain(failure));
     }
 
+    fn start_replacement(&mut self, lease: Option<&Lease>) {
+        let timeout = self.plan.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let resumption = Resumption::new(self.plan.session.clone(), self.holder.token.clone(), timeout);
+        let failure = self.program.start_replacement(resumption, lease);
+        self.complain(failure);
+    }
+
+    fn release_old_lease(&mut self) {
+        if let Some(resumed) = &mut self.plan.resumed {
+            resumed.release_old_lease();
+        }
+    }
+
     fn stand_by(&mut self, channel: &dyn Channel) -> Option<WatchEnd> {
+        self.program.look();
+        if self.program.is_replaced() {
+            self.start_replacement(None);
+        }
         self.wake.stand_as(Standing::Successor);
         self.watch_client();
         let until = self.plan.deadline.into_iter().fold(Instant::now() + heartbeat(), Instant::min);
@@ -166,11 +189,12 @@ impl Watcher<'_> {
         // A watcher that was started by hand takes the lease from any other, but only at its start. If it did so again
         // after each fault, two of them would take it from each other for ever.
         if self.established
-            && matches!(session_mailbox.lease_file().presence()?, Presence::Live(other) if other.rank >= self.holder.rank)
+            && matches!(session_mailbox.lease_file().presence()?, Presence::Live(other) if other.outranks(&self.holder))
         {
             return Ok(End::Superseded);
         }
         let Some(mut lease) = session_mailbox.lease_file().arm(&self.holder)? else { return Ok(End::Superseded) };
+        self.release_old_lease();
         self.wake.stand_as(Standing::Holder);
         self.wake.watch(Watched::Lease, &session_mailbox.lease_file().path());
         let mut delivery = Delivery::new(
@@ -246,12 +270,18 @@ impl Watcher<'_> {
             };
             if occasion == Occasion::Heartbeat {
                 delivery.release()?;
+                self.program.look();
                 let rung = bell::take_turn(self.context, session_mailbox.mailbox());
                 maintenance
                     .prune(self.context, session_mailbox)
                     .and(rung)
                     .and(process::keep_running(self.context, session_mailbox.mailbox()))
                     .unwrap_or_else(|failure| self.complain(failure));
+            }
+            if self.program.is_replaced() && delivery.is_between_events(&self.plan) && !self.plan.has_pending_forward()
+            {
+                maintenance.finish(self.context, session_mailbox).unwrap_or_else(|failure| self.complain(failure));
+                self.start_replacement(Some(lease));
             }
             let may_end = !delivery.owes_output(&self.plan);
             let deadline = self.plan.deadline.filter(|_| may_end);

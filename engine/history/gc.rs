@@ -4,12 +4,11 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use mailbox_core::Mailbox;
-use mailbox_core::internal::{MayReturn, Presence, Proofs, Pruned, Pruning};
-use session_core::Roster;
+use mailbox_core::internal::{Endpoint, MayReturn, Presence, Proofs, Pruned, Pruning};
+use session_core::{Existence, Roster};
 
 use crate::context::{Context, Effect};
 use crate::failure::{Failure, Result};
-use crate::powers::start::Start;
 use crate::receipts::recipient::Recipient;
 use crate::repositories::worktrees;
 
@@ -20,9 +19,7 @@ pub fn prune(context: &Context, keep: Duration, effect: Effect) -> Result<(Prune
     let roster = context.finder.starting_with("");
     if effect == Effect::Apply {
         context.cache().purge(&Vec::from_iter(roster.sessions.iter().flat_map(|session| &session.copies)));
-        let known: HashSet<&str> = roster.sessions.iter().map(|session| session.id.as_str()).collect();
-        worktrees::prune(context);
-        Start::prune(context, |session| !known.contains(session));
+        sweep_state(context, &roster, keep);
     }
     let Some(mailbox) = context.mailbox()? else { return Ok((Pruned::default(), Vec::new())) };
     let mut pruning = match effect {
@@ -41,6 +38,19 @@ pub fn prune(context: &Context, keep: Duration, effect: Effect) -> Result<(Prune
         failures.extend(Proofs::of(&mailbox).prune(&mailbox).err().map(Failure::no));
     }
     Ok((pruning.total, failures))
+}
+
+/// Deletes what the state folder keeps for sessions and repositories that are gone. `roster` has every session.
+pub fn sweep_state(context: &Context, roster: &Roster, keep: Duration) {
+    let known: HashSet<&str> = roster.sessions.iter().map(|session| session.id.as_str()).collect();
+    let existence = |name: &str| match name.parse::<Endpoint>() {
+        _ if known.contains(name) => Existence::Exists,
+        Ok(id) if id.is_uuid() && roster.skipped.is_empty() => Existence::Gone,
+        _ => Existence::CannotTell,
+    };
+    let agent_notes: Vec<&str> = context.addressees().flat_map(|addressee| addressee.note_folders()).copied().collect();
+    context.machine().sweep_state(&agent_notes, keep, &existence);
+    worktrees::prune(context);
 }
 
 /// A session can be resumed for as long as it has a transcript, and a script can always be run again.

@@ -12,6 +12,7 @@ use crate::failure::{Failure, Result};
 use crate::hosts::process;
 use crate::hosts::requests::{DOWN_AFTER, Request, Response, quoted};
 use crate::hosts::settings::{Carrier, LinkSettings, no_such_link, raise_command};
+use crate::next_step::NextStep;
 use crate::waiting::poll;
 
 const MAX_HINTS: usize = 12;
@@ -109,13 +110,15 @@ impl Call {
         let lease = if self.is_served { self.host.outbox() } else { mailbox_core::internal::Endpoint::Dialler };
         let is_running = matches!(self.mailbox.for_session(&lease).lease_file().presence(), Ok(Presence::Live(_)));
         if self.is_served && !is_running {
-            let fix = format!("on {}, start a session or run: ccmail link run", self.host);
-            return Some(Failure::no("it is the side that dials, and is not connected").hint(fix));
+            let purpose = format!("on {}, start a session or run", self.host);
+            return Some(
+                Failure::no("it is the side that dials, and is not connected").next(purpose, NextStep::RunLink),
+            );
         }
         let is_ignored = self.repeated_at.get().elapsed() >= DOWN_AFTER && self.board.is_untaken(&self.host, &self.id);
         (!is_running || is_ignored || age > self.patience).then(|| {
             Failure::no("the link's process on this machine does not answer")
-                .hint("outside any sandbox, start it with: ccmail link run")
+                .next("outside any sandbox, start it with", NextStep::RunLink)
         })
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use mailbox_core::internal::{ChannelName, Endpoint, Holder, Presence, Rank, ReaderId};
 use mailbox_core::time::distance;
 use mailbox_core::{Mailbox, fault};
-use session_core::{modified_at, write_private};
+use session_core::{StateEntry, modified_at, write_private};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
@@ -50,7 +50,7 @@ pub fn end(mailbox: &Mailbox, address: &Endpoint) -> Result<()> {
 
 fn start(context: &Context) -> Result<()> {
     // A sandbox cannot write this file either.
-    let stamp = context.machine().state_dir().join("link-started");
+    let stamp = context.machine().state_path(StateEntry::LinkStarted);
     if modified_at(&stamp).is_some_and(|at| distance(at) < STARTING) {
         return Ok(());
     }

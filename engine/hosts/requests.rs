@@ -8,7 +8,8 @@ use mailbox_core::text::one_line;
 use serde::{Deserialize, Serialize};
 use session_core::{Status, Turn};
 
-use crate::failure::{Failure, FailureKind, Hint};
+use crate::context::Context;
+use crate::failure::{Failure, FailureKind};
 use crate::halt::{Halt, Mark};
 use crate::hosts::settings::Level;
 use crate::reachability::Reach;
@@ -150,13 +151,9 @@ impl<T: Serialize> Response<T> {
         serde_json::to_vec(self).unwrap_or_default()
     }
 
-    pub fn refusal(failure: Failure) -> Response<T> {
-        let text = |hint| if let Hint::Text(text) = hint { Some(text) } else { None };
-        Response::Refusal {
-            cannot_tell: failure.kind == FailureKind::CannotTell,
-            message: failure.message,
-            hints: failure.hints.into_iter().filter_map(text).collect(),
-        }
+    pub fn refusal(context: &Context, failure: Failure) -> Response<T> {
+        let hints = context.advice(&failure);
+        Response::Refusal { cannot_tell: failure.kind == FailureKind::CannotTell, message: failure.message, hints }
     }
 }
 

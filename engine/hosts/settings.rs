@@ -4,23 +4,24 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mailbox_core::internal::{Host, MachineId};
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use session_core::{is_absent, read_small, write_private};
+use session_core::{StateEntry, is_absent, read_small, write_private};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::hosts::invite::Invite;
+use crate::next_step::NextStep;
 
 /// No host's name starts with an underscore.
 const HUB: &str = "_hub.json";
 const HUB_HOSTS: &str = "_hub-hosts.json";
-const MACHINE: &str = "machine-id";
 /// The hint for two machines that have one id.
 pub const IF_CLONED: &str = "if one machine is a copy of the other, delete ~/.local/state/ccmail/machine-id on it";
 
 /// What a host may do here. Each level includes those before it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {
     #[default]
@@ -217,7 +218,7 @@ pub fn save(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
 
 /// What tells this machine from another of the same name. It is not among the settings, which people copy.
 pub fn machine_id(context: &Context) -> Result<MachineId> {
-    let path = context.machine().state_dir().join(MACHINE);
+    let path = context.machine().state_path(StateEntry::MachineId);
     let known = || std::fs::read_to_string(&path).ok()?.trim().parse().ok();
     if let Some(id) = known() {
         return Ok(id);
@@ -239,7 +240,7 @@ pub struct HubHosts {
 }
 
 pub fn no_such_link(host: &Host) -> Failure {
-    Failure::no(format!("{host} is not a link")).hint("list the links with: ccmail link")
+    Failure::no(format!("{host} is not a link")).next("list the links with", NextStep::ListLinks)
 }
 
 /// The command that gives this machine's sandboxed sessions `level` on `host`.

@@ -11,6 +11,7 @@ use crate::hosts::calls::Miss;
 use crate::hosts::requests::quoted;
 use crate::hosts::roster::{self, Extent};
 use crate::hosts::settings::{Carrier, Level, LinkSettings};
+use crate::next_step::NextStep;
 
 const STANDING: &str = "standing";
 
@@ -95,7 +96,7 @@ pub fn survey(context: &Context, only: Option<&Host>) -> Result<Vec<LinkStatus>>
         let refusal =
             standing.refusal.filter(|(id, _)| pending.iter().any(|message| message.id() == id)).map(|(id, why)| {
                 Failure::no(format!("it cannot take message {id}, and so none behind that: {}", quoted(&why)))
-                    .hint(format!("make room on {host}, or withdraw it with: ccmail cancel {id}"))
+                    .next(format!("make room on {host}, or withdraw it with"), NextStep::Cancel(id.clone()))
             });
         let is_up = reply.is_ok();
         all.push(LinkStatus {

@@ -18,7 +18,7 @@ use mailbox_core::text::one_line;
 use mailbox_core::time::{self, distance, millis, since};
 use mailbox_core::{Mailbox, State};
 use serde_json::{Value, json};
-use session_core::{Activity, Session, Status, modified_at};
+use session_core::{Activity, Session, StateEntry, Status, modified_at};
 
 use crate::activity::lookout::{Lookout, Sight};
 use crate::activity::rest::Rested;
@@ -43,7 +43,7 @@ const REST_PER_WORK: u32 = 50;
 const SENDER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) fn folder(context: &Context) -> PathBuf {
-    context.machine().state_dir().join("bell")
+    context.machine().state_path(StateEntry::Bell)
 }
 
 /// A watcher's part. It looks if no other has just done so.

@@ -10,6 +10,7 @@ use crate::addressing::actor::Actor;
 use crate::addressing::target::Target;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::next_step::NextStep;
 use crate::powers::proving;
 
 /// `occasion` is a key, which makes it one notice even if this watcher dies before it can note that it has told.
@@ -36,7 +37,7 @@ pub fn subscriber(context: &Context, actor: Option<&Actor>, targets: &[Target]) 
         .filter(|own| matches!(own.lease_file().presence(), Ok(Presence::Live(_) | Presence::Lingering(_))));
     let own = own.ok_or_else(|| {
         Failure::no("--notify-idle needs a watcher of your own to bring the notice")
-            .hint("block instead with: ccmail wait SESSION")
+            .next("block instead with", NextStep::Wait { sessions: Vec::new(), for_any: false })
     })?;
     for target in targets {
         if let Some((host, id)) = target.id.far() {

@@ -14,6 +14,7 @@ use crate::addressing::name_book::NameBook;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::halt::{Halt, HaltKind};
+use crate::next_step::NextStep;
 use crate::notices::subscriptions::tell;
 use crate::notices::watchlist::{Firing, NewsFinder};
 use crate::powers::proving;
@@ -99,7 +100,9 @@ pub fn stop(context: &Context, own: &SessionMailbox, queries: &[String]) -> Resu
                 subject.to_string().eq_ignore_ascii_case(query) || (named.is_some() && session_of(subject) == named)
             };
             if list.subjects.extract_if(.., is_meant).count() == 0 {
-                return Err(Failure::no(format!("{query} is not watched")).hint("list the watches with: ccmail watch"));
+                return Err(
+                    Failure::no(format!("{query} is not watched")).next("list the watches with", NextStep::ListWatches)
+                );
             }
         }
         let members = list.members(context, mailbox, Some(own.session()))?;

@@ -4,6 +4,7 @@ use session_core::Identity;
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::next_step::NextStep;
 
 /// Whether a reader would take `name`, as an address or a label, for the person's.
 pub fn is_persons_name(name: &str) -> bool {
@@ -22,5 +23,5 @@ pub fn require_person(context: &Context) -> Result<()> {
 
 pub fn not_the_person(why: &str) -> Failure {
     Failure::no(format!("only the person at this machine acts as human, and {why}"))
-        .hint("the person runs this in a terminal of their own. To reach them: ccsend @human '...'")
+        .next("the person runs this in a terminal of their own. To reach them", NextStep::send_to("@human"))
 }

@@ -3,11 +3,9 @@
 //! This is kept in the state folder, since a stopped client has no command line, and a sandbox cannot see a running one's.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use mailbox_core::time::since;
 use serde::{Deserialize, Serialize};
-use session_core::{Agent, modified_at, read_small, write_private};
+use session_core::{Agent, StateEntry, read_small, write_private};
 
 use crate::autonomy::{Autonomy, FlagEffect, PowerFlag, Values};
 use crate::context::Context;
@@ -80,7 +78,7 @@ impl Start {
     }
 
     fn path(context: &Context, session: &str) -> PathBuf {
-        context.machine().state_dir().join("starts").join(session)
+        context.machine().state_path(StateEntry::Starts).join(session)
     }
 
     pub fn of(context: &Context, session: &str) -> Option<Start> {
@@ -97,18 +95,6 @@ impl Start {
         }
         let path = Start::path(context, session);
         write_private(&path, &[&serde_json::to_vec(self).map_err(Failure::no)?]).map_err(Failure::at(&path))
-    }
-
-    /// Forgets the sessions that seem gone. One may only be in a folder that the caller's variables do not lead to,
-    /// so its record is kept for a year.
-    pub fn prune(context: &Context, seems_gone: impl Fn(&str) -> bool) {
-        const KEEP: Duration = Duration::from_secs(365 * 86_400);
-        for entry in Start::path(context, "").read_dir().into_iter().flatten().flatten() {
-            let is_old = modified_at(&entry.path()).is_some_and(|at| since(at) > KEEP);
-            if is_old && entry.file_name().to_str().is_some_and(&seems_gone) {
-                let _ = std::fs::remove_file(entry.path());
-            }
-        }
     }
 }
 

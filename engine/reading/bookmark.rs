@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use mailbox_core::Mailbox;
 use mailbox_core::internal::Endpoint;
-use session_core::{Turn, is_absent, write_private};
+use session_core::{StateEntry, Turn, is_absent, write_private};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
@@ -44,7 +44,7 @@ impl BookmarkPlace {
     }
 
     fn path(&self, session: &str) -> PathBuf {
-        self.context.machine().state_dir().join("read").join(&self.reader).join(session)
+        self.context.machine().state_path(StateEntry::Bookmarks).join(&self.reader).join(session)
     }
 
     /// The bookmark in the session, or else in the id that its conversation had before.

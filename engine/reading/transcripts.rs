@@ -9,6 +9,7 @@ use session_core::{
 use crate::addressing::{address, forwarding};
 use crate::context::{Context, PEERS};
 use crate::failure::{Failure, Result};
+use crate::next_step::NextStep;
 
 /// The transcript in which the conversation of `session` goes on, or that of one of its subagents.
 pub fn latest(context: &Context, session: Option<Session>, subagent: Option<&str>) -> Result<Option<Source>> {
@@ -115,6 +116,6 @@ pub fn transcript(session: Option<Session>, subagent: Option<&str>) -> Result<Op
     match (matching.next(), matching.next()) {
         (Some((source, _)), None) => Ok(Some(source)),
         _ => Err(Failure::no(format!("{:?} does not name one subagent", one_line(prefix, 60)))
-            .hint(format!("list them with: ccread {} --subagent", session.id))),
+            .next("list them with", NextStep::ListSubagents(session.id.clone()))),
     }
 }

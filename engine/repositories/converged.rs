@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use session_core::{is_absent, read_small, write_private};
+use session_core::{StateEntry, is_absent, read_small, write_private};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
@@ -32,7 +32,7 @@ pub struct Links {
 }
 
 fn folder(context: &Context) -> PathBuf {
-    context.machine().state_dir().join("converged")
+    context.machine().state_path(StateEntry::Converged)
 }
 
 fn path(context: &Context, main: &Path) -> PathBuf {

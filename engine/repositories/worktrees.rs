@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use session_core::{Millis, hash, modified_at, read_small, write_private};
+use session_core::{Millis, StateEntry, hash, modified_at, read_small, write_private};
 
 use crate::context::Context;
 use crate::repositories::converged::Links;
@@ -28,7 +28,7 @@ impl Worktree {
 }
 
 fn folder(context: &Context) -> PathBuf {
-    context.machine().state_dir().join("worktrees")
+    context.machine().state_path(StateEntry::Worktrees)
 }
 
 fn read(path: &Path) -> Option<Worktree> {

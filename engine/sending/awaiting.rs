@@ -16,6 +16,7 @@ use crate::sending::delays::{Delay, DelayFinder};
 use crate::sending::posted::Posted;
 use crate::showing::command_output::CommandOutput;
 use crate::showing::viewer::Viewer;
+use crate::showing::writer::MailWriter;
 use crate::waiting::poll;
 
 /// The watcher records receipts too. A waiter reads the transcript itself only this often, in case there is none.
@@ -196,8 +197,9 @@ pub fn wait_for_all(
     awaited: Awaited,
     timeout: Duration,
     view: &dyn WaitView,
+    writer: &mut dyn MailWriter,
 ) -> Result<Vec<Followed>> {
-    let (mut failed, mut output) = (Vec::new(), CommandOutput::new(context)?);
+    let (mut failed, mut output) = (Vec::new(), CommandOutput::new(context, writer));
     followed.iter_mut().for_each(Followed::keep);
     let mut delays_due = Instant::now() + LOOK_FOR_DELAYS_EVERY;
     poll(timeout, || {

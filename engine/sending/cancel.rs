@@ -8,6 +8,7 @@ use mailbox_core::{MessageId, State};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::hosts::settings::LinkSettings;
+use crate::next_step::NextStep;
 use crate::sending::awaiting::{Followed, follower};
 use crate::sending::states::state_word;
 use crate::waiting::poll;
@@ -87,7 +88,7 @@ fn withdraw(context: &Context, followed: &mut Followed, if_too_late: IfTooLate) 
         && !is_confirmed(followed, if_too_late)?
     {
         let doubt = Failure::cannot_tell(format!("{host} may have {id}, and has not confirmed its withdrawal"))
-            .hint(format!("the link goes on asking. See the outcome with: ccmail status {id}"));
+            .next("the link goes on asking. See the outcome with", NextStep::CheckStatus(id.clone()));
         return Ok(Some(doubt));
     }
     let status = &followed.message.status;
@@ -132,7 +133,7 @@ fn too_late(message: &Message) -> Failure {
         State::Held if !status.pruned => "held, and may have been shown before that".to_owned(),
         _ => state_word(message),
     };
-    Failure::no(format!("too late: {id} is {state}{for_whom}"))
-        .hint(format!("send a correction with: ccsend {} '...'", message.recipient().short()))
-        .hints((!status.is_final()).then(|| format!("or stop keeping it with: ccmail cancel {id} --force")))
+    let failure = Failure::no(format!("too late: {id} is {state}{for_whom}"))
+        .next("send a correction with", NextStep::send_to(message.recipient().short()));
+    if status.is_final() { failure } else { failure.next("or stop keeping it with", NextStep::StopKeeping(id.clone())) }
 }

@@ -10,7 +10,7 @@ use crate::wording::count;
 /// `doctor`'s check of each link, and of mail to a host that is one no longer.
 pub fn check(context: &Context, findings: &mut Findings) -> Result<()> {
     if let Some(failure) = hub_fault(context) {
-        findings.fault(failure.message.clone(), failure.first_text_hint().unwrap_or_default());
+        findings.fault(failure.message.clone(), context.advice(&failure).into_iter().next().unwrap_or_default());
     }
     let links = survey(context, None)?;
     for LinkStatus { host, is_up, is_dialled, error, waiting, allow, has_held_mail, held_here, .. } in &links {
@@ -19,7 +19,7 @@ pub fn check(context: &Context, findings: &mut Findings) -> Result<()> {
             None => findings.ok(format!("{state}, and {host} may {allow}")),
             Some(error) => {
                 let what = format!("{state}, with {} waiting: {}", count(*waiting, "message"), error.message);
-                let fix = error.first_text_hint().unwrap_or_else(|| "ccmail link run".to_owned());
+                let fix = context.advice(error).into_iter().next().unwrap_or_else(|| "ccmail link run".to_owned());
                 // A host that this one does not dial may well be asleep.
                 if *is_dialled || *waiting > 0 { findings.fault(what, fix) } else { findings.note(what, fix) }
             }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use mailbox_core::filesystem::{sync_all, sync_data};
 use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
-use session_core::{MAX_SMALL_BYTES, is_absent, open_regular, read_small, write_private};
+use session_core::{MAX_SMALL_BYTES, StateEntry, is_absent, open_regular, read_small, write_private};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
@@ -159,7 +159,7 @@ impl FileRecord {
 
 impl SetupRecord {
     pub fn path(context: &Context) -> PathBuf {
-        context.machine().setup_record()
+        context.machine().state_path(StateEntry::SetupRecord)
     }
 
     pub fn load(context: &Context) -> Result<SetupRecord> {

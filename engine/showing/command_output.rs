@@ -8,20 +8,19 @@ use mailbox_core::internal::{Message, Parcel, ReaderRole, SessionMailbox};
 use crate::context::Context;
 use crate::failure::Result;
 use crate::observer::Warning;
-use crate::platform::reader_gone;
 use crate::showing::progress::Progress;
-use crate::showing::stdout::Stdout;
+use crate::showing::writer::MailWriter;
 
 /// How long to wait for a reader that has read nothing yet. It may not read until the command has ended.
 const FIRST_READ_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct CommandOutput<'a> {
     context: &'a Context,
-    stdout: Stdout,
+    writer: &'a mut dyn MailWriter,
     reader: Uptake,
 }
 
-/// What is known of whoever reads standard output.
+/// What is known of whoever reads the output.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Uptake {
     Untried,
@@ -32,13 +31,13 @@ enum Uptake {
 }
 
 impl<'a> CommandOutput<'a> {
-    pub fn new(context: &'a Context) -> Result<CommandOutput<'a>> {
-        Ok(CommandOutput { context, stdout: Stdout::open()?, reader: Uptake::Untried })
+    pub fn new(context: &'a Context, writer: &'a mut dyn MailWriter) -> CommandOutput<'a> {
+        CommandOutput { context, writer, reader: Uptake::Untried }
     }
 
     /// `role`, unless the output is thrown away, which shows nothing to anybody.
     pub fn role(&self, role: ReaderRole) -> ReaderRole {
-        if self.stdout.is_discarded() && role != ReaderRole::Onlooker { ReaderRole::Inspector } else { role }
+        if self.writer.is_discarded() && role != ReaderRole::Onlooker { ReaderRole::Inspector } else { role }
     }
 
     /// Prints `bytes`, which stand for `parcel`, and waits for them to be read.
@@ -52,9 +51,9 @@ impl<'a> CommandOutput<'a> {
         let (mut progress, mut moved) = (Progress::default(), Instant::now());
         loop {
             // This is asked first, so that what the reader took before it went is counted.
-            let gone = reader_gone(Duration::ZERO);
+            let gone = self.writer.has_lost_reader();
             let before = progress;
-            progress = self.stdout.push(bytes, before);
+            progress = self.writer.push(bytes, before);
             if progress != before {
                 moved = Instant::now();
             }
@@ -72,7 +71,7 @@ impl<'a> CommandOutput<'a> {
                     // Without this record it only counts as possibly shown.
                     let _ = parcel.ticket.unsent(session_mailbox, message);
                 }
-                return Err(self.stdout.error.take().unwrap_or(io::ErrorKind::BrokenPipe.into()).into());
+                return Err(self.writer.take_error().unwrap_or(io::ErrorKind::BrokenPipe.into()).into());
             }
             if progress.written == bytes.len() && progress.in_doubt {
                 // Without this record it comes again, labelled.

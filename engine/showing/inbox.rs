@@ -17,6 +17,7 @@ use crate::receipts::recipient::Recipient;
 use crate::showing::command_output::CommandOutput;
 use crate::showing::json::message_line;
 use crate::showing::viewer::Viewer;
+use crate::showing::writer::MailWriter;
 use crate::waiting::poll;
 
 /// Room on a page for the line that names the next command, and for a label.
@@ -43,11 +44,15 @@ pub struct InboxPage {
     pub left_out: Vec<MessageId>,
 }
 
-/// Hands the unseen mail over on standard output. An agent, which cuts long output, gets one page of it.
-pub fn hand_over(context: &Context, &InboxRequest { actor, after, json }: &InboxRequest<'_>) -> Result<InboxPage> {
+/// Hands the unseen mail over to `writer`. An agent, which cuts long output, gets one page of it.
+pub fn hand_over(
+    context: &Context,
+    &InboxRequest { actor, after, json }: &InboxRequest<'_>,
+    writer: &mut dyn MailWriter,
+) -> Result<InboxPage> {
     let Some(mailbox) = &context.mailbox()? else { return Ok(InboxPage::default()) };
     let id = forwarding::destination(context, mailbox, &actor.id)?;
-    let (mut viewer, mut output) = (Viewer::new(context, mailbox), CommandOutput::new(context)?);
+    let (mut viewer, mut output) = (Viewer::new(context, mailbox), CommandOutput::new(context, writer));
     let role = match viewer.role(&id, ReaderRole::Inbox)? {
         // A person who looks into an agent's inbox has not shown the agent anything.
         ReaderRole::Onlooker | ReaderRole::Inspector if viewer.terms(&id)?.1.receipts => ReaderRole::Inspector,

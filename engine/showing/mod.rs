@@ -1,11 +1,12 @@
 //! Printing mail from a command, and recording what the reader took.
 
 pub mod command_output;
+pub mod descriptor;
 pub mod human;
 pub mod inbox;
 pub mod json;
 pub mod progress;
 pub mod show;
-pub mod stdout;
 pub mod unread;
 pub mod viewer;
+pub mod writer;

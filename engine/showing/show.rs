@@ -1,16 +1,16 @@
 //! One message, printed on request.
 
-use std::io::Write;
-
 use mailbox_core::internal::{Admission, Claimed, Layout, Message, ReaderRole};
 use mailbox_core::{MessageId, State};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::next_step::NextStep;
 use crate::observer::Warning;
 use crate::showing::command_output::CommandOutput;
 use crate::showing::json::message_line;
 use crate::showing::viewer::{Viewer, withheld};
+use crate::showing::writer::MailWriter;
 use crate::wording::count;
 
 /// How often a message that keeps moving is looked for again.
@@ -27,9 +27,9 @@ pub enum Showing {
     Attachment(usize),
 }
 
-/// Hands message `id` over on standard output.
-pub fn hand_over(context: &Context, id: &MessageId, showing: Showing) -> Result<()> {
-    let mut output = CommandOutput::new(context)?;
+/// Hands message `id` over to `writer`.
+pub fn hand_over(context: &Context, id: &MessageId, showing: Showing, writer: &mut dyn MailWriter) -> Result<()> {
+    let mut output = CommandOutput::new(context, writer);
     for _ in 0..MAX_ATTEMPTS {
         let (mailbox, mut message) = context.message(id)?;
         let (mut viewer, to) = (Viewer::new(context, &mailbox), message.envelope.to.clone());
@@ -37,7 +37,7 @@ pub fn hand_over(context: &Context, id: &MessageId, showing: Showing) -> Result<
         let layout = match showing {
             Showing::Framed(part) => part.or(viewer.may_be_agent().then_some(1)).map_or(Layout::Whole, Layout::Part),
             Showing::Json | Showing::Raw => Layout::Bare,
-            Showing::Attachment(number) => return print_attachment(&mut viewer, &mut message, number),
+            Showing::Attachment(number) => return print_attachment(&mut viewer, &mut message, number, writer),
         };
         if viewer.is_anothers_copy(&message)?
             && !matches!(viewer.glimpse(&mut message, Layout::Bare)?.1, Claimed::Yes(_))
@@ -65,21 +65,25 @@ pub fn hand_over(context: &Context, id: &MessageId, showing: Showing) -> Result<
         };
         return output.print(handover.session_mailbox(), &mut message, *parcel, &bytes);
     }
-    Err(Failure::no(format!("message {id} is on its way to another session")).hint(format!("see: ccmail status {id}")))
+    Err(Failure::no(format!("message {id} is on its way to another session"))
+        .next("see", NextStep::CheckStatus(id.clone())))
 }
 
 /// An attachment is under its message's policy. Printing it is no reading of the message.
-fn print_attachment(viewer: &mut Viewer, message: &mut Message, number: usize) -> Result<()> {
+fn print_attachment(
+    viewer: &mut Viewer,
+    message: &mut Message,
+    number: usize,
+    writer: &mut dyn MailWriter,
+) -> Result<()> {
     let id = message.id().clone();
     let (handover, Claimed::Yes(parcel)) = viewer.glimpse(message, Layout::Excerpt(1))? else {
-        return Err(
-            Failure::no(format!("message {id} is withheld or withdrawn")).hint(format!("see: ccmail status {id}"))
-        );
+        return Err(Failure::no(format!("message {id} is withheld or withdrawn"))
+            .next("see", NextStep::CheckStatus(id.clone())));
     };
     let bytes = handover.attachment(&parcel, number)?.ok_or_else(|| {
         let listed = count(parcel.envelope.attachments.len(), "attachment");
         Failure::no(format!("message {id} has {listed}, and number {number} is not there"))
     })?;
-    let mut out = std::io::stdout().lock();
-    Ok(out.write_all(&bytes).and_then(|()| out.flush())?)
+    Ok(writer.write_all(&bytes)?)
 }

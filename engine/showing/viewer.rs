@@ -13,6 +13,7 @@ use session_core::{Caller, Identity};
 use crate::addressing::forwarding;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::next_step::NextStep;
 use crate::powers::proving;
 use crate::receipts::recipient::{REWRITE_TIMEOUT, Recipient, Vantage, unknown_policy};
 use crate::waiting::poll;
@@ -219,5 +220,5 @@ fn identity_with_client(context: &Context) -> Identity {
 /// The error for mail that the reader's own policy stops.
 pub fn withheld(what: &str) -> Failure {
     Failure::no(format!("{what}: withheld by this session's inbound policy"))
-        .hint("only your user can change that. The cause, and what lifts it: ccmail doctor")
+        .next("only your user can change that. The cause, and what lifts it", NextStep::RunDoctor)
 }

@@ -26,6 +26,7 @@ pub const LINK_PREFIX: &str = "link---";
 const AFTER_HOST: &str = "---";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
 #[serde(from = "SessionId")]
 pub enum Endpoint {
     /// An agent's session or a script on this machine.
@@ -56,6 +57,7 @@ pub struct Outbox {
 
 /// A word that stands for several sessions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Group {
     /// Every session that is running or listening.

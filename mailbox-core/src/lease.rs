@@ -5,6 +5,7 @@
 
 use std::fs::{File, FileTimes, TryLockError};
 use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -82,6 +83,13 @@ pub struct Holder {
     pub has_client: bool,
     /// For people only. Nothing ever signals it.
     pub pid: u32,
+}
+
+impl Holder {
+    /// Whether `newcomer` has to stand by while this watcher is live. A watcher's new program has the old program's token.
+    pub fn outranks(&self, newcomer: &Holder) -> bool {
+        self.rank >= newcomer.rank && self.token != newcomer.token
+    }
 }
 
 /// Whether anything is listening for a session.
@@ -176,7 +184,7 @@ impl LeaseFile<'_> {
     /// Takes the lease if `holder` may. A hand-started watcher always may.
     pub fn arm(&self, holder: &Holder) -> Result<Option<Lease>> {
         self.own.reserve_spelling()?;
-        let outranked = |presence| matches!(presence, Presence::Live(other) if other.rank >= holder.rank);
+        let outranked = |presence| matches!(presence, Presence::Live(other) if other.outranks(holder));
         if holder.rank != Rank::Manual && outranked(self.presence_by(heartbeat_deadline())?) {
             return Ok(None);
         }
@@ -250,6 +258,12 @@ impl Lease {
     /// Leaves the lease behind when it is dropped, so that sends are accepted for a while longer.
     pub fn linger(&mut self) {
         self.lingers = true;
+    }
+}
+
+impl AsFd for Lease {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use serde::Deserialize;
 
+use crate::StateEntry;
 use crate::agent::Agent;
 use crate::machine::{Machine, open_regular};
 use crate::transcript::Stamp;
@@ -26,7 +27,7 @@ impl Agent {
     pub fn homes(self, machine: &Machine) -> Vec<PathBuf> {
         let mut homes = vec![self.home(machine)];
         let Some(own_file) = self.facts().set_up_file.map(Path::new) else { return homes };
-        with_record(&machine.setup_record(), |record| {
+        with_record(&machine.state_path(StateEntry::SetupRecord), |record| {
             let own = record.files.iter().filter(|(_, users)| users.agents.iter().any(|name| name == self.name()));
             for (path, _) in own.filter(|(path, _)| path.ends_with(own_file)) {
                 let home = path.ancestors().nth(own_file.components().count());

@@ -38,15 +38,6 @@ impl Machine {
     pub fn cache_dir(&self) -> PathBuf {
         self.xdg_folder("XDG_CACHE_HOME", ".cache").join("ccmail")
     }
-
-    /// What `ccmail setup` has done to each file.
-    pub fn setup_record(&self) -> PathBuf {
-        self.state_dir().join("setup.json")
-    }
-
-    pub fn state_dir(&self) -> PathBuf {
-        self.xdg_folder("XDG_STATE_HOME", ".local/state").join("ccmail")
-    }
 }
 
 /// A variable that is set and not empty.

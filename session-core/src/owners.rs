@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::StateEntry;
 use crate::agent::Agent;
 use crate::client::{Client, Liveness};
 use crate::id::is_valid_id;
@@ -65,7 +66,7 @@ impl OwnerFile {
 }
 
 pub(crate) fn entries(machine: &Machine) -> io::Result<Vec<OwnerFile>> {
-    let listing = match std::fs::read_dir(machine.state_dir().join("owners")) {
+    let listing = match std::fs::read_dir(machine.state_path(StateEntry::Owners)) {
         Err(error) if is_absent(&error) => return Ok(Vec::new()),
         other => other?,
     };
@@ -93,7 +94,7 @@ pub(crate) fn client(machine: &Machine, agents: &[Agent], pid: u32, session: &st
 }
 
 fn record_path(machine: &Machine, pid: u32, session: &str) -> PathBuf {
-    machine.state_dir().join(format!("owners/{pid}.{session}"))
+    machine.state_path(StateEntry::Owners).join(format!("{pid}.{session}"))
 }
 
 /// Marks the records of `owner`, which has ended. A sandbox cannot find that out for itself.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::event::Millis;
 use crate::id::is_valid_id;
 use crate::machine::{Machine, read_small, write_private};
-use crate::{hash, process};
+use crate::{StateEntry, hash, process};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
@@ -52,7 +52,7 @@ impl AwaitedCommand {
 
 /// A session's subagents can each be at a dialog, so its folder has a file for each, and one for the session itself.
 fn folder(machine: &Machine, session: &str) -> Option<PathBuf> {
-    is_valid_id(session).then(|| machine.state_dir().join("reports").join(session))
+    is_valid_id(session).then(|| machine.state_path(StateEntry::Reports).join(session))
 }
 
 fn files(machine: &Machine, session: &str) -> impl Iterator<Item = PathBuf> {

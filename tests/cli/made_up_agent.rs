@@ -13,7 +13,7 @@ use engine::context::{Context, PEERS};
 use engine::delivering::channel::{Channel, Style};
 use engine::delivering::plan::{Integration, MONITOR, Plan, Planned, WatchRequest};
 use engine::delivering::watch;
-use engine::failure::Result;
+use engine::failure::{Hint, Result};
 use engine::observer::{Observer, Warning};
 use engine::sending::send::{Recipients, SendRequest, send};
 use engine::setup::changes;
@@ -125,6 +125,10 @@ impl Integration for Queue {
 struct NoWarnings;
 
 impl Observer for NoWarnings {
+    fn word(&self, hint: &Hint) -> String {
+        format!("{hint:?}")
+    }
+
     fn warn(&self, warning: Warning) {
         panic!("{warning:?}");
     }

@@ -13,6 +13,7 @@ use engine::repositories::converged::{Link, Links};
 use engine::repositories::here::Here;
 use engine::repositories::repository::Repository;
 use mailbox_core::fault;
+use schemars::JsonSchema;
 use serde::Serialize;
 use session_core::{Session, Source};
 
@@ -23,18 +24,33 @@ use crate::claude::care::files::{home_of, is_subagent_worktree, project_folder};
 pub const PRICE: &str = "With two links, claude --resume ID fails from an unrelated directory. ccmail resume still works. To remove them: ccmail converge --undo";
 pub const LIVE_PRICE: &str = "A live worktree's session may now show in only one of its two pickers.";
 
-#[derive(Default, Serialize)]
+/// What `converge` has linked, removed and left out.
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Convergence {
+    /// The links that were made.
+    #[serde(serialize_with = "as_text")]
     pub linked: Vec<PathBuf>,
+    /// The links that were removed.
+    #[serde(serialize_with = "as_text")]
     pub unlinked: Vec<PathBuf>,
+    /// How many sessions needed no link.
     pub already_there: usize,
+    /// How many sessions of live worktrees were left out.
     pub live_worktrees: usize,
+    /// How many sessions of subagents' worktrees were left out.
     pub subagent_worktrees: usize,
+    /// How many subagents' transcripts were left out.
     pub subagent_files: usize,
+    /// How many `.live.jsonl` files were left out.
     pub live_files: usize,
+    /// What could not be linked, and why.
     pub skipped: Vec<String>,
     #[serde(skip)]
     pub main: PathBuf,
+}
+
+fn as_text<S: serde::Serializer>(paths: &[PathBuf], serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    serializer.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

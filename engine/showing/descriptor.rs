@@ -1,15 +1,16 @@
-//! Standard output. A write only fills a buffer, so this also asks the kernel what the consumer has read.
+//! A pipe, a socket or a file as a writer of mail. A write only fills a buffer, so this also asks the kernel what the consumer has read.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use nix::poll::PollFlags;
 
-use crate::platform::{promised_bytes, write_state};
+use crate::platform::{has_hung_up, promised_bytes, write_state};
 use crate::showing::progress::Progress;
 use crate::showing::unread::UnreadProbe;
+use crate::showing::writer::MailWriter;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Destination {
@@ -21,7 +22,7 @@ enum Destination {
     Other,
 }
 
-pub struct Stdout {
+pub struct DescriptorWriter {
     file: File,
     kind: Destination,
     /// `None` if it is no pipe and no socket, or if no way of asking works here.
@@ -29,12 +30,12 @@ pub struct Stdout {
     /// The most that one write takes.
     chunk_bytes: usize,
     /// Why the last write failed.
-    pub error: Option<io::Error>,
+    error: Option<io::Error>,
 }
 
-impl Stdout {
-    pub fn open() -> io::Result<Stdout> {
-        let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+impl DescriptorWriter {
+    pub fn new(descriptor: BorrowedFd<'_>) -> io::Result<DescriptorWriter> {
+        let file = File::from(descriptor.try_clone_to_owned()?);
         let meta = file.metadata()?;
         let is_null = || std::fs::metadata("/dev/null").is_ok_and(|null| null.rdev() == meta.rdev());
         let kind = match meta.file_type() {
@@ -48,20 +49,35 @@ impl Stdout {
             Destination::Socket => (UnreadProbe::for_socket(&file), promised_bytes(file.as_fd())),
             Destination::Null | Destination::Other => (None, usize::MAX),
         };
-        Ok(Stdout { file, kind, probe, chunk_bytes, error: None })
-    }
-
-    /// Whether nobody can ever read it.
-    pub fn is_discarded(&self) -> bool {
-        self.kind == Destination::Null
+        Ok(DescriptorWriter { file, kind, probe, chunk_bytes, error: None })
     }
 
     pub fn is_terminal(&self) -> bool {
         self.file.is_terminal()
     }
 
-    /// Moves `bytes` on from `progress`, as far as they go without waiting on the consumer.
-    pub fn push(&mut self, bytes: &[u8], mut progress: Progress) -> Progress {
+    /// How much of what is written the consumer is known to have read. `None` if the kernel will not say.
+    fn taken(&mut self, progress: Progress) -> Option<usize> {
+        let mut unread = || self.probe.as_mut()?.ask(&self.file);
+        match self.kind {
+            Destination::Pipe => Some(progress.written.saturating_sub(unread()?)),
+            Destination::Socket => {
+                // A peer that closes with unread data empties the queue too, and leaves an error to show for it.
+                let is_read =
+                    unread()? == 0 && !progress.failed && !write_state(self.file.as_fd()).contains(PollFlags::POLLERR);
+                Some(if is_read { progress.written } else { progress.taken })
+            }
+            Destination::Null | Destination::Other => Some(progress.written),
+        }
+    }
+}
+
+impl MailWriter for DescriptorWriter {
+    fn is_discarded(&self) -> bool {
+        self.kind == Destination::Null
+    }
+
+    fn push(&mut self, bytes: &[u8], mut progress: Progress) -> Progress {
         let is_buffered = matches!(self.kind, Destination::Pipe | Destination::Socket);
         while progress.written < bytes.len() && !progress.failed {
             let rest = &bytes[progress.written..];
@@ -80,18 +96,15 @@ impl Stdout {
         Progress { taken: taken.unwrap_or(progress.taken), in_doubt: taken.is_none(), ..progress }
     }
 
-    /// How much of what is written the consumer is known to have read. `None` if the kernel will not say.
-    fn taken(&mut self, progress: Progress) -> Option<usize> {
-        let mut unread = || self.probe.as_mut()?.ask(&self.file);
-        match self.kind {
-            Destination::Pipe => Some(progress.written.saturating_sub(unread()?)),
-            Destination::Socket => {
-                // A peer that closes with unread data empties the queue too, and leaves an error to show for it.
-                let is_read =
-                    unread()? == 0 && !progress.failed && !write_state(self.file.as_fd()).contains(PollFlags::POLLERR);
-                Some(if is_read { progress.written } else { progress.taken })
-            }
-            Destination::Null | Destination::Other => Some(progress.written),
-        }
+    fn has_lost_reader(&self) -> bool {
+        has_hung_up(self.file.as_fd())
+    }
+
+    fn take_error(&mut self) -> Option<io::Error> {
+        self.error.take()
+    }
+
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all(bytes)
     }
 }

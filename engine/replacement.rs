@@ -1,0 +1,129 @@
+//! A watcher or a link's process whose program has been replaced starts the new program in its own place.
+//!
+//! The process keeps its id, its standard streams and the lock on its lease. `docs/protocol.md` has the steps.
+
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use log::debug;
+use mailbox_core::internal::{Endpoint, Lease, ReaderId};
+use serde::{Deserialize, Serialize};
+
+use crate::failure::Failure;
+use crate::platform::on_path;
+use crate::waiting::has_exited;
+
+const VARIABLE: &str = "CCMAIL_RESUME";
+/// How long the new program may take to print its version. This is well under the time in which a lease goes stale.
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// What the old program tells the new one. A later release has to understand this, so fields may only be added.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resumption {
+    /// A child inherits the variable, and must not act on it.
+    pid: u32,
+    /// Whose lease the process holds, or stands by for.
+    pub endpoint: Endpoint,
+    pub token: ReaderId,
+    /// What is left of `--timeout`.
+    pub timeout: Option<Duration>,
+    /// The descriptor that keeps the old lease locked until the new lease is in place.
+    lease: Option<RawFd>,
+}
+
+impl Resumption {
+    pub fn new(endpoint: Endpoint, token: ReaderId, timeout: Option<Duration>) -> Resumption {
+        Resumption { pid: std::process::id(), endpoint, token, timeout, lease: None }
+    }
+
+    /// What the old program has left, if this process has run another program before.
+    pub fn of_this_process() -> Option<Resumption> {
+        let resumption: Resumption = serde_json::from_str(&session_core::variable(VARIABLE)?).ok()?;
+        (resumption.pid == std::process::id()).then_some(resumption)
+    }
+
+    /// Unlocks the old program's lease. Call this once the new lease has been taken, or refused.
+    pub fn release_old_lease(&mut self) {
+        if let Some(descriptor) = self.lease.take() {
+            let _ = nix::unistd::close(descriptor);
+        }
+    }
+}
+
+/// Differs once a file has been replaced or rewritten.
+type FileVersion = (u64, u64, u64, i64, i64);
+
+fn version_of(path: &Path) -> Option<FileVersion> {
+    path.metadata().ok().map(|meta| (meta.dev(), meta.ino(), meta.len(), meta.mtime(), meta.mtime_nsec()))
+}
+
+/// The file from which this process was started.
+pub struct Program {
+    path: PathBuf,
+    /// The file that is running, or else the last replacement that would not run.
+    rejected: Option<FileVersion>,
+    last_seen: Option<FileVersion>,
+    is_replaced: bool,
+}
+
+impl Program {
+    pub fn current() -> Program {
+        let resolved = std::env::current_exe().unwrap_or_default();
+        let running = version_of(Path::new("/proc/self/exe")).or_else(|| version_of(&resolved));
+        // A package manager may upgrade by pointing a symlink at another folder, which only the path as typed shows.
+        let typed = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+        let typed = if typed.components().count() > 1 {
+            std::path::absolute(typed).ok()
+        } else {
+            typed.to_str().and_then(on_path)
+        };
+        let path = typed.filter(|typed| version_of(typed) == running || !resolved.exists()).unwrap_or(resolved);
+        Program { path, rejected: running, last_seen: running, is_replaced: false }
+    }
+
+    /// Looks at the file, as a process does at each heartbeat. A new file counts once two looks have found it unchanged.
+    pub fn look(&mut self) {
+        let now = version_of(&self.path);
+        self.is_replaced = now.is_some() && now != self.rejected && now == self.last_seen;
+        self.last_seen = now;
+    }
+
+    pub fn is_replaced(&self) -> bool {
+        self.is_replaced
+    }
+
+    /// Starts the new program in this process. This returns only if that fails, and the old program then goes on.
+    pub fn start_replacement(&mut self, resumption: Resumption, lease: Option<&Lease>) -> Failure {
+        self.rejected = self.last_seen;
+        self.is_replaced = false;
+        let Err(error) = self.exec(resumption, lease);
+        Failure::no(format!("{} was replaced, and the new program does not start: {error}", self.path.display()))
+            .hint("the old program goes on. Install ccmail again")
+    }
+
+    fn exec(&self, resumption: Resumption, lease: Option<&Lease>) -> std::io::Result<std::convert::Infallible> {
+        self.try_out()?;
+        // Unlike the original, a duplicate stays open through `exec`.
+        let lease = lease.map(nix::unistd::dup).transpose()?;
+        let resumption = Resumption { lease: lease.as_ref().map(AsRawFd::as_raw_fd), ..resumption };
+        debug!("starting the new {}", self.path.display());
+        let mut command = Command::new(&self.path);
+        Err(command.args(std::env::args_os().skip(1)).env(VARIABLE, serde_json::to_string(&resumption)?).exec())
+    }
+
+    /// A file that was cut short can pass `exec`, and then crash.
+    fn try_out(&self) -> std::io::Result<()> {
+        let mut trial = Command::new(&self.path);
+        let mut child =
+            trial.arg("--version").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        if !has_exited(&mut child, TRIAL_TIMEOUT) {
+            child.kill()?;
+        }
+        let status = child.wait()?;
+        if status.success() { Ok(()) } else { Err(std::io::Error::other(format!("--version ended with {status}"))) }
+    }
+}
