@@ -16,7 +16,7 @@ use engine::observer::Warning;
 pub fn run(context: &Context, args: &Hook) -> Result<Exit> {
     trace::start(context, "hook");
     if let Err(failure) = reply(context, args) {
-        context.warn(Warning::Survived(failure));
+        context.warn(Warning::Recovered(failure));
     }
     Ok(Exit::Done)
 }

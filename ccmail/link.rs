@@ -77,7 +77,7 @@ fn link_line(link: &LinkStatus) -> LinkLine {
 
 fn list(context: &Context, format: Format) -> Result<()> {
     let (links, mut out) = (status::survey(context, None)?, Out::default());
-    status::hub_fault(context).into_iter().for_each(|failure| context.warn(Warning::Survived(failure)));
+    status::hub_fault(context).into_iter().for_each(|failure| context.warn(Warning::Recovered(failure)));
     if format.is_json() {
         return Ok(links.iter().try_for_each(|link| out.json(&link_line(link)))?);
     }

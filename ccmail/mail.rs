@@ -61,13 +61,13 @@ pub fn show(context: &Context, args: &Show, format: Format) -> Result<Exit> {
         (_, Format::Json) => Showing::Json,
         (_, Format::Text) => Showing::Framed(args.part),
     };
-    engine::showing::show::hand_over(context, &args.message, showing, &mut mail_writer()?).map(|()| Exit::Done)
+    engine::showing::show::print(context, &args.message, showing, &mut mail_writer()?).map(|()| Exit::Done)
 }
 
 pub fn inbox(context: &Context, args: &InboxArgs, format: Format) -> Result<Exit> {
     let actor = &Actor::find(context, args.actor.as_ref())?.unwrap_or_else(Actor::human);
     let request = InboxRequest { actor, after: args.after.as_ref(), json: format.is_json() };
-    let page = engine::showing::inbox::hand_over(context, &request, &mut mail_writer()?)?;
+    let page = engine::showing::inbox::print(context, &request, &mut mail_writer()?)?;
     if let Some(first) = page.left_out.first() {
         let messages = count(page.left_out.len(), "message");
         Out::default().line(format!("[not repeated: {messages} printed before, with no receipt. To read again: ccmail show {first}. To list: ccmail log]"))?;

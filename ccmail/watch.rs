@@ -6,18 +6,18 @@ use ccmail::cli::ccmail::{Wait, Watch};
 use ccmail::exit::Exit;
 use ccmail::output::{Format, Out, local, warn};
 use ccmail::results::sessions::{EventLine, RestLine, WatchingLine};
-use engine::activity::lookout::Lookout;
 use engine::activity::rest::{self, Quorum, Rested};
+use engine::activity::status_watcher::StatusWatcher;
 use engine::addressing::actor::Actor;
 use engine::addressing::name_book::NameBook;
 use engine::addressing::reach;
 use engine::context::Context;
 use engine::failure::{Failure, Result};
-use engine::halt::{Halt, HaltKind};
 use engine::notices::watches;
 use engine::notices::watchlist::NewsFinder;
 use engine::platform::reader_gone;
 use engine::reachability::Reach;
+use engine::turn_end::{TurnEnd, TurnEndKind};
 use engine::watch_file::Watchlist;
 use engine::wording::{count, rfc3339};
 use mailbox_core::internal::heartbeat_deadline;
@@ -28,22 +28,23 @@ const DETAIL_CHARS: usize = 300;
 
 pub fn wait(context: &Context, args: &Wait, format: Format) -> Result<Exit> {
     let (names, is_single) = (NameBook::find(context), args.sessions.len() == 1);
-    let report = |Rested { id, status, unshown, halt }: &Rested| {
+    let report = |Rested { id, status, unshown, turn_end }: &Rested| {
         let who = if is_single { "it".to_owned() } else { names.label(id) };
         if *unshown > 0 {
             warn(format!("note: {who} has not been shown {}", count(*unshown, "message")));
         }
-        let (event, error) = halt.as_ref().map_or((None, None), |halt| (Some(halt.mark.kind), halt.error.as_ref()));
-        let text = match halt {
-            Some(halt) if !is_single => watches::describe(id, halt, &names, DETAIL_CHARS),
+        let (event, error) =
+            turn_end.as_ref().map_or((None, None), |turn_end| (Some(turn_end.mark.kind), turn_end.error.as_ref()));
+        let text = match turn_end {
+            Some(turn_end) if !is_single => watches::describe(id, turn_end, &names, DETAIL_CHARS),
             _ => status.to_string(),
         };
         // For one session, standard output is its status and nothing else.
-        let is_trouble = |halt: &&Halt| halt.mark.kind == HaltKind::Failed || halt.interrupted;
-        if let Some(halt) = halt.as_ref().filter(is_trouble).filter(|_| is_single && !format.is_json()) {
-            warn(watches::describe(id, halt, &names, DETAIL_CHARS));
+        let is_trouble = |turn_end: &&TurnEnd| turn_end.mark.kind == TurnEndKind::Failed || turn_end.interrupted;
+        if let Some(turn_end) = turn_end.as_ref().filter(is_trouble).filter(|_| is_single && !format.is_json()) {
+            warn(watches::describe(id, turn_end, &names, DETAIL_CHARS));
         }
-        let detail = halt.as_ref().map(|halt| &halt.detail);
+        let detail = turn_end.as_ref().map(|turn_end| &turn_end.detail);
         let line = RestLine {
             id: id.located().1,
             status: *status,
@@ -52,7 +53,7 @@ pub fn wait(context: &Context, args: &Wait, format: Format) -> Result<Exit> {
             event,
             detail: detail.cloned(),
             error: error.cloned(),
-            interrupted: halt.as_ref().is_some_and(|halt| halt.interrupted),
+            interrupted: turn_end.as_ref().is_some_and(|turn_end| turn_end.interrupted),
             host: id.located().0,
         };
         Ok(format.print(&line, text)?)
@@ -85,31 +86,32 @@ fn print_events(context: &Context, args: &Watch, format: Format) -> Result<Exit>
         return Err(Failure::usage("a plain shell has no standing watches")
             .hint("print events with: ccmail watch SESSION. For a session's own watches, add --as ID"));
     }
-    let (mailbox, mut list, mut lookout) = (context.create_mailbox()?, Watchlist::default(), Lookout::new(context));
+    let (mailbox, mut list, mut status_watcher) =
+        (context.create_mailbox()?, Watchlist::default(), StatusWatcher::new(context));
     watches::extend(context, &mut list, &args.sessions, None)?;
     warn(format!("watching {}, until interrupted", args.sessions.join(", ")));
     let (mut out, mut finder) = (Out::default(), NewsFinder::default());
     loop {
         let started = Instant::now();
-        let ids = finder.sessions(&mut lookout, &mailbox, &list, None)?;
-        lookout.look(&mailbox, &ids)?;
-        let news = finder.take_news(&mut lookout, &mailbox, &mut list);
+        let ids = finder.sessions(&mut status_watcher, &mailbox, &list, None)?;
+        status_watcher.look(&mailbox, &ids)?;
+        let news = finder.take_news(&mut status_watcher, &mailbox, &mut list);
         let names = if news.is_empty() { NameBook::default() } else { NameBook::read(&mailbox) };
-        for (id, halt) in news.into_iter().filter_map(|rested| Some((rested.id, rested.halt?))) {
+        for (id, turn_end) in news.into_iter().filter_map(|rested| Some((rested.id, rested.turn_end?))) {
             match format {
                 Format::Json => out.json(&EventLine {
                     id: id.located().1,
                     names: names.of(&id),
-                    event: halt.mark.kind,
-                    detail: halt.detail,
-                    interrupted: halt.interrupted,
+                    event: turn_end.mark.kind,
+                    detail: turn_end.detail,
+                    interrupted: turn_end.interrupted,
                     time: rfc3339(now()),
                     host: id.located().0,
                 }),
                 Format::Text => out.line(format!(
                     "{}  {}",
                     local(now(), "%H:%M:%S"),
-                    watches::describe(&id, &halt, &names, DETAIL_CHARS)
+                    watches::describe(&id, &turn_end, &names, DETAIL_CHARS)
                 )),
             }?;
         }

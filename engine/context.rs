@@ -76,8 +76,8 @@ impl Context {
     }
 
     pub fn warn(&self, warning: Warning) {
-        if let Warning::Survived(failure) = &warning {
-            debug!("survived: {}", failure.message);
+        if let Warning::Recovered(failure) = &warning {
+            debug!("recovered: {}", failure.message);
         }
         self.observer.warn(warning);
     }

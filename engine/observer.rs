@@ -14,7 +14,7 @@ pub enum Warning {
     /// Something was skipped or could not be recorded.
     Problem(String),
     /// A step of a watcher or a hook failed, and it goes on.
-    Survived(Failure),
+    Recovered(Failure),
     /// The message that is about to be printed is a repeat, and its output has no room for a label.
     Repeat(MessageId),
     /// The reader's inbound policy keeps this many messages out of its inbox.

@@ -9,8 +9,8 @@ use mailbox_core::time::Millis;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Failure, Result};
-use crate::halt::Mark;
 use crate::next_step::NextStep;
+use crate::turn_end::TurnEndMark;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,7 +66,7 @@ impl std::fmt::Display for Subject {
 }
 
 /// For each watched session, the last halt that was told or was there from the start. A busy one has none.
-pub type Marks = BTreeMap<Endpoint, Option<Mark>>;
+pub type Marks = BTreeMap<Endpoint, Option<TurnEndMark>>;
 
 /// What is watched, and how far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use engine::hosts::settings::{Carrier, IF_CLONED, Level, Link, LinkSettings, par
 use engine::wording::quote;
 use mailbox_core::internal::{Host, MachineId};
 
-use crate::line::{Route, Trouble};
+use crate::line::{ConnectionFault, Route};
 use crate::records::Record;
 
 const SSH: [&str; 7] = ["ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "--"];
@@ -84,8 +84,8 @@ fn find_command(context: &Context, addition: &Addition<'_>, name: &Host) -> Resu
         match (Route::Command { command: command.clone(), name: name.clone() }).try_out(context) {
             Ok(Record::Ready { machine, called }) => return Ok((command, machine, called)),
             Ok(_) => break,
-            Err(Trouble::NoProgram(failure)) => missing = missing.or(Some(failure)),
-            Err(trouble) => return Err(trouble.into_failure()),
+            Err(ConnectionFault::NoProgram(failure)) => missing = missing.or(Some(failure)),
+            Err(cause) => return Err(cause.into_failure()),
         }
     }
     Err(missing.unwrap_or_else(|| Failure::no("its answer is not that of ccmail link serve")))

@@ -11,13 +11,13 @@ use engine::addressing::target::Target;
 use engine::addressing::{far_sessions, forwarding, overview, reach, recipients};
 use engine::context::Context;
 use engine::failure::{Failure, Result};
-use engine::halt::{Halt, HaltKind, Mark};
 use engine::hosts::requests::{Found, Request, Response, Rest, RosterRow};
 use engine::hosts::settings::Level;
 use engine::next_step::NextStep;
 use engine::notices::watchlist::{MAX_CLEARS_A_LOOK, is_echo};
 use engine::reachability::Reach;
 use engine::receipts::recipient::Recipient;
+use engine::turn_end::{TurnEnd, TurnEndKind, TurnEndMark};
 use mailbox_core::internal::{CallId, Endpoint, FormerIds, Group, Host, Presence, heartbeat_deadline};
 use mailbox_core::text::one_line;
 use mailbox_core::time::since;
@@ -35,7 +35,7 @@ const QUICK_THREADS: usize = 3;
 /// How much of a session's last words a host at `send` is told.
 const NOTICE_WORDS_CHARS: usize = 300;
 
-pub struct Question {
+pub struct IncomingCall {
     pub host: Host,
     pub level: Level,
     pub call: CallId,
@@ -43,26 +43,27 @@ pub struct Question {
 }
 
 /// Two queues, so that a long reading keeps no send waiting.
-pub struct Answerers {
-    quick: SyncSender<Question>,
-    slow: SyncSender<Question>,
+pub struct AnswerPool {
+    quick: SyncSender<IncomingCall>,
+    slow: SyncSender<IncomingCall>,
     /// A host repeats a call that has no answer yet.
     under_way: Arc<Mutex<HashSet<CallId>>>,
 }
 
-impl Answerers {
-    pub fn start(context: &Context, mailbox: &Mailbox, events: &SyncSender<Event>) -> Answerers {
+impl AnswerPool {
+    pub fn start(context: &Context, mailbox: &Mailbox, events: &SyncSender<Event>) -> AnswerPool {
         let under_way = Arc::new(Mutex::new(HashSet::new()));
         let pool = |threads: usize| {
-            let (queue, queued) = sync_channel::<Question>(MAX_QUEUED);
+            let (queue, queued) = sync_channel::<IncomingCall>(MAX_QUEUED);
             let queued = Arc::new(Mutex::new(queued));
             for _ in 0..threads {
                 let (context, mailbox, events) = (context.clone(), mailbox.clone(), events.clone());
                 let (queued, under_way) = (Arc::clone(&queued), Arc::clone(&under_way));
                 let next = move || queued.lock().ok()?.recv().ok();
                 std::thread::spawn(move || {
-                    while let Some(Question { host, level, call, request }) = next() {
-                        let answer = Asker { context: &context, mailbox: &mailbox, host: &host, level }.answer(request);
+                    while let Some(IncomingCall { host, level, call, request }) = next() {
+                        let answer =
+                            CallingHost { context: &context, mailbox: &mailbox, host: &host, level }.answer(request);
                         let _ = events.send(Event::Answered { host, call: call.clone(), answer });
                         under_way.lock().unwrap_or_else(PoisonError::into_inner).remove(&call);
                     }
@@ -70,27 +71,27 @@ impl Answerers {
             }
             queue
         };
-        Answerers { quick: pool(QUICK_THREADS), slow: pool(1), under_way }
+        AnswerPool { quick: pool(QUICK_THREADS), slow: pool(1), under_way }
     }
 
-    pub fn ask(&self, question: Question) {
-        let is_slow = question.request.is_slow();
+    pub fn ask(&self, incoming: IncomingCall) {
+        let is_slow = incoming.request.is_slow();
         let (mut under_way, call) =
-            (self.under_way.lock().unwrap_or_else(PoisonError::into_inner), question.call.clone());
-        if !under_way.contains(&call) && (if is_slow { &self.slow } else { &self.quick }).try_send(question).is_ok() {
+            (self.under_way.lock().unwrap_or_else(PoisonError::into_inner), incoming.call.clone());
+        if !under_way.contains(&call) && (if is_slow { &self.slow } else { &self.quick }).try_send(incoming).is_ok() {
             under_way.insert(call);
         }
     }
 }
 
-struct Asker<'a> {
+struct CallingHost<'a> {
     context: &'a Context,
     mailbox: &'a Mailbox,
     host: &'a Host,
     level: Level,
 }
 
-impl Asker<'_> {
+impl CallingHost<'_> {
     fn answer(&self, request: Request) -> Vec<u8> {
         match request {
             Request::Roster { all } if all && self.level >= Level::Read => {
@@ -185,7 +186,7 @@ impl Asker<'_> {
 
     /// What a send to `target` would meet with.
     fn describe(&self, Target { id: asked, name, title, .. }: Target, re: Option<&MessageId>) -> Result<Found> {
-        let Asker { context, mailbox, host, level } = *self;
+        let CallingHost { context, mailbox, host, level } = *self;
         let id = forwarding::destination(context, mailbox, &asked)?;
         let recipient = mailbox.for_session(&id);
         let former_ids =
@@ -212,31 +213,31 @@ impl Asker<'_> {
     }
 
     /// A session that has said nothing since `/clear` keeps its halt from before, since the asker sees only one id.
-    fn last_halt(&self, id: &Endpoint, halt: Halt) -> Result<Halt> {
-        if halt.mark.kind != HaltKind::Done || halt.is_of_turn() {
-            return Ok(halt);
+    fn last_turn_end(&self, id: &Endpoint, turn_end: TurnEnd) -> Result<TurnEnd> {
+        if turn_end.mark.kind != TurnEndKind::Done || turn_end.is_of_turn() {
+            return Ok(turn_end);
         }
         let earlier_ids = self.mailbox.for_session(id).forwards().predecessors()?;
-        let halt_under = |id: &Endpoint| RestProbe::new(self.context, id).look(self.mailbox).ok()??.halt;
-        Ok(earlier_ids.iter().take(MAX_CLEARS_A_LOOK).find_map(halt_under).unwrap_or(halt))
+        let turn_end_under = |id: &Endpoint| RestProbe::new(self.context, id).look(self.mailbox).ok()??.turn_end;
+        Ok(earlier_ids.iter().take(MAX_CLEARS_A_LOOK).find_map(turn_end_under).unwrap_or(turn_end))
     }
 
-    fn rest(&self, query: &str, told: Option<Mark>) -> Result<Rest> {
+    fn rest(&self, query: &str, told: Option<TurnEndMark>) -> Result<Rest> {
         let target =
             rest::address_of_script(self.mailbox, query).map_or_else(|| self.resolve(query, Purpose::Change), Ok)?;
         let id = forwarding::destination(self.context, self.mailbox, &target.id)?;
         let mut probe = RestProbe::new(self.context, &id);
         let rested = probe.look(self.mailbox)?;
-        let halt = rested.as_ref().and_then(|rested| rested.halt.clone());
-        let mut halt = halt.map(|halt| self.last_halt(&id, halt)).transpose()?;
-        if let Some(halt) = halt.as_mut().filter(|_| self.level < Level::Read) {
+        let turn_end = rested.as_ref().and_then(|rested| rested.turn_end.clone());
+        let mut turn_end = turn_end.map(|turn_end| self.last_turn_end(&id, turn_end)).transpose()?;
+        if let Some(turn_end) = turn_end.as_mut().filter(|_| self.level < Level::Read) {
             let is_known = self.may_know(&id);
             let start_of = |words: &str| if is_known { one_line(words, NOTICE_WORDS_CHARS) } else { String::new() };
-            (halt.detail, halt.error) = (start_of(&halt.detail), halt.error.as_deref().map(start_of));
+            (turn_end.detail, turn_end.error) = (start_of(&turn_end.detail), turn_end.error.as_deref().map(start_of));
         }
         let is_echo =
-            told.zip(halt.as_ref()).is_some_and(|(told, now)| is_echo(self.mailbox, &id, &probe, told, now.mark));
+            told.zip(turn_end.as_ref()).is_some_and(|(told, now)| is_echo(self.mailbox, &id, &probe, told, now.mark));
         let unshown = rested.as_ref().map_or(0, |rested| rested.unshown);
-        Ok(Rest { id, status: probe.status(), has_rested: rested.is_some(), unshown, halt, is_echo })
+        Ok(Rest { id, status: probe.status(), has_rested: rested.is_some(), unshown, turn_end, is_echo })
     }
 }

@@ -11,7 +11,7 @@ use engine::replacement::Resumption;
 use mailbox_core::Mailbox;
 use mailbox_core::internal::Rank;
 
-use crate::station::{Charge, Station, event_queue};
+use crate::station::{Role, Station, event_queue};
 
 /// How long a process that was started on demand outlasts the last watcher.
 const LINGER: Duration = Duration::from_secs(600);
@@ -37,7 +37,7 @@ pub fn run(context: &Context, lifetime: Lifetime) -> Result<()> {
             .hint("make one with: ccmail link add HOST, or ccmail link join INVITE"));
     }
     let rank = if lifetime == Lifetime::Foreground { Rank::Manual } else { Rank::Integration };
-    let Some(mut station) = Station::open(context, Charge::Dialled, rank, event_queue())? else { return Ok(()) };
+    let Some(mut station) = Station::open(context, Role::Dialled, rank, event_queue())? else { return Ok(()) };
     let (mut needed_at, mut looked_at) = (Instant::now(), Instant::now());
     station.run(|station| {
         if looked_at.elapsed() > LOOK_FOR_WATCHERS_EVERY {

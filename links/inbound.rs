@@ -200,7 +200,7 @@ impl Inbound {
     }
 
     /// Counts one more file of `bytes` against the host's quota.
-    fn spend(&mut self, bytes: u64) -> Result<()> {
+    fn count_against_quota(&mut self, bytes: u64) -> Result<()> {
         if self.spent.0.elapsed() > HOUR {
             self.spent = (Instant::now(), 0, 0);
         }
@@ -213,12 +213,12 @@ impl Inbound {
     }
 
     /// Settles that a message will never be taken.
-    fn shut_out(&mut self, id: &MessageId, state: State, maybe_shown: bool) -> Result<Record> {
-        self.spend(0)?;
+    fn reject_for_good(&mut self, id: &MessageId, state: State, maybe_shown: bool) -> Result<Record> {
+        self.count_against_quota(0)?;
         let is_in_doubt = maybe_shown || self.folder.arrival(id)?.is_some();
         let report = if is_in_doubt { Report::unknown_end() } else { Report::never_taken(state) };
         self.assembly.take_if(|assembly| assembly.offer.id == *id);
-        self.folder.shut_out(id, &report)?;
+        self.folder.reject_for_good(id, &report)?;
         Ok(Record::Report { id: id.clone(), report })
     }
 
@@ -231,7 +231,7 @@ impl Inbound {
 
     pub fn recall(&mut self, id: MessageId, to: &Endpoint, recall: Recall, maybe_shown: bool) -> Result<Record> {
         let Some(report) = self.known(&id, to, Search::Thorough)? else {
-            return self.shut_out(&id, State::Cancelled, maybe_shown);
+            return self.reject_for_good(&id, State::Cancelled, maybe_shown);
         };
         if let Some(Open { message, .. }) = self.open.get_mut(&id) {
             record_receipts(&self.context, &self.mailbox, message);
@@ -245,7 +245,7 @@ impl Inbound {
 
     pub fn offer(&mut self, offer: Offer, first: Vec<u8>, held: Duration, level: Level) -> Result<Record> {
         let id = offer.id.clone();
-        if let Some(answer) = self.turn_down(&offer, held, level)? {
+        if let Some(answer) = self.refusal_of(&offer, held, level)? {
             return Ok(answer);
         }
         let length = intake::length_of(&offer).unwrap_or(0);
@@ -267,11 +267,11 @@ impl Inbound {
         else {
             return Ok(Some(Record::Got { id, bytes }));
         };
-        self.turn_down(&offer, held, level)?.map_or_else(|| self.take(&offer, &content, held, level), Ok).map(Some)
+        self.refusal_of(&offer, held, level)?.map_or_else(|| self.take(&offer, &content, held, level), Ok).map(Some)
     }
 
     /// The answer to an offer that is not to be taken now.
-    fn turn_down(&mut self, offer: &Offer, held: Duration, level: Level) -> Result<Option<Record>> {
+    fn refusal_of(&mut self, offer: &Offer, held: Duration, level: Level) -> Result<Option<Record>> {
         let (id, to) = (offer.id.clone(), &offer.route.to);
         // An id of ours would make `--re` and `status` mean two messages.
         let is_ours = self.mailbox.for_session(&self.host.outbox()).bodies().path(&id).exists();
@@ -288,7 +288,7 @@ impl Inbound {
             return Ok(Some(Record::Deferred { id, why: None }));
         }
         if is_overdue {
-            return self.shut_out(&id, State::Expired, offer.maybe_shown).map(Some);
+            return self.reject_for_good(&id, State::Expired, offer.maybe_shown).map(Some);
         }
         let question = intake::question(&self.mailbox, &self.host, offer.re.as_ref(), to)?;
         if !intake::is_allowed(&self.folder, level, &self.mailbox.destination(to)?, question.as_ref()) {
@@ -320,9 +320,9 @@ impl Inbound {
     fn take(&mut self, offer: &Offer, content: &[u8], held: Duration, level: Level) -> Result<Record> {
         let (id, asked) = (offer.id.clone(), &offer.route.to);
         let Some((body, files)) = intake::unpack(offer, content) else {
-            return self.shut_out(&id, State::Refused, offer.maybe_shown);
+            return self.reject_for_good(&id, State::Refused, offer.maybe_shown);
         };
-        self.spend(content.len() as u64)?;
+        self.count_against_quota(content.len() as u64)?;
         self.context.finder.forget_lookups();
         let name = offer.route.name.as_ref().filter(|_| level >= Level::Send);
         let holder = name.map(|name| self.mailbox.holder_of(name)).transpose()?.flatten();

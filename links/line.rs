@@ -94,31 +94,31 @@ impl Route {
     }
 
     /// Connects once, and returns the far side's greeting.
-    pub fn try_out(&self, context: &Context) -> std::result::Result<Record, Trouble> {
+    pub fn try_out(&self, context: &Context) -> std::result::Result<Record, ConnectionFault> {
         match self.try_login(context, Login::Own) {
-            Err(Trouble::Refused(_) | Trouble::Silent(_)) if self.has_master(context) => {
+            Err(ConnectionFault::Refused(_) | ConnectionFault::Silent(_)) if self.has_master(context) => {
                 self.try_login(context, Login::Shared)
             }
             outcome => outcome,
         }
     }
 
-    fn try_login(&self, context: &Context, login: Login) -> std::result::Result<Record, Trouble> {
+    fn try_login(&self, context: &Context, login: Login) -> std::result::Result<Record, ConnectionFault> {
         let (sender, events) = std::sync::mpsc::sync_channel(1);
-        let wire = self.dial(context, Aim::Trial, login, sender).map_err(Trouble::Other)?;
+        let wire = self.dial(context, Aim::Trial, login, sender).map_err(ConnectionFault::Other)?;
         match events.recv_timeout(GREETING_TIMEOUT) {
             Ok(Event::Packet { packet, .. }) => match packet.record {
-                Record::Rejected { why, fix } => Err(Trouble::Other(rejected(&why, &fix))),
+                Record::Rejected { why, fix } => Err(ConnectionFault::Other(rejected(&why, &fix))),
                 greeting => Ok(greeting),
             },
-            Ok(Event::Closed { fault, .. }) => Err(Trouble::of(&wire.close(), fault)),
-            _ => Err(Trouble::Silent(silence(&wire.close()))),
+            Ok(Event::Closed { fault, .. }) => Err(ConnectionFault::of(&wire.close(), fault)),
+            _ => Err(ConnectionFault::Silent(silence(&wire.close()))),
         }
     }
 }
 
 /// Why a connection has ended.
-pub enum Trouble {
+pub enum ConnectionFault {
     /// The command got there, and found no `ccmail`.
     NoProgram(Failure),
     /// The server refused the login.
@@ -128,14 +128,14 @@ pub enum Trouble {
     Other(Failure),
 }
 
-impl Trouble {
+impl ConnectionFault {
     /// The causes are told apart by other programs' words, which is all that those give.
-    fn of(Ending { status, stderr }: &Ending, fault: Option<std::io::Error>) -> Trouble {
+    fn of(Ending { status, stderr }: &Ending, fault: Option<std::io::Error>) -> ConnectionFault {
         const UPGRADE: &str = "install the same version of ccmail on both hosts";
         if let Some(fault) = fault {
             let other = "check that the link's command runs ccmail there, and asks for no terminal";
             let fix = if fault.kind() == ErrorKind::Unsupported { UPGRADE } else { other };
-            return Trouble::Other(Failure::no(fault).hint(fix));
+            return ConnectionFault::Other(Failure::no(fault).hint(fix));
         }
         let failure = Failure::no(match status {
             Some(status) if stderr.is_empty() => format!("its command ended with {status}"),
@@ -144,10 +144,12 @@ impl Trouble {
         });
         let code = status.and_then(|status| status.code());
         if matches!(code, Some(126 | 127)) || (stderr.contains("ccmail") && stderr.contains("not found")) {
-            return Trouble::NoProgram(failure.hint("install ccmail there, or give link add its path with --program"));
+            return ConnectionFault::NoProgram(
+                failure.hint("install ccmail there, or give link add its path with --program"),
+            );
         }
         if ssh::was_refused(stderr) {
-            return Trouble::Refused(
+            return ConnectionFault::Refused(
                 failure.hint("ssh must log in with no prompt. If the key has a passphrase, run: ssh-add"),
             );
         }
@@ -157,16 +159,16 @@ impl Trouble {
             ("Could not resolve hostname", "check the host's name"),
         ];
         let fix = fixes.into_iter().find(|(words, _)| stderr.contains(words));
-        Trouble::Other(
+        ConnectionFault::Other(
             failure.hint(fix.map_or("check that the host is up, and that the command reaches it", |fix| fix.1)),
         )
     }
 
     pub fn into_failure(self) -> Failure {
-        let (Trouble::NoProgram(failure)
-        | Trouble::Refused(failure)
-        | Trouble::Silent(failure)
-        | Trouble::Other(failure)) = self;
+        let (ConnectionFault::NoProgram(failure)
+        | ConnectionFault::Refused(failure)
+        | ConnectionFault::Silent(failure)
+        | ConnectionFault::Other(failure)) = self;
         failure
     }
 }
@@ -240,11 +242,11 @@ impl Line {
     }
 
     /// Dials if that is due, and gives up on a far side that does not greet.
-    pub fn tend(&mut self, context: &Context, events: &SyncSender<Event>) -> Result<()> {
+    pub fn dial_if_due(&mut self, context: &Context, events: &SyncSender<Event>) -> Result<()> {
         let is_due = self.due_at().is_some_and(|due| due <= Instant::now());
         let Some(route) = self.route.as_ref().filter(|_| is_due) else { return Ok(()) };
         if self.wire.is_some() {
-            let silent = Trouble::Silent(silence(&self.hang_up()));
+            let silent = ConnectionFault::Silent(silence(&self.hang_up()));
             return self.choose_login(context, silent).map_or(Ok(()), Err);
         }
         debug!("dialling");
@@ -267,26 +269,26 @@ impl Line {
     /// As [`Line::hang_up`], for a connection that the far side has ended. Says why it did, unless the line is about
     /// to be tried in another way.
     pub fn lose(&mut self, context: &Context, fault: Option<std::io::Error>) -> Option<Failure> {
-        let trouble = Trouble::of(&self.hang_up(), fault);
-        self.choose_login(context, trouble)
+        let cause = ConnectionFault::of(&self.hang_up(), fault);
+        self.choose_login(context, cause)
     }
 
     /// Decides how and when to dial after `trouble`, and returns that unless another way is to be tried at once.
-    fn choose_login(&mut self, context: &Context, trouble: Trouble) -> Option<Failure> {
+    fn choose_login(&mut self, context: &Context, cause: ConnectionFault) -> Option<Failure> {
         let was_own = std::mem::take(&mut self.login) == Login::Own;
         let has_master = || self.route.as_ref().is_some_and(|route| route.has_master(context));
         // A master that the user has opened is not tried again before the pause, so that a stale one causes no loop.
-        if was_own && matches!(trouble, Trouble::Refused(_) | Trouble::Silent(_)) && has_master() {
+        if was_own && matches!(cause, ConnectionFault::Refused(_) | ConnectionFault::Silent(_)) && has_master() {
             (self.login, self.redial_at) = (Login::Shared, Instant::now());
-            self.was_refused = matches!(trouble, Trouble::Refused(_));
+            self.was_refused = matches!(cause, ConnectionFault::Refused(_));
             return None;
         }
         if was_own {
-            self.was_refused = matches!(trouble, Trouble::Refused(_));
+            self.was_refused = matches!(cause, ConnectionFault::Refused(_));
         }
         if self.was_refused && self.pause <= FIRST_REFUSAL_PAUSE {
             (self.redial_at, self.pause) = (Instant::now() + FIRST_REFUSAL_PAUSE, 2 * FIRST_REFUSAL_PAUSE);
         }
-        Some(trouble.into_failure())
+        Some(cause.into_failure())
     }
 }

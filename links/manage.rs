@@ -3,7 +3,7 @@
 use engine::context::Context;
 use engine::failure::{Failure, Result};
 use engine::hosts::invite::{Access, Invite};
-use engine::hosts::process::{self, HANDOVER_TIMEOUT};
+use engine::hosts::process::{self, RELEASE_TIMEOUT};
 use engine::hosts::settings::{Carrier, HubHosts, Level, Link, LinkSettings, Membership, no_such_link};
 use engine::observer::Warning;
 use mailbox_core::Error;
@@ -41,8 +41,8 @@ pub fn join(context: &Context, invite: Invite, allow: Option<Level>) -> Result<V
         return Err(Failure::no(format!("this machine is on a hub already, as {own}"))
             .hint(format!("leave that first with: ccmail link remove {own}")));
     }
-    let greeting = Route::Hub(Box::new(invite.clone())).try_out(context).map_err(|trouble| {
-        let failure = trouble.into_failure();
+    let greeting = Route::Hub(Box::new(invite.clone())).try_out(context).map_err(|cause| {
+        let failure = cause.into_failure();
         Failure { message: format!("cannot join the hub: {}", failure.message), ..failure }
     })?;
     let Record::Joined(hosts) = greeting else { return Err(Failure::no("ccmail-nats is of another version")) };
@@ -116,12 +116,12 @@ fn leave_hub(context: &Context, settings: &LinkSettings, own_name: &Host) -> Res
     let is_carried = |link: &Result<Link>| link.as_ref().is_ok_and(|link| link.carrier == Carrier::Nats);
     let carried: Vec<Host> =
         settings.all().into_iter().filter(|(_, link)| is_carried(link)).map(|(host, _)| host).collect();
-    let waiting = parting::wind_up(context, &carried).map_err(|failure| context.warn(Warning::Survived(failure))).ok();
+    let waiting = parting::wind_up(context, &carried).map_err(|failure| context.warn(Warning::Recovered(failure))).ok();
     let HubHosts { hosts, revoked } = settings.hub_hosts().unwrap_or_default();
     settings.forget_levels(&[hosts, revoked].concat(), |_| true)?;
     settings.set_membership(None)?;
     wake_process(context, own_name)?;
-    context.create_mailbox()?.lock_hub(HANDOVER_TIMEOUT).map(|_| Removal::Hub { waiting }).map_err(|error| {
+    context.create_mailbox()?.lock_hub(RELEASE_TIMEOUT).map(|_| Removal::Hub { waiting }).map_err(|error| {
         let message = format!("the invite is removed, but this machine may still be connected to the hub: {error}");
         match error {
             Error::Busy { .. } => Failure::no(message).hint("continue or end the stopped ccmail link run"),

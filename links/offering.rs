@@ -1,10 +1,10 @@
 //! Making the offer of a message in an outbox, if this machine lets it leave.
 
 use engine::failure::Result;
-use engine::powers::hosts::{Clearance, Ground};
+use engine::powers::hosts::{Clearance, Permit};
 use mailbox_core::Error;
 use mailbox_core::internal::{
-    Claimed, Consumer, Envelope, FarRoute, Gate, Handover, Layout, Manner, Message, Push, REMEMBERED_FOR, ReaderRole,
+    Claimed, Consumer, Envelope, FarRoute, Gate, Layout, MailReader, Manner, Message, Push, REMEMBERED_FOR, ReaderRole,
     RecordEvent, Report, Sender, SessionMailbox,
 };
 use mailbox_core::time::{now, since};
@@ -27,19 +27,19 @@ pub fn maybe_shown(message: &Message) -> bool {
 
 /// Claims a message against `cancel` and its deadline, and returns its offer.
 pub fn prepare(outbox: &SessionMailbox, message: &mut Message, clearance: &Clearance) -> Result<Prepared> {
-    let handover = |gate, role| {
+    let reader = |gate, role| {
         let consumer = Consumer { receipts: true, collects: false, ..Consumer::of_command() };
-        Handover::new(outbox.clone(), gate, role, consumer)
+        MailReader::new(outbox.clone(), gate, role, consumer)
     };
     outbox.records().refresh(message)?;
-    let Some(content) = read(&handover(Gate::Open, ReaderRole::Onlooker), message)? else {
+    let Some(content) = read(&reader(Gate::Open, ReaderRole::Unrestricted), message)? else {
         return give_up(outbox, message);
     };
     // These very bytes are judged and sent, whatever becomes of the spool meanwhile.
     let parts: Vec<&[u8]> = content.iter().map(Vec::as_slice).collect();
-    let Some(ground) = clearance.of_mail(&message.envelope, &parts) else {
+    let Some(permit) = clearance.of_mail(&message.envelope, &parts) else {
         if !message.status.may_have_gone_out() {
-            handover(Gate::Hold, ReaderRole::Channel).admit(message)?;
+            reader(Gate::Hold, ReaderRole::Channel).admit(message)?;
         }
         return Ok(Prepared::Withheld);
     };
@@ -50,27 +50,27 @@ pub fn prepare(outbox: &SessionMailbox, message: &mut Message, clearance: &Clear
     let maybe_shown = maybe_shown(message);
     // From the first claim on, only the far host decides what becomes of it.
     let is_claimed = message.may_have_left()
-        || matches!(handover(Gate::Open, ReaderRole::Channel).take(message, Layout::Bytes)?, Claimed::Yes(_));
+        || matches!(reader(Gate::Open, ReaderRole::Channel).take(message, Layout::Bytes)?, Claimed::Yes(_));
     let Some(route) = message.envelope.far.clone().filter(|_| is_claimed && !message.status.is_final()) else {
         return Ok(Prepared::Ended);
     };
     let (size, content) = (content[0].len(), content.concat());
-    let offer = Offer { size, hash: xxh64(&content, 0), maybe_shown, ..offer(message.envelope.clone(), route, ground) };
+    let offer = Offer { size, hash: xxh64(&content, 0), maybe_shown, ..offer(message.envelope.clone(), route, permit) };
     Ok(Prepared::Ready(Box::new(offer), content))
 }
 
 /// The body and each attachment, unless any of them is gone from the spool.
-fn read(handover: &Handover, message: &mut Message) -> Result<Option<Vec<Vec<u8>>>> {
-    let parcel = match handover.take(message, Layout::Bytes) {
+fn read(reader: &MailReader, message: &mut Message) -> Result<Option<Vec<Vec<u8>>>> {
+    let parcel = match reader.take(message, Layout::Bytes) {
         Ok(Claimed::Yes(parcel)) => parcel,
         Ok(Claimed::No(_)) | Err(Error::BodyLost { .. }) => return Ok(None),
         Err(error) => return Err(error.into()),
     };
-    Ok([Some(parcel.bytes().to_vec())].into_iter().chain(handover.attachments(&parcel)?).collect())
+    Ok([Some(parcel.bytes().to_vec())].into_iter().chain(reader.attachments(&parcel)?).collect())
 }
 
 /// The envelope is taken apart whole, so that a new field of it does not compile until it is offered or left out here.
-fn offer(envelope: Envelope, mut route: FarRoute, ground: Ground) -> Offer {
+fn offer(envelope: Envelope, mut route: FarRoute, permit: Permit) -> Offer {
     let Envelope {
         id,
         mut from,
@@ -100,11 +100,11 @@ fn offer(envelope: Envelope, mut route: FarRoute, ground: Ground) -> Offer {
         maybe_shown: _,
         confined: _,
     } = envelope;
-    if ground != Ground::Proven && from.is_person() {
+    if permit != Permit::Proven && from.is_person() {
         from = Sender::unidentified();
         route.answers = false;
     }
-    if ground == Ground::Reply {
+    if permit == Permit::Reply {
         // Mail follows a name, which would take a reply to a session that the sandbox may not write to.
         route.name = None;
     }
@@ -127,7 +127,7 @@ fn offer(envelope: Envelope, mut route: FarRoute, ground: Ground) -> Offer {
         quiet,
         broadcast,
         copy_of,
-        confined: ground == Ground::Reply,
+        confined: permit == Permit::Reply,
         maybe_shown: false,
     }
 }

@@ -50,7 +50,7 @@ impl OpenCalls {
     }
 
     /// Takes in the pong to the ping of `round`. A call from before it may have been lost, and goes out again.
-    pub fn passed(&mut self, round: u64) {
+    pub fn retry_unanswered(&mut self, round: u64) {
         for call in self.0.values_mut().filter(|call| call.answer.is_empty()) {
             call.round.take_if(|sent| *sent <= round);
         }

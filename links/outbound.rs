@@ -25,7 +25,7 @@ const MAX_OFFER_PAUSE: Duration = Duration::from_secs(30);
 const FIRST_QUERY_PAUSE: Duration = Duration::from_secs(4);
 const MAX_QUERY_PAUSE: Duration = Duration::from_secs(300);
 
-/// Where the dealings over one message stand.
+/// Where the offers over one message stand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     Due,
@@ -41,7 +41,7 @@ enum Stage {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Dealing {
+struct OfferState {
     stage: Stage,
     tries: u32,
 }
@@ -58,7 +58,7 @@ struct Transfer {
 
 /// One sender's earlier mail, as far as it bears on its next message.
 #[derive(Default)]
-struct Lane {
+struct SenderQueue {
     /// Its latest message that the host lacks.
     previous: Option<MessageId>,
     is_blocked: bool,
@@ -66,7 +66,7 @@ struct Lane {
 }
 
 /// What the carrier can do just now.
-pub struct Opening<'a> {
+pub struct SendBudget<'a> {
     pub out: &'a mut Vec<Packet>,
     pub room: usize,
     pub round: u64,
@@ -74,7 +74,7 @@ pub struct Opening<'a> {
     pub is_up: bool,
 }
 
-impl Opening<'_> {
+impl SendBudget<'_> {
     fn send(&mut self, record: Record, bytes: &[u8]) {
         self.room = self.room.saturating_sub(bytes.len() + 500);
         self.out.push(Packet { record, bytes: bytes.to_vec() });
@@ -83,7 +83,7 @@ impl Opening<'_> {
 
 pub struct Outbound {
     drain: Drain,
-    dealings: HashMap<MessageId, Dealing>,
+    offers: HashMap<MessageId, OfferState>,
     transfer: Option<Transfer>,
     pub clearance: Clearance,
 }
@@ -91,17 +91,12 @@ pub struct Outbound {
 impl Outbound {
     pub fn new(mailbox: &Mailbox, host: &Host, sandboxed: Level) -> Outbound {
         let drain = Drain::new(mailbox.for_session(&host.outbox()), ReaderId::random());
-        Outbound {
-            drain,
-            dealings: HashMap::new(),
-            transfer: None,
-            clearance: Clearance::new(mailbox, host, sandboxed),
-        }
+        Outbound { drain, offers: HashMap::new(), transfer: None, clearance: Clearance::new(mailbox, host, sandboxed) }
     }
 
     pub fn set_sandboxed(&mut self, level: Level) {
         if std::mem::replace(&mut self.clearance.sandboxed, level) != level {
-            self.dealings.retain(|_, dealing| dealing.stage != Stage::Withheld);
+            self.offers.retain(|_, offer_state| offer_state.stage != Stage::Withheld);
         }
     }
 
@@ -116,12 +111,12 @@ impl Outbound {
         for message in messages {
             outbox.records().expire(message);
             if message.status.is_final() {
-                self.dealings.remove(message.id());
-            } else if let Some(dealing) = self.dealings.get_mut(message.id())
-                && dealing.stage == Stage::Barred
+                self.offers.remove(message.id());
+            } else if let Some(offer_state) = self.offers.get_mut(message.id())
+                && offer_state.stage == Stage::Barred
                 && message.is_overdue()
             {
-                dealing.stage = Stage::Due;
+                offer_state.stage = Stage::Due;
             }
         }
         self.drain.release()?;
@@ -137,21 +132,21 @@ impl Outbound {
     }
 
     /// Whether anything has gone out that the host has yet to answer.
-    pub fn awaits_word(&self) -> bool {
-        self.transfer.is_some() || self.dealings.values().any(|one| matches!(one.stage, Stage::Out(_) | Stage::Behind))
+    pub fn awaits_reply(&self) -> bool {
+        self.transfer.is_some() || self.offers.values().any(|one| matches!(one.stage, Stage::Out(_) | Stage::Behind))
     }
 
     /// Starts afresh with every message, as after a new connection.
     pub fn start_over(&mut self) {
-        self.dealings.clear();
+        self.offers.clear();
         self.transfer = None;
     }
 
     /// Takes in the pong to the ping of `round`.
-    pub fn passed(&mut self, round: u64) {
-        for dealing in self.dealings.values_mut() {
-            if dealing.stage == Stage::Behind || matches!(dealing.stage, Stage::Out(at) if at <= round) {
-                dealing.stage = Stage::Due;
+    pub fn retry_unanswered(&mut self, round: u64) {
+        for offer_state in self.offers.values_mut() {
+            if offer_state.stage == Stage::Behind || matches!(offer_state.stage, Stage::Out(at) if at <= round) {
+                offer_state.stage = Stage::Due;
             }
         }
         self.transfer.take_if(|transfer| transfer.round <= round && transfer.got < transfer.sent);
@@ -163,14 +158,15 @@ impl Outbound {
     }
 
     fn rest(&mut self, id: &MessageId, first: Duration, most: Duration) {
-        let dealing = self.dealings.entry(id.clone()).or_insert(Dealing { stage: Stage::Due, tries: 0 });
-        let pause = first.saturating_mul(1 << dealing.tries.min(16)).min(most);
-        *dealing = Dealing { stage: Stage::Resting(Instant::now() + pause), tries: dealing.tries.saturating_add(1) };
+        let offer_state = self.offers.entry(id.clone()).or_insert(OfferState { stage: Stage::Due, tries: 0 });
+        let pause = first.saturating_mul(1 << offer_state.tries.min(16)).min(most);
+        *offer_state =
+            OfferState { stage: Stage::Resting(Instant::now() + pause), tries: offer_state.tries.saturating_add(1) };
     }
 
     /// Takes in a change that a command has made to a record.
     pub fn reread(&mut self, id: &MessageId) -> Result<()> {
-        self.dealings.remove(id);
+        self.offers.remove(id);
         self.transfer.take_if(|transfer| transfer.id == *id);
         self.message(id).map_or(Ok(()), |(outbox, message)| Ok(outbox.records().refresh(message)?))
     }
@@ -194,25 +190,25 @@ impl Outbound {
                 }
 
                 if message.status.is_final() {
-                    self.dealings.remove(id);
+                    self.offers.remove(id);
                 } else {
                     self.rest(id, FIRST_QUERY_PAUSE, MAX_QUERY_PAUSE);
                 }
             }
             Record::Lost { .. } if is_stored => {
                 outbox.records().append(message, RecordEvent::Lost)?;
-                self.dealings.remove(id);
+                self.offers.remove(id);
             }
             Record::Barred { called, .. } if !is_stored => {
                 if message.status.state != State::Held {
                     outbox.records().append(message, RecordEvent::Barred { called: called.clone() })?;
                 }
-                self.dealings.insert(id.clone(), Dealing { stage: Stage::Barred, tries: 0 });
+                self.offers.insert(id.clone(), OfferState { stage: Stage::Barred, tries: 0 });
                 self.release_followers();
             }
             Record::Deferred { why: Some(_), .. } => self.rest(id, FIRST_PAUSE, MAX_OFFER_PAUSE),
             Record::Deferred { .. } if !is_stored => {
-                self.dealings.insert(id.clone(), Dealing { stage: Stage::Behind, tries: 0 });
+                self.offers.insert(id.clone(), OfferState { stage: Stage::Behind, tries: 0 });
             }
             _ => return Ok(()),
         }
@@ -221,50 +217,50 @@ impl Outbound {
     }
 
     pub fn has_barred_mail(&self) -> bool {
-        self.dealings.values().any(|dealing| dealing.stage == Stage::Barred)
+        self.offers.values().any(|offer_state| offer_state.stage == Stage::Barred)
     }
 
     /// Takes in that the host now lets this one send.
     pub fn release_barred(&mut self) {
-        self.dealings.retain(|_, dealing| dealing.stage != Stage::Barred);
+        self.offers.retain(|_, offer_state| offer_state.stage != Stage::Barred);
     }
 
     fn release_followers(&mut self) {
-        self.dealings.retain(|_, dealing| dealing.stage != Stage::Behind);
+        self.offers.retain(|_, offer_state| offer_state.stage != Stage::Behind);
     }
 
     /// Sends what is due. Returns whether more is, which waits only for room.
-    pub fn pump(&mut self, opening: &mut Opening<'_>) -> Result<bool> {
+    pub fn send_due(&mut self, budget: &mut SendBudget<'_>) -> Result<bool> {
         let (outbox, messages) = self.drain.messages();
-        let mut unanswered = self.dealings.values().filter(|one| matches!(one.stage, Stage::Out(_))).count();
-        let mut lanes: HashMap<String, Lane> = HashMap::new();
+        let mut unanswered = self.offers.values().filter(|one| matches!(one.stage, Stage::Out(_))).count();
+        let mut queues: HashMap<String, SenderQueue> = HashMap::new();
         let started = Instant::now();
         for message in messages.iter_mut().filter(|message| !message.status.is_final()) {
             let (id, Some(route)) = (message.id().clone(), message.envelope.far.clone()) else { continue };
-            let stage = self.dealings.get(&id).map_or(Stage::Due, |dealing| dealing.stage);
+            let stage = self.offers.get(&id).map_or(Stage::Due, |offer_state| offer_state.stage);
             if stage == Stage::Withheld {
                 continue;
             }
             let is_due = stage == Stage::Due || matches!(stage, Stage::Resting(until) if until <= started);
-            if is_due && (opening.room == 0 || unanswered >= MAX_UNANSWERED) {
-                return Ok(opening.room == 0);
+            if is_due && (budget.room == 0 || unanswered >= MAX_UNANSWERED) {
+                return Ok(budget.room == 0);
             }
             let from = &message.envelope.from;
             let sender = from.id.as_ref().map_or_else(|| format!("@{}", from.label), ToString::to_string);
-            let Lane { previous, is_blocked, has_barred } = lanes.entry(sender).or_default();
+            let SenderQueue { previous, is_blocked, has_barred } = queues.entry(sender).or_default();
             let is_transferred = self.transfer.as_ref().is_some_and(|transfer| transfer.id == id);
             let is_long = message.envelope.weight() > PIECE_BYTES as u64;
             let far = &message.status.far;
             let mut is_out = true;
             match (far.recall, far.stored) {
                 _ if !is_due || is_transferred => is_out = false,
-                (Some(recall), _) => opening.send(
+                (Some(recall), _) => budget.send(
                     Record::Recall { id: id.clone(), to: route.to, recall, maybe_shown: maybe_shown(message) },
                     &[],
                 ),
                 (None, Some(_)) => {
                     outbox.records().refresh(message)?;
-                    opening.send(Record::Query { id: id.clone(), to: route.to }, &[]);
+                    budget.send(Record::Query { id: id.clone(), to: route.to }, &[]);
                 }
                 (None, None) if *is_blocked || (is_long && self.transfer.is_some()) => {
                     (*is_blocked, is_out) = (true, false)
@@ -273,7 +269,7 @@ impl Outbound {
                     let (offer, content) = match prepare(outbox, message, &self.clearance)? {
                         Prepared::Ready(offer, content) => (*offer, content),
                         Prepared::Withheld => {
-                            self.dealings.insert(id, Dealing { stage: Stage::Withheld, tries: 0 });
+                            self.offers.insert(id, OfferState { stage: Stage::Withheld, tries: 0 });
                             continue;
                         }
                         Prepared::Ended => continue,
@@ -281,16 +277,16 @@ impl Outbound {
                     let offer = Offer { after: previous.clone(), overtakes: *has_barred, ..offer };
                     debug!("offering {id}, after {previous:?}");
                     let sent = content.len().min(PIECE_BYTES);
-                    opening.send(Record::Offer(Box::new(offer)), &content[..sent]);
+                    budget.send(Record::Offer(Box::new(offer)), &content[..sent]);
                     if sent < content.len() {
-                        self.transfer = Some(Transfer { id: id.clone(), content, sent, got: 0, round: opening.round });
+                        self.transfer = Some(Transfer { id: id.clone(), content, sent, got: 0, round: budget.round });
                         is_out = false;
                     }
                 }
             }
             if is_out {
-                let tries = self.dealings.get(&id).map_or(0, |dealing| dealing.tries);
-                self.dealings.insert(id.clone(), Dealing { stage: Stage::Out(opening.round), tries });
+                let tries = self.offers.get(&id).map_or(0, |offer_state| offer_state.tries);
+                self.offers.insert(id.clone(), OfferState { stage: Stage::Out(budget.round), tries });
                 unanswered += 1;
             }
             // Barred mail is stored nowhere, so it would keep its sender's answers back for good.
@@ -301,22 +297,22 @@ impl Outbound {
                 *previous = Some(id);
             }
         }
-        Ok(self.send_pieces(opening))
+        Ok(self.send_pieces(budget))
     }
 
     /// Returns whether there is more to do as soon as there is room.
-    fn send_pieces(&mut self, opening: &mut Opening<'_>) -> bool {
+    fn send_pieces(&mut self, budget: &mut SendBudget<'_>) -> bool {
         let Some(transfer) = &mut self.transfer else { return false };
         while transfer.sent < transfer.content.len() {
-            if opening.room == 0 || (opening.is_up && transfer.sent - transfer.got >= WINDOW_BYTES) {
-                return opening.room == 0;
+            if budget.room == 0 || (budget.is_up && transfer.sent - transfer.got >= WINDOW_BYTES) {
+                return budget.room == 0;
             }
             let end = transfer.content.len().min(transfer.sent + PIECE_BYTES);
             let piece = Record::Piece { id: transfer.id.clone(), offset: transfer.sent };
-            opening.send(piece, &transfer.content[transfer.sent..end]);
-            (transfer.sent, transfer.round) = (end, opening.round);
+            budget.send(piece, &transfer.content[transfer.sent..end]);
+            (transfer.sent, transfer.round) = (end, budget.round);
         }
-        self.dealings.insert(transfer.id.clone(), Dealing { stage: Stage::Out(opening.round), tries: 0 });
+        self.offers.insert(transfer.id.clone(), OfferState { stage: Stage::Out(budget.round), tries: 0 });
         self.transfer = None;
         true
     }

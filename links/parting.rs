@@ -6,7 +6,7 @@ use engine::context::Context;
 use engine::failure::Result;
 use engine::hosts::calls::call_each;
 use engine::hosts::requests::Request;
-use engine::hosts::status::Standing;
+use engine::hosts::status::LinkNote;
 use engine::waiting::poll;
 use mailbox_core::State;
 use mailbox_core::internal::{Host, Message};
@@ -25,7 +25,7 @@ pub fn wind_up(context: &Context, hosts: &[Host]) -> Result<usize> {
     let mut involved = Vec::new();
     for host in hosts {
         // An arrival ends before its report is written, so any host that was heard may still be owed one.
-        if mailbox.has_open_arrivals(host) || Standing::read(&mailbox, host).is_up || !pending(host)?.is_empty() {
+        if mailbox.has_open_arrivals(host) || LinkNote::read(&mailbox, host).is_up || !pending(host)?.is_empty() {
             involved.push(host.clone());
         }
     }

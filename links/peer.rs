@@ -1,4 +1,4 @@
-//! All dealings with one host, whatever carries them.
+//! All offers with one host, whatever carries them.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -8,15 +8,15 @@ use engine::failure::{Failure, Result};
 use engine::hosts::requests::{DOWN_AFTER, Request, Response, quoted};
 use engine::hosts::roster;
 use engine::hosts::settings::Level;
-use engine::hosts::status::Standing;
+use engine::hosts::status::LinkNote;
 use log::debug;
 use mailbox_core::internal::{Adoption, CallId, Host, LinkFolder, Nonce, Signal};
 use mailbox_core::{Mailbox, MessageId};
 
-use crate::answering::{Answerers, Question};
+use crate::answering::{AnswerPool, IncomingCall};
 use crate::inbound::Inbound;
 use crate::open_calls::{OpenCalls, down};
-use crate::outbound::{Opening, Outbound};
+use crate::outbound::{Outbound, SendBudget};
 use crate::records::{PIECE_BYTES, Packet, Record};
 
 /// How long word may be missing before a ping asks whether something was lost.
@@ -59,7 +59,7 @@ pub struct Peer {
     pruned_at: Option<Instant>,
     /// Whether something may have become due to be offered.
     has_work: bool,
-    standing: Standing,
+    standing: LinkNote,
     /// Whether the note on disk says what `standing` does.
     is_noted: bool,
     /// What is to go out.
@@ -75,7 +75,7 @@ impl Peer {
     ) -> Result<Peer> {
         let mut outbound = Outbound::new(mailbox, host, sandboxed);
         outbound.collect(Adoption::Always)?;
-        let noted = Standing::read(mailbox, host);
+        let noted = LinkNote::read(mailbox, host);
         Ok(Peer {
             host: host.clone(),
             mailbox: mailbox.clone(),
@@ -95,7 +95,7 @@ impl Peer {
             pruned_at: None,
             has_work: true,
             standing: if noted.is_up {
-                Standing { has_barred: noted.has_barred, ..Standing::default() }
+                LinkNote { has_barred: noted.has_barred, ..LinkNote::default() }
             } else {
                 noted
             },
@@ -142,7 +142,7 @@ impl Peer {
     /// Starts afresh on a new connection, since the last may have lost anything.
     pub fn connect(&mut self) {
         self.outbound.start_over();
-        self.calls.passed(u64::MAX);
+        self.calls.retry_unanswered(u64::MAX);
         self.out.clear();
         (self.has_work, self.ping_pause, self.roster_asked_at) = (true, FIRST_PING_PAUSE, None);
         self.ping();
@@ -200,7 +200,12 @@ impl Peer {
     }
 
     /// Takes in one record, which a carrier has held for `held`.
-    pub fn receive(&mut self, Packet { record, bytes }: Packet, held: Duration, answerers: &Answerers) -> Result<()> {
+    pub fn receive(
+        &mut self,
+        Packet { record, bytes }: Packet,
+        held: Duration,
+        answer_pool: &AnswerPool,
+    ) -> Result<()> {
         let is_fresh = held < DOWN_AFTER;
         self.used_at = Instant::now();
         if is_fresh {
@@ -245,7 +250,7 @@ impl Peer {
             }
             Record::Call { call, request, limit } if is_fresh => {
                 let level = limit.map_or(self.level, |limit| limit.min(self.level));
-                answerers.ask(Question { host: self.host.clone(), level, call, request });
+                answer_pool.ask(IncomingCall { host: self.host.clone(), level, call, request });
                 None
             }
             Record::Answer { call, offset, total } => {
@@ -282,8 +287,8 @@ impl Peer {
         let Some(at) = self.pings.iter().position(|(sent, _)| sent == nonce) else { return };
         let round = self.pings[at].1;
         self.pings.drain(..=at);
-        self.outbound.passed(round);
-        self.calls.passed(round);
+        self.outbound.retry_unanswered(round);
+        self.calls.retry_unanswered(round);
         (self.has_work, self.ping_pause) = (true, FIRST_PING_PAUSE);
     }
 
@@ -330,8 +335,8 @@ impl Peer {
         self.inbound.look(&mut self.out);
         self.calls.send(self.round, &mut self.out);
         if std::mem::take(&mut self.has_work) {
-            let mut opening = Opening { out: &mut self.out, room, round: self.round, is_up: self.standing.is_up };
-            self.has_work = self.outbound.pump(&mut opening)?;
+            let mut budget = SendBudget { out: &mut self.out, room, round: self.round, is_up: self.standing.is_up };
+            self.has_work = self.outbound.send_due(&mut budget)?;
         }
         let ping_at = self.ping_if_due();
         let room_at = self.has_work.then(|| Instant::now() + ROOM_PAUSE);
@@ -347,7 +352,7 @@ impl Peer {
     fn ping_if_due(&mut self) -> Option<Instant> {
         let pause = if !self.calls.is_empty() {
             self.ping_pause.min(CALL_PING_PAUSE)
-        } else if self.outbound.awaits_word() {
+        } else if self.outbound.awaits_reply() {
             self.ping_pause
         } else if self.outbound.has_barred_mail() {
             self.ping_pause.max(BARRED_PING_PAUSE)

@@ -13,7 +13,7 @@ use session_core::modified_at;
 
 use crate::line::Line;
 use crate::records::{Aim, Record};
-use crate::station::{Charge, Station, event_queue};
+use crate::station::{Role, Station, event_queue};
 use crate::wire::{Event, Wire};
 
 const INTRODUCTION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,7 +30,7 @@ pub fn serve(context: &Context, terms: &Terms) -> Result<()> {
     let (events, output) = (event_queue(), File::from(std::io::stdout().as_fd().try_clone_to_owned()?));
     let wire = Wire::over(input, output, events.0.clone());
     let open =
-        |host: &Host, events| Station::open(context, Charge::Served(host.clone(), terms.allow), Rank::Manual, events);
+        |host: &Host, events| Station::open(context, Role::Served(host.clone(), terms.allow), Rank::Manual, events);
     let (host, station) = match Resumption::of_this_process().and_then(|resumed| resumed.endpoint.outbox_of()) {
         Some(host) => (host.clone(), open(&host, events)?),
         None => {

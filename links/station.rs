@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use engine::context::Context;
 use engine::failure::{Failure, Result};
-use engine::hosts::process::{HANDOVER_TIMEOUT, link_holder};
+use engine::hosts::process::{RELEASE_TIMEOUT, link_holder};
 use engine::hosts::requests::Request;
 use engine::hosts::settings::{Carrier, Level, Link, LinkSettings};
 use engine::notices::bell;
@@ -16,10 +16,10 @@ use engine::platform::{allow_many_open_files, is_remote};
 use engine::powers::proving;
 use engine::replacement::{Program, Resumption};
 use mailbox_core::Mailbox;
-use mailbox_core::internal::{Endpoint, Host, Lease, Rank, ReaderId, Signal, Switchboard, Tenure, heartbeat};
+use mailbox_core::internal::{Endpoint, Host, Lease, LeaseState, Rank, ReaderId, Signal, Switchboard, heartbeat};
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-use crate::answering::Answerers;
+use crate::answering::AnswerPool;
 use crate::line::{Line, Need, Route, rejected};
 use crate::open_calls::down;
 use crate::peer::{Levels, Peer};
@@ -35,7 +35,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(5);
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 
 /// Which links a process looks after.
-pub enum Charge {
+pub enum Role {
     /// All that this machine dials.
     Dialled,
     /// The one host that has dialled it, at this level if the command fixes one.
@@ -48,21 +48,21 @@ type LineKey = Option<Host>;
 pub struct Station {
     context: Context,
     mailbox: Mailbox,
-    charge: Charge,
+    role: Role,
     settings: LinkSettings,
     settings_read_at: Option<SystemTime>,
     board: Switchboard,
     events: (SyncSender<Event>, Receiver<Event>),
     /// `None` where there are no file events, so that signals are polled for.
     watcher: Option<RecommendedWatcher>,
-    answerers: Answerers,
+    answer_pool: AnswerPool,
     links: HashMap<Host, (LineKey, Levels)>,
     revoked: Vec<Host>,
     lines: BTreeMap<LineKey, Line>,
     /// When each host's own line became ready.
     ready_at: HashMap<Host, Instant>,
     peers: HashMap<Host, Peer>,
-    last_complaint: String,
+    last_warning: String,
     /// Held as long as the hub's line, so that a command can wait for that to end.
     hub_lock: Option<File>,
     _lock: File,
@@ -88,13 +88,13 @@ impl Station {
     /// Takes the lease, unless another process outranks `rank`.
     pub fn open(
         context: &Context,
-        charge: Charge,
+        role: Role,
         rank: Rank,
         events: (SyncSender<Event>, Receiver<Event>),
     ) -> Result<Option<Station>> {
         allow_many_open_files();
         let mailbox = context.create_mailbox()?;
-        let address = if let Charge::Served(host, _) = &charge { host.outbox() } else { Endpoint::Dialler };
+        let address = if let Role::Served(host, _) = &role { host.outbox() } else { Endpoint::Dialler };
         proving::begin(&mailbox)?;
         let (mut holder, resumed) = (link_holder(rank), Resumption::of_this_process());
         if let Some(resumed) = &resumed {
@@ -105,19 +105,19 @@ impl Station {
             resumed.release_old_lease();
         }
         let Some(lease) = lease else { return Ok(None) };
-        if let Charge::Served(host, _) = &charge {
+        if let Role::Served(host, _) = &role {
             // This wakes the process of an earlier connection, which then finds its lease gone.
             mailbox.ring_link(host);
         }
-        let (lock, board) = (mailbox.lock_links(&address, HANDOVER_TIMEOUT)?, mailbox.switchboard()?);
+        let (lock, board) = (mailbox.lock_links(&address, RELEASE_TIMEOUT)?, mailbox.switchboard()?);
         Ok(Some(Station {
             context: context.clone(),
             settings: LinkSettings::of(context),
             settings_read_at: None,
             watcher: watch(&board, events.0.clone()),
-            answerers: Answerers::start(context, &mailbox, &events.0),
+            answer_pool: AnswerPool::start(context, &mailbox, &events.0),
             mailbox,
-            charge,
+            role,
             board,
             events,
             links: HashMap::new(),
@@ -125,7 +125,7 @@ impl Station {
             lines: BTreeMap::new(),
             ready_at: HashMap::new(),
             peers: HashMap::new(),
-            last_complaint: String::new(),
+            last_warning: String::new(),
             hub_lock: None,
             _lock: lock,
             lease,
@@ -157,57 +157,57 @@ impl Station {
     pub fn run(&mut self, mut is_done: impl FnMut(&mut Station) -> bool) -> Result<()> {
         let mut next_beat = Instant::now();
         loop {
-            match self.lease.tenure() {
-                Tenure::Held => {}
-                Tenure::Superseded => return Ok(()),
-                Tenure::Deleted => return Err(Failure::no("the mailbox was deleted")),
+            match self.lease.state() {
+                LeaseState::Held => {}
+                LeaseState::Superseded => return Ok(()),
+                LeaseState::Deleted => return Err(Failure::no("the mailbox was deleted")),
             }
-            self.survive(Station::read_settings);
+            self.log_and_continue(Station::read_settings);
             if next_beat <= Instant::now() {
                 next_beat = Instant::now() + heartbeat();
-                self.survive(Station::beat);
+                self.log_and_continue(Station::beat);
                 if is_done(self) {
                     return Ok(());
                 }
             }
             if self.program.is_replaced() {
-                self.survive(Station::start_replacement);
+                self.log_and_continue(Station::start_replacement);
             }
-            self.survive(Station::take_signals);
+            self.log_and_continue(Station::take_signals);
             let due = self.work().into_iter().chain(self.watcher.is_none().then(|| Instant::now() + POLL_INTERVAL));
-            if matches!(self.charge, Charge::Served(..)) && self.lines.values().all(|line| line.ready().is_none()) {
+            if matches!(self.role, Role::Served(..)) && self.lines.values().all(|line| line.ready().is_none()) {
                 return Ok(());
             }
             let timeout = due.fold(next_beat, Instant::min).saturating_duration_since(Instant::now());
             let first = self.events.1.recv_timeout(timeout).ok();
             let batch: Vec<Event> = first.into_iter().chain(self.events.1.try_iter().take(MAX_QUEUED_EVENTS)).collect();
             for event in batch {
-                self.survive(|station| station.handle(event));
+                self.log_and_continue(|station| station.handle(event));
             }
         }
     }
 
     /// A fault that may pass, such as a full disk, is reported once, and ends nothing.
-    fn survive(&mut self, act: impl FnOnce(&mut Station) -> Result<()>) {
+    fn log_and_continue(&mut self, act: impl FnOnce(&mut Station) -> Result<()>) {
         if let Err(failure) = act(self)
-            && failure.message != self.last_complaint
+            && failure.message != self.last_warning
         {
-            self.last_complaint.clone_from(&failure.message);
-            self.context.warn(Warning::Survived(failure));
+            self.last_warning.clone_from(&failure.message);
+            self.context.warn(Warning::Recovered(failure));
         }
     }
 
     /// Starts the new program in this process. Records that are lost meanwhile are sent again, as after any loss.
     fn start_replacement(&mut self) -> Result<()> {
-        let _paused = match self.charge {
-            Charge::Dialled => {
+        let _paused = match self.role {
+            Role::Dialled => {
                 // The new program dials again. So does this program, if the new one does not start.
                 self.lines.clear();
                 self.settings_read_at = None;
                 None
             }
             // The connection outlasts this program, so no record on it may be half read or half written.
-            Charge::Served(..) => match self.lines.values().find_map(Line::ready).and_then(Wire::pause) {
+            Role::Served(..) => match self.lines.values().find_map(Line::ready).and_then(Wire::pause) {
                 None => return Ok(()),
                 paused => paused,
             },
@@ -225,20 +225,20 @@ impl Station {
         }
         self.settings_read_at = changed_at.filter(|_| !is_recent);
         let (mut routes, mut links) = (BTreeMap::new(), HashMap::new());
-        if let (Charge::Dialled, Some(membership)) = (&self.charge, self.settings.membership().unwrap_or(None)) {
+        if let (Role::Dialled, Some(membership)) = (&self.role, self.settings.membership().unwrap_or(None)) {
             routes.insert(None, Route::Hub(Box::new(membership.invite)));
             self.revoked = self.settings.hub_hosts().unwrap_or_default().revoked;
         }
         for (host, link) in self.settings.all() {
             let (key, Ok(Link { carrier, allow, sandboxed })) = (Some(host.clone()), link) else { continue };
             let levels = Levels { allow, sandboxed };
-            match (&self.charge, carrier) {
-                (Charge::Dialled, Carrier::Command { command, name, .. }) => {
+            match (&self.role, carrier) {
+                (Role::Dialled, Carrier::Command { command, name, .. }) => {
                     routes.insert(key.clone(), Route::Command { command, name });
                     links.insert(host, (key, levels));
                 }
-                (Charge::Dialled, Carrier::Nats) => _ = links.insert(host, (None, levels)),
-                (Charge::Served(served, fixed), Carrier::Served { .. }) if *served == host => {
+                (Role::Dialled, Carrier::Nats) => _ = links.insert(host, (None, levels)),
+                (Role::Served(served, fixed), Carrier::Served { .. }) if *served == host => {
                     links.insert(host, (key, Levels { allow: fixed.unwrap_or(allow), ..levels }));
                 }
                 _ => {}
@@ -254,7 +254,7 @@ impl Station {
         if !self.lines.contains_key(&None) {
             self.hub_lock = None;
         } else if self.hub_lock.is_none() {
-            self.hub_lock = self.mailbox.lock_hub(HANDOVER_TIMEOUT).ok();
+            self.hub_lock = self.mailbox.lock_hub(RELEASE_TIMEOUT).ok();
         }
         self.peers.retain(|host, peer| links.get(host).map(|(_, levels)| peer.set_levels(*levels)).is_some());
         let known = std::mem::replace(&mut self.links, links);
@@ -287,7 +287,7 @@ impl Station {
         let with_mail = self.mailbox.sessions_with_lines()?.into_iter().filter_map(|session| session.outbox_of());
         let hosts = with_mail.chain(self.lines.keys().flatten().cloned()).chain(self.peers.keys().cloned());
         for host in hosts.collect::<std::collections::BTreeSet<Host>>() {
-            self.survive(|station| station.peer(&host)?.map_or(Ok(()), Peer::tidy));
+            self.log_and_continue(|station| station.peer(&host)?.map_or(Ok(()), Peer::tidy));
             self.keep_alive(&host);
         }
         self.board.prune()?;
@@ -325,7 +325,7 @@ impl Station {
                 let is_probe = matches!(&signal, Signal::Call(_, request) if matches!(serde_json::from_slice(request), Ok(Request::Rest { .. })));
                 line.hurry(if is_probe { Need::Standing } else { Need::Now });
             }
-            self.survive(|station| station.peer(&host)?.map_or(Ok(()), |peer| peer.take_signal(signal)));
+            self.log_and_continue(|station| station.peer(&host)?.map_or(Ok(()), |peer| peer.take_signal(signal)));
         }
         Ok(())
     }
@@ -333,7 +333,9 @@ impl Station {
     /// Does what is due on each line and for each peer, and returns when more will be.
     fn work(&mut self) -> Option<Instant> {
         for key in self.lines.keys().cloned().collect::<Vec<_>>() {
-            if let Some(Err(failure)) = self.lines.get_mut(&key).map(|line| line.tend(&self.context, &self.events.0)) {
+            if let Some(Err(failure)) =
+                self.lines.get_mut(&key).map(|line| line.dial_if_due(&self.context, &self.events.0))
+            {
                 self.disconnect(&key, &failure);
             }
         }
@@ -351,7 +353,7 @@ impl Station {
                 wire.inspect(|wire| if key.is_some() { wire.send(&packet) } else { wire.send(&carried()) });
             }
         }
-        self.survive(|_| outcome);
+        self.log_and_continue(|_| outcome);
         due
     }
 
@@ -363,9 +365,9 @@ impl Station {
 
     fn disconnect(&mut self, key: &LineKey, failure: &Failure) {
         self.peers_on(key).for_each(|peer| peer.disconnect(failure));
-        if matches!(self.charge, Charge::Dialled) {
+        if matches!(self.role, Role::Dialled) {
             let what = key.as_ref().map_or("the hub".to_owned(), ToString::to_string);
-            self.survive(|_| {
+            self.log_and_continue(|_| {
                 Err(Failure { message: format!("{what} is down: {}", failure.message), ..failure.clone() })
             });
         }
@@ -412,7 +414,7 @@ impl Station {
                     self.ready_at.extend(key.clone().map(|host| (host, Instant::now())));
                     self.peers_on(key).for_each(Peer::connect);
                     key.iter().for_each(|host| self.keep_alive(host));
-                    self.last_complaint.clear();
+                    self.last_warning.clear();
                 }
                 let Record::Joined(hosts) = &packet.record else { return Ok(()) };
                 return self.settings.set_hub_hosts(hosts);
@@ -428,13 +430,13 @@ impl Station {
             return Ok(());
         }
         let peer = self.peers.get_mut(&host);
-        peer.map_or(Ok(()), |peer| peer.receive(packet, Duration::from_millis(held), &self.answerers))
+        peer.map_or(Ok(()), |peer| peer.receive(packet, Duration::from_millis(held), &self.answer_pool))
     }
 }
 
 impl Drop for Station {
     fn drop(&mut self) {
-        if self.lease.tenure() == Tenure::Held {
+        if self.lease.state() == LeaseState::Held {
             let ended = Failure::no("the link's process has ended");
             self.peers.values_mut().filter(|peer| peer.is_up()).for_each(|peer| peer.disconnect(&ended));
         }

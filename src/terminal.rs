@@ -22,7 +22,7 @@ impl Observer for Terminal {
         match warning {
             Warning::Note(text) => warn(format!("note: {text}")),
             Warning::Problem(text) => warn(format!("warning: {text}")),
-            Warning::Survived(failure) => report_failure(self.program, &failure),
+            Warning::Recovered(failure) => report_failure(self.program, &failure),
             Warning::Repeat(id) => warn_of_repeat(&id),
             Warning::Withheld(messages) => report_failure("note", &withheld(&count(messages, "message"))),
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use engine::addressing::forwarding::{Opening, follow_transcript, note_opened};
+use engine::addressing::forwarding::{OpenReason, follow_transcript, note_opened};
 use engine::autonomy::has_chosen;
 use engine::context::{Context, address_of};
 use engine::delivering::payload::Payload;
@@ -58,16 +58,16 @@ impl Integration for ViaSocket {
         if let Some(Err(failure)) =
             started_with.map(|words| Start::from_arguments(context, AGENT, &words).save(context, session.as_str()))
         {
-            context.warn(Warning::Survived(failure));
+            context.warn(Warning::Recovered(failure));
         }
         let Some(owner) = plan.owner.clone().filter(|_| !policy::is_one_shot(client.as_ref())) else {
             return Ok(None);
         };
         let opening = match source.as_deref() {
-            Some("clear") => Opening::Replaces,
+            Some("clear") => OpenReason::Replaces,
             // This is the one sure sign that a cleared id is open again, since the registry may only be lagging.
-            Some("resume") => Opening::Resumes,
-            _ => Opening::Other,
+            Some("resume") => OpenReason::Resumes,
+            _ => OpenReason::Other,
         };
         note_opened(
             context,

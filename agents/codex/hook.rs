@@ -73,7 +73,8 @@ impl Integration for ViaHook {
         match variable(CAUSE_VARIABLE).and_then(|cause| serde_json::from_str(&cause).ok()) {
             _ if request.resumed.is_some() => {}
             Some(Cause::Clear) => {
-                successor::inherit(context, &thread).unwrap_or_else(|failure| context.warn(Warning::Survived(failure)));
+                successor::inherit(context, &thread)
+                    .unwrap_or_else(|failure| context.warn(Warning::Recovered(failure)));
             }
             Some(Cause::Restart(run)) if !successor::await_restart(context.machine(), thread.as_str(), &run) => {
                 return Ok(None);

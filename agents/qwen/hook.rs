@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use engine::addressing::forwarding::{Opening, note_opened};
+use engine::addressing::forwarding::{OpenReason, note_opened};
 use engine::autonomy::Autonomy;
 use engine::context::Context;
 use engine::delivering::payload::Payload;
@@ -60,14 +60,14 @@ fn run_hook(context: &Context) -> Result<()> {
     let start =
         Start { autonomy, ..Start::from_arguments(context, AGENT, &process::arguments(owner.pid).unwrap_or_default()) };
     if let Err(failure) = start.save(context, input.session_id.as_str()) {
-        context.warn(Warning::Survived(failure));
+        context.warn(Warning::Recovered(failure));
     }
     if RegistryEntry::of_terminal(context.machine(), owner.pid).is_none() {
         return Ok(());
     }
     ModeRecord::of(context.machine(), &owner).write(Mode::named(input.permission_mode.as_deref().unwrap_or("")))?;
     let (session, transcript) = (input.session_id.as_str(), input.transcript_path.as_deref());
-    let opening = if input.source.as_deref() == Some("clear") { Opening::Replaces } else { Opening::Resumes };
+    let opening = if input.source.as_deref() == Some("clear") { OpenReason::Replaces } else { OpenReason::Resumes };
     note_opened(context, &Ownership { agent: AGENT, session, owner: &owner, transcript, hooked: false }, opening)?;
 
     let is_unwatched = watcher_lock(context, &owner)?.is_some();

@@ -10,12 +10,12 @@ use crate::activity::rest::{Rested, has_no_status};
 use crate::addressing::target::Target;
 use crate::context::Context;
 use crate::failure::Result;
-use crate::halt::Mark;
 use crate::hosts::calls::{self, Call};
 use crate::hosts::requests::{Found, Request, Rest};
 use crate::hosts::roster::remember_found;
 use crate::observer::Warning;
 use crate::reachability::Reach;
+use crate::turn_end::TurnEndMark;
 
 const ASK_EVERY: Duration = Duration::from_millis(500);
 
@@ -36,7 +36,7 @@ pub struct FarProbe {
     /// Why it could not be asked last time. Each reason is told once.
     complaint: Option<String>,
     /// The last halt that the watching session was told of.
-    pub told: Option<Mark>,
+    pub told: Option<TurnEndMark>,
 }
 
 impl FarProbe {
@@ -70,7 +70,12 @@ impl FarProbe {
 
     pub fn rested(&self) -> Option<Rested> {
         let rest = self.latest.as_ref().filter(|rest| rest.has_rested)?;
-        Some(Rested { id: self.present_id()?, status: rest.status, unshown: rest.unshown, halt: rest.halt.clone() })
+        Some(Rested {
+            id: self.present_id()?,
+            status: rest.status,
+            unshown: rest.unshown,
+            turn_end: rest.turn_end.clone(),
+        })
     }
 
     pub fn is_echo(&self) -> bool {
@@ -79,7 +84,7 @@ impl FarProbe {
 
     pub fn look(&mut self, mailbox: &Mailbox) -> Result<()> {
         if let Some(outcome) = self.call.as_ref().and_then(Call::outcome) {
-            self.take_in(outcome.map_err(|miss| miss.into_failure(&self.host)));
+            self.take_in(outcome.map_err(|error| error.into_failure(&self.host)));
         }
         if self.call.is_some() || self.asked_at.is_some_and(|at| at.elapsed() < ASK_EVERY) {
             return Ok(());
@@ -106,13 +111,13 @@ impl FarProbe {
         };
         let earlier_holder = std::mem::replace(&mut self.holder, holder);
         self.former_holder = if outcome.is_err() { earlier_holder } else { None };
-        self.latest = outcome.map_err(|failure| is_news.then(|| self.context.warn(Warning::Survived(failure)))).ok();
+        self.latest = outcome.map_err(|failure| is_news.then(|| self.context.warn(Warning::Recovered(failure)))).ok();
     }
 
     /// As [`FarProbe::look`], but waits for the answer.
     pub fn look_now(&mut self) -> Result<()> {
         let reply = calls::call(&self.context, &self.host, &self.request());
-        self.latest = Some(reply.map_err(|miss| miss.into_failure(&self.host))?);
+        self.latest = Some(reply.map_err(|error| error.into_failure(&self.host))?);
         Ok(())
     }
 
@@ -134,11 +139,11 @@ impl FarProbe {
 /// The session that `query` names on `host`, if that host lets this one follow its status, and can tell it.
 pub fn target(context: &Context, host: &Host, query: &str) -> Result<Target> {
     let request = Request::Rest { query: query.to_owned(), told: None };
-    let rest: Rest = calls::call(context, host, &request).map_err(|miss| miss.into_failure(host))?;
+    let rest: Rest = calls::call(context, host, &request).map_err(|error| error.into_failure(host))?;
     let name = query.strip_prefix('@').and_then(|name| Name::typed(name).ok());
     let holder =
         Found { name: name.clone(), reach: Reach::NextTurn, ..Found::unreached(rest.id.clone(), Presence::Absent) };
     remember_found(&context.create_mailbox()?, host, &[holder]);
     let target = Target { name, ..Target::of(host.stand_in(&rest.id)?) };
-    if rest.has_rested && rest.halt.is_none() { Err(has_no_status(&target)) } else { Ok(target) }
+    if rest.has_rested && rest.turn_end.is_none() { Err(has_no_status(&target)) } else { Ok(target) }
 }

@@ -13,9 +13,9 @@ use crate::addressing::target::Target;
 use crate::addressing::{far_sessions, forwarding};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::halt::{Halt, HaltKind};
 use crate::next_step::NextStep;
 use crate::receipts::recipient::Recipient;
+use crate::turn_end::{TurnEnd, TurnEndKind};
 use crate::waiting::poll;
 
 /// A client can say that it is idle or waiting before its transcript shows why. That is waited for this long.
@@ -33,7 +33,7 @@ pub struct Rested {
     /// Its messages that are held, no longer pushed, or cannot reach it in this status.
     pub unshown: usize,
     /// `None` if its status is unknown.
-    pub halt: Option<Halt>,
+    pub turn_end: Option<TurnEnd>,
 }
 
 /// Looks at one session again and again, and reads its transcript only when that has changed.
@@ -90,13 +90,13 @@ impl RestProbe {
         if status == Status::Busy || (status == Status::Unknown && self.session().is_some_and(may_be_busy)) {
             return Ok(None);
         }
-        let (mut halt, mut status) = (self.halt(&pending), status);
+        let (mut turn_end, mut status) = (self.turn_end(&pending), status);
         if status == Status::Stopped && mailbox.forward_of(&self.id)?.is_some() {
             status = Status::Idle;
             let has_finished = self.activity.as_ref().is_some_and(|(_, activity)| !activity.in_turn);
-            halt = halt.filter(|_| has_finished).and_then(Halt::before_clear);
+            turn_end = turn_end.filter(|_| has_finished).and_then(TurnEnd::before_clear);
         }
-        if self.is_ending_turn() || halt.as_ref().is_some_and(lacks_its_call) {
+        if self.is_ending_turn() || turn_end.as_ref().is_some_and(lacks_its_call) {
             return Ok(None);
         }
         // After a failure, only mail that has yet to start its first turn is still expected to.
@@ -108,7 +108,7 @@ impl RestProbe {
         if self.status() == Status::Idle && pending.iter().any(is_on_its_way) {
             return Ok(None);
         }
-        Ok(Some(Rested { id: self.id.clone(), status, unshown: pending.len(), halt }))
+        Ok(Some(Rested { id: self.id.clone(), status, unshown: pending.len(), turn_end }))
     }
 
     /// Whether it has only just gone idle, so that its last words or its next turn may be yet to show.
@@ -128,18 +128,20 @@ impl RestProbe {
         session.status == Status::Idle && session.clients.iter().any(is_changing)
     }
 
-    fn halt(&mut self, pending: &[Message]) -> Option<Halt> {
+    fn turn_end(&mut self, pending: &[Message]) -> Option<TurnEnd> {
         let session = self.recipient.session.as_ref()?;
-        let Some(source) = session.transcript() else { return Halt::of(session, &Activity::default(), pending) };
+        let Some(source) = session.transcript() else { return TurnEnd::of(session, &Activity::default(), pending) };
         let known = self.activity.take().filter(|(stamp, _)| *stamp == source.stamp);
         let read = || (source.stamp, Activity::of(source).unwrap_or_default());
-        Halt::of(session, &self.activity.insert(known.unwrap_or_else(read)).1, pending)
+        TurnEnd::of(session, &self.activity.insert(known.unwrap_or_else(read)).1, pending)
     }
 }
 
 /// Whether a dialog has only just opened, about a call that the transcript has yet to show.
-fn lacks_its_call(halt: &Halt) -> bool {
-    halt.mark.kind == HaltKind::Blocked && halt.detail.is_empty() && halt.mark.since.abs_diff(now()) < TRANSCRIPT_LAG_MS
+fn lacks_its_call(turn_end: &TurnEnd) -> bool {
+    turn_end.mark.kind == TurnEndKind::Blocked
+        && turn_end.detail.is_empty()
+        && turn_end.mark.since.abs_diff(now()) < TRANSCRIPT_LAG_MS
 }
 
 /// Whether a client that is not known to be alive or dead was busy when it last wrote anything.
@@ -219,7 +221,7 @@ pub fn wait(
                 probe = RestProbe::new(context, &now);
             }
             match probe.look(&mailbox)? {
-                Some(rested) if rested.halt.is_none() => untold.push(target),
+                Some(rested) if rested.turn_end.is_none() => untold.push(target),
                 Some(rested) => report(&rested)?,
                 None => open.push((target, probe)),
             }

@@ -9,7 +9,7 @@ use crate::addressing::overview::Row;
 use crate::addressing::target::{Target, parse_name};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::hosts::calls::{self, Miss, Reply};
+use crate::hosts::calls::{self, CallError, Reply};
 use crate::hosts::requests::{Found, Request, RosterRow, quoted};
 use crate::hosts::roster::{MAX_ROWS, last_roster, remember_found};
 use crate::hosts::settings::{LinkSettings, parse_host};
@@ -41,7 +41,7 @@ pub fn find(context: &Context, host: &Host, query: &str, re: Option<&MessageId>)
     let mailbox = context.create_mailbox()?;
     let found = match ask(context, host, query, re) {
         Ok(found) => found,
-        Err(down @ Miss::Down(_)) => {
+        Err(down @ CallError::Down(_)) => {
             let (down, rows) = (down.into_failure(host), last_roster(&mailbox, host));
             let unknown = || {
                 down.clone().hint("while it is down, --force takes a full id, or a session last known to be reachable")
@@ -53,7 +53,7 @@ pub fn find(context: &Context, host: &Host, query: &str, re: Option<&MessageId>)
             let unreached = |Target { id, name, title, .. }| Found { name, title, ..out_of_touch(id, &down) };
             targets.into_iter().map(unreached).collect()
         }
-        Err(Miss::Refused(failure)) => return Err(failure),
+        Err(CallError::Refused(failure)) => return Err(failure),
     };
     remember_found(&mailbox, host, &found);
     let target = |found: Found| {
@@ -79,8 +79,8 @@ pub fn inquire(context: &Context, host: &Host, id: Endpoint, re: Option<&Message
             id: id.clone(),
             ..found.into_iter().next().unwrap_or(Found::unreached(id, Presence::Absent))
         }),
-        Err(down @ Miss::Down(_)) => Ok(out_of_touch(id, &down.into_failure(host))),
-        Err(Miss::Refused(failure)) => Err(failure),
+        Err(down @ CallError::Down(_)) => Ok(out_of_touch(id, &down.into_failure(host))),
+        Err(CallError::Refused(failure)) => Err(failure),
     }
 }
 

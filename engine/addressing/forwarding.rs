@@ -59,7 +59,7 @@ pub fn follow_transcript(context: &Context, mailbox: &Mailbox, old: &Endpoint) -
 
 /// Why a client has opened a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Opening {
+pub enum OpenReason {
     /// It takes the place of the session that the client had open, as after `/clear`.
     Replaces,
     /// The client has surely opened this very id, so any forward from it is over.
@@ -68,15 +68,15 @@ pub enum Opening {
 }
 
 /// Records who has a session open, and starts or ends the forward that follows from that.
-pub fn note_opened(context: &Context, ownership: &Ownership<'_>, opening: Opening) -> Result<()> {
+pub fn note_opened(context: &Context, ownership: &Ownership<'_>, opening: OpenReason) -> Result<()> {
     let (previous, session) = (context.finder.record_owner(ownership)?, address_of(ownership.session)?);
     // A client that shares a process can still be closing the old session when the new one's first hook runs.
-    let replaces = matches!(opening, Opening::Replaces) || ownership.agent.facts().shares_process;
+    let replaces = matches!(opening, OpenReason::Replaces) || ownership.agent.facts().shares_process;
     match (opening, previous) {
         (_, Some(old)) if replaces => {
             forward(context, ownership.agent, Some(ownership.owner.pid), &address_of(&old)?, &session)
         }
-        (Opening::Resumes, _) => end_forward(context, &session),
+        (OpenReason::Resumes, _) => end_forward(context, &session),
         _ => Ok(()),
     }
 }

@@ -3,7 +3,7 @@
 //! Its names and keys went with the forward, and a command's claim on an answer is looked up under every id.
 
 use mailbox_core::Error;
-use mailbox_core::internal::{Adoption, Drain, Heir, Presence, ReaderId, SessionMailbox};
+use mailbox_core::internal::{Adoption, Drain, MoveTarget, Presence, ReaderId, SessionMailbox};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -61,9 +61,9 @@ fn move_mail(
         if !goes_on() {
             return Ok(false);
         }
-        match old.moves().move_to(message, own.session(), Heir::SameClient) {
+        match old.moves().move_to(message, own.session(), MoveTarget::SameClient) {
             // No later try would do better, and the rest must not wait behind it.
-            Err(error @ Error::BodyLost { .. }) => context.warn(Warning::Survived(error.into())),
+            Err(error @ Error::BodyLost { .. }) => context.warn(Warning::Recovered(error.into())),
             moved => drop(moved?),
         }
     }

@@ -1,6 +1,6 @@
 //! Taking a name, with the mail that waits for it, and giving one up.
 
-use mailbox_core::internal::{Endpoint, Heir, Name, SessionMailbox};
+use mailbox_core::internal::{Endpoint, MoveTarget, Name, SessionMailbox};
 
 use crate::addressing::reach;
 use crate::context::Context;
@@ -72,8 +72,8 @@ pub fn take(context: &Context, name: &Name, actor: &Endpoint, other: OtherHolder
     let hand_down = || {
         let (surveyed, mut moved) = (mailbox.surveyed()?, 0);
         for session in surveyed.sessions_with_lines()?.iter().filter(|session| *session != actor) {
-            let heir = if stopped == Some(session) { Heir::OtherSession } else { Heir::NameHolder };
-            match move_mail(context, &surveyed.for_session(session), name, actor, heir) {
+            let target = if stopped == Some(session) { MoveTarget::OtherSession } else { MoveTarget::NameHolder };
+            match move_mail(context, &surveyed.for_session(session), name, actor, target) {
                 Ok(count) => moved += count,
                 Err(failure) if holder.as_ref() == Some(session) => return Err(failure),
                 // Another session's damaged folder must not keep a name from being taken.
@@ -93,13 +93,13 @@ pub fn take(context: &Context, name: &Name, actor: &Endpoint, other: OtherHolder
 }
 
 /// Moves the mail to `@name` that waits in `old`, and returns how many messages that was.
-fn move_mail(context: &Context, old: &SessionMailbox, name: &Name, to: &Endpoint, heir: Heir) -> Result<usize> {
+fn move_mail(context: &Context, old: &SessionMailbox, name: &Name, to: &Endpoint, target: MoveTarget) -> Result<usize> {
     let mut waiting = old.moves().movable()?;
     waiting.retain(|message| message.envelope.name.as_ref() == Some(name));
     Recipient::new(context, old.session(), None).record_receipts(old, &mut waiting)?;
     let mut moved = 0;
     for message in &mut waiting {
-        moved += usize::from(old.moves().move_to(message, to, heir)?);
+        moved += usize::from(old.moves().move_to(message, to, target)?);
     }
     Ok(moved)
 }

@@ -145,7 +145,7 @@ pub fn far_rows_and_faults(context: &Context, extent: Extent) -> Result<(Vec<Row
     for (host, reply) in hosts.iter().zip(rosters(context, &hosts, extent)) {
         match reply {
             Ok(theirs) => rows.extend(theirs.into_iter().filter_map(|row| Row::far(host, row))),
-            Err(miss) => faults.push(miss.into_failure(host).message),
+            Err(error) => faults.push(error.into_failure(host).message),
         }
     }
     Ok((rows, faults))

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use log::debug;
 use mailbox_core::frame::{self, MAX_EVENT_UNITS};
-use mailbox_core::internal::{Claimed, Handover, Kind, Layout, Message, RecordEvent, SessionMailbox, Ticket, Trim};
+use mailbox_core::internal::{Claimed, Kind, Layout, MailReader, Message, RecordEvent, SessionMailbox, Ticket, Trim};
 use mailbox_core::text::{decode, units};
 use mailbox_core::{Error, MessageId};
 
@@ -49,7 +49,7 @@ struct Item {
 /// What all pushes of one batch have in common.
 pub struct Packer<'a> {
     pub context: &'a Context,
-    pub handover: &'a Handover,
+    pub reader: &'a MailReader,
     /// The command that a digest points to.
     pub inbox_command: &'a str,
     pub trim: Trim,
@@ -75,10 +75,10 @@ impl Packer<'_> {
         let reserved = LABEL_ROOM + if self.has_headline { HEADLINE_ROOM } else { 0 };
         for at in 0..queued.len() {
             let message = &mut *queued[at];
-            let sealed = match self.handover.wrap(message, layout) {
+            let sealed = match self.reader.wrap(message, layout) {
                 Err(error @ (Error::BodyLost { .. } | Error::Untrusted { .. })) => {
-                    self.context.warn(Warning::Survived(error.into()));
-                    self.handover.session_mailbox().records().append(message, RecordEvent::Unconfirmed)?;
+                    self.context.warn(Warning::Recovered(error.into()));
+                    self.reader.session_mailbox().records().append(message, RecordEvent::Unconfirmed)?;
                     continue;
                 }
                 other => other?,
@@ -90,7 +90,7 @@ impl Packer<'_> {
                 }
                 break;
             }
-            let Claimed::Yes(parcel) = self.handover.claim(message, sealed)? else { continue };
+            let Claimed::Yes(parcel) = self.reader.claim(message, sealed)? else { continue };
             debug!("claimed {}, as a repeat: {}", message.id(), parcel.repeat);
             // The human wants to know what woke the session, and not what came along.
             let is_better = first.is_none() || (!first_wakes && !parcel.envelope.quiet);
@@ -117,7 +117,7 @@ impl Packer<'_> {
         queued.iter().filter(|message| message.envelope.kind != Kind::Ping).count() > capacity
             && queued.iter().any(|message| {
                 let is_small = message.envelope.size < SURELY_PREVIEW_BYTES;
-                let sealed = is_small.then(|| self.handover.wrap(message, Layout::Event(self.trim)).ok()).flatten();
+                let sealed = is_small.then(|| self.reader.wrap(message, Layout::Event(self.trim)).ok()).flatten();
                 let size = sealed.map_or(MAX_EVENT_UNITS / 2 + 1, |sealed| sealed.units());
                 (events, used) = if used + size > budget { (events + 1, size) } else { (events, used + size) };
                 events > capacity
@@ -125,7 +125,7 @@ impl Packer<'_> {
     }
 
     fn digest(&self, mut batch: Batch, queued: &mut [&mut Message]) -> Result<Batch> {
-        let (text, tickets) = self.handover.claim_digest(queued, self.inbox_command)?;
+        let (text, tickets) = self.reader.claim_digest(queued, self.inbox_command)?;
         debug!("claimed {} for a digest", count(tickets.len(), "message"));
         batch.add(&text, tickets);
         Ok(batch)

@@ -100,10 +100,10 @@ pub fn respond(context: &Context, hook: &dyn CallHook, input: &[u8]) -> Result<O
         Err(error) => return hook.reply_in_doubt().map(Some).ok_or_else(|| not_a_payload(&error)),
     };
     if let Some(Err(failure)) = hook.rider(&payload).map(|session| super::ride::offer(context, hook, &session)) {
-        context.warn(Warning::Survived(failure));
+        context.warn(Warning::Recovered(failure));
     }
     if let Some(Err(failure)) = hook.status_news(&payload).map(|news| news.record(context, hook.agent(), &payload)) {
-        context.warn(Warning::Survived(failure));
+        context.warn(Warning::Recovered(failure));
     }
     let Some(call) = hook.call(&payload) else { return Ok(None) };
     let verdict = guard::rule(context, &call, &|| hook.file_rules(context, &call));

@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 use log::debug;
 use mailbox_core::frame::NOTICE;
 use mailbox_core::internal::{
-    Adoption, Attempts, Consumer, Drain, Handover, Lease, Message, Rank, ReaderId, ReaderRole, RecordEvent,
-    SessionMailbox, Tenure, Trim, heartbeat,
+    Adoption, Attempts, Consumer, Drain, Lease, LeaseState, MailReader, Message, Rank, ReaderId, ReaderRole,
+    RecordEvent, SessionMailbox, Trim, heartbeat,
 };
 use mailbox_core::time::distance;
 use mailbox_core::{MessageId, State};
 use session_core::Status;
 
 use crate::context::Context;
+use crate::delivering::announcing::{self, LastNotice};
 use crate::delivering::batch::{Batch, Packer};
 use crate::delivering::channel::{Channel, Style};
 use crate::delivering::decision::{Action, EventState, Lifespan, Situation, decide};
-use crate::delivering::notice::{self, LastNotice};
 use crate::delivering::pace::{MAX_BACKLOG, Pacer};
 use crate::delivering::plan::Plan;
 use crate::delivering::review::{Reviewed, marker, review};
@@ -33,7 +33,7 @@ const MANY_OPEN: usize = 200;
 
 /// Why the watcher is awake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occasion {
+pub enum WakeReason {
     /// Its periodic round, in which it also learns what other processes have recorded.
     Heartbeat,
     News,
@@ -174,7 +174,7 @@ impl Delivery {
 
     fn report(&mut self) {
         for report in self.drain.reports() {
-            self.context.warn(Warning::Survived(Failure::no(report)));
+            self.context.warn(Warning::Recovered(Failure::no(report)));
         }
     }
 
@@ -188,18 +188,24 @@ impl Delivery {
     }
 
     /// Does all that can be done without waiting.
-    pub fn step(&mut self, plan: &Plan, lease: &Lease, channel: &mut dyn Channel, occasion: Occasion) -> Result<Step> {
+    pub fn step(
+        &mut self,
+        plan: &Plan,
+        lease: &Lease,
+        channel: &mut dyn Channel,
+        wake_reason: WakeReason,
+    ) -> Result<Step> {
         if self.beats == 0 && plan.receipts {
             // What waited for this watcher may be in the transcript already, if the mailbox was restored from a copy.
             let (session_mailbox, messages) = self.drain.messages();
             let _ = self.recipient.record_receipts(session_mailbox, messages);
         }
-        if occasion == Occasion::Heartbeat {
+        if wake_reason == WakeReason::Heartbeat {
             self.refresh()?;
         }
         // A program's watcher also takes over what a command, or an earlier watcher, has left without a receipt.
         let awaits_receipt = |message: &Message| message.status.push.as_ref().is_some_and(|push| push.receipts);
-        if (plan.receipts || self.drain.messages().1.iter().any(awaits_receipt)) && self.review(occasion)? {
+        if (plan.receipts || self.drain.messages().1.iter().any(awaits_receipt)) && self.review(wake_reason)? {
             return Ok(Step::Nowhere);
         }
         let (session_mailbox, messages) = self.drain.messages();
@@ -216,7 +222,7 @@ impl Delivery {
             }
             match action {
                 Action::Pack => {
-                    self.batch = self.next_batch(plan, channel, occasion)?;
+                    self.batch = self.next_batch(plan, channel, wake_reason)?;
                     (round.has_packed, round.found_nothing) = (true, self.batch.is_none());
                     if round.found_nothing {
                         self.end_ride();
@@ -249,7 +255,9 @@ impl Delivery {
     fn situation(&mut self, plan: &Plan, lease: &Lease, channel: &mut dyn Channel, round: Round) -> Situation {
         let event = self.batch.as_ref().map(|batch| match batch.progress {
             // The last check before the write. A watcher that was stopped and superseded gets no further than this.
-            Progress { written: 0, .. } if !round.has_written && lease.tenure() != Tenure::Held => EventState::Fenced,
+            Progress { written: 0, .. } if !round.has_written && lease.state() != LeaseState::Held => {
+                EventState::Fenced
+            }
             _ if !round.has_written => EventState::Due,
             _ if batch.is_taken() => EventState::Taken,
             Progress { failed: true, .. } if channel.recovers() => EventState::Refused,
@@ -318,7 +326,7 @@ impl Delivery {
         self.in_doubt.extend(kept.map(|message| message.id().clone()));
         if was_sure && !self.in_doubt.is_empty() {
             let doubt = "the system will not say whether this output is read, so its mail is kept, and may come again";
-            self.context.warn(Warning::Survived(Failure::cannot_tell(doubt)));
+            self.context.warn(Warning::Recovered(Failure::cannot_tell(doubt)));
         }
         self.complete();
         Ok(())
@@ -372,7 +380,7 @@ impl Delivery {
     }
 
     /// Looks for receipts, and requeues what was lost. Returns whether the output evidently goes nowhere.
-    fn review(&mut self, occasion: Occasion) -> Result<bool> {
+    fn review(&mut self, wake_reason: WakeReason) -> Result<bool> {
         let (session_mailbox, messages) = self.drain.messages();
         let Some(freshest) =
             messages.iter().filter(|message| is_out(message)).map(|message| distance(message.status.changed_at)).min()
@@ -380,13 +388,13 @@ impl Delivery {
             self.recipient.forget_transcript();
             return Ok(false);
         };
-        if occasion == Occasion::News && Instant::now() < self.next_review {
+        if wake_reason == WakeReason::News && Instant::now() < self.next_review {
             return Ok(false);
         }
         self.next_review = Instant::now() + (freshest / 4).clamp(Duration::from_millis(50), heartbeat());
         if let Err(failure) = self.recipient.record_receipts(session_mailbox, messages) {
             // With the transcript unreadable, nothing is known to be lost.
-            self.context.warn(Warning::Survived(Failure::no(failure.message)));
+            self.context.warn(Warning::Recovered(Failure::no(failure.message)));
             self.next_review = Instant::now() + heartbeat();
             return Ok(false);
         }
@@ -401,9 +409,9 @@ impl Delivery {
         Ok(reviewed == Reviewed::Nowhere)
     }
 
-    fn next_batch(&mut self, plan: &Plan, channel: &mut dyn Channel, occasion: Occasion) -> Result<Option<Batch>> {
+    fn next_batch(&mut self, plan: &Plan, channel: &mut dyn Channel, wake_reason: WakeReason) -> Result<Option<Batch>> {
         let (session_mailbox, messages) = self.drain.messages();
-        let beat = occasion == Occasion::Heartbeat;
+        let beat = wake_reason == WakeReason::Heartbeat;
         let waiting = |message: &Message| {
             (message.status.is_queued()
                 && !self.in_doubt.contains(message.id())
@@ -437,8 +445,8 @@ impl Delivery {
         let (by, name) = (self.watcher.clone(), Some(channel.name().to_string()));
         let consumer =
             Consumer { by, receipts: plan.receipts, client, channel: name, collects: plan.once, needs_proof };
-        let handover = Handover::new(session_mailbox.clone(), gate, role, consumer);
-        let (mut queued, withheld) = handover.admit_all(messages)?;
+        let reader = MailReader::new(session_mailbox.clone(), gate, role, consumer);
+        let (mut queued, withheld) = reader.admit_all(messages)?;
         queued.retain(|message| !self.in_doubt.contains(message.id()));
         if withheld != std::mem::replace(&mut self.withheld, withheld) {
             debug!("the policy {gate:?} withholds {withheld} from {role:?}");
@@ -457,7 +465,7 @@ impl Delivery {
             // A channel can change its style. Mail that is pushed while the model fetches it would be shown twice.
             self.has_announced = style == Style::Notice || LastNotice::of(&queued, repeat_after) == LastNotice::Open;
             if self.has_announced {
-                let owed = notice::announce(session_mailbox, &mut queued, repeat_after)?;
+                let owed = announcing::announce(session_mailbox, &mut queued, repeat_after)?;
                 return Ok(owed.then(|| Batch::of(format!("{NOTICE}\n"))));
             }
         }
@@ -467,7 +475,7 @@ impl Delivery {
         let capacity = if self.is_batch_quiet { usize::MAX } else { self.pacer.capacity(Instant::now(), MAX_BACKLOG) };
         let packer = Packer {
             context: &self.context,
-            handover: &handover,
+            reader: &reader,
             inbox_command: &inbox_command,
             // What is started by hand may be read by a program.
             trim: if plan.rank == Rank::Manual { Trim::Nothing } else { Trim::ForModel },

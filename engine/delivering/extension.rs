@@ -8,7 +8,7 @@ use mailbox_core::internal::{Endpoint, Rank};
 use serde::Deserialize;
 use session_core::{Agent, Ownership, path_variable, process};
 
-use crate::addressing::forwarding::{self, Opening};
+use crate::addressing::forwarding::{self, OpenReason};
 use crate::autonomy::Autonomy;
 use crate::context::Context;
 use crate::delivering::channel::Style;
@@ -63,7 +63,11 @@ impl Integration for Extension {
             let transcript = path.as_deref();
             let ownership =
                 Ownership { agent: self.agent, session: session.as_str(), owner, transcript, hooked: false };
-            forwarding::note_opened(context, &ownership, if is_new { Opening::Replaces } else { Opening::Other })?;
+            forwarding::note_opened(
+                context,
+                &ownership,
+                if is_new { OpenReason::Replaces } else { OpenReason::Other },
+            )?;
         }
         let mut channel = StdoutChannel::new("extension", Style::Notice)?;
         if let Some((must_wait, path)) = self.must_wait.zip(path) {

@@ -7,17 +7,17 @@ use std::time::Duration;
 use log::debug;
 use mailbox_core::State;
 use mailbox_core::frame::NOTICE;
-use mailbox_core::internal::{Consumer, Endpoint, Handover, Manner, Message, Presence, ReaderRole, SessionMailbox};
+use mailbox_core::internal::{Consumer, Endpoint, MailReader, Manner, Message, Presence, ReaderRole, SessionMailbox};
 use mailbox_core::time::distance;
 use serde_json::Value;
 use session_core::{Agent, AgentPart, Machine, Ownership, Report, StateEntry, process, write_private};
 
-use crate::addressing::forwarding::{self, Opening};
+use crate::addressing::forwarding::{self, OpenReason};
 use crate::addressing::{inheritance, reach};
 use crate::autonomy::Autonomy;
 use crate::context::Context;
 use crate::delivering::payload::Payload;
-use crate::delivering::{notice, review};
+use crate::delivering::{announcing, review};
 use crate::failure::{Failure, Result};
 use crate::powers::proving;
 use crate::powers::start::Start;
@@ -106,7 +106,7 @@ pub fn respond(context: &Context, hooks: &dyn Hooks, moment: Moment, payload: &P
     let ownership = Ownership { agent, session: session.as_str(), owner: &owner, transcript, hooked: !is_one_shot };
     // Some agents say "new" after `/clear`. Any other hook shows that the session is open under this very id.
     let replaces = matches!(payload.source.as_deref(), Some("clear" | "new"));
-    forwarding::note_opened(context, &ownership, if replaces { Opening::Replaces } else { Opening::Resumes })?;
+    forwarding::note_opened(context, &ownership, if replaces { OpenReason::Replaces } else { OpenReason::Resumes })?;
     if is_one_shot || moment == Moment::Start {
         debug!("{moment:?} hook of {session}: recorded its owner, one-shot: {is_one_shot}");
         return Ok(None);
@@ -162,8 +162,8 @@ fn announce_mail(
         recipient.reload();
         consumer.needs_proof = recipient.needs_proof(None);
     }
-    let handover = Handover::new(session_mailbox.clone(), gate, ReaderRole::Channel, consumer);
-    let (mut queued, _withheld) = handover.admit_all(&mut messages)?;
+    let reader = MailReader::new(session_mailbox.clone(), gate, ReaderRole::Channel, consumer);
+    let (mut queued, _withheld) = reader.admit_all(&mut messages)?;
     // A turn that ends with announced mail unfetched has ignored the notice, unless a watcher's is still on its way.
     let watcher_prints_notices = context.addressee(agent).is_some_and(|addressee| addressee.trusts_background_output());
     let repeat_after = match (moment, presence) {
@@ -173,7 +173,7 @@ fn announce_mail(
         (Moment::Stop, _) => Some(Duration::ZERO),
         _ => None,
     };
-    notice::announce(session_mailbox, &mut queued, repeat_after)
+    announcing::announce(session_mailbox, &mut queued, repeat_after)
 }
 
 /// Does a watcher's part for what the session's commands printed in earlier turns, and its model never got.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use mailbox_core::Mailbox;
-use mailbox_core::internal::{Endpoint, Lease, Proofs, Pruning, ReaderId, SessionMailbox, Tenure};
+use mailbox_core::internal::{Endpoint, Lease, LeaseState, Proofs, Pruning, ReaderId, SessionMailbox};
 use mailbox_core::time::Millis;
 
 use crate::addressing::inheritance;
@@ -61,7 +61,7 @@ impl Maintenance {
             return Ok(());
         }
         self.has_inherited = false;
-        let mut goes_on = || lease.tenure() == Tenure::Held && lease.beat().is_ok();
+        let mut goes_on = || lease.state() == LeaseState::Held && lease.beat().is_ok();
         self.has_inherited = inheritance::take_over_while(context, own, watcher, &mut goes_on)?;
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Taking mail out: the watcher and its channels, hooks, and the commands that print mail to its recipient.
 
+mod announcing;
 mod batch;
 pub mod call_hook;
 pub mod channel;
@@ -8,7 +9,6 @@ mod delivery;
 pub mod extension;
 pub mod hooks;
 mod maintenance;
-pub mod notice;
 mod pace;
 pub mod payload;
 pub mod plan;

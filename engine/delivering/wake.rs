@@ -37,7 +37,7 @@ pub enum Watched {
 
 /// Whether a watcher has the lease, or waits for another's to end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum WatcherRole {
     Holder,
     Successor,
 }
@@ -77,7 +77,7 @@ pub enum WatchEnd {
 pub struct Wake {
     /// `None` where the system has no watch to spare.
     events: Option<RecommendedWatcher>,
-    standing: Standing,
+    role: WatcherRole,
     /// For each kind, the path that is watched, and the file that was there.
     watches: [Option<(PathBuf, FileIdentity)>; 3],
     /// For each kind, the path that is polled, and how its file was at the last poll.
@@ -114,8 +114,8 @@ impl Wake {
         }
         let ringer = Arc::new(ringer);
         Ok(Wake {
-            events: file_events(&ringer, Standing::Holder),
-            standing: Standing::Holder,
+            events: file_events(&ringer, WatcherRole::Holder),
+            role: WatcherRole::Holder,
             ringer,
             watches: [None, None, None],
             paths: [None, None, None],
@@ -132,12 +132,12 @@ impl Wake {
     }
 
     /// Asks for the events that `standing` needs. One may be missed in the change, so the next sleep ends at once.
-    pub fn stand_as(&mut self, standing: Standing) {
-        if std::mem::replace(&mut self.standing, standing) == standing {
+    pub fn take_role(&mut self, role: WatcherRole) {
+        if std::mem::replace(&mut self.role, role) == role {
             return;
         }
         self.events = None;
-        self.events = file_events(&self.ringer, standing);
+        self.events = file_events(&self.ringer, role);
         for kind in [Watched::Inbox, Watched::Lease, Watched::Registry] {
             if let Some((path, _)) = self.watches[kind as usize].take() {
                 self.watch(kind, &path);
@@ -247,7 +247,7 @@ fn ring(mut ringer: &UnixStream) {
     let _ = ringer.write(&[0]);
 }
 
-fn file_events(ringer: &Arc<UnixStream>, standing: Standing) -> Option<RecommendedWatcher> {
+fn file_events(ringer: &Arc<UnixStream>, role: WatcherRole) -> Option<RecommendedWatcher> {
     let ringer = Arc::clone(ringer);
     let handle = move |event: notify::Result<notify::Event>| {
         if event.as_ref().map_or(true, is_news) {
@@ -256,7 +256,7 @@ fn file_events(ringer: &Arc<UnixStream>, standing: Standing) -> Option<Recommend
     };
     // A holder's death shows as its lease being closed. For the holder itself, that kind of event would wake
     // `notify`'s thread three times for each message, on the way to its output.
-    let closes = if standing == Standing::Successor { EventKindMask::ACCESS_CLOSE } else { EventKindMask::empty() };
+    let closes = if role == WatcherRole::Successor { EventKindMask::ACCESS_CLOSE } else { EventKindMask::empty() };
     let kinds = EventKindMask::REMOVE | EventKindMask::ALL_MODIFY | closes;
     let events = RecommendedWatcher::new(handle, Config::default().with_event_kinds(kinds));
     events.inspect_err(|error| debug!("polling, because there are no file events: {error}")).ok()

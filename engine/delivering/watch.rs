@@ -3,15 +3,17 @@
 use std::time::{Duration, Instant};
 
 use log::debug;
-use mailbox_core::internal::{Adoption, Holder, Lease, Presence, Rank, ReaderId, SessionMailbox, Tenure, heartbeat};
+use mailbox_core::internal::{
+    Adoption, Holder, Lease, LeaseState, Presence, Rank, ReaderId, SessionMailbox, heartbeat,
+};
 use session_core::Report;
 
 use crate::context::Context;
 use crate::delivering::channel::Channel;
-use crate::delivering::delivery::{Delivery, Occasion, Step};
+use crate::delivering::delivery::{Delivery, Step, WakeReason};
 use crate::delivering::maintenance::Maintenance;
 use crate::delivering::plan::{Following, Plan};
-use crate::delivering::wake::{Interest, Standing, Wake, WatchEnd, Watched, Woken};
+use crate::delivering::wake::{Interest, Wake, WatchEnd, Watched, WatcherRole, Woken};
 use crate::failure::{Failure, Result};
 use crate::hosts::process;
 use crate::next_step::NextStep;
@@ -46,7 +48,7 @@ struct Watcher<'a> {
     program: Program,
     /// Whether it has ever got as far as waiting for mail.
     established: bool,
-    last_complaint: String,
+    last_warning: String,
 }
 
 pub fn run(context: &Context, plan: Plan, channel: Box<dyn Channel>) -> Result<WatchEnd> {
@@ -91,7 +93,7 @@ fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result
         established: plan.resumed.is_some(),
         plan,
         holder,
-        last_complaint: String::new(),
+        last_warning: String::new(),
     };
     let by_hand = watcher.plan.rank == Rank::Manual;
     loop {
@@ -108,7 +110,7 @@ fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result
             }
             Err(failure) if by_hand && (!watcher.established || watcher.plan.once) => return Err(failure),
             Err(failure) => {
-                watcher.complain(failure);
+                watcher.warn_once(failure);
                 // Giving up the lease is a file event too, and must not cut the pause short.
                 if let Some(end) = watcher.wake.sleep(heartbeat()).or_else(|| watcher.finished(channel.as_ref())) {
                     return Ok(end);
@@ -124,10 +126,10 @@ fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result
 
 impl Watcher<'_> {
     /// Reports a fault that may pass, once.
-    fn complain(&mut self, failure: Failure) {
-        if failure.message != self.last_complaint {
-            self.last_complaint.clone_from(&failure.message);
-            self.context.warn(Warning::Survived(failure));
+    fn warn_once(&mut self, failure: Failure) {
+        if failure.message != self.last_warning {
+            self.last_warning.clone_from(&failure.message);
+            self.context.warn(Warning::Recovered(failure));
         }
     }
 
@@ -146,14 +148,14 @@ impl Watcher<'_> {
     }
 
     fn forward_if_cleared(&mut self) {
-        self.plan.forward_if_cleared(self.context).unwrap_or_else(|failure| self.complain(failure));
+        self.plan.forward_if_cleared(self.context).unwrap_or_else(|failure| self.warn_once(failure));
     }
 
     fn start_replacement(&mut self, lease: Option<&Lease>) {
         let timeout = self.plan.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let resumption = Resumption::new(self.plan.session.clone(), self.holder.token.clone(), timeout);
         let failure = self.program.start_replacement(resumption, lease);
-        self.complain(failure);
+        self.warn_once(failure);
     }
 
     fn release_old_lease(&mut self) {
@@ -167,7 +169,7 @@ impl Watcher<'_> {
         if self.program.is_replaced() {
             self.start_replacement(None);
         }
-        self.wake.stand_as(Standing::Successor);
+        self.wake.take_role(WatcherRole::Successor);
         self.watch_client();
         let until = self.plan.deadline.into_iter().fold(Instant::now() + heartbeat(), Instant::min);
         match self.wake.wait(until, Interest::NothingElse) {
@@ -195,7 +197,7 @@ impl Watcher<'_> {
         }
         let Some(mut lease) = session_mailbox.lease_file().arm(&self.holder)? else { return Ok(End::Superseded) };
         self.release_old_lease();
-        self.wake.stand_as(Standing::Holder);
+        self.wake.take_role(WatcherRole::Holder);
         self.wake.watch(Watched::Lease, &session_mailbox.lease_file().path());
         let mut delivery = Delivery::new(
             self.context,
@@ -209,7 +211,7 @@ impl Watcher<'_> {
         let end = self.serve(&session_mailbox, &lease, &mut delivery, &mut maintenance, channel);
         debug!("stopped serving {}: {:?}", session_mailbox.session(), end.as_ref().map_err(|failure| &failure.message));
         delivery.finish(channel);
-        maintenance.finish(self.context, &session_mailbox).unwrap_or_else(|failure| self.complain(failure));
+        maintenance.finish(self.context, &session_mailbox).unwrap_or_else(|failure| self.warn_once(failure));
         if self.plan.once
             && matches!(end, Ok(End::Exit(WatchEnd::Done | WatchEnd::NoMail | WatchEnd::OutputFailed)))
             && !delivery.has_failed()
@@ -235,9 +237,9 @@ impl Watcher<'_> {
             {
                 return Ok(end);
             }
-            let occasion = if next_beat <= Instant::now() { Occasion::Heartbeat } else { Occasion::News };
+            let wake_reason = if next_beat <= Instant::now() { WakeReason::Heartbeat } else { WakeReason::News };
             let mut adoption = Adoption::IfDisturbed;
-            if occasion == Occasion::Heartbeat {
+            if wake_reason == WakeReason::Heartbeat {
                 next_beat = Instant::now() + heartbeat();
                 if !delivery.in_place() {
                     return Ok(End::Rearm);
@@ -251,7 +253,7 @@ impl Watcher<'_> {
                 }
                 let inherited = maintenance.inherit(self.context, session_mailbox, lease, &self.holder.token);
                 let told = maintenance.give_notices(self.context, &self.settings, session_mailbox);
-                inherited.and(told).unwrap_or_else(|failure| self.complain(failure));
+                inherited.and(told).unwrap_or_else(|failure| self.warn_once(failure));
             }
             if delivery.collect(adoption)? {
                 self.wake.note_mail(woken);
@@ -260,7 +262,7 @@ impl Watcher<'_> {
             if let Some(end) = loss_of(lease) {
                 return Ok(end);
             }
-            let (until, interest) = match delivery.step(&self.plan, lease, channel, occasion)? {
+            let (until, interest) = match delivery.step(&self.plan, lease, channel, wake_reason)? {
                 Step::Sleep(until) => (until, Interest::Mail),
                 Step::AwaitRoom(until) => (Some(until), Interest::MailOrRoom),
                 Step::Delivered => return Ok(End::Exit(WatchEnd::Done)),
@@ -268,7 +270,7 @@ impl Watcher<'_> {
                 Step::Closed => return Ok(End::Exit(WatchEnd::OutputFailed)),
                 Step::Nowhere => return Ok(End::Nowhere),
             };
-            if occasion == Occasion::Heartbeat {
+            if wake_reason == WakeReason::Heartbeat {
                 delivery.release()?;
                 self.program.look();
                 let rung = bell::take_turn(self.context, session_mailbox.mailbox());
@@ -276,17 +278,17 @@ impl Watcher<'_> {
                     .prune(self.context, session_mailbox)
                     .and(rung)
                     .and(process::keep_running(self.context, session_mailbox.mailbox()))
-                    .unwrap_or_else(|failure| self.complain(failure));
+                    .unwrap_or_else(|failure| self.warn_once(failure));
             }
             if self.program.is_replaced() && delivery.is_between_events(&self.plan) && !self.plan.has_pending_forward()
             {
-                maintenance.finish(self.context, session_mailbox).unwrap_or_else(|failure| self.complain(failure));
+                maintenance.finish(self.context, session_mailbox).unwrap_or_else(|failure| self.warn_once(failure));
                 self.start_replacement(Some(lease));
             }
             let may_end = !delivery.owes_output(&self.plan);
             let deadline = self.plan.deadline.filter(|_| may_end);
             if may_end
-                && (occasion == Occasion::Heartbeat || deadline.is_some())
+                && (wake_reason == WakeReason::Heartbeat || deadline.is_some())
                 && let Some(end) = self.finished(channel)
             {
                 return Ok(End::Exit(end));
@@ -318,7 +320,7 @@ impl Watcher<'_> {
             maintenance.expect_inheritance();
         }
         let inherited = maintenance.inherit(self.context, session_mailbox, lease, &self.holder.token);
-        inherited.unwrap_or_else(|failure| self.complain(failure));
+        inherited.unwrap_or_else(|failure| self.warn_once(failure));
         if delivery.has_mail() {
             delivery.collect(Adoption::IfDisturbed)?;
         }
@@ -328,9 +330,9 @@ impl Watcher<'_> {
 
 /// Why the watcher has to stop serving, if the lease is no longer its own.
 fn loss_of(lease: &Lease) -> Option<End> {
-    match lease.tenure() {
-        Tenure::Held => None,
-        Tenure::Superseded => Some(End::Superseded),
-        Tenure::Deleted => Some(End::Rearm),
+    match lease.state() {
+        LeaseState::Held => None,
+        LeaseState::Superseded => Some(End::Superseded),
+        LeaseState::Deleted => Some(End::Rearm),
     }
 }

@@ -20,19 +20,19 @@ const MAX_HINTS: usize = 12;
 const REPEAT_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug)]
-pub enum Miss {
+pub enum CallError {
     /// The host could not be asked, for this reason.
     Down(Failure),
     Refused(Failure),
 }
 
-pub type Reply<T> = std::result::Result<T, Miss>;
+pub type Reply<T> = std::result::Result<T, CallError>;
 
-impl Miss {
+impl CallError {
     pub fn into_failure(self, host: &Host) -> Failure {
         match self {
-            Miss::Down(cause) => Failure { message: format!("{host} is down: {}", cause.message), ..cause },
-            Miss::Refused(failure) => failure,
+            CallError::Down(cause) => Failure { message: format!("{host} is down: {}", cause.message), ..cause },
+            CallError::Refused(failure) => failure,
         }
     }
 }
@@ -88,8 +88,8 @@ impl Call {
         let absence = self.absence();
         match self.board.answer_to(&self.host, &self.id) {
             Ok(Some(bytes)) => Some(decode(&self.host, &bytes)),
-            Ok(None) => absence.or_else(|| self.repeat_if_due().err()).map(|cause| Err(Miss::Down(cause))),
-            Err(error) => Some(Err(Miss::Refused(error.into()))),
+            Ok(None) => absence.or_else(|| self.repeat_if_due().err()).map(|cause| Err(CallError::Down(cause))),
+            Err(error) => Some(Err(CallError::Refused(error.into()))),
         }
     }
 
@@ -128,7 +128,7 @@ impl Call {
             outcome = self.outcome();
             Ok(outcome.is_some())
         });
-        outcome.unwrap_or_else(|| Err(Miss::Down(Failure::no("it does not answer"))))
+        outcome.unwrap_or_else(|| Err(CallError::Down(Failure::no("it does not answer"))))
     }
 }
 
@@ -142,8 +142,10 @@ impl Drop for Call {
 pub fn decode<T: DeserializeOwned>(host: &Host, bytes: &[u8]) -> Reply<T> {
     match serde_json::from_slice(bytes) {
         Ok(Response::Answer(answer)) => Ok(answer),
-        Ok(Response::Down { why, fix }) => Err(Miss::Down(Failure::no(quoted(&why)).hints(fix.as_deref().map(quoted)))),
-        Ok(Response::Withheld(needed)) => Err(Miss::Refused(
+        Ok(Response::Down { why, fix }) => {
+            Err(CallError::Down(Failure::no(quoted(&why)).hints(fix.as_deref().map(quoted))))
+        }
+        Ok(Response::Withheld(needed)) => Err(CallError::Refused(
             Failure::no(format!(
                 "this may be a sandbox, and a sandboxed session needs the level {needed} on {host} for that"
             ))
@@ -152,9 +154,9 @@ pub fn decode<T: DeserializeOwned>(host: &Host, bytes: &[u8]) -> Reply<T> {
         Ok(Response::Refusal { cannot_tell, message, hints }) => {
             let fail = if cannot_tell { Failure::cannot_tell } else { Failure::no };
             let hints = hints.iter().take(MAX_HINTS).map(|hint| format!("on {host}: {}", quoted(hint)));
-            Err(Miss::Refused(fail(format!("{host} says: {}", quoted(&message))).hints(hints)))
+            Err(CallError::Refused(fail(format!("{host} says: {}", quoted(&message))).hints(hints)))
         }
-        Err(_) => Err(Miss::Refused(
+        Err(_) => Err(CallError::Refused(
             Failure::no(format!("{host}'s answer cannot be understood")).hint("install the same version on both hosts"),
         )),
     }
@@ -162,14 +164,14 @@ pub fn decode<T: DeserializeOwned>(host: &Host, bytes: &[u8]) -> Reply<T> {
 
 /// Makes a call, and waits for its outcome.
 pub fn call<T: DeserializeOwned>(context: &Context, host: &Host, request: &Request) -> Reply<T> {
-    Call::make(context, host, request).map_err(Miss::Refused)?.wait()
+    Call::make(context, host, request).map_err(CallError::Refused)?.wait()
 }
 
 /// Makes one call to each of `hosts` at once.
 pub fn call_each<T: DeserializeOwned>(context: &Context, hosts: &[Host], request: &Request) -> Vec<Reply<T>> {
     crate::platform::allow_many_open_files();
     let calls: Vec<Result<Call>> = hosts.iter().map(|host| Call::make(context, host, request)).collect();
-    calls.into_iter().map(|call| call.map_err(Miss::Refused)?.wait()).collect()
+    calls.into_iter().map(|call| call.map_err(CallError::Refused)?.wait()).collect()
 }
 
 /// That a process outside any sandbox has made call `id` to `host`.

@@ -44,7 +44,7 @@ pub fn end(mailbox: &Mailbox, address: &Endpoint) -> Result<()> {
     if let Some(host) = address.outbox_of() {
         mailbox.ring_link(&host);
     }
-    mailbox.lock_links(address, HANDOVER_TIMEOUT)?;
+    mailbox.lock_links(address, RELEASE_TIMEOUT)?;
     Ok(())
 }
 
@@ -74,7 +74,7 @@ fn start(context: &Context) -> Result<()> {
 }
 
 /// How long a link's process may take to let go of its lease, or of the hub.
-pub const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
+pub const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a link's lease says of this process.
 pub fn link_holder(rank: Rank) -> Holder {

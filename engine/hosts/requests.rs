@@ -10,9 +10,9 @@ use session_core::{Status, Turn};
 
 use crate::context::Context;
 use crate::failure::{Failure, FailureKind};
-use crate::halt::{Halt, Mark};
 use crate::hosts::settings::Level;
 use crate::reachability::Reach;
+use crate::turn_end::{TurnEnd, TurnEndMark};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case")]
@@ -22,7 +22,7 @@ pub enum Request {
     /// Answered with [`Found`]s: whom `query` names, for mail that replies to `re`.
     Find { query: String, re: Option<MessageId> },
     /// Answered with a [`Rest`]. `told` is the last halt that the asker has told its watcher of.
-    Rest { query: String, told: Option<Mark> },
+    Rest { query: String, told: Option<TurnEndMark> },
     /// Answered with a [`Reading`].
     Read(ReadRequest),
     /// Asked before leaving a hub, behind every report that is owed. The empty answer shows that those have arrived.
@@ -101,7 +101,8 @@ pub struct Rest {
     pub status: Status,
     pub has_rested: bool,
     pub unshown: usize,
-    pub halt: Option<Halt>,
+    #[serde(rename = "halt")]
+    pub turn_end: Option<TurnEnd>,
     /// Whether it has only read a notice of its own since the halt that was told.
     pub is_echo: bool,
 }

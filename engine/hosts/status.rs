@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::hosts::calls::Miss;
+use crate::hosts::calls::CallError;
 use crate::hosts::requests::quoted;
 use crate::hosts::roster::{self, Extent};
 use crate::hosts::settings::{Carrier, Level, LinkSettings};
@@ -18,7 +18,7 @@ const STANDING: &str = "standing";
 /// The note that a link's process keeps of one host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Standing {
+pub struct LinkNote {
     pub is_up: bool,
     pub since: Option<Millis>,
     /// The message that the host cannot take, though it answers, and why.
@@ -27,8 +27,8 @@ pub struct Standing {
     pub has_barred: bool,
 }
 
-impl Standing {
-    pub fn read(mailbox: &Mailbox, host: &Host) -> Standing {
+impl LinkNote {
+    pub fn read(mailbox: &Mailbox, host: &Host) -> LinkNote {
         mailbox.link_note(host, STANDING).and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
     }
 
@@ -38,18 +38,18 @@ impl Standing {
 
     /// Returns whether that is news.
     pub fn come_up(&mut self) -> bool {
-        self.change_to(Standing { is_up: true, ..self.clone() })
+        self.change_to(LinkNote { is_up: true, ..self.clone() })
     }
 
     /// Returns whether that is news.
     pub fn go_down(&mut self) -> bool {
-        self.change_to(Standing { is_up: false, ..self.clone() })
+        self.change_to(LinkNote { is_up: false, ..self.clone() })
     }
 
-    fn change_to(&mut self, next: Standing) -> bool {
+    fn change_to(&mut self, next: LinkNote) -> bool {
         let is_news = next.is_up != self.is_up || self.since.is_none();
         if is_news {
-            *self = Standing { since: Some(now()), ..next };
+            *self = LinkNote { since: Some(now()), ..next };
         }
         is_news
     }
@@ -88,7 +88,7 @@ pub fn survey(context: &Context, only: Option<&Host>) -> Result<Vec<LinkStatus>>
     let (replies, with_mail) = (roster::rosters(context, &hosts, Extent::Reachable), mailbox.sessions_with_lines()?);
     let mut all = Vec::new();
     for ((host, link), reply) in links.into_iter().zip(replies) {
-        let (standing, link, outbox) = (Standing::read(&mailbox, &host), link.ok(), host.outbox());
+        let (standing, link, outbox) = (LinkNote::read(&mailbox, &host), link.ok(), host.outbox());
         let sandboxed = link.as_ref().map(|link| link.sandboxed).unwrap_or_default();
         let (carrier, allow) = link.map_or((None, Level::Reply), |link| (Some(link.carrier), link.allow));
         let pending =
@@ -104,7 +104,7 @@ pub fn survey(context: &Context, only: Option<&Host>) -> Result<Vec<LinkStatus>>
             is_dialled: matches!(carrier, Some(Carrier::Command { .. }) | None),
             is_up,
             since: standing.since.filter(|_| standing.is_up == is_up),
-            error: reply.err().map(|(Miss::Down(failure) | Miss::Refused(failure))| failure).or(refusal),
+            error: reply.err().map(|(CallError::Down(failure) | CallError::Refused(failure))| failure).or(refusal),
             waiting: pending.len(),
             allow,
             has_held_mail: standing.has_barred && allow < Level::Send,

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use log::debug;
 use mailbox_core::filesystem::retry_creation;
 use mailbox_core::internal::{
-    Awaited, Claimed, Consumer, Endpoint, Gate, Handover, Kind, Layout, Message, Presence, ReaderRole, derived_token,
+    Awaited, Claimed, Consumer, Endpoint, Gate, Kind, Layout, MailReader, Message, Presence, ReaderRole, derived_token,
     heartbeat,
 };
 use mailbox_core::text::one_line;
@@ -20,16 +20,16 @@ use mailbox_core::{Mailbox, State};
 use serde_json::{Value, json};
 use session_core::{Activity, Session, StateEntry, Status, modified_at};
 
-use crate::activity::lookout::{Lookout, Sight};
 use crate::activity::rest::Rested;
+use crate::activity::status_watcher::{Observation, StatusWatcher};
 use crate::addressing::address;
 use crate::addressing::name_book::NameBook;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::halt::{HaltKind, Mark};
 use crate::notices::bell_command;
 use crate::observer::Warning;
 use crate::settings::Settings;
+use crate::turn_end::{TurnEndKind, TurnEndMark};
 use crate::waiting::poll;
 
 /// Further events wait for a later minute.
@@ -59,7 +59,7 @@ pub fn take_turn(context: &Context, mailbox: &Mailbox) -> Result<()> {
     let (mut bell, started) = (Bell::take(context, mailbox, Duration::ZERO)?, Instant::now());
     // This keeps the others from looking too. If this process is stopped, they take over afterwards.
     let _ = bell.turn.set_modified(SystemTime::now() + heartbeat());
-    let rung = bell.ring_for_mail().and_then(|()| bell.ring_for_halts(&settings));
+    let rung = bell.ring_for_mail().and_then(|()| bell.ring_for_turn_ends(&settings));
     let pause = (started.elapsed() * REST_PER_WORK).clamp(heartbeat() / 2, MINUTE / 2);
     let _ = bell.turn.set_modified(SystemTime::now() + pause);
     rung
@@ -159,10 +159,10 @@ impl<'a> Bell<'a> {
         } else {
             mail = human.inbox().pending()?.into_iter().filter(rings).collect();
         }
-        let handover = Handover::new(human, Gate::Open, ReaderRole::Onlooker, Consumer::of_command());
+        let reader = MailReader::new(human, Gate::Open, ReaderRole::Unrestricted, Consumer::of_command());
         for mut message in mail {
             self.ring(&message.id().to_string(), |bell| {
-                let detail = match handover.take(&mut message, Layout::Excerpt(DETAIL_CHARS)) {
+                let detail = match reader.take(&mut message, Layout::Excerpt(DETAIL_CHARS)) {
                     Ok(Claimed::Yes(parcel)) => parcel.text,
                     _ => String::new(),
                 };
@@ -184,23 +184,27 @@ impl<'a> Bell<'a> {
         Ok(())
     }
 
-    fn ring_for_halts(&mut self, settings: &Settings) -> Result<()> {
+    fn ring_for_turn_ends(&mut self, settings: &Settings) -> Result<()> {
         let sessions = self.context.finder.starting_with("").sessions;
         let ids =
             sessions.iter().filter(|session| may_need_person(session)).filter_map(|session| session.id.parse().ok());
-        let (mut lookout, ids) = (Lookout::new(self.context), ids.collect());
-        lookout.look(self.mailbox, &ids)?;
+        let (mut status_watcher, ids) = (StatusWatcher::new(self.context), ids.collect());
+        status_watcher.look(self.mailbox, &ids)?;
         for id in ids {
-            let Sight { probe, rested: Some(Rested { halt: Some(halt), .. }) } = lookout.sight(&id) else { continue };
-            let (Mark { kind, since }, after) = (halt.mark, settings.notify_after);
+            let Observation { probe, rested: Some(Rested { turn_end: Some(turn_end), .. }) } =
+                status_watcher.observation(&id)
+            else {
+                continue;
+            };
+            let (TurnEndMark { kind, since }, after) = (turn_end.mark, settings.notify_after);
             // Mail may have been sent long before the turn that it failed in.
-            let began = if kind == HaltKind::Failed { probe.moved_at().unwrap_or(since) } else { since };
+            let began = if kind == TurnEndKind::Failed { probe.moved_at().unwrap_or(since) } else { since };
             let is_lasting = time::since(began) >= after && time::since(since) < MAX_EVENT_AGE + after;
-            if !is_lasting || !matches!(kind, HaltKind::Blocked | HaltKind::Failed) {
+            if !is_lasting || !matches!(kind, TurnEndKind::Blocked | TurnEndKind::Failed) {
                 continue;
             }
             let key = derived_token(&format!("{id} {kind} {since}"));
-            self.ring(&key, |bell| bell.event(&kind.to_string(), Some(&id), &halt.detail))?;
+            self.ring(&key, |bell| bell.event(&kind.to_string(), Some(&id), &turn_end.detail))?;
         }
         Ok(())
     }

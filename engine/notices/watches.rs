@@ -8,16 +8,16 @@ use mailbox_core::internal::{Endpoint, SessionMailbox, random_token};
 use mailbox_core::time::now;
 use session_core::Status;
 
-use crate::activity::lookout::Lookout;
 use crate::activity::rest::Rested;
+use crate::activity::status_watcher::StatusWatcher;
 use crate::addressing::name_book::NameBook;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::halt::{Halt, HaltKind};
 use crate::next_step::NextStep;
 use crate::notices::subscriptions::tell;
-use crate::notices::watchlist::{Firing, NewsFinder};
+use crate::notices::watchlist::{NewsFinder, Repetition};
 use crate::powers::proving;
+use crate::turn_end::{TurnEnd, TurnEndKind};
 use crate::watch_file::{LOCK_TIMEOUT, Stored, Subject, Watchlist, inherit, proven_as};
 use crate::wording::count;
 
@@ -114,7 +114,7 @@ pub fn stop(context: &Context, own: &SessionMailbox, queries: &[String]) -> Resu
 /// The part of a watcher that keeps its session's watches: the standing ones, and those that fire once.
 #[derive(Default)]
 pub struct Watches {
-    lookout: Option<Lookout>,
+    status_watcher: Option<StatusWatcher>,
     standing: NewsFinder,
     once: BTreeMap<MessageId, (Watchlist, NewsFinder)>,
     not_before: Option<Instant>,
@@ -123,7 +123,7 @@ pub struct Watches {
 impl Watches {
     /// Takes on the watch that subscription `id` asks for.
     pub fn add_once(&mut self, id: MessageId, list: Watchlist) {
-        self.once.entry(id).or_insert_with(|| (list, NewsFinder::new(Firing::Once)));
+        self.once.entry(id).or_insert_with(|| (list, NewsFinder::new(Repetition::Once)));
     }
 
     /// Tells the news that waits for the next look, since there will be none.
@@ -171,18 +171,19 @@ impl Watches {
         let far = stored.list.subjects.iter().filter(|subject| subject.is_far()).map(proven_as);
         let asking =
             proving::context_for_watches(context, own, &Vec::from_iter(far.chain(far_once.filter_map(proven_once_as))));
-        self.lookout.take_if(|lookout| lookout.context().acts_for_sandbox != asking.acts_for_sandbox);
-        let lookout = self.lookout.get_or_insert_with(|| Lookout::new(&asking));
+        self.status_watcher
+            .take_if(|status_watcher| status_watcher.context().acts_for_sandbox != asking.acts_for_sandbox);
+        let status_watcher = self.status_watcher.get_or_insert_with(|| StatusWatcher::new(&asking));
 
-        let mut ids = self.standing.sessions(lookout, mailbox, &stored.list, Some(own.session()))?;
+        let mut ids = self.standing.sessions(status_watcher, mailbox, &stored.list, Some(own.session()))?;
         for (list, finder) in self.once.values_mut() {
-            ids.extend(finder.sessions(lookout, mailbox, list, None)?);
+            ids.extend(finder.sessions(status_watcher, mailbox, list, None)?);
         }
-        lookout.look(mailbox, &ids)?;
+        status_watcher.look(mailbox, &ids)?;
 
         let mut fired = Vec::new();
         for (id, (list, finder)) in &mut self.once {
-            let rested = finder.take_news(lookout, mailbox, list).into_iter().next();
+            let rested = finder.take_news(status_watcher, mailbox, list).into_iter().next();
             fired.extend(rested.map(|rested| (id.clone(), of_once(list), rested)));
         }
         for (id, subjects, rested) in fired {
@@ -192,7 +193,7 @@ impl Watches {
             tell(&proving::context_for_watches(context, own, &subjects), own, id.as_str(), &text)?;
             own.subscriptions().end(&id)?;
         }
-        let news = self.standing.take_news(lookout, mailbox, &mut stored.list);
+        let news = self.standing.take_news(status_watcher, mailbox, &mut stored.list);
         if !news.is_empty() {
             let text = notice(&news, &NameBook::read(mailbox));
             let standing = Vec::from_iter(stored.list.subjects.iter().map(proven_as));
@@ -208,26 +209,26 @@ impl Watches {
 
 fn notice(news: &[Rested], names: &NameBook) -> String {
     let limit = (NOTICE_CHARS / news.len()).clamp(80, LAST_WORDS_CHARS);
-    let halts = news.iter().filter_map(|rested| Some((&rested.id, rested.halt.as_ref()?)));
+    let turn_ends = news.iter().filter_map(|rested| Some((&rested.id, rested.turn_end.as_ref()?)));
     // The human sees only a notice's first line, so trouble comes first.
     let (done, trouble): (Vec<_>, Vec<_>) =
-        halts.partition(|(_, halt)| halt.mark.kind == HaltKind::Done && !halt.interrupted);
-    trouble.into_iter().chain(done).map(|(id, halt)| describe(id, halt, names, limit) + "\n").collect()
+        turn_ends.partition(|(_, turn_end)| turn_end.mark.kind == TurnEndKind::Done && !turn_end.interrupted);
+    trouble.into_iter().chain(done).map(|(id, turn_end)| describe(id, turn_end, names, limit) + "\n").collect()
 }
 
-fn notice_of_rest(Rested { id, status, unshown, halt }: &Rested, names: &NameBook) -> String {
+fn notice_of_rest(Rested { id, status, unshown, turn_end }: &Rested, names: &NameBook) -> String {
     let state = if *status == Status::Waiting { "waiting for its human".to_owned() } else { status.to_string() };
     let mut text = format!("Session {} is {state}", names.label(id));
     if *unshown > 0 && *status != Status::Waiting {
         let messages = count(*unshown, "message");
         text += &format!(", and has not been shown {messages}. See why with: ccmail log {}", id.short());
     }
-    let remark = halt.as_ref().and_then(|halt| halt.remark(LAST_WORDS_CHARS));
+    let remark = turn_end.as_ref().and_then(|turn_end| turn_end.remark(LAST_WORDS_CHARS));
     remark.map_or(format!("{text}."), |remark| format!("{text}. {remark}"))
 }
 
 /// One halt on one line, with at most `limit` characters of its detail.
-pub fn describe(id: &Endpoint, halt: &Halt, names: &NameBook, limit: usize) -> String {
-    let remark = halt.remark(limit).map_or(String::new(), |remark| format!(". {remark}"));
-    format!("{}: {}{remark}", halt.word(), names.label(id))
+pub fn describe(id: &Endpoint, turn_end: &TurnEnd, names: &NameBook, limit: usize) -> String {
+    let remark = turn_end.remark(limit).map_or(String::new(), |remark| format!(". {remark}"));
+    format!("{}: {}{remark}", turn_end.word(), names.label(id))
 }

@@ -7,14 +7,14 @@ use mailbox_core::internal::{Endpoint, Group};
 use mailbox_core::time::{Millis, now};
 use session_core::Status;
 
-use crate::activity::lookout::{Lookout, Sight};
 use crate::activity::rest::{self, RestProbe, Rested};
+use crate::activity::status_watcher::{Observation, StatusWatcher};
 use crate::activity::work::has_worked;
 use crate::addressing::{forwarding, recipients};
 use crate::context::Context;
 use crate::failure::Result;
-use crate::halt::{HaltKind, Mark};
 use crate::repositories::repository::Repository;
+use crate::turn_end::{TurnEndKind, TurnEndMark};
 use crate::watch_file::{self, Marks, Subject, WatchedName, Watchlist};
 
 /// How many of a session's earlier ids are looked at, when it turns up under a new one.
@@ -63,7 +63,8 @@ fn in_repository(context: &Context, mailbox: &Mailbox, repository: &Repository, 
     let mut roster = context.finder.starting_with("");
     roster.sessions.retain(|session| {
         let mark = session.id.parse().ok().and_then(|id| known.get(&id));
-        session.status.is_running() || mark.is_some_and(|mark| mark.is_none_or(|mark| mark.kind != HaltKind::Stopped))
+        session.status.is_running()
+            || mark.is_some_and(|mark| mark.is_none_or(|mark| mark.kind != TurnEndKind::Stopped))
     });
     context.finder.describe(&mut roster, &context.cache());
     roster.sessions.retain(|session| session.cwd.as_ref().is_some_and(|cwd| repository.contains(cwd)));
@@ -74,7 +75,7 @@ fn in_repository(context: &Context, mailbox: &Mailbox, repository: &Repository, 
 
 impl Watchlist {
     /// A watch on one session that counts as busy at `since`, so that any halt is news.
-    pub fn until_halt(session: &Endpoint, since: Millis) -> Watchlist {
+    pub fn until_turn_end(session: &Endpoint, since: Millis) -> Watchlist {
         let subjects = vec![Subject::Session(session.clone())];
         Watchlist { subjects, marks: Marks::from([(session.clone(), None)]), since }
     }
@@ -97,8 +98,8 @@ impl Watchlist {
             };
             match rested? {
                 // A sandbox cannot tell. The watcher marks the session at its first look.
-                Some(Rested { halt: None, .. }) => {}
-                rested => _ = self.marks.entry(id).or_insert(rested.and_then(|rested| Some(rested.halt?.mark))),
+                Some(Rested { turn_end: None, .. }) => {}
+                rested => _ = self.marks.entry(id).or_insert(rested.and_then(|rested| Some(rested.turn_end?.mark))),
             }
         }
         self.since = now();
@@ -117,7 +118,7 @@ impl Watchlist {
 
 /// How often a watch tells.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Firing {
+pub enum Repetition {
     #[default]
     EachTime,
     /// At the first halt, whether or not that is new.
@@ -127,7 +128,7 @@ pub enum Firing {
 /// Finds each new halt of a watchlist's sessions once.
 #[derive(Default)]
 pub struct NewsFinder {
-    firing: Firing,
+    repetition: Repetition,
     members: BTreeSet<Endpoint>,
     /// The sessions that were members, or were so under an earlier id. They may have halted since the last look.
     former: BTreeSet<Endpoint>,
@@ -138,8 +139,8 @@ pub struct NewsFinder {
 }
 
 impl NewsFinder {
-    pub fn new(firing: Firing) -> NewsFinder {
-        NewsFinder { firing, ..NewsFinder::default() }
+    pub fn new(repetition: Repetition) -> NewsFinder {
+        NewsFinder { repetition, ..NewsFinder::default() }
     }
 
     pub fn holds_news(&self) -> bool {
@@ -149,12 +150,12 @@ impl NewsFinder {
     /// The sessions that `lookout` is to look at before [`NewsFinder::take_news`].
     pub fn sessions(
         &mut self,
-        lookout: &mut Lookout,
+        status_watcher: &mut StatusWatcher,
         mailbox: &Mailbox,
         list: &Watchlist,
         own: Option<&Endpoint>,
     ) -> Result<BTreeSet<Endpoint>> {
-        self.members = list.members(lookout.context(), mailbox, own)?;
+        self.members = list.members(status_watcher.context(), mailbox, own)?;
         // What is not marked any more has been taken off the list.
         self.held.retain(|id, _| list.marks.contains_key(id));
         self.former = list.marks.keys().filter(|id| !self.members.contains(id) && Some(*id) != own).cloned().collect();
@@ -163,8 +164,8 @@ impl NewsFinder {
             self.former
                 .extend(earlier.into_iter().take_while(|id| !list.marks.contains_key(id)).take(MAX_CLEARS_A_LOOK));
         }
-        for (id, mark) in list.marks.iter().filter(|_| self.firing == Firing::EachTime) {
-            if let Some(far) = &mut lookout.sight(id).probe.far {
+        for (id, mark) in list.marks.iter().filter(|_| self.repetition == Repetition::EachTime) {
+            if let Some(far) = &mut status_watcher.observation(id).probe.far {
                 far.told = *mark;
             }
         }
@@ -172,15 +173,22 @@ impl NewsFinder {
     }
 
     /// The news that is due, each under its session's present id. It has then been marked in `list`.
-    pub fn take_news(&mut self, lookout: &mut Lookout, mailbox: &Mailbox, list: &mut Watchlist) -> Vec<Rested> {
-        let is_due = !self.held.is_empty() || self.firing == Firing::Once;
+    pub fn take_news(
+        &mut self,
+        status_watcher: &mut StatusWatcher,
+        mailbox: &Mailbox,
+        list: &mut Watchlist,
+    ) -> Vec<Rested> {
+        let is_due = !self.held.is_empty() || self.repetition == Repetition::Once;
         for id in &(&self.members | &self.former) {
-            self.judge(mailbox, list, id, lookout.sight(id));
+            self.judge(mailbox, list, id, status_watcher.observation(id));
         }
         let mut news = if is_due { Vec::from_iter(std::mem::take(&mut self.held)) } else { Vec::new() };
-        news.sort_by_key(|(id, rested)| (self.members.contains(id), rested.halt.as_ref().map(|halt| halt.mark.since)));
+        news.sort_by_key(|(id, rested)| {
+            (self.members.contains(id), rested.turn_end.as_ref().map(|turn_end| turn_end.mark.since))
+        });
         for (id, rested) in &mut news {
-            list.marks.insert(id.clone(), rested.halt.as_ref().map(|halt| halt.mark));
+            list.marks.insert(id.clone(), rested.turn_end.as_ref().map(|turn_end| turn_end.mark));
             rested.id = mailbox.destination(&rested.id).unwrap_or_else(|_| rested.id.clone());
         }
         // Until each member has a mark, those of its earlier ids keep their halts from being told again.
@@ -196,18 +204,30 @@ impl NewsFinder {
     }
 
     /// Holds the session's halt if that is news, and otherwise marks it.
-    fn judge(&mut self, mailbox: &Mailbox, list: &mut Watchlist, id: &Endpoint, Sight { probe, rested }: &Sight) {
+    fn judge(
+        &mut self,
+        mailbox: &Mailbox,
+        list: &mut Watchlist,
+        id: &Endpoint,
+        Observation { probe, rested }: &Observation,
+    ) {
         let is_former = self.former.contains(id);
         // A question that has been answered since is no news, and a session that was only cleared has not stopped.
         let is_outdated = |kind| match kind {
-            HaltKind::Blocked => probe.status() == Status::Busy,
-            HaltKind::Stopped => is_former,
-            HaltKind::Done | HaltKind::Failed => false,
+            TurnEndKind::Blocked => probe.status() == Status::Busy,
+            TurnEndKind::Stopped => is_former,
+            TurnEndKind::Done | TurnEndKind::Failed => false,
         };
-        if self.held.get(id).and_then(|held| held.halt.as_ref()).is_some_and(|halt| is_outdated(halt.mark.kind)) {
+        if self
+            .held
+            .get(id)
+            .and_then(|held| held.turn_end.as_ref())
+            .is_some_and(|turn_end| is_outdated(turn_end.mark.kind))
+        {
             self.held.remove(id);
         }
-        let Some((rested, halt)) = rested.as_ref().and_then(|rested| Some((rested, rested.halt.as_ref()?))) else {
+        let Some((rested, turn_end)) = rested.as_ref().and_then(|rested| Some((rested, rested.turn_end.as_ref()?)))
+        else {
             if probe.status() == Status::Busy {
                 list.marks.entry(id.clone()).or_insert(None);
                 self.was_busy.insert(id.clone());
@@ -218,49 +238,52 @@ impl NewsFinder {
         let is_since_start = || {
             // A session that has only been resumed has done nothing.
             let started_at = probe.session().and_then(|session| session.clients.first()?.started_at);
-            let is_of_earlier_run = halt.mark.kind != HaltKind::Blocked && Some(halt.mark.since) < started_at;
-            halt.mark.since >= list.since
+            let is_of_earlier_run =
+                turn_end.mark.kind != TurnEndKind::Blocked && Some(turn_end.mark.since) < started_at;
+            turn_end.mark.since >= list.since
                 && !is_of_earlier_run
-                && (halt.is_of_turn() || halt.mark.kind != HaltKind::Done)
+                && (turn_end.is_of_turn() || turn_end.mark.kind != TurnEndKind::Done)
         };
-        let is_news = match (list.marks.get(id), self.firing) {
-            (_, Firing::Once) => !is_former || is_since_start(),
+        let is_news = match (list.marks.get(id), self.repetition) {
+            (_, Repetition::Once) => !is_former || is_since_start(),
             (None, _) => is_since_start(),
             (Some(None), _) => true,
             // Its last turn has been told of, and its place is another's now.
-            (Some(Some(told)), _) if is_former && halt.mark.kind == HaltKind::Stopped => told.since != halt.mark.since,
+            (Some(Some(told)), _) if is_former && turn_end.mark.kind == TurnEndKind::Stopped => {
+                told.since != turn_end.mark.since
+            }
             (Some(Some(told)), _) => {
-                is_news(*told, halt.mark, was_busy) && !is_echo(mailbox, id, probe, *told, halt.mark)
+                is_news(*told, turn_end.mark, was_busy) && !is_echo(mailbox, id, probe, *told, turn_end.mark)
             }
         };
         if is_news || self.held.contains_key(id) {
             list.marks.entry(id.clone()).or_insert(None);
             self.held.insert(id.clone(), rested.clone());
         } else {
-            list.marks.insert(id.clone(), Some(halt.mark));
+            list.marks.insert(id.clone(), Some(turn_end.mark));
         }
     }
 }
 
-fn is_news(told: Mark, now: Mark, was_busy: bool) -> bool {
+fn is_news(told: TurnEndMark, now: TurnEndMark, was_busy: bool) -> bool {
     match now.kind {
         // A session that has only been resumed has done nothing.
-        HaltKind::Done if told.kind == HaltKind::Stopped => now.since != told.since,
-        HaltKind::Failed => now.since != told.since,
-        HaltKind::Blocked => now != told || was_busy,
+        TurnEndKind::Done if told.kind == TurnEndKind::Stopped => now.since != told.since,
+        TurnEndKind::Failed => now.since != told.since,
+        TurnEndKind::Blocked => now != told || was_busy,
         // A compaction or a shell command makes a session busy, and is no turn.
-        HaltKind::Done | HaltKind::Stopped => now != told,
+        TurnEndKind::Done | TurnEndKind::Stopped => now != told,
     }
 }
 
 /// Whether the session has only read a notice of its own. Two that watch each other would otherwise never stop.
-pub fn is_echo(mailbox: &Mailbox, id: &Endpoint, probe: &RestProbe, told: Mark, now: Mark) -> bool {
+pub fn is_echo(mailbox: &Mailbox, id: &Endpoint, probe: &RestProbe, told: TurnEndMark, now: TurnEndMark) -> bool {
     if let Some(far) = &probe.far {
         return far.is_echo();
     }
     let theirs = mailbox.for_session(id);
     let has_worked = || probe.session()?.transcript().and_then(|source| has_worked(source, told.since));
-    matches!(now.kind, HaltKind::Done | HaltKind::Failed)
+    matches!(now.kind, TurnEndKind::Done | TurnEndKind::Failed)
         && now.kind == told.kind
         && watch_file::told_at(&theirs).is_some_and(|at| at > told.since)
         && theirs.intake().last_woken_at().is_none_or(|at| at <= told.since)

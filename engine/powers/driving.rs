@@ -1,6 +1,6 @@
 //! Who can drive whom. A session that acts with no prompt would do for a confined one what that one may not.
 
-use mailbox_core::internal::{Consumer, Endpoint, Gate, Handover, ReaderRole};
+use mailbox_core::internal::{Consumer, Endpoint, Gate, MailReader, ReaderRole};
 use session_core::{Agent, Detail, Event, Identity, Session, Source};
 
 use crate::addressee::Obstacle;
@@ -50,7 +50,7 @@ pub fn has_confined_mail(context: &Context, session: &str) -> Result<bool> {
     let Some(own) = context.mailbox()?.map(|mailbox| mailbox.for_session(session)) else { return Ok(false) };
     let consumer = Consumer { needs_proof: true, ..Consumer::of_command() };
     let mut waiting = own.inbox().pending()?;
-    Ok(Handover::new(own, Gate::Open, ReaderRole::Inspector, consumer).admit_all(&mut waiting)?.1 > 0)
+    Ok(MailReader::new(own, Gate::Open, ReaderRole::Inspector, consumer).admit_all(&mut waiting)?.1 > 0)
 }
 
 /// The last permission mode that a transcript records.

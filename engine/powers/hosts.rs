@@ -30,7 +30,7 @@ pub struct Clearance {
 
 /// On what ground a message may leave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ground {
+pub enum Permit {
     Proven,
     /// The user lets sandboxed sessions send there.
     Raised,
@@ -44,13 +44,13 @@ impl Clearance {
     }
 
     /// `content` is the body and the attachments that are about to go.
-    pub fn of_mail(&self, envelope: &Envelope, content: &[&[u8]]) -> Option<Ground> {
+    pub fn of_mail(&self, envelope: &Envelope, content: &[&[u8]]) -> Option<Permit> {
         if self.proofs.has(&Fact::mail(envelope, content)) {
-            Some(Ground::Proven)
+            Some(Permit::Proven)
         } else if self.sandboxed >= Level::Send {
-            Some(Ground::Raised)
+            Some(Permit::Raised)
         } else {
-            is_within_reply(&self.proofs, &self.host, envelope).then_some(Ground::Reply)
+            is_within_reply(&self.proofs, &self.host, envelope).then_some(Permit::Reply)
         }
     }
 

@@ -8,5 +8,5 @@ use crate::hosts::calls;
 use crate::hosts::requests::{ReadRequest, Reading, Request};
 
 pub fn read(context: &Context, host: &Host, request: &ReadRequest) -> Result<Reading> {
-    calls::call(context, host, &Request::Read(request.clone())).map_err(|miss| miss.into_failure(host))
+    calls::call(context, host, &Request::Read(request.clone())).map_err(|error| error.into_failure(host))
 }

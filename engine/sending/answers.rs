@@ -2,7 +2,7 @@
 
 use mailbox_core::Mailbox;
 use mailbox_core::internal::{
-    Admission, Claimed, Consumer, Gate, Handover, Kind, Layout, Message, ReaderRole, ReplyKind, SessionMailbox,
+    Admission, Claimed, Consumer, Gate, Kind, Layout, MailReader, Message, ReaderRole, ReplyKind, SessionMailbox,
 };
 
 use crate::context::Context;
@@ -27,7 +27,7 @@ pub fn can_answer(context: &Context, kind: ReplyKind, question: &Message) -> boo
 fn is_genuine(mailbox: &Mailbox, question: &Message, answer: &Message) -> bool {
     let own = || mailbox.for_session(&answer.envelope.to);
     !question.envelope.to.is_person()
-        || Handover::new(own(), Gate::Open, ReaderRole::Onlooker, Consumer::of_command()).is_from_person(answer)
+        || MailReader::new(own(), Gate::Open, ReaderRole::Unrestricted, Consumer::of_command()).is_from_person(answer)
 }
 
 /// The answer that `question`'s record names. One that was shown before `/clear` has stayed with the earlier id.
@@ -71,7 +71,7 @@ pub fn replacement(context: &Context, asker: &SessionMailbox, question: &Message
 }
 
 /// Prints `answer` for a reader in `role`. False means that it was withdrawn or has moved, and is to be sought again.
-pub fn hand_over(
+pub fn print(
     viewer: &mut Viewer,
     output: &mut CommandOutput<'_>,
     role: ReaderRole,
@@ -83,8 +83,8 @@ pub fn hand_over(
     // Nothing else reads a shell's address, so there the caller's choice to throw the answer away is the last word.
     let role = if is_shells_address(&answer.envelope.to) { role } else { output.role(role) };
     let (gate, consumer) = viewer.terms(&answer.envelope.to)?;
-    let handover = Handover::new(mailbox.for_session(&answer.envelope.to), gate, role, consumer);
-    let parcel = match handover.take(&mut answer, Layout::Bare)? {
+    let reader = MailReader::new(mailbox.for_session(&answer.envelope.to), gate, role, consumer);
+    let parcel = match reader.take(&mut answer, Layout::Bare)? {
         Claimed::Yes(parcel) => parcel,
         Claimed::No(Admission::Withheld) => {
             return Err(withheld(&format!("the answer to {id}")).into_unmet());
@@ -92,6 +92,6 @@ pub fn hand_over(
         Claimed::No(_) => return Ok(false),
     };
     let text = view.answer(mailbox, question, &parcel);
-    output.print(handover.session_mailbox(), &mut answer, *parcel, text.as_bytes())?;
+    output.print(reader.session_mailbox(), &mut answer, *parcel, text.as_bytes())?;
     Ok(true)
 }

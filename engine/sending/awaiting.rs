@@ -177,7 +177,7 @@ impl Followed {
         }
         let Some(answer) = answer else { return Ok(false) };
         let viewer = viewer.get_or_insert_with(|| Viewer::new(&self.context, asker.mailbox()));
-        answers::hand_over(viewer, output, self.role, (&asker, &self.message), answer, view)
+        answers::print(viewer, output, self.role, (&asker, &self.message), answer, view)
     }
 }
 

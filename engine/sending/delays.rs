@@ -9,8 +9,8 @@ use session_core::Status;
 use crate::activity::rest::RestProbe;
 use crate::addressing::{forwarding, reach};
 use crate::context::Context;
-use crate::halt::HaltKind;
 use crate::reachability::Reach;
+use crate::turn_end::TurnEndKind;
 
 /// A session looks stopped while its client restarts, and idle between two turns. It has to stay so for this long.
 const LASTING: Duration = Duration::from_secs(10);
@@ -75,7 +75,7 @@ impl DelayFinder {
         let (theirs, has_arrived) = (mailbox.for_session(&id), message.status.has_arrived());
         self.probe.take_if(|(known, _)| *known != id);
         let (_, probe) = self.probe.get_or_insert_with(|| (id.clone(), RestProbe::new(context, &id)));
-        let halt = probe.look(mailbox).ok()?.and_then(|rested| rested.halt).map(|halt| halt.mark.kind);
+        let turn_end = probe.look(mailbox).ok()?.and_then(|rested| rested.turn_end).map(|turn_end| turn_end.mark.kind);
         let is_unreachable =
             || reach::reach(context, &theirs, Instant::now()).is_ok_and(|(reach, _)| reach == Reach::None);
         // A sandbox cannot see that it is busy, but does see the lock that its command holds.
@@ -85,12 +85,12 @@ impl DelayFinder {
         {
             return Some(Delay::AsksBack(question));
         }
-        match halt {
+        match turn_end {
             // A script may have armed a stopped session's address.
-            Some(HaltKind::Stopped) => is_unreachable().then_some(Delay::Stopped),
-            Some(HaltKind::Blocked) => Some(Delay::AtDialog),
-            Some(HaltKind::Failed) => Some(Delay::Failed),
-            Some(HaltKind::Done) if has_arrived && !message.status.is_handed_for_good() => {
+            Some(TurnEndKind::Stopped) => is_unreachable().then_some(Delay::Stopped),
+            Some(TurnEndKind::Blocked) => Some(Delay::AtDialog),
+            Some(TurnEndKind::Failed) => Some(Delay::Failed),
+            Some(TurnEndKind::Done) if has_arrived && !message.status.is_handed_for_good() => {
                 let has_task = probe.session().is_some_and(|session| session.clients.iter().any(|one| one.background));
                 Some(Delay::EndedTurn { may_wake: has_task || expects_news(&theirs) })
             }

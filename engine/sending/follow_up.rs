@@ -58,7 +58,7 @@ impl Subscriptions {
         for id in ids.into_iter().take_while(|_| started.elapsed() < ROUND_BUDGET) {
             let verdict = match own.subscriptions().get(&id)? {
                 Some(Subscription::Idle { session, at }) => {
-                    watches.add_once(id.clone(), Watchlist::until_halt(&session, at));
+                    watches.add_once(id.clone(), Watchlist::until_turn_end(&session, at));
                     Verdict::Later(MAX_PAUSE)
                 }
                 Some(Subscription::Mail { to, at, reachable }) => {

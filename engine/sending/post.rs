@@ -271,7 +271,7 @@ impl<'a> Post<'a> {
     /// The question whose answer `recipient` is waiting for from this sender, if the letter answers nothing.
     pub fn question_left_open(&self, recipient: &Endpoint) -> Option<MessageId> {
         // A plain shell is taken to be the person at this machine.
-        let asked = self.letter.from.id.clone().unwrap_or_else(|| Endpoint::Person);
+        let asked = self.letter.from.id.clone().unwrap_or(Endpoint::Person);
         self.letter.re.is_none().then(|| self.mailbox.for_session(recipient).questions().open_to(&asked))?
     }
 

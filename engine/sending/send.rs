@@ -148,7 +148,7 @@ pub fn send(
         }
         match subscriber.as_ref().map(|own| subscribe_to_rest(own, &target.id)) {
             Some(Ok(())) => report(target, SendEvent::Subscribed, &names),
-            Some(Err(failure)) => context.warn(Warning::Survived(failure)),
+            Some(Err(failure)) => context.warn(Warning::Recovered(failure)),
             None => {}
         }
         summary.sent += 1;

@@ -17,12 +17,12 @@ const FIRST_READ_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct CommandOutput<'a> {
     context: &'a Context,
     writer: &'a mut dyn MailWriter,
-    reader: Uptake,
+    reader: ReaderProgress,
 }
 
 /// What is known of whoever reads the output.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Uptake {
+enum ReaderProgress {
     Untried,
     /// It has taken something, and is waited for this long.
     Reading(Duration),
@@ -32,12 +32,12 @@ enum Uptake {
 
 impl<'a> CommandOutput<'a> {
     pub fn new(context: &'a Context, writer: &'a mut dyn MailWriter) -> CommandOutput<'a> {
-        CommandOutput { context, writer, reader: Uptake::Untried }
+        CommandOutput { context, writer, reader: ReaderProgress::Untried }
     }
 
     /// `role`, unless the output is thrown away, which shows nothing to anybody.
     pub fn role(&self, role: ReaderRole) -> ReaderRole {
-        if self.writer.is_discarded() && role != ReaderRole::Onlooker { ReaderRole::Inspector } else { role }
+        if self.writer.is_discarded() && role != ReaderRole::Unrestricted { ReaderRole::Inspector } else { role }
     }
 
     /// Prints `bytes`, which stand for `parcel`, and waits for them to be read.
@@ -57,8 +57,8 @@ impl<'a> CommandOutput<'a> {
             if progress != before {
                 moved = Instant::now();
             }
-            if progress.taken > 0 && self.reader == Uptake::Untried {
-                self.reader = Uptake::Reading(self.context.settings().unwrap_or_default().unread_after);
+            if progress.taken > 0 && self.reader == ReaderProgress::Untried {
+                self.reader = ReaderProgress::Reading(self.context.settings().unwrap_or_default().unread_after);
             }
             if progress.taken >= bytes.len() {
                 if let Err(error) = parcel.ticket.taken(session_mailbox, message) {
@@ -82,7 +82,7 @@ impl<'a> CommandOutput<'a> {
                 return Ok(());
             }
             if progress.written == bytes.len() && moved.elapsed() >= self.reader.timeout() {
-                self.reader = Uptake::Absent;
+                self.reader = ReaderProgress::Absent;
                 return Ok(());
             }
             // No event says that a reader has read, so look soon, and then less often.
@@ -91,12 +91,12 @@ impl<'a> CommandOutput<'a> {
     }
 }
 
-impl Uptake {
+impl ReaderProgress {
     fn timeout(self) -> Duration {
         match self {
-            Uptake::Untried => FIRST_READ_TIMEOUT,
-            Uptake::Reading(timeout) => timeout,
-            Uptake::Absent => Duration::ZERO,
+            ReaderProgress::Untried => FIRST_READ_TIMEOUT,
+            ReaderProgress::Reading(timeout) => timeout,
+            ReaderProgress::Absent => Duration::ZERO,
         }
     }
 }

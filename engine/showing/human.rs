@@ -1,7 +1,7 @@
 //! The person at this machine reads a message to `@human` on a screen.
 
 use mailbox_core::Mailbox;
-use mailbox_core::internal::{Claimed, Consumer, Gate, Handover, Layout, Message, ReaderRole};
+use mailbox_core::internal::{Claimed, Consumer, Gate, Layout, MailReader, Message, ReaderRole};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -13,8 +13,8 @@ pub fn read(context: &Context, mailbox: &Mailbox, message: &mut Message) -> Resu
         return Ok(None);
     }
     let own = mailbox.for_session(&message.envelope.to);
-    let handover = Handover::new(own.clone(), Gate::Open, ReaderRole::Inbox, Consumer::of_command());
-    let Claimed::Yes(parcel) = handover.take(message, Layout::Bare)? else { return Ok(None) };
+    let reader = MailReader::new(own.clone(), Gate::Open, ReaderRole::Inbox, Consumer::of_command());
+    let Claimed::Yes(parcel) = reader.take(message, Layout::Bare)? else { return Ok(None) };
     parcel.ticket.taken(&own, message)?;
     Ok(Some((parcel.text, parcel.repeat)))
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mailbox_core::internal::{
-    Attempts, Claimed, Form, Handover, Layout, Message, ReaderRole, RecordEvent, SessionMailbox,
+    Attempts, Claimed, Form, Layout, MailReader, Message, ReaderRole, RecordEvent, SessionMailbox,
 };
 use mailbox_core::time::distance;
 use mailbox_core::{Error, MessageId, State, page};
@@ -45,7 +45,7 @@ pub struct InboxPage {
 }
 
 /// Hands the unseen mail over to `writer`. An agent, which cuts long output, gets one page of it.
-pub fn hand_over(
+pub fn print(
     context: &Context,
     &InboxRequest { actor, after, json }: &InboxRequest<'_>,
     writer: &mut dyn MailWriter,
@@ -55,11 +55,11 @@ pub fn hand_over(
     let (mut viewer, mut output) = (Viewer::new(context, mailbox), CommandOutput::new(context, writer));
     let role = match viewer.role(&id, ReaderRole::Inbox)? {
         // A person who looks into an agent's inbox has not shown the agent anything.
-        ReaderRole::Onlooker | ReaderRole::Inspector if viewer.terms(&id)?.1.receipts => ReaderRole::Inspector,
+        ReaderRole::Unrestricted | ReaderRole::Inspector if viewer.terms(&id)?.1.receipts => ReaderRole::Inspector,
         _ => ReaderRole::Inbox,
     };
-    let handover = viewer.handover(&id, output.role(role))?;
-    let (session_mailbox, _turn) = (handover.session_mailbox(), handover.take_turn());
+    let reader = viewer.reader(&id, output.role(role))?;
+    let (session_mailbox, _turn) = (reader.session_mailbox(), reader.take_turn());
     inheritance::take_over(context, session_mailbox)?;
     let mut recipient = Recipient::new(context, &id, actor.session.as_ref().map(|caller| caller.agent));
     if actor.is_caller && recipient.is_delegating() {
@@ -68,8 +68,8 @@ pub fn hand_over(
     }
     let mut messages = unseen(context, session_mailbox, &mut recipient, after)?;
     // The policy is read after the mail, so that no message is judged by one that ended before it was sent.
-    let handover = Viewer::new(context, mailbox).handover(&id, output.role(role))?;
-    let (mut granted, held_back) = handover.admit_all(&mut messages)?;
+    let reader = Viewer::new(context, mailbox).reader(&id, output.role(role))?;
+    let (mut granted, held_back) = reader.admit_all(&mut messages)?;
     if held_back > 0 {
         context.warn(Warning::Withheld(held_back));
     }
@@ -88,21 +88,21 @@ pub fn hand_over(
         session_mailbox.records().observe(message, RecordEvent::Unconfirmed);
         left_out.push(message.id().clone());
     }
-    Ok(InboxPage { left_out, ..print_page(context, &handover, &mut output, &mut granted, layout)? })
+    Ok(InboxPage { left_out, ..print_page(context, &reader, &mut output, &mut granted, layout)? })
 }
 
 fn print_page(
     context: &Context,
-    handover: &Handover,
+    reader: &MailReader,
     output: &mut CommandOutput<'_>,
     messages: &mut [&mut Message],
     layout: Layout,
 ) -> Result<InboxPage> {
     let mut printed = 0;
     for at in 0..messages.len() {
-        let sealed = match handover.wrap(messages[at], layout) {
+        let sealed = match reader.wrap(messages[at], layout) {
             Err(error @ (Error::BodyLost { .. } | Error::Untrusted { .. })) => {
-                context.warn(Warning::Survived(error.into()));
+                context.warn(Warning::Recovered(error.into()));
                 continue;
             }
             other => other?,
@@ -111,9 +111,9 @@ fn print_page(
             let rest = Some((messages.len() - at, messages[at - 1].id().clone()));
             return Ok(InboxPage { bytes: printed, rest, ..InboxPage::default() });
         }
-        if let Claimed::Yes(parcel) = handover.claim(messages[at], sealed)? {
+        if let Claimed::Yes(parcel) = reader.claim(messages[at], sealed)? {
             let text = if layout == Layout::Bare { message_line(&parcel) } else { parcel.text.clone() };
-            output.print(handover.session_mailbox(), messages[at], *parcel, text.as_bytes())?;
+            output.print(reader.session_mailbox(), messages[at], *parcel, text.as_bytes())?;
             printed += text.len();
         }
     }

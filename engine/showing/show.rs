@@ -28,12 +28,12 @@ pub enum Showing {
 }
 
 /// Hands message `id` over to `writer`.
-pub fn hand_over(context: &Context, id: &MessageId, showing: Showing, writer: &mut dyn MailWriter) -> Result<()> {
+pub fn print(context: &Context, id: &MessageId, showing: Showing, writer: &mut dyn MailWriter) -> Result<()> {
     let mut output = CommandOutput::new(context, writer);
     for _ in 0..MAX_ATTEMPTS {
         let (mailbox, mut message) = context.message(id)?;
         let (mut viewer, to) = (Viewer::new(context, &mailbox), message.envelope.to.clone());
-        let handover = viewer.handover(&to, output.role(viewer.role(&to, ReaderRole::Show)?))?;
+        let reader = viewer.reader(&to, output.role(viewer.role(&to, ReaderRole::Show)?))?;
         let layout = match showing {
             Showing::Framed(part) => part.or(viewer.may_be_agent().then_some(1)).map_or(Layout::Whole, Layout::Part),
             Showing::Json | Showing::Raw => Layout::Bare,
@@ -46,7 +46,7 @@ pub fn hand_over(context: &Context, id: &MessageId, showing: Showing, writer: &m
                 "{id} was sent to this session too, whose own copy is withheld or withdrawn"
             )));
         }
-        let parcel = match handover.take(&mut message, layout)? {
+        let parcel = match reader.take(&mut message, layout)? {
             Claimed::Yes(parcel) => parcel,
             Claimed::No(Admission::Withheld) => return Err(withheld(&format!("message {id}"))),
             Claimed::No(Admission::Withdrawn) => {
@@ -63,7 +63,7 @@ pub fn hand_over(context: &Context, id: &MessageId, showing: Showing, writer: &m
             Showing::Json => message_line(&parcel).into_bytes(),
             Showing::Raw | Showing::Attachment(_) => parcel.bytes().to_vec(),
         };
-        return output.print(handover.session_mailbox(), &mut message, *parcel, &bytes);
+        return output.print(reader.session_mailbox(), &mut message, *parcel, &bytes);
     }
     Err(Failure::no(format!("message {id} is on its way to another session"))
         .next("see", NextStep::CheckStatus(id.clone())))
@@ -77,11 +77,11 @@ fn print_attachment(
     writer: &mut dyn MailWriter,
 ) -> Result<()> {
     let id = message.id().clone();
-    let (handover, Claimed::Yes(parcel)) = viewer.glimpse(message, Layout::Excerpt(1))? else {
+    let (reader, Claimed::Yes(parcel)) = viewer.glimpse(message, Layout::Excerpt(1))? else {
         return Err(Failure::no(format!("message {id} is withheld or withdrawn"))
             .next("see", NextStep::CheckStatus(id.clone())));
     };
-    let bytes = handover.attachment(&parcel, number)?.ok_or_else(|| {
+    let bytes = reader.attachment(&parcel, number)?.ok_or_else(|| {
         let listed = count(parcel.envelope.attachments.len(), "attachment");
         Failure::no(format!("message {id} has {listed}, and number {number} is not there"))
     })?;

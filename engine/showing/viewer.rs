@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mailbox_core::Mailbox;
 use mailbox_core::internal::{
-    Admission, Claimed, Consumer, Endpoint, Gate, Handover, Layout, Message, ReaderRole, SendId, SessionMailbox,
+    Admission, Claimed, Consumer, Endpoint, Gate, Layout, MailReader, Message, ReaderRole, SendId, SessionMailbox,
 };
 use session_core::{Caller, Identity};
 
@@ -84,16 +84,16 @@ impl Viewer {
     /// The caller's role for mail to `session`. `own` is the one that it has if it is that session.
     pub fn role(&self, session: &Endpoint, own: ReaderRole) -> Result<ReaderRole> {
         if !self.may_be_agent() {
-            return Ok(ReaderRole::Onlooker);
+            return Ok(ReaderRole::Unrestricted);
         }
         let session = self.mailbox.destination(session)?;
         let is_agents = || Recipient::new(&self.context, &session, None).reload().is_some();
         Ok(match self.caller(&session) {
-            Some(_) if self.is_unclear => ReaderRole::Suspect,
+            Some(_) if self.is_unclear => ReaderRole::MaybeRecipient,
             Some(_) => own,
-            None if !(self.is_unclear || self.is_closed()) || !is_agents() => ReaderRole::Onlooker,
+            None if !(self.is_unclear || self.is_closed()) || !is_agents() => ReaderRole::Unrestricted,
             // With no candidate at all, any agent may be calling.
-            None if self.callers.is_empty() => ReaderRole::Suspect,
+            None if self.callers.is_empty() => ReaderRole::MaybeRecipient,
             None => ReaderRole::Inspector,
         })
     }
@@ -101,14 +101,14 @@ impl Viewer {
     /// Hands `message` over for a listing.
     ///
     /// A send to several recipients is one thing. If one of them is calling, its own copy stands for any other.
-    pub fn glimpse(&mut self, message: &mut Message, layout: Layout) -> Result<(Handover, Claimed)> {
+    pub fn glimpse(&mut self, message: &mut Message, layout: Layout) -> Result<(MailReader, Claimed)> {
         let mut own = self.own_copy(message)?;
         let is_missing = matches!(own, OwnCopy::Missing);
         let message = if let OwnCopy::Is(own) = &mut own { own } else { message };
         let to = message.envelope.to.clone();
-        let handover = self.handover(&to, self.role(&to, ReaderRole::Listing)?)?;
-        let claimed = if is_missing { Claimed::No(Admission::Withheld) } else { handover.take(message, layout)? };
-        Ok((handover, claimed))
+        let reader = self.reader(&to, self.role(&to, ReaderRole::Listing)?)?;
+        let claimed = if is_missing { Claimed::No(Admission::Withheld) } else { reader.take(message, layout)? };
+        Ok((reader, claimed))
     }
 
     /// Whether `message` is another recipient's copy of a send that was for the caller too.
@@ -138,13 +138,13 @@ impl Viewer {
     }
 
     /// Access, in `role`, to the mail in `session`'s part of the mailbox.
-    pub fn handover(&mut self, session: &Endpoint, role: ReaderRole) -> Result<Handover> {
+    pub fn reader(&mut self, session: &Endpoint, role: ReaderRole) -> Result<MailReader> {
         let session_mailbox = self.mailbox.for_session(session);
-        if role == ReaderRole::Onlooker {
-            return Ok(Handover::new(session_mailbox, Gate::Open, role, Consumer::of_command()));
+        if role == ReaderRole::Unrestricted {
+            return Ok(MailReader::new(session_mailbox, Gate::Open, role, Consumer::of_command()));
         }
         let (gate, consumer) = self.terms(session)?;
-        Ok(Handover::new(session_mailbox, gate, role, consumer))
+        Ok(MailReader::new(session_mailbox, gate, role, consumer))
     }
 
     /// The policy that covers mail to `session`, and how a command of that session is recorded.

@@ -31,11 +31,11 @@ pub enum ReaderRole {
     /// The recipient, looking through history. That delivers nothing.
     Listing,
     /// A caller that may be the recipient. It is shown no more than the recipient, and decides nothing for it.
-    Suspect,
+    MaybeRecipient,
     /// Someone else, who is shown what the recipient would be. Nothing is recorded.
     Inspector,
     /// Someone else, who is shown everything. Nothing is recorded.
-    Onlooker,
+    Unrestricted,
 }
 
 impl ReaderRole {
@@ -44,8 +44,8 @@ impl ReaderRole {
         match self {
             ReaderRole::UnaskedChannel | ReaderRole::Channel => Some(Manner::Watcher),
             ReaderRole::Inbox | ReaderRole::Show => Some(Manner::Fetch),
-            ReaderRole::Listing | ReaderRole::Suspect => Some(Manner::Glimpse),
-            ReaderRole::Inspector | ReaderRole::Onlooker => None,
+            ReaderRole::Listing | ReaderRole::MaybeRecipient => Some(Manner::Glimpse),
+            ReaderRole::Inspector | ReaderRole::Unrestricted => None,
         }
     }
 
@@ -55,7 +55,7 @@ impl ReaderRole {
 
     /// Whether it speaks for the recipient, and so records what the policy and the clock decide.
     pub(crate) fn decides(self) -> bool {
-        !matches!(self, ReaderRole::Suspect | ReaderRole::Inspector | ReaderRole::Onlooker)
+        !matches!(self, ReaderRole::MaybeRecipient | ReaderRole::Inspector | ReaderRole::Unrestricted)
     }
 }
 
@@ -90,7 +90,7 @@ pub(crate) fn rule(message: &Message, now: Millis, gate: Gate, role: ReaderRole)
         Gate::AskedOnly if role == ReaderRole::UnaskedChannel || follows_notice => Some(HoldReason::Unasked),
         Gate::AskedOnly | Gate::Open | Gate::Unknown => None,
     };
-    if role == ReaderRole::Onlooker {
+    if role == ReaderRole::Unrestricted {
         return Ruling::Settled(Granted);
     }
     if status.is_final() {
@@ -154,13 +154,13 @@ mod tests {
             (vec![], Gate::AskedOnly, ReaderRole::UnaskedChannel, Record(unasked.clone())),
             (vec![RecordEvent::Noticed], Gate::AskedOnly, ReaderRole::Inbox, Record(unasked.clone())),
             (vec![], Gate::Refuse, ReaderRole::Listing, Record(RecordEvent::Refused { if_unshown: true })),
-            (vec![], Gate::Refuse, ReaderRole::Suspect, Settled(Withheld)),
-            (vec![], Gate::Refuse, ReaderRole::Onlooker, Settled(Granted)),
+            (vec![], Gate::Refuse, ReaderRole::MaybeRecipient, Settled(Withheld)),
+            (vec![], Gate::Refuse, ReaderRole::Unrestricted, Settled(Granted)),
             (vec![pushed.clone()], Gate::Refuse, ReaderRole::Inbox, Record(closed.clone())),
             (vec![closed.clone()], Gate::AskedOnly, ReaderRole::Inbox, Record(RecordEvent::Released)),
             (vec![unasked.clone()], Gate::AskedOnly, ReaderRole::Channel, Settled(Withheld)),
             (vec![unasked], Gate::Open, ReaderRole::Inbox, Record(RecordEvent::Released)),
-            (vec![closed], Gate::Open, ReaderRole::Suspect, Settled(Withheld)),
+            (vec![closed], Gate::Open, ReaderRole::MaybeRecipient, Settled(Withheld)),
             (vec![RecordEvent::Refused { if_unshown: true }], Gate::Open, ReaderRole::Show, Settled(Withheld)),
             (vec![RecordEvent::Cancelled], Gate::Open, ReaderRole::Listing, Settled(Withdrawn)),
             (vec![pushed.clone(), RecordEvent::Seen], Gate::Hold, ReaderRole::Show, Settled(Granted)),

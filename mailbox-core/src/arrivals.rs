@@ -142,7 +142,7 @@ impl LinkFolder {
     }
 
     /// Settles durably that a message which is not here will never be taken.
-    pub fn shut_out(&self, id: &MessageId, report: &Report) -> Result<()> {
+    pub fn reject_for_good(&self, id: &MessageId, report: &Report) -> Result<()> {
         self.dir.replace_with(&format!("{id}.ended"), &json(report), sync_data)?;
         self.dir.remove(&format!("{id}.open"))?;
         self.dir.sync()

@@ -55,7 +55,7 @@ impl Bodies<'_> {
         body.try_lock_shared().is_ok().then_some(Pin { _lock: body })
     }
 
-    /// A message's bytes. Outside this crate they are had only through a [`crate::Handover`].
+    /// A message's bytes. Outside this crate they are had only through a [`crate::MailReader`].
     pub(crate) fn read(&self, envelope: &Envelope, last_place: Option<&Place>) -> Result<Body> {
         if let Some(body) = self.spooled_body(envelope)? {
             return Ok(body);

@@ -121,7 +121,9 @@ impl Pruning {
             let id = stem.parse::<MessageId>().ok();
             let stale = match (&id, ending) {
                 (Some(id), _) if with_lines.contains(id) => false,
-                (Some(id), "log") => older(&spool, &name, self.keep) && self.let_go(session_mailbox, &spool, id)?,
+                (Some(id), "log") => {
+                    older(&spool, &name, self.keep) && self.release_if_unneeded(session_mailbox, &spool, id)?
+                }
                 // With a record, it goes when that does. With neither record nor line, its sender died before the commit.
                 (Some(id), "md") if spool.stat(&format!("{id}.log")).is_none() => older(&spool, &name, litter_age),
                 (Some(_), "md") => continue,
@@ -198,7 +200,7 @@ impl Pruning {
     }
 
     /// Says whether a message that has no line can go, and if so ends what was kept for its sake.
-    fn let_go(&self, session_mailbox: &SessionMailbox, spool: &Dir, id: &MessageId) -> Result<bool> {
+    fn release_if_unneeded(&self, session_mailbox: &SessionMailbox, spool: &Dir, id: &MessageId) -> Result<bool> {
         let Some(message) = session_mailbox.records().read(id)? else { return Ok(true) };
         let is_unreported = self.mailbox.is_open_arrival(&message) && !older(spool, &format!("{id}.log"), LONG_AGE);
         let is_awaited = || self.mailbox.is_awaited(&message) || spool.is_locked(&format!("{id}.md"));

@@ -114,7 +114,7 @@ pub enum Presence {
 
 /// A watcher's standing with its lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tenure {
+pub enum LeaseState {
     Held,
     Superseded,
     /// The lease, or the whole mailbox, was deleted.
@@ -230,14 +230,14 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn tenure(&self) -> Tenure {
+    pub fn state(&self) -> LeaseState {
         let (root, name) = (self.session_mailbox.root(), self.session_mailbox.name("armed"));
         if root.holds(&name, &self.file) {
-            Tenure::Held
+            LeaseState::Held
         } else if root.stat(&name).is_some() || self.file.metadata().is_ok_and(|meta| meta.len() > self.length) {
-            Tenure::Superseded
+            LeaseState::Superseded
         } else {
-            Tenure::Deleted
+            LeaseState::Deleted
         }
     }
 
@@ -270,7 +270,7 @@ impl AsFd for Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let _arming = self.session_mailbox.lease_file().arming();
-        if self.tenure() == Tenure::Held {
+        if self.state() == LeaseState::Held {
             let (root, name) = (self.session_mailbox.root(), self.session_mailbox.name("armed"));
             let _ = if self.lingers { root.write(&name, &self.file, LINGERING.as_bytes()) } else { root.remove(&name) };
         }

@@ -66,8 +66,6 @@ pub mod frame;
 #[doc(hidden)]
 mod gc;
 #[doc(hidden)]
-mod handover;
-#[doc(hidden)]
 mod keys;
 #[doc(hidden)]
 mod lease;
@@ -87,6 +85,8 @@ mod preview;
 mod proof;
 #[doc(hidden)]
 mod questions;
+#[doc(hidden)]
+mod reader;
 #[doc(hidden)]
 mod record;
 #[doc(hidden)]
@@ -138,14 +138,14 @@ pub mod internal {
     pub use crate::fault::{FaultHook, Seams};
     pub use crate::frame::Trim;
     pub use crate::gc::{MayReturn, Pruned, Pruning};
-    pub use crate::handover::{Claimed, Consumer, Handover, Layout, Parcel, Sealed, Ticket};
     pub use crate::id::{CallId, Host, MachineId, Name, Nonce, ReaderId, SendId, derived_token, random_token};
-    pub use crate::lease::{ChannelName, Holder, Lease, Presence, Rank, Tenure, heartbeat, heartbeat_deadline};
+    pub use crate::lease::{ChannelName, Holder, Lease, LeaseState, Presence, Rank, heartbeat, heartbeat_deadline};
     pub use crate::letter::{Destination, Letter};
-    pub use crate::moves::Heir;
+    pub use crate::moves::MoveTarget;
     pub use crate::notes::WatchFile;
     pub use crate::proof::{Fact, Proofs};
     pub use crate::questions::AnswerClaim;
+    pub use crate::reader::{Claimed, Consumer, Layout, MailReader, Parcel, Sealed, Ticket};
     pub use crate::record::Message;
     pub use crate::replies::ReplyKind;
     pub use crate::ride::Ride;

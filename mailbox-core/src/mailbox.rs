@@ -39,7 +39,7 @@ impl Mailbox {
             std::fs::File::open(parent).and_then(|parent| sync_all(&parent)).map_err(failed)?;
         }
         let mailbox = Mailbox { root: Arc::new(Dir::root(path, Seams::default())?), survey: None };
-        mailbox.note_birth();
+        mailbox.mark_as_requiring_proofs();
         Ok(mailbox)
     }
 

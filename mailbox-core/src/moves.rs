@@ -5,7 +5,7 @@ use crate::{Endpoint, Envelope, Message, RecordEvent, Result, Sender, SessionMai
 
 /// Who takes over mail that moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Heir {
+pub enum MoveTarget {
     /// The same client, under a new id. What it has queued may still reach the model.
     SameClient,
     /// Another session, in the place of one that has stopped.
@@ -35,23 +35,23 @@ impl Moves<'_> {
     /// Moves a message to the holder of its name, if that is another session. The caller keeps the names steady.
     pub fn pass_to_holder(&self, message: &mut Message) -> Result<()> {
         match self.own.mailbox.new_holder(message)? {
-            Some(holder) => self.move_to(message, &holder, Heir::NameHolder).map(drop),
+            Some(holder) => self.move_to(message, &holder, MoveTarget::NameHolder).map(drop),
             None => Ok(()),
         }
     }
 
     /// Moves a message to another session, under the same id. False means that it was no longer free to move.
-    pub fn move_to(&self, message: &mut Message, to: &Endpoint, heir: Heir) -> Result<bool> {
+    pub fn move_to(&self, message: &mut Message, to: &Endpoint, target: MoveTarget) -> Result<bool> {
         // No new conversation has had the preview that the old one had.
         let starts_over = match message.status.state {
-            State::Previewed => heir != Heir::NameHolder,
-            State::Handed | State::Unconfirmed => heir == Heir::OtherSession,
+            State::Previewed => target != MoveTarget::NameHolder,
+            State::Handed | State::Unconfirmed => target == MoveTarget::OtherSession,
             _ => false,
         };
         if starts_over && !message.status.is_final() {
             self.own.records().append(message, RecordEvent::Requeued)?;
         }
-        let moved = RecordEvent::Moved { to: to.clone(), if_unshown: heir == Heir::NameHolder };
+        let moved = RecordEvent::Moved { to: to.clone(), if_unshown: target == MoveTarget::NameHolder };
         if !message.status.is_final() && self.own.records().append(message, moved)? {
             self.copy_out(message, to)?;
             return Ok(true);

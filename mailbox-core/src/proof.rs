@@ -22,7 +22,7 @@ use crate::{Endpoint, Envelope, Mailbox, MessageId, Presence, Result, SessionMai
 const GRACE: Duration = Duration::from_secs(3600);
 
 /// An empty file in a mailbox that a release with proofs has made. It only ever makes the rules stricter.
-const BORN_WITH_PROOFS: &str = "proofs-required";
+const PROOFS_REQUIRED: &str = "proofs-required";
 
 /// What a proof says. It is kept for as long as the mailbox has its subject, a message or a session.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -177,13 +177,13 @@ impl Proofs {
 #[doc(hidden)]
 impl Mailbox {
     /// Where this fails, the mailbox is taken for an earlier release's until proofs have begun.
-    pub(crate) fn note_birth(&self) {
-        let _ = self.root.replace(BORN_WITH_PROOFS, b"");
+    pub(crate) fn mark_as_requiring_proofs(&self) {
+        let _ = self.root.replace(PROOFS_REQUIRED, b"");
     }
 
     /// Whether a release with no proofs may have left anything in it.
     pub fn may_predate_proofs(&self) -> bool {
-        self.root.stat(BORN_WITH_PROOFS).is_none()
+        self.root.stat(PROOFS_REQUIRED).is_none()
     }
 }
 

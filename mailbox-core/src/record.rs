@@ -9,7 +9,7 @@ use crate::dir::{APPEND, Dir, MAX_NOTE_BYTES, READ};
 use crate::envelope::json;
 use crate::evidence::{Receipt, Sighting};
 use crate::scan::Place;
-use crate::state::MAX_HANDOVERS;
+use crate::state::MAX_ATTEMPTS;
 use crate::time::Millis;
 use crate::{
     Clock, Envelope, Error, Kind, Manner, MessageId, MessageStatus, Push, ReaderId, RecordEvent, Result,
@@ -24,14 +24,14 @@ pub struct Message {
     pub envelope: Envelope,
     pub status: MessageStatus,
     pub(crate) clock: Clock,
-    pub(crate) footing: Footing,
+    pub(crate) storage: Storage,
     /// Where its line was, if a scan found it. The file may have been renamed since.
     pub(crate) place: Option<Place>,
 }
 
 /// What there is of a message on disk, beside its body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Footing {
+pub(crate) enum Storage {
     /// A script's line in an inbox that could not be claimed. The claim will give it another id.
     Provisional,
     /// Only its line. The sender writes no record, to keep a send short.
@@ -46,7 +46,7 @@ impl Message {
             envelope,
             clock: clock.clone(),
             status: MessageStatus::default(),
-            footing: Footing::Line,
+            storage: Storage::Line,
             place: None,
         }
     }
@@ -83,10 +83,10 @@ impl Message {
             // It left this session and came back, and the line that was read is from its first stay.
             Some(later) if later.moves > self.envelope.moves => {
                 self.envelope = Envelope { id: self.envelope.id.clone(), to: self.envelope.to.clone(), ..later };
-                self.footing = Footing::Record;
+                self.storage = Storage::Record;
             }
-            Some(_) => self.footing = Footing::Record,
-            None if self.footing == Footing::Record => self.footing = Footing::Line,
+            Some(_) => self.storage = Storage::Record,
+            None if self.storage == Storage::Record => self.storage = Storage::Line,
             None => {}
         }
     }
@@ -161,7 +161,7 @@ impl Records<'_> {
             envelope: Envelope { id: id.clone(), to: self.own.session.clone(), ..envelope },
             status,
             clock: self.own.clock().clone(),
-            footing: Footing::Record,
+            storage: Storage::Record,
             place: None,
         }))
     }
@@ -183,7 +183,7 @@ impl Records<'_> {
 
     /// Whether a message that has no record has lost it, rather than never having had one.
     fn is_pruned(&self, message: &Message) -> Result<bool> {
-        Ok(message.footing != Footing::Provisional
+        Ok(message.storage != Storage::Provisional
             && !self.own.bodies().has(message.id())?
             && self.own.bodies().restore_from_line(message.id(), message.place.as_ref())?.is_none())
     }
@@ -195,13 +195,13 @@ impl Records<'_> {
 
     /// As [`SessionMailbox::record`]. If the event counted, this returns the status just before it.
     pub(crate) fn append_after(&self, message: &mut Message, event: RecordEvent) -> Result<Option<MessageStatus>> {
-        if message.footing == Footing::Provisional {
+        if message.storage == Storage::Provisional {
             return Err(Error::Unclaimed { path: self.own.inbox().path() });
         }
         let (name, at) = (format!("{}.log", message.id()), self.own.clock().now());
         // Each append starts a new line, so that a torn one cannot spoil it.
         let mut lines = vec![b'\n'];
-        if message.footing == Footing::Line {
+        if message.storage == Storage::Line {
             lines.extend(sent_line(&message.envelope, at));
             lines.push(b'\n');
         }
@@ -265,9 +265,9 @@ impl Records<'_> {
 
     /// Queues a message again if a watcher other than `own` only mentioned it in a digest, which no receipt can follow.
     pub fn requeue_unread_digest(&self, message: &mut Message, own: Option<&ReaderId>) -> Result<()> {
-        let MessageStatus { state, push, handovers, .. } = &message.status;
+        let MessageStatus { state, push, taken_pushes, .. } = &message.status;
         // Where no receipt can come, nothing else is handed and not final.
-        let is_open = *state == State::Handed && !message.status.is_final() && *handovers < MAX_HANDOVERS;
+        let is_open = *state == State::Handed && !message.status.is_final() && *taken_pushes < MAX_ATTEMPTS;
         if is_open && push.as_ref().is_some_and(|push| !push.receipts && Some(&push.by) != own) {
             self.append(message, RecordEvent::Requeued)?;
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::dir::{CREATE_NEW, READ};
 use crate::error::optional;
 use crate::lines::{InflightName, LineEntry, Lines, UNCLAIMED, Writers, sort_for_delivery};
-use crate::record::Footing;
+use crate::record::Storage;
 use crate::{Error, Message, MessageId, ReaderId, Result, SessionMailbox};
 
 /// Where a line starts.
@@ -152,7 +152,7 @@ impl Inbox<'_> {
             {
                 let mut message = self.own.records().load(*envelope)?;
                 if plain && place.is_inbox() {
-                    message.footing = Footing::Provisional;
+                    message.storage = Storage::Provisional;
                 }
                 visit(Message { place: Some(place), ..message });
             }

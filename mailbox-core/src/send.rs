@@ -134,7 +134,11 @@ impl Intake<'_> {
                 if let Some((sender, allowance)) = envelope.from.id.as_ref().zip(allowance) {
                     // An outbox serves many recipients, and an allowance is for one.
                     let of_far = |far: &FarRoute| derived_token(&format!("{sender} {}", far.to));
-                    self.spend(spool, &envelope.far.as_ref().map_or_else(|| sender.to_string(), of_far), allowance)?;
+                    self.count_against_allowance(
+                        spool,
+                        &envelope.far.as_ref().map_or_else(|| sender.to_string(), of_far),
+                        allowance,
+                    )?;
                 }
                 self.commit(&lock, &mut envelope, body).map(Stored::In)
             })
@@ -182,7 +186,7 @@ impl Intake<'_> {
     }
 
     /// Counts one send against a sender's allowance, under the senders' lock. The file holds the times of its sends.
-    fn spend(&self, spool: &Dir, sender: &str, (count, period): (usize, Duration)) -> Result<()> {
+    fn count_against_allowance(&self, spool: &Dir, sender: &str, (count, period): (usize, Duration)) -> Result<()> {
         let name = format!("{sender}.rate");
         let mut file = spool.open(&name, UPDATE)?;
         if spool.is_shared(&name, &file)? {

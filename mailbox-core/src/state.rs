@@ -9,7 +9,7 @@ use crate::time::Millis;
 use crate::{Endpoint, Envelope, FarStatus, Host, MessageId, ReaderId, Recall, Report, State};
 
 /// How often a channel may take one message, or a notice of it, with no receipt.
-pub const MAX_HANDOVERS: u32 = 3;
+pub const MAX_ATTEMPTS: u32 = 3;
 
 /// A way of trying to show a message. Each way has its own count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -190,7 +190,7 @@ pub struct MessageStatus {
     /// The parts that went out on their own.
     pub(crate) parts_exposed: Vec<usize>,
     /// Pushes that a consumer is known to have taken.
-    pub(crate) handovers: u32,
+    pub(crate) taken_pushes: u32,
     /// How often its recipient has printed it, or its preview, with a command of its own.
     pub(crate) fetches: u32,
     /// When it last began to do so, or to print a part.
@@ -284,19 +284,19 @@ impl MessageStatus {
 
     /// Whether a consumer is known to have taken a push.
     pub fn was_taken(&self) -> bool {
-        self.handovers > 0
+        self.taken_pushes > 0
     }
 
     pub fn was_taken_repeatedly(&self) -> bool {
-        self.handovers > 1
+        self.taken_pushes > 1
     }
 
     /// Whether the message has had as many of `attempts` as any message may have with no receipt.
     pub fn has_used_up(&self, attempts: Attempts) -> bool {
-        MAX_HANDOVERS
+        MAX_ATTEMPTS
             <= match attempts {
                 Attempts::Pushes => self.exposures,
-                Attempts::TakenPushes => self.handovers,
+                Attempts::TakenPushes => self.taken_pushes,
                 Attempts::Fetches => self.fetches,
                 Attempts::Notices => self.notices,
             }
@@ -355,7 +355,7 @@ impl MessageStatus {
             }
             RecordEvent::Handed { by } if queued && self.under_way.iter().any(|push| push.by == *by) => {
                 self.push = self.under_way.iter().rfind(|push| push.by == *by).cloned();
-                self.handovers += 1;
+                self.taken_pushes += 1;
                 self.state = Handed;
             }
             RecordEvent::Fetched(push) if showable => {
@@ -366,7 +366,7 @@ impl MessageStatus {
                 }
                 self.push = Some(push.clone());
                 if queued || !push.receipts {
-                    self.handovers += 1;
+                    self.taken_pushes += 1;
                     self.state = Handed;
                 }
             }

@@ -1,6 +1,6 @@
 //! The `--json` lines about following sessions, and looking after them.
 
-use engine::halt::HaltKind;
+use engine::turn_end::TurnEndKind;
 use mailbox_core::internal::{Endpoint, Host, Name};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -23,7 +23,7 @@ pub struct RestLine {
     /// How many of its messages the session has not been shown.
     pub unshown: usize,
     pub names: Vec<Name>,
-    pub event: Option<HaltKind>,
+    pub event: Option<TurnEndKind>,
     /// The session's last words, its question, or its error.
     pub detail: Option<String>,
     /// The API error in which the last turn ended.
@@ -39,7 +39,7 @@ pub struct RestLine {
 pub struct EventLine {
     pub id: Endpoint,
     pub names: Vec<Name>,
-    pub event: HaltKind,
+    pub event: TurnEndKind,
     /// The session's last words, its question, or its error.
     pub detail: String,
     /// Whether the turn was cut short.

@@ -8,9 +8,9 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crate::{
-    Adoption, ChannelName, Claimed, Consumer, Drain, Endpoint, Error, Gate, Handover, Holder, Kind, LINK_PREFIX,
-    Layout, Lease, Mailbox, Message, MessageId, Parcel, Presence, Rank, ReaderId, ReaderRole, RecordEvent, Result,
-    SessionId, SessionMailbox, Tenure, heartbeat,
+    Adoption, ChannelName, Claimed, Consumer, Drain, Endpoint, Error, Gate, Holder, Kind, LINK_PREFIX, Layout, Lease,
+    LeaseState, MailReader, Mailbox, Message, MessageId, Parcel, Presence, Rank, ReaderId, ReaderRole, RecordEvent,
+    Result, SessionId, SessionMailbox, heartbeat,
 };
 
 /// How often a receiver that waits looks at its inbox.
@@ -35,7 +35,7 @@ enum Loan {
 /// Each sender's messages first arrive in the order sent. Mail that is held or refused never arrives.
 pub struct Receiver {
     drain: Drain,
-    handover: Handover,
+    reader: MailReader,
     lease: Arc<Lease>,
     loans: HashMap<MessageId, Loan>,
     /// When to look for what other processes have left or recorded.
@@ -84,7 +84,7 @@ impl Mailbox {
             .map_err(|source| Error::Io { path: session_mailbox.lease_file().path(), source })?;
         let consumer = Consumer { by: token.clone(), collects: false, ..Consumer::of_command() };
         Ok(Receiver {
-            handover: Handover::new(session_mailbox.clone(), Gate::Unknown, ReaderRole::Channel, consumer),
+            reader: MailReader::new(session_mailbox.clone(), Gate::Unknown, ReaderRole::Channel, consumer),
             drain: Drain::new(session_mailbox, token),
             lease,
             loans: HashMap::new(),
@@ -181,11 +181,11 @@ impl Receiver {
     fn claim_among_first(&mut self, window: usize) -> Result<Option<Incoming>> {
         let (session_mailbox, messages) = self.drain.messages();
         let window = window.min(messages.len());
-        for message in self.handover.admit_all(&mut messages[..window])?.0 {
+        for message in self.reader.admit_all(&mut messages[..window])?.0 {
             if self.loans.contains_key(message.id()) {
                 continue;
             }
-            let parcel = match self.handover.take(message, Layout::Bare) {
+            let parcel = match self.reader.take(message, Layout::Bare) {
                 Ok(Claimed::Yes(parcel)) => parcel,
                 Ok(Claimed::No(_)) => continue,
                 Err(error @ (Error::BodyLost { .. } | Error::Untrusted { .. })) => {
@@ -215,10 +215,10 @@ impl Receiver {
     fn check_lease(&self) -> Result<()> {
         let session_mailbox = self.drain.session_mailbox();
         session_mailbox.mailbox().check_in_place()?;
-        match self.lease.tenure() {
-            Tenure::Held => Ok(()),
-            Tenure::Superseded => Err(Error::Taken { session: session_mailbox.session().to_session_id() }),
-            Tenure::Deleted => Err(Error::Gone { path: session_mailbox.lease_file().path() }),
+        match self.lease.state() {
+            LeaseState::Held => Ok(()),
+            LeaseState::Superseded => Err(Error::Taken { session: session_mailbox.session().to_session_id() }),
+            LeaseState::Deleted => Err(Error::Gone { path: session_mailbox.lease_file().path() }),
         }
     }
 

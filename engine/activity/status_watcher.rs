@@ -10,21 +10,21 @@ use crate::context::Context;
 use crate::failure::Result;
 
 /// Looks at any number of sessions again and again, at a cost that grows as their number does.
-pub struct Lookout {
+pub struct StatusWatcher {
     context: Context,
-    sights: HashMap<Endpoint, Sight>,
+    observations: HashMap<Endpoint, Observation>,
 }
 
 /// One session as of the last look.
-pub struct Sight {
+pub struct Observation {
     pub probe: RestProbe,
     /// `None` while it has more to do, or if its files cannot be read.
     pub rested: Option<Rested>,
 }
 
-impl Lookout {
-    pub fn new(context: &Context) -> Lookout {
-        Lookout { context: context.for_many_sessions(), sights: HashMap::new() }
+impl StatusWatcher {
+    pub fn new(context: &Context) -> StatusWatcher {
+        StatusWatcher { context: context.for_many_sessions(), observations: HashMap::new() }
     }
 
     /// The context for whatever else a look has to find out about many sessions.
@@ -34,20 +34,20 @@ impl Lookout {
 
     /// Looks at `ids`, and forgets every other session.
     pub fn look(&mut self, mailbox: &Mailbox, ids: &BTreeSet<Endpoint>) -> Result<()> {
-        self.sights.retain(|id, _| ids.contains(id));
+        self.observations.retain(|id, _| ids.contains(id));
         let mailbox = mailbox.for_visits_to(ids.len())?;
         for id in ids {
-            let sight = self.sight(id);
+            let observation = self.observation(id);
             // One session's damaged files must not hide the others' news.
-            sight.rested = sight.probe.look(&mailbox).ok().flatten();
+            observation.rested = observation.probe.look(&mailbox).ok().flatten();
         }
         self.context.finder.forget_lookups();
         Ok(())
     }
 
-    pub fn sight(&mut self, id: &Endpoint) -> &mut Sight {
-        self.sights
+    pub fn observation(&mut self, id: &Endpoint) -> &mut Observation {
+        self.observations
             .entry(id.clone())
-            .or_insert_with(|| Sight { probe: RestProbe::new(&self.context, id), rested: None })
+            .or_insert_with(|| Observation { probe: RestProbe::new(&self.context, id), rested: None })
     }
 }

@@ -1,6 +1,6 @@
 //! The one way from the mailbox to a reader. No other public function gives out a body.
 //!
-//! A [`Handover`] wraps a message in a [`Sealed`], which tells only its size. Claiming that applies the policy and
+//! A [`MailReader`] wraps a message in a [`Sealed`], which tells only its size. Claiming that applies the policy and
 //! writes the record, and only then gives a [`Parcel`] with the text. Its [`Ticket`] records whether it was read.
 
 use std::collections::HashSet;
@@ -12,7 +12,7 @@ use std::time::Duration;
 use crate::admission::{Ruling, rule};
 use crate::bodies::Body;
 use crate::frame::{self, Frame, Trim};
-use crate::state::MAX_HANDOVERS;
+use crate::state::MAX_ATTEMPTS;
 use crate::time::Millis;
 use crate::{
     Admission, Envelope, Error, Fact, Form, Gate, Kind, Manner, Message, MessageId, MessageStatus, Proofs, Push,
@@ -77,7 +77,7 @@ pub enum Layout {
 }
 
 /// One reader's access to one session's mail.
-pub struct Handover {
+pub struct MailReader {
     session_mailbox: SessionMailbox,
     gate: Gate,
     role: ReaderRole,
@@ -116,9 +116,9 @@ pub struct Ticket {
     receipts: bool,
 }
 
-impl Handover {
-    pub fn new(session_mailbox: SessionMailbox, gate: Gate, role: ReaderRole, consumer: Consumer) -> Handover {
-        Handover { session_mailbox, gate, role, consumer, proofs: OnceLock::new() }
+impl MailReader {
+    pub fn new(session_mailbox: SessionMailbox, gate: Gate, role: ReaderRole, consumer: Consumer) -> MailReader {
+        MailReader { session_mailbox, gate, role, consumer, proofs: OnceLock::new() }
     }
 
     pub fn session_mailbox(&self) -> &SessionMailbox {
@@ -133,7 +133,7 @@ impl Handover {
     /// `body` is what is about to be shown. The spool may have been changed since that was read.
     fn admit_with(&self, message: &mut Message, body: Option<&Body>) -> Result<Admission> {
         let mailbox = &self.session_mailbox.mailbox;
-        if self.role != ReaderRole::Onlooker && mailbox.new_holder(message)?.is_some() {
+        if self.role != ReaderRole::Unrestricted && mailbox.new_holder(message)?.is_some() {
             let Some(_steady) = self.role.decides().then(|| mailbox.steady_names(MOVE_TIMEOUT)).flatten() else {
                 return Ok(Admission::Elsewhere);
             };
@@ -343,9 +343,9 @@ impl Handover {
     fn is_repeat(&self, sealed: &Sealed, before: &MessageStatus) -> bool {
         let Parcel { envelope, body, .. } = &sealed.parcel;
         let had_it = match self.role {
-            ReaderRole::Onlooker => return false,
+            ReaderRole::Unrestricted => return false,
             // The rest of a preview, or a further part, is what the reader was told to ask for.
-            ReaderRole::Show | ReaderRole::Suspect => {
+            ReaderRole::Show | ReaderRole::MaybeRecipient => {
                 before.whole_exposures > 0
                     || sealed.part.is_some_and(|(number, _)| before.parts_exposed.contains(&number))
                     || (sealed.part.is_none() && !before.parts_exposed.is_empty())
@@ -451,7 +451,7 @@ impl Ticket {
         if self.receipts {
             return self.taken(session_mailbox, message);
         }
-        if self.awaits_reading() && message.status.is_queued() && message.status.exposures >= MAX_HANDOVERS {
+        if self.awaits_reading() && message.status.is_queued() && message.status.exposures >= MAX_ATTEMPTS {
             session_mailbox.records().append(message, RecordEvent::Unconfirmed)?;
         }
         Ok(())

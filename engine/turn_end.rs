@@ -15,7 +15,7 @@ const PUSH_TO_FAILURE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum HaltKind {
+pub enum TurnEndKind {
     Done,
     /// A dialog waits for its human.
     Blocked,
@@ -24,7 +24,7 @@ pub enum HaltKind {
     Stopped,
 }
 
-impl fmt::Display for HaltKind {
+impl fmt::Display for TurnEndKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
     }
@@ -32,14 +32,14 @@ impl fmt::Display for HaltKind {
 
 /// What tells one halt of a session from its next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
-    pub kind: HaltKind,
+pub struct TurnEndMark {
+    pub kind: TurnEndKind,
     pub since: Millis,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Halt {
-    pub mark: Mark,
+pub struct TurnEnd {
+    pub mark: TurnEndMark,
     /// Its last words, its question, or its error.
     pub detail: String,
     /// The API error in which its last turn ended, even if it has stopped since.
@@ -49,9 +49,9 @@ pub struct Halt {
     pub interrupted: bool,
 }
 
-impl Halt {
+impl TurnEnd {
     /// `None` while the session is busy, or that cannot be told. `pending` is its mail that is not final.
-    pub fn of(session: &Session, activity: &Activity, pending: &[Message]) -> Option<Halt> {
+    pub fn of(session: &Session, activity: &Activity, pending: &[Message]) -> Option<TurnEnd> {
         let client = session.clients.iter().find(|client| client.status.is_none_or(|status| status == session.status));
         let reported_at = match &session.report {
             // A subagent's dialog stays the same dialog while its parent moves on.
@@ -72,13 +72,13 @@ impl Halt {
         let (kind, since, detail) = match (session.status, &activity.error) {
             (Status::Busy | Status::Unknown, _) => return None,
             (Status::Waiting, _) => {
-                (HaltKind::Blocked, status_at.or(reported_at).unwrap_or(0), blocked_on(session, activity))
+                (TurnEndKind::Blocked, status_at.or(reported_at).unwrap_or(0), blocked_on(session, activity))
             }
-            (Status::Idle, Some(error)) => (HaltKind::Failed, first_attempt(moved_at, pending), error.clone()),
-            (Status::Idle, None) => (HaltKind::Done, moved_at, outcome()),
-            (Status::Stopped, error) => (HaltKind::Stopped, moved_at, error.clone().unwrap_or_else(outcome)),
+            (Status::Idle, Some(error)) => (TurnEndKind::Failed, first_attempt(moved_at, pending), error.clone()),
+            (Status::Idle, None) => (TurnEndKind::Done, moved_at, outcome()),
+            (Status::Stopped, error) => (TurnEndKind::Stopped, moved_at, error.clone().unwrap_or_else(outcome)),
         };
-        Some(Halt { mark: Mark { kind, since }, detail, error: activity.error.clone(), interrupted })
+        Some(TurnEnd { mark: TurnEndMark { kind, since }, detail, error: activity.error.clone(), interrupted })
     }
 
     /// Whether it tells of any turn. That of a session which was never prompted does not.
@@ -88,7 +88,7 @@ impl Halt {
 
     /// Its kind in a word. A cancelled turn must not read as done.
     pub fn word(&self) -> String {
-        if self.interrupted && self.mark.kind == HaltKind::Done {
+        if self.interrupted && self.mark.kind == TurnEndKind::Done {
             "interrupted".to_owned()
         } else {
             self.mark.kind.to_string()
@@ -96,14 +96,14 @@ impl Halt {
     }
 
     /// What it was for a conversation that `/clear` has since continued under another id. That has not stopped.
-    pub fn before_clear(self) -> Option<Halt> {
+    pub fn before_clear(self) -> Option<TurnEnd> {
         let kind = match self.mark.kind {
             _ if !self.is_of_turn() => return None,
-            HaltKind::Stopped if self.error.is_some() => HaltKind::Failed,
-            HaltKind::Stopped => HaltKind::Done,
+            TurnEndKind::Stopped if self.error.is_some() => TurnEndKind::Failed,
+            TurnEndKind::Stopped => TurnEndKind::Done,
             kind => kind,
         };
-        Some(Halt { mark: Mark { kind, ..self.mark }, ..self })
+        Some(TurnEnd { mark: TurnEndMark { kind, ..self.mark }, ..self })
     }
 
     /// Its detail on one line of at most `limit` characters, after a word that says what it is.
@@ -112,7 +112,7 @@ impl Halt {
             _ if self.interrupted && self.detail.is_empty() => return Some("Its last turn was cut short".to_owned()),
             _ if self.interrupted => "Its last turn was cut short, at",
             _ if self.detail.trim().is_empty() => return None,
-            HaltKind::Blocked => "It waits for its human, not for mail",
+            TurnEndKind::Blocked => "It waits for its human, not for mail",
             _ if self.error.is_some() => "Its last turn failed",
             _ => "Its last words",
         };
