@@ -1,4 +1,4 @@
-//! What an agent's folder implements so that its sessions can be sent mail.
+//! The trait that an agent's folder implements so that the agent's sessions can be sent mail.
 
 use std::path::Path;
 
@@ -7,34 +7,35 @@ use session_core::{Client, Machine, Reader, Session, Source};
 
 use crate::autonomy::{ACCEPT_KEY, Autonomy, PowerFlag, has_chosen};
 
-/// What a send, or a hand-over, has to know of an agent. Every binary links this, so it holds nothing else.
+/// What sending or showing mail has to know about an agent. Every binary links this trait, so keep other things out.
 pub trait Addressee: Reader {
     /// The user's inbound policy for a session.
     fn gate(&self, _machine: &Machine, _client: Option<&Client>, _bypass: BypassCheck<'_>) -> Gate {
         Gate::Open
     }
 
-    /// Why that policy stops mail that the session has not asked for, if it does.
+    /// Why the user's inbound policy stops mail that the session has not asked for.
+    /// `None` if the policy allows such mail.
     fn obstacle(&self, _machine: &Machine, _client: Option<&Client>, _transcript: Option<&Source>) -> Option<Obstacle> {
         None
     }
 
-    /// Its flags that decide what a session may do.
+    /// The agent's command-line flags that decide what a session may do.
     fn power_flags(&self) -> &'static [PowerFlag] {
         &[]
     }
 
-    /// How far `session` can go without its user. `at_start` gives what ccmail's hook has found, if that has run.
+    /// How far `session` can act without its user. `at_start` gives what ccmail's hook found, if the hook has run.
     fn autonomy(&self, _machine: &Machine, _session: &Session, at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
         at_start().unwrap_or(Autonomy::Unknown)
     }
 
-    /// Whether a client that is confined stays so for as long as it runs.
+    /// Whether a confined client of this agent stays confined for as long as the client runs.
     fn stays_confined(&self) -> bool {
         false
     }
 
-    /// Whether the user lets `session` take mail from confined sessions even if it acts with no prompt.
+    /// Whether the user lets `session` take mail from confined sessions, even if `session` acts with no prompt.
     fn accepts_confined(&self, machine: &Machine, _session: &Session) -> bool {
         has_chosen(machine, self.agent(), ACCEPT_KEY)
     }
@@ -44,27 +45,29 @@ pub trait Addressee: Reader {
         true
     }
 
-    /// Whether it gives a background command's output the user's authority. `ccarm` then prints only the notice.
+    /// Whether the agent treats a background command's output as if the user had written it. If so, `ccarm` prints only
+    /// a notice that there is mail.
     fn trusts_background_output(&self) -> bool {
         false
     }
 
-    /// Whether `path` is where its shell tool collects a command's output, which starts no turn while that runs.
+    /// Whether `path` is a file in which the agent's shell tool collects a command's output. Text written to such a
+    /// file starts no turn while the command runs.
     fn is_shell_output(&self, _path: &Path) -> bool {
         false
     }
 
-    /// How a session of it starts its watcher, in words.
+    /// Instructions that say how a session of this agent starts its watcher.
     fn arming(&self, _session: &Endpoint) -> String {
         "in that session, run as a background command, and again after each wake: ccarm --once".to_owned()
     }
 
-    /// The agent's folders in the state folder that `gc` is to sweep.
+    /// The agent's own folders inside the state folder, which `gc` sweeps.
     fn note_folders(&self) -> &'static [&'static str] {
         &[]
     }
 
-    /// What `query` is, if it is an id of this agent's that no transcript carries.
+    /// If `query` is one of this agent's ids that no transcript carries, a phrase that says what kind of id `query` is.
     fn foreign_id(&self, _query: &str) -> Option<&'static str> {
         None
     }
@@ -80,13 +83,13 @@ pub struct Obstacle {
 }
 
 impl Obstacle {
-    /// What it does to mail to `session`, and why.
+    /// A sentence that says whether `session` holds or refuses its mail, and why.
     pub fn effect_on(&self, session: &Endpoint) -> String {
         let verb = if self.gate == Gate::Refuse { "refuses" } else { "holds" };
         format!("{} {verb} its mail: {}", session.short(), self.why)
     }
 
-    /// As [`Obstacle::effect_on`], with what lifts it.
+    /// As [`Obstacle::effect_on`], followed by how the user can lift the obstacle.
     pub fn for_sender(&self, session: &Endpoint) -> String {
         format!("{}. Only its user can lift that: {}", self.effect_on(session), self.lift)
     }
@@ -95,8 +98,8 @@ impl Obstacle {
 /// How to tell whether a session may act with no permission prompt.
 #[derive(Clone, Copy, Debug)]
 pub enum BypassCheck<'a> {
-    /// From its settings, its command line, and its transcript if it has one.
+    /// Read the session's settings, its command line, and its transcript if there is one.
     Read(Option<&'a Source>),
-    /// Take it that it may, which saves reading the transcript.
+    /// Assume that the session may act with no prompt, which saves reading the transcript.
     Assume,
 }

@@ -1,4 +1,4 @@
-//! How far a session can act without its user, and the client's flags and the user's choices that decide that.
+//! How far a session can act without its user, and the client flags and user choices that decide how far.
 
 use std::path::PathBuf;
 
@@ -8,19 +8,21 @@ use session_core::{Agent, Machine, read_small};
 /// The key that `ccmail setup --accept-in-bypass` sets, for an agent that has no such setting of its own.
 pub const ACCEPT_KEY: &str = "accept_in_bypass";
 
-/// How far a session can go without its user.
+/// How far a session can act without its user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Autonomy {
-    /// It prompts, or runs its commands in a sandbox.
+    /// The session prompts for permission, or runs its commands in a sandbox.
     Confined,
-    /// It may be either, so it takes mail as an unattended session does, and sends as a confined one.
+    /// The session may be confined or unattended.
+    /// To be safe, it counts as unattended when it receives mail, and as confined when it sends.
     Unknown,
-    /// It acts with no prompt and no sandbox.
+    /// The session acts with no prompt and no sandbox.
     Unattended,
 }
 
-/// The file with what the user has chosen for `agent` in set-up. It is outside the mailbox, so no sandbox can write it.
+/// The file that holds the user's set-up choices for `agent`.
+/// The file is outside the mailbox, so no sandbox can write it.
 pub fn choices_path(machine: &Machine, agent: Agent) -> PathBuf {
     machine.config_dir().join(format!("agents/{agent}.json"))
 }
@@ -34,7 +36,7 @@ pub fn accept_command(agent: Agent) -> String {
     format!("ccmail setup {agent} --accept-in-bypass")
 }
 
-/// A flag of an agent's that decides what its session may do.
+/// A command-line flag of an agent that decides what the session may do.
 #[derive(Debug)]
 pub struct PowerFlag {
     pub names: &'static [&'static str],
@@ -46,17 +48,17 @@ pub struct PowerFlag {
 pub enum Values {
     None,
     One,
-    /// Every word up to the next flag.
+    /// The flag takes every word up to the next flag.
     Many,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlagEffect {
-    /// It takes something away.
+    /// The flag restricts what the session may do.
     Limit,
-    /// It chooses the permission mode. With this value, that is one with no prompts.
+    /// The flag chooses the permission mode. The string, if any, is the value that turns prompts off, such as `yolo`.
     Mode(Option<&'static str>),
-    /// It chooses a mode with no prompts.
+    /// The flag chooses a mode with no prompts.
     Bypass,
 }
 

@@ -1,4 +1,4 @@
-//! What every command is given: the agents, where things are, and who hears of warnings.
+//! What every command is given: the list of agents, the paths to use, and the observer that receives warnings.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,10 +17,10 @@ use crate::next_step::NextStep;
 use crate::observer::{Observer, Warning};
 use crate::settings::Settings;
 
-/// Up to this many messages are found sooner one by one than in a pass over the whole mailbox.
+/// Up to this many messages are faster to find one by one than in one pass over the whole mailbox.
 const FEW_MESSAGES: usize = 8;
 
-/// How a conversation shows mail: under its header, without the gutter.
+/// How to recognise mail in a transcript. A conversation shows each message under its header, without the gutter.
 pub const PEERS: Peers = Peers {
     marker: "[end of ",
     notice: frame::NOTICE_START,
@@ -39,7 +39,8 @@ pub const PEERS: Peers = Peers {
 pub struct Context {
     pub finder: Finder,
     pub mailbox_path: PathBuf,
-    /// Whether this process does what a sandbox may have asked for, and so must prove none of it.
+    /// Whether this process is doing work that a sandbox may have asked for.
+    /// If so, the process must write no proof for that work.
     pub acts_for_sandbox: bool,
     addressees: &'static [&'static dyn Addressee],
     observer: Arc<dyn Observer>,
@@ -57,7 +58,7 @@ impl Context {
         Context { finder, mailbox_path, acts_for_sandbox: false, addressees, observer }
     }
 
-    /// The same context, for a command that visits many sessions.
+    /// A copy of this context that is faster for a command that looks up many sessions.
     #[must_use]
     pub fn for_many_sessions(&self) -> Context {
         Context { finder: self.finder.for_many_lookups(), ..self.clone() }
@@ -82,13 +83,13 @@ impl Context {
         self.observer.warn(warning);
     }
 
-    /// The hints of `failure` in words, but for the hints that are about this machine's own files.
+    /// The hints of `failure` as text, leaving out the hints that are about this machine's own files.
     pub fn advice(&self, failure: &Failure) -> Vec<String> {
         let advice = failure.hints.iter().filter(|hint| matches!(hint, Hint::Text(_) | Hint::Next(..)));
         advice.map(|hint| self.observer.word(hint)).collect()
     }
 
-    /// Where watchers and hooks write their decisions, if `CCMAIL_LOG` asks them to.
+    /// The file to which watchers and hooks log their decisions, if `CCMAIL_LOG` turns logging on.
     pub fn trace_path(&self) -> PathBuf {
         self.machine().state_path(StateEntry::Trace)
     }
@@ -119,7 +120,7 @@ impl Context {
         Settings::load(&self.settings_path())
     }
 
-    /// Every session, described. The observer hears of progress, and of what could not be read.
+    /// Every session, with the details from its transcript. The observer is told of progress, and of unreadable files.
     pub fn roster(&self) -> Roster {
         let started = Instant::now();
         let is_slow = || started.elapsed() > Duration::from_millis(200);
@@ -135,7 +136,7 @@ impl Context {
         roster
     }
 
-    /// Says what a search for sessions could not read.
+    /// Warns of the files that the search for `roster`'s sessions could not read.
     pub fn warn_of_skipped(&self, roster: &Roster) {
         let (named, others) = roster.skipped.split_at(roster.skipped.len().min(10));
         for error in named {
@@ -164,7 +165,7 @@ impl Context {
         !matches!(session_core::identify(&self.finder), Identity::Nobody)
     }
 
-    /// The sessions that may be calling: one, or several when that cannot be told.
+    /// The sessions that may be calling: usually one, several if the caller is ambiguous, and none from a plain shell.
     pub fn candidates(&self) -> Vec<Endpoint> {
         match session_core::identify(&self.finder) {
             Identity::CannotTell { candidates, .. } => {
@@ -175,7 +176,7 @@ impl Context {
         }
     }
 
-    /// The calling session, for a command that means nothing without one.
+    /// The calling session, for a command that needs one. A plain shell is an error.
     pub fn session_caller(&self) -> Result<Caller> {
         self.caller()?.ok_or_else(|| {
             Failure::cannot_tell("this shell belongs to no agent session")
@@ -183,34 +184,35 @@ impl Context {
         })
     }
 
-    /// A message, by its id alone.
+    /// Finds a message by its id alone, without knowing its recipient.
     pub fn message(&self, id: &MessageId) -> Result<(Mailbox, Message)> {
         let mailbox = self.mailbox()?;
         let message = mailbox.as_ref().map(|mailbox| mailbox.find(id)).transpose()?.flatten();
         found(id, mailbox.zip(message))
     }
 
-    /// As [`Context::message`] for each of `ids`, at a cost that does not multiply with their number.
+    /// As [`Context::message`] for each of `ids`. Many ids are all found in one pass over the mailbox.
     pub fn messages(&self, ids: &[MessageId]) -> Result<Vec<Result<(Mailbox, Message)>>> {
-        let Some(mailbox) = self.mailbox()?.filter(|_| ids.len() > FEW_MESSAGES) else {
-            return Ok(ids.iter().map(|id| self.message(id)).collect());
+        let mailbox = match self.mailbox()? {
+            Some(mailbox) if ids.len() > FEW_MESSAGES => mailbox,
+            _ => return Ok(ids.iter().map(|id| self.message(id)).collect()),
         };
         let all = mailbox.find_all(&ids.iter().cloned().collect())?;
         Ok(ids.iter().map(|id| found(id, all.get(id).map(|message| (mailbox.clone(), message.clone())))).collect())
     }
 }
 
-/// The outcome of a search for message `id`, followed to wherever it has moved.
+/// Turns the outcome of a search for message `id` into a result, and follows the message if it has moved.
 fn found(id: &MessageId, outcome: Option<(Mailbox, Message)>) -> Result<(Mailbox, Message)> {
     let missing =
         || Failure::no(format!("there is no message {id}")).next("list the messages with", NextStep::ListMessages);
     let (mailbox, mut message) = outcome.ok_or_else(missing)?;
-    // Finishing a move takes a write. Where that fails, the message is still reported, under its old recipient.
+    // Finishing a move needs a write. If the write fails, the message is still reported, under its old recipient.
     let _ = mailbox.catch_up(&mut message);
     Ok((mailbox, message))
 }
 
-/// An agent session's id as a mailbox address. Both crates hold ids to the same rule.
+/// An agent session's id as an `Endpoint`. `session-core` and `mailbox-core` have the same rule for a valid id.
 pub fn address_of(id: &str) -> Result<Endpoint> {
     Ok(id.parse()?)
 }

@@ -1,4 +1,4 @@
-//! An error is a kind, a cause, and what to do next.
+//! The engine's error type. A `Failure` has a kind, a message, and hints on what to do next.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
@@ -10,13 +10,13 @@ use crate::next_step::NextStep;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {
-    /// Refused, not found, failed, or no. Nothing was sent.
+    /// The request was refused or failed, something was not found, or the answer is "no". Nothing was sent.
     No,
     Usage,
     CannotTell,
-    /// Sent, but what was awaited did not come about.
+    /// The message was sent, but what the command waited for did not happen.
     Unmet,
-    /// The reader of standard output has seen enough, which is nobody's fault.
+    /// The reader of the output closed the pipe, as `head` does. This is not an error to report.
     ReaderGone,
 }
 
@@ -25,7 +25,7 @@ pub enum FailureKind {
 pub enum Hint {
     /// Advice that is the same in every front end.
     Text(String),
-    /// A step, behind the words that say what the step is for.
+    /// A next step, after the words that introduce the step, such as "list the sessions with".
     Next(String, NextStep),
     FreeSpace,
     MakeWritable,
@@ -94,13 +94,13 @@ impl Failure {
         self
     }
 
-    /// The same failure, for a command to which its hints do not apply.
+    /// The same failure with no hints, for a command to which the hints do not apply.
     #[must_use]
     pub fn without_hints(self) -> Failure {
         Failure { hints: Vec::new(), ..self }
     }
 
-    /// Its first hint that is in words already, as another host needs it.
+    /// The first hint that is plain text. Another host can only be sent a hint as text.
     pub fn first_text_hint(&self) -> Option<String> {
         self.hints.iter().find_map(|hint| if let Hint::Text(text) = hint { Some(text.clone()) } else { None })
     }
@@ -111,7 +111,7 @@ impl Failure {
     }
 }
 
-/// For standard output. A reader that has seen enough is no error.
+/// For errors in writing a command's output. A broken pipe only means that the reader has read enough.
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Failure {
         if error.kind() == ErrorKind::BrokenPipe {

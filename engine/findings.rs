@@ -32,7 +32,7 @@ impl Findings {
         self.0.push(Finding { level: Level::Fault, what, fix: Some(Hint::Text(fix.to_string())) });
     }
 
-    /// Runs one check. If the check itself fails, that is a fault too.
+    /// Runs one check. If the check itself returns an error, the error is reported as a fault.
     pub(crate) fn check(&mut self, check: impl FnOnce(&mut Findings) -> Result<()>) {
         let Err(Failure { message, mut hints, .. }) = check(self) else { return };
         match hints.pop() {

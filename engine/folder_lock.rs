@@ -1,4 +1,4 @@
-//! An exclusive lock on a folder, which leaves nothing in it.
+//! An exclusive lock on a folder that leaves no lock file behind.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -12,7 +12,8 @@ use nix::fcntl::OFlag;
 use crate::failure::{Failure, Result};
 use crate::waiting::poll;
 
-/// NFS locks exclusively only what is open for writing, which a folder never is. There, this file stands in for it.
+/// The file that is locked instead of the folder on NFS. NFS gives an exclusive lock only on a file that is open for
+/// writing, and a folder cannot be opened for writing.
 const STAND_IN: &str = ".ccmail.lock";
 
 pub struct FolderLock {
@@ -21,7 +22,7 @@ pub struct FolderLock {
 }
 
 impl FolderLock {
-    /// `None` if another process has it for all of `timeout`.
+    /// Locks `folder`. Returns `None` if another process holds the lock for all of `timeout`.
     pub fn take(folder: &Path, timeout: Duration) -> Result<Option<FolderLock>> {
         let mut lock = None;
         poll(timeout, || {
@@ -48,12 +49,12 @@ impl FolderLock {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(None),
             Err(TryLockError::Error(error)) => {
-                // Nobody can have a lock on it either.
+                // Locking does not work here, so no other process holds a lock on the file, and removing it is safe.
                 let _ = std::fs::remove_file(&path);
                 return Err(error);
             }
         }
-        // Its last holder may have removed it since it was opened.
+        // The previous holder of the lock may have removed the file after this process opened it.
         let inode = file.metadata()?.ino();
         let is_in_place = path.symlink_metadata().is_ok_and(|there| there.ino() == inode);
         Ok(is_in_place.then(|| FolderLock { _locked: file, stand_in: Some(path) }))

@@ -1,11 +1,11 @@
-//! One JSON object on one line, as every `--json` prints it.
+//! Formats a value as one line of JSON, as every `--json` flag prints it.
 
 use mailbox_core::text::is_unsafe;
 use serde::Serialize;
 
-/// One object on one line. JSON allows some control characters raw, and here those are escaped too.
+/// `value` as one line of JSON. Control characters are escaped, including those that JSON allows unescaped.
 pub fn json_line(value: &impl Serialize) -> String {
-    // Only a path that is not UTF-8 can fail, and results hold such paths as text.
+    // Serialising can fail only on a path that is not UTF-8, and the result types store paths as strings.
     let text = serde_json::to_string(value).unwrap_or_default();
     if !text.contains(is_unsafe) {
         return text + "\n";

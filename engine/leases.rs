@@ -1,4 +1,4 @@
-//! What the leases show of the sessions' clients, for the roster.
+//! Tells the session roster what the watchers' leases show about each session's client.
 
 use std::cell::OnceCell;
 use std::path::PathBuf;
@@ -14,7 +14,8 @@ pub(crate) struct MailboxLeases(pub PathBuf);
 impl Leases for MailboxLeases {
     fn survey(&self, wanted: Wanted<'_>) -> LeaseOf {
         let (path, is_all) = (self.0.clone(), wanted.prefix.is_empty());
-        // Most searches need no lease. A list would look for one per stopped session, so it lists those that exist.
+        // Most searches need no lease, so the mailbox is opened lazily. When all sessions are wanted, the existing
+        // leases are listed once, which saves a look-up for each stopped session.
         let open = move || {
             let mailbox = Mailbox::open_existing(&path).ok()??;
             Some((is_all.then(|| mailbox.sessions_with_leases().unwrap_or_default()), mailbox))

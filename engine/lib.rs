@@ -1,4 +1,4 @@
-//! Where mail meets sessions, in folders by job. It knows no agent by name, and prints nothing of its own.
+//! The logic that joins mail to sessions, in one folder per job. The engine knows no agent by name and prints nothing.
 //!
 //! This crate is internal to ccmail's binaries and offers no public Rust API.
 #![doc(hidden)]

@@ -1,4 +1,4 @@
-//! What a caller can do next, as data. A front end words each step: the command line as a shell command.
+//! What a caller can do next, as data. Each front end words the steps: the command line shows shell commands.
 
 use mailbox_core::MessageId;
 use mailbox_core::internal::{Endpoint, Name};
@@ -12,7 +12,7 @@ pub enum NextStep {
     ListMessages,
     ListLinks,
     ListWatches,
-    /// Send to `to`, or else to the sender of `re`, or else to a session that the caller picks.
+    /// Send a message to `to`, or else to the sender of `re`, or else to a session that the caller picks.
     Send {
         to: Option<String>,
         re: Option<MessageId>,

@@ -1,4 +1,4 @@
-//! What the engine asks of the system, where Linux and macOS answer differently.
+//! The system calls that the engine needs and that differ between Linux and macOS.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ pub fn on_path(name: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(is_program)
 }
 
-/// Each message that is waited for keeps a few files open, and the usual limit is 256 or 1,024.
+/// Raises the limit on open files. Waiting for a message keeps a few files open, and the usual limit is 256 or 1,024.
 pub fn allow_many_open_files() {
     const WANTED: libc::rlim_t = 10_240;
     if let Ok((current, maximum)) = getrlimit(Resource::RLIMIT_NOFILE)
@@ -25,31 +25,35 @@ pub fn allow_many_open_files() {
     }
 }
 
-/// For a process that outlives its starter, whose pipes and locks it must not keep. Call it before opening any file.
+/// Closes every descriptor except the standard streams. A process that outlives its parent must not keep the parent's
+/// pipes and locks open. Call this before opening any file.
 pub fn close_inherited_files() {
     let listed = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
     let open: Vec<i32> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    open.into_iter().filter(|&number| number > 2).for_each(|number| _ = nix::unistd::close(number));
+    for number in open.into_iter().filter(|&number| number > 2) {
+        let _ = nix::unistd::close(number);
+    }
 }
 
 /// Waits up to `timeout` for an event on any of `files`. A signal ends the wait too.
 pub fn wait_for_any(files: &mut [PollFd<'_>], timeout: Duration) {
-    // `poll` counts whole milliseconds, which is longer than most consumers take to read an event.
+    // Use `ppoll` where it exists: `poll` waits in whole milliseconds, and most consumers read an event in less.
     #[cfg(target_os = "linux")]
     let _ = nix::poll::ppoll(files, Some(timeout.into()), None);
     #[cfg(not(target_os = "linux"))]
     let _ = nix::poll::poll(files, u16::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(u16::MAX));
 }
 
-/// What the last wait found of `file`.
+/// The events that the last [`wait_for_any`] reported for `file`.
 pub fn events_of(file: &PollFd<'_>) -> PollFlags {
     file.revents().unwrap_or(PollFlags::empty())
 }
 
 /// Whether `output` has room (`POLLOUT`), or will never take anything again (`POLLHUP`, `POLLERR`).
 ///
-/// This must not ask for `POLLHUP`. If asked, macOS also raises it for a peer that has only shut its writing side, and
-/// then leaves `POLLOUT` out. If not, it consults only its write filter, which tells of a real end all the same.
+/// The poll must not ask for `POLLHUP`. When asked, macOS also raises `POLLHUP` for a peer that has only shut down its
+/// writing side, and then leaves `POLLOUT` out. When not asked, macOS consults only its write filter, which still
+/// reports a real hang-up.
 pub fn write_state(output: BorrowedFd<'_>) -> PollFlags {
     let mut watched = [PollFd::new(output, PollFlags::POLLOUT)];
     wait_for_any(&mut watched, Duration::ZERO);
@@ -61,7 +65,7 @@ pub fn has_hung_up(output: BorrowedFd<'_>) -> bool {
     write_state(output).intersects(PollFlags::POLLHUP | PollFlags::POLLERR)
 }
 
-/// Whether the reader of standard output has gone, waiting up to `timeout` for it to.
+/// Waits up to `timeout` for the reader of standard output to go away, and returns whether the reader has gone.
 pub fn reader_gone(timeout: Duration) -> bool {
     let stdout = std::io::stdout();
     let mut watched = [PollFd::new(stdout.as_fd(), PollFlags::POLLHUP)];
@@ -71,13 +75,13 @@ pub fn reader_gone(timeout: Duration) -> bool {
     }
     let is_gone = has_hung_up(stdout.as_fd());
     if !is_gone {
-        // It is a half-closed socket or a terminal, for neither of which macOS can wait.
+        // Standard output is a half-closed socket or a terminal. On macOS, `poll` returns at once for both.
         std::thread::sleep(timeout);
     }
     is_gone
 }
 
-/// The most that can be written to a pipe or a socket that polls as writable, without the write blocking.
+/// How many bytes can be written without blocking to a pipe or a socket that polls as writable.
 pub fn promised_bytes(output: BorrowedFd<'_>) -> usize {
     const LEAST_BY_POSIX: usize = 512;
     let promised = fpathconf(output, PathconfVar::PIPE_BUF).ok().flatten();
@@ -95,14 +99,15 @@ pub fn free_space(socket: BorrowedFd<'_>) -> Option<usize> {
     let filter = KEvent::new(descriptor, EventFilter::EVFILT_WRITE, EvFlags::EV_ADD, FilterFlag::empty(), 0, 0);
     let (mut events, at_once) = ([filter], libc::timespec { tv_sec: 0, tv_nsec: 0 });
     match Kqueue::new().ok()?.kevent(&[filter], &mut events, Some(at_once)).ok()? {
-        // The filter is silent while the socket is all but full.
+        // The write filter reports no event while the socket is full or nearly full.
         0 => Some(0),
         _ if events[0].flags().contains(EvFlags::EV_ERROR) => None,
         _ => usize::try_from(events[0].data()).ok(),
     }
 }
 
-/// Only kqueue tells how many more bytes a socket would take. Tests stand in for it with `CCMAIL_FAULT=free-space`.
+/// Only kqueue can tell how many more bytes a socket would take, so this returns `None`, unless a test simulates kqueue
+/// with `CCMAIL_FAULT=free-space`.
 #[cfg(not(target_os = "macos"))]
 pub fn free_space(socket: BorrowedFd<'_>) -> Option<usize> {
     use session_core::platform::{Queue, queued_bytes};
@@ -115,13 +120,13 @@ pub fn free_space(socket: BorrowedFd<'_>) -> Option<usize> {
 /// Whether `path` is on a file system where another machine's writes raise no event.
 #[cfg(target_os = "linux")]
 pub fn is_remote(path: &Path) -> bool {
-    /// NFS, SMB, CIFS, SMB2, 9P, FUSE, Ceph and VirtualBox.
+    /// The `statfs` magic numbers of NFS, SMB, CIFS, SMB2, 9P, FUSE, Ceph and VirtualBox.
     const REMOTE: [u32; 8] =
         [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x0102_1997, 0x6573_5546, 0x00c3_6400, 0x786f_4256];
     nix::sys::statfs::statfs(path).is_ok_and(|system| REMOTE.contains(&(system.filesystem_type().0 as u32)))
 }
 
-/// Elsewhere, a watcher finds that out only from the events that it misses.
+/// Outside Linux, a remote file system is not detected. A watcher notices one only by missing events.
 #[cfg(not(target_os = "linux"))]
 pub fn is_remote(_path: &Path) -> bool {
     false

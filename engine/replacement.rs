@@ -1,4 +1,4 @@
-//! A watcher or a link's process whose program has been replaced starts the new program in its own place.
+//! Upgrading in place: when its executable is replaced, a watcher or a link's process `exec`s the new executable.
 //!
 //! The process keeps its id, its standard streams and the lock on its lease. `docs/protocol.md` has the steps.
 
@@ -18,15 +18,15 @@ use crate::platform::on_path;
 use crate::waiting::has_exited;
 
 const VARIABLE: &str = "CCMAIL_RESUME";
-/// How long the new program may take to print its version. This is well under the time in which a lease goes stale.
+/// How long the new program may take to print its version. This is well under the time that makes a lease stale.
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What the old program tells the new one. A later release has to understand this, so fields may only be added.
+/// What the old program tells the new program. Later releases must be able to read this, so fields may only be added.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resumption {
-    /// A child inherits the variable, and must not act on it.
+    /// The process that is meant to resume. A child process inherits the environment variable, and must ignore it.
     pid: u32,
-    /// Whose lease the process holds, or stands by for.
+    /// The endpoint whose lease the process holds, or is waiting to take.
     pub endpoint: Endpoint,
     pub token: ReaderId,
     /// What is left of `--timeout`.
@@ -40,7 +40,7 @@ impl Resumption {
         Resumption { pid: std::process::id(), endpoint, token, timeout, lease: None }
     }
 
-    /// What the old program has left, if this process has run another program before.
+    /// The state that the old program passed on, if this process is the result of an upgrade in place.
     pub fn of_this_process() -> Option<Resumption> {
         let resumption: Resumption = serde_json::from_str(&session_core::variable(VARIABLE)?).ok()?;
         (resumption.pid == std::process::id()).then_some(resumption)
@@ -54,7 +54,7 @@ impl Resumption {
     }
 }
 
-/// Differs once a file has been replaced or rewritten.
+/// A file's device, inode, size and modification time. The value changes when the file is replaced or rewritten.
 type FileVersion = (u64, u64, u64, i64, i64);
 
 fn version_of(path: &Path) -> Option<FileVersion> {
@@ -64,7 +64,7 @@ fn version_of(path: &Path) -> Option<FileVersion> {
 /// The file from which this process was started.
 pub struct Program {
     path: PathBuf,
-    /// The file that is running, or else the last replacement that would not run.
+    /// The version not to start: the running program's own, or else the last replacement that failed to start.
     rejected: Option<FileVersion>,
     last_seen: Option<FileVersion>,
     is_replaced: bool,
@@ -74,7 +74,8 @@ impl Program {
     pub fn current() -> Program {
         let resolved = std::env::current_exe().unwrap_or_default();
         let running = version_of(Path::new("/proc/self/exe")).or_else(|| version_of(&resolved));
-        // A package manager may upgrade by pointing a symlink at another folder, which only the path as typed shows.
+        // A package manager may upgrade by pointing a symlink at another folder. The resolved path would miss such an
+        // upgrade, so prefer the path as it was typed.
         let typed = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
         let typed = if typed.components().count() > 1 {
             std::path::absolute(typed).ok()
@@ -85,7 +86,8 @@ impl Program {
         Program { path, rejected: running, last_seen: running, is_replaced: false }
     }
 
-    /// Looks at the file, as a process does at each heartbeat. A new file counts once two looks have found it unchanged.
+    /// Checks whether the program's file has been replaced. A process calls this at each heartbeat. A new file counts
+    /// only once two checks in a row have found the same version.
     pub fn look(&mut self) {
         let now = version_of(&self.path);
         self.is_replaced = now.is_some() && now != self.rejected && now == self.last_seen;
@@ -96,7 +98,7 @@ impl Program {
         self.is_replaced
     }
 
-    /// Starts the new program in this process. This returns only if that fails, and the old program then goes on.
+    /// Replaces this process with the new program. Returns only on failure, and the old program then keeps running.
     pub fn start_replacement(&mut self, resumption: Resumption, lease: Option<&Lease>) -> Failure {
         self.rejected = self.last_seen;
         self.is_replaced = false;
@@ -107,7 +109,7 @@ impl Program {
 
     fn exec(&self, resumption: Resumption, lease: Option<&Lease>) -> std::io::Result<std::convert::Infallible> {
         self.try_out()?;
-        // Unlike the original, a duplicate stays open through `exec`.
+        // The lease's own descriptor is closed on `exec`. A duplicate stays open, and keeps the lock.
         let lease = lease.map(nix::unistd::dup).transpose()?;
         let resumption = Resumption { lease: lease.as_ref().map(AsRawFd::as_raw_fd), ..resumption };
         debug!("starting the new {}", self.path.display());
@@ -115,7 +117,7 @@ impl Program {
         Err(command.args(std::env::args_os().skip(1)).env(VARIABLE, serde_json::to_string(&resumption)?).exec())
     }
 
-    /// A file that was cut short can pass `exec`, and then crash.
+    /// Runs the new program with `--version` first, because a truncated file can pass `exec` and then crash.
     fn try_out(&self) -> std::io::Result<()> {
         let mut trial = Command::new(&self.path);
         let mut child =

@@ -19,7 +19,7 @@ pub struct Settings {
     pub redeliver_after: Duration,
     pub unread_after: Duration,
     pub keep_for: Duration,
-    /// A program and its arguments, or nothing.
+    /// The program to run and its arguments. Empty if no command is set.
     pub notify_command: Vec<String>,
     pub notify_after: Duration,
     pub notify_timeout: Duration,
@@ -104,7 +104,7 @@ fn words(item: &toml_edit::Item) -> Option<Vec<String>> {
     list.iter().map(|word| word.as_str().filter(|word| !word.contains('\0')).map(str::to_owned)).collect()
 }
 
-/// Bare seconds, or a number with units.
+/// Parses a duration: plain seconds (`8`, `0.5`), or a number with a unit (`10m`).
 pub fn duration(text: &str) -> std::result::Result<Duration, String> {
     let parsed = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),

@@ -1,4 +1,4 @@
-//! How a session's work has ended, for now: it is done, blocked, failed or stopped.
+//! A turn end: how a session's work has ended for now. The session is done, blocked, failed or stopped.
 
 use std::fmt;
 use std::time::Duration;
@@ -10,16 +10,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use session_core::{Activity, Report, Session, Status};
 
-/// A failed turn is put down to mail that was last pushed at most this long before it.
+/// A failed turn is blamed on a message if the message was last pushed at most this long before the failure.
 const PUSH_TO_FAILURE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TurnEndKind {
     Done,
-    /// A dialog waits for its human.
+    /// The session shows a dialog, and waits for its human.
     Blocked,
-    /// Its last turn ended in an API error.
+    /// The session's last turn ended in an API error.
     Failed,
     Stopped,
 }
@@ -30,7 +30,7 @@ impl fmt::Display for TurnEndKind {
     }
 }
 
-/// What tells one halt of a session from its next.
+/// Identifies one turn end of a session, so that the next turn end can be told apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TurnEndMark {
     pub kind: TurnEndKind,
@@ -40,21 +40,23 @@ pub struct TurnEndMark {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TurnEnd {
     pub mark: TurnEndMark,
-    /// Its last words, its question, or its error.
+    /// The session's last words, its question to its human, or its error.
     pub detail: String,
-    /// The API error in which its last turn ended, even if it has stopped since.
+    /// The API error that ended the session's last turn, even if the session has stopped since.
     pub error: Option<String>,
-    /// Whether its last turn was cut short: its human cancelled it, or it stopped within it.
+    /// Whether the last turn was cut short: the human cancelled the turn, or the session stopped in the middle of it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub interrupted: bool,
 }
 
 impl TurnEnd {
-    /// `None` while the session is busy, or that cannot be told. `pending` is its mail that is not final.
+    /// The turn end of `session`, or `None` if the session is busy or its status is unknown. `pending` is the session's
+    /// mail whose state is not final.
     pub fn of(session: &Session, activity: &Activity, pending: &[Message]) -> Option<TurnEnd> {
         let client = session.clients.iter().find(|client| client.status.is_none_or(|status| status == session.status));
         let reported_at = match &session.report {
-            // A subagent's dialog stays the same dialog while its parent moves on.
+            // While a subagent's dialog is open, the parent's transcript can move on. Use the report's time alone, so
+            // that the dialog does not look new each time.
             Some(report) if report.subagent.is_some() && activity.question().is_none() => Some(report.at),
             report => report.as_ref().map(|report| report.at).max(activity.moved_at),
         };
@@ -81,12 +83,12 @@ impl TurnEnd {
         Some(TurnEnd { mark: TurnEndMark { kind, since }, detail, error: activity.error.clone(), interrupted })
     }
 
-    /// Whether it tells of any turn. That of a session which was never prompted does not.
+    /// Whether any turn led to this turn end. False for a session that was never prompted.
     pub fn is_of_turn(&self) -> bool {
         !self.detail.is_empty() || self.interrupted
     }
 
-    /// Its kind in a word. A cancelled turn must not read as done.
+    /// The kind of turn end as one word. A cancelled turn is "interrupted", so that nobody takes it for "done".
     pub fn word(&self) -> String {
         if self.interrupted && self.mark.kind == TurnEndKind::Done {
             "interrupted".to_owned()
@@ -95,7 +97,8 @@ impl TurnEnd {
         }
     }
 
-    /// What it was for a conversation that `/clear` has since continued under another id. That has not stopped.
+    /// Corrects the turn end of an id whose conversation `/clear` has continued under a new id. The old id looks
+    /// stopped but the conversation is not, so `Stopped` becomes `Done` or `Failed`. `None` if the old id had no turn.
     pub fn before_clear(self) -> Option<TurnEnd> {
         let kind = match self.mark.kind {
             _ if !self.is_of_turn() => return None,
@@ -106,7 +109,7 @@ impl TurnEnd {
         Some(TurnEnd { mark: TurnEndMark { kind, ..self.mark }, ..self })
     }
 
-    /// Its detail on one line of at most `limit` characters, after a word that says what it is.
+    /// `detail` on one line of at most `limit` characters, after a label such as "Its last words".
     pub fn remark(&self, limit: usize) -> Option<String> {
         let what = match self.mark.kind {
             _ if self.interrupted && self.detail.is_empty() => return Some("Its last turn was cut short".to_owned()),
@@ -120,7 +123,7 @@ impl TurnEnd {
     }
 }
 
-/// The question that a waiting session has put to its human, or else the call that needs consent.
+/// What a waiting session is blocked on: its question to its human, or else the tool call that needs consent.
 pub fn blocked_on(session: &Session, activity: &Activity) -> String {
     if let Some(question) = activity.question() {
         return question.to_owned();
@@ -133,7 +136,8 @@ pub fn blocked_on(session: &Session, activity: &Activity) -> String {
     reason.into_iter().chain(call).collect::<Vec<_>>().join(": ")
 }
 
-/// Mail whose turn fails is pushed again, and fails again. All those turns are one failure, from when it was sent.
+/// When a failure began. Mail whose turn fails is pushed again, and the next turn fails too. All such turns count as
+/// one failure, dated from when the mail was sent.
 fn first_attempt(failed_at: Millis, pending: &[Message]) -> Millis {
     let prompted = |message: &&Message| {
         let status = &message.status;

@@ -1,10 +1,10 @@
-//! Waiting for something that no event announces.
+//! Polling for a condition that no event announces.
 
 use std::time::{Duration, Instant};
 
 use crate::failure::Result;
 
-/// Calls `probe`, soon at first and then less often, until it returns true or `timeout` has passed.
+/// Calls `probe`, often at first and then less often, until `probe` returns true or `timeout` has passed.
 pub fn poll(timeout: Duration, mut probe: impl FnMut() -> Result<bool>) -> Result<bool> {
     let started = Instant::now();
     while !probe()? {
@@ -16,7 +16,7 @@ pub fn poll(timeout: Duration, mut probe: impl FnMut() -> Result<bool>) -> Resul
     Ok(true)
 }
 
-/// Waits up to `timeout` for `child` to end, and says whether it has.
+/// Waits up to `timeout` for `child` to exit, and returns whether the child has exited.
 pub fn has_exited(child: &mut std::process::Child, timeout: Duration) -> bool {
     poll(timeout, || Ok(!matches!(child.try_wait(), Ok(None)))).unwrap_or(false)
 }

@@ -1,4 +1,4 @@
-//! What a session's file of watches holds. `notices/` acts on the watches.
+//! The format of the file in which a session's watches are stored. `notices/` acts on the watches.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -35,7 +35,7 @@ impl WatchedName {
         Ok(WatchedName { name, stored: host.map_or(Ok(here.clone()), |host| host.stand_in(&here))? })
     }
 
-    /// The name in the form of a session's id. Another host looks a name up in this form at each request.
+    /// The name as an `Endpoint`, as if it were a session's id. Another host resolves this form anew on each request.
     pub fn stored(&self) -> &Endpoint {
         &self.stored
     }
@@ -65,15 +65,16 @@ impl std::fmt::Display for Subject {
     }
 }
 
-/// For each watched session, the last halt that was told or was there from the start. A busy one has none.
+/// For each watched session, the last turn end that was reported, or that was current when the watch began. The value
+/// is `None` for a busy session.
 pub type Marks = BTreeMap<Endpoint, Option<TurnEndMark>>;
 
-/// What is watched, and how far.
+/// The subjects that are watched, and the last known turn end of each session.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watchlist {
     pub subjects: Vec<Subject>,
     pub marks: Marks,
-    /// When a subject was last added. A session that turns up later is news only if it has halted since.
+    /// When a subject was last added. A session that is found later is reported only for a turn end after this time.
     pub since: Millis,
 }
 
@@ -83,7 +84,8 @@ pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Stored {
     #[serde(flatten)]
     pub list: Watchlist,
-    /// A notice that is marked as told, and may not have been sent. Its key keeps it from being sent twice.
+    /// A notice that `marks` already counts as reported, but that may not have been sent yet.
+    /// The notice's key prevents a second copy.
     pub unsent: Option<(String, String)>,
     #[serde(default)]
     pub told_at: Millis,
@@ -105,12 +107,12 @@ impl Stored {
     }
 }
 
-/// When a session was last sent a notice from its own watches.
+/// When the session was last sent a notice by its own watches.
 pub fn told_at(session_mailbox: &SessionMailbox) -> Option<Millis> {
     serde_json::from_slice(&session_mailbox.notes().watches().ok()??).ok().map(|stored: Stored| stored.told_at)
 }
 
-/// What a proof of the watch on `subject` names.
+/// The string that identifies a watch on `subject` in a proof.
 pub(crate) fn proven_as(subject: &Subject) -> String {
     serde_json::to_string(subject).unwrap_or_default()
 }
@@ -120,7 +122,7 @@ pub(crate) fn subjects(own: &SessionMailbox) -> Vec<String> {
     stored.map_or(Vec::new(), |stored| stored.list.subjects.iter().map(proven_as).collect())
 }
 
-/// Takes over the watches that the session had under an id from before `/clear`.
+/// Moves the watches of `old`, the session's id from before `/clear`, to `own`.
 pub(crate) fn inherit(own: &SessionMailbox, old: &SessionMailbox) -> Result<()> {
     if old.notes().watches()?.is_none() {
         return Ok(());

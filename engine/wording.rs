@@ -1,4 +1,4 @@
-//! Numbers, times and shell words, as every message and file of ours writes them.
+//! Formats counts, times, paths and shell words in the same way for all of ccmail's messages and files.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -7,14 +7,14 @@ use std::time::{Duration, UNIX_EPOCH};
 use mailbox_core::text::{is_unsafe, one_line};
 use mailbox_core::time::Millis;
 
-/// A time in RFC 3339 UTC, with milliseconds where it has any.
+/// A time in RFC 3339 UTC. The milliseconds are left out if they are zero.
 pub fn rfc3339(time: Millis) -> String {
     let at = UNIX_EPOCH + Duration::from_millis(time.min(253_402_300_799_000));
     if time.is_multiple_of(1000) { humantime::format_rfc3339_seconds(at) } else { humantime::format_rfc3339_millis(at) }
         .to_string()
 }
 
-/// `word` as a POSIX shell reads it back.
+/// Quotes `word` for a POSIX shell, if the word needs quotes.
 pub fn quote(word: &str) -> Cow<'_, str> {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-./@:=+,".contains(&byte);
     if !word.is_empty() && word.bytes().all(plain) {
@@ -24,9 +24,9 @@ pub fn quote(word: &str) -> Cow<'_, str> {
     }
 }
 
-/// `text` as one word of a command that a hint offers, unless the hint could not show it exactly.
+/// Quotes `text` as one word of a command in a hint. `None` if a hint could not show the text exactly.
 ///
-/// A cut or flattened word must not stand in for it, since the command would run all the same.
+/// A shortened or flattened word would be worse than none, because the command would still run, with the wrong text.
 pub fn quote_exactly(text: &str) -> Option<Cow<'_, str>> {
     const MAX_CHARS: usize = 200;
     let is_exact =

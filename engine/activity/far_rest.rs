@@ -1,4 +1,4 @@
-//! Whether a session on another host has come to rest.
+//! Asks another host whether one of its sessions has come to rest.
 
 use std::time::{Duration, Instant};
 
@@ -19,23 +19,25 @@ use crate::turn_end::TurnEndMark;
 
 const ASK_EVERY: Duration = Duration::from_millis(500);
 
-/// Asks again and again, and never waits for an answer, since a watcher does this between its deliveries.
+/// Polls another host for one session's status. [`FarProbe::look`] never blocks on the answer, because a watcher calls
+/// it between deliveries.
 pub struct FarProbe {
     context: Context,
     host: Host,
-    /// An id, or a name with no `@`.
+    /// The session to ask about: an id, or a name without its `@`.
     session: Endpoint,
     /// The id that `session` stood for in the host's last answer.
     holder: Option<Endpoint>,
-    /// The last holder of a name that finds nobody now. It is asked for once more, since it may have halted.
+    /// The last holder of the name, once the name no longer resolves. The host is asked about this session once more,
+    /// because the session may have a turn end to report.
     former_holder: Option<Endpoint>,
     call: Option<Call>,
     asked_at: Option<Instant>,
-    /// The host's last answer. There is none while it is down, or mail is on its way there.
+    /// The host's last answer. `None` while the host is down, or while mail for the session has not reached the host.
     latest: Option<Rest>,
-    /// Why it could not be asked last time. Each reason is told once.
+    /// Why the last request to the host failed. This is kept so that a repeated error gives only one warning.
     complaint: Option<String>,
-    /// The last halt that the watching session was told of.
+    /// The last turn end that was reported to the watching session.
     pub told: Option<TurnEndMark>,
 }
 
@@ -63,7 +65,7 @@ impl FarProbe {
         self.latest.as_ref().map(|rest| rest.status).unwrap_or_default()
     }
 
-    /// The session that has answered to the name or the id.
+    /// The id of the session that the host's last answer was about.
     pub fn present_id(&self) -> Option<Endpoint> {
         self.host.stand_in(&self.latest.as_ref()?.id).ok()
     }
@@ -103,7 +105,8 @@ impl FarProbe {
 
     fn take_in(&mut self, outcome: Result<Rest>) {
         let complaint = outcome.as_ref().err().map(|failure| failure.message.clone());
-        let is_news = std::mem::replace(&mut self.complaint, complaint) != self.complaint;
+        let is_news = complaint != self.complaint;
+        self.complaint = complaint;
         self.call = None;
         let holder = match &outcome {
             Ok(rest) if self.former_holder.is_none() => Some(rest.id.clone()),
@@ -111,7 +114,15 @@ impl FarProbe {
         };
         let earlier_holder = std::mem::replace(&mut self.holder, holder);
         self.former_holder = if outcome.is_err() { earlier_holder } else { None };
-        self.latest = outcome.map_err(|failure| is_news.then(|| self.context.warn(Warning::Recovered(failure)))).ok();
+        self.latest = match outcome {
+            Ok(rest) => Some(rest),
+            Err(failure) => {
+                if is_news {
+                    self.context.warn(Warning::Recovered(failure));
+                }
+                None
+            }
+        };
     }
 
     /// As [`FarProbe::look`], but waits for the answer.
@@ -121,7 +132,7 @@ impl FarProbe {
         Ok(())
     }
 
-    /// Whether there is mail for the session that its host does not have yet, and so cannot count.
+    /// Whether the outbox has mail for the session that the host has not stored yet, and so cannot count as unshown.
     pub fn has_mail_on_its_way(&self, mailbox: &Mailbox) -> Result<bool> {
         let is_on_its_way = |message: &Message| {
             let route = message.envelope.far.as_ref();
@@ -136,7 +147,8 @@ impl FarProbe {
     }
 }
 
-/// The session that `query` names on `host`, if that host lets this one follow its status, and can tell it.
+/// The session that `query` names on `host`. Fails if the host does not let this machine follow the session's status,
+/// or does not know the status.
 pub fn target(context: &Context, host: &Host, query: &str) -> Result<Target> {
     let request = Request::Rest { query: query.to_owned(), told: None };
     let rest: Rest = calls::call(context, host, &request).map_err(|error| error.into_failure(host))?;

@@ -1,4 +1,4 @@
-//! When a session has come to rest: what `ccmail wait` blocks for, and what `--notify-idle` and `ccmail watch` tell of.
+//! Decides when a session has come to rest. `ccmail wait` blocks until then, and `--notify-idle` and `watch` report it.
 
 use std::time::Duration;
 
@@ -18,30 +18,32 @@ use crate::receipts::recipient::Recipient;
 use crate::turn_end::{TurnEnd, TurnEndKind};
 use crate::waiting::poll;
 
-/// A client can say that it is idle or waiting before its transcript shows why. That is waited for this long.
+/// How long to wait for a transcript to catch up.
+/// A client can say that it is idle or waiting before the transcript shows why.
 const TRANSCRIPT_LAG_MS: Millis = 2000;
 
-/// A goal's next turn, or a queued prompt's, has been seen to begin 30 ms after the end of the last.
+/// How long after a turn ends to wait for another turn to begin. The next turn of an agent's goal, or of a queued
+/// prompt, has been seen to begin 30 ms after the previous turn.
 const NEXT_TURN_MS: Millis = 500;
 
-/// A session that has been shown all the mail that it can be, and has nothing more to do.
+/// A session at rest: the session has nothing more to do, and has been shown all the mail that can be shown to it.
 #[derive(Clone)]
 pub struct Rested {
-    /// Its id now, which `/clear` may have changed.
+    /// The session's current id, which `/clear` may have changed.
     pub id: Endpoint,
     pub status: Status,
-    /// Its messages that are held, no longer pushed, or cannot reach it in this status.
+    /// How many messages to the session are held, are no longer pushed, or cannot be delivered in this status.
     pub unshown: usize,
-    /// `None` if its status is unknown.
+    /// `None` if the session's status is unknown.
     pub turn_end: Option<TurnEnd>,
 }
 
-/// Looks at one session again and again, and reads its transcript only when that has changed.
+/// Checks one session repeatedly for rest, and rereads the transcript only when the transcript has changed.
 pub struct RestProbe {
     id: Endpoint,
     recipient: Recipient,
     activity: Option<(Stamp, Activity)>,
-    /// For a session on another host, which that host looks at.
+    /// Set for a session on another host. That host then does the checking.
     pub far: Option<FarProbe>,
 }
 
@@ -51,25 +53,26 @@ impl RestProbe {
         RestProbe { id: id.clone(), recipient: Recipient::new(context, id, None), activity: None, far }
     }
 
-    /// Its status as of the last look.
+    /// The session's status as of the last [`RestProbe::look`].
     pub fn status(&self) -> Status {
         self.far.as_ref().map_or_else(|| self.recipient.status(), FarProbe::status)
     }
 
-    /// When its latest prompt, reply or API error came, if it was at rest at the last look.
+    /// The time of the session's latest prompt, reply or API error, if the last look found the session at rest.
     pub fn moved_at(&self) -> Option<Millis> {
         self.activity.as_ref()?.1.moved_at
     }
 
-    /// The session as of the last look.
+    /// The session as of the last [`RestProbe::look`].
     pub fn session(&self) -> Option<&Session> {
         self.recipient.session.as_ref()
     }
 
-    /// What it has come to rest as, or `None` while it has more to do.
+    /// Checks the session. Returns how the session has come to rest, or `None` while the session has more to do.
     ///
-    /// A session that is stopped, blocked on its human or failing cannot be shown its mail, so that is not waited for.
-    /// Nor is mail that is quiet, held or no longer pushed.
+    /// Unshown mail normally means that there is more to do. It does not if the session is stopped, blocked on its
+    /// human or failing, because such a session cannot be shown mail. Mail that is quiet, held or no longer pushed
+    /// never counts.
     pub fn look(&mut self, mailbox: &Mailbox) -> Result<Option<Rested>> {
         if let Some(far) = &mut self.far {
             return far.look(mailbox).map(|()| far.rested());
@@ -94,12 +97,12 @@ impl RestProbe {
         if status == Status::Stopped && mailbox.forward_of(&self.id)?.is_some() {
             status = Status::Idle;
             let has_finished = self.activity.as_ref().is_some_and(|(_, activity)| !activity.in_turn);
-            turn_end = turn_end.filter(|_| has_finished).and_then(TurnEnd::before_clear);
+            turn_end = if has_finished { turn_end.and_then(TurnEnd::before_clear) } else { None };
         }
         if self.is_ending_turn() || turn_end.as_ref().is_some_and(lacks_its_call) {
             return Ok(None);
         }
-        // After a failure, only mail that has yet to start its first turn is still expected to.
+        // After a failed turn, only mail that was sent after the failure is still expected to start a turn.
         let failed_at = self.activity.as_ref().and_then(|(_, now)| now.error.as_ref().and(now.moved_at));
         let is_on_its_way = |message: &Message| {
             matches!(message.status.state, State::Queued | State::Handed)
@@ -111,11 +114,12 @@ impl RestProbe {
         Ok(Some(Rested { id: self.id.clone(), status, unshown: pending.len(), turn_end }))
     }
 
-    /// Whether it has only just gone idle, so that its last words or its next turn may be yet to show.
+    /// Whether the session went idle so recently that its last words, or its next turn, may not be in the transcript
+    /// yet.
     fn is_ending_turn(&self) -> bool {
         let (Some(session), Some((_, activity))) = (self.session(), &self.activity) else { return false };
         let is_within = |limit_ms, at: Option<Millis>| at.is_some_and(|at| at.abs_diff(now()) < limit_ms);
-        // A turn can begin between the reading of the status and that of the transcript.
+        // A turn can begin after the status was read and before the transcript was read.
         let is_changing = |client: &Client| {
             if activity.in_turn {
                 [session.stated_at(client), activity.moved_at, activity.turn_started_at]
@@ -137,14 +141,15 @@ impl RestProbe {
     }
 }
 
-/// Whether a dialog has only just opened, about a call that the transcript has yet to show.
+/// Whether a dialog has only just opened, and the transcript does not yet show the tool call that the dialog is about.
 fn lacks_its_call(turn_end: &TurnEnd) -> bool {
     turn_end.mark.kind == TurnEndKind::Blocked
         && turn_end.detail.is_empty()
         && turn_end.mark.since.abs_diff(now()) < TRANSCRIPT_LAG_MS
 }
 
-/// Whether a client that is not known to be alive or dead was busy when it last wrote anything.
+/// Whether the session may be working unobserved. For example, a client that is not known to be alive or dead was busy
+/// when it last wrote anything.
 fn may_be_busy(session: &Session) -> bool {
     let in_turn = || session.transcript().is_some_and(|source| Activity::briefly(source).is_ok_and(|now| now.in_turn));
     let was_busy = |client: &Client| client.status.map_or_else(in_turn, |status| status == Status::Busy);
@@ -160,7 +165,8 @@ pub fn target(context: &Context, mailbox: &Mailbox, query: &str) -> Result<Targe
     }
 }
 
-/// A script's address is no session, but "cannot tell" is truer of it than "not found".
+/// The target for `query` if `query` is an address that the mailbox knows. A script's address has no session, but for
+/// its status "cannot tell" is a truer answer than "not found".
 pub fn address_of_script(mailbox: &Mailbox, query: &str) -> Option<Target> {
     query.parse().ok().filter(|id: &Endpoint| !id.is_link() && mailbox.for_session(id).is_known()).map(Target::of)
 }
@@ -183,7 +189,7 @@ pub enum Quorum {
     Any,
 }
 
-/// Blocks until the sessions that `queries` name have come to rest, and calls `report` as each does.
+/// Blocks until the sessions that `queries` name have come to rest, and calls `report` as each session does so.
 pub fn wait(
     context: &Context,
     queries: &[String],
@@ -201,7 +207,7 @@ pub fn wait(
         }
         if open.iter().all(|(other, _)| other.id != target.id) {
             let mut probe = RestProbe::new(context, &target.id);
-            // However short the timeout, another host is heard once.
+            // Wait for one answer from the other host, however short the timeout is.
             if let Some(far) = &mut probe.far
                 && !far.has_mail_on_its_way(&mailbox)?
             {

@@ -1,4 +1,4 @@
-//! The one source of "this session has halted", for watches, `--notify-idle` and `notify_command`.
+//! Detects the turn ends of many sessions. Watches, `--notify-idle` and `notify_command` all get their turn ends here.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,16 +9,16 @@ use crate::activity::rest::{RestProbe, Rested};
 use crate::context::Context;
 use crate::failure::Result;
 
-/// Looks at any number of sessions again and again, at a cost that grows as their number does.
+/// Checks any number of sessions repeatedly. The cost of one check is linear in the number of sessions.
 pub struct StatusWatcher {
     context: Context,
     observations: HashMap<Endpoint, Observation>,
 }
 
-/// One session as of the last look.
+/// What the last [`StatusWatcher::look`] found for one session.
 pub struct Observation {
     pub probe: RestProbe,
-    /// `None` while it has more to do, or if its files cannot be read.
+    /// `None` while the session has more to do, or if the session's files cannot be read.
     pub rested: Option<Rested>,
 }
 
@@ -27,18 +27,18 @@ impl StatusWatcher {
         StatusWatcher { context: context.for_many_sessions(), observations: HashMap::new() }
     }
 
-    /// The context for whatever else a look has to find out about many sessions.
+    /// A context that is set up for many sessions, for the caller's other look-ups during the same check.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// Looks at `ids`, and forgets every other session.
+    /// Checks the sessions in `ids`, and forgets every other session.
     pub fn look(&mut self, mailbox: &Mailbox, ids: &BTreeSet<Endpoint>) -> Result<()> {
         self.observations.retain(|id, _| ids.contains(id));
         let mailbox = mailbox.for_visits_to(ids.len())?;
         for id in ids {
             let observation = self.observation(id);
-            // One session's damaged files must not hide the others' news.
+            // Ignore errors, so that one session's damaged files do not hide the turn ends of the other sessions.
             observation.rested = observation.probe.look(&mailbox).ok().flatten();
         }
         self.context.finder.forget_lookups();

@@ -1,4 +1,4 @@
-//! Whether a session has done anything but handle mail.
+//! Finds whether a session has done any work besides handling mail.
 
 use mailbox_core::frame::NOTICE_START;
 use mailbox_core::time::Millis;
@@ -8,7 +8,7 @@ use crate::shell::syntax;
 
 const OUR_COMMANDS: [&str; 4] = ["ccsend", "ccmail", "ccread", "ccarm"];
 
-/// Commands that only feed or pace ours.
+/// Commands that do not count as work beside a ccmail command, because they only feed, filter or delay it.
 const PLUMBING: [&str; 10] = ["echo", "printf", "cat", "sleep", "cd", "true", ":", "head", "tail", "jq"];
 
 /// Whether a human has spoken, or the session has done more than handle mail, after `at`.

@@ -1,4 +1,4 @@
-//! Who a command acts as: its caller, or whom `--as` names.
+//! Which session a command acts as: the caller, or the session that `--as` names.
 
 use std::str::FromStr;
 
@@ -11,12 +11,12 @@ use crate::context::{Context, address_of};
 use crate::failure::Result;
 use crate::powers::person::{is_persons_name, require_person};
 
-/// Whom a command line says that it acts as.
+/// The identity that a command line claims, as with `--as`.
 #[derive(Clone, Debug)]
 pub enum Claim {
-    /// An id or its prefix. Any other word is a script's new address.
+    /// A session's id, or a prefix of one. A word that matches no session becomes a new address for a script.
     Address(Endpoint),
-    /// The same, but a word that is only a name stands for its holder.
+    /// As `Address`, but a word that is no full id and is a held name stands for the name's holder.
     AddressOrName(Endpoint),
     Name(Name),
 }
@@ -65,7 +65,9 @@ impl Claim {
                 by_prefix(context, None, word.as_str(), Purpose::TakeOver)?.map_or(word.clone(), |target| target.id)
             }
         };
-        mailbox.map(|mailbox| mailbox.for_session(&id).check_spelling()).transpose()?;
+        if let Some(mailbox) = mailbox {
+            mailbox.for_session(&id).check_spelling()?;
+        }
         Ok(id)
     }
 }
@@ -74,9 +76,9 @@ impl Claim {
 #[derive(Clone, Debug)]
 pub struct Actor {
     pub id: Endpoint,
-    /// Its agent session. A script's address has none.
+    /// The actor's agent session. `None` for a script's address.
     pub session: Option<Caller>,
-    /// Whether this process runs inside that session.
+    /// Whether this process runs inside the actor's session.
     pub is_caller: bool,
 }
 
@@ -90,7 +92,7 @@ impl Actor {
         Actor { id: Endpoint::Person, session: None, is_caller: false }
     }
 
-    /// The session that `--as` names, or else the caller. A plain shell is `None`.
+    /// The session that `--as` names, or else the caller. `None` for a plain shell with no `--as`.
     pub fn find(context: &Context, claimed: Option<&Claim>) -> Result<Option<Actor>> {
         let Some(claimed) = claimed else { return context.caller()?.map(Actor::calling).transpose() };
         let id = claimed.address(context)?;
@@ -110,7 +112,7 @@ impl Actor {
         Ok(Some(Actor { id, session, is_caller: false }))
     }
 
-    /// As [`Actor::find`], for a command that means nothing without a session.
+    /// As [`Actor::find`], for a command that needs a session. A plain shell with no `--as` is an error.
     pub fn require(context: &Context, claimed: Option<&Claim>) -> Result<Actor> {
         match Actor::find(context, claimed)? {
             Some(actor) => Ok(actor),

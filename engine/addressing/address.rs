@@ -1,4 +1,4 @@
-//! SESSION: the one place where what a person typed becomes a session.
+//! Resolves a SESSION argument, such as an id, a name or a title, to a session. Every command does so here.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -21,24 +21,24 @@ use crate::wording::{quote, short_path};
 
 const MAX_QUERY_CHARS: usize = 1000;
 const MAX_LISTED: usize = 10;
-/// A session is on one of these by default, so the word does not name it as a recipient.
+/// Sessions are on one of these branches by default, so these branch names do not select a recipient.
 const SHARED_BRANCHES: [&str; 2] = ["main", "master"];
 
 /// What the session is wanted for, which decides how loose a match may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose<'a> {
-    /// Any fragment will do, and only a session with a transcript or a client counts.
+    /// Any fragment of text may match, but only sessions with a transcript or a client are found.
     Read,
     /// The sender is never matched by its title or directory.
     Send {
         sender: Option<&'a Endpoint>,
     },
     Change,
-    /// As `Change`, and of several matches none is picked.
+    /// As `Change`, but several matches are always an error, even if only one of them is running.
     TakeOver,
 }
 
-/// The session that `query` names. Only mail can be for one on another host.
+/// The session that `query` names. A session on another host is allowed only for [`Purpose::Send`].
 pub fn resolve(context: &Context, query: &str, purpose: Purpose<'_>) -> Result<Target> {
     match far_sessions::split(context, query) {
         Some((host, there)) if matches!(purpose, Purpose::Send { .. }) => {
@@ -61,9 +61,9 @@ pub fn resolve_here(context: &Context, query: &str, purpose: Purpose<'_>) -> Res
     resolve_among(context, query, purpose, &|_| true)
 }
 
-/// As [`resolve_here`], for a caller that may know the words of only the sessions that `is_visible`.
+/// As [`resolve_here`], for a caller that may see the titles and other text only of sessions that pass `is_visible`.
 ///
-/// Any other is found only by its id or its name, and neither the result nor an error has its title.
+/// A hidden session is found only by its id or its name, and neither the result nor an error contains its title.
 pub fn resolve_among(
     context: &Context,
     query: &str,
@@ -75,7 +75,7 @@ pub fn resolve_among(
         return Err(Failure::usage(format!("SESSION must be 1 to {MAX_QUERY_CHARS} characters"))
             .next("list the sessions with", NextStep::ListRecipients));
     }
-    // Reading transcripts does not depend on the mailbox being usable.
+    // Reading a transcript must work even if the mailbox cannot be opened.
     let mailbox = if purpose == Purpose::Read { context.mailbox().ok().flatten() } else { context.mailbox()? };
     if query.starts_with('@') {
         let name = parse_name(query)?;
@@ -87,7 +87,7 @@ pub fn resolve_among(
                 .next("a session takes it with", NextStep::TakeName(Some(name)))),
         };
     }
-    let addresses = mailbox.as_ref().filter(|_| matches!(purpose, Purpose::Send { .. }));
+    let addresses = if matches!(purpose, Purpose::Send { .. }) { mailbox.as_ref() } else { None };
     if let Some(id) = by_full_id(context, addresses, query, purpose)? {
         return Ok(Target::of(id));
     }
@@ -144,7 +144,8 @@ pub fn resolve_among(
     )
 }
 
-/// A conversation keeps its title and its directory through `/clear`, and is then one match, under its latest id.
+/// Drops each match whose conversation continues in another match. A conversation keeps its title and directory through
+/// `/clear`, so the old and the new id both match, and only the latest id should count.
 fn without_earlier_ids<'a>(mut matches: Vec<&'a Session>, mailbox: Option<&Mailbox>) -> Vec<&'a Session> {
     let ids: HashSet<&str> = matches.iter().map(|session| session.id.as_str()).collect();
     let forwarded = |session: &Session| Some(mailbox?.destination(&session.id.parse().ok()?).ok()?.to_string());
@@ -152,14 +153,14 @@ fn without_earlier_ids<'a>(mut matches: Vec<&'a Session>, mailbox: Option<&Mailb
         let mut later = session.continues_in.clone().into_iter().chain(forwarded(session));
         !session.status.is_running() && later.any(|id| id != session.id && ids.contains(id.as_str()))
     };
-    // Forwards that were planted in a circle would leave none.
+    // Forged forwards could form a cycle, which would drop every match. In that case, keep them all.
     if matches.len() > 1 && !matches.iter().all(|session| goes_on_in_another(session)) {
         matches.retain(|session| !goes_on_in_another(session));
     }
     matches
 }
 
-/// Hints at the names that `typed` may be a slip for.
+/// "Did you mean" hints for the names that `typed` may be a typo of.
 fn similar_names(mailbox: Option<&Mailbox>, typed: &str) -> impl Iterator<Item = String> {
     let held = mailbox.and_then(|mailbox| mailbox.names().ok()).into_iter().flatten().map(|(name, _)| name.to_string());
     let names = held.chain(["human", "all", "repo"].map(str::to_owned));
@@ -206,7 +207,8 @@ pub(super) fn by_full_id(
     Ok((id.is_uuid() && (matches!(purpose, Purpose::Send { .. }) || exists(&id))).then_some(id))
 }
 
-/// A long enough prefix of an agent session's id. To a script, `worker1` is not short for `worker10`.
+/// The session whose id starts with `query`, if `query` is long enough. A script's address never matches by prefix:
+/// `worker1` is not short for `worker10`.
 pub(super) fn by_prefix(
     context: &Context,
     addresses: Option<&Mailbox>,
@@ -228,7 +230,7 @@ fn by_prefix_among(
     }
     let mut roster = context.finder.starting_with(query);
     let mut ids: BTreeSet<Endpoint> = roster.sessions.iter().filter_map(|session| session.id.parse().ok()).collect();
-    // A UUID is printed short wherever it appears, so that form has to lead back to it.
+    // ccmail prints every UUID in a short form, so the short form must also find UUIDs that only the mailbox knows.
     let known = addresses.map(Mailbox::sessions).transpose()?.unwrap_or_default();
     ids.extend(known.into_iter().filter(|id| id.is_uuid() && id.as_str().starts_with(query)));
     if ids.is_empty() {
@@ -286,17 +288,14 @@ fn choose(
         .hint("run it again with one of these ids"))
 }
 
-/// A described session in one line, with all that tells it from another.
+/// One line about `session`, with enough detail to tell it from other sessions.
 pub fn row(context: &Context, session: &Session, branches: &Branches) -> String {
+    let opening = if session.title.is_none() { session.opening.as_ref() } else { None };
     let parts = [
         Some(format!("{}  {}  {}", session.id, session.agent, session.status)),
         session.last_active.map(|time| format!("{} ago", brief(since(time)))),
         session.title.as_ref().map(|title| one_line(title, 100)),
-        session
-            .opening
-            .as_ref()
-            .filter(|_| session.title.is_none())
-            .map(|words| format!("\"{}\"", one_line(words, 50))),
+        opening.map(|words| format!("\"{}\"", one_line(words, 50))),
         branches.of(session).map(|branch| format!("on {}", one_line(&branch, 100))),
         session.cwd.as_ref().map(|cwd| format!("in {}", short_path(&context.machine().home, cwd))),
     ];
@@ -314,10 +313,13 @@ pub fn resolve_in_repository(context: &Context, query: &str) -> Result<Target> {
         return Err(elsewhere());
     }
     let target = resolve_among(context, query, Purpose::Read, &|session| here.has(session))?;
-    described(context, target.id.as_str()).filter(|session| here.has(session)).map(|_| target).ok_or_else(elsewhere)
+    match described(context, target.id.as_str()) {
+        Some(session) if here.has(&session) => Ok(target),
+        _ => Err(elsewhere()),
+    }
 }
 
-/// The session that `query` names, described.
+/// The session that `query` names, with the details from its transcript.
 pub fn session(context: &Context, query: &str, purpose: Purpose<'_>) -> Result<Session> {
     let target = resolve(context, query, purpose)?;
     described(context, target.id.as_str()).ok_or_else(|| {

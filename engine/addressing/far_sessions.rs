@@ -1,4 +1,4 @@
-//! `SESSION@HOST`: finding a session on another host, by asking it or from the roster that it last gave.
+//! Resolves `SESSION@HOST` to a session on another host, by asking the host or from the host's last roster.
 
 use mailbox_core::MessageId;
 use mailbox_core::internal::{ChannelName, Endpoint, Group, Host, MAX_FORWARDS, Presence};
@@ -15,24 +15,24 @@ use crate::hosts::roster::{MAX_ROWS, last_roster, remember_found};
 use crate::hosts::settings::{LinkSettings, parse_host};
 use crate::wording::quote;
 
-/// What stands behind the last `@` of `query`, if that could be a host.
+/// Splits `SESSION@HOST` at the last `@`, if the part after the `@` is a valid host name.
 pub fn host_in(query: &str) -> Option<(Host, &str)> {
     let (session, host) = query.rsplit_once('@').filter(|(session, _)| !session.is_empty())?;
     Some((parse_host(host).ok()?, session))
 }
 
-/// The link that `query` names, and the session there.
+/// If `query` names a session on a linked host, returns the host and the query to resolve on that host.
 pub fn split(context: &Context, query: &str) -> Option<(Host, String)> {
     if let Some((host, id)) = query.parse::<Endpoint>().ok().and_then(|id| id.far()) {
         return Some((host, id.to_string()));
     }
-    // A link whose settings are damaged is still meant, and using it gives the error.
+    // A link whose settings file is damaged still counts as a link. Using the link then reports the damage.
     let (host, session) =
         host_in(query).filter(|(host, _)| !matches!(LinkSettings::of(context).link(host), Ok(None)))?;
     Some((host, session.to_owned()))
 }
 
-/// The sessions that `query` names on `host`, for mail that replies to `re`.
+/// The sessions that `query` names on `host`. `re` is the message that the mail will reply to, if any.
 pub fn find(context: &Context, host: &Host, query: &str, re: Option<&MessageId>) -> Result<Vec<Target>> {
     let group = Group::typed(query);
     if group == Some(Group::Repo) {
@@ -71,7 +71,8 @@ pub fn find_one(context: &Context, host: &Host, query: &str) -> Result<Target> {
     find(context, host, query, None)?.pop().ok_or_else(|| Failure::no(format!("{host} named no session")))
 }
 
-/// What a send to `id` on `host` would meet with. This finds no other session, so a reply cannot go astray.
+/// Asks `host` what would happen to a send to `id`. The result is always for `id` and never for another session, so a
+/// reply cannot reach the wrong one.
 pub fn inquire(context: &Context, host: &Host, id: Endpoint, re: Option<&MessageId>) -> Result<Found> {
     match ask(context, host, id.as_str(), re) {
         Ok(found) => Ok(Found {
@@ -93,10 +94,9 @@ fn ask(context: &Context, host: &Host, query: &str, re: Option<&MessageId>) -> R
     all.retain(|found| !found.id.is_link());
     for found in &mut all {
         found.former_ids.all.truncate(MAX_FORWARDS);
-        [&mut found.title, &mut found.obstacle, &mut found.refusal]
-            .into_iter()
-            .flatten()
-            .for_each(|text| *text = quoted(text));
+        for text in [&mut found.title, &mut found.obstacle, &mut found.refusal].into_iter().flatten() {
+            *text = quoted(text);
+        }
         match &mut found.presence {
             Presence::Live(holder) | Presence::Lingering(holder) if holder.channel != ChannelName::Json => {
                 holder.channel = ChannelName::Other(one_line(&holder.channel.to_string(), 40));
@@ -110,7 +110,7 @@ fn ask(context: &Context, host: &Host, query: &str, re: Option<&MessageId>) -> R
 
 /// The sessions that `query` names among a host's `rows`, under their ids on that host.
 ///
-/// This serves a sender whose host is down, and a host that may know only the reachable sessions.
+/// This is used by a sender whose target host is down, and to answer a host that may see only the reachable sessions.
 pub fn in_roster(rows: &[RosterRow], query: &str) -> Result<Vec<Target>> {
     if Group::typed(query) == Some(Group::All) {
         return Ok(rows

@@ -1,4 +1,4 @@
-//! Mail follows a conversation that `/clear`, or a move to the background, has given a new id.
+//! Forwards mail when a conversation gets a new id, from `/clear` or from a move to the background.
 
 use std::time::Duration;
 
@@ -12,15 +12,16 @@ use crate::context::{Context, address_of};
 use crate::failure::Result;
 use crate::receipts::recipient::Recipient;
 
-/// How long after `/clear` an agent's registry may still name the old id, and the watcher still be on its way.
+/// For this long after `/clear`, an agent's registry may still name the old id, and the watcher may not have moved to
+/// the new id yet.
 pub const CHANGEOVER: Duration = Duration::from_secs(5);
 
-/// Whether `session_mailbox`'s mail began to be forwarded only a moment ago.
+/// Whether the forward from `session_mailbox` began less than [`CHANGEOVER`] ago.
 pub fn is_changing_over(session_mailbox: &SessionMailbox) -> bool {
     session_mailbox.forwards().forwarded_at().is_some_and(|at| distance(at) < CHANGEOVER)
 }
 
-/// Where mail for `session` goes today. A session that has been resumed since `/clear` gets its own mail again.
+/// The id to which mail for `session` goes now. A session that has been resumed since `/clear` gets its own mail again.
 pub fn destination(context: &Context, mailbox: &Mailbox, session: &Endpoint) -> Result<Endpoint> {
     let mut current = session.clone();
     for _ in 0..MAX_FORWARDS {
@@ -38,7 +39,8 @@ pub fn destination(context: &Context, mailbox: &Mailbox, session: &Endpoint) -> 
     Ok(current)
 }
 
-/// The session in which `session`'s conversation goes on, if its transcript names one and no client has opened it since.
+/// The session that continues `session`'s conversation, if the transcript names a successor and no running client has
+/// `session` open.
 pub fn continuation(context: &Context, session: &Session) -> Option<Session> {
     let step = |old: &Session| {
         let next = old.successor()?;
@@ -48,7 +50,8 @@ pub fn continuation(context: &Context, session: &Session) -> Option<Session> {
     std::iter::successors(step(session), step).take(MAX_FORWARDS).last().filter(|last| last.id != session.id)
 }
 
-/// Starts the forward that the end of `old`'s transcript calls for, which no hook has seen to. Says whether there is one.
+/// Starts a forward from `old` if the end of its transcript names a successor. This covers the case where no hook has
+/// started the forward. Returns whether there is a successor.
 pub fn follow_transcript(context: &Context, mailbox: &Mailbox, old: &Endpoint) -> Result<bool> {
     let session = context.finder.session(None, old.as_str());
     let Some(next) = session.and_then(|session| continuation(context, &session)) else { return Ok(false) };
@@ -60,14 +63,14 @@ pub fn follow_transcript(context: &Context, mailbox: &Mailbox, old: &Endpoint) -
 /// Why a client has opened a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OpenReason {
-    /// It takes the place of the session that the client had open, as after `/clear`.
+    /// The session replaces the one that the client had open, as after `/clear`.
     Replaces,
-    /// The client has surely opened this very id, so any forward from it is over.
+    /// The client is known to have opened exactly this id, so any forward from the id must end.
     Resumes,
     Other,
 }
 
-/// Records who has a session open, and starts or ends the forward that follows from that.
+/// Records which client has a session open, and starts or ends a forward as `opening` requires.
 pub fn note_opened(context: &Context, ownership: &Ownership<'_>, opening: OpenReason) -> Result<()> {
     let (previous, session) = (context.finder.record_owner(ownership)?, address_of(ownership.session)?);
     // A client that shares a process can still be closing the old session when the new one's first hook runs.
@@ -81,7 +84,8 @@ pub fn note_opened(context: &Context, ownership: &Ownership<'_>, opening: OpenRe
     }
 }
 
-/// Gives `new` the names and the later mail of `old`, unless a client other than process `pid` still has `old` open.
+/// Gives the names and the future mail of `old` to `new`, unless a client other than process `pid` still has `old`
+/// open.
 pub fn forward(context: &Context, agent: Agent, pid: Option<u32>, old: &Endpoint, new: &Endpoint) -> Result<()> {
     let mut before = Recipient::new(context, old, Some(agent));
     before.reload();
@@ -93,7 +97,7 @@ pub fn forward(context: &Context, agent: Agent, pid: Option<u32>, old: &Endpoint
     Ok(())
 }
 
-/// Gives a session that was once cleared its own mail again.
+/// Ends the forward from `session`, so that a session that was once cleared gets its own mail again.
 fn end_forward(context: &Context, session: &Endpoint) -> Result<()> {
     if let Some(session_mailbox) = context.mailbox()?.map(|mailbox| mailbox.for_session(session))
         && session_mailbox.forwards().forwarded_at().is_some()

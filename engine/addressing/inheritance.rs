@@ -1,6 +1,7 @@
-//! A session takes over all that it left under its ids from before `/clear`.
+//! After `/clear`, a session takes over the mail, subscriptions and watches that are stored under its earlier ids.
 //!
-//! Its names and keys went with the forward, and a command's claim on an answer is looked up under every id.
+//! Names and keys need no move here, because the forward has already moved them. A command's claim on an answer stays
+//! in place, and is looked up under every id.
 
 use mailbox_core::Error;
 use mailbox_core::internal::{Adoption, Drain, MoveTarget, Presence, ReaderId, SessionMailbox};
@@ -11,14 +12,15 @@ use crate::observer::Warning;
 use crate::receipts::recipient::Recipient;
 use crate::watch_file;
 
-/// As [`take_over_while`], for a command.
+/// As [`take_over_while`], but never stops early. For a command, as opposed to a watcher.
 pub fn take_over(context: &Context, own: &SessionMailbox) -> Result<()> {
     take_over_while(context, own, &ReaderId::random(), &mut || true).map(drop)
 }
 
-/// Moves the unseen mail, the subscriptions and the watches to `own`. Says whether nothing is left.
+/// Moves the unseen mail, subscriptions and watches of `own`'s earlier ids to `own`. Returns whether all were moved.
 ///
-/// A backlog takes a sync for each message, so `goes_on` is asked between any two.
+/// Each message costs a disk sync, so a backlog is slow.
+/// `goes_on` is called before each message, and false stops the move.
 pub fn take_over_while(
     context: &Context,
     own: &SessionMailbox,
@@ -32,7 +34,7 @@ pub fn take_over_while(
     let (with_lines, mut is_complete) = (own.mailbox().sessions_with_lines()?, true);
     for id in predecessors.iter().rev() {
         let old = own.mailbox().for_session(id);
-        // A watcher that has yet to follow keeps what it has claimed.
+        // A watcher that has not yet moved to the new id keeps the mail that it has claimed.
         if matches!(old.lease_file().presence()?, Presence::Live(_)) {
             is_complete = false;
             continue;
@@ -62,7 +64,7 @@ fn move_mail(
             return Ok(false);
         }
         match old.moves().move_to(message, own.session(), MoveTarget::SameClient) {
-            // No later try would do better, and the rest must not wait behind it.
+            // A lost body will not come back, so skip the message. The other messages must not wait behind it.
             Err(error @ Error::BodyLost { .. }) => context.warn(Warning::Recovered(error.into())),
             moved => drop(moved?),
         }

@@ -1,4 +1,4 @@
-//! From what a caller typed to the session that mail goes to, and whether that can be reached.
+//! Resolves what a caller typed to the session that mail goes to, and finds whether that session can be reached.
 
 pub mod actor;
 pub mod address;

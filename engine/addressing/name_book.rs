@@ -1,4 +1,4 @@
-//! Who holds which names, so that a name is shown wherever its holder is.
+//! Looks up the names that each session holds, so that output can show a session's names beside its id.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -10,24 +10,26 @@ use crate::context::Context;
 use crate::hosts::requests::RosterRow;
 use crate::hosts::roster::last_roster;
 
-/// One session's further names are left out, so that they cannot crowd an envelope or a line.
+/// The most names that are shown for one session, so that names cannot crowd an envelope or a line.
 const MAX_SHOWN: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub struct NameBook {
     here: HashMap<Endpoint, Vec<Name>>,
     mailbox: Option<Mailbox>,
-    /// Each host's last roster, read when one of its sessions is first shown.
+    /// Each host's last roster. A roster is read when one of the host's sessions is first shown.
     rosters: RefCell<HashMap<Host, Vec<RosterRow>>>,
 }
 
 impl NameBook {
-    /// Names are only for show here, so what cannot be read is left out.
+    /// Reads the names in `mailbox`. The names are only for display, so an error in reading them is ignored.
     pub fn read(mailbox: &Mailbox) -> NameBook {
         let mut book = NameBook { mailbox: Some(mailbox.clone()), ..NameBook::default() };
         for (name, holder) in mailbox.names().unwrap_or_default() {
             let names = book.here.entry(holder).or_default();
-            names.extend((names.len() < MAX_SHOWN).then_some(name));
+            if names.len() < MAX_SHOWN {
+                names.push(name);
+            }
         }
         book
     }
@@ -45,7 +47,7 @@ impl NameBook {
         rows.iter().find(|row| row.id == there).map(|row| row.names.clone()).unwrap_or_default()
     }
 
-    /// `@api (1a2b3c4d)`, or only the short id.
+    /// A label such as `@api (1a2b3c4d)`, or only the short id if the session has no name.
     pub fn label(&self, id: &Endpoint) -> String {
         let names: Vec<String> = self.of(id).iter().map(|name| id.spell_name(name)).collect();
         match names.join(" ") {

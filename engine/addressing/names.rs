@@ -1,4 +1,4 @@
-//! Taking a name, with the mail that waits for it, and giving one up.
+//! Taking a name, together with the mail that waits for the name, and releasing a name.
 
 use mailbox_core::internal::{Endpoint, MoveTarget, Name, SessionMailbox};
 
@@ -11,7 +11,7 @@ use crate::receipts::recipient::Recipient;
 /// What to do about a name that another session holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OtherHolder {
-    /// Never free its name, and take it only if that session has stopped.
+    /// Never release another session's name, and take the name only if its holder has stopped.
     Respect,
     Override,
 }
@@ -35,7 +35,7 @@ pub fn refuse_reserved(name: &Name) -> Result<()> {
     Ok(())
 }
 
-/// Who holds `@name`, if anyone. It is an error if that session is running.
+/// The session that holds `@name`, if any. Returns an error if the holder is running.
 pub fn stopped_holder(context: &Context, name: &Name) -> Result<Option<Endpoint>> {
     let Some(mailbox) = context.mailbox()? else { return Ok(None) };
     match mailbox.holder_of(name)? {
@@ -46,7 +46,8 @@ pub fn stopped_holder(context: &Context, name: &Name) -> Result<Option<Endpoint>
     }
 }
 
-/// Frees `@name`. Mail that waits for it goes to its next holder, unless this one is shown it first.
+/// Releases `@name`.
+/// Mail that waits for the name goes to the next holder, unless the old holder is shown the mail first.
 pub fn release(context: &Context, name: &Name, actor: &Endpoint, other: OtherHolder) -> Result<()> {
     let mailbox = context.create_mailbox()?;
     let _one_at_a_time = mailbox.lock_names()?;
@@ -68,7 +69,8 @@ pub fn take(context: &Context, name: &Name, actor: &Endpoint, other: OtherHolder
         Some(holder) if other == OtherHolder::Respect => return Err(refusal(name, holder, ", which is running")),
         _ => None,
     };
-    // A name that was released, or whose move was cut short, has left mail with sessions that do not hold it.
+    // Check every session, not only the holder. If the name was released, or an earlier move was interrupted, mail for
+    // the name waits with sessions that no longer hold the name.
     let hand_down = || {
         let (surveyed, mut moved) = (mailbox.surveyed()?, 0);
         for session in surveyed.sessions_with_lines()?.iter().filter(|session| *session != actor) {
@@ -80,19 +82,19 @@ pub fn take(context: &Context, name: &Name, actor: &Endpoint, other: OtherHolder
                 Err(_) => {}
             }
         }
-        holder.iter().try_for_each(|holder| {
-            mailbox.for_session(actor).forwards().inherit_from(&mailbox.for_session(holder), Some(name))
-        })?;
+        if let Some(holder) = &holder {
+            mailbox.for_session(actor).forwards().inherit_from(&mailbox.for_session(holder), Some(name))?;
+        }
         Ok(moved)
     };
-    // The mail moves before the name does, so that no later message gets there first.
+    // Move the mail before the name, so that no newer message reaches `actor` ahead of the older ones.
     let moved = hand_down()?;
     mailbox.set_name(name, Some(actor))?;
-    // A sender may have looked the name up just before it changed.
+    // Move mail once more, because a sender may have looked up the old holder just before the name changed.
     Ok(moved + hand_down()?)
 }
 
-/// Moves the mail to `@name` that waits in `old`, and returns how many messages that was.
+/// Moves the messages to `@name` that wait in `old`, and returns how many were moved.
 fn move_mail(context: &Context, old: &SessionMailbox, name: &Name, to: &Endpoint, target: MoveTarget) -> Result<usize> {
     let mut waiting = old.moves().movable()?;
     waiting.retain(|message| message.envelope.name.as_ref() == Some(name));

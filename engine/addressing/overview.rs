@@ -23,14 +23,14 @@ pub struct Row {
     /// A script's address has no agent session.
     pub session: Option<Session>,
     pub reach: Reach,
-    /// Whether a watcher holds its lease and is not delivering.
+    /// Whether a watcher holds the session's lease but is not delivering.
     pub stuck: bool,
-    /// Messages to it whose state is not final.
+    /// How many messages to the session are not in a final state.
     pub waiting: usize,
     pub names: Vec<Name>,
-    /// Why its part of the mailbox could not be read.
+    /// Why the session's part of the mailbox could not be read.
     pub fault: Option<String>,
-    /// What its host says of it, if that is another.
+    /// For a session on another host, the row from that host's roster.
     pub far: Option<RosterRow>,
 }
 
@@ -58,12 +58,13 @@ impl Row {
         Some(Row { id: host.stand_in(&theirs.id).ok()?, ..Row::of_roster(theirs) })
     }
 
-    /// Whether `@all` covers the session. One that runs with no watcher is covered, so that the result names it.
+    /// Whether `@all` includes the session.
+    /// A running session with no watcher is included, so that the result of the send names it.
     pub fn is_in_all(&self) -> bool {
         !self.id.is_person() && (self.reach != Reach::None || self.stuck || self.status().is_running())
     }
 
-    /// Whether it is more than the leftover history of a script's address.
+    /// Whether to list the row. A script's address that has only old history is not listed.
     pub fn is_worth_listing(&self) -> bool {
         self.agent().is_some() || self.reach != Reach::None || self.stuck || self.waiting > 0 || !self.names.is_empty()
     }
@@ -81,7 +82,7 @@ impl Row {
         self.session.as_ref().map_or_else(|| self.far.as_ref()?.title.as_ref(), |session| session.title.as_ref())
     }
 
-    /// Its names and title.
+    /// The session's names, title and team, on one line.
     pub fn label(&self) -> String {
         let title = self.title().or_else(|| self.session.as_ref()?.opening.as_ref()).cloned();
         let human = self.id.located().1.is_person().then(Name::person);
@@ -118,11 +119,11 @@ pub fn rows(
         ids.extend(rows.values().filter(|row| row.status().is_running()).map(|row| row.id.clone()));
         let with_mail = mailbox.sessions_with_lines()?;
         for id in ids {
-            let (session_mailbox, row) =
-                (mailbox.for_session(&id), rows.entry(id.clone()).or_insert_with(|| blank(&id)));
+            let session_mailbox = mailbox.for_session(&id);
+            let row = rows.entry(id.clone()).or_insert_with(|| blank(&id));
             let mut look = || {
-                let presence;
-                (row.reach, presence) = reach(context, &session_mailbox, heartbeat_deadline)?;
+                let (session_reach, presence) = reach(context, &session_mailbox, heartbeat_deadline)?;
+                row.reach = session_reach;
                 row.stuck = matches!(presence, Presence::Wedged(..) | Presence::Unread(_));
                 row.waiting = if with_mail.contains(&id) { session_mailbox.inbox().pending()?.len() } else { 0 };
                 Ok::<_, crate::failure::Failure>(())
@@ -138,7 +139,7 @@ pub fn rows(
     Ok(rows)
 }
 
-/// The sessions of every link, and what kept any host's from being listed.
+/// The sessions of every linked host, and an error message for each host that could not be listed.
 pub fn far_rows_and_faults(context: &Context, extent: Extent) -> Result<(Vec<Row>, Vec<String>)> {
     let hosts: Vec<Host> = LinkSettings::of(context).all().into_keys().collect();
     let (mut rows, mut faults) = (Vec::new(), Vec::new());
@@ -154,6 +155,8 @@ pub fn far_rows_and_faults(context: &Context, extent: Extent) -> Result<(Vec<Row
 /// As [`far_rows_and_faults`], with a warning for each fault.
 pub fn far_rows(context: &Context, extent: Extent) -> Result<Vec<Row>> {
     let (rows, faults) = far_rows_and_faults(context, extent)?;
-    faults.into_iter().for_each(|fault| context.warn(Warning::Problem(fault)));
+    for fault in faults {
+        context.warn(Warning::Problem(fault));
+    }
     Ok(rows)
 }

@@ -1,4 +1,4 @@
-//! Whether mail to a session would get there, and why not.
+//! Finds whether mail to a session would be delivered, and explains why not.
 
 use std::time::Instant;
 
@@ -52,12 +52,12 @@ pub fn explain(presence: &Presence) -> String {
     }
 }
 
-/// The agent to assume for an id that none of them knows yet: the first that is listed, if the id is a UUID.
+/// The agent to assume for an id that no agent knows yet: the first agent in the list, if the id is a UUID.
 pub fn likely_agent(context: &Context, session: &Endpoint) -> Option<Agent> {
-    context.finder.agents().first().copied().filter(|_| session.is_uuid())
+    if session.is_uuid() { context.finder.agents().first().copied() } else { None }
 }
 
-/// How a session starts its watcher, in words. A script's address has no agent.
+/// Instructions that say how `session` starts its watcher. `agent` is `None` for a script's address.
 pub fn arming(context: &Context, agent: Option<Agent>, session: &Endpoint) -> String {
     match agent.and_then(|agent| context.addressee(agent)) {
         Some(addressee) => addressee.arming(session),

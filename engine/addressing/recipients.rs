@@ -16,12 +16,12 @@ use crate::wording::quote;
 
 const MAX_RECIPIENTS: usize = 1000;
 
-/// Whether `query` stands for several sessions, here or on some host.
+/// Whether `query` is a group such as `@all`, on this machine or on another host.
 pub fn is_group(query: &str) -> bool {
     Group::typed(far_sessions::host_in(query).map_or(query, |(_, there)| there)).is_some()
 }
 
-/// Resolves every query before anything is sent, so that a typo in one sends to none.
+/// Resolves every query before anything is sent, so that a typo in one query stops the whole send.
 pub fn resolve(
     context: &Context,
     queries: &[&str],
@@ -33,7 +33,8 @@ pub fn resolve(
         |id: &Endpoint| mailbox.as_ref().and_then(|mailbox| mailbox.destination(id).ok()).unwrap_or_else(|| id.clone());
     let mut targets: Vec<Target> = Vec::new();
     for &query in queries {
-        // A header's reply line always means that message's sender, whatever else its short id may match.
+        // A message's header suggests a reply command with the sender's short id. In a reply, that id always means the
+        // sender, even if the id also matches another session.
         let asker = re
             .and_then(|re| re.envelope.from.id.as_ref())
             .filter(|asker| asker.short() == query || asker.as_str() == query);
@@ -45,9 +46,11 @@ pub fn resolve(
                 None => address::resolve(context, query, Purpose::Send { sender }).map(|target| vec![target]),
             },
         };
-        targets.extend(match re.filter(|_| targets.is_empty() && asker.is_none() && !is_group(query)) {
-            Some(re) => checked_for_reply(context, query, found, re)?,
-            None => found?,
+        targets.extend(match re {
+            Some(re) if targets.is_empty() && asker.is_none() && !is_group(query) => {
+                checked_for_reply(context, query, found, re)?
+            }
+            _ => found?,
         });
     }
     if targets.len() > 1 {
@@ -62,7 +65,8 @@ pub fn resolve(
     }
 }
 
-/// The addresses that `targets` were reached by, which stay the same when a group's members change.
+/// The addresses through which `targets` were found, such as `@all` or `@api`.
+/// The set stays the same when a group's members change.
 pub fn as_addressed(targets: &[Target]) -> BTreeSet<String> {
     let repository = this_repository().map(|repository| repository.common.display().to_string()).unwrap_or_default();
     let address = |target: &Target| match (&target.group, &target.name) {
@@ -74,7 +78,8 @@ pub fn as_addressed(targets: &[Target]) -> BTreeSet<String> {
     targets.iter().map(address).collect()
 }
 
-/// An unquoted reply's first word can happen to be in some session's title.
+/// Refuses a reply whose recipient matched only by title or directory, and is not the sender of `re`. If the reply's
+/// text was not quoted, its first word is taken for SESSION, and may happen to match some session's title.
 fn checked_for_reply(context: &Context, query: &str, found: Result<Vec<Target>>, re: &Message) -> Result<Vec<Target>> {
     let (purpose, step) = ("to answer its sender, give the text as one argument", NextStep::reply_to(re.id()));
     let found = found.map_err(|failure| failure.next(purpose, step.clone()))?;
@@ -96,7 +101,7 @@ fn checked_for_reply(context: &Context, query: &str, found: Result<Vec<Target>>,
     .hint(format!("to send it there all the same, give its id: {}", target.id.short())))
 }
 
-/// Where `--re` sends to when no SESSION is given.
+/// The recipient of a reply that gives `--re` and no SESSION: the sender of `re`.
 pub fn sender_of(context: &Context, re: &Message, caller: Option<&Endpoint>) -> Result<Endpoint> {
     let (id, mailbox) = (re.id(), context.create_mailbox()?);
     let Some(sender) = &re.envelope.from.id else {
@@ -112,7 +117,7 @@ pub fn sender_of(context: &Context, re: &Message, caller: Option<&Endpoint>) -> 
     Ok(sender.clone())
 }
 
-/// What `@repo` stands for.
+/// The repository that `@repo` stands for: the one that contains the current directory.
 pub fn this_repository() -> Result<Repository> {
     Repository::around(Path::new(".")).ok_or_else(|| {
         Failure::no("@repo needs a git repository, and this directory is in none")
@@ -123,7 +128,7 @@ pub fn this_repository() -> Result<Repository> {
 /// The sessions on this machine that `@all` or `@repo` stands for.
 pub fn members(context: &Context, group: Group, sender: Option<&Endpoint>) -> Result<Vec<Target>> {
     let repository = if group == Group::Repo { Some(this_repository()?) } else { None };
-    // Only a repository needs the sessions' directories, and so the transcripts.
+    // Only `@repo` needs the sessions' directories, so only `@repo` pays for reading the transcripts.
     let roster = if repository.is_some() {
         context.roster()
     } else {

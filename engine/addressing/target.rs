@@ -1,4 +1,4 @@
-//! A session that a command has found, with the name or the group that led to it.
+//! A session that a command has resolved, with the name or the group through which the session was found.
 
 use mailbox_core::SessionId;
 use mailbox_core::internal::{Endpoint, Group, LINK_PREFIX, Name};
@@ -11,13 +11,13 @@ use crate::hosts::requests::Found;
 #[derive(Clone, Debug)]
 pub struct Target {
     pub id: Endpoint,
-    /// The name that it was reached by.
+    /// The name through which the session was found.
     pub name: Option<Name>,
-    /// Its title, where finding it turned that up.
+    /// The session's title, if resolving the session happened to read it.
     pub title: Option<String>,
-    /// The group as a member of which it was reached.
+    /// The group through which the session was found.
     pub group: Option<Group>,
-    /// What its host has said of it, if that is another.
+    /// For a session on another host, what that host said about the session.
     pub far: Option<Box<Found>>,
 }
 
@@ -30,7 +30,7 @@ impl Target {
         Target { name: Some(name), ..Target::of(id) }
     }
 
-    /// How to show it: with its names, or else with its title.
+    /// The label to print for the session: with its names if it has any, or else with its title.
     pub fn label(&self, names: &NameBook) -> String {
         if self.name.is_some() || names.of(&self.id).is_empty() { self.to_string() } else { names.label(&self.id) }
     }
@@ -46,7 +46,7 @@ impl std::fmt::Display for Target {
     }
 }
 
-/// A name as it is stored: without its `@`, and in lower case.
+/// Parses a name into its stored form: without the `@`, and in lower case.
 pub fn parse_name(text: &str) -> Result<Name> {
     let name = text.strip_prefix('@').unwrap_or(text).to_ascii_lowercase();
     if Group::named(&name).is_some() {

@@ -1,4 +1,4 @@
-//! Pruning on request.
+//! `ccmail gc`: deletes old messages, and cached data that is no longer needed.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::repositories::worktrees;
 
 /// Deletes the messages whose last state is at least `keep` old, and cached text that no transcript holds any more.
 ///
-/// Each failure concerns one session, and ends nothing.
+/// Each returned failure concerns one session, and does not stop the pruning of the others.
 pub fn prune(context: &Context, keep: Duration, effect: Effect) -> Result<(Pruned, Vec<Failure>)> {
     let roster = context.finder.starting_with("");
     if effect == Effect::Apply {
@@ -31,16 +31,22 @@ pub fn prune(context: &Context, keep: Duration, effect: Effect) -> Result<(Prune
     };
     let (mut failures, mut known) = (Vec::new(), HashSet::new());
     while let Some(outcome) = pruning.step() {
-        let failure = outcome.err().map(Failure::no);
-        failures.extend(failure.filter(|failure| known.insert(failure.message.clone())));
+        if let Err(failure) = outcome.map_err(Failure::no)
+            && known.insert(failure.message.clone())
+        {
+            failures.push(failure);
+        }
     }
-    if effect == Effect::Apply && failures.is_empty() {
-        failures.extend(Proofs::of(&mailbox).prune(&mailbox).err().map(Failure::no));
+    if effect == Effect::Apply
+        && failures.is_empty()
+        && let Err(error) = Proofs::of(&mailbox).prune(&mailbox)
+    {
+        failures.push(Failure::no(error));
     }
     Ok((pruning.total, failures))
 }
 
-/// Deletes what the state folder keeps for sessions and repositories that are gone. `roster` has every session.
+/// Deletes what the state folder keeps for sessions and repositories that are gone. `roster` must list every session.
 pub fn sweep_state(context: &Context, roster: &Roster, keep: Duration) {
     let known: HashSet<&str> = roster.sessions.iter().map(|session| session.id.as_str()).collect();
     let existence = |name: &str| match name.parse::<Endpoint>() {
@@ -53,7 +59,8 @@ pub fn sweep_state(context: &Context, roster: &Roster, keep: Duration) {
     worktrees::prune(context);
 }
 
-/// A session can be resumed for as long as it has a transcript, and a script can always be run again.
+/// A test for whether an address may be used again. A session can be resumed for as long as it has a transcript, and a
+/// script can always be run again.
 pub fn may_return(mailbox: &Mailbox, roster: Roster) -> MayReturn {
     let (mailbox, known) =
         (mailbox.clone(), HashSet::<String>::from_iter(roster.sessions.into_iter().map(|one| one.id)));
@@ -64,7 +71,7 @@ pub fn may_return(mailbox: &Mailbox, roster: Roster) -> MayReturn {
     })
 }
 
-/// A watcher that died may have left receipts unrecorded, and those make mail final.
+/// Records the receipts that a dead watcher may have missed. A receipt makes a message final, so that it can be pruned.
 fn record_all_receipts(context: &Context, mailbox: &Mailbox) -> Result<()> {
     for session in mailbox.sessions_with_lines()? {
         let session_mailbox = mailbox.for_session(&session);

@@ -1,4 +1,4 @@
-//! The latest messages of a history that is too large to hold.
+//! Selects the latest messages of a history that is too large to hold in memory.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, HashMap};
@@ -8,13 +8,13 @@ use mailbox_core::internal::{Endpoint, Index, Message};
 use mailbox_core::time::Millis;
 use mailbox_core::{Mailbox, MessageId, State};
 
-/// Enough to sort a message and find it again. The messages themselves are too many to hold.
+/// Enough to sort a message and to find it again. Whole messages would take too much memory.
 struct SortKey {
     sent_at: Millis,
     seq: u64,
     id: MessageId,
     to: Rc<Endpoint>,
-    /// Where the mailbox cannot be written, a receipt is known only from here.
+    /// The state when the message was added. A read-only mailbox cannot record a receipt, so a reread would lose it.
     state: State,
     was_final: bool,
 }
@@ -40,13 +40,14 @@ impl PartialEq for SortKey {
 impl Eq for SortKey {}
 
 pub enum Reread {
-    /// The message, and the state that it had when it was added.
+    /// The message, and the state that the message had when it was added to [`Latest`].
     Found(Box<Message>, State),
-    /// Its files cannot be read, or it is a script's line, whose id has changed with the claim on its file.
+    /// The message's files cannot be read, or the message is a plain line from a script, whose id changed when the
+    /// inbox was claimed.
     Missing,
 }
 
-/// The latest of the messages that are added, up to a limit.
+/// Keeps the latest of the messages that are added, up to a limit.
 pub struct Latest {
     limit: usize,
     entries: BinaryHeap<Reverse<SortKey>>,
@@ -70,7 +71,7 @@ impl Latest {
         }
     }
 
-    /// Reads the messages again, oldest first. Those that have been pruned since are left out.
+    /// Reads the messages again, oldest first. Messages that have been pruned meanwhile are left out.
     pub fn oldest_first(self, mailbox: &Mailbox) -> impl Iterator<Item = Reread> {
         let mut indexes = HashMap::<Rc<Endpoint>, Index>::new();
         self.entries.into_sorted_vec().into_iter().rev().filter_map(

@@ -1,4 +1,4 @@
-//! The mail that the mailbox remembers: listing it, and pruning it.
+//! The history of mail in the mailbox: listing it for `log` and `top`, and pruning it for `gc`.
 
 pub mod gc;
 pub mod latest;

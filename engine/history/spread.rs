@@ -1,4 +1,4 @@
-//! A broadcast is one row in a listing. This is what that row says of its many messages.
+//! Summarises the states of a broadcast's messages, because a listing shows a broadcast as one row.
 
 use std::fmt;
 
@@ -25,7 +25,7 @@ impl Spread {
     }
 }
 
-/// `8 seen, 2 queued`.
+/// For example, `8 seen, 2 queued`.
 impl fmt::Display for Spread {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", "))

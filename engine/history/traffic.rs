@@ -1,4 +1,4 @@
-//! What has changed in the mail that the mailbox remembers. Of each message it keeps only a hash and a state.
+//! Tracks which messages in the mailbox are new or have changed state. Only a hash and a state are kept per message.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -12,28 +12,28 @@ use crate::failure::Result;
 use crate::receipts::recipient::Recipient;
 use crate::showing::viewer::Viewer;
 
-/// A longer body is not read for a listing.
+/// A listing does not read a body that is longer than this.
 const MAX_LISTED_BYTES: u64 = 256 << 10;
-/// File times are coarse, so a folder that changed this recently is looked at again.
+/// File times are coarse, so a folder that changed within this time is listed again at the next update.
 const TIME_GRAIN_MS: u64 = 2000;
 
 pub struct Traffic {
     context: Context,
     sessions: HashMap<Endpoint, SessionTraffic>,
-    /// Questions that have just been replied to. Even a final one then changes, to `answered`.
+    /// Questions that have just been replied to. Even a question in a final state can then change to `answered`.
     questions: Vec<MessageId>,
-    /// What could not be read in the last update.
+    /// An error message for each session that could not be read in the last update.
     pub faults: Vec<String>,
 }
 
 #[derive(Default)]
 struct SessionTraffic {
-    /// The last state that was reported, under the hash of the message's id.
+    /// The last state that was reported for each message, keyed by the hash of the message's id.
     reported: HashMap<u64, State>,
     open: Vec<MessageId>,
-    /// Its transcript, as far as it has been read, while it has open messages.
+    /// The session's transcript as read so far. This is kept only while the session has messages that are not final.
     recipient: Option<Box<Recipient>>,
-    /// The time of its spool folder at the last listing, if that was old enough to be trusted.
+    /// The modification time of the session's spool folder at the last listing, if the time was old enough to trust.
     listed: Option<Millis>,
 }
 
@@ -47,7 +47,7 @@ impl Traffic {
         }
     }
 
-    /// Catches up, and calls `changed`, in no order, with each message that is new or in a new state.
+    /// Reads what has changed, and calls `changed`, in no set order, with each message that is new or in a new state.
     pub fn update(&mut self, mailbox: &Mailbox, mut changed: impl FnMut(Message)) -> Result<()> {
         self.context.finder.forget_lookups();
         self.faults.clear();
@@ -57,7 +57,9 @@ impl Traffic {
         for session in sessions {
             let session_mailbox = mailbox.for_session(&session);
             let mut report = |message: Message| {
-                questions.extend(message.envelope.re.clone().filter(|_| !is_first));
+                if !is_first && let Some(question) = &message.envelope.re {
+                    questions.push(question.clone());
+                }
                 changed(message);
             };
             let updated = self.sessions.entry(session).or_default().update(
@@ -66,9 +68,11 @@ impl Traffic {
                 &with_lines,
                 &mut report,
             );
-            self.faults.extend(updated.err().map(|failure| failure.message));
+            if let Err(failure) = updated {
+                self.faults.push(failure.message);
+            }
         }
-        // A reply is stored a moment before its question is marked, so each question is looked at in two updates.
+        // A reply is stored a moment before its question is marked, so check each question in two successive updates.
         let earlier = std::mem::replace(&mut self.questions, questions.clone());
         for id in earlier.into_iter().chain(questions) {
             let key = hash(id.as_str());
@@ -105,7 +109,9 @@ impl SessionTraffic {
             settled = recipient.record_receipts(session_mailbox, &mut pending);
         }
         let was_open = std::mem::replace(&mut self.open, pending.iter().map(|message| message.id().clone()).collect());
-        pending.into_iter().for_each(|message| note(&mut self.reported, message, changed));
+        for message in pending {
+            note(&mut self.reported, message, changed);
+        }
         let open: HashSet<&MessageId> = self.open.iter().collect();
         for id in was_open.iter().filter(|id| !open.contains(id)) {
             if let Some(message) = session_mailbox.records().read(id)? {
@@ -121,7 +127,9 @@ impl SessionTraffic {
             session_mailbox.inbox().visit_history(
                 |id| !known.contains(&hash(id.as_str())),
                 |message| {
-                    late.extend((!message.status.is_final()).then(|| message.id().clone()));
+                    if !message.status.is_final() {
+                        late.push(message.id().clone());
+                    }
                     note(&mut self.reported, message, changed);
                 },
             )?;
@@ -141,20 +149,20 @@ fn note(reported: &mut HashMap<u64, State>, message: Message, changed: &mut impl
     }
 }
 
-/// What a listing has in place of a message's text.
+/// A message's text in a listing, or the reason why the text is missing.
 #[derive(Clone)]
 pub enum Listed {
     Text {
         text: String,
         repeat: bool,
     },
-    /// The caller is its recipient, and must not be shown it.
+    /// The caller is the message's recipient, and must not be shown the message.
     Withheld,
-    /// It is too long, has gone, or could not be recorded as shown.
+    /// The message is too long, has been deleted, or could not be recorded as shown.
     Omitted,
 }
 
-/// A message's text for a listing, which is no way around the reader's own inbound policy.
+/// A message's text for a listing. The reader's own inbound policy applies, so a listing cannot be used to bypass it.
 pub fn list(viewer: &mut Viewer, message: &mut Message, layout: Layout) -> Listed {
     if message.envelope.size > MAX_LISTED_BYTES {
         return Listed::Omitted;
@@ -167,7 +175,7 @@ pub fn list(viewer: &mut Viewer, message: &mut Message, layout: Layout) -> Liste
 }
 
 impl Listed {
-    /// The text, labelled if it is a repeat, or else what stands for it.
+    /// The text, with a label if the message is a repeat, or else a placeholder.
     pub fn describe(self, message: &Message) -> String {
         match self {
             Listed::Text { text, repeat: true } => format!("[redelivered] {text}"),

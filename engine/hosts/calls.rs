@@ -1,4 +1,4 @@
-//! A command's call to another host. It goes through the mailbox, since a sandboxed command can only write files.
+//! A command's call to another host. Calls pass through the mailbox, because a sandboxed command can only write files.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ use crate::next_step::NextStep;
 use crate::waiting::poll;
 
 const MAX_HINTS: usize = 12;
-/// The process that took a call may have died with it, so it is made again.
+/// How often an unanswered call is made again. The link's process may have taken the call and then died.
 const REPEAT_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug)]
@@ -37,7 +37,7 @@ impl CallError {
     }
 }
 
-/// A call that has been made. Dropping it withdraws it.
+/// A call in progress. Dropping the value withdraws the call.
 pub struct Call {
     mailbox: Mailbox,
     board: Switchboard,
@@ -60,7 +60,7 @@ impl Call {
         let request = serde_json::to_vec(request).map_err(Failure::no)?;
         let proof = call_fact(host, &id, &request);
         if !context.acts_for_sandbox {
-            // Without its proof, the call is only a sandbox's.
+            // If the proof cannot be written, the call still goes out, but with only a sandbox's rights.
             let _ = Proofs::of(&mailbox).write(&proof);
         }
         board.call(host, &id, &request)?;
@@ -82,9 +82,9 @@ impl Call {
         })
     }
 
-    /// Its outcome, if it has one yet.
+    /// The outcome of the call, or `None` while the call is still waiting for an answer.
     pub fn outcome<T: DeserializeOwned>(&self) -> Option<Reply<T>> {
-        // The process is looked at first, so that an answer which it left as it ended is found.
+        // Check the link's process before the answer, so that an answer written just before the process ended is found.
         let absence = self.absence();
         match self.board.answer_to(&self.host, &self.id) {
             Ok(Some(bytes)) => Some(decode(&self.host, &bytes)),
@@ -101,7 +101,7 @@ impl Call {
         Ok(())
     }
 
-    /// Why no answer is going to come, if that is so.
+    /// Why no answer will come, or `None` if an answer may still come.
     fn absence(&self) -> Option<Failure> {
         let age = self.made_at.elapsed();
         if age < DOWN_AFTER && !self.is_served {
@@ -174,7 +174,7 @@ pub fn call_each<T: DeserializeOwned>(context: &Context, hosts: &[Host], request
     calls.into_iter().map(|call| call.map_err(CallError::Refused)?.wait()).collect()
 }
 
-/// That a process outside any sandbox has made call `id` to `host`.
+/// The fact to prove for a call: that a process outside any sandbox made call `id` to `host`.
 pub fn call_fact(host: &Host, id: &CallId, request: &[u8]) -> Fact {
     Fact::new(id.as_str(), &[b"call", host.as_str().as_bytes(), request])
 }

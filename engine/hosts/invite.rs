@@ -1,4 +1,4 @@
-//! What a host needs to join a hub.
+//! An invite: the address and login that a host needs to join a hub.
 
 use std::io::Read;
 use std::path::Path;
@@ -14,7 +14,7 @@ const MAX_INVITE_BYTES: u64 = 64 << 10;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Invite {
     pub ccmail_invite: u32,
-    /// What the hub's other hosts call this one.
+    /// The name by which the hub's other hosts know the invited host.
     pub host: Host,
     #[serde(flatten)]
     pub access: Access,
@@ -23,12 +23,12 @@ pub struct Invite {
 /// How to connect to a NATS server or cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Access {
-    /// One URL, or several with commas between them.
+    /// One URL, or several URLs separated by commas.
     pub url: String,
     pub login: Login,
-    /// The certificate to trust, in PEM. With none, the system's are trusted.
+    /// The certificate to trust, in PEM. If `None`, the system's certificates are trusted.
     pub certificate: Option<String>,
-    /// The name in the server's certificate, if that is not the URL's.
+    /// The name in the server's certificate, if that name differs from the host name in the URL.
     pub server_name: Option<String>,
 }
 
@@ -44,9 +44,9 @@ pub enum Login {
 }
 
 impl Invite {
-    /// Reads the invite at `path`, of which `-` is standard input.
+    /// Reads the invite at `path`. The path `-` means standard input.
     pub fn read(path: &Path) -> Result<Invite> {
-        // An error about such a path would print the password.
+        // The argument looks like the invite's JSON itself. A "file not found" error would print the password in it.
         if path.to_string_lossy().contains("\":") {
             return Err(
                 Failure::usage("INVITE is a file, not its content").hint("pipe it to standard input, and give -")

@@ -1,4 +1,4 @@
-//! All that a command needs of a link: its settings, a call to its process, and the host's last roster.
+//! All that a command needs of a link: its settings, a call to its process (the `links` crate), and the last roster.
 
 pub mod calls;
 pub mod invite;

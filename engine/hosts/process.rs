@@ -1,4 +1,4 @@
-//! Starting and ending a link's process, as a command or a watcher does.
+//! Starts and ends a link's process, for a command or a watcher. The process itself is the `links` crate.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::hosts::settings::LinkSettings;
 
-/// Within this time of one start, there is no second.
+/// After the link's process is started, no second start is tried for this long.
 const STARTING: Duration = Duration::from_millis(500);
 
 pub fn is_live(mailbox: &Mailbox, id: &Endpoint) -> bool {
@@ -25,20 +25,21 @@ fn is_lacking(context: &Context, mailbox: &Mailbox) -> bool {
     settings.changed_at().is_some() && !is_live(mailbox, &Endpoint::Dialler) && settings.dials()
 }
 
-/// A watcher's part: it starts the process whenever that is missing.
+/// Starts the link's process if the process is needed and is not running. Watchers call this.
 pub fn keep_running(context: &Context, mailbox: &Mailbox) -> Result<()> {
     if is_lacking(context, mailbox) { start(context) } else { Ok(()) }
 }
 
-/// A command's part. It may be in a sandbox, where the process would have no network, so it leaves this to a watcher.
+/// As [`keep_running`], for a command. If the calling session has a watcher, the start is left to the watcher, because
+/// the command may be in a sandbox, where the link's process would have no network.
 pub fn start_for_command(context: &Context, mailbox: &Mailbox) {
     if is_lacking(context, mailbox) && !context.candidates().iter().any(|id| is_live(mailbox, id)) {
-        // The call that needs the process says so if it does not come.
+        // Ignore an error here. If the process does not start, the call that needs the process reports the fault.
         let _ = start(context);
     }
 }
 
-/// Ends the process that holds the lease `address`, by taking that lease.
+/// Ends the link's process that holds the lease of `address`, by taking the lease away.
 pub fn end(mailbox: &Mailbox, address: &Endpoint) -> Result<()> {
     let _taken = mailbox.for_session(address).lease_file().arm(&link_holder(Rank::Manual))?;
     if let Some(host) = address.outbox_of() {
@@ -49,13 +50,13 @@ pub fn end(mailbox: &Mailbox, address: &Endpoint) -> Result<()> {
 }
 
 fn start(context: &Context) -> Result<()> {
-    // A sandbox cannot write this file either.
+    // A sandbox cannot write the stamp file, so a sandboxed command fails here and starts no process.
     let stamp = context.machine().state_path(StateEntry::LinkStarted);
     if modified_at(&stamp).is_some_and(|at| distance(at) < STARTING) {
         return Ok(());
     }
     write_private(&stamp, &[]).map_err(Failure::at(&stamp))?;
-    // The shell ends at once, so that the process is no session's descendant.
+    // Start the process through a shell that exits at once, so that the process is not a descendant of any session.
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", r#""$0" link run --on-demand &"#]).arg(std::env::current_exe()?.with_file_name("ccmail"));
     for name in context
@@ -66,17 +67,17 @@ fn start(context: &Context) -> Result<()> {
     {
         shell.env_remove(name);
     }
-    // A test's fault is for the one process that it has started.
+    // A fault that a test injects is meant only for the process that the test started, so do not pass the fault on.
     shell.env_remove(fault::PLAN_VARIABLE);
     shell.env("CCREAD_MAILBOX", &context.mailbox_path).current_dir("/").process_group(0);
     shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
     Ok(())
 }
 
-/// How long a link's process may take to let go of its lease, or of the hub.
+/// How long a link's process may take to release its lease, or to leave the hub.
 pub const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What a link's lease says of this process.
+/// The description of this process to write into a link's lease.
 pub fn link_holder(rank: Rank) -> Holder {
     let channel = ChannelName::Other("link".to_owned());
     Holder {

@@ -1,4 +1,4 @@
-//! What one host may ask another, and the answers.
+//! The requests that one host can make of another, and the answers to them.
 
 use std::time::Duration;
 
@@ -19,13 +19,13 @@ use crate::turn_end::{TurnEnd, TurnEndMark};
 pub enum Request {
     /// Answered with [`RosterRow`]s. `all` adds the stopped sessions.
     Roster { all: bool },
-    /// Answered with [`Found`]s: whom `query` names, for mail that replies to `re`.
+    /// Answered with [`Found`]s: the sessions that `query` names. `re` is the message that the mail will reply to.
     Find { query: String, re: Option<MessageId> },
-    /// Answered with a [`Rest`]. `told` is the last halt that the asker has told its watcher of.
+    /// Answered with a [`Rest`]. `told` is the last turn end that the asking host reported to its watching session.
     Rest { query: String, told: Option<TurnEndMark> },
     /// Answered with a [`Reading`].
     Read(ReadRequest),
-    /// Asked before leaving a hub, behind every report that is owed. The empty answer shows that those have arrived.
+    /// Sent before leaving a hub, after every report that is owed. The empty answer confirms that the reports arrived.
     Farewell,
     /// A request from a later release.
     #[serde(other)]
@@ -35,34 +35,35 @@ pub enum Request {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ReadRequest {
     pub query: String,
-    /// A subagent's id, or the empty one for a list of them.
+    /// The id of the subagent to read. An empty string asks for the list of subagents.
     pub subagent: Option<String>,
     pub tools: bool,
-    /// Whether to give the mail that the session sent. A reader that does not ask may not know that role.
+    /// Whether to include the mail that the session sent.
+    /// A reader that does not ask may be too old to know the role that such turns have.
     #[serde(default)]
     pub sent: bool,
     pub last: Option<usize>,
-    /// The version of an earlier reading. If it is still current, no turns come.
+    /// The version from an earlier [`Reading`]. If the transcript still has this version, the answer has no turns.
     pub unless: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reading {
     pub id: Endpoint,
-    /// The line that says which session it is, in its host's words.
+    /// The heading line that identifies the session, as worded by the session's host.
     #[serde(default)]
     pub heading: Option<String>,
-    /// The id under which its conversation goes on.
+    /// The id under which the session's conversation continues, as after `/clear`.
     #[serde(default)]
     pub later_id: Option<String>,
-    /// `None` if it has no transcript yet.
+    /// The transcript's version, or `None` if the session has no transcript yet.
     pub version: Option<u64>,
     pub turns: Vec<Turn>,
     /// How many earlier turns did not fit in the answer.
     pub left_out: usize,
-    /// Each one's id and description.
+    /// Each subagent's id and description.
     pub subagents: Vec<(String, String)>,
-    /// How many lines and records were left out, and are not known to be noise.
+    /// How many lines and records of the transcript were skipped, not counting those that are known to be noise.
     pub skipped: u64,
 }
 
@@ -85,11 +86,11 @@ pub struct Found {
     pub title: Option<String>,
     pub reach: Reach,
     pub presence: Presence,
-    /// What is going to hold or refuse the mail, and what lifts that.
+    /// What will hold or refuse mail to the session, and how to lift that obstacle.
     pub obstacle: Option<String>,
-    /// Why a send there would fail.
+    /// Why a send to the session would fail.
     pub refusal: Option<String>,
-    /// Whether a command waits there for the answer to `re`.
+    /// Whether a command on the session's host is waiting for the answer to the request's `re`.
     pub is_awaited: bool,
     #[serde(default)]
     pub former_ids: FormerIds,
@@ -103,7 +104,7 @@ pub struct Rest {
     pub unshown: usize,
     #[serde(rename = "halt")]
     pub turn_end: Option<TurnEnd>,
-    /// Whether it has only read a notice of its own since the halt that was told.
+    /// Whether the session has done nothing but read a notice from its own watches since the request's `told`.
     pub is_echo: bool,
 }
 
@@ -117,29 +118,30 @@ pub enum Response<T> {
         message: String,
         hints: Vec<String>,
     },
-    /// The link's own process says so.
+    /// The link's process on this machine reports that the host is down.
     Down {
         why: String,
         fix: Option<String>,
     },
-    /// The link's own process has not passed the call on, because a sandbox needs this level for it.
+    /// The link's process on this machine did not pass the call on, because a sandbox needs this level to make the
+    /// call.
     Withheld(Level),
 }
 
 impl Request {
-    /// Whether its answer may take reading many transcripts, or a long one.
+    /// Whether answering the request may mean reading many transcripts, or one long transcript.
     pub fn is_slow(&self) -> bool {
         matches!(self, Request::Read(_) | Request::Roster { all: true })
     }
 
-    /// How long a host that is heard may take over the answer.
+    /// How long a host that is up may take to answer the request.
     pub fn patience(&self) -> Duration {
         Duration::from_secs(if self.is_slow() { 60 } else { 10 })
     }
 }
 
 impl Found {
-    /// A session that nothing is known to listen for.
+    /// A `Found` for a session that is not known to have any listener.
     pub fn unreached(id: Endpoint, presence: Presence) -> Found {
         let reach = Reach::None;
         let (name, title, obstacle, refusal, former_ids) = Default::default();
@@ -158,10 +160,11 @@ impl<T: Serialize> Response<T> {
     }
 }
 
-/// Another host's words, made fit for one line of ours.
+/// Text from another host, cut to one line that is safe to print.
 pub fn quoted(text: &str) -> String {
     one_line(text, 400)
 }
 
-/// A host that has not been heard for this long after a call is down. That keeps a refusal under three seconds.
+/// A host counts as down if nothing is heard from it for this long after a call. The value keeps the wait for a "host
+/// is down" error under three seconds.
 pub const DOWN_AFTER: Duration = Duration::from_millis(2500);

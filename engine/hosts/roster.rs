@@ -1,4 +1,4 @@
-//! Another host's list of sessions, and the copy that is kept for when that host is down.
+//! Another host's list of sessions, and the local copy that is used while the host is down.
 
 use mailbox_core::Mailbox;
 use mailbox_core::internal::Host;
@@ -16,7 +16,7 @@ pub const MAX_ROWS: usize = 1000;
 
 const MAX_NAMES: usize = 8;
 
-/// Another host's rows, cut to size and made fit to print.
+/// Another host's rows, limited in number and length, and made safe to print.
 fn tidied(mut rows: Vec<RosterRow>) -> Vec<RosterRow> {
     rows.retain(|row| !row.id.is_link());
     rows.truncate(MAX_ROWS);
@@ -32,7 +32,8 @@ pub fn last_roster(mailbox: &Mailbox, host: &Host) -> Vec<RosterRow> {
     mailbox.link_note(host, ROSTER).and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
 }
 
-/// Keeps what identifies each session. If that fails, fewer can be named while the link is down.
+/// Stores the fields that identify each of `host`'s sessions. If the write fails, the only loss is that fewer sessions
+/// can be named while the link is down.
 fn remember(mailbox: &Mailbox, host: &Host, rows: &[RosterRow]) {
     let lasting = |row: &RosterRow| RosterRow { status: Default::default(), waiting: 0, idle_ms: None, ..row.clone() };
     let rows: Vec<RosterRow> = rows.iter().map(lasting).collect();
@@ -48,7 +49,8 @@ pub fn remember_answer(mailbox: &Mailbox, host: &Host, answer: &[u8]) {
     }
 }
 
-/// Adds what a send has learnt, since a hub's hosts are asked for no roster unless somebody lists them.
+/// Adds the sessions that a send has found to the stored roster. A hub's hosts are asked for a roster only when
+/// somebody lists their sessions, so the stored roster could otherwise stay empty.
 pub fn remember_found(mailbox: &Mailbox, host: &Host, found: &[Found]) {
     let mut rows = last_roster(mailbox, host);
     let before = rows.clone();
@@ -58,10 +60,13 @@ pub fn remember_found(mailbox: &Mailbox, host: &Host, found: &[Found]) {
             let (names, status) = (Vec::new(), Default::default());
             rows.insert(0, RosterRow { id, names, title, agent, status, reach: *reach, waiting: 0, idle_ms: None });
         }
-        for (row, name) in rows.iter_mut().filter_map(|row| Some((row, name.as_ref()?))) {
+        let Some(name) = name else { continue };
+        for row in &mut rows {
             if (row.id == *id) != row.names.contains(name) {
                 row.names.retain(|other| other != name);
-                row.names.extend((row.id == *id).then(|| name.clone()));
+                if row.id == *id {
+                    row.names.push(name.clone());
+                }
             }
         }
     }
@@ -74,11 +79,11 @@ pub fn remember_found(mailbox: &Mailbox, host: &Host, found: &[Found]) {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extent {
     Reachable,
-    /// The others too, where this machine may read.
+    /// Unreachable sessions too, on the hosts that give this machine the level `read`.
     All,
 }
 
-/// Each link's roster, asked for afresh.
+/// Asks each of `hosts` for its current roster.
 pub fn rosters(context: &Context, hosts: &[Host], extent: Extent) -> Vec<Reply<Vec<RosterRow>>> {
     let replies = calls::call_each(context, hosts, &Request::Roster { all: extent == Extent::All });
     let keep = |(host, reply): (&Host, Reply<Vec<RosterRow>>)| {

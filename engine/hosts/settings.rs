@@ -1,4 +1,4 @@
-//! The links that this machine has. They are settings, which a sandbox cannot write, and never come from the mailbox.
+//! The settings of this machine's links. They are kept outside the mailbox, so that a sandbox cannot write them.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,10 +14,10 @@ use crate::failure::{Failure, Result};
 use crate::hosts::invite::Invite;
 use crate::next_step::NextStep;
 
-/// No host's name starts with an underscore.
+/// The names of the hub's files start with an underscore, which no host's name does, so they cannot clash.
 const HUB: &str = "_hub.json";
 const HUB_HOSTS: &str = "_hub-hosts.json";
-/// The hint for two machines that have one id.
+/// The hint to give when two machines have the same machine id.
 pub const IF_CLONED: &str = "if one machine is a copy of the other, delete ~/.local/state/ccmail/machine-id on it";
 
 /// What a host may do here. Each level includes those before it.
@@ -47,20 +47,21 @@ impl std::fmt::Display for Level {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "carrier", rename_all = "snake_case")]
 pub enum Carrier {
-    /// This machine dials `machine`, and is called `name` there.
+    /// This machine dials `machine` by running `command`. The other machine knows this machine as `name`.
     Command {
         command: Vec<String>,
         name: Host,
         machine: MachineId,
     },
-    /// The other machine dials. With no `machine`, the next one of this name is it.
+    /// The other machine dials. If `machine` is `None`, the next machine that dials in under this name is accepted.
     Served {
         machine: Option<MachineId>,
-        /// Whether its command fixes its level.
+        /// Whether the command that the other machine runs here fixes the level, so that `link allow` cannot change it.
         is_fixed: bool,
     },
     Nats,
-    /// A host that would otherwise become a link again, by dialling or by being on the hub.
+    /// A link that was removed.
+    /// Without this marker, the host would become a link again by dialling in or by being on the hub.
     Removed,
 }
 
@@ -69,13 +70,14 @@ pub struct Link {
     #[serde(flatten)]
     pub carrier: Carrier,
     pub allow: Level,
-    /// What this machine's sandboxed sessions may do on that host.
+    /// What this machine's sandboxed sessions may do on the other host.
     #[serde(default)]
     pub sandboxed: Level,
 }
 
 impl Link {
-    /// A link over `carrier`, with the levels of the one that it replaces, unless `allow` is given.
+    /// A link over `carrier` that keeps the levels of `known`, the link that it replaces.
+    /// `allow` overrides the old `allow`.
     pub fn replacing(known: Option<&Link>, carrier: Carrier, allow: Option<Level>) -> Link {
         let allow = allow.or(known.map(|link| link.allow)).unwrap_or_default();
         Link { carrier, allow, sandboxed: known.map(|link| link.sandboxed).unwrap_or_default() }
@@ -85,11 +87,11 @@ impl Link {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
     pub invite: Invite,
-    /// The level of each host that has none of its own.
+    /// The level for each of the hub's hosts that has no level of its own.
     pub allow: Level,
 }
 
-/// The folder of these settings.
+/// The folder that holds the links' settings.
 #[derive(Clone, Debug)]
 pub struct LinkSettings {
     folder: PathBuf,
@@ -100,7 +102,7 @@ impl LinkSettings {
         LinkSettings { folder: context.machine().config_dir().join("links") }
     }
 
-    /// It changes whenever a setting does.
+    /// The settings folder's modification time, which changes whenever a setting does.
     pub fn changed_at(&self) -> Option<std::time::SystemTime> {
         self.folder.metadata().and_then(|folder| folder.modified()).ok()
     }
@@ -141,13 +143,13 @@ impl LinkSettings {
         if self.hub_hosts().is_ok_and(|known| known == *hosts) {
             return Ok(());
         }
-        // A revoked name may be given to another machine.
+        // A revoked host's name may be given to another machine, which must not inherit a raised level.
         let usual = self.membership().unwrap_or(None).map(|membership| membership.allow).unwrap_or_default();
         self.forget_levels(&hosts.revoked, |link| link.allow > usual || link.sandboxed > Level::Reply)?;
         self.write(HUB_HOSTS, Some(hosts))
     }
 
-    /// Deletes those levels of a hub's `hosts` that `is_unwanted`.
+    /// Deletes the levels that are set for the hub's `hosts`, for each host whose link matches `is_unwanted`.
     pub fn forget_levels(&self, hosts: &[Host], is_unwanted: impl Fn(&Link) -> bool) -> Result<()> {
         let has_one = |host: &&Host| matches!(self.own(host), Ok(Some(link)) if link.carrier == Carrier::Nats && is_unwanted(&link));
         hosts.iter().filter(has_one).try_for_each(|host| self.set(host, None))
@@ -157,7 +159,8 @@ impl LinkSettings {
         self.write(&format!("{host}.json"), link)
     }
 
-    /// Each other host of the hub, at the default level. A revoked one stays, so that a send to it can say why it fails.
+    /// Every other host of the hub, at the default level.
+    /// Revoked hosts are included, so that a send to a revoked host can say why it fails.
     pub fn through_hub(&self) -> Result<BTreeMap<Host, Link>> {
         let Some(Membership { invite, allow }) = self.membership()? else { return Ok(BTreeMap::new()) };
         let HubHosts { hosts, revoked } = self.hub_hosts()?;
@@ -169,7 +172,7 @@ impl LinkSettings {
         Ok(self.through_hub()?.contains_key(host))
     }
 
-    /// What is set for `host` alone.
+    /// The settings in `host`'s own file, without the hub's defaults.
     pub fn own(&self, host: &Host) -> Result<Option<Link>> {
         self.read(&format!("{host}.json"))
     }
@@ -180,7 +183,8 @@ impl LinkSettings {
         Ok(merged(own, if needs_hub { self.through_hub()?.remove(host) } else { None }))
     }
 
-    /// Every link. A file that cannot be read is an error for its own host alone, and a hub's leaves out its hosts.
+    /// Every link. A host whose file cannot be read gets an error, and the other hosts are unaffected. If the hub's
+    /// files cannot be read, the hub's hosts are left out.
     pub fn all(&self) -> BTreeMap<Host, Result<Link>> {
         let mut links: BTreeMap<Host, Result<Link>> =
             self.through_hub().into_iter().flatten().map(|(host, link)| (host, Ok(link))).collect();
@@ -188,7 +192,9 @@ impl LinkSettings {
             let name = entry.file_name().to_string_lossy().into_owned();
             let Some(host) = name.strip_suffix(".json").and_then(|host| host.parse().ok()) else { continue };
             let by_hub = links.remove(&host).and_then(Result::ok);
-            links.extend(self.read(&name).map(|own| merged(own, by_hub)).transpose().map(|link| (host, link)));
+            if let Some(link) = self.read(&name).map(|own| merged(own, by_hub)).transpose() {
+                links.insert(host, link);
+            }
         }
         links
     }
@@ -208,7 +214,7 @@ fn merged(own: Option<Link>, by_hub: Option<Link>) -> Option<Link> {
     }
 }
 
-/// Writes a private file that survives power loss, since a link that vanished would strand its mail.
+/// Writes a private file and syncs it to disk. A link that vanished in a power loss would strand its mail.
 pub fn save(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     write_private(path, &[bytes])?;
     [path, path.parent().unwrap_or(path)]
@@ -216,7 +222,8 @@ pub fn save(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
         .try_for_each(|path| mailbox_core::filesystem::sync_all(&std::fs::File::open(path)?))
 }
 
-/// What tells this machine from another of the same name. It is not among the settings, which people copy.
+/// The id that tells this machine from another of the same name. The id is stored apart from the settings, because
+/// people copy settings between machines.
 pub fn machine_id(context: &Context) -> Result<MachineId> {
     let path = context.machine().state_path(StateEntry::MachineId);
     let known = || std::fs::read_to_string(&path).ok()?.trim().parse().ok();
@@ -228,7 +235,7 @@ pub fn machine_id(context: &Context) -> Result<MachineId> {
     Ok(known().unwrap_or(id))
 }
 
-/// The host that `text` names, as people type it.
+/// Parses a host name as a person types it, ignoring case.
 pub fn parse_host(text: &str) -> std::result::Result<Host, String> {
     text.to_ascii_lowercase().parse().map_err(|error: mailbox_core::Error| error.to_string())
 }

@@ -1,4 +1,4 @@
-//! How each link stands, for `ccmail link` and `doctor`.
+//! The status of each link, for `ccmail link` and `doctor`.
 
 use mailbox_core::internal::{Host, LinkFolder};
 use mailbox_core::time::{Millis, now};
@@ -15,15 +15,15 @@ use crate::next_step::NextStep;
 
 const STANDING: &str = "standing";
 
-/// The note that a link's process keeps of one host.
+/// The note that a link's process keeps about one host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LinkNote {
     pub is_up: bool,
     pub since: Option<Millis>,
-    /// The message that the host cannot take, though it answers, and why.
+    /// A message that the host cannot take although the host is up, and the reason.
     pub refusal: Option<(MessageId, String)>,
-    /// Whether it has offered mail that its level bars.
+    /// Whether the host has offered mail that the host's level does not allow.
     pub has_barred: bool,
 }
 
@@ -36,12 +36,12 @@ impl LinkNote {
         Ok(folder.write_note(STANDING, &serde_json::to_vec(self).map_err(Failure::no)?)?)
     }
 
-    /// Returns whether that is news.
+    /// Marks the host as up. Returns whether the note changed.
     pub fn come_up(&mut self) -> bool {
         self.change_to(LinkNote { is_up: true, ..self.clone() })
     }
 
-    /// Returns whether that is news.
+    /// Marks the host as down. Returns whether the note changed.
     pub fn go_down(&mut self) -> bool {
         self.change_to(LinkNote { is_up: false, ..self.clone() })
     }
@@ -59,25 +59,25 @@ pub struct LinkStatus {
     pub host: Host,
     /// `command` or `nats`.
     pub carrier: &'static str,
-    /// Whether this machine runs the command that reaches it.
+    /// Whether this machine is the side that dials, by running a command.
     pub is_dialled: bool,
-    /// Whether its mailbox has answered just now.
+    /// Whether the host answered a request just now.
     pub is_up: bool,
     pub since: Option<Millis>,
-    /// Why it is down, or takes no mail.
+    /// Why the host is down, or takes no mail.
     pub error: Option<Failure>,
-    /// Messages to it whose state is not final.
+    /// How many messages to the host are not in a final state.
     pub waiting: usize,
     pub allow: Level,
-    /// What this machine's sandboxed sessions may do there.
+    /// What this machine's sandboxed sessions may do on the host.
     pub sandboxed: Level,
-    /// Whether its level holds mail of its own back.
+    /// Whether mail from the host is held back because the host's level is too low.
     pub has_held_mail: bool,
-    /// How many messages to it are held on this machine, as a sandbox's.
+    /// How many messages to the host are held on this machine because a sandboxed session sent them.
     pub held_here: usize,
 }
 
-/// Asks each link, or `only` one, whether it is there.
+/// The status of each link, or of the host `only`. Each host is asked whether it is up.
 pub fn survey(context: &Context, only: Option<&Host>) -> Result<Vec<LinkStatus>> {
     let mut links = LinkSettings::of(context).all();
     links.retain(|host, _| only.is_none_or(|only| only == host));
@@ -103,7 +103,7 @@ pub fn survey(context: &Context, only: Option<&Host>) -> Result<Vec<LinkStatus>>
             carrier: if carrier == Some(Carrier::Nats) { "nats" } else { "command" },
             is_dialled: matches!(carrier, Some(Carrier::Command { .. }) | None),
             is_up,
-            since: standing.since.filter(|_| standing.is_up == is_up),
+            since: if standing.is_up == is_up { standing.since } else { None },
             error: reply.err().map(|(CallError::Down(failure) | CallError::Refused(failure))| failure).or(refusal),
             waiting: pending.len(),
             allow,
@@ -116,7 +116,7 @@ pub fn survey(context: &Context, only: Option<&Host>) -> Result<Vec<LinkStatus>>
     Ok(all)
 }
 
-/// Why a hub's hosts are missing from the links, if they are.
+/// The error in the hub's settings that keeps the hub's hosts out of the list of links, if there is such an error.
 pub fn hub_fault(context: &Context) -> Option<Failure> {
     LinkSettings::of(context).through_hub().err()
 }

@@ -1,4 +1,4 @@
-//! What `converge` remembers about each repository. The other commands need it to see through its links.
+//! The record of the hard links that `converge` made in each repository. Other commands use it to find the originals.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
@@ -17,7 +17,7 @@ pub struct Link {
 }
 
 impl Link {
-    /// Whether `path` is still a name of the file that was linked.
+    /// Whether `path` is still a hard link to the file that was linked.
     pub fn is_at(&self, path: &Path) -> bool {
         path.metadata().is_ok_and(|meta| meta.ino() == self.inode)
     }
@@ -27,7 +27,7 @@ impl Link {
 pub struct Links {
     pub main: PathBuf,
     pub links: BTreeMap<PathBuf, Link>,
-    /// Every worktree that it has seen. git forgets one that is removed.
+    /// Every worktree that `converge` has seen. The list is kept because git forgets a worktree that is removed.
     pub worktrees: BTreeSet<PathBuf>,
 }
 
@@ -53,13 +53,13 @@ impl Links {
         write_private(&path, &[&serde_json::to_vec(self).map_err(Failure::no)?]).map_err(Failure::at(&path))
     }
 
-    /// Those of every repository.
+    /// The recorded links of every repository.
     pub fn all(context: &Context) -> impl Iterator<Item = Links> {
         let files = std::fs::read_dir(folder(context)).into_iter().flatten().flatten();
         files.filter_map(|file| serde_json::from_slice(&read_small(&file.path()).ok()?).ok())
     }
 
-    /// The name that a transcript had before converge gave it the name `path`, if it still has that one.
+    /// The original path of the transcript that `converge` linked to `path`, if both paths still lead to the same file.
     pub fn original_of(context: &Context, path: &Path) -> Option<PathBuf> {
         let link = Links::all(context).find_map(|mut repository| repository.links.remove(path))?;
         (link.is_at(path) && link.is_at(&link.original)).then_some(link.original)

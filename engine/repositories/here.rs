@@ -11,13 +11,14 @@ use crate::failure::Result;
 use crate::repositories::repository::Repository;
 use crate::repositories::worktrees::{self, Worktree};
 
-/// The repository that a directory is in, with its removed worktrees, or else that directory.
+/// The scope of `--here`: the repository that contains a directory, including its removed worktrees. Outside a
+/// repository, the scope is the directory itself.
 pub struct Here {
     context: Context,
     directory: PathBuf,
     repository: Option<Repository>,
     remembered: OnceLock<Vec<Worktree>>,
-    /// Many sessions share a directory.
+    /// Caches the answer for each directory, because many sessions share a directory.
     verdicts: Mutex<HashMap<PathBuf, bool>>,
 }
 
@@ -36,7 +37,8 @@ impl Here {
         Ok(Here::around(context, &std::env::current_dir()?))
     }
 
-    /// Records the repository's worktrees, so that their sessions are covered after they are removed.
+    /// Records the repository's worktrees, so that `--here` still covers their sessions after the worktrees are
+    /// removed.
     #[must_use]
     pub fn remembering(self) -> Here {
         if let Some(repository) = &self.repository {
@@ -56,8 +58,10 @@ impl Here {
 
     pub fn has(&self, session: &Session) -> bool {
         let Some(cwd) = session.cwd.as_deref() else { return false };
-        // Where a path has been several repositories' worktree, the session is of the one that had it then.
-        let owners: Vec<&Worktree> = self.repository.iter().flat_map(|_| self.remembered_around(cwd)).collect();
+        // A path may have been a worktree of several repositories in turn. The session belongs to the repository that
+        // had the path when the session was last active.
+        let owners: Vec<&Worktree> =
+            if self.repository.is_some() { self.remembered_around(cwd).collect() } else { Vec::new() };
         match owners.iter().find(|worktree| worktree.made_at <= session.last_active) {
             Some(then)
                 if owners.iter().any(|other| other.path == then.path && other.repository() != then.repository()) =>

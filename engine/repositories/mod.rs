@@ -1,4 +1,4 @@
-//! git repositories and their worktrees, and which sessions belong to one.
+//! git repositories and their worktrees, and which sessions belong to a repository.
 
 pub mod converged;
 pub mod git;

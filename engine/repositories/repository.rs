@@ -10,17 +10,17 @@ use crate::folder_lock::FolderLock;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Repository {
-    /// The git directory that all of its worktrees share.
+    /// The git directory that all of the repository's worktrees share.
     pub common: PathBuf,
 }
 
 impl Repository {
-    /// The repository that `directory` is in, or was in if it has been deleted.
+    /// The repository that contains `directory`, or that contained it if the directory has been deleted.
     pub fn around(directory: &Path) -> Option<Repository> {
         Checkout::around(directory).map(|checkout| Repository { common: checkout.common })
     }
 
-    /// Keeps two of ccmail's commands from working on it at once. git takes no notice of this lock.
+    /// Keeps two ccmail commands from working on the repository at once. git itself ignores this lock.
     pub fn lock(&self) -> Result<FolderLock> {
         FolderLock::take(&self.common, Duration::from_secs(30))?
             .ok_or_else(|| Failure::no("another ccmail command has had this repository for 30 s"))
@@ -30,23 +30,23 @@ impl Repository {
         if self.common.ends_with(".git") {
             return self.common.parent().map(Path::to_owned);
         }
-        // A submodule's git directory is elsewhere, and says where its checkout is.
+        // A submodule's git directory is outside the checkout, and its `config` file gives the checkout's path.
         let config = std::fs::read_to_string(self.common.join("config")).ok()?;
         self.common.join(config.lines().find_map(|line| line.trim().strip_prefix("worktree = "))?).canonicalize().ok()
     }
 
-    /// Whether `directory` is in one of its worktrees, or in a deleted one that git still lists.
+    /// Whether `directory` is in one of the repository's worktrees, or in a deleted worktree that git still lists.
     pub fn contains(&self, directory: &Path) -> bool {
         Repository::around(directory).as_ref() == Some(self)
             || (!directory.exists() && self.worktrees().iter().any(|tree| directory.starts_with(tree)))
     }
 
-    /// Its linked worktrees.
+    /// The paths of the repository's linked worktrees.
     pub fn worktrees(&self) -> Vec<PathBuf> {
         self.worktrees_with_folders().into_iter().map(|(_, worktree)| worktree).collect()
     }
 
-    /// The git directory of each linked worktree, and that worktree.
+    /// For each linked worktree, its git directory and its path.
     pub fn worktrees_with_folders(&self) -> Vec<(PathBuf, PathBuf)> {
         let entries = std::fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten();
         let tree = |entry: std::fs::DirEntry| {
@@ -57,9 +57,10 @@ impl Repository {
     }
 }
 
-/// Where a pointer that git keeps in `folder` leads. It may be relative, and what it leads to may have been deleted.
+/// Resolves `pointer`, a path that git stores in `folder`.
+/// The path may be relative, and its target may have been deleted.
 ///
-/// `folder` has no symlink in it, so each `..` can be resolved without asking the file system.
+/// The path `folder` contains no symlink, so each `..` can be resolved without asking the file system.
 fn follow(folder: &Path, pointer: &str) -> PathBuf {
     let mut path = folder.to_owned();
     for part in Path::new(pointer).components() {

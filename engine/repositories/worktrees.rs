@@ -1,6 +1,7 @@
-//! The worktrees that ccmail has seen. git forgets one that is removed, and its sessions are still the repository's.
+//! Remembers worktrees, because git forgets a removed worktree although its sessions still belong to the repository.
 //!
-//! Each has a file of its own in the state folder, so that two commands need no lock, and no sandbox can claim one.
+//! Each worktree has its own file, so two commands need no lock.
+//! The files are in the state folder, so a sandbox cannot forge one.
 
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
@@ -15,9 +16,9 @@ use crate::repositories::repository::Repository;
 #[derive(Serialize, Deserialize)]
 pub struct Worktree {
     pub path: PathBuf,
-    /// The git directory that its repository's worktrees share.
+    /// The git directory that all worktrees of the repository share.
     common: PathBuf,
-    /// A path can be one repository's worktree, and later another's.
+    /// When the worktree was made. The same path can be a worktree of one repository, and later of another.
     pub made_at: Option<Millis>,
 }
 
@@ -35,7 +36,7 @@ fn read(path: &Path) -> Option<Worktree> {
     serde_json::from_slice(&read_small(path).ok()?).ok()
 }
 
-/// Records the linked worktrees of `repository`. Where that cannot be written, a later command does.
+/// Records the linked worktrees of `repository`. If a record cannot be written, a later command writes it.
 pub fn remember(context: &Context, repository: &Repository) {
     for (own, path) in repository.worktrees_with_folders() {
         let worktree =
@@ -48,7 +49,7 @@ pub fn remember(context: &Context, repository: &Repository) {
     }
 }
 
-/// Each worktree that was recorded, here or by `converge`, the latest first.
+/// Every worktree that [`remember`] or `converge` has recorded, newest first.
 pub fn remembered(context: &Context) -> Vec<Worktree> {
     let files = std::fs::read_dir(folder(context)).into_iter().flatten().flatten();
     let mut all: Vec<Worktree> = files.filter_map(|file| read(&file.path())).collect();
@@ -65,7 +66,7 @@ pub fn remembered(context: &Context) -> Vec<Worktree> {
     all
 }
 
-/// Forgets those whose repository is gone.
+/// Forgets the worktrees whose repository is gone.
 pub fn prune(context: &Context) {
     for file in std::fs::read_dir(folder(context)).into_iter().flatten().flatten() {
         if read(&file.path()).is_some_and(|worktree| !worktree.common.exists()) {

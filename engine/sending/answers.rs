@@ -1,4 +1,4 @@
-//! Answers: whose reply counts as one, finding it, and handing it to the asker.
+//! Answers to a question: which reply counts as the answer, finding that reply, and printing it for the asker.
 
 use mailbox_core::Mailbox;
 use mailbox_core::internal::{
@@ -13,24 +13,27 @@ use crate::sending::awaiting::WaitView;
 use crate::showing::command_output::CommandOutput;
 use crate::showing::viewer::{Viewer, withheld};
 
-/// Whether a reply of this `kind` can answer `question`. A script may reply with no address, and an agent never does.
+/// Whether a reply of this `kind` can answer `question`. A reply with no sender address counts only if the question
+/// went to a script, because an agent's reply always has an address.
 pub fn can_answer(context: &Context, kind: ReplyKind, question: &Message) -> bool {
     match kind {
         ReplyKind::Answer => true,
         ReplyKind::Unsigned => Recipient::new(context, &question.envelope.to, None).reload().is_none(),
-        // If the recipient's host calls such a reply the answer, the link marks the question.
+        // The recipient's host decides whether its reply is the answer. If so, the link marks the question answered.
         ReplyKind::FromRecipientsHost | ReplyKind::Remark | ReplyKind::ToThirdParty => false,
     }
 }
 
-/// Whether `answer` has the proof that it needs. A sandbox can write mail in the person's name, and any record.
+/// Whether `answer` can be trusted. An answer from the person needs a proof, because a sandbox can write mail in the
+/// person's name, and can write any record.
 fn is_genuine(mailbox: &Mailbox, question: &Message, answer: &Message) -> bool {
     let own = || mailbox.for_session(&answer.envelope.to);
     !question.envelope.to.is_person()
         || MailReader::new(own(), Gate::Open, ReaderRole::Unrestricted, Consumer::of_command()).is_from_person(answer)
 }
 
-/// The answer that `question`'s record names. One that was shown before `/clear` has stayed with the earlier id.
+/// The answer that `question`'s record names. All of the asker's ids are searched, because an answer that was shown
+/// before `/clear` stays under the earlier id.
 pub fn recorded(asker: &SessionMailbox, question: &Message) -> Result<Option<Message>> {
     let Some(id) = &question.status.answer else { return Ok(None) };
     let mailbox = asker.mailbox();
@@ -42,7 +45,8 @@ pub fn recorded(asker: &SessionMailbox, question: &Message) -> Result<Option<Mes
     Ok(None)
 }
 
-/// An answer in `waiting` that the record does not name, as when its sender died too soon.
+/// Finds an answer in `waiting` that `question`'s record does not name.
+/// This happens if the replier died before it marked the question.
 pub fn among(context: &Context, mailbox: &Mailbox, waiting: &[Message], question: &Message) -> Option<Message> {
     let is_answer = |other: &&Message| {
         other.envelope.re.as_ref() == Some(question.id())
@@ -54,7 +58,8 @@ pub fn among(context: &Context, mailbox: &Mailbox, waiting: &[Message], question
     waiting.iter().find(is_answer).cloned()
 }
 
-/// The answer that replaces the withdrawn one that the record names. It may have been delivered, so history is read.
+/// Finds a new answer after the answer that the record names was withdrawn. The new answer may have been delivered
+/// already, so the whole history is searched.
 pub fn replacement(context: &Context, asker: &SessionMailbox, question: &Message) -> Result<Option<Message>> {
     let mut replies = Vec::new();
     for own in asker.forwards().own_ids() {
@@ -62,7 +67,9 @@ pub fn replacement(context: &Context, asker: &SessionMailbox, question: &Message
             |_| true,
             |message| {
                 let is_reply = message.envelope.re.as_ref() == Some(question.id()) && message.status.moved_to.is_none();
-                replies.extend(is_reply.then_some(message));
+                if is_reply {
+                    replies.push(message);
+                }
             },
         )?;
     }
@@ -70,7 +77,8 @@ pub fn replacement(context: &Context, asker: &SessionMailbox, question: &Message
     Ok(among(context, asker.mailbox(), &replies, question))
 }
 
-/// Prints `answer` for a reader in `role`. False means that it was withdrawn or has moved, and is to be sought again.
+/// Prints `answer` for a reader in `role`. Returns false if the answer was withdrawn or has moved, and the caller
+/// should then look for the answer again.
 pub fn print(
     viewer: &mut Viewer,
     output: &mut CommandOutput<'_>,
@@ -80,7 +88,8 @@ pub fn print(
     view: &dyn WaitView,
 ) -> Result<bool> {
     let (mailbox, id) = (asker.mailbox(), question.id());
-    // Nothing else reads a shell's address, so there the caller's choice to throw the answer away is the last word.
+    // Discarded output normally leaves the answer unread, for another reader. A plain shell's temporary address has no
+    // other reader, so an answer to that address counts as read even if the output is discarded.
     let role = if is_shells_address(&answer.envelope.to) { role } else { output.role(role) };
     let (gate, consumer) = viewer.terms(&answer.envelope.to)?;
     let reader = MailReader::new(mailbox.for_session(&answer.envelope.to), gate, role, consumer);

@@ -1,4 +1,4 @@
-//! Reading the files that go with a message. All are read before anything is sent.
+//! Reads the files to attach to a message. All the files are read before anything is sent.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use mailbox_core::internal::{AttachedFile, MAX_ATTACHED_BYTES, MAX_ATTACHMENTS};
 
 use crate::failure::{Failure, Result};
 
-/// The files at `paths`, of which `-` is standard input.
+/// Reads the files at `paths`. The path `-` means standard input.
 pub fn read(paths: &[PathBuf]) -> Result<Vec<AttachedFile>> {
     if paths.len() > MAX_ATTACHMENTS {
         return Err(Failure::no(format!("a message takes at most {MAX_ATTACHMENTS} attachments"))
@@ -28,7 +28,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<AttachedFile>> {
     Ok(files)
 }
 
-/// Stops one byte past `limit`, so that an endless stream is refused too.
+/// Reads at most `limit` + 1 bytes, so that the caller can refuse an input that is too long, even an endless stream.
 fn read_one(path: &Path, limit: usize) -> io::Result<AttachedFile> {
     let (name, source): (String, Box<dyn Read>) = if path == Path::new("-") {
         ("stdin".to_owned(), Box::new(io::stdin()))

@@ -1,4 +1,4 @@
-//! Who a message says that it is from.
+//! Builds the sender that a message names: its address, label, agent and names.
 
 use mailbox_core::frame;
 use mailbox_core::internal::{Endpoint, Sender, derived_token, random_token};
@@ -12,7 +12,7 @@ use crate::powers::person::{is_persons_name, require_person};
 
 const SHELL_PREFIX: &str = "shell-";
 
-/// Whether it was made up for one `--ask` of a plain shell.
+/// Whether `id` is a temporary address that was made for one `--ask` from a plain shell.
 pub fn is_shells_address(id: &Endpoint) -> bool {
     id.as_str().strip_prefix(SHELL_PREFIX).is_some_and(|rest| rest.len() == derived_token("").len())
 }
@@ -48,7 +48,7 @@ impl Author {
         }
     }
 
-    /// Gives a plain shell an address of its own, so that it can be answered.
+    /// Gives a plain shell a temporary address, so that an answer can be sent to the shell.
     pub(super) fn ensure_address(&mut self) -> Result<()> {
         if self.sender.id.is_none() {
             self.sender.id = Some(format!("{SHELL_PREFIX}{}", random_token()).parse()?);
@@ -56,9 +56,9 @@ impl Author {
         Ok(())
     }
 
-    /// Its id, if it is an agent's session.
+    /// The sender's id, if the sender is an agent's session.
     pub(super) fn session(&self) -> Option<&Endpoint> {
-        self.sender.id.as_ref().filter(|_| self.sender.agent.is_some())
+        if self.sender.agent.is_some() { self.sender.id.as_ref() } else { None }
     }
 }
 
@@ -68,7 +68,7 @@ fn user_name() -> String {
         passwd.lines().find(|line| line.split(':').nth(2) == Some(&uid))?.split(':').next().map(str::to_owned)
     };
     let set = |name| std::env::var(name).ok().filter(|user| !user.is_empty());
-    // To a model, "user" is the one who gives it orders.
+    // Never use the label "user", because a model takes "user" to be the one who gives it orders.
     let name = set("USER").or_else(|| set("LOGNAME")).or_else(from_passwd);
     name.filter(|name| !name.eq_ignore_ascii_case("user")).unwrap_or_else(|| "a shell".to_owned())
 }

@@ -1,4 +1,4 @@
-//! Waiting for what becomes of sent mail. It polls: an inotify instance costs more to close than most waits last.
+//! Waits for sent mail to be seen or answered. It polls, because closing an inotify instance outlasts most waits.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -19,23 +19,25 @@ use crate::showing::viewer::Viewer;
 use crate::showing::writer::MailWriter;
 use crate::waiting::poll;
 
-/// The watcher records receipts too. A waiter reads the transcript itself only this often, in case there is none.
+/// How often a waiting command reads the recipient's transcript for receipts. The recipient's watcher normally records
+/// the receipts, so this is a fallback for when there is no watcher.
 const READ_TRANSCRIPT_EVERY: Duration = Duration::from_millis(250);
 
 const LOOK_FOR_DELAYS_EVERY: Duration = Duration::from_secs(1);
 
-/// A message, followed through its states and wherever it moves.
+/// A message that is followed through its states, and to any session that it moves to.
 pub struct Followed {
     context: Context,
     session_mailbox: SessionMailbox,
     pub message: Message,
     recipient: Recipient,
     transcript_read_at: Option<Instant>,
-    /// Whether the last update was one of the thorough ones.
+    /// Whether the last update was due to read the transcript. Other costly checks run only in such updates.
     has_read_transcript: bool,
     pub claim: Option<AnswerClaim>,
     pub pin: Option<Pin>,
-    /// What this process is to the sender. An onlooker must not take the sender's answer or its notice.
+    /// This process's role towards the sender.
+    /// Only the sender itself (`Show`) may take the answer or end the subscription to notices.
     pub role: ReaderRole,
     delays: DelayFinder,
 }
@@ -61,12 +63,12 @@ impl Followed {
         Followed { claim: posted.claim, pin: posted.pin, ..Followed::new(context, mailbox, posted.message).fresh() }
     }
 
-    /// Keeps it from being pruned, so that its outcome can still be read.
+    /// Pins the message against pruning, so that its outcome can still be read.
     pub fn keep(&mut self) {
         self.pin = self.pin.take().or_else(|| self.session_mailbox.bodies().pin(self.message.id()));
     }
 
-    /// For a message that was sent a moment ago, of which the transcript can show nothing yet.
+    /// Postpones the first read of the transcript, which cannot yet show a message that was sent a moment ago.
     #[must_use]
     pub fn fresh(self) -> Followed {
         Followed { transcript_read_at: Some(Instant::now()), ..self }
@@ -76,7 +78,8 @@ impl Followed {
         self.session_mailbox.records().refresh(&mut self.message)?;
         if self.message.status.moved_to.is_some() {
             let mailbox = self.session_mailbox.mailbox().clone();
-            // Finishing a move takes a write. Where that fails, the message is still reported, under its old recipient.
+            // Finishing a move needs a write.
+            // If the write fails, the message is still reported, under its old recipient.
             let _ = mailbox.catch_up(&mut self.message);
             let moved = Followed::new(&self.context, &mailbox, self.message.clone());
             let pin = self.pin.as_ref().and_then(|_| moved.session_mailbox.bodies().pin(moved.message.id()));
@@ -84,39 +87,39 @@ impl Followed {
         }
         self.has_read_transcript = self.transcript_read_at.is_none_or(|last| last.elapsed() >= READ_TRANSCRIPT_EVERY);
         if self.message.envelope.far.is_some() {
-            // Its receipts come by the link.
+            // The receipts for a message to another host arrive over the link, so there is no transcript to read.
             self.session_mailbox.records().expire(&mut self.message);
             if self.has_read_transcript && !self.message.status.is_final() {
                 process::start_for_command(&self.context, self.mailbox());
                 self.transcript_read_at = Some(Instant::now());
             }
         } else if self.has_read_transcript || (self.message.is_overdue() && self.message.status.is_withdrawable()) {
-            // An unreadable transcript leaves the state as it is, which claims nothing.
+            // If the transcript cannot be read, the state stays unchanged, so no receipt is wrongly claimed.
             let _ = self.recipient.record_receipts(&self.session_mailbox, std::slice::from_mut(&mut self.message));
             self.transcript_read_at = Some(Instant::now());
         }
         Ok(())
     }
 
-    /// Whether the model saw it or its preview, or a channel that can confirm nothing took it.
+    /// Whether the model saw the message or its preview, or a channel that gives no receipts took the message.
     pub fn has_arrived(&self) -> bool {
         self.message.status.has_arrived()
     }
 
-    /// What keeps a wait for it from its end, where that is known.
+    /// What is holding the message up, if the cause is known.
     pub fn delay(&self) -> Option<&Delay> {
         self.delays.delay()
     }
 
-    /// Finds out what it is waiting for. Returns whether waiting longer cannot help.
+    /// Finds out what is holding the message up. Returns true if waiting longer cannot help.
     fn look_for_delay(&mut self, mailbox: &Mailbox) -> bool {
         let asker = self.asker().ok().flatten();
-        let asker = asker.as_ref().map(SessionMailbox::session).filter(|_| self.role == ReaderRole::Show);
+        let asker = if self.role == ReaderRole::Show { asker.as_ref().map(SessionMailbox::session) } else { None };
         self.delays.look(&self.context, mailbox, &self.message, asker);
         self.delays.is_futile()
     }
 
-    /// Whether there is no point in waiting for it.
+    /// Whether the message is in a state, such as held or expired, in which waiting for it is pointless.
     pub fn is_stopped(&self) -> bool {
         let status = &self.message.status;
         matches!(status.state, State::Held | State::Refused | State::Expired | State::Cancelled | State::Unconfirmed)
@@ -124,7 +127,7 @@ impl Followed {
             || status.pruned
     }
 
-    /// Whether it has stopped short, and nothing can change that.
+    /// Whether the message has failed in a way that nothing can change.
     pub fn has_failed_for_good(&self) -> bool {
         (self.message.status.is_final() && self.is_stopped()) || self.message.status.has_lost_text()
     }
@@ -133,7 +136,7 @@ impl Followed {
         self.session_mailbox.mailbox()
     }
 
-    /// The part of the mailbox that its answer comes to.
+    /// The sender's part of the mailbox, where the answer will arrive. `None` if the message has no reply address.
     pub(super) fn asker(&self) -> Result<Option<SessionMailbox>> {
         let (mailbox, Some(sender)) = (self.session_mailbox.mailbox(), &self.message.envelope.from.id) else {
             return Ok(None);
@@ -141,22 +144,25 @@ impl Followed {
         Ok(Some(mailbox.for_session(&mailbox.destination(sender)?)))
     }
 
-    /// Keeps the asker's watcher from delivering the answer while this waits for it.
+    /// Keeps the asker's watcher from delivering the answer while this command waits for the answer.
     pub fn claim_answer(&mut self) -> Result<()> {
-        if let Some(asker) = self.asker()?.filter(|_| self.role == ReaderRole::Show) {
+        if let Some(asker) = self.asker()?
+            && self.role == ReaderRole::Show
+        {
             self.claim = Some(asker.questions().claim_answer(self.message.id())?);
         }
         Ok(())
     }
 
-    /// The sender has just been told the outcome, and needs no notice of it.
+    /// Ends the sender's subscription to this message. The sender has just been told the outcome, and needs no notice.
     fn end_subscription(&self) {
         if let (ReaderRole::Show, Ok(Some(asker))) = (self.role, self.asker()) {
             let _ = asker.subscriptions().end_under_all_ids(self.message.id());
         }
     }
 
-    /// Prints its answer, if one has come. `waiting` keeps each asker's mail, so that it is read once a round.
+    /// Prints the answer to the message, if an answer has come. `waiting` caches each asker's pending mail, so that an
+    /// inbox is read only once in each round of polling.
     fn print_answer(
         &self,
         waiting: &mut HashMap<Endpoint, Vec<Message>>,
@@ -186,11 +192,12 @@ pub trait WaitView {
     /// Reports that `message` has arrived.
     fn arrived(&self, mailbox: &Mailbox, message: &Message) -> Result<()>;
 
-    /// The text that stands for `answer`. It counts as handed over once that has been read.
+    /// The text to print for `answer`. The answer counts as delivered once this text has been read.
     fn answer(&self, mailbox: &Mailbox, question: &Message, answer: &Parcel) -> String;
 }
 
-/// Waits for `awaited` of every message, and reports each outcome as it comes. Returns those that have none.
+/// Waits until every message is seen or answered, as `awaited` says, and reports each outcome as it comes. Returns the
+/// messages that failed or timed out.
 pub fn wait_for_all(
     context: &Context,
     mut followed: Vec<Followed>,
@@ -200,7 +207,9 @@ pub fn wait_for_all(
     writer: &mut dyn MailWriter,
 ) -> Result<Vec<Followed>> {
     let (mut failed, mut output) = (Vec::new(), CommandOutput::new(context, writer));
-    followed.iter_mut().for_each(Followed::keep);
+    for one in &mut followed {
+        one.keep();
+    }
     let mut delays_due = Instant::now() + LOOK_FOR_DELAYS_EVERY;
     poll(timeout, || {
         context.finder.forget_lookups();
@@ -219,7 +228,9 @@ pub fn wait_for_all(
             }
         }
         if delays_due <= Instant::now() {
-            followed.iter().filter_map(|one| one.claim.as_ref()).for_each(AnswerClaim::beat);
+            for claim in followed.iter().filter_map(|one| one.claim.as_ref()) {
+                claim.beat();
+            }
             failed.extend(look_for_delays(&mut followed)?);
             delays_due = Instant::now() + LOOK_FOR_DELAYS_EVERY;
         }
@@ -227,11 +238,13 @@ pub fn wait_for_all(
     })?;
     failed.extend(look_for_delays(&mut followed)?);
     failed.append(&mut followed);
-    failed.iter().filter(|one| one.has_failed_for_good()).for_each(Followed::end_subscription);
+    for one in failed.iter().filter(|one| one.has_failed_for_good()) {
+        one.end_subscription();
+    }
     Ok(failed)
 }
 
-/// Notes what each is waiting for, and takes out those for which waiting longer cannot help.
+/// Finds what is holding each message up. Removes and returns the messages for which waiting longer cannot help.
 fn look_for_delays(followed: &mut Vec<Followed>) -> Result<Vec<Followed>> {
     let Some(mailbox) = followed.first().map(|one| one.mailbox().for_visits_to(followed.len())).transpose()? else {
         return Ok(Vec::new());
@@ -239,14 +252,17 @@ fn look_for_delays(followed: &mut Vec<Followed>) -> Result<Vec<Followed>> {
     Ok(followed.extract_if(.., |one| one.look_for_delay(&mailbox)).collect())
 }
 
-/// Begins to follow messages that were sent earlier. Only a message's own sender may take its answer or its notice.
+/// Returns a function that starts to follow a message that was sent earlier. Only the message's own sender may take the
+/// answer or end the subscription to notices.
 pub(super) fn follower(context: &Context) -> impl FnMut(&Mailbox, Message) -> Result<Followed> {
     let mut viewer = None;
     move |mailbox, message| {
         let mut one = Followed::new(context, mailbox, message);
-        // Nothing tells one shell from another, so any may act for a script.
+        // Only an agent's mail is checked. Shells cannot be told apart, so any shell may act for a script.
         let from = &one.message.envelope.from;
-        if let Some(sender) = from.id.as_ref().filter(|_| from.agent.is_some()) {
+        if let Some(sender) = &from.id
+            && from.agent.is_some()
+        {
             one.role = viewer.get_or_insert_with(|| Viewer::new(context, mailbox)).role(sender, ReaderRole::Show)?;
         }
         Ok(one)

@@ -1,4 +1,4 @@
-//! Withdrawing a message.
+//! Cancels a sent message, or every copy of a send to several recipients.
 
 use std::time::Duration;
 
@@ -15,23 +15,24 @@ use crate::waiting::poll;
 
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_millis(2800);
 
-/// What to do about a message that a channel may have had.
+/// What to do with a message that cannot be cancelled, because a channel may already have shown it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IfTooLate {
     Keep,
     StopKeeping,
 }
 
-/// A message as it stands after a try to cancel it, and why that came too late, if it did.
+/// A message after an attempt to cancel it, and the reason if the attempt came too late.
 pub type Cancellation = (Followed, Option<Failure>);
 
-/// Cancels message `id` if it still can be.
+/// Cancels message `id`, unless it is too late.
 pub fn cancel(context: &Context, id: &MessageId, if_too_late: IfTooLate) -> Result<Cancellation> {
     let (mailbox, message) = context.message(id)?;
     cancel_followed(context, follower(context)(&mailbox, message)?, if_too_late)
 }
 
-/// Cancels every copy of the send that `id` is from, and calls `report` for each, and for each session that may hide one.
+/// Cancels every copy of the send that message `id` belongs to. Calls `report` for each copy, and for each session
+/// whose mail cannot be read and so may include a copy.
 pub fn cancel_all(
     context: &Context,
     id: &MessageId,
@@ -46,10 +47,10 @@ pub fn cancel_all(
     };
     for copy in copies {
         let outcome = follow(&mailbox, copy).and_then(|followed| cancel_followed(context, followed, if_too_late));
-        // A copy that was never shown, and never will be, is what the caller wants.
+        // An expired or refused copy was never shown and never will be, which is as good as cancelled.
         report(outcome.map(|(followed, refusal)| {
             let is_unshown = matches!(followed.message.status.state, State::Expired | State::Refused);
-            (followed, refusal.filter(|_| !is_unshown))
+            (followed, if is_unshown { None } else { refusal })
         }));
     }
     for error in errors {
@@ -58,16 +59,20 @@ pub fn cancel_all(
     Ok(())
 }
 
-/// A sender needs no notice of its own cancellation. Its watcher may see that at once, so the subscription ends first.
+/// Cancels one message. A sender needs no notice of its own cancellation, and the sender's watcher could notice the
+/// cancellation at once. So the subscription is ended first, and restored if the message is still not final.
 fn cancel_followed(context: &Context, mut followed: Followed, if_too_late: IfTooLate) -> Result<Cancellation> {
     let id = followed.message.id().clone();
-    let own = followed.asker()?.filter(|_| followed.role == ReaderRole::Show);
+    let asker = followed.asker()?;
+    let own = if followed.role == ReaderRole::Show { asker } else { None };
     let subscription = own.as_ref().and_then(|own| Some((own, own.subscriptions().get(&id).ok()??)));
     if let Some((own, _)) = &subscription {
         own.subscriptions().end(&id)?;
     }
     let refusal = withdraw(context, &mut followed, if_too_late);
-    if let Some((own, subscription)) = subscription.filter(|_| !followed.message.status.is_final()) {
+    if let Some((own, subscription)) = subscription
+        && !followed.message.status.is_final()
+    {
         own.subscriptions().add(&id, &subscription)?;
     }
     Ok((followed, refusal?))
@@ -76,7 +81,7 @@ fn cancel_followed(context: &Context, mut followed: Followed, if_too_late: IfToo
 fn withdraw(context: &Context, followed: &mut Followed, if_too_late: IfTooLate) -> Result<Option<Failure>> {
     let (mailbox, id) = (followed.mailbox().clone(), followed.message.id().clone());
     followed.keep();
-    // The transcript may show what the record does not.
+    // Read the transcript first, because it may show a receipt that the message's record lacks.
     followed.update()?;
     let host = followed.message.envelope.to.outbox_of();
     let is_linked = host.as_ref().is_some_and(|host| !matches!(LinkSettings::of(context).link(host), Ok(None)));
@@ -96,7 +101,7 @@ fn withdraw(context: &Context, followed: &mut Followed, if_too_late: IfTooLate) 
     Ok((status.state != State::Cancelled && !is_abandoned).then(|| too_late(&followed.message)))
 }
 
-/// Waits a moment for the word of the host that a message was sent to.
+/// Waits briefly for the recipient's host to report whether the withdrawal worked. Returns whether the host reported.
 fn is_confirmed(followed: &mut Followed, if_too_late: IfTooLate) -> Result<bool> {
     if if_too_late == IfTooLate::StopKeeping {
         followed.mailbox().clone().recall(&mut followed.message, Recall::OrAbandon)?;
@@ -114,7 +119,7 @@ pub fn count_other_copies(context: &Context, id: &MessageId) -> Result<usize> {
     let Some(shared) = message.envelope.shared_id() else { return Ok(0) };
     let (mailbox, mut count) = (mailbox.surveyed()?, 0);
     for session in mailbox.sessions_with_lines()? {
-        // Another session's damaged folder must not keep this one from being withdrawn.
+        // Another session's damaged folder must not keep message `id` from being withdrawn.
         let pending = mailbox.for_session(&session).inbox().pending().unwrap_or_default();
         count += pending.iter().filter(|other| other.envelope.shared_id() == Some(shared) && other.id() != id).count();
     }

@@ -1,4 +1,4 @@
-//! What a message that is waited for is held up by, and whether waiting longer can help.
+//! Finds what holds up a message that a command waits for, and whether waiting longer can help.
 
 use std::time::{Duration, Instant};
 
@@ -12,27 +12,30 @@ use crate::context::Context;
 use crate::reachability::Reach;
 use crate::turn_end::TurnEndKind;
 
-/// A session looks stopped while its client restarts, and idle between two turns. It has to stay so for this long.
+/// How long a recipient must stay stopped or idle before a wait gives up. A session looks stopped while its client
+/// restarts, and looks idle between two turns.
 const LASTING: Duration = Duration::from_secs(10);
-/// A session that has left its own `--ask` running in the background takes its mail within this time.
+/// How long a recipient's own `--ask` must hold up a message before a wait gives up. If the `--ask` only runs in the
+/// background, the recipient takes its mail within this time.
 const BLOCKING: Duration = Duration::from_millis(1500);
 
-/// The state of a message's recipient.
+/// The state of the recipient that holds a message up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Delay {
     Stopped,
     NotListening,
     AtDialog,
     Failed,
-    /// It has seen the message, and is idle. `may_wake` is whether it has work of its own under way.
+    /// The recipient has seen the message, and is idle.
+    /// `may_wake` is whether a background task or a notice may still start another turn.
     EndedTurn {
         may_wake: bool,
     },
-    /// It waits for the sender's answer to this question.
+    /// The recipient is itself waiting for the sender to answer this question.
     AsksBack(MessageId),
 }
 
-/// Looks at one message's recipient again and again.
+/// Checks one message's recipient repeatedly, and remembers how long the current delay has lasted.
 #[derive(Default)]
 pub(super) struct DelayFinder {
     probe: Option<(Endpoint, RestProbe)>,
@@ -40,7 +43,7 @@ pub(super) struct DelayFinder {
 }
 
 impl DelayFinder {
-    /// `sender` is the session that is blocked on this wait, if one is.
+    /// Checks the recipient once. `sender` is the session that is blocked on this wait, if any.
     pub fn look(&mut self, context: &Context, mailbox: &Mailbox, message: &Message, sender: Option<&Endpoint>) {
         let delay = self.find(context, mailbox, message, sender);
         if self.delay() != delay.as_ref() {
@@ -48,7 +51,7 @@ impl DelayFinder {
         }
     }
 
-    /// What the last look found.
+    /// The delay that the last [`DelayFinder::look`] found.
     pub fn delay(&self) -> Option<&Delay> {
         self.found.as_ref().map(|(delay, _)| delay)
     }
@@ -78,7 +81,8 @@ impl DelayFinder {
         let turn_end = probe.look(mailbox).ok()?.and_then(|rested| rested.turn_end).map(|turn_end| turn_end.mark.kind);
         let is_unreachable =
             || reach::reach(context, &theirs, Instant::now()).is_ok_and(|(reach, _)| reach == Reach::None);
-        // A sandbox cannot see that it is busy, but does see the lock that its command holds.
+        // Do not require the status `Busy`. A sandboxed sender cannot see that the recipient is busy, but can see the
+        // lock that the recipient's `--ask` holds.
         if !matches!(probe.status(), Status::Idle | Status::Waiting)
             && !has_arrived
             && let Some(question) = sender.and_then(|sender| theirs.questions().open_to(sender))
@@ -86,7 +90,7 @@ impl DelayFinder {
             return Some(Delay::AsksBack(question));
         }
         match turn_end {
-            // A script may have armed a stopped session's address.
+            // A stopped session can still be reachable, if a script runs a watcher for the session's address.
             Some(TurnEndKind::Stopped) => is_unreachable().then_some(Delay::Stopped),
             Some(TurnEndKind::Blocked) => Some(Delay::AtDialog),
             Some(TurnEndKind::Failed) => Some(Delay::Failed),
@@ -99,7 +103,8 @@ impl DelayFinder {
     }
 }
 
-/// Whether it has asked to hear of another session, and may reply once it has.
+/// Whether the recipient has a subscription or a watch.
+/// The resulting notice may wake the recipient, which may then reply.
 fn expects_news(theirs: &SessionMailbox) -> bool {
     theirs.subscriptions().ids().is_ok_and(|ids| !ids.is_empty())
         || theirs.notes().watches().is_ok_and(|file| file.is_some())

@@ -1,4 +1,4 @@
-//! The notices that a session gets about its own sent mail, and about sessions that it asked to hear of.
+//! Sends a session notices about its own sent mail, and about the sessions that it asked `--notify-idle` to follow.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -17,19 +17,19 @@ use crate::sending::states;
 use crate::settings::Settings;
 use crate::watch_file::Watchlist;
 
-/// One round never takes longer, so that a long list cannot delay mail.
+/// The most time that one round of checks may take, so that a long list of subscriptions cannot delay mail.
 const ROUND_BUDGET: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 enum Verdict {
-    /// Look again after this long.
+    /// Check the subscription again after this long.
     Later(Duration),
     Done,
-    /// It is still unseen.
+    /// The message is overdue and still unseen.
     Late(String),
-    /// It will not be seen, or may not have been.
+    /// The message will not be seen, or may not have been seen.
     Failed(String),
-    /// It has been deleted, by something that did not end the subscription.
+    /// The message has been deleted, by something that did not end the subscription.
     Gone(String),
 }
 
@@ -39,7 +39,8 @@ pub struct Subscriptions {
 }
 
 impl Subscriptions {
-    /// Checks `own`'s subscriptions, and mails it what is due. Those to a session's rest are for `watches` to keep.
+    /// Checks `own`'s subscriptions, and mails `own` the notices that are due.
+    /// A subscription to a session's rest is passed on to `watches`.
     pub fn run(
         &mut self,
         context: &Context,
@@ -64,11 +65,11 @@ impl Subscriptions {
                 Some(Subscription::Mail { to, at, reachable }) => {
                     let late_after = reachable.then_some(settings.unseen_notice_after);
                     match check_mail(context, &mailbox, (&to, &id), at, late_after) {
-                        // Pruning that is on time has no news in it.
+                        // A message older than `keep_for` is expected to be pruned, so no notice is needed.
                         Ok(Verdict::Gone(_)) if since(at) > settings.keep_for => Verdict::Done,
                         Ok(Verdict::Late(text)) => {
                             tell(context, own, &format!("{id} is late"), &text)?;
-                            // Its sender is still to hear if it ends unseen.
+                            // Keep the subscription, so that the sender still hears if the message is never seen.
                             own.subscriptions().add(&id, &Subscription::Mail { to, at, reachable: false })?;
                             Verdict::Later(Duration::ZERO)
                         }
@@ -79,7 +80,7 @@ impl Subscriptions {
             };
             match verdict {
                 Verdict::Later(pause) => _ = self.due.insert(id, started + pause),
-                // Its sender may have ended the subscription meanwhile, to cancel the message.
+                // Check the subscription again: the sender may have ended it meanwhile, to cancel the message.
                 Verdict::Failed(text) | Verdict::Gone(text) if own.subscriptions().get(&id)?.is_some() => {
                     tell(context, own, id.as_str(), &text)?;
                     own.subscriptions().end(&id)?;

@@ -1,4 +1,4 @@
-//! The loop guard: counting how far a chain of mail has gone with no human and no work in it.
+//! The loop guard: counts the messages in a chain of mail in which no human spoke and no session did any work.
 
 use std::time::Duration;
 
@@ -8,14 +8,14 @@ use session_core::Source;
 
 use crate::activity::work::has_worked;
 
-/// Without a transcript to consult, a pause this long is taken to have broken the chain.
+/// If no transcript can show whether the session has worked, a pause this long is taken to break the chain.
 const BLIND_PAUSE: Duration = Duration::from_secs(600);
 
 /// The hop count of the next message from the session that owns `own`.
 pub fn next_hop(own: &SessionMailbox, transcript: Option<&Source>) -> u32 {
     let Some((hops, at)) = own.intake().latest_hops() else { return 1 };
-    // After the clock has stepped back, the transcript's times cannot be compared with that one.
-    let transcript = transcript.filter(|_| at <= mailbox_core::time::now());
+    // If `at` is in the future, the clock has stepped back, and the transcript's times cannot be compared with `at`.
+    let transcript = if at <= mailbox_core::time::now() { transcript } else { None };
     let broken = transcript
         .filter(|source| source.agent.confirms())
         .and_then(|source| has_worked(source, at))

@@ -1,4 +1,4 @@
-//! Putting mail in, and following what becomes of it.
+//! Sending mail, and following what becomes of each message.
 
 pub mod answers;
 pub mod attachments;

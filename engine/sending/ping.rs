@@ -15,15 +15,15 @@ use crate::sending::author::Author;
 use crate::sending::states;
 use crate::waiting::poll;
 
-/// A ping that has been sent, and waited for.
+/// A ping that has been sent and waited for.
 pub struct Ping {
     message: Message,
-    /// Why the watcher's channel did not take it, if it did not.
+    /// Why the watcher's channel did not take the ping. `None` if the channel took the ping.
     pub obstacle: Option<String>,
 }
 
 impl Ping {
-    /// Sends `actor` a token, and waits up to `timeout` for its watcher's channel to take it.
+    /// Sends a token to `actor`, and waits up to `timeout` for the channel of `actor`'s watcher to take the token.
     pub fn send(context: &Context, actor: &Actor, timeout: Duration) -> Result<Ping> {
         let session_mailbox = context.create_mailbox()?.for_session(&actor.id);
         let (sender, id) =

@@ -1,4 +1,4 @@
-//! Sending: whether the recipient can be reached, and what a send leaves behind.
+//! Sends a letter to one recipient at a time: checks reachability, stores the message, and updates related records.
 
 use std::time::{Duration, Instant};
 
@@ -32,14 +32,14 @@ pub enum Outcome {
 
 #[derive(Default)]
 struct Reply {
-    /// Whether it goes to the original's sender. It is then queued even if nothing listens there.
+    /// Whether the reply goes to the original's sender. Such a reply is queued even if nothing listens for that sender.
     to_asker: bool,
-    /// Whether it makes the original `answered`.
+    /// Whether the reply makes the original `answered`.
     is_answer: bool,
     question: Option<Question>,
 }
 
-/// Where `target` is, if that is on another host, which has said `found` of it.
+/// The host and the route for a `target` on another host. `found` is what that host said about the target.
 fn far_route(target: &Target, found: Option<&Found>) -> Option<(Host, FarRoute)> {
     let ((host, to), former_ids) = (target.id.far()?, found?.former_ids.clone());
     Some((host, FarRoute { to, name: target.name.clone(), answers: false, former_ids }))
@@ -60,7 +60,7 @@ pub struct Post<'a> {
 }
 
 impl<'a> Post<'a> {
-    /// Prepares to send one letter to any number of sessions, unless the loop guard refuses it.
+    /// Prepares to send one letter to any number of sessions. Fails if the loop guard refuses the letter.
     pub fn new(
         context: &'a Context,
         author: &'a Author,
@@ -105,9 +105,10 @@ impl<'a> Post<'a> {
     pub fn prepare_for_many(&mut self, targets: &[Target]) -> Result<()> {
         allow_many_open_files();
         self.mailbox = self.mailbox.surveyed()?;
-        // A retry that reaches the recipients that the first try missed is part of the same send.
+        // With a key, the shared id is derived and not random. A retry that reaches the recipients that the first try
+        // missed is then part of the same send.
         let of_key = |key| {
-            // The seed keeps this form, so that a retry finds the send of an earlier release.
+            // Do not change this format: a retry must derive the same id as an earlier release did.
             let sender = self
                 .letter
                 .from
@@ -121,7 +122,7 @@ impl<'a> Post<'a> {
         for target in targets.iter().filter(|target| !target.id.is_link()) {
             let recipient = self.mailbox.for_session(&target.id);
             if self.if_unreachable == IfUnreachable::Queue || recipient.is_known() {
-                // The send to that recipient reports what is wrong with its folder.
+                // Ignore an error here. The send to this recipient will report what is wrong with the folder.
                 let _ = recipient.intake().note_addressed(&shared);
             }
         }
@@ -129,7 +130,8 @@ impl<'a> Post<'a> {
         Ok(())
     }
 
-    /// Finds where `target` is on this machine now. Returns the id that was asked for, and how it can be reached.
+    /// Updates `target` to the id that gets its mail on this machine now. Returns the id before any forward, and how
+    /// the target can be reached.
     fn locate(&self, target: &mut Target) -> Result<(Endpoint, Reach, Presence)> {
         let holder = target.name.as_ref().map(|name| self.mailbox.holder_of(name)).transpose()?.flatten();
         let asked = holder.unwrap_or_else(|| target.id.clone());
@@ -139,7 +141,7 @@ impl<'a> Post<'a> {
             target.id = forwarding::destination(self.context, &self.mailbox, &asked)?;
             (reach, presence) = self.look(&target.id)?;
         }
-        // Right after /clear, the watcher is still on its way to the new id.
+        // Right after `/clear`, the watcher has not moved to the new id yet, so wait for the watcher.
         while asked != target.id
             && forwarding::is_changing_over(&self.mailbox.for_session(&asked))
             && reach == Reach::None
@@ -156,7 +158,7 @@ impl<'a> Post<'a> {
         reach::reach(self.context, &self.mailbox.for_session(id), self.heartbeat_deadline)
     }
 
-    /// What its host says of `target`, if that is another.
+    /// For a `target` on another host, what that host says about the target. `None` for a local target.
     fn inquire(&self, target: &mut Target) -> Result<Option<Found>> {
         let Some((host, id)) = target.id.far() else { return Ok(None) };
         let ask = || far_sessions::inquire(self.context, &host, id, self.letter.re.as_ref().map(Message::id));
@@ -176,7 +178,7 @@ impl<'a> Post<'a> {
         self.letter.key.is_some_and(|key| matches!(earlier(key), Ok(Some(_))))
     }
 
-    /// Sends to `target`, which is updated if its mail is forwarded.
+    /// Sends the letter to `target`. If the target's mail is forwarded, `target` is updated to the new id.
     pub fn send(&mut self, target: &mut Target) -> Result<Outcome> {
         let far = self.inquire(target)?;
         let (asked, mut reach, mut presence) = match &far {
@@ -210,16 +212,16 @@ impl<'a> Post<'a> {
         }
         proving::prove_sending(self.context, &self.mailbox, &presence, &mut envelope, (letter.body, letter.files))?;
         let own = self.letter.from.id.as_ref().map(|id| self.mailbox.for_session(id));
-        let claim_for = |id| {
-            own.as_ref()
-                .filter(|_| letter.awaited == Some(Awaited::Answer))
-                .map(|own| own.questions().claim_answer(id))
-                .transpose()
+        let claim_for = |id| match &own {
+            Some(own) if letter.awaited == Some(Awaited::Answer) => own.questions().claim_answer(id).map(Some),
+            _ => Ok(None),
         };
         let id = envelope.id.clone();
         let mut claim = claim_for(&id)?;
-        if let Some(own) = own.as_ref().filter(|_| claim.is_some()) {
-            // Without this, a reply that lacks `--re` only gets no warning.
+        if let Some(own) = &own
+            && claim.is_some()
+        {
+            // If the note cannot be written, the only loss is the warning for a reply that lacks `--re`.
             let _ = own.questions().note(&target.id, &id);
         }
         let mut sent = session_mailbox
@@ -233,7 +235,7 @@ impl<'a> Post<'a> {
             })
             .map_err(|error| self.explain(error, target))?;
 
-        // The message is committed. Nothing from here on may turn that into "nothing was sent".
+        // The message is committed. No later error may be returned, because an error means "nothing was sent".
         let stored_with = sent.message.envelope.to.clone();
         let pin = letter.awaited.and_then(|_| self.mailbox.for_session(&stored_with).bodies().pin(&id));
         let _ = self.mailbox.follow_name(&mut sent.message);
@@ -243,7 +245,10 @@ impl<'a> Post<'a> {
         }
         if sent.repeated {
             claim = claim_for(sent.message.id()).unwrap_or(None);
-        } else if let Some(own) = own.as_ref().filter(|_| self.author.session().is_some() && !letter.quiet) {
+        } else if let Some(own) = &own
+            && self.author.session().is_some()
+            && !letter.quiet
+        {
             let _ = own.subscriptions().add(
                 &id,
                 &Subscription::Mail {
@@ -268,14 +273,14 @@ impl<'a> Post<'a> {
         })))
     }
 
-    /// The question whose answer `recipient` is waiting for from this sender, if the letter answers nothing.
+    /// If the letter has no `--re`, the question that `recipient` is waiting for this sender to answer.
     pub fn question_left_open(&self, recipient: &Endpoint) -> Option<MessageId> {
         // A plain shell is taken to be the person at this machine.
         let asked = self.letter.from.id.clone().unwrap_or(Endpoint::Person);
-        self.letter.re.is_none().then(|| self.mailbox.for_session(recipient).questions().open_to(&asked))?
+        if self.letter.re.is_none() { self.mailbox.for_session(recipient).questions().open_to(&asked) } else { None }
     }
 
-    /// What the letter's `--re` makes of a send to `recipient`.
+    /// Decides from the letter's `--re` whether a send to `recipient` goes to the asker, and whether it is the answer.
     fn judge_reply(&self, recipient: &Endpoint, far: Option<&Found>) -> Reply {
         let Some(original) = &self.letter.re else { return Reply::default() };
         let kind = self.mailbox.judge_reply(&self.letter.from, recipient, original);
@@ -288,18 +293,20 @@ impl<'a> Post<'a> {
             let is_awaited = far.map_or_else(|| self.mailbox.is_awaited(original), |found| found.is_awaited);
             if is_awaited { Question::Awaited } else { Question::Left(original.id().clone()) }
         });
-        // A reply with no address could be anybody's. It is taken for the script's only if the original was an `--ask`,
-        // and that script has been given it.
+        // A reply with no sender address could be from anybody. It counts as the answer of the script that was asked
+        // only if the original was an `--ask`, and the script may have been shown the original.
         let is_answer = kind == ReplyKind::Answer || (was_asked && original.status.may_have_shown_text());
         Reply { to_asker, is_answer, question }
     }
 
-    /// `answered` is final, so a question whose text is partly unread only has its answer noted.
+    /// Records `answer` on the question. `answered` is a final state, which would stop delivery, so a question with
+    /// unread text only gets a note of the reply.
     fn mark_answered(&mut self, answer: &Message) {
         let Some(question) = &mut self.letter.re else { return };
         let (session_mailbox, by) = (self.mailbox.for_session(&question.envelope.to), answer.id().clone());
-        // A person may read a script's mail from a plain shell, which leaves no record. An agent's reading leaves one,
-        // and so does the person's own, for whom a script may be answering.
+        // Whether reading the question would have left a record. A person may read a script's mail from a plain shell,
+        // which leaves no record. An agent's reading is recorded. So is the person's reading of mail to `@human`, which
+        // a script may be answering on the person's behalf.
         let is_recorded = self.author.session().is_some() || question.envelope.to.is_person();
         let is_unread = |status: &MessageStatus| status.has_unread_text() || (is_recorded && status.is_withdrawable());
         if is_unread(&question.status) {

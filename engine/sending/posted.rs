@@ -1,4 +1,4 @@
-//! A message that has just been sent, and what its sender can be told of it.
+//! A message that has just been sent, and what can be reported to its sender.
 
 use mailbox_core::frame::Frame;
 use mailbox_core::internal::{AnswerClaim, ChannelName, Form, Holder, Message, Pin, Presence, Proofs, Trim};
@@ -11,9 +11,9 @@ use crate::reachability::Reach;
 use crate::receipts::recipient::Recipient;
 
 pub enum Question {
-    /// The command that asked it is waiting for the answer.
+    /// The command that asked the question is still waiting for the answer.
     Awaited,
-    /// That command has ended, and the answer is kept for a later one.
+    /// The command that asked the question has ended, so the answer is kept for a later command.
     Left(MessageId),
 }
 
@@ -21,18 +21,18 @@ pub struct Posted {
     pub message: Message,
     pub reach: Reach,
     pub presence: Presence,
-    /// Whether an earlier send had the same key, so that this one sent nothing.
+    /// Whether an earlier send had the same key, in which case this send stored nothing.
     pub repeated: bool,
-    /// The question that it answers, if that was sent with `--ask`.
+    /// The question that the message answers, if the question was sent with `--ask`.
     pub question: Option<Question>,
     pub claim: Option<AnswerClaim>,
-    /// Keeps a message that is waited for from being pruned before the wait begins.
+    /// Keeps the message from being pruned between the send and the start of a wait for the message.
     pub pin: Option<Pin>,
     pub(super) far_obstacle: Option<String>,
 }
 
 impl Posted {
-    /// The watcher that is expected to take it.
+    /// The watcher that is expected to take the message.
     pub fn holder(&self) -> Option<&Holder> {
         match &self.presence {
             Presence::Live(holder) | Presence::Lingering(holder) => Some(holder),
@@ -40,7 +40,7 @@ impl Posted {
         }
     }
 
-    /// What is going to keep it from being shown, and what lifts that.
+    /// What will keep the message from being shown, and how to lift that obstacle.
     pub fn obstacle(&self, context: &Context, mailbox: &Mailbox) -> Option<String> {
         let envelope = &self.message.envelope;
         let (to, is_collected) = (&envelope.to, matches!(self.question, Some(Question::Awaited)));
@@ -56,7 +56,10 @@ impl Posted {
             return is_held.then(|| hosts::why_held(&host)).or_else(there);
         }
         let mut recipient = Recipient::new(context, to, None);
-        let mut obstacle = self.holder().filter(|_| !is_collected).and_then(|watcher| recipient.obstacle_to(watcher));
+        let mut obstacle = match self.holder() {
+            Some(watcher) if !is_collected => recipient.obstacle_to(watcher),
+            _ => None,
+        };
         let is_answer = |re| mailbox.for_session(to).questions().is_own_answer(re, envelope, &Proofs::of(mailbox));
         if obstacle.is_none() && envelope.confined && !envelope.re.as_ref().is_some_and(is_answer) {
             recipient.reload();
@@ -65,13 +68,13 @@ impl Posted {
         obstacle.map(|obstacle| obstacle.for_sender(to))
     }
 
-    /// The form in which that watcher is going to show it.
+    /// The form, such as whole or preview, in which the recipient's watcher will show the message.
     pub fn form(&self, mailbox: &Mailbox, body: &[u8]) -> Form {
         if self.holder().is_some_and(|holder| holder.channel == ChannelName::Json) {
             return Form::Whole;
         }
         let envelope = &self.message.envelope;
-        // Enough of a long body to overflow any event, in any encoding.
+        // 32 KiB of a body overflows any event in any encoding, so the rest need not be decoded.
         let (text, path) = (
             text::decode(&body[..body.len().min(32 << 10)]),
             mailbox.for_session(&envelope.to).bodies().path(&envelope.id),

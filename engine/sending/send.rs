@@ -20,7 +20,8 @@ use crate::sending::post::{Outcome, Post};
 use crate::sending::posted::{IfUnreachable, Posted};
 
 pub enum Recipients<'a> {
-    /// With no `first`, the first recipient is the sender of the message that is replied to.
+    /// The recipients as they were typed.
+    /// If `first` is `None`, the first recipient is the sender of the message that is replied to.
     Typed { first: Option<&'a str>, also: &'a [String] },
     /// A session that was picked from a list.
     Picked(&'a Target),
@@ -46,7 +47,7 @@ pub struct SendRequest<'a> {
     pub to: Recipients<'a>,
     pub actor: Option<&'a Claim>,
     pub label: Option<&'a str>,
-    /// With no body nothing is sent, and only `notify_idle` has an effect.
+    /// With no body, nothing is sent, and only `notify_idle` has an effect.
     pub body: Option<&'a [u8]>,
     pub files: &'a [AttachedFile],
     /// Whether the message must start no turn.
@@ -63,15 +64,15 @@ pub struct SendRequest<'a> {
 /// What happens for one recipient. A front end hears of each event as it happens.
 pub enum SendEvent<'a> {
     Posted(&'a Mailbox, &'a Posted),
-    /// Nothing listens for the recipient, so nothing was sent there.
+    /// Nothing listens for the recipient, so nothing was sent to this recipient.
     Unreachable(&'a Presence),
     /// Nothing was sent to this recipient. The send goes on to the others.
     Failed(&'a Failure),
-    /// Why the stored message is going to be held or refused, and what lifts that.
+    /// Why the stored message will be held or refused, and how to lift that obstacle.
     Obstacle(String),
-    /// The recipient waits for the sender's answer to this question, and the message is no answer.
+    /// The recipient is waiting for the sender to answer this question, and the message does not answer it.
     QuestionLeftOpen(MessageId),
-    /// The sender will get the notice of `notify_idle`.
+    /// The sender will get the notice that `notify_idle` asks for.
     Subscribed,
 }
 
@@ -84,7 +85,7 @@ pub struct SendSummary {
     pub missed: Vec<String>,
 }
 
-/// Sends to each recipient. An error means that nothing was sent, unless its kind is `Unmet`.
+/// Sends to each recipient. An error means that nothing was sent, unless the error's kind is `Unmet`.
 pub fn send(
     context: &Context,
     request: &SendRequest<'_>,
@@ -116,7 +117,7 @@ pub fn send(
     let &SendRequest { files, quiet, key, ttl, awaited, if_unreachable, .. } = request;
     let letter = Letter { from: author.sender.clone(), body, files, quiet, re, key, ttl, awaited };
     let mut post = Post::new(context, &author, letter, if_unreachable)?;
-    // The mailbox that is surveyed for several recipients would be out of date by the end of a wait.
+    // Clone the mailbox before `prepare_for_many` surveys it, because the survey would be stale by the end of a wait.
     let mailbox = post.mailbox.clone();
     if is_to_several {
         post.prepare_for_many(&targets)?;
@@ -159,7 +160,7 @@ pub fn send(
     Ok(summary)
 }
 
-/// Whoever answers the person's mail from a plain shell is taken to be that person.
+/// The session that sends. A plain shell that replies to mail for `@human` is taken to be the person.
 fn sender(context: &Context, claimed: Option<&Claim>, re: Option<&Message>) -> Result<Option<Actor>> {
     let replies_to_person = re.is_some_and(|original| original.envelope.to.is_person());
     Ok(Actor::find(context, claimed)?.or(replies_to_person.then(Actor::human)))

@@ -1,16 +1,16 @@
-//! A message's state in words, for its sender: in a command's output, and in a notice.
+//! Describes a message's state to its sender, in a command's output or in a notice.
 
 use mailbox_core::State;
 use mailbox_core::internal::{Form, HoldReason, Message};
 
 use crate::powers::hosts;
 
-/// Its state, unless that was deleted before it could be read.
+/// The message's state as one word, or "pruned" if the record was deleted before it could be read.
 pub fn state_word(message: &Message) -> String {
     if message.status.pruned { "pruned".to_owned() } else { message.status.state.to_string() }
 }
 
-/// What a state means, for someone who asked about one message.
+/// A sentence that explains the state of `message`.
 pub fn explain(message: &Message) -> String {
     let (status, id) = (&message.status, message.id());
     let host = message.envelope.to.outbox_of().map_or(String::new(), |host| host.to_string());

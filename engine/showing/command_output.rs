@@ -1,4 +1,4 @@
-//! Printing claimed mail from a command, a message at a time, and recording what its reader took.
+//! Prints claimed mail to a `MailWriter`, one message at a time, and records how much the reader took.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use crate::observer::Warning;
 use crate::showing::progress::Progress;
 use crate::showing::writer::MailWriter;
 
-/// How long to wait for a reader that has read nothing yet. It may not read until the command has ended.
+/// How long to wait for a reader that has read nothing yet. Some readers read only after the command has ended.
 const FIRST_READ_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct CommandOutput<'a> {
@@ -24,9 +24,10 @@ pub struct CommandOutput<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ReaderProgress {
     Untried,
-    /// It has taken something, and is waited for this long.
+    /// The reader has taken some output, so a pause in its reading is waited out for this long.
     Reading(Duration),
-    /// It was waited for in vain. What follows is printed without waiting, and comes again, labelled.
+    /// A wait for the reader timed out.
+    /// Later messages are printed without waiting, and will be delivered again, labelled as repeats.
     Absent,
 }
 
@@ -35,12 +36,12 @@ impl<'a> CommandOutput<'a> {
         CommandOutput { context, writer, reader: ReaderProgress::Untried }
     }
 
-    /// `role`, unless the output is thrown away, which shows nothing to anybody.
+    /// The role to read in: `role`, or `Inspector` if the output is discarded, so that nothing is recorded as shown.
     pub fn role(&self, role: ReaderRole) -> ReaderRole {
         if self.writer.is_discarded() && role != ReaderRole::Unrestricted { ReaderRole::Inspector } else { role }
     }
 
-    /// Prints `bytes`, which stand for `parcel`, and waits for them to be read.
+    /// Prints `bytes`, the formatted form of `parcel`, and waits for the reader to read them.
     pub fn print(
         &mut self,
         session_mailbox: &SessionMailbox,
@@ -50,7 +51,7 @@ impl<'a> CommandOutput<'a> {
     ) -> Result<()> {
         let (mut progress, mut moved) = (Progress::default(), Instant::now());
         loop {
-            // This is asked first, so that what the reader took before it went is counted.
+            // Check for a lost reader before the push, so that the push counts all that the reader took before it left.
             let gone = self.writer.has_lost_reader();
             let before = progress;
             progress = self.writer.push(bytes, before);
@@ -68,13 +69,13 @@ impl<'a> CommandOutput<'a> {
             }
             if gone || progress.failed {
                 if progress.written == 0 {
-                    // Without this record it only counts as possibly shown.
+                    // If this record cannot be written, the message merely counts as possibly shown.
                     let _ = parcel.ticket.unsent(session_mailbox, message);
                 }
                 return Err(self.writer.take_error().unwrap_or(io::ErrorKind::BrokenPipe.into()).into());
             }
             if progress.written == bytes.len() && progress.in_doubt {
-                // Without this record it comes again, labelled.
+                // If this record cannot be written, the message is delivered again, labelled as a repeat.
                 let _ = parcel.ticket.in_doubt(session_mailbox, message);
                 return Ok(());
             }
@@ -85,7 +86,7 @@ impl<'a> CommandOutput<'a> {
                 self.reader = ReaderProgress::Absent;
                 return Ok(());
             }
-            // No event says that a reader has read, so look soon, and then less often.
+            // No event signals that a reader has read, so poll: often at first, and then less often.
             std::thread::sleep((moved.elapsed() / 4).clamp(Duration::from_micros(20), Duration::from_millis(20)));
         }
     }

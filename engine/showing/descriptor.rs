@@ -1,4 +1,4 @@
-//! A pipe, a socket or a file as a writer of mail. A write only fills a buffer, so this also asks the kernel what the consumer has read.
+//! A `MailWriter` for a pipe, a socket or a file. A write only fills a buffer, so the kernel is asked what was read.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -16,18 +16,18 @@ use crate::showing::writer::MailWriter;
 enum Destination {
     Pipe,
     Socket,
-    /// `/dev/null`. Rust reopens a closed standard output there, so the two cases are one.
+    /// `/dev/null`. A closed standard output is the same case, because Rust reopens it on `/dev/null`.
     Null,
-    /// A file or a terminal, where written is as good as taken.
+    /// A file or a terminal, where bytes count as read once they are written.
     Other,
 }
 
 pub struct DescriptorWriter {
     file: File,
     kind: Destination,
-    /// `None` if it is no pipe and no socket, or if no way of asking works here.
+    /// Asks the kernel how much is unread. `None` if `file` is not a pipe or a socket, or if no method works here.
     probe: Option<UnreadProbe>,
-    /// The most that one write takes.
+    /// The most bytes to pass to one write.
     chunk_bytes: usize,
     /// Why the last write failed.
     error: Option<io::Error>,
@@ -56,13 +56,13 @@ impl DescriptorWriter {
         self.file.is_terminal()
     }
 
-    /// How much of what is written the consumer is known to have read. `None` if the kernel will not say.
+    /// How many of the written bytes the consumer is known to have read. `None` if the kernel cannot tell.
     fn taken(&mut self, progress: Progress) -> Option<usize> {
         let mut unread = || self.probe.as_mut()?.ask(&self.file);
         match self.kind {
             Destination::Pipe => Some(progress.written.saturating_sub(unread()?)),
             Destination::Socket => {
-                // A peer that closes with unread data empties the queue too, and leaves an error to show for it.
+                // The queue also empties when the peer closes without reading. The socket then has an error pending.
                 let is_read =
                     unread()? == 0 && !progress.failed && !write_state(self.file.as_fd()).contains(PollFlags::POLLERR);
                 Some(if is_read { progress.written } else { progress.taken })
@@ -89,7 +89,10 @@ impl MailWriter for DescriptorWriter {
             match mailbox_core::fault::point(None).and_then(|()| self.file.write(chunk)) {
                 Ok(length) => progress.written += length,
                 Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => break,
-                Err(error) => (progress.failed, self.error) = (true, Some(error)),
+                Err(error) => {
+                    progress.failed = true;
+                    self.error = Some(error);
+                }
             }
         }
         let taken = self.taken(progress);

@@ -1,4 +1,4 @@
-//! The person at this machine reads a message to `@human` on a screen.
+//! Shows a message for `@human` on the screen of the person at this machine.
 
 use mailbox_core::Mailbox;
 use mailbox_core::internal::{Claimed, Consumer, Gate, Layout, MailReader, Message, ReaderRole};
@@ -7,7 +7,8 @@ use crate::context::Context;
 use crate::failure::Result;
 use crate::powers::person::require_person;
 
-/// Hands `message` over to a screen that is about to draw it. Returns its text and whether that is a repeat.
+/// Records `message` as read by the person, for a screen that is about to draw it.
+/// Returns the text, and whether the message is a repeat.
 pub fn read(context: &Context, mailbox: &Mailbox, message: &mut Message) -> Result<Option<(String, bool)>> {
     if !message.envelope.to.is_person() || message.status.is_final() || require_person(context).is_err() {
         return Ok(None);

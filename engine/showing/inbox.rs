@@ -1,4 +1,4 @@
-//! A session fetches its unseen mail.
+//! `ccmail inbox`: prints the mail that a session has not seen.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use crate::showing::viewer::Viewer;
 use crate::showing::writer::MailWriter;
 use crate::waiting::poll;
 
-/// Room on a page for the line that names the next command, and for a label.
+/// Space that is reserved on a page for the footer that names the next command, and for a label.
 const FOOTER_BYTES: usize = 300;
 const TRANSCRIPT_LAG: Duration = Duration::from_secs(2);
 const DELEGATING: &str =
@@ -28,9 +28,9 @@ const DELEGATING: &str =
 
 pub struct InboxRequest<'a> {
     pub actor: &'a Actor,
-    /// Start behind this message.
+    /// Start after this message.
     pub after: Option<&'a MessageId>,
-    /// Whether to print JSON, and not frames.
+    /// Whether to print JSON instead of frames.
     pub json: bool,
 }
 
@@ -38,13 +38,13 @@ pub struct InboxRequest<'a> {
 #[derive(Default)]
 pub struct InboxPage {
     pub bytes: usize,
-    /// How many messages did not fit, and the last one that did.
+    /// How many messages did not fit on the page, and the id of the last message that did fit.
     pub rest: Option<(usize, MessageId)>,
-    /// The messages that have been printed so often, with no receipt, that they are now only named.
+    /// Messages that have been printed too often with no receipt. Only their ids are now given.
     pub left_out: Vec<MessageId>,
 }
 
-/// Hands the unseen mail over to `writer`. An agent, which cuts long output, gets one page of it.
+/// Prints the unseen mail to `writer`. An agent gets only one page, because agents truncate long output.
 pub fn print(
     context: &Context,
     &InboxRequest { actor, after, json }: &InboxRequest<'_>,
@@ -54,7 +54,7 @@ pub fn print(
     let id = forwarding::destination(context, mailbox, &actor.id)?;
     let (mut viewer, mut output) = (Viewer::new(context, mailbox), CommandOutput::new(context, writer));
     let role = match viewer.role(&id, ReaderRole::Inbox)? {
-        // A person who looks into an agent's inbox has not shown the agent anything.
+        // A person who looks into an agent's inbox has not shown the agent anything, so record nothing.
         ReaderRole::Unrestricted | ReaderRole::Inspector if viewer.terms(&id)?.1.receipts => ReaderRole::Inspector,
         _ => ReaderRole::Inbox,
     };
@@ -67,7 +67,8 @@ pub fn print(
         return Ok(InboxPage::default());
     }
     let mut messages = unseen(context, session_mailbox, &mut recipient, after)?;
-    // The policy is read after the mail, so that no message is judged by one that ended before it was sent.
+    // Read the policy again after reading the mail, so that no message is judged by a policy that ended before the
+    // message was sent.
     let reader = Viewer::new(context, mailbox).reader(&id, output.role(role))?;
     let (mut granted, held_back) = reader.admit_all(&mut messages)?;
     if held_back > 0 {
@@ -78,7 +79,8 @@ pub fn print(
         true => Layout::Page,
         false => Layout::Whole,
     };
-    // Where the transcript never confirms a message, an agent would be given it again with each later one.
+    // Limit how often an agent is given one message. If the transcript never confirms the message, the agent would
+    // otherwise get it again with every later message.
     let is_agents_own = layout == Layout::Page && role == ReaderRole::Inbox;
     let is_spent = |message: &mut &mut Message| {
         is_agents_own && message.status.has_used_up(Attempts::Fetches) && !message.status.is_queued()
@@ -138,7 +140,7 @@ fn unseen(
             .map_or_else(|| seq().map(|seq| messages.partition_point(|message| message.envelope.seq < seq)), Ok)?;
         messages.drain(..skip);
     }
-    // Some agents write their transcript a moment late. What a command has only just printed gets time to show in it.
+    // Some agents write their transcript a moment late. Wait for the receipts of mail that a command has just printed.
     let is_recent = |message: &Message| {
         let collected = message.status.push.as_ref().is_some_and(|push| push.collected && push.form == Form::Whole);
         collected

@@ -1,4 +1,4 @@
-//! Printing mail from a command, and recording what the reader took.
+//! Shows mail from a command through a `MailWriter`, and records what the reader took.
 
 pub mod command_output;
 pub mod descriptor;

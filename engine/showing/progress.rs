@@ -1,20 +1,20 @@
 //! How much of some text has been written, and how much its reader has taken.
 
-/// How far some text has got, in bytes.
+/// How far the writing and reading of some text have got, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
-    /// What may have reached the consumer.
+    /// How many bytes may have reached the consumer.
     pub written: usize,
-    /// What the consumer is known to have read.
+    /// How many bytes the consumer is known to have read.
     pub taken: usize,
-    /// Whether the rest will never go out.
+    /// Whether writing has failed, so that the remaining bytes will never be written.
     pub failed: bool,
-    /// Whether the system will not say what the consumer has read, so that waiting for `taken` is of no use.
+    /// Whether the system cannot tell what the consumer has read, so that waiting for `taken` to grow is pointless.
     pub in_doubt: bool,
 }
 
 impl Progress {
-    /// The progress of a channel that takes an event in one call.
+    /// The progress for a channel that takes all of `text` in one call, given the call's `outcome`.
     pub fn of_call(text: &str, outcome: Result<(), Refusal>) -> Progress {
         match outcome {
             Ok(()) => Progress { written: text.len(), taken: text.len(), ..Progress::default() },

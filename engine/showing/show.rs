@@ -1,4 +1,4 @@
-//! One message, printed on request.
+//! `ccmail show`: prints one message.
 
 use mailbox_core::internal::{Admission, Claimed, Layout, Message, ReaderRole};
 use mailbox_core::{MessageId, State};
@@ -13,21 +13,21 @@ use crate::showing::viewer::{Viewer, withheld};
 use crate::showing::writer::MailWriter;
 use crate::wording::count;
 
-/// How often a message that keeps moving is looked for again.
+/// How many times to look up a message that keeps moving to another session.
 const MAX_ATTEMPTS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Showing {
-    /// In its frame: this part, or else all of it, of which an agent gets the first part.
+    /// The message in its frame. `Some` selects one part. With `None`, an agent gets part 1, and anyone else gets all.
     Framed(Option<usize>),
     Json,
     /// The bytes that were sent, and nothing else.
     Raw,
-    /// The bytes of this attachment, counted from 1.
+    /// The bytes of the attachment with this number, counted from 1.
     Attachment(usize),
 }
 
-/// Hands message `id` over to `writer`.
+/// Prints message `id` to `writer`.
 pub fn print(context: &Context, id: &MessageId, showing: Showing, writer: &mut dyn MailWriter) -> Result<()> {
     let mut output = CommandOutput::new(context, writer);
     for _ in 0..MAX_ATTEMPTS {
@@ -69,7 +69,7 @@ pub fn print(context: &Context, id: &MessageId, showing: Showing, writer: &mut d
         .next("see", NextStep::CheckStatus(id.clone())))
 }
 
-/// An attachment is under its message's policy. Printing it is no reading of the message.
+/// Prints one attachment. The inbound policy applies as it does to the message, but the message is not marked as read.
 fn print_attachment(
     viewer: &mut Viewer,
     message: &mut Message,

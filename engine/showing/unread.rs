@@ -1,7 +1,7 @@
-//! Asking the kernel how much of a pipe's or a socket's content its reader has yet to take.
+//! Asks the kernel how many bytes in a pipe or a socket the reader has not read yet.
 //!
-//! Kernels differ, and one may answer a question that it does not understand with zero: macOS does so for `FIONREAD` on
-//! a pipe's write end. So each way of asking is first tried on a pipe or a socket of our own that holds an unread byte.
+//! Kernels differ, and a kernel may answer an unsupported query with zero: macOS does so for `FIONREAD` on a pipe's
+//! write end. So each method is first tried on a new pipe or socket that holds one unread byte.
 
 use std::fs::File;
 use std::io::Write;
@@ -13,14 +13,14 @@ use session_core::platform::{Queue, queued_bytes};
 
 use crate::platform::free_space;
 
-/// A way of asking that is known to work here.
+/// A method of counting unread bytes that is known to work on this system.
 #[derive(Clone, Copy, Debug)]
 pub enum UnreadProbe {
-    /// An `ioctl` counts it, as on Linux.
+    /// An `ioctl` returns the number of unread bytes, as on Linux.
     Count(Queue),
-    /// It is the pipe's size, as on macOS.
+    /// The pipe's file size is the number of unread bytes, as on macOS.
     Size,
-    /// It is what the socket's free space lacks of `when_empty`, as on macOS.
+    /// The number of unread bytes is `when_empty` minus the socket's free space, as on macOS.
     FreeSpace { when_empty: usize },
 }
 
@@ -28,7 +28,7 @@ impl UnreadProbe {
     pub fn for_pipe(pipe: &File) -> Option<UnreadProbe> {
         let (_reader, writer) = std::io::pipe().ok()?;
         let trial = File::from(OwnedFd::from(writer));
-        // A named pipe is on a file system, which has its own idea of a size.
+        // The size of a named pipe depends on its file system, so `Size` is trusted only for an unnamed pipe.
         let is_unnamed = pipe.metadata().ok()?.dev() == trial.metadata().ok()?.dev();
         first_that_works(&trial, [Some(UnreadProbe::Count(Queue::Incoming)), is_unnamed.then_some(UnreadProbe::Size)])
     }
@@ -38,12 +38,13 @@ impl UnreadProbe {
         let trial = File::from(OwnedFd::from(writer));
         let by_space = free_space(trial.as_fd()).map(|when_empty| UnreadProbe::FreeSpace { when_empty });
         let mut probe = first_that_works(&trial, [by_space, Some(UnreadProbe::Count(Queue::Outgoing))])?;
-        // Its owner may have made the real socket larger, which shows only while nothing has been written to it.
+        // The real socket's buffer may be larger than the trial socket's. Measure it now, while it is still empty.
         probe.ask(socket);
         Some(probe)
     }
 
-    /// The unread bytes, or for a socket some measure that is zero only when they are. `None` if the kernel will not say.
+    /// The number of unread bytes. For a socket, the number may be inexact, but is zero only if nothing is unread.
+    /// `None` if the kernel cannot tell.
     pub fn ask(&mut self, file: &File) -> Option<usize> {
         match self {
             UnreadProbe::Count(queue) => queued_bytes(file.as_fd(), *queue),

@@ -1,4 +1,4 @@
-//! What the caller of a command is to a message's recipient, which decides what it is shown and what is recorded.
+//! Finds the caller's role towards a message's recipient. The role decides what is shown, and what is recorded.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -21,22 +21,23 @@ use crate::waiting::poll;
 pub struct Viewer {
     context: Context,
     mailbox: Mailbox,
-    /// The sessions that may be calling, each under its present id.
+    /// The sessions that may be calling, each under its current id.
     callers: Vec<(Endpoint, Caller)>,
     is_unclear: bool,
-    /// How long to wait for a client that is out of sight. Once that has been in vain, nothing.
+    /// How long to wait for a recipient's client that cannot be seen. This drops to zero after one wait has failed.
     patience: Duration,
     is_closed: OnceCell<bool>,
-    /// Each recipient's policy, and what to record of it.
+    /// Each recipient's inbound policy, and the details to record when mail is shown to the recipient.
     recipients: HashMap<Endpoint, (Gate, Consumer)>,
-    /// The callers' copies of sends to several recipients, under their shared ids. They are read when first needed.
+    /// The callers' own copies of sends to several recipients, keyed by shared id. The copies are read on first use.
     own_copies: Option<HashMap<SendId, Message>>,
 }
 
 impl Viewer {
-    /// Who is calling and what the policies are is found once, so a command that runs on makes a new one each round.
+    /// A `Viewer` finds the caller and the policies only once, so a long-running command makes a new one for each
+    /// round.
     pub fn new(context: &Context, mailbox: &Mailbox) -> Viewer {
-        // If this fails, mail from before the upgrade may be held until it succeeds.
+        // If this fails, mail from a release that wrote no proofs may be held until a later call succeeds.
         let _ = proving::begin(mailbox);
         let (callers, is_unclear) = match identity_with_client(context) {
             Identity::Session(caller) => (vec![*caller], false),
@@ -59,7 +60,7 @@ impl Viewer {
         }
     }
 
-    /// Whether an agent may be reading, which cuts long output.
+    /// Whether an agent may be reading the output. Agents truncate long output.
     pub fn may_be_agent(&self) -> bool {
         self.is_unclear || !self.callers.is_empty()
     }
@@ -68,9 +69,10 @@ impl Viewer {
         self.callers.iter().find(|(id, _)| id == session).map(|(_, caller)| caller)
     }
 
-    /// Whether the caller's own policy stops all mail, or may.
+    /// Whether the caller's own inbound policy stops all mail, or may do so.
     ///
-    /// Where no hook recorded a `/clear`, any other session may be the caller under an earlier id.
+    /// Such a caller is also limited in reading other sessions' mail. If no hook recorded a `/clear`, any other session
+    /// may be the caller under an earlier id.
     fn is_closed(&self) -> bool {
         let is_closed = |(id, caller): &(Endpoint, Caller)| {
             let mut recipient = Recipient::new(&self.context, id, Some(caller.agent));
@@ -81,7 +83,7 @@ impl Viewer {
         *self.is_closed.get_or_init(|| self.callers.iter().any(is_closed))
     }
 
-    /// The caller's role for mail to `session`. `own` is the one that it has if it is that session.
+    /// The caller's role for mail to `session`. `own` is the role to return if the caller is `session` itself.
     pub fn role(&self, session: &Endpoint, own: ReaderRole) -> Result<ReaderRole> {
         if !self.may_be_agent() {
             return Ok(ReaderRole::Unrestricted);
@@ -98,9 +100,10 @@ impl Viewer {
         })
     }
 
-    /// Hands `message` over for a listing.
+    /// Reads `message` for a listing.
     ///
-    /// A send to several recipients is one thing. If one of them is calling, its own copy stands for any other.
+    /// If the caller was also a recipient of the same send, the caller's own copy is read instead. Another recipient's
+    /// copy must not reveal text that is withheld from the caller.
     pub fn glimpse(&mut self, message: &mut Message, layout: Layout) -> Result<(MailReader, Claimed)> {
         let mut own = self.own_copy(message)?;
         let is_missing = matches!(own, OwnCopy::Missing);
@@ -111,14 +114,15 @@ impl Viewer {
         Ok((reader, claimed))
     }
 
-    /// Whether `message` is another recipient's copy of a send that was for the caller too.
+    /// Whether `message` is another recipient's copy of a send that also went to the caller.
     pub fn is_anothers_copy(&mut self, message: &Message) -> Result<bool> {
         Ok(!matches!(self.own_copy(message)?, OwnCopy::NotNeeded))
     }
 
     fn own_copy(&mut self, message: &Message) -> Result<OwnCopy> {
-        let Some(shared) = message.envelope.shared_id().filter(|_| self.may_be_agent()) else {
-            return Ok(OwnCopy::NotNeeded);
+        let shared = match message.envelope.shared_id() {
+            Some(shared) if self.may_be_agent() => shared,
+            _ => return Ok(OwnCopy::NotNeeded),
         };
         let ids: Vec<SessionMailbox> =
             self.callers.iter().flat_map(|(id, _)| self.mailbox.for_session(id).forwards().own_ids()).collect();
@@ -137,7 +141,7 @@ impl Viewer {
         Ok(if is_addressed { OwnCopy::Missing } else { OwnCopy::NotNeeded })
     }
 
-    /// Access, in `role`, to the mail in `session`'s part of the mailbox.
+    /// A reader, in `role`, for the mail in `session`'s part of the mailbox.
     pub fn reader(&mut self, session: &Endpoint, role: ReaderRole) -> Result<MailReader> {
         let session_mailbox = self.mailbox.for_session(session);
         if role == ReaderRole::Unrestricted {
@@ -147,7 +151,7 @@ impl Viewer {
         Ok(MailReader::new(session_mailbox, gate, role, consumer))
     }
 
-    /// The policy that covers mail to `session`, and how a command of that session is recorded.
+    /// The inbound policy for mail to `session`, and the details to record when a command shows mail to the session.
     pub fn terms(&mut self, session: &Endpoint) -> Result<(Gate, Consumer)> {
         let session = self.mailbox.destination(session)?;
         if let Some(known) = self.recipients.get(&session) {
@@ -161,8 +165,9 @@ impl Viewer {
         let own_client = caller.as_ref().and_then(|caller| caller.client.as_ref());
         if own_client.is_some() {
             recipient.reload();
-        } else {
-            recipient.reload_with_client(self.patience).inspect_err(|_| self.patience = Duration::ZERO)?;
+        } else if let Err(failure) = recipient.reload_with_client(self.patience) {
+            self.patience = Duration::ZERO;
+            return Err(failure);
         }
         let client = own_client.or(recipient.clients().first());
         let consumer = Consumer {
@@ -179,10 +184,10 @@ impl Viewer {
 
 /// The caller's copy of a message that had several recipients.
 enum OwnCopy {
-    /// The message is that copy, or the caller is no recipient.
+    /// The message already is the caller's copy, or the caller is not a recipient.
     NotNeeded,
     Is(Box<Message>),
-    /// It has yet to be stored, or has been pruned.
+    /// The caller's copy has not been stored yet, or has been pruned.
     Missing,
 }
 
@@ -192,12 +197,12 @@ fn copies_in(ids: &[SessionMailbox]) -> Result<HashMap<SendId, Message>> {
         own.inbox().visit_history(
             |_| true,
             |message| {
-                // A key is free again once its message has expired, so there can be a second copy.
+                // A key can be reused once its message has expired, so a send can have a second copy. Keep the latest.
                 let is_latest = |shared: &&SendId| {
                     copies.get(*shared).is_none_or(|known| known.envelope.seq < message.envelope.seq)
                 };
-                if let Some(shared) =
-                    message.envelope.shared_id().filter(is_latest).filter(|_| message.status.moved_to.is_none())
+                if let Some(shared) = message.envelope.shared_id().filter(is_latest)
+                    && message.status.moved_to.is_none()
                 {
                     copies.insert(shared.clone(), message);
                 }
@@ -207,7 +212,7 @@ fn copies_in(ids: &[SessionMailbox]) -> Result<HashMap<SendId, Message>> {
     Ok(copies)
 }
 
-/// Who is calling, once its client has rewritten its registry entry or has taken too long.
+/// Identifies the caller. If the caller's client is rewriting its registry entry, waits a limited time for the rewrite.
 fn identity_with_client(context: &Context) -> Identity {
     let mut identity = Identity::Nobody;
     let _ = poll(REWRITE_TIMEOUT, || {
@@ -217,7 +222,7 @@ fn identity_with_client(context: &Context) -> Identity {
     identity
 }
 
-/// The error for mail that the reader's own policy stops.
+/// The error for mail that the reader's own inbound policy withholds.
 pub fn withheld(what: &str) -> Failure {
     Failure::no(format!("{what}: withheld by this session's inbound policy"))
         .next("only your user can change that. The cause, and what lifts it", NextStep::RunDoctor)

@@ -1,17 +1,17 @@
-//! Where a command shows mail. The command line writes to standard output, and another front end brings its own writer.
+//! `MailWriter`: where a command shows mail. The command line uses standard output, and other front ends bring theirs.
 
 use std::io;
 
 use crate::showing::progress::Progress;
 
 pub trait MailWriter {
-    /// Moves `bytes` on from `progress`, as far as they go without waiting for the reader.
+    /// Writes as much of `bytes` as fits without blocking, starting from `progress`. Returns the new progress.
     fn push(&mut self, bytes: &[u8], progress: Progress) -> Progress;
 
     /// Writes bytes whose reading is not recorded, such as an attachment's.
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()>;
 
-    /// Whether nobody can ever read what is written.
+    /// Whether the output is thrown away, as with `/dev/null`, so that nobody can read it.
     fn is_discarded(&self) -> bool;
 
     fn has_lost_reader(&self) -> bool;
