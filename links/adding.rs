@@ -1,4 +1,4 @@
-//! `ccmail link add`: finding the command that reaches a host's `ccmail`, and saving it.
+//! `ccmail link add`: finding a command that reaches `ccmail` on a far host, and saving that command as a link.
 
 use std::path::Path;
 
@@ -12,22 +12,22 @@ use crate::line::{ConnectionFault, Route};
 use crate::records::Record;
 
 const SSH: [&str; 7] = ["ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "--"];
-/// A shell that is no login shell often lacks these folders.
+/// Runs `ccmail link serve` with the usual install folders added to `PATH`, since a non-login shell often lacks them.
 const SEARCH: &str =
     r#"PATH="$PATH:$HOME/.local/bin:$HOME/.cargo/bin:/usr/local/bin:/opt/homebrew/bin"; exec ccmail link serve"#;
 
 pub struct Addition<'a> {
-    /// The host as `ssh` takes it, perhaps with a user.
+    /// The far host in the form that `ssh` takes, such as `devbox` or `me@devbox`.
     pub destination: &'a str,
-    /// What the host is to call this one.
+    /// The name that the far host is to use for this machine.
     pub name: Option<Host>,
     pub allow: Option<Level>,
     pub program: Option<&'a str>,
-    /// Empty for `ssh`.
+    /// The command that reaches the far host. Empty means `ssh`.
     pub command: &'a [String],
 }
 
-/// Saves the link if its command answers. Returns the host, and this machine's name there.
+/// Saves the link if the far host answers. Returns the far host's name, and the far host's name for this machine.
 pub fn add(context: &Context, addition: &Addition<'_>) -> Result<(Host, Host)> {
     let host = parse_host(addition.destination.rsplit('@').next().unwrap_or_default()).map_err(|why| {
         Failure::usage(why).hint("name the link yourself: ccmail link add NAME -- ssh -o BatchMode=yes DESTINATION")
@@ -60,17 +60,18 @@ fn own_name() -> Result<Host> {
         .map_err(|why| Failure::no(format!("this machine's name will not do: {why}")).hint("give one with --as NAME"))
 }
 
-/// The first command that answers, the machine that it reaches, and what that calls this one.
+/// Returns the first command that the far host answers, the far host's machine id, and the far host's name for this
+/// machine.
 fn find_command(context: &Context, addition: &Addition<'_>, name: &Host) -> Result<(Vec<String>, MachineId, Host)> {
     let mut start = addition.command.to_vec();
     if start.is_empty() {
         start.extend(SSH.into_iter().chain([addition.destination]).map(str::to_owned));
     }
-    // The command is run from the home folder.
+    // Make a relative path absolute, because the link's process runs the command from the home folder.
     if start[0].contains('/') {
         start[0] = std::path::absolute(&start[0])?.to_string_lossy().into_owned();
     }
-    // `ssh` hands its words to a shell. Most other commands run them as they are.
+    // `ssh` passes its arguments to a shell, so they need quoting. Most other commands run their arguments unchanged.
     let is_ssh = start.iter().any(|word| Path::new(word).file_name().is_some_and(|name| name == "ssh"));
     let protect = |word: &str| match word.strip_prefix("~/") {
         _ if !is_ssh => word.to_owned(),

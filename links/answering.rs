@@ -1,4 +1,5 @@
-//! The answers to other hosts' calls, as far as each host's level allows. They are worked out beside the link's loop.
+//! Answering far hosts' calls, as far as each host's level allows. Worker threads do this, so the link's loop never
+//! waits.
 
 use std::collections::HashSet;
 use std::sync::mpsc::{SyncSender, sync_channel};
@@ -29,10 +30,10 @@ use crate::intake::{self, MAX_REPLIES};
 use crate::reading;
 use crate::wire::Event;
 
-/// Further calls are dropped, and their host makes them again.
+/// Calls beyond this many in a queue are dropped, and the calling host sends them again.
 const MAX_QUEUED: usize = 256;
 const QUICK_THREADS: usize = 3;
-/// How much of a session's last words a host at `send` is told.
+/// How many characters of a session's last words a calling host at the level `send` is given.
 const NOTICE_WORDS_CHARS: usize = 300;
 
 pub struct IncomingCall {
@@ -42,11 +43,11 @@ pub struct IncomingCall {
     pub request: Request,
 }
 
-/// Two queues, so that a long reading keeps no send waiting.
+/// The threads that answer calls. There are two queues, so that a slow transcript read never delays a send.
 pub struct AnswerPool {
     quick: SyncSender<IncomingCall>,
     slow: SyncSender<IncomingCall>,
-    /// A host repeats a call that has no answer yet.
+    /// The calls that are queued or being answered. A far host repeats an unanswered call, and the repeat is ignored.
     under_way: Arc<Mutex<HashSet<CallId>>>,
 }
 
@@ -153,7 +154,8 @@ impl CallingHost<'_> {
         Ok(self.rows(roster)?.into_iter().filter(|row| row.reach != Reach::None).collect())
     }
 
-    /// Whether this host may know any word of a session's. Below `read`, that is so only of the reachable ones.
+    /// Whether the calling host may see any text of session `id`, such as the title. Below the level `read`, the
+    /// calling host may do so only for reachable sessions.
     fn may_know(&self, id: &Endpoint) -> bool {
         let reach = || reach::reach(self.context, &self.mailbox.for_session(id), Instant::now());
         self.level >= Level::Read || reach().is_ok_and(|(reach, _)| reach != Reach::None)
@@ -162,7 +164,7 @@ impl CallingHost<'_> {
     fn resolve(&self, query: &str, purpose: Purpose<'_>) -> Result<Target> {
         let is_visible = |session: &Session| session.id.parse().is_ok_and(|id| self.may_know(&id));
         let found = address::resolve_among(self.context, query, purpose, &is_visible);
-        // A hint's row has the first prompt of a session with no title.
+        // Below `read`, drop the hints, because a hint shows the first prompt of a session that has no title.
         found.map_err(|failure| {
             if self.level >= Level::Read {
                 failure
@@ -176,7 +178,7 @@ impl CallingHost<'_> {
         let is_asker = |id: &Endpoint| matches!(intake::question(self.mailbox, self.host, re, id), Ok(Some(_)));
         let targets = match query.parse().ok().filter(is_asker) {
             Some(asker) => vec![Target::of(asker)],
-            // A wider search would tell the host of sessions that the host may not list.
+            // Match only reachable sessions. A wider search would reveal sessions that the calling host may not list.
             None if self.level < Level::Send => far_sessions::in_roster(&self.reachable()?, query)?,
             None if Group::typed(query) == Some(Group::All) => recipients::members(self.context, Group::All, None)?,
             None => vec![self.resolve(query, Purpose::Send { sender: None })?],
@@ -184,7 +186,8 @@ impl CallingHost<'_> {
         targets.into_iter().map(|target| self.describe(target, re)).collect()
     }
 
-    /// What a send to `target` would meet with.
+    /// What would happen to a message from the calling host to the target: where it would go, and what would hold it
+    /// up.
     fn describe(&self, Target { id: asked, name, title, .. }: Target, re: Option<&MessageId>) -> Result<Found> {
         let CallingHost { context, mailbox, host, level } = *self;
         let id = forwarding::destination(context, mailbox, &asked)?;
@@ -208,11 +211,12 @@ impl CallingHost<'_> {
             nix::sys::statvfs::statvfs(mailbox.path()).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_free() == 0);
         let refusal = recipient.intake().check_room().err().map(|error| error.to_string());
         let refusal = refusal.or_else(|| is_full.then(|| "its disk is full. There, free some space".to_owned()));
-        let title = title.filter(|_| self.may_know(&id));
+        let title = if title.is_some() && self.may_know(&id) { title } else { None };
         Ok(Found { id, name, title, reach, presence, obstacle, refusal, is_awaited, former_ids })
     }
 
-    /// A session that has said nothing since `/clear` keeps its halt from before, since the asker sees only one id.
+    /// The turn end to report for session `id`. A session that has had no turn since `/clear` keeps the turn end of its
+    /// earlier id, because the calling host sees only the current id.
     fn last_turn_end(&self, id: &Endpoint, turn_end: TurnEnd) -> Result<TurnEnd> {
         if turn_end.mark.kind != TurnEndKind::Done || turn_end.is_of_turn() {
             return Ok(turn_end);
@@ -230,10 +234,13 @@ impl CallingHost<'_> {
         let rested = probe.look(self.mailbox)?;
         let turn_end = rested.as_ref().and_then(|rested| rested.turn_end.clone());
         let mut turn_end = turn_end.map(|turn_end| self.last_turn_end(&id, turn_end)).transpose()?;
-        if let Some(turn_end) = turn_end.as_mut().filter(|_| self.level < Level::Read) {
+        if let Some(turn_end) = &mut turn_end
+            && self.level < Level::Read
+        {
             let is_known = self.may_know(&id);
             let start_of = |words: &str| if is_known { one_line(words, NOTICE_WORDS_CHARS) } else { String::new() };
-            (turn_end.detail, turn_end.error) = (start_of(&turn_end.detail), turn_end.error.as_deref().map(start_of));
+            turn_end.error = turn_end.error.as_deref().map(start_of);
+            turn_end.detail = start_of(&turn_end.detail);
         }
         let is_echo =
             told.zip(turn_end.as_ref()).is_some_and(|(told, now)| is_echo(self.mailbox, &id, &probe, told, now.mark));

@@ -1,4 +1,4 @@
-//! `ccmail link run`: the process that dials this machine's links, and when that process ends.
+//! `ccmail link run`: the process that dials this machine's links, and the rule for when that process ends.
 
 use std::time::{Duration, Instant};
 
@@ -13,16 +13,16 @@ use mailbox_core::internal::Rank;
 
 use crate::station::{Role, Station, event_queue};
 
-/// How long a process that was started on demand outlasts the last watcher.
+/// How long a process that was started on demand keeps running after it was last needed, as by a watcher.
 const LINGER: Duration = Duration::from_secs(600);
 
 const LOOK_FOR_WATCHERS_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifetime {
-    /// It ends when it is no longer needed.
+    /// The process ends when it is no longer needed.
     OnDemand,
-    /// It takes over from any other, and runs until it is stopped.
+    /// The process takes over from any other dialling process, and runs until it is stopped.
     Foreground,
 }
 

@@ -1,4 +1,4 @@
-//! The mail from one host: taking each message once and in order, and reporting what becomes of it.
+//! The mail from one far host: storing each message once and in order, and reporting each change of state back.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -20,18 +20,18 @@ use mailbox_core::{Mailbox, MessageId, State};
 use crate::intake;
 use crate::records::{Offer, Packet, Record};
 
-/// One host's quota: for what waits here, and for what it may make this machine store in an hour.
+/// One far host's quota: how much of its mail may wait on this machine, and how much it may have stored in an hour.
 const MAX_WAITING_MESSAGES: usize = 10_000;
 const MAX_WAITING_BYTES: u64 = 1 << 30;
 const MAX_HOURLY_MESSAGES: u64 = 50_000;
 const MAX_HOURLY_BYTES: u64 = 2 << 30;
 const HOUR: Duration = Duration::from_secs(3600);
-/// A long message of which no more comes is forgotten after this.
+/// A partly received long message is dropped when no further piece has come for this long.
 const ASSEMBLY_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_LOOK: Duration = Duration::from_millis(4);
 const MAX_LOOK_PAUSE: Duration = Duration::from_secs(1);
 
-/// A stored message whose end its sender has yet to be told.
+/// A message that is stored on this machine, and whose final state the far host has not been told yet.
 struct Open {
     message: Message,
     told: Report,
@@ -55,9 +55,9 @@ pub struct Inbound {
     open_bytes: u64,
     looks: BTreeSet<(Instant, MessageId)>,
     assembly: Option<Assembly>,
-    /// When the hour began, and the messages and bytes since.
+    /// When the quota's hour began, and how many messages and bytes have been counted since.
     spent: (Instant, u64, u64),
-    /// Whether an offer has been barred at the present level.
+    /// Whether this machine has barred an offer since the far host's level last changed.
     pub has_barred: bool,
 }
 
@@ -77,7 +77,8 @@ impl Inbound {
         };
         let mut indexes: HashMap<Endpoint, Index> = HashMap::new();
         for id in inbound.folder.open_arrivals()? {
-            // Any other is sorted out when its host next mentions it.
+            // An arrival that is not stored, or whose message is not found, is dealt with when the far host next
+            // mentions the message.
             if let Ok(Some(Arrival::Stored(to))) = inbound.folder.arrival(&id)
                 && let Ok(Some(message)) =
                     mailbox.for_session(&to).inbox().find_indexed(indexes.entry(to).or_default(), &id)
@@ -106,7 +107,7 @@ impl Inbound {
         self.open.insert(message.id().clone(), Open { message, told, pause: FIRST_LOOK });
     }
 
-    /// Makes every open message due for a look, with the receipts that no watcher has recorded yet.
+    /// Records the receipts that no watcher has recorded yet, and makes every open message due for a check now.
     pub fn hurry(&mut self) {
         for Open { message, .. } in self.open.values_mut() {
             if self.mailbox.for_session(&message.envelope.to).records().refresh(message).is_ok()
@@ -119,11 +120,11 @@ impl Inbound {
         self.looks = self.open.keys().map(|id| (now, id.clone())).collect();
     }
 
-    /// Looks at the messages that are due for it, and reports each change.
+    /// Checks the open messages that are due for a check, and reports each change of state to the far host.
     pub fn look(&mut self, out: &mut Vec<Packet>) {
         let started = Instant::now();
         self.assembly.take_if(|assembly| assembly.grew_at.elapsed() > ASSEMBLY_TIMEOUT);
-        // A long backlog is looked at less often.
+        // With a long backlog, each message is checked less often.
         let most = MAX_LOOK_PAUSE.max(Duration::from_millis(self.open.len() as u64));
         while self.next_look().is_some_and(|at| at <= started)
             && let Some((_, id)) = self.looks.pop_first()
@@ -134,17 +135,21 @@ impl Inbound {
                 open.pause = if news.is_some() { FIRST_LOOK } else { (open.pause * 3 / 2).min(most) };
                 self.looks.insert((started + open.pause, id.clone()));
             }
-            out.extend(news.map(|report| Record::Report { id, report }.into()));
+            if let Some(report) = news {
+                out.push(Record::Report { id, report }.into());
+            }
         }
     }
 
-    /// The state of an open message, found afresh. One that has ended is recorded so, and is open no longer.
+    /// Reads the current state of open message `id`. If the state is final, records the end and stops following the
+    /// message.
     fn update(&mut self, id: &MessageId) -> Result<Option<Report>> {
         let Some(Open { message, told, pause }) = self.open.get_mut(id) else { return Ok(None) };
         self.mailbox.for_session(&message.envelope.to).records().refresh(message)?;
         self.mailbox.catch_up(message)?;
         let recipient = self.mailbox.for_session(&message.envelope.to);
-        // A watcher records receipts. With none, the transcript may show what no record does.
+        // A live watcher records receipts. With no watcher, read the recipient's transcript here, since the transcript
+        // may show a receipt that nothing has recorded.
         if *pause >= MAX_LOOK_PAUSE
             && message.status.may_have_gone_out()
             && !matches!(recipient.lease_file().presence()?, Presence::Live(_))
@@ -163,7 +168,8 @@ impl Inbound {
         Ok(Some(report))
     }
 
-    /// What has become of message `id`, which was offered for `to`. `None` if it is not here, and can still be taken.
+    /// The state of message `id`, which was offered for `to`. `None` if this machine does not have the message, and can
+    /// still take the message.
     fn known(&mut self, id: &MessageId, to: &Endpoint, search: Search) -> Result<Option<Report>> {
         if self.open.contains_key(id) {
             return self.update(id);
@@ -173,7 +179,8 @@ impl Inbound {
         let places = match &arrival {
             Some(Arrival::Ended(report)) => return Ok(Some(report.clone())),
             Some(Arrival::Begun(with) | Arrival::Stored(with)) => vec![with.clone()],
-            // Power loss can erase an arrival and spare its message.
+            // Look in the recipient's inbox anyway, because power loss can erase the note of an arrival and spare the
+            // message.
             None => vec![to.clone(), self.mailbox.destination(to)?],
         };
         let is_worth_a_look = |place: &&Endpoint| {
@@ -189,7 +196,8 @@ impl Inbound {
                 self.follow(message, Report::default());
                 self.update(id)
             }
-            // It is another host's, of which this one is told nothing. That may be this one under an earlier name.
+            // Another host, or this far host before a rename, sent this id. Report the message as unknown, so that its
+            // state does not leak.
             Some(_) => Ok(Some(Report::unknown_end())),
             None if matches!(arrival, Some(Arrival::Stored(_))) => {
                 self.folder.end(id, &Report::unknown_end())?;
@@ -199,7 +207,7 @@ impl Inbound {
         }
     }
 
-    /// Counts one more file of `bytes` against the host's quota.
+    /// Counts one more file of `bytes` against the far host's hourly quota.
     fn count_against_quota(&mut self, bytes: u64) -> Result<()> {
         if self.spent.0.elapsed() > HOUR {
             self.spent = (Instant::now(), 0, 0);
@@ -208,11 +216,12 @@ impl Inbound {
         if *messages >= MAX_HOURLY_MESSAGES || *total + bytes > MAX_HOURLY_BYTES {
             return Err(Failure::no("this host has sent its 50,000 messages or 2 GiB for the hour"));
         }
-        (*messages, *total) = (*messages + 1, *total + bytes);
+        *messages += 1;
+        *total += bytes;
         Ok(())
     }
 
-    /// Settles that a message will never be taken.
+    /// Records that this machine will never take message `id`, and returns the report for the far host.
     fn reject_for_good(&mut self, id: &MessageId, state: State, maybe_shown: bool) -> Result<Record> {
         self.count_against_quota(0)?;
         let is_in_doubt = maybe_shown || self.folder.arrival(id)?.is_some();
@@ -270,20 +279,23 @@ impl Inbound {
         self.refusal_of(&offer, held, level)?.map_or_else(|| self.take(&offer, &content, held, level), Ok).map(Some)
     }
 
-    /// The answer to an offer that is not to be taken now.
+    /// The reply to an offer that this machine will not store now, or `None` if the offer can be stored.
     fn refusal_of(&mut self, offer: &Offer, held: Duration, level: Level) -> Result<Option<Record>> {
         let (id, to) = (offer.id.clone(), &offer.route.to);
-        // An id of ours would make `--re` and `status` mean two messages.
+        // Refuse an id that this machine has used for mail to the far host. `--re` and `status` would otherwise match
+        // two messages.
         let is_ours = self.mailbox.for_session(&self.host.outbox()).bodies().path(&id).exists();
-        let Some(length) = intake::length_of(offer).filter(|_| !is_ours) else {
-            return Ok(Some(Record::Report { id, report: Report::never_taken(State::Refused) }));
+        let length = match intake::length_of(offer) {
+            Some(length) if !is_ours => length,
+            _ => return Ok(Some(Record::Report { id, report: Report::never_taken(State::Refused) })),
         };
         let is_overdue = offer.ttl_ms.is_some_and(|ttl| Duration::from_millis(ttl) <= held);
         if let Some(report) = self.known(&id, to, if is_overdue { Search::Thorough } else { Search::Quick })? {
             return Ok(Some(Record::Report { id, report }));
         }
         let is_behind = offer.after.as_ref().map_or(Ok(false), |earlier| self.is_missing(earlier))?;
-        // The next message names this one, so even its expiry has to wait its turn.
+        // An overdue message expires only after its predecessor has arrived. If B expired before A arrived, C, whose
+        // offer names B, would overtake A.
         if is_overdue && is_behind {
             return Ok(Some(Record::Deferred { id, why: None }));
         }
@@ -304,7 +316,7 @@ impl Inbound {
         Ok(None)
     }
 
-    /// Whether message `earlier`, or one that its sender sent before it, may be yet to come.
+    /// Whether message `earlier`, or a message that the same sender sent before `earlier`, may still arrive.
     fn is_missing(&self, earlier: &MessageId) -> Result<bool> {
         if self.open.contains_key(earlier) {
             return Ok(false);
@@ -312,7 +324,8 @@ impl Inbound {
         Ok(match self.folder.arrival(earlier)? {
             None | Some(Arrival::Begun(_)) => true,
             Some(Arrival::Stored(_)) => false,
-            // Only a stored message has a revision. A recall may have shut it out ahead of its turn.
+            // Revision 0 means that the message was never stored. Only an expiry waits its turn: a recall may have
+            // ended the message while its predecessor was still missing.
             Some(Arrival::Ended(report)) => report.revision == 0 && report.state != State::Expired,
         })
     }
@@ -324,16 +337,19 @@ impl Inbound {
         };
         self.count_against_quota(content.len() as u64)?;
         self.context.finder.forget_lookups();
-        let name = offer.route.name.as_ref().filter(|_| level >= Level::Send);
+        let name = if level >= Level::Send { offer.route.name.as_ref() } else { None };
         let holder = name.map(|name| self.mailbox.holder_of(name)).transpose()?.flatten();
         let to = forwarding::destination(&self.context, &self.mailbox, holder.as_ref().unwrap_or(asked))?;
         let mut envelope = intake::envelope(&self.mailbox, &self.host, level, offer.clone(), to, body, held);
-        // An earlier try may have stored it, and it may have been shown and pruned since.
+        // An earlier attempt may have stored the message, which may have been shown and pruned since.
         envelope.maybe_shown |= self.folder.arrival(&id)?.is_some();
         self.prove(offer, level, &mut envelope, body)?;
         let message = self.folder.store(Draft { files: &files, ..Draft::new(envelope, body) })?;
         debug!("took {id} from {} for {}", self.host, message.envelope.to);
-        if let Some(re) = offer.re.as_ref().filter(|_| level < Level::Send && !message.envelope.to.is_person()) {
+        if let Some(re) = &offer.re
+            && level < Level::Send
+            && !message.envelope.to.is_person()
+        {
             self.folder.count_reply(re)?;
         }
         self.note_answer(&message, if offer.route.answers { Answers::Yes } else { Answers::IfRecipient });
@@ -345,7 +361,8 @@ impl Inbound {
         Ok(Record::Report { id, report })
     }
 
-    /// Proves that the offer has come from this host, and that a host at `send` may drive its recipient.
+    /// Writes the proof that the offer came from the far host. If the far host has the level `send`, also writes the
+    /// proof that lets the message drive the recipient.
     fn prove(&self, offer: &Offer, level: Level, envelope: &mut Envelope, body: &[u8]) -> Result<()> {
         let (proofs, presence) =
             (Proofs::of(&self.mailbox), self.mailbox.for_session(&envelope.to).lease_file().presence()?);
@@ -359,7 +376,8 @@ impl Inbound {
         Ok(())
     }
 
-    /// Marks the question that `reply` answers. If this fails, its asker still finds the answer in its inbox.
+    /// Marks the question that `reply` answers as replied to. If the marking fails, the asker still finds the answer in
+    /// the asker's inbox.
     fn note_answer(&self, reply: &Message, answers: Answers) {
         let envelope = &reply.envelope;
         if let Ok(Some(mut question)) = intake::question(&self.mailbox, &self.host, envelope.re.as_ref(), &envelope.to)
@@ -375,18 +393,19 @@ impl Inbound {
     }
 }
 
-/// Records what the recipient's transcript shows of `message`. One that cannot be read leaves the state as it is.
+/// Records the receipts that the recipient's transcript shows for `message`. An unreadable transcript leaves the
+/// message's state unchanged.
 fn record_receipts(context: &Context, mailbox: &Mailbox, message: &mut Message) {
     let recipient = mailbox.for_session(&message.envelope.to);
     let _ =
         Recipient::new(context, recipient.session(), None).record_receipts(&recipient, std::slice::from_mut(message));
 }
 
-/// Whether a message that has left no other trace is sought in the inbox lines too, which takes time.
+/// Whether to search the inbox lines, which is slow, for a message that has no note of arrival and no spooled body.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Search {
     Quick,
-    /// For an answer that promises that it was never shown.
+    /// Search the inbox lines too. Needed before telling the far host that the message was never shown.
     Thorough,
 }
 

@@ -1,4 +1,5 @@
-//! Whether a host's offer may be taken, and the envelope that it gets here. All of an offer is untrusted.
+//! Checking whether a far host's offer may be taken, and building the message's local envelope. Every field of an offer
+//! is untrusted.
 
 use std::time::Duration;
 
@@ -13,21 +14,24 @@ use xxhash_rust::xxh64::xxh64;
 
 use crate::records::Offer;
 
-/// At the level `reply`, one message must not let its recipient's host drive its sender for ever.
+/// How many replies to one message a far host at the level `reply` may send. With no limit, one message would let the
+/// far host drive the message's sender for ever.
 pub const MAX_REPLIES: usize = 8;
 const MAX_NAMES: usize = 8;
 
-/// How many bytes `offer` has in all, if a local send of it would be allowed.
+/// The size of the offer's body and attachments together, or `None` if a local send of the same message would be
+/// refused.
 pub fn length_of(offer: &Offer) -> Option<usize> {
     let attached = offer.attachments.iter().try_fold(0_u64, |sum, file| sum.checked_add(file.size))?;
     let is_within = offer.size <= MAX_BODY_BYTES
         && offer.attachments.len() <= MAX_ATTACHMENTS
         && attached <= MAX_ATTACHED_BYTES as u64;
-    // A link relays for no third host.
+    // Refuse a recipient on another host, because this machine does not relay mail to a third host.
     (is_within && !offer.route.to.is_link()).then(|| offer.size + attached as usize)
 }
 
-/// The message that `re` names, if it was offered to `host` by `to`, so that mail from there to `to` replies to it.
+/// The message with id `re`, if the local session `to` sent that message to `host`. Mail from `host` to `to` with this
+/// `re` is then a reply.
 pub fn question(mailbox: &Mailbox, host: &Host, re: Option<&MessageId>, to: &Endpoint) -> Result<Option<Message>> {
     let Some(question) = re.map(|re| mailbox.for_session(&host.outbox()).records().read(re)).transpose()?.flatten()
     else {
@@ -37,14 +41,18 @@ pub fn question(mailbox: &Mailbox, host: &Host, re: Option<&MessageId>, to: &End
     Ok((question.status.may_have_gone_out() && mailbox.is_asker(to, &question)).then_some(question))
 }
 
-/// Whether a host at `level` may write to `to`, in reply to `question` if there is one.
+/// Whether a far host at `level` may write to `to`. `question` is the message that the far host replies to, if any.
 pub fn is_allowed(folder: &LinkFolder, level: Level, to: &Endpoint, question: Option<&Message>) -> bool {
     level >= Level::Send || to.is_person() || question.is_some_and(|one| folder.replies_to(one.id()) < MAX_REPLIES)
 }
 
-/// The body and the attachments in `content`, if it is what `offer` describes.
+/// Splits `content` into the body and the attachments. `None` if `content` does not match `offer`, or the body is not
+/// valid text.
 pub fn unpack<'a>(offer: &Offer, content: &'a [u8]) -> Option<(&'a [u8], Vec<AttachedFile>)> {
-    let (body, mut rest) = content.split_at_checked(offer.size).filter(|_| xxh64(content, 0) == offer.hash)?;
+    let (body, mut rest) = content.split_at_checked(offer.size)?;
+    if xxh64(content, 0) != offer.hash {
+        return None;
+    }
     let mut files = Vec::new();
     for attachment in &offer.attachments {
         let bytes = rest.split_off(..usize::try_from(attachment.size).ok()?)?;
@@ -53,9 +61,10 @@ pub fn unpack<'a>(offer: &Offer, content: &'a [u8]) -> Option<(&'a [u8], Vec<Att
     text::check(body).is_ok().then_some((body, files))
 }
 
-/// The envelope for `to`, with this machine's times and the host that the link vouches for.
+/// The local envelope of an offered message. The times are by this machine's clock, and the sender's host is `host`,
+/// whatever the offer says.
 ///
-/// Both structs are spelled out whole, so that a new field of either does not compile until it is dealt with here.
+/// Every field of `Offer` and `Envelope` is named, so a new field does not compile until the field is handled here.
 pub fn envelope(
     mailbox: &Mailbox,
     host: &Host,
@@ -81,7 +90,7 @@ pub fn envelope(
         broadcast,
         copy_of,
         maybe_shown,
-        // `inbound.rs` deals with these.
+        // `inbound.rs` handles these fields.
         after: _,
         overtakes: _,
         size: _,
@@ -102,8 +111,9 @@ pub fn envelope(
         thread,
         awaited,
         expires_at: ttl_ms.map(|ttl| plain.sent_at.saturating_add(ttl.saturating_sub(held_ms))),
-        // Mail follows a name, which would take a reply to a session that its host may not write to.
-        name: route.name.filter(|_| level >= Level::Send),
+        // Below `send`, drop the name. Mail goes to a name's current holder, which may be a session that the far host
+        // may not write to.
+        name: if level >= Level::Send { route.name } else { None },
         formerly_to: (plain.to != route.to).then_some(route.to),
         hops,
         looping,
@@ -113,7 +123,7 @@ pub fn envelope(
         attachments,
         travelled_ms: Some(age_ms.saturating_add(held_ms)),
         maybe_shown,
-        // An offer has no say in these.
+        // An offer cannot set these fields.
         to: plain.to,
         from: plain.from,
         sent_at: plain.sent_at,

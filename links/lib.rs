@@ -1,4 +1,5 @@
-//! A link's process, which carries mail between hosts. `docs/protocol.md` has the records, and what each crash leaves.
+//! A link's process, which carries mail between hosts. `docs/protocol.md` lists the records, and what a crash leaves on
+//! disk at each step.
 //!
 //! The process is a `station`. The station has a `line` for each connection, and a `peer` for each host. A peer's
 //! `outbound` and `inbound` halves move the mail. Commands reach the process through the engine's `hosts/`.

@@ -1,4 +1,4 @@
-//! One connection of a link's process: dialling it, knowing when it is dead, and saying why.
+//! One connection of a link's process: dialling, dialling again after a pause, and explaining why a connection ended.
 
 use std::io::ErrorKind;
 use std::sync::mpsc::SyncSender;
@@ -18,16 +18,17 @@ use crate::wire::{Ending, Event, Wire};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
-/// The pauses after a refused login. A server counts those against the user's address.
+/// The pause before dialling again after a refused login. The pause is long, because a server counts refused logins
+/// against the user's address.
 const FIRST_REFUSAL_PAUSE: Duration = Duration::from_secs(10);
 const MAX_REFUSAL_PAUSE: Duration = Duration::from_secs(600);
-/// A connection that lasted this long was sound, so the pauses start over.
+/// A connection that lasted this long was healthy, so the next pause before dialling is the shortest one again.
 const SOUND_AFTER: Duration = Duration::from_secs(2);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// A command that ends in `ccmail link serve`, where this machine is called `name`.
+    /// A command that runs `ccmail link serve` on the far host. `name` is what this machine asks to be called there.
     Command {
         command: Vec<String>,
         name: Host,
@@ -36,16 +37,16 @@ pub enum Route {
 }
 
 pub struct Line {
-    /// `None` if the far side has dialled.
+    /// How to dial the far side. `None` if the far side has dialled this machine.
     pub route: Option<Route>,
     wire: Option<Wire>,
-    /// Whether the far side has greeted.
+    /// Whether the far side's greeting (`Ready` or `Joined`) has arrived.
     is_ready: bool,
     dialled_at: Instant,
     redial_at: Instant,
     pause: Duration,
     login: Login,
-    /// Whether the server has refused the last login.
+    /// Whether the SSH server refused the last login.
     was_refused: bool,
 }
 
@@ -54,11 +55,11 @@ pub struct Line {
 pub enum Need {
     /// A command is waiting.
     Now,
-    /// A watch asks again and again, for as long as it stands.
+    /// A watch on a far session is polling, and will go on polling for as long as the watch exists.
     Standing,
 }
 
-/// The program that holds all that has to do with NATS.
+/// The path of `ccmail-nats`, the separate program that holds all of the NATS code.
 pub fn nats_program() -> Result<std::path::PathBuf> {
     let program = std::env::current_exe()?.with_file_name("ccmail-nats");
     if program.exists() {
@@ -119,17 +120,18 @@ impl Route {
 
 /// Why a connection has ended.
 pub enum ConnectionFault {
-    /// The command got there, and found no `ccmail`.
+    /// The command reached the far host, and found no `ccmail` there.
     NoProgram(Failure),
-    /// The server refused the login.
+    /// The SSH server refused the login.
     Refused(Failure),
-    /// No greeting came, as when a key waits for a touch.
+    /// No greeting came, as when a hardware key waits for a touch.
     Silent(Failure),
     Other(Failure),
 }
 
 impl ConnectionFault {
-    /// The causes are told apart by other programs' words, which is all that those give.
+    /// Finds the cause of a failure. Most causes are matched by their error text, since programs such as `ssh` give
+    /// nothing else.
     fn of(Ending { status, stderr }: &Ending, fault: Option<std::io::Error>) -> ConnectionFault {
         const UPGRADE: &str = "install the same version of ccmail on both hosts";
         if let Some(fault) = fault {
@@ -210,12 +212,12 @@ impl Line {
         self.wire.as_ref().is_some_and(|wire| wire.id == id)
     }
 
-    /// The connection, if it can carry mail.
+    /// The connection, if the connection is ready to carry mail.
     pub fn ready(&self) -> Option<&Wire> {
-        self.wire.as_ref().filter(|_| self.is_ready)
+        if self.is_ready { self.wire.as_ref() } else { None }
     }
 
-    /// Takes in the far side's greeting, and says whether it is the first.
+    /// Records that the far side has greeted. Returns whether this is the first greeting on the connection.
     pub fn greet(&mut self) -> bool {
         if std::mem::take(&mut self.was_refused) {
             self.pause = FIRST_PAUSE;
@@ -223,7 +225,7 @@ impl Line {
         !std::mem::replace(&mut self.is_ready, true)
     }
 
-    /// Cuts the pause short, because somebody needs the line.
+    /// Shortens the pause before the next dial, because a command or a watch needs the line.
     pub fn hurry(&mut self, need: Need) {
         let shortest = match (need, self.was_refused) {
             (Need::Now, false) => FIRST_PAUSE,
@@ -233,7 +235,7 @@ impl Line {
         self.redial_at = self.redial_at.min(self.dialled_at + shortest);
     }
 
-    /// When [`Line::tend`] next has work.
+    /// When [`Line::dial_if_due`] next has work.
     pub fn due_at(&self) -> Option<Instant> {
         match self.wire {
             None => Some(self.redial_at),
@@ -241,22 +243,32 @@ impl Line {
         }
     }
 
-    /// Dials if that is due, and gives up on a far side that does not greet.
+    /// Dials if the pause is over, and hangs up on a far side that has not greeted in time.
     pub fn dial_if_due(&mut self, context: &Context, events: &SyncSender<Event>) -> Result<()> {
         let is_due = self.due_at().is_some_and(|due| due <= Instant::now());
-        let Some(route) = self.route.as_ref().filter(|_| is_due) else { return Ok(()) };
+        if !is_due {
+            return Ok(());
+        }
+        let Some(route) = &self.route else { return Ok(()) };
         if self.wire.is_some() {
             let silent = ConnectionFault::Silent(silence(&self.hang_up()));
             return self.choose_login(context, silent).map_or(Ok(()), Err);
         }
         debug!("dialling");
         self.dialled_at = Instant::now();
-        self.wire =
-            Some(route.dial(context, Aim::Mail, self.login, events.clone()).inspect_err(|_| drop(self.hang_up()))?);
-        Ok(())
+        match route.dial(context, Aim::Mail, self.login, events.clone()) {
+            Ok(wire) => {
+                self.wire = Some(wire);
+                Ok(())
+            }
+            Err(failure) => {
+                self.hang_up();
+                Err(failure)
+            }
+        }
     }
 
-    /// Ends the connection, and sets the time for the next.
+    /// Ends the connection, and sets the time for the next dial.
     pub fn hang_up(&mut self) -> Ending {
         if std::mem::take(&mut self.is_ready) && self.dialled_at.elapsed() > SOUND_AFTER {
             self.pause = FIRST_PAUSE;
@@ -266,20 +278,23 @@ impl Line {
         self.wire.take().map(Wire::close).unwrap_or_default()
     }
 
-    /// As [`Line::hang_up`], for a connection that the far side has ended. Says why it did, unless the line is about
-    /// to be tried in another way.
+    /// As [`Line::hang_up`], for a connection that the far side has ended. Returns why the connection ended, or `None`
+    /// if another kind of login is about to be tried.
     pub fn lose(&mut self, context: &Context, fault: Option<std::io::Error>) -> Option<Failure> {
         let cause = ConnectionFault::of(&self.hang_up(), fault);
         self.choose_login(context, cause)
     }
 
-    /// Decides how and when to dial after `trouble`, and returns that unless another way is to be tried at once.
+    /// Decides how and when to dial after `cause`. Returns `cause` as a failure, or `None` if another kind of login is
+    /// to be tried at once.
     fn choose_login(&mut self, context: &Context, cause: ConnectionFault) -> Option<Failure> {
         let was_own = std::mem::take(&mut self.login) == Login::Own;
         let has_master = || self.route.as_ref().is_some_and(|route| route.has_master(context));
-        // A master that the user has opened is not tried again before the pause, so that a stale one causes no loop.
+        // Try the user's open SSH control master at once, but only after the link's own login has failed. If the master
+        // fails too, the pause applies, so a stale master causes no tight loop.
         if was_own && matches!(cause, ConnectionFault::Refused(_) | ConnectionFault::Silent(_)) && has_master() {
-            (self.login, self.redial_at) = (Login::Shared, Instant::now());
+            self.login = Login::Shared;
+            self.redial_at = Instant::now();
             self.was_refused = matches!(cause, ConnectionFault::Refused(_));
             return None;
         }
@@ -287,7 +302,8 @@ impl Line {
             self.was_refused = matches!(cause, ConnectionFault::Refused(_));
         }
         if self.was_refused && self.pause <= FIRST_REFUSAL_PAUSE {
-            (self.redial_at, self.pause) = (Instant::now() + FIRST_REFUSAL_PAUSE, 2 * FIRST_REFUSAL_PAUSE);
+            self.redial_at = Instant::now() + FIRST_REFUSAL_PAUSE;
+            self.pause = 2 * FIRST_REFUSAL_PAUSE;
         }
         Some(cause.into_failure())
     }

@@ -15,19 +15,20 @@ use crate::records::Record;
 
 pub enum Removal {
     Link {
-        /// How much mail still waits for its host.
+        /// How many messages still wait to go to the removed host.
         waiting: usize,
-        /// Whether it is kept out, since it would otherwise dial again or be found on the hub.
+        /// Whether the removed host is now blocked. A host that would otherwise dial again, or be found on the hub, has
+        /// to be blocked.
         is_barred: bool,
     },
-    /// The name was this machine's own on the hub, which it has left.
+    /// The removed name was this machine's own name on the hub, so this machine has left the hub.
     Hub {
-        /// How much mail still waits for the hub's hosts, unless a fault of the mailbox hides that.
+        /// How many messages still wait to go to the hub's hosts. `None` if a mailbox error prevented the count.
         waiting: Option<usize>,
     },
 }
 
-/// Saves the invite if its hub takes it. Returns the hub's other hosts.
+/// Saves the invite if the hub accepts the invite. Returns the hub's other hosts.
 pub fn join(context: &Context, invite: Invite, allow: Option<Level>) -> Result<Vec<Host>> {
     let settings = LinkSettings::of(context);
     let before = settings.membership().unwrap_or(None);
@@ -60,7 +61,8 @@ pub fn join(context: &Context, invite: Invite, allow: Option<Level>) -> Result<V
     Ok(others)
 }
 
-/// Sets a host's level. That also takes back the removal of a host that dials, or is on the hub.
+/// Sets what `host` may do on this machine. If `host` dials this machine or is on the hub, this also undoes a removal
+/// of `host`.
 pub fn allow(context: &Context, host: &Host, allow: Level) -> Result<()> {
     let settings = LinkSettings::of(context);
     let known = settings.link(host)?;
@@ -84,7 +86,7 @@ pub fn allow(context: &Context, host: &Host, allow: Level) -> Result<()> {
     wake_process(context, host)
 }
 
-/// Sets what this machine's sandboxed sessions may do on a host.
+/// Sets what this machine's sandboxed sessions may do on `host`.
 pub fn allow_sandboxed(context: &Context, host: &Host, sandboxed: Level) -> Result<()> {
     let settings = LinkSettings::of(context);
     let link = settings.link(host)?.ok_or_else(|| no_such_link(host))?;
@@ -97,7 +99,7 @@ pub fn remove(context: &Context, host: &Host) -> Result<Removal> {
     if settings.membership().unwrap_or(None).is_some_and(|membership| membership.invite.host == *host) {
         return leave_hub(context, &settings, host);
     }
-    // A file that cannot be read can still be removed.
+    // A link whose settings file cannot be read can still be removed.
     let carrier = match settings.link(host) {
         Ok(link) => Some(link.ok_or_else(|| no_such_link(host))?.carrier),
         Err(_) => None,
@@ -111,7 +113,7 @@ pub fn remove(context: &Context, host: &Host) -> Result<Removal> {
     })
 }
 
-/// Returns once the connection has ended, so that another machine can join with the same invite.
+/// Leaves the hub. Returns only once the connection has ended, so that another machine can join with the same invite.
 fn leave_hub(context: &Context, settings: &LinkSettings, own_name: &Host) -> Result<Removal> {
     let is_carried = |link: &Result<Link>| link.as_ref().is_ok_and(|link| link.carrier == Carrier::Nats);
     let carried: Vec<Host> =
@@ -130,7 +132,7 @@ fn leave_hub(context: &Context, settings: &LinkSettings, own_name: &Host) -> Res
     })
 }
 
-/// The link's process reads the settings each time that it wakes.
+/// Makes a change of settings take effect now. The link's process checks the settings each time that it wakes.
 fn wake_process(context: &Context, host: &Host) -> Result<()> {
     context.create_mailbox()?.ring_link(host);
     Ok(())

@@ -1,4 +1,4 @@
-//! Making the offer of a message in an outbox, if this machine lets it leave.
+//! Turning a message in an outbox into an offer, if this machine lets the message leave.
 
 use engine::failure::Result;
 use engine::powers::hosts::{Clearance, Permit};
@@ -13,19 +13,19 @@ use xxhash_rust::xxh64::xxh64;
 use crate::records::Offer;
 
 pub enum Prepared {
-    /// The offer, with all its bytes.
+    /// The offer, with all the bytes of the body and the attachments.
     Ready(Box<Offer>, Vec<u8>),
-    /// It is a sandbox's, and waits for the level to rise.
+    /// The message is from a sandboxed session, and waits until the user raises the level for sandboxed sessions.
     Withheld,
     Ended,
 }
 
-/// Whether the far host may have shown a message, and have no memory of that.
+/// Whether the far host may already have shown `message`, and no longer remembers doing so.
 pub fn maybe_shown(message: &Message) -> bool {
     message.status.far.was_stored || (message.may_have_left() && since(message.envelope.sent_at) > REMEMBERED_FOR)
 }
 
-/// Claims a message against `cancel` and its deadline, and returns its offer.
+/// Claims `message`, so that this machine can no longer cancel or expire the message alone, and returns the offer.
 pub fn prepare(outbox: &SessionMailbox, message: &mut Message, clearance: &Clearance) -> Result<Prepared> {
     let reader = |gate, role| {
         let consumer = Consumer { receipts: true, collects: false, ..Consumer::of_command() };
@@ -35,7 +35,7 @@ pub fn prepare(outbox: &SessionMailbox, message: &mut Message, clearance: &Clear
     let Some(content) = read(&reader(Gate::Open, ReaderRole::Unrestricted), message)? else {
         return give_up(outbox, message);
     };
-    // These very bytes are judged and sent, whatever becomes of the spool meanwhile.
+    // Check and send the same bytes in memory, so that a later change to the spool cannot get past the check.
     let parts: Vec<&[u8]> = content.iter().map(Vec::as_slice).collect();
     let Some(permit) = clearance.of_mail(&message.envelope, &parts) else {
         if !message.status.may_have_gone_out() {
@@ -48,18 +48,19 @@ pub fn prepare(outbox: &SessionMailbox, message: &mut Message, clearance: &Clear
     }
     outbox.records().note_departure(message)?;
     let maybe_shown = maybe_shown(message);
-    // From the first claim on, only the far host decides what becomes of it.
+    // Once the message has been claimed, only the far host decides what becomes of the message.
     let is_claimed = message.may_have_left()
         || matches!(reader(Gate::Open, ReaderRole::Channel).take(message, Layout::Bytes)?, Claimed::Yes(_));
-    let Some(route) = message.envelope.far.clone().filter(|_| is_claimed && !message.status.is_final()) else {
+    if !is_claimed || message.status.is_final() {
         return Ok(Prepared::Ended);
-    };
+    }
+    let Some(route) = message.envelope.far.clone() else { return Ok(Prepared::Ended) };
     let (size, content) = (content[0].len(), content.concat());
     let offer = Offer { size, hash: xxh64(&content, 0), maybe_shown, ..offer(message.envelope.clone(), route, permit) };
     Ok(Prepared::Ready(Box::new(offer), content))
 }
 
-/// The body and each attachment, unless any of them is gone from the spool.
+/// The body and each attachment, or `None` if any of them is gone from the spool.
 fn read(reader: &MailReader, message: &mut Message) -> Result<Option<Vec<Vec<u8>>>> {
     let parcel = match reader.take(message, Layout::Bytes) {
         Ok(Claimed::Yes(parcel)) => parcel,
@@ -69,7 +70,8 @@ fn read(reader: &MailReader, message: &mut Message) -> Result<Option<Vec<Vec<u8>
     Ok([Some(parcel.bytes().to_vec())].into_iter().chain(reader.attachments(&parcel)?).collect())
 }
 
-/// The envelope is taken apart whole, so that a new field of it does not compile until it is offered or left out here.
+/// Builds the offer for `envelope`. The pattern names every field, so a new envelope field does not compile until the
+/// field is offered or left out here.
 fn offer(envelope: Envelope, mut route: FarRoute, permit: Permit) -> Offer {
     let Envelope {
         id,
@@ -85,7 +87,7 @@ fn offer(envelope: Envelope, mut route: FarRoute, permit: Permit) -> Offer {
         attachments,
         broadcast,
         copy_of,
-        // These mean something only in this mailbox. The route has the recipient and the name.
+        // These fields mean something only in this machine's mailbox. `route` has the recipient and the name.
         to: _,
         seq: _,
         size: _,
@@ -105,7 +107,8 @@ fn offer(envelope: Envelope, mut route: FarRoute, permit: Permit) -> Offer {
         route.answers = false;
     }
     if permit == Permit::Reply {
-        // Mail follows a name, which would take a reply to a session that the sandbox may not write to.
+        // Drop the name. Mail goes to a name's current holder, which may be a session that the sandboxed sender may not
+        // write to.
         route.name = None;
     }
     Offer {
@@ -132,12 +135,12 @@ fn offer(envelope: Envelope, mut route: FarRoute, permit: Permit) -> Offer {
     }
 }
 
-/// Ends a message whose bytes are gone from the spool. Its sender is told, as of any that ends `unconfirmed`.
+/// Ends a message whose bytes are gone from the spool. The message ends as `unconfirmed`, so the sender is told.
 fn give_up(outbox: &SessionMailbox, message: &mut Message) -> Result<Prepared> {
     if message.is_held_here() {
         outbox.records().append(message, RecordEvent::Released)?;
     }
-    // Only an offered message takes a report.
+    // A report counts only for a message that was pushed, so record a push first.
     if !message.status.may_have_gone_out() {
         outbox.records().append(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)))?;
     }

@@ -1,4 +1,4 @@
-//! The calls that this machine's commands have made to one host, until each has its answer.
+//! The calls that this machine has made to one far host, and that are still waiting for an answer.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -15,7 +15,7 @@ struct OpenCall {
     request: Request,
     limit: Option<Level>,
     made_at: Instant,
-    /// The round in which it last went out.
+    /// The ping round in which the call was last sent. `None` if the call is due to be sent.
     round: Option<u64>,
     answer: Vec<u8>,
 }
@@ -49,14 +49,15 @@ impl OpenCalls {
         }
     }
 
-    /// Takes in the pong to the ping of `round`. A call from before it may have been lost, and goes out again.
+    /// Handles the pong to the ping of `round`. An unanswered call from before that ping may have been lost, so the
+    /// call is sent again.
     pub fn retry_unanswered(&mut self, round: u64) {
         for call in self.0.values_mut().filter(|call| call.answer.is_empty()) {
             call.round.take_if(|sent| *sent <= round);
         }
     }
 
-    /// Takes in a piece of an answer, and returns the answer once it is whole.
+    /// Adds a piece to the answer of call `id`, and returns the answer once the answer is whole.
     pub fn piece(&mut self, id: &CallId, offset: usize, total: usize, bytes: &[u8]) -> Option<Vec<u8>> {
         let call = self.0.get_mut(id).filter(|call| call.answer.len() == offset && total <= MAX_ANSWER_BYTES)?;
         call.answer.extend(bytes);
@@ -67,7 +68,7 @@ impl OpenCalls {
         self.0.values().map(|call| call.deadline(heard_at)).min()
     }
 
-    /// Ends the calls that have waited too long, given when the host was last heard.
+    /// Removes and returns the calls that have waited too long. `heard_at` is when the far host was last heard.
     pub fn expire(&mut self, heard_at: Option<Instant>) -> Vec<CallId> {
         self.0.extract_if(|_, call| call.deadline(heard_at) <= Instant::now()).map(|(id, _)| id).collect()
     }

@@ -1,7 +1,8 @@
-//! The mail to one host: offering it until that host has it, and recording what the host reports.
+//! The mail to one far host: offering each message until the far host has stored it, and recording the far host's
+//! reports.
 //!
-//! No timer decides that an offer was lost. A ping follows the offers, and once its pong is back, whatever went out
-//! before it and has had no word is offered again.
+//! No timer decides that an offer was lost. A ping follows the offers. When the pong comes back, every offer that went
+//! out before the ping and has had no reply is sent again.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -16,27 +17,28 @@ use mailbox_core::{Mailbox, MessageId, State};
 use crate::offering::{Prepared, maybe_shown, prepare};
 use crate::records::{Offer, PIECE_BYTES, Packet, Record};
 
-/// How many offers and queries may be out with no word. A hub keeps more than this for each sender.
+/// How many offers and queries may be waiting for the far host's reply. A hub stores more records than this for each
+/// sending host, so the hub drops none.
 const MAX_UNANSWERED: usize = 2000;
-/// How much of a long message may be on its way, which is what other senders' mail can be kept behind.
+/// How many bytes of a long message may be in transit. This bounds how much other senders' mail has to queue behind.
 const WINDOW_BYTES: usize = 8 * PIECE_BYTES;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const MAX_OFFER_PAUSE: Duration = Duration::from_secs(30);
 const FIRST_QUERY_PAUSE: Duration = Duration::from_secs(4);
 const MAX_QUERY_PAUSE: Duration = Duration::from_secs(300);
 
-/// Where the offers over one message stand.
+/// How far the offering of one message has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     Due,
-    /// A record about it went out before the ping of this round.
+    /// An offer, query or recall for the message went out before the ping of the given round, and has had no reply.
     Out(u64),
     Resting(Instant),
-    /// The host lacks its sender's earlier message.
+    /// The far host does not yet have an earlier message from the same sender.
     Behind,
-    /// Its level is too low.
+    /// The far host did not take the message, because this machine's level on the far host is too low.
     Barred,
-    /// It is a sandbox's, and this machine does not let it leave.
+    /// The message is from a sandboxed session, and this machine does not let the message leave.
     Withheld,
 }
 
@@ -46,7 +48,7 @@ struct OfferState {
     tries: u32,
 }
 
-/// A long message on its way. There is one at a time.
+/// A long message that is being sent in pieces. Only one such message is sent to a far host at a time.
 struct Transfer {
     id: MessageId,
     content: Vec<u8>,
@@ -56,21 +58,21 @@ struct Transfer {
     round: u64,
 }
 
-/// One sender's earlier mail, as far as it bears on its next message.
+/// What one sender's earlier messages mean for the offer of that sender's next message.
 #[derive(Default)]
 struct SenderQueue {
-    /// Its latest message that the host lacks.
+    /// The sender's latest message that the far host has not stored yet.
     previous: Option<MessageId>,
     is_blocked: bool,
     has_barred: bool,
 }
 
-/// What the carrier can do just now.
+/// What the connection to the far host can take just now.
 pub struct SendBudget<'a> {
     pub out: &'a mut Vec<Packet>,
     pub room: usize,
     pub round: u64,
-    /// Whether the host answers. If not, the carrier keeps records for it.
+    /// Whether the far host is answering. If not, the carrier (a hub) stores the records until the far host is back.
     pub is_up: bool,
 }
 
@@ -105,7 +107,8 @@ impl Outbound {
         Ok(())
     }
 
-    /// The heartbeat's work: deadlines, lines that are done with, and mail whose signal was lost.
+    /// Runs at each heartbeat: expires overdue mail, deletes finished outbox files, and collects mail whose signal was
+    /// lost.
     pub fn tidy(&mut self) -> Result<()> {
         let (outbox, messages) = self.drain.messages();
         for message in messages {
@@ -131,7 +134,7 @@ impl Outbound {
         self.drain.messages().1.iter().any(|message| !message.status.is_final() && !message.is_held_here())
     }
 
-    /// Whether anything has gone out that the host has yet to answer.
+    /// Whether any record has gone out that the far host has yet to answer.
     pub fn awaits_reply(&self) -> bool {
         self.transfer.is_some() || self.offers.values().any(|one| matches!(one.stage, Stage::Out(_) | Stage::Behind))
     }
@@ -142,7 +145,8 @@ impl Outbound {
         self.transfer = None;
     }
 
-    /// Takes in the pong to the ping of `round`.
+    /// Handles the pong to the ping of `round`: each message that went out before that ping and has had no reply
+    /// becomes due again.
     pub fn retry_unanswered(&mut self, round: u64) {
         for offer_state in self.offers.values_mut() {
             if offer_state.stage == Stage::Behind || matches!(offer_state.stage, Stage::Out(at) if at <= round) {
@@ -164,14 +168,14 @@ impl Outbound {
             OfferState { stage: Stage::Resting(Instant::now() + pause), tries: offer_state.tries.saturating_add(1) };
     }
 
-    /// Takes in a change that a command has made to a record.
+    /// Reads a message's record again, after a command such as `cancel` has changed the record.
     pub fn reread(&mut self, id: &MessageId) -> Result<()> {
         self.offers.remove(id);
         self.transfer.take_if(|transfer| transfer.id == *id);
         self.message(id).map_or(Ok(()), |(outbox, message)| Ok(outbox.records().refresh(message)?))
     }
 
-    /// Takes in what the host says of a message. A word about one that it was never offered is ignored.
+    /// Handles the far host's reply about message `id`. A reply about a message that was never offered is ignored.
     pub fn hear(&mut self, id: &MessageId, record: &Record) -> Result<()> {
         let Some((outbox, message)) = self.message(id).filter(|(_, message)| message.status.may_have_gone_out()) else {
             return Ok(());
@@ -220,7 +224,7 @@ impl Outbound {
         self.offers.values().any(|offer_state| offer_state.stage == Stage::Barred)
     }
 
-    /// Takes in that the host now lets this one send.
+    /// Makes barred mail due again, because the far host now lets this machine send.
     pub fn release_barred(&mut self) {
         self.offers.retain(|_, offer_state| offer_state.stage != Stage::Barred);
     }
@@ -229,7 +233,7 @@ impl Outbound {
         self.offers.retain(|_, offer_state| offer_state.stage != Stage::Behind);
     }
 
-    /// Sends what is due. Returns whether more is, which waits only for room.
+    /// Sends the records that are due. Returns whether more are due, and wait only for room on the connection.
     pub fn send_due(&mut self, budget: &mut SendBudget<'_>) -> Result<bool> {
         let (outbox, messages) = self.drain.messages();
         let mut unanswered = self.offers.values().filter(|one| matches!(one.stage, Stage::Out(_))).count();
@@ -263,7 +267,8 @@ impl Outbound {
                     budget.send(Record::Query { id: id.clone(), to: route.to }, &[]);
                 }
                 (None, None) if *is_blocked || (is_long && self.transfer.is_some()) => {
-                    (*is_blocked, is_out) = (true, false)
+                    *is_blocked = true;
+                    is_out = false;
                 }
                 (None, None) => {
                     let (offer, content) = match prepare(outbox, message, &self.clearance)? {
@@ -289,7 +294,8 @@ impl Outbound {
                 self.offers.insert(id.clone(), OfferState { stage: Stage::Out(budget.round), tries });
                 unanswered += 1;
             }
-            // Barred mail is stored nowhere, so it would keep its sender's answers back for good.
+            // The far host stores no barred message, so later mail must not name one as its predecessor. The sender's
+            // replies, which the far host does allow, would otherwise wait for ever.
             *has_barred |= stage == Stage::Barred;
             if message.status.far.stored.is_none() && stage != Stage::Barred {
                 let is_stuck = stage == Stage::Behind || (!is_due && matches!(stage, Stage::Resting(_)));
@@ -300,7 +306,8 @@ impl Outbound {
         Ok(self.send_pieces(budget))
     }
 
-    /// Returns whether there is more to do as soon as there is room.
+    /// Sends the next pieces of the long message. Returns whether there is more to send as soon as the connection has
+    /// room.
     fn send_pieces(&mut self, budget: &mut SendBudget<'_>) -> bool {
         let Some(transfer) = &mut self.transfer else { return false };
         while transfer.sent < transfer.content.len() {
@@ -310,7 +317,8 @@ impl Outbound {
             let end = transfer.content.len().min(transfer.sent + PIECE_BYTES);
             let piece = Record::Piece { id: transfer.id.clone(), offset: transfer.sent };
             budget.send(piece, &transfer.content[transfer.sent..end]);
-            (transfer.sent, transfer.round) = (end, budget.round);
+            transfer.sent = end;
+            transfer.round = budget.round;
         }
         self.offers.insert(transfer.id.clone(), OfferState { stage: Stage::Out(budget.round), tries: 0 });
         self.transfer = None;

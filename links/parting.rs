@@ -1,4 +1,5 @@
-//! The last exchange with a hub's hosts. A machine that leaves, such as a CI runner, may never be back to finish it.
+//! The last exchange with a hub's hosts before this machine leaves the hub. A machine such as a CI runner may never
+//! come back to finish the exchange.
 
 use std::time::Duration;
 
@@ -11,10 +12,11 @@ use engine::waiting::poll;
 use mailbox_core::State;
 use mailbox_core::internal::{Host, Message};
 
-/// How long the hosts that answer are given to store the mail that is on its way.
+/// How long to wait for the far hosts that answered the farewell to store the mail that is on its way to them.
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Lets the reports and the mail for `hosts` arrive. Returns how many messages to them still have no final state.
+/// Waits for this machine's reports and mail to reach `hosts`. Returns how many messages to `hosts` still have no final
+/// state.
 pub fn wind_up(context: &Context, hosts: &[Host]) -> Result<usize> {
     let mailbox = context.create_mailbox()?;
     let with_lines = mailbox.sessions_with_lines()?;
@@ -24,7 +26,7 @@ pub fn wind_up(context: &Context, hosts: &[Host]) -> Result<usize> {
     };
     let mut involved = Vec::new();
     for host in hosts {
-        // An arrival ends before its report is written, so any host that was heard may still be owed one.
+        // An arrival is closed before its report is sent, so any far host that is up may still be owed a report.
         if mailbox.has_open_arrivals(host) || LinkNote::read(&mailbox, host).is_up || !pending(host)?.is_empty() {
             involved.push(host.clone());
         }

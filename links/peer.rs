@@ -1,4 +1,4 @@
-//! All offers with one host, whatever carries them.
+//! This machine's state for one far host, whatever the carrier: routing that host's records, and pinging that host.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -19,12 +19,13 @@ use crate::open_calls::{OpenCalls, down};
 use crate::outbound::{Outbound, SendBudget};
 use crate::records::{PIECE_BYTES, Packet, Record};
 
-/// How long word may be missing before a ping asks whether something was lost.
+/// How long to wait for the far host's reply before sending a ping to find out whether a record was lost.
 const FIRST_PING_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PING_PAUSE: Duration = Duration::from_secs(300);
-/// The pause while a command waits, which has to hear within [`DOWN_AFTER`] that the host is still there.
+/// The pause between pings while a command waits on a call. The call fails unless the far host is heard within
+/// [`DOWN_AFTER`].
 const CALL_PING_PAUSE: Duration = Duration::from_millis(500);
-/// How often the level is asked after while it bars mail.
+/// The pause between pings while the far host bars this machine's mail. Each pong tells whether the level has risen.
 const BARRED_PING_PAUSE: Duration = Duration::from_secs(30);
 const MAX_OPEN_PINGS: usize = 64;
 const ROOM_PAUSE: Duration = Duration::from_millis(2);
@@ -32,9 +33,9 @@ const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Levels {
-    /// What the host may do here.
+    /// What the far host may do on this machine.
     pub allow: Level,
-    /// What this machine's sandboxed sessions may do there.
+    /// What this machine's sandboxed sessions may do on the far host.
     pub sandboxed: Level,
 }
 
@@ -46,23 +47,24 @@ pub struct Peer {
     outbound: Outbound,
     inbound: Inbound,
     calls: OpenCalls,
-    /// This process's own call for the roster, which is kept for when the link is down.
+    /// The call by which the link's process itself has asked for the far host's roster. The roster is saved for use
+    /// while the link is down.
     roster_call: Option<CallId>,
     roster_asked_at: Option<Instant>,
     round: u64,
     pings: VecDeque<(Nonce, u64)>,
     ping_pause: Duration,
-    /// Since when word has been awaited with no ping.
+    /// Since when this machine has waited for the far host's reply without sending a ping.
     waiting_since: Option<Instant>,
     heard_at: Option<Instant>,
     used_at: Instant,
     pruned_at: Option<Instant>,
-    /// Whether something may have become due to be offered.
+    /// Whether some outgoing message may have become due for an offer, a query or a recall.
     has_work: bool,
     standing: LinkNote,
-    /// Whether the note on disk says what `standing` does.
+    /// Whether the note on disk matches `standing`.
     is_noted: bool,
-    /// What is to go out.
+    /// The packets that wait to be sent to the far host.
     pub out: Vec<Packet>,
 }
 
@@ -112,7 +114,7 @@ impl Peer {
         self.outbound.has_mail()
     }
 
-    /// For how long it has had nothing to do.
+    /// For how long this peer has had nothing to do.
     pub fn idle_for(&mut self) -> Duration {
         if self.outbound.has_mail() || self.inbound.has_open_mail() { Duration::ZERO } else { self.used_at.elapsed() }
     }
@@ -125,7 +127,7 @@ impl Peer {
         self.standing.is_up
     }
 
-    /// How long ago this process last asked for the roster.
+    /// How long ago this process last asked for the far host's roster.
     pub fn roster_age(&self) -> Option<Duration> {
         self.roster_asked_at.map(|at| at.elapsed())
     }
@@ -139,12 +141,14 @@ impl Peer {
         }
     }
 
-    /// Starts afresh on a new connection, since the last may have lost anything.
+    /// Starts afresh on a new connection, since the previous connection may have lost any record.
     pub fn connect(&mut self) {
         self.outbound.start_over();
         self.calls.retry_unanswered(u64::MAX);
         self.out.clear();
-        (self.has_work, self.ping_pause, self.roster_asked_at) = (true, FIRST_PING_PAUSE, None);
+        self.has_work = true;
+        self.ping_pause = FIRST_PING_PAUSE;
+        self.roster_asked_at = None;
         self.ping();
     }
 
@@ -157,10 +161,12 @@ impl Peer {
         debug!("{} is down: {}", self.host, failure.message);
         self.is_noted &= !self.standing.go_down();
         self.note();
-        calls.iter().for_each(|call| self.answer(call, &down(failure)));
+        for call in calls {
+            self.answer(call, &down(failure));
+        }
     }
 
-    /// Asks for the roster, which also shows whether the connection is alive.
+    /// Asks the far host for its roster. The answer also shows that the connection is alive.
     pub fn ask_for_roster(&mut self) {
         if self.roster_call.is_none() {
             self.roster_asked_at = Some(Instant::now());
@@ -169,7 +175,7 @@ impl Peer {
     }
 
     fn answer(&mut self, call: &CallId, answer: &[u8]) {
-        // Where this fails, the command gives up by itself.
+        // If the answer cannot be written, the waiting command times out by itself.
         if self.roster_call.take_if(|own| own == call).is_some() {
             roster::remember_answer(&self.mailbox, &self.host, answer);
         } else if let Err(error) = self.mailbox.switchboard().and_then(|board| board.answer(&self.host, call, answer)) {
@@ -199,7 +205,7 @@ impl Peer {
         Ok(())
     }
 
-    /// Takes in one record, which a carrier has held for `held`.
+    /// Handles one record from the far host. `held` is how long a hub kept the record before passing the record on.
     pub fn receive(
         &mut self,
         Packet { record, bytes }: Packet,
@@ -219,7 +225,7 @@ impl Peer {
         let reply = match record {
             Record::Ping { nonce, level } => {
                 self.hear_level(level);
-                // It may have just come back, so a long pause is no longer called for.
+                // The far host may have just come back, so go back to the shortest pause between pings.
                 self.ping_pause = FIRST_PING_PAUSE;
                 Some(Record::Pong { nonce, level: self.level })
             }
@@ -261,7 +267,9 @@ impl Peer {
             }
             _ => None,
         };
-        self.out.extend(reply.map(Packet::from));
+        if let Some(reply) = reply {
+            self.out.push(Packet::from(reply));
+        }
         Ok(())
     }
 
@@ -272,7 +280,8 @@ impl Peer {
             _ => self.standing.refusal.clone(),
         };
         self.is_noted &= refusal == self.standing.refusal;
-        (self.standing.refusal, self.has_work) = (refusal, true);
+        self.standing.refusal = refusal;
+        self.has_work = true;
         self.outbound.hear(id, record)
     }
 
@@ -289,7 +298,8 @@ impl Peer {
         self.pings.drain(..=at);
         self.outbound.retry_unanswered(round);
         self.calls.retry_unanswered(round);
-        (self.has_work, self.ping_pause) = (true, FIRST_PING_PAUSE);
+        self.has_work = true;
+        self.ping_pause = FIRST_PING_PAUSE;
     }
 
     fn ping(&mut self) {
@@ -299,10 +309,11 @@ impl Peer {
         }
         self.pings.push_back((nonce.clone(), self.round));
         self.out.push(Record::Ping { nonce, level: self.level }.into());
-        (self.round, self.waiting_since) = (self.round + 1, None);
+        self.round += 1;
+        self.waiting_since = None;
     }
 
-    /// Sends the answer to one of the host's calls.
+    /// Sends the answer to one of the far host's calls.
     pub fn send_answer(&mut self, call: &CallId, answer: &[u8]) {
         for (at, piece) in answer.chunks(PIECE_BYTES).enumerate() {
             let record = Record::Answer { call: call.clone(), offset: at * PIECE_BYTES, total: answer.len() };
@@ -310,7 +321,7 @@ impl Peer {
         }
     }
 
-    /// The heartbeat's work.
+    /// Runs at each heartbeat: tidies the outbox, and once an hour prunes the notes of the far host's old arrivals.
     pub fn tidy(&mut self) -> Result<()> {
         self.has_work = true;
         self.outbound.tidy()?;
@@ -321,7 +332,8 @@ impl Peer {
         Ok(())
     }
 
-    /// Does what is due, and returns when more will be. `room` is what the connection can take, if there is one.
+    /// Does the work that is due, and returns when more work will be due. `room` is how many bytes the connection can
+    /// take, or `None` if no connection is ready.
     pub fn work(&mut self, room: Option<usize>) -> Result<Option<Instant>> {
         let expired = self.calls.expire(self.heard_at);
         if !expired.is_empty() {
@@ -348,7 +360,7 @@ impl Peer {
         Failure::no(why).hint("check that it is awake, and that a session or ccmail link run keeps its link running")
     }
 
-    /// Returns when the next ping is due.
+    /// Pings the far host if a reply is overdue, and returns when the next ping is due.
     fn ping_if_due(&mut self) -> Option<Instant> {
         let pause = if !self.calls.is_empty() {
             self.ping_pause.min(CALL_PING_PAUSE)
@@ -368,7 +380,7 @@ impl Peer {
     }
 
     fn note(&mut self) {
-        // A note is only for show, so one that cannot be written is not tried again.
+        // The note only reports the link's status, so a failed write is not retried.
         if !std::mem::replace(&mut self.is_noted, true) {
             let _ = self.standing.write(&self.folder);
         }

@@ -1,4 +1,4 @@
-//! The answer to another host's request to read a session.
+//! Answering a far host's request to read one of this machine's sessions.
 
 use engine::addressing::address::{self, Purpose};
 use engine::context::{Context, PEERS};
@@ -9,7 +9,7 @@ use mailbox_core::internal::MAX_ANSWER_BYTES;
 use session_core::{Conversation, Role, ToolCalls};
 use xxhash_rust::xxh64::xxh64;
 
-/// Room for what an answer holds beside its turns.
+/// The bytes that an answer reserves for everything other than the turns.
 const SPARE_BYTES: usize = 4096;
 
 pub fn answer(context: &Context, request: &ReadRequest) -> Result<Reading> {
@@ -17,7 +17,10 @@ pub fn answer(context: &Context, request: &ReadRequest) -> Result<Reading> {
     let session = transcripts::current(context, id.as_str());
     let source = transcripts::latest(context, session.clone(), request.subagent.as_deref())?;
     let is_first = request.unless.is_none();
-    let heading = session.as_ref().filter(|_| is_first).map(|session| transcripts::heading(context, session));
+    let heading = match &session {
+        Some(session) if is_first => Some(transcripts::heading(context, session)),
+        _ => None,
+    };
     let later_id =
         session.and_then(|session| transcripts::later_id(context, &session)).filter(|next| next != id.as_str());
     let mut reading = Reading {
@@ -45,11 +48,14 @@ pub fn answer(context: &Context, request: &ReadRequest) -> Result<Reading> {
         conversation.turns.retain(|turn| request.sent || turn.role != Role::Sent);
         reading.skipped = conversation.cursor.skipped.damaged + conversation.cursor.skipped.unknown;
         let mut room = MAX_ANSWER_BYTES - SPARE_BYTES;
-        let overflows = |turn| {
+        for (at, turn) in conversation.turns.iter().enumerate().rev() {
             let length = serde_json::to_vec(turn).map_or(0, |json| json.len() + 1);
-            room.checked_sub(length).map(|left| room = left).is_none()
-        };
-        reading.left_out = conversation.turns.iter().rposition(overflows).map_or(0, |at| at + 1);
+            if length > room {
+                reading.left_out = at + 1;
+                break;
+            }
+            room -= length;
+        }
         reading.turns = conversation.turns.split_off(reading.left_out);
     }
     Ok(reading)

@@ -1,4 +1,5 @@
-//! What a link carries. Each record stands alone, and applying one twice is harmless.
+//! The records that a link carries, and their encoding. Each record stands alone, and applying a record twice is
+//! harmless.
 
 use std::io::{self, BufRead, Read};
 
@@ -13,32 +14,32 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
 
 pub const VERSION: u32 = 1;
-/// Whatever is longer crosses in pieces of this size.
+/// A longer message or answer is sent in pieces of this size.
 pub const PIECE_BYTES: usize = 64 << 10;
 const MAGIC: &str = "ccmail-link/";
-/// It starts each record, and is in no banner.
+/// The byte that starts each record. No login banner contains this byte.
 const MARK: u8 = 0x1e;
 const MAX_RECORD_BYTES: usize = 256 << 10;
 const MAX_HEADER_BYTES: u64 = 80;
-/// How much may stand before a record, as a login banner does.
+/// How much other text, such as a login banner, may come before a record.
 const MAX_NOISE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "record", rename_all = "snake_case")]
 pub enum Record {
-    /// The dialler's first record. `machine` tells two hosts of one name apart.
+    /// The dialling host's first record. `machine` tells apart two hosts that have the same name.
     Introduce {
         name: Host,
         machine: MachineId,
         aim: Aim,
     },
-    /// The far side's answer to that.
+    /// The serving host's answer to `Introduce`, if the dialling host is admitted.
     Ready {
-        /// What it calls the dialler.
+        /// The serving host's name for the dialling host.
         called: Host,
         machine: MachineId,
     },
-    /// A hub's carrier is ready. It says so again whenever the hosts change.
+    /// A hub's carrier is ready. The carrier sends this record again whenever the hub's list of hosts changes.
     Joined(HubHosts),
     Rejected {
         why: String,
@@ -49,13 +50,14 @@ pub enum Record {
         machine: MachineId,
         aim: Aim,
     },
-    /// To or from a hub's carrier. The bytes are a whole record, which the hub has held for `held_ms`.
+    /// Wraps a record to or from `host`, for a hub's carrier. The packet's bytes are the whole inner record, which the
+    /// hub has held for `held_ms`.
     Carried {
         host: Host,
         held_ms: u64,
     },
 
-    /// `level` is what its sender allows its receiver.
+    /// Asks for a `Pong`. `level` is what the host that sends the ping allows the host that receives the ping.
     Ping {
         nonce: Nonce,
         level: Level,
@@ -64,13 +66,13 @@ pub enum Record {
         nonce: Nonce,
         level: Level,
     },
-    /// The bytes are the first piece of the body and the attachments.
+    /// Offers a message. The packet's bytes are the first piece of the message's body and attachments.
     Offer(Box<Offer>),
     Piece {
         id: MessageId,
         offset: usize,
     },
-    /// How much of a long message has come.
+    /// How many bytes of a long message the receiving host has so far.
     Got {
         id: MessageId,
         bytes: usize,
@@ -79,17 +81,19 @@ pub enum Record {
         id: MessageId,
         report: Report,
     },
-    /// Its level is too low. `called` is its name there.
+    /// The receiving host did not take the message, because the offering host's level is too low. `called` is the
+    /// receiving host's name for the offering host.
     Barred {
         id: MessageId,
         called: Host,
     },
-    /// It cannot be taken yet: for this reason, or else because an earlier one has not come.
+    /// The receiving host cannot take the message yet. `why` is the reason, or `None` if an earlier message from the
+    /// same sender has not arrived.
     Deferred {
         id: MessageId,
         why: Option<String>,
     },
-    /// Asks for a report.
+    /// Asks the receiving host for a `Report` on a message.
     Query {
         id: MessageId,
         to: Endpoint,
@@ -106,17 +110,18 @@ pub enum Record {
     Call {
         call: CallId,
         request: Request,
-        /// The level to answer at, if that is lower than the host's: the caller is a sandbox there.
+        /// Set if the caller is a sandboxed session. The answering host then applies the lower of this level and the
+        /// calling host's level.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         limit: Option<Level>,
     },
-    /// The bytes are a piece of the answer, which has `total`.
+    /// The packet's bytes are one piece of the answer to a call. The whole answer has `total` bytes.
     Answer {
         call: CallId,
         offset: usize,
         total: usize,
     },
-    /// A record from a later release.
+    /// A record that this release cannot parse, such as one from a later release.
     #[serde(other)]
     Unknown,
 }
@@ -125,7 +130,7 @@ pub enum Record {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Aim {
-    /// To try it, before a link is saved.
+    /// To test the connection before the link is saved.
     Trial,
     Mail,
 }
@@ -136,9 +141,10 @@ pub struct Offer {
     pub id: MessageId,
     pub route: FarRoute,
     pub from: Sender,
-    /// Its sender's previous message, which has to be taken first.
+    /// The same sender's previous message, which the receiving host has to take first.
     pub after: Option<MessageId>,
-    /// Whether it overtakes mail of its sender that was barred, which it may only while that is still so.
+    /// Whether the message overtakes barred mail from the same sender. Overtaking is allowed only while the offering
+    /// host's level still bars that mail.
     pub overtakes: bool,
     pub size: usize,
     pub attachments: Vec<Attachment>,
@@ -154,14 +160,14 @@ pub struct Offer {
     pub quiet: bool,
     pub broadcast: Option<Broadcast>,
     pub copy_of: Option<SendId>,
-    /// Whether it is from a sandbox that may only reply, and so does not have the level of its host.
+    /// Whether the sender is a sandboxed session that may only reply, and so does not get the offering host's level.
     #[serde(default)]
     pub confined: bool,
-    /// Whether the receiver may have shown it, and forgotten that.
+    /// Whether the receiving host may already have shown the message, and no longer remembers doing so.
     pub maybe_shown: bool,
 }
 
-/// A record with its bytes.
+/// A record, with the raw bytes that follow the record's JSON.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Packet {
     pub record: Record,
@@ -187,7 +193,7 @@ impl Packet {
         [&[MARK], header.as_bytes(), &content].concat()
     }
 
-    /// The next record, or `None` at the end of the input. An error leaves the input of no use.
+    /// The next record, or `None` at the end of the input. After an error, no more can be read from the input.
     pub fn read(input: &mut impl BufRead) -> io::Result<Option<Packet>> {
         let Some(header) = next_header(input)? else { return Ok(None) };
         let fields: Vec<&str> = header.split(' ').collect();
@@ -212,7 +218,7 @@ impl Packet {
     }
 }
 
-/// Skips to the next record, and returns its header from the version on.
+/// Skips to the next record, and returns the part of the record's header that follows [`MAGIC`].
 fn next_header(input: &mut impl BufRead) -> io::Result<Option<String>> {
     let mut noise = Vec::new();
     while noise.len() < MAX_NOISE_BYTES {

@@ -1,4 +1,4 @@
-//! `ccmail link serve`: the far end of a link's command, on standard input and output.
+//! `ccmail link serve`: serving a host that has dialled this machine, over standard input and output.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -18,14 +18,15 @@ use crate::wire::{Event, Wire};
 
 const INTRODUCTION_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What a forced command fixes, whatever the dialler says.
+/// The name and level that a forced SSH command fixes for the dialling host, whatever that host asks for.
 pub struct Terms {
     pub peer: Option<Host>,
     pub allow: Option<Level>,
 }
 
 pub fn serve(context: &Context, terms: &Terms) -> Result<()> {
-    // Unlike `Stdin`, a file has no buffer, in which a replaced program would leave a part of a record.
+    // Read through a `File`, which has no buffer. With `Stdin`, an upgrade in place could lose a buffered part of a
+    // record.
     let input = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let (events, output) = (event_queue(), File::from(std::io::stdout().as_fd().try_clone_to_owned()?));
     let wire = Wire::over(input, output, events.0.clone());
@@ -49,7 +50,8 @@ pub fn serve(context: &Context, terms: &Terms) -> Result<()> {
     };
     let Some(mut station) = station else { return Ok(()) };
     station.take_line(&host, Line::served(wire));
-    // A forced command is read at login, so the connection ends when the file that usually holds it changes.
+    // The SSH server reads a forced command only at login. So end the connection when `authorized_keys`, which usually
+    // holds the command, changes.
     let keys = context.machine().home.join(".ssh/authorized_keys");
     let (is_forced, keys_changed_at) = (terms.allow.is_some() || terms.peer.is_some(), modified_at(&keys));
     station.run(|_| is_forced && modified_at(&keys) != keys_changed_at)
@@ -68,7 +70,7 @@ fn introduction(events: &std::sync::mpsc::Receiver<Event>) -> Result<(Host, Mach
         .hint("only ccmail link add runs this. Its command must pass input on, as docker exec does with -i"))
 }
 
-/// Makes the dialler a link, if it is not one yet, and returns its name here.
+/// Saves a link to the dialling host, if there is none yet, and returns this machine's name for the dialling host.
 fn admit(context: &Context, terms: &Terms, name: Host, machine: MachineId, aim: Aim) -> Result<Host> {
     let (settings, host) = (LinkSettings::of(context), terms.peer.clone().unwrap_or(name));
     if machine == machine_id(context)? {
@@ -76,7 +78,8 @@ fn admit(context: &Context, terms: &Terms, name: Host, machine: MachineId, aim: 
     }
     context.create_mailbox()?.probe()?;
     let was_removed = settings.own(&host)?.is_some_and(|link| link.carrier == Carrier::Removed);
-    // A host that can run any command could undo its removal anyway, so `link add` does that for it.
+    // A `link add` from a removed host undoes the removal, unless the command is forced. A host that can run any
+    // command on this machine could undo the removal anyway.
     if was_removed && (aim == Aim::Mail || terms.peer.is_some() || terms.allow.is_some()) {
         return Err(Failure::no(format!("it has removed its link to {host}"))
             .hint(format!("to undo that, run there: ccmail link allow {host} LEVEL")));

@@ -1,4 +1,5 @@
-//! Running `ssh` beside the user's own use of it. Their configuration applies to a link too, and is meant for a shell.
+//! Adapting a link's `ssh` command. The user's SSH configuration applies to a link too, but was written for interactive
+//! shells.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -6,7 +7,7 @@ use std::time::Duration;
 
 use engine::waiting::has_exited;
 
-/// What `scp` turns off too, so that a link takes no port, forwards no agent and runs no other command.
+/// The features that `scp` also turns off, so that a link binds no port, forwards no agent and runs no other command.
 const PLAIN: [&str; 7] = [
     "ControlMaster=no",
     "ClearAllForwardings=yes",
@@ -16,31 +17,35 @@ const PLAIN: [&str; 7] = [
     "RemoteCommand=none",
     "RequestTTY=no",
 ];
-/// Programs that run the rest of their words. In any other, such as `vagrant ssh`, that word is not OpenSSH.
+/// Programs that run their remaining arguments as a command. After any other program, as in `vagrant ssh`, the word
+/// `ssh` does not mean OpenSSH's client.
 const WRAPPERS: [&str; 6] = ["env", "nice", "nohup", "sshpass", "sudo", "timeout"];
 const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How a link gets its connection.
+/// How a link's `ssh` logs in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Login {
-    /// By itself. It then neither keeps a master of the user's open, nor hangs behind a stale one.
+    /// On a connection of the link's own. The link then neither keeps the user's control master open, nor hangs behind
+    /// a stale master.
     #[default]
     Own,
-    /// Through a master that the user has opened, as a login that needs a password or a touch must.
+    /// Through a control master that the user has opened. A login that needs a password or a touch works only this way.
     Shared,
 }
 
-/// The place of OpenSSH's client in `command`, if it runs that.
+/// The index of OpenSSH's client in `command`, if `command` runs that client.
 fn place_in(command: &[String]) -> Option<usize> {
     let is = |word: &String, name: &str| Path::new(word).file_name().is_some_and(|file| file == name);
     let place = command.iter().position(|word| is(word, "ssh"))?;
     (place == 0 || WRAPPERS.iter().any(|wrapper| is(&command[0], wrapper))).then_some(place)
 }
 
-/// `command` as it is to be run. This is applied at each dial, so that a saved link needs no change.
+/// `command` with the link's `ssh` options added. The options are added at each dial, so a saved link never needs to be
+/// rewritten.
 pub fn prepare(command: &[String], login: Login) -> Vec<String> {
     let Some(place) = place_in(command) else { return command.to_vec() };
-    // For `ssh`, the first value counts. One that the link's own command gives is meant for the link.
+    // `ssh` uses the first value of an option. So add no option that the link's own command already gives, because the
+    // user chose that value for the link.
     let is_given = |option: &&str| {
         let name = option.split('=').next().unwrap_or_default().to_ascii_lowercase();
         command.iter().any(|word| word.trim_start_matches("-o").to_ascii_lowercase().starts_with(&name))
@@ -50,7 +55,7 @@ pub fn prepare(command: &[String], login: Login) -> Vec<String> {
     [&command[..=place], &added, &command[place + 1..]].concat()
 }
 
-/// Whether the user has a master open that `command` could go through. This asks no server.
+/// Whether the user has a control master open that `command` could go through. The check contacts no server.
 pub fn has_master(command: &[String], directory: &Path) -> bool {
     let Some(place) = place_in(command) else { return false };
     let mut check = Command::new(&command[0]);
@@ -63,7 +68,7 @@ pub fn has_master(command: &[String], directory: &Path) -> bool {
     child.wait().is_ok_and(|status| status.success())
 }
 
-/// Whether `stderr` says that the server refused the login. Servers shut out an address that repeats that.
+/// Whether `stderr` says that the SSH server refused the login. Servers block an address whose logins keep failing.
 pub fn was_refused(stderr: &str) -> bool {
     stderr.contains("Permission denied (") || stderr.contains("Too many authentication failures")
 }

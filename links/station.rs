@@ -1,4 +1,4 @@
-//! A link's process: one loop that moves records between its lines, its peers and this machine's commands.
+//! The loop of a link's process, which moves records between the lines, the peers and this machine's commands.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -26,23 +26,24 @@ use crate::peer::{Levels, Peer};
 use crate::records::{Packet, Record};
 use crate::wire::{Event, Wire};
 
-/// A full queue stops the readers, which is what bounds the memory that a flood can take.
+/// A full queue blocks the reading threads, which bounds the memory that a flood of records can take.
 const MAX_QUEUED_EVENTS: usize = 32;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// A connection to one host is tested this often, and is dead after twice that with no record.
+/// A direct connection to a far host is tested this often, and counts as dead after twice as long with no record.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
-/// A hub's host is forgotten after this long with nothing to do. Its quota is for an hour.
+/// A peer, such as one of a hub's hosts, is dropped from memory after this long with nothing to do. A shorter time
+/// would reset the far host's hourly quota early.
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 
 /// Which links a process looks after.
 pub enum Role {
-    /// All that this machine dials.
+    /// Every link that this machine dials.
     Dialled,
-    /// The one host that has dialled it, at this level if the command fixes one.
+    /// The one far host that has dialled this process, and that host's level if `link serve --allow` fixes the level.
     Served(Host, Option<Level>),
 }
 
-/// The host that a line leads to, or `None` for the hub's.
+/// The far host that a line leads to, or `None` for the line to the hub.
 type LineKey = Option<Host>;
 
 pub struct Station {
@@ -53,17 +54,18 @@ pub struct Station {
     settings_read_at: Option<SystemTime>,
     board: Switchboard,
     events: (SyncSender<Event>, Receiver<Event>),
-    /// `None` where there are no file events, so that signals are polled for.
+    /// `None` where file events are not available. The loop then polls for signals.
     watcher: Option<RecommendedWatcher>,
     answer_pool: AnswerPool,
     links: HashMap<Host, (LineKey, Levels)>,
     revoked: Vec<Host>,
     lines: BTreeMap<LineKey, Line>,
-    /// When each host's own line became ready.
+    /// When the direct line to each far host became ready.
     ready_at: HashMap<Host, Instant>,
     peers: HashMap<Host, Peer>,
     last_warning: String,
-    /// Held as long as the hub's line, so that a command can wait for that to end.
+    /// Held for as long as the line to the hub exists, so that a command that leaves the hub can wait for the line to
+    /// end.
     hub_lock: Option<File>,
     _lock: File,
     lease: Lease,
@@ -77,15 +79,19 @@ pub fn event_queue() -> (SyncSender<Event>, Receiver<Event>) {
 }
 
 fn watch(board: &Switchboard, events: SyncSender<Event>) -> Option<RecommendedWatcher> {
-    // With the queue full, the loop is awake anyway, and looks for signals after each batch.
+    // If the queue is full, the event can be dropped: the loop is awake anyway, and looks for signals after each batch.
     let handle = move |_| drop(events.try_send(Event::Signalled));
     let config = Config::default().with_event_kinds(EventKindMask::CREATE | EventKindMask::MODIFY_NAME);
-    let mut watcher = RecommendedWatcher::new(handle, config).ok().filter(|_| !is_remote(board.path()))?;
-    watcher.watch(board.path(), RecursiveMode::NonRecursive).ok().map(|()| watcher)
+    let mut watcher = RecommendedWatcher::new(handle, config).ok()?;
+    if is_remote(board.path()) {
+        return None;
+    }
+    watcher.watch(board.path(), RecursiveMode::NonRecursive).ok()?;
+    Some(watcher)
 }
 
 impl Station {
-    /// Takes the lease, unless another process outranks `rank`.
+    /// Takes the link's lease and opens the station. `None` if another process holds the lease and outranks `rank`.
     pub fn open(
         context: &Context,
         role: Role,
@@ -106,7 +112,7 @@ impl Station {
         }
         let Some(lease) = lease else { return Ok(None) };
         if let Role::Served(host, _) = &role {
-            // This wakes the process of an earlier connection, which then finds its lease gone.
+            // Wake the process that served this host's previous connection, so that it finds its lease gone and exits.
             mailbox.ring_link(host);
         }
         let (lock, board) = (mailbox.lock_links(&address, RELEASE_TIMEOUT)?, mailbox.switchboard()?);
@@ -135,7 +141,7 @@ impl Station {
         }))
     }
 
-    /// Gives it the connection on which `host` has dialled.
+    /// Gives the station the connection on which `host` has dialled this machine.
     pub fn take_line(&mut self, host: &Host, line: Line) {
         self.lines.insert(Some(host.clone()), line);
         self.ready_at.insert(host.clone(), Instant::now());
@@ -153,7 +159,7 @@ impl Station {
         self.peers.values_mut().any(Peer::has_mail)
     }
 
-    /// Works until it has lost its lease, or until `is_done` says so at a heartbeat.
+    /// Runs the loop until the lease is lost, a served connection ends, or `is_done` returns true at a heartbeat.
     pub fn run(&mut self, mut is_done: impl FnMut(&mut Station) -> bool) -> Result<()> {
         let mut next_beat = Instant::now();
         loop {
@@ -187,7 +193,8 @@ impl Station {
         }
     }
 
-    /// A fault that may pass, such as a full disk, is reported once, and ends nothing.
+    /// Runs `act`, and logs a failure without ending the loop, since a fault such as a full disk may pass. The same
+    /// failure is not logged twice in a row.
     fn log_and_continue(&mut self, act: impl FnOnce(&mut Station) -> Result<()>) {
         if let Err(failure) = act(self)
             && failure.message != self.last_warning
@@ -197,16 +204,18 @@ impl Station {
         }
     }
 
-    /// Starts the new program in this process. Records that are lost meanwhile are sent again, as after any loss.
+    /// Replaces this process's program with the upgraded one. Records that are lost meanwhile are sent again, as after
+    /// any loss.
     fn start_replacement(&mut self) -> Result<()> {
         let _paused = match self.role {
             Role::Dialled => {
-                // The new program dials again. So does this program, if the new one does not start.
+                // Drop the lines. The new program dials again, and so does the old program if the new one fails to
+                // start.
                 self.lines.clear();
                 self.settings_read_at = None;
                 None
             }
-            // The connection outlasts this program, so no record on it may be half read or half written.
+            // The new program inherits the connection, so no record may be half read or half written.
             Role::Served(..) => match self.lines.values().find_map(Line::ready).and_then(Wire::pause) {
                 None => return Ok(()),
                 paused => paused,
@@ -218,12 +227,13 @@ impl Station {
 
     fn read_settings(&mut self) -> Result<()> {
         let changed_at = self.settings.changed_at();
-        // A file system's clock is coarse, so a recent time may stand for a change that is yet to come.
+        // File times are coarse, so a second change could get the same time as a very recent one. A recent time is
+        // therefore not remembered, and the settings are read again on the next pass.
         let is_recent = changed_at.is_some_and(|at| at.elapsed().is_ok_and(|age| age < Duration::from_millis(50)));
         if changed_at.is_some() && changed_at == self.settings_read_at {
             return Ok(());
         }
-        self.settings_read_at = changed_at.filter(|_| !is_recent);
+        self.settings_read_at = if is_recent { None } else { changed_at };
         let (mut routes, mut links) = (BTreeMap::new(), HashMap::new());
         if let (Role::Dialled, Some(membership)) = (&self.role, self.settings.membership().unwrap_or(None)) {
             routes.insert(None, Route::Hub(Box::new(membership.invite)));
@@ -237,7 +247,9 @@ impl Station {
                     routes.insert(key.clone(), Route::Command { command, name });
                     links.insert(host, (key, levels));
                 }
-                (Role::Dialled, Carrier::Nats) => _ = links.insert(host, (None, levels)),
+                (Role::Dialled, Carrier::Nats) => {
+                    links.insert(host, (None, levels));
+                }
                 (Role::Served(served, fixed), Carrier::Served { .. }) if *served == host => {
                     links.insert(host, (key, Levels { allow: fixed.unwrap_or(allow), ..levels }));
                 }
@@ -256,14 +268,22 @@ impl Station {
         } else if self.hub_lock.is_none() {
             self.hub_lock = self.mailbox.lock_hub(RELEASE_TIMEOUT).ok();
         }
-        self.peers.retain(|host, peer| links.get(host).map(|(_, levels)| peer.set_levels(*levels)).is_some());
+        self.peers.retain(|host, peer| {
+            let Some((_, levels)) = links.get(host) else { return false };
+            peer.set_levels(*levels);
+            true
+        });
         let known = std::mem::replace(&mut self.links, links);
         let is_new = |host: &&Host| !known.contains_key(host) && self.mailbox.has_open_arrivals(host);
         let with_arrivals: Vec<Host> = self.links.keys().filter(is_new).cloned().collect();
-        with_arrivals.iter().try_for_each(|host| self.peer(host).map(drop))
+        for host in &with_arrivals {
+            self.peer(host)?;
+        }
+        Ok(())
     }
 
-    /// The peer for `host`, if that is one of this process's links. A hub's hosts cost nothing until they are used.
+    /// The peer for `host`, if this process has a link to `host`. A peer is loaded on first use, so a hub's unused
+    /// hosts cost nothing.
     fn peer(&mut self, host: &Host) -> Result<Option<&mut Peer>> {
         let Some((key, levels)) = self.links.get(host) else { return Ok(None) };
         if !self.peers.contains_key(host) {
@@ -294,7 +314,7 @@ impl Station {
         bell::take_turn(&self.context, &self.mailbox)
     }
 
-    /// Tests a host's own line, since a connection can be half open for hours with no error.
+    /// Tests the direct line to `host`, since a connection can be half open for hours with no error.
     fn keep_alive(&mut self, host: &Host) {
         let key = Some(host.clone());
         let Some(((line, peer), ready_at)) =
@@ -330,7 +350,7 @@ impl Station {
         Ok(())
     }
 
-    /// Does what is due on each line and for each peer, and returns when more will be.
+    /// Does the work that is due on each line and for each peer, and returns when more work will be due.
     fn work(&mut self) -> Option<Instant> {
         for key in self.lines.keys().cloned().collect::<Vec<_>>() {
             if let Some(Err(failure)) =
@@ -348,9 +368,13 @@ impl Station {
                 Err(failure) => outcome = Err(failure),
             }
             for packet in peer.out.drain(..) {
-                let carried =
-                    || Packet { record: Record::Carried { host: host.clone(), held_ms: 0 }, bytes: packet.encode() };
-                wire.inspect(|wire| if key.is_some() { wire.send(&packet) } else { wire.send(&carried()) });
+                let Some(wire) = wire else { continue };
+                if key.is_some() {
+                    wire.send(&packet);
+                } else {
+                    let record = Record::Carried { host: host.clone(), held_ms: 0 };
+                    wire.send(&Packet { record, bytes: packet.encode() });
+                }
             }
         }
         self.log_and_continue(|_| outcome);
@@ -364,7 +388,9 @@ impl Station {
     }
 
     fn disconnect(&mut self, key: &LineKey, failure: &Failure) {
-        self.peers_on(key).for_each(|peer| peer.disconnect(failure));
+        for peer in self.peers_on(key) {
+            peer.disconnect(failure);
+        }
         if matches!(self.role, Role::Dialled) {
             let what = key.as_ref().map_or("the hub".to_owned(), ToString::to_string);
             self.log_and_continue(|_| {
@@ -381,14 +407,17 @@ impl Station {
         match event {
             Event::Signalled => {}
             Event::Answered { host, call, answer } => {
-                self.peers.get_mut(&host).into_iter().for_each(|peer| peer.send_answer(&call, &answer));
+                if let Some(peer) = self.peers.get_mut(&host) {
+                    peer.send_answer(&call, &answer);
+                }
             }
             Event::Closed { wire, fault } => {
                 let context = self.context.clone();
-                if let Some((key, Some(failure))) =
-                    self.line_with(wire).map(|(key, line)| (key.clone(), line.lose(&context, fault)))
-                {
-                    self.disconnect(&key, &failure);
+                if let Some((key, line)) = self.line_with(wire) {
+                    let key = key.clone();
+                    if let Some(failure) = line.lose(&context, fault) {
+                        self.disconnect(&key, &failure);
+                    }
                 }
             }
             Event::Packet { wire, packet } => {
@@ -400,7 +429,8 @@ impl Station {
         Ok(())
     }
 
-    /// The line decides whom a record is from. Nothing in the record does, except on the hub's, whose carrier is ours.
+    /// Handles a packet from line `key`. The line decides which host a record is from, so a far host cannot pose as
+    /// another. Only on the hub's line does the record name the host, and this machine's own carrier writes that name.
     fn receive(&mut self, key: &LineKey, packet: Packet) -> Result<()> {
         let Some(line) = self.lines.get_mut(key) else { return Ok(()) };
         let (host, packet, held) = match (key, &packet.record) {
@@ -411,9 +441,15 @@ impl Station {
             }
             (Some(_), Record::Ready { .. }) | (None, Record::Joined(_)) => {
                 if line.greet() {
-                    self.ready_at.extend(key.clone().map(|host| (host, Instant::now())));
-                    self.peers_on(key).for_each(Peer::connect);
-                    key.iter().for_each(|host| self.keep_alive(host));
+                    if let Some(host) = key {
+                        self.ready_at.insert(host.clone(), Instant::now());
+                    }
+                    for peer in self.peers_on(key) {
+                        peer.connect();
+                    }
+                    if let Some(host) = key {
+                        self.keep_alive(host);
+                    }
                     self.last_warning.clear();
                 }
                 let Record::Joined(hosts) = &packet.record else { return Ok(()) };
@@ -438,7 +474,9 @@ impl Drop for Station {
     fn drop(&mut self) {
         if self.lease.state() == LeaseState::Held {
             let ended = Failure::no("the link's process has ended");
-            self.peers.values_mut().filter(|peer| peer.is_up()).for_each(|peer| peer.disconnect(&ended));
+            for peer in self.peers.values_mut().filter(|peer| peer.is_up()) {
+                peer.disconnect(&ended);
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A connection: two streams of bytes, each served by a thread, so that the link's process never waits for either.
+//! A connection to a far host or a hub. One thread reads and another writes, so the link's loop never blocks on I/O.
 
 use std::io::{BufReader, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
@@ -21,27 +21,28 @@ use nix::unistd::Pid;
 
 use crate::records::Packet;
 
-/// With this much unwritten, no more mail is offered.
+/// While this many bytes wait to be written, no more mail is offered.
 const FULL_BYTES: usize = 512 << 10;
-/// With this much, nothing reads the connection, and records are dropped.
+/// While this many bytes wait to be written, further records are dropped, since the far side is evidently not reading.
 const STUCK_BYTES: usize = 48 << 20;
 const KEPT_STDERR_BYTES: usize = 2000;
 const EXIT_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// What a link's process waits for.
+/// An event that wakes the loop of a link's process.
 pub enum Event {
     Packet {
         wire: u64,
         packet: Packet,
     },
-    /// The connection has ended, through this fault of the far side if there was one.
+    /// The connection has ended. `fault` is the read error, such as a damaged record, or `None` if the input just
+    /// ended.
     Closed {
         wire: u64,
         fault: Option<std::io::Error>,
     },
-    /// A command has left a signal.
+    /// A command on this machine has left a signal file for the link's process.
     Signalled,
-    /// The answer to another host's call is ready.
+    /// This machine's answer to a call from `host` is ready to be sent.
     Answered {
         host: Host,
         call: CallId,
@@ -53,15 +54,15 @@ pub struct Wire {
     pub id: u64,
     queue: Sender<Vec<u8>>,
     unwritten: Arc<AtomicUsize>,
-    /// The reading thread holds this lock for as long as it has read a part of a record.
+    /// The reading thread holds this lock while a record is partly read.
     reading: Arc<Mutex<()>>,
     carrier: Option<Carrier>,
 }
 
-/// The command that a connection goes through.
+/// The child process, such as `ssh`, that a connection goes through.
 struct Carrier {
     child: Child,
-    /// The end of what it has written there.
+    /// The last bytes that the child has written to standard error.
     stderr: Arc<Mutex<Vec<u8>>>,
     listener: JoinHandle<()>,
 }
@@ -100,11 +101,12 @@ impl Wire {
         Wire { id: wire, queue, unwritten, reading, carrier: None }
     }
 
-    /// Starts `command` in `directory`, and connects to its standard input and output.
+    /// Starts `command` in `directory`, and connects to the command's standard input and output.
     pub fn to_command(command: &[String], directory: &Path, events: SyncSender<Event>) -> std::io::Result<Wire> {
         let (program, arguments) = command.split_first().ok_or(ErrorKind::NotFound)?;
         let mut command = Command::new(program);
-        // A command such as `su` passes its environment on, and the far side has a mailbox of its own.
+        // A command such as `su` passes the environment on, and the far side must use its own mailbox, not this
+        // process's.
         command.args(arguments).env_remove("CCREAD_MAILBOX").current_dir(directory).process_group(0);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let (Some(input), Some(output), Some(mut errors)) =
@@ -132,28 +134,29 @@ impl Wire {
         if self.unwritten.load(Ordering::Relaxed) < STUCK_BYTES {
             let bytes = packet.encode();
             self.unwritten.fetch_add(bytes.len(), Ordering::Relaxed);
-            // If the writer has ended, the reader reports that.
+            // If the writing thread has ended, the reading thread reports the closed connection.
             let _ = self.queue.send(bytes);
         }
     }
 
-    /// How many more bytes of mail it should be given now.
+    /// How many more bytes of mail the connection should be given now.
     pub fn room(&self) -> usize {
         FULL_BYTES.saturating_sub(self.unwritten.load(Ordering::Relaxed))
     }
 
-    /// Stops reading for as long as the guard lives. `None` while a record is half read or half written.
+    /// Stops reading for as long as the returned guard lives. `None` while a record is half read or half written.
     pub fn pause(&self) -> Option<MutexGuard<'_, ()>> {
         self.flush();
-        self.reading.try_lock().ok().filter(|_| self.unwritten.load(Ordering::Relaxed) == 0)
+        let guard = self.reading.try_lock().ok()?;
+        if self.unwritten.load(Ordering::Relaxed) == 0 { Some(guard) } else { None }
     }
 
-    /// Gives what is queued a moment to be written.
+    /// Waits briefly for the queued records to be written.
     pub fn flush(&self) {
         let _ = poll(EXIT_TIMEOUT, || Ok(self.unwritten.load(Ordering::Relaxed) == 0));
     }
 
-    /// Ends the connection, and tells how its command ended.
+    /// Ends the connection, and returns how the carrier's command ended.
     pub fn close(mut self) -> Ending {
         let Some(Carrier { child, stderr, listener }) = &mut self.carrier else { return Ending::default() };
         let status = has_exited(child, EXIT_TIMEOUT).then(|| child.wait().ok()).flatten();
@@ -161,13 +164,14 @@ impl Wire {
             let _ = poll(EXIT_TIMEOUT, || Ok(listener.is_finished()));
         }
         let text = String::from_utf8_lossy(&stderr.lock().unwrap_or_else(PoisonError::into_inner)).into_owned();
-        // The cause is at the end, behind any banner.
+        // Keep the end of standard error, because the cause of a failure comes after any login banner.
         let start = text.ceil_char_boundary(text.len().saturating_sub(390));
         Ending { status, stderr: quoted(&text[start..]) }
     }
 }
 
-/// Turns the input into events, until the input ends or nobody takes the events. The error is the far side's fault.
+/// Passes each record of `input` to `pass_on`, until the input ends or `pass_on` returns false. An error is the far
+/// side's fault.
 fn read_records(
     input: impl Read + AsFd,
     reading: &Mutex<()>,
@@ -193,7 +197,7 @@ fn read_records(
 
 impl Drop for Wire {
     fn drop(&mut self) {
-        // Until the child is reaped, its group's id can be nobody else's.
+        // Kill the process group only while the child is not reaped. Afterwards, another group could have the same id.
         if let Some(Carrier { child, .. }) = &mut self.carrier
             && matches!(child.try_wait(), Ok(None))
         {

@@ -1,4 +1,4 @@
-//! When to tell a session that it has mail, on a channel that may carry nothing else.
+//! When to tell a session that it has mail, on a channel that can carry only the fixed notice.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use mailbox_core::time::distance;
 
 use crate::failure::Result;
 
-/// What has become of the last notice of some queued mail.
+/// What has become of the last notice that told a session of its queued mail.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LastNotice {
     None,
@@ -28,10 +28,10 @@ impl LastNotice {
     }
 }
 
-/// Marks the queued messages that may wake as announced, and says whether a notice has to go out for that to be true.
+/// Marks as announced each queued message that may wake the session. Returns whether the caller has to send a notice.
 ///
-/// One notice covers all that arrives until the session fetches its mail. It is repeated only when `repeat_after` is
-/// given, which a caller does for an idle session, and that long has passed.
+/// One notice covers all the mail that arrives until the session fetches its mail. The notice is repeated only after
+/// `repeat_after` has passed, and callers give `repeat_after` only for an idle session.
 pub fn announce(
     session_mailbox: &SessionMailbox,
     queued: &mut [&mut Message],

@@ -1,4 +1,4 @@
-//! Packing queued messages into the next event, and recording its way out.
+//! Packing queued messages into the next event, and recording which of them the consumer has taken.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -17,21 +17,21 @@ use crate::showing::json::message_line;
 use crate::showing::progress::Progress;
 use crate::wording::count;
 
-/// What an agent shows whole of a command's output, less room for a digest.
+/// The most command output that an agent shows uncut, minus room for a digest.
 const COLLECTED_BYTES: usize = 23_000;
 const JSON_BYTES: usize = 48 << 10;
-/// A larger body is certain to go as a preview, so estimating a backlog need not read it.
+/// A larger body always goes out as a preview, so the body need not be read to estimate the size of a backlog.
 const SURELY_PREVIEW_BYTES: u64 = 16 << 10;
-/// A claim may find that another reader came first, and then adds the label of a repeat.
+/// Room for the label that marks a repeat. A claim adds the label if another reader got to the message first.
 const LABEL_ROOM: usize = 50;
 const HEADLINE_ROOM: usize = 100;
-/// A headline is taken from this much of a body.
+/// A headline is made from this many bytes at the start of a body.
 const HEADLINE_SOURCE_BYTES: usize = 1000;
 
 /// One event on its way to the consumer.
 pub struct Batch {
     pub text: String,
-    /// Each message that is not known to be taken yet.
+    /// The messages in the event that the consumer is not yet known to have taken.
     items: Vec<Item>,
     pub progress: Progress,
     /// When the consumer last took anything.
@@ -41,24 +41,25 @@ pub struct Batch {
 struct Item {
     id: MessageId,
     ticket: Ticket,
-    /// Where its text is in the batch's.
+    /// Where the message's text starts in the batch's text.
     start: usize,
     end: usize,
 }
 
-/// What all pushes of one batch have in common.
+/// Packs messages into a batch, with the settings that all pushes of the batch share.
 pub struct Packer<'a> {
     pub context: &'a Context,
     pub reader: &'a MailReader,
-    /// The command that a digest points to.
+    /// The command that a digest tells the model to run.
     pub inbox_command: &'a str,
     pub trim: Trim,
-    /// Whether an event starts with a line for the client's user.
+    /// Whether an event starts with a headline, which the client shows to its user.
     pub has_headline: bool,
 }
 
 impl Packer<'_> {
-    /// Claims as many of `queued` as fit. `capacity` is how many events may go before a digest is due.
+    /// Claims as many of `queued` as fit in one event. On a paced channel, a backlog that needs more than `capacity`
+    /// events goes out as a digest instead.
     pub fn pack(&self, queued: &mut [&mut Message], style: Style, capacity: usize) -> Result<Batch> {
         let mut batch = Batch::of(String::new());
         let (budget, layout) = match style {
@@ -92,7 +93,7 @@ impl Packer<'_> {
             }
             let Claimed::Yes(parcel) = self.reader.claim(message, sealed)? else { continue };
             debug!("claimed {}, as a repeat: {}", message.id(), parcel.repeat);
-            // The human wants to know what woke the session, and not what came along.
+            // The headline quotes the message that woke the session, in preference to quiet mail in the same event.
             let is_better = first.is_none() || (!first_wakes && !parcel.envelope.quiet);
             if self.has_headline && is_better && parcel.envelope.kind != Kind::Ping {
                 first_wakes = !parcel.envelope.quiet;
@@ -104,7 +105,7 @@ impl Packer<'_> {
             batch.add(&text, [(message.id().clone(), parcel.ticket)]);
         }
         let headline = first.map(|(from, text)| frame::headline(&from, &text, batch.items.len() - 1));
-        // A message that fills an event is not cut for its headline.
+        // If the headline does not fit, leave the headline out rather than cut a message.
         if let Some(headline) = headline.filter(|headline| used + units(headline) <= budget) {
             batch.prepend(&headline);
         }
@@ -114,14 +115,24 @@ impl Packer<'_> {
     /// Whether `queued` needs more than `capacity` events.
     fn overflows(&self, queued: &[&mut Message], budget: usize, capacity: usize) -> bool {
         let (mut events, mut used) = (1, 0);
-        queued.iter().filter(|message| message.envelope.kind != Kind::Ping).count() > capacity
-            && queued.iter().any(|message| {
-                let is_small = message.envelope.size < SURELY_PREVIEW_BYTES;
-                let sealed = is_small.then(|| self.reader.wrap(message, Layout::Event(self.trim)).ok()).flatten();
-                let size = sealed.map_or(MAX_EVENT_UNITS / 2 + 1, |sealed| sealed.units());
-                (events, used) = if used + size > budget { (events + 1, size) } else { (events, used + size) };
-                events > capacity
-            })
+        if queued.iter().filter(|message| message.envelope.kind != Kind::Ping).count() <= capacity {
+            return false;
+        }
+        for message in queued {
+            let is_small = message.envelope.size < SURELY_PREVIEW_BYTES;
+            let sealed = if is_small { self.reader.wrap(message, Layout::Event(self.trim)).ok() } else { None };
+            let size = sealed.map_or(MAX_EVENT_UNITS / 2 + 1, |sealed| sealed.units());
+            if used + size > budget {
+                events += 1;
+                used = size;
+            } else {
+                used += size;
+            }
+            if events > capacity {
+                return true;
+            }
+        }
+        false
     }
 
     fn digest(&self, mut batch: Batch, queued: &mut [&mut Message]) -> Result<Batch> {
@@ -146,8 +157,10 @@ impl Batch {
     fn prepend(&mut self, text: &str) {
         self.text.insert_str(0, text);
         for item in &mut self.items {
-            // A headline may quote any of them, which has then begun to go out.
-            (item.start, item.end) = (0, item.end + text.len());
+            // The headline may quote any message, so every message counts as partly sent once the first byte is
+            // written.
+            item.start = 0;
+            item.end += text.len();
         }
     }
 
@@ -159,7 +172,7 @@ impl Batch {
         self.items.iter().map(|item| item.id.clone()).collect()
     }
 
-    /// Records that its messages were written to a consumer that may or may not have read them.
+    /// Records that the batch's messages were written to a consumer that may or may not have read them.
     pub fn leave_in_doubt(self, session_mailbox: &SessionMailbox, messages: &mut [Message]) -> Result<()> {
         let mut tickets: HashMap<MessageId, Ticket> =
             self.items.into_iter().map(|item| (item.id, item.ticket)).collect();
@@ -171,14 +184,14 @@ impl Batch {
         Ok(())
     }
 
-    /// Records the messages that `progress` shows to be taken, or never to have gone out.
+    /// Records each message that `progress` shows was taken by the consumer, or was never written.
     pub fn advance(
         &mut self,
         progress: Progress,
         session_mailbox: &SessionMailbox,
         messages: &mut [Message],
     ) -> Result<()> {
-        // Where reads cannot be seen, room for another write is the only sign of one.
+        // Where the system does not show the consumer's reads, a successful further write is the only sign of a read.
         if progress.taken > self.progress.taken || (progress.in_doubt && progress.written > self.progress.written) {
             self.moved = Instant::now();
         }
@@ -193,7 +206,8 @@ impl Batch {
                 self.items.push(item);
                 continue;
             };
-            // Both lists are in the order of delivery. One that is missing has become final meanwhile.
+            // `items` and `messages` are both in delivery order, so one pass is enough. An item that is missing from
+            // `messages` has become final meanwhile.
             let place = messages.as_slice().iter().position(|message| *message.id() == item.id);
             if let Some(message) = place.and_then(|at| messages.nth(at)) {
                 record(item.ticket, session_mailbox, message)?;

@@ -1,4 +1,5 @@
-//! A hook that runs at each tool call. Before the call it rules on it, and after the call it offers quiet mail a ride.
+//! The hook that runs at each tool call. Before a call, the hook asks the guard for a verdict. After a call, the hook
+//! lets quiet mail join the turn.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,13 +17,15 @@ use crate::guarding::guard::{self, Action, ToolCall, Verdict};
 use crate::next_step::NextStep;
 use crate::observer::Warning;
 
-/// What an agent's folder implements if such a hook runs `ccmail hook AGENT call`.
+/// What an agent's folder implements if the agent runs `ccmail hook AGENT call` at each tool call.
 ///
-/// The defaults suit the payload and the reply that most agents share, and only stop a call.
+/// The default methods suit the payload and reply formats that most agents share. They can deny a call, and never
+/// approve one.
 pub trait CallHook: AgentPart {
-    /// The call in `payload`, if it has yet to run and is of a kind that is ruled on.
+    /// The tool call in `payload`, if the call has yet to run and is of a kind that the guard judges.
     fn call(&self, payload: &Object<'_>) -> Option<ToolCall> {
-        shell_call(payload).filter(|_| payload.word("hook_event_name") == "PreToolUse")
+        let call = shell_call(payload)?;
+        if payload.word("hook_event_name") == "PreToolUse" { Some(call) } else { None }
     }
 
     /// The user's rules on reading files.
@@ -36,33 +39,35 @@ pub trait CallHook: AgentPart {
         Some(decision("deny", &why))
     }
 
-    /// Whether a rule of set-up's may have let the present command run, although this hook has not seen it.
+    /// Whether the running command may have been allowed by a rule that `ccmail setup` installed, without this hook
+    /// having checked the command.
     fn has_been_skipped(&self, _context: &Context) -> bool {
         false
     }
 
-    /// The hook's output if its input cannot be read. That is needed only where a rule would let the call run.
+    /// The hook's output when the payload cannot be parsed. Needed only for an agent whose rules would otherwise let
+    /// the call run.
     fn reply_in_doubt(&self) -> Option<Value> {
         None
     }
 
-    /// What `payload` shows of the client's status, beyond its transcript.
+    /// What `payload` shows about the client's status that the transcript does not show.
     fn status_news(&self, payload: &Object<'_>) -> Option<StatusNews> {
         StatusNews::of_extension(payload)
     }
 
-    /// The session whose own model is about to be given the call's result, if quiet mail can join that.
+    /// The session whose main model is about to get the call's result, if quiet mail can join that model request.
     fn rider(&self, _payload: &Object<'_>) -> Option<Endpoint> {
         None
     }
 
-    /// How long the client may take to queue what a watcher has written, if it does not do so at once.
+    /// How long the client may take to queue a watcher's output. `None` if the client queues the output at once.
     fn uptake(&self) -> Option<Duration> {
         None
     }
 }
 
-/// The call that does `action`, from a payload with `session_id` and `cwd`.
+/// Builds the tool call for `action`, from a payload with `session_id` and `cwd`.
 pub fn tool_call(payload: &Object<'_>, action: Action) -> Option<ToolCall> {
     let session = payload.get("session_id").or(payload.get("sessionId")).word();
     let session = if is_valid_id(session) { session.to_owned() } else { String::new() };
@@ -82,27 +87,33 @@ pub fn decision(decision: &str, why: &str) -> Value {
     json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason}})
 }
 
-/// The session whose call has just ended. A subagent's call has none.
+/// The session whose tool call has just ended. `None` for a subagent's call.
 ///
-/// Nor has a call that is yet to run. Its user may refuse or interrupt it, and what was pushed would start a turn.
+/// Also `None` for a call that has yet to run. The user may refuse or interrupt such a call, and the pushed mail would
+/// then start a new turn.
 pub fn finished_caller(payload: &Object<'_>) -> Option<Endpoint> {
     let is_yet_to_run = matches!(payload.word("hook_event_name"), "PreToolUse" | "PermissionRequest");
     let is_ride = !payload.get("agent_id").is_present() && !is_yet_to_run;
     if is_ride { payload.word("session_id").parse().ok() } else { None }
 }
 
-/// Does the hook's work for `input`, and returns its output if it has any.
+/// Does the hook's work for `input`, and returns the hook's output, if any.
 pub fn respond(context: &Context, hook: &dyn CallHook, input: &[u8]) -> Result<Option<Value>> {
     let text = String::from_utf8_lossy(input);
-    // Nothing is decoded but what is asked for, so half a surrogate pair or deep nesting elsewhere does no harm.
+    // Only the fields that are used get decoded, so half a surrogate pair or deep nesting in another field does no
+    // harm.
     let payload: Object<'_> = match serde_json::from_str(&text) {
         Ok(payload) => payload,
         Err(error) => return hook.reply_in_doubt().map(Some).ok_or_else(|| not_a_payload(&error)),
     };
-    if let Some(Err(failure)) = hook.rider(&payload).map(|session| super::ride::offer(context, hook, &session)) {
+    if let Some(session) = hook.rider(&payload)
+        && let Err(failure) = super::ride::offer(context, hook, &session)
+    {
         context.warn(Warning::Recovered(failure));
     }
-    if let Some(Err(failure)) = hook.status_news(&payload).map(|news| news.record(context, hook.agent(), &payload)) {
+    if let Some(news) = hook.status_news(&payload)
+        && let Err(failure) = news.record(context, hook.agent(), &payload)
+    {
         context.warn(Warning::Recovered(failure));
     }
     let Some(call) = hook.call(&payload) else { return Ok(None) };
@@ -110,7 +121,8 @@ pub fn respond(context: &Context, hook: &dyn CallHook, input: &[u8]) -> Result<O
     Ok(hook.reply(context, &payload, &call, verdict))
 }
 
-/// Fails for a command whose operands only a hook limits to the session's own, if that hook has not run.
+/// Fails if the agent has skipped its call hook. For some commands, only that hook checks that the operands are the
+/// session's own.
 pub fn require_guard(context: &Context, hooks: &[&dyn CallHook]) -> Result<()> {
     let Some(hook) = hooks.iter().find(|hook| hook.has_been_skipped(context)) else { return Ok(()) };
     Err(Failure::no(format!("ccmail's hooks have not run in this {} session", hook.agent().title()))

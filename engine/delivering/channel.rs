@@ -15,20 +15,20 @@ pub enum Style {
     /// Framed messages, as the whole output of a command.
     Collected,
     Json,
-    /// Only the fixed notice, because the channel speaks with the user's authority.
+    /// Only the fixed "you have mail" notice, because the model takes this channel's text as coming from the user.
     Notice,
     /// Nothing for now.
     Paused,
 }
 
 pub trait Channel {
-    /// What its watcher's lease calls it.
+    /// The channel's name, as written in the watcher's lease.
     fn name(&self) -> ChannelName;
 
-    /// What it can carry now. This is asked before each event.
+    /// What the channel can carry now. The watcher asks before each event.
     fn style(&mut self) -> Style;
 
-    /// Moves `text` on from `so_far`, as far as it goes without waiting on the consumer.
+    /// Writes more of `text`, starting from `so_far`, as far as is possible without waiting for the consumer.
     fn push(&mut self, text: &str, so_far: Progress) -> Progress;
 
     /// As `push`, for text that joins a running turn and must not start one.
@@ -36,7 +36,7 @@ pub trait Channel {
         self.push(text, so_far)
     }
 
-    /// Whether its consumer can take two pushes for one event.
+    /// Whether the consumer may merge two pushes that come close together into one event.
     fn joins_events(&self) -> bool {
         false
     }

@@ -1,19 +1,21 @@
-//! What a watcher does next with its mail. This is a pure function: `delivery.rs` gathers the facts and acts.
+//! Deciding what a watcher does next with its mail. The decision is a pure function: `delivery.rs` gathers the facts
+//! and acts.
 
 use std::time::{Duration, Instant};
 
 use mailbox_core::internal::heartbeat;
 
-/// How long `--once` waits for its output to be read. A caller may not read until the process has ended.
+/// How long `--once` waits for its output to be read. The wait is bounded, because some callers read only after the
+/// process has ended.
 const ONCE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// All that the decision rests on. A round is the steps from one wake-up to the next sleep.
+/// The facts that the decision depends on. A round is the watcher's steps from one wake-up to the next sleep.
 #[derive(Clone, Copy, Debug)]
 pub struct Situation {
     pub event: Option<EventState>,
     /// Whether this round has tried to pack an event yet.
     pub has_packed: bool,
-    /// Whether mail waits that this round has not found to be withheld.
+    /// Whether any mail is queued, other than mail that this round has found to be withheld.
     pub has_queued: bool,
     /// The earliest time for the next event, after the pacer, a head start and any back-off.
     pub ready_at: Instant,
@@ -24,24 +26,24 @@ pub struct Situation {
     pub lifespan: Lifespan,
 }
 
-/// Where the event that is on its way stands.
+/// The state of the event that is being delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventState {
-    /// This round has not tried to write it yet.
+    /// This round has not tried to write the event yet.
     Due,
-    /// No byte of it has gone out, and the lease is another watcher's now.
+    /// No byte of the event has been written, and this watcher no longer holds the lease.
     Fenced,
-    /// The consumer has read all of it.
+    /// The consumer has read the whole event.
     Taken,
     /// The channel failed, and may work again later.
     Refused,
     /// The channel failed for good.
     Broken,
-    /// The channel has no room for the rest. The consumer last took anything at this time.
+    /// The channel has no room for the rest of the event. The time is when the consumer last took anything.
     Blocked(Instant),
-    /// All of it is written, and some is unread. The consumer last took anything at this time.
+    /// The whole event is written, and some of the event is unread. The time is when the consumer last took anything.
     Unread(Instant),
-    /// All of it is written, and the system will not say whether it was read.
+    /// The whole event is written, and the system does not show whether the consumer has read the event.
     InDoubt,
 }
 
@@ -50,9 +52,9 @@ pub enum Lifespan {
     Continuous,
     /// `--once`, before its first event has been taken.
     OnceWaiting,
-    /// `--once`, which has delivered, on a channel that can take more events.
+    /// `--once` has delivered an event, and the channel can take more events.
     OnceDraining,
-    /// `--once`, which has delivered the one event that its channel takes.
+    /// `--once` has delivered the only event that the channel can take.
     OnceSpent,
 }
 
@@ -61,29 +63,29 @@ pub enum Action {
     /// Claim the queued mail that fits in one event.
     Pack,
     Write,
-    /// Take the claims back, unwritten.
+    /// Release the claims on the event's messages, without writing the event.
     Withdraw,
-    /// Count the event against the pacer, and look for its receipts soon.
+    /// Count the event against the pacer, and look for the event's receipts soon.
     Complete,
-    /// As `Complete`, without knowing that the event was read. Its mail is kept.
+    /// As `Complete`, without knowing that the event was read. The event's mail is kept.
     CompleteInDoubt,
     /// Drop the event, and leave the channel alone for a heartbeat.
     BackOff,
     /// End, because the consumer has gone.
     Close,
-    /// End without knowing that the event was read. Its mail comes again, labelled.
+    /// End without knowing that the event was read. The event's mail is delivered again later, labelled as a repeat.
     LeaveUnread,
     /// End, because `--once` has printed its mail.
     Finish,
-    /// Sleep until there is news, or until this time.
+    /// Sleep until something wakes the watcher, or until the given time.
     Sleep(Option<Instant>),
-    /// Sleep until the channel has room, or until this time.
+    /// Sleep until the channel has room, or until the given time.
     AwaitRoom(Instant),
 }
 
 pub fn decide(situation: &Situation, now: Instant) -> Action {
     let &Situation { event, has_packed, has_queued, ready_at, review_at, unsealed_for, lifespan } = situation;
-    // No event says that a consumer has read, so look soon, and then less often.
+    // Nothing wakes the watcher when the consumer reads. So poll: soon at first, and then less often.
     let next_look = |moved: Instant| now + ((now - moved) / 4).clamp(Duration::from_micros(200), heartbeat() / 8);
     match event {
         Some(EventState::Due) => Action::Write,

@@ -1,4 +1,4 @@
-//! One session's claimed mail on its way out. `decision.rs` says what comes next, and this does it.
+//! Delivering one session's claimed mail. `decision.rs` chooses the next action, and this file carries the action out.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -28,28 +28,28 @@ use crate::receipts::recipient::Recipient;
 use crate::settings::Settings;
 use crate::showing::progress::Progress;
 
-/// With more open messages than this, their records are re-read less often.
+/// With more open messages than this, the messages' records are re-read less often.
 const MANY_OPEN: usize = 200;
 
 /// Why the watcher is awake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WakeReason {
-    /// Its periodic round, in which it also learns what other processes have recorded.
+    /// The periodic round, in which the watcher also reads what other processes have recorded.
     Heartbeat,
     News,
 }
 
 /// How a round ended.
 pub enum Step {
-    /// Nothing is to be done until there is news, or until this time.
+    /// Nothing is to be done until something wakes the watcher, or until the given time.
     Sleep(Option<Instant>),
-    /// Nothing is to be done until the channel has room, or until this time.
+    /// Nothing is to be done until the channel has room, or until the given time.
     AwaitRoom(Instant),
     /// `--once` has printed its mail.
     Delivered,
     /// The consumer has gone.
     Closed,
-    /// A message was handed over three times, and the transcript shows no trace of it.
+    /// A message was delivered three times, and the transcript shows no trace of the message.
     Nowhere,
 }
 
@@ -58,7 +58,7 @@ pub enum Step {
 struct Round {
     has_packed: bool,
     has_written: bool,
-    /// Whether packing gave no event, so that whatever is still queued has to wait for news.
+    /// Whether packing produced no event. Any mail that is still queued then waits for the next wake-up.
     found_nothing: bool,
 }
 
@@ -73,7 +73,7 @@ pub struct Delivery {
     paced: bool,
     /// The mail of the last event that was packed.
     last_event: HashSet<MessageId>,
-    /// Whether a hook holds a turn, so that quiet mail can join it.
+    /// Whether a hook is holding up the session's turn, so that quiet mail can join the turn.
     is_ride_offered: bool,
     /// Whether `batch` is only quiet mail.
     is_batch_quiet: bool,
@@ -82,10 +82,10 @@ pub struct Delivery {
     not_before: Instant,
     next_review: Instant,
     beats: usize,
-    /// How many messages the policy last withheld, so that the trace says only when that changes.
+    /// How many messages the inbound policy last withheld. Kept so that the trace logs the number only when it changes.
     withheld: usize,
     delivered: bool,
-    /// The mail that this watcher has written, which is still queued because nothing can tell whether it was read.
+    /// The mail that this watcher has written, and that stays queued because nothing shows whether the mail was read.
     in_doubt: HashSet<MessageId>,
     /// Since when the channel has been refusing events.
     failing: Option<Instant>,
@@ -130,7 +130,7 @@ impl Delivery {
         self.drain.has_mail()
     }
 
-    /// Whether a message waits that was sent to an earlier id, and was forwarded instead of being moved.
+    /// Whether any queued message was sent to an earlier id of the session, and was forwarded rather than moved.
     pub fn has_forwarded_mail(&mut self) -> bool {
         let is_forwarded = |message: &Message| message.envelope.formerly_to.is_some() && message.envelope.moves == 0;
         self.drain.messages().1.iter().any(|message| message.status.is_queued() && is_forwarded(message))
@@ -149,12 +149,13 @@ impl Delivery {
             .is_some_and(|since| since.elapsed() >= self.settings.unread_after)
     }
 
-    /// Whether another program could take over now: no event is on its way, and the pacer has nothing to remember.
+    /// Whether an upgraded program could take over now: no event is being delivered, and the pacer has no state to
+    /// lose.
     pub fn is_between_events(&self, plan: &Plan) -> bool {
         self.batch.is_none() && self.pacer.is_rested(Instant::now()) && !(plan.once && self.delivered)
     }
 
-    /// Whether output is under way that a timeout must not cut.
+    /// Whether the watcher is in the middle of output that `--timeout` must not cut off.
     pub fn owes_output(&self, plan: &Plan) -> bool {
         !self.is_stalled()
             && self.batch.as_ref().is_some_and(|batch| plan.once || batch.progress.written < batch.text.len())
@@ -178,7 +179,7 @@ impl Delivery {
         }
     }
 
-    /// Records what the consumer took at the last moment. Nothing more is written.
+    /// Records what the consumer took just before the watcher stopped. Nothing more is written.
     pub fn finish(&mut self, channel: &mut dyn Channel) {
         let _ = self.advance(|batch| {
             let written = &batch.text[..batch.text.floor_char_boundary(batch.progress.written)];
@@ -196,26 +197,27 @@ impl Delivery {
         wake_reason: WakeReason,
     ) -> Result<Step> {
         if self.beats == 0 && plan.receipts {
-            // What waited for this watcher may be in the transcript already, if the mailbox was restored from a copy.
+            // If the mailbox was restored from a copy, the waiting mail may already be in the transcript.
             let (session_mailbox, messages) = self.drain.messages();
             let _ = self.recipient.record_receipts(session_mailbox, messages);
         }
         if wake_reason == WakeReason::Heartbeat {
             self.refresh()?;
         }
-        // A program's watcher also takes over what a command, or an earlier watcher, has left without a receipt.
+        // Even a watcher that expects no receipts, such as a program's, reviews the mail that a command or an earlier
+        // watcher pushed and that still awaits a receipt.
         let awaits_receipt = |message: &Message| message.status.push.as_ref().is_some_and(|push| push.receipts);
         if (plan.receipts || self.drain.messages().1.iter().any(awaits_receipt)) && self.review(wake_reason)? {
             return Ok(Step::Nowhere);
         }
         let (session_mailbox, messages) = self.drain.messages();
         self.is_ride_offered = messages.iter().any(ride::waits_for_ride) && session_mailbox.rides().is_offered();
-        // A round packs at most one event, so that the lease and the inbox are looked at between any two.
+        // A round packs at most one event, so that the lease and the inbox are checked between any two events.
         let is_resuming = self.batch.is_some();
         let mut round = Round { has_packed: is_resuming, has_written: false, found_nothing: false };
         loop {
             let action = decide(&self.situation(plan, lease, channel, round), Instant::now());
-            // What every round does would crowd the rest out of the trace.
+            // Do not log the actions that every round takes, because they would crowd everything else out of the trace.
             let is_routine = matches!(action, Action::Pack | Action::Sleep(_) | Action::AwaitRoom(_));
             if !(is_routine || (is_resuming && action == Action::Write)) {
                 debug!("{action:?}, for {}", plan.session);
@@ -223,7 +225,8 @@ impl Delivery {
             match action {
                 Action::Pack => {
                     self.batch = self.next_batch(plan, channel, wake_reason)?;
-                    (round.has_packed, round.found_nothing) = (true, self.batch.is_none());
+                    round.has_packed = true;
+                    round.found_nothing = self.batch.is_none();
                     if round.found_nothing {
                         self.end_ride();
                     }
@@ -254,7 +257,8 @@ impl Delivery {
 
     fn situation(&mut self, plan: &Plan, lease: &Lease, channel: &mut dyn Channel, round: Round) -> Situation {
         let event = self.batch.as_ref().map(|batch| match batch.progress {
-            // The last check before the write. A watcher that was stopped and superseded gets no further than this.
+            // The last check of the lease before the write. A watcher that was suspended, and lost the lease meanwhile,
+            // writes nothing.
             Progress { written: 0, .. } if !round.has_written && lease.state() != LeaseState::Held => {
                 EventState::Fenced
             }
@@ -292,7 +296,7 @@ impl Delivery {
         }
     }
 
-    /// Moves the event on by `attempt`, and records what that shows of its messages.
+    /// Runs `attempt` on the current event, and records what the resulting progress shows about the event's messages.
     fn advance(&mut self, attempt: impl FnOnce(&Batch) -> Progress) -> Result<()> {
         let Some(batch) = &mut self.batch else { return Ok(()) };
         let (session_mailbox, messages) = self.drain.messages();
@@ -300,7 +304,9 @@ impl Delivery {
     }
 
     fn complete(&mut self) {
-        (self.batch, self.delivered, self.failing) = (None, true, None);
+        self.batch = None;
+        self.delivered = true;
+        self.failing = None;
         self.next_review = self.next_review.min(Instant::now() + Duration::from_millis(50));
         if self.paced {
             self.pacer.spend(Instant::now());
@@ -308,15 +314,17 @@ impl Delivery {
         self.end_ride();
     }
 
-    /// Lets the hook go on. A ride takes one event, so that it holds up its tool call only briefly.
+    /// Releases the hook that is holding up the turn. A ride carries only one event, so the tool call is delayed only
+    /// briefly.
     fn end_ride(&mut self) {
         if std::mem::take(&mut self.is_ride_offered) {
-            // Otherwise the hook gives up by itself.
+            // If the decline fails, the hook times out by itself.
             let _ = self.drain.session_mailbox().rides().decline();
         }
     }
 
-    /// Goes on to later mail. What no receipt can follow stays queued for the next watcher, and this one leaves it alone.
+    /// Goes on to later mail without knowing that the event was read. A message that can get no receipt stays queued
+    /// for the next watcher, and this watcher does not push the message again.
     fn complete_in_doubt(&mut self) -> Result<()> {
         let Some(batch) = self.batch.take() else { return Ok(()) };
         let (written, was_sure) = (batch.ids(), self.in_doubt.is_empty());
@@ -338,7 +346,8 @@ impl Delivery {
         self.not_before = Instant::now() + heartbeat();
     }
 
-    /// Stops pushing what has been printed three times. A caller that reads only afterwards would get it on every run.
+    /// Drops the unread event, and gives up on each message that has been printed three times. A caller that reads only
+    /// after the watcher exits would otherwise get the same message on every run.
     fn leave_unread(&mut self) -> Result<()> {
         let unread = self.batch.take().map(|batch| batch.ids()).unwrap_or_default();
         let (session_mailbox, messages) = self.drain.messages();
@@ -350,7 +359,11 @@ impl Delivery {
         Ok(())
     }
 
-    /// An event is closed once the transcript shows it in the client's queue. Of a repeat, that may be an earlier push.
+    /// The earliest time for the next event. The gap is longer while the client might still merge the next event into
+    /// the last one.
+    ///
+    /// The last event is safe from merging once the transcript shows the event in the client's queue. For a repeated
+    /// message the transcript proves nothing, since the entry may be from an earlier push.
     fn ready_at(&mut self, plan: &Plan, channel: &dyn Channel) -> Instant {
         let tracker = &self.recipient.tracker;
         let is_open = |message: &Message| {
@@ -365,12 +378,14 @@ impl Delivery {
         }
     }
 
-    /// Learns what other processes have recorded.
+    /// Reads what other processes have recorded about the open messages, and expires overdue mail.
     fn refresh(&mut self) -> Result<()> {
         let (session_mailbox, messages) = self.drain.messages();
         self.beats += 1;
         if self.beats.is_multiple_of(1 + messages.len() / MANY_OPEN) {
-            messages.iter_mut().try_for_each(|message| session_mailbox.records().refresh(message))?;
+            for message in messages.iter_mut() {
+                session_mailbox.records().refresh(message)?;
+            }
         }
         for message in messages {
             session_mailbox.records().expire(message);
@@ -379,7 +394,7 @@ impl Delivery {
         Ok(())
     }
 
-    /// Looks for receipts, and requeues what was lost. Returns whether the output evidently goes nowhere.
+    /// Looks for receipts, and requeues lost messages. Returns whether the watcher's output evidently reaches no model.
     fn review(&mut self, wake_reason: WakeReason) -> Result<bool> {
         let (session_mailbox, messages) = self.drain.messages();
         let Some(freshest) =
@@ -418,7 +433,8 @@ impl Delivery {
                 && (beat || !message.status.was_announced()))
                 || (beat && message.status.state == State::Held)
         };
-        // A one-shot watcher has to be started again, which takes a model request.
+        // Quiet mail does not ride on a `--once` watcher. The model would have to start the watcher again, which costs
+        // a model request.
         let may_ride = self.is_ride_offered && !plan.once;
         if !messages.iter().any(|message| waiting(message) && (may_ride || !message.envelope.quiet)) {
             return Ok(None);
@@ -427,8 +443,9 @@ impl Delivery {
             self.recipient.reload();
         }
         let Ok(followed) = plan.read_client() else { return Ok(None) };
-        let client = followed.or_else(|| self.recipient.clients().first().filter(|_| plan.inside).cloned());
-        // A client that has died or is out of sight would be judged by a policy that is not its user's.
+        let client = followed.or_else(|| if plan.inside { self.recipient.clients().first().cloned() } else { None });
+        // Push nothing if the client has died or cannot be seen. Without the client, the inbound policy that is found
+        // might not be the user's.
         if client.is_none() && (plan.is_orphaned() || self.recipient.hidden_by().is_some()) {
             return Ok(None);
         }
@@ -459,10 +476,13 @@ impl Delivery {
         let style = channel.style();
         self.paced = matches!(style, Style::Frames { paced: true, .. });
         if style == Style::Notice || self.has_announced {
-            queued.iter_mut().try_for_each(|message| session_mailbox.records().refresh(message))?;
+            for message in &mut queued {
+                session_mailbox.records().refresh(message)?;
+            }
             let at_rest = matches!(self.recipient.status(), Status::Idle | Status::Unknown);
             let repeat_after = at_rest.then_some(self.settings.redeliver_after);
-            // A channel can change its style. Mail that is pushed while the model fetches it would be shown twice.
+            // Push nothing while a notice is open, even if the channel has changed its style since. Mail that is pushed
+            // while the model fetches the same mail would be shown twice.
             self.has_announced = style == Style::Notice || LastNotice::of(&queued, repeat_after) == LastNotice::Open;
             if self.has_announced {
                 let owed = announcing::announce(session_mailbox, &mut queued, repeat_after)?;
@@ -471,13 +491,13 @@ impl Delivery {
         }
         let inbox_command =
             if plan.inside { "ccmail inbox".to_owned() } else { format!("ccmail inbox --as {}", plan.session) };
-        // A digest sends the model to its inbox, which is a request of its own.
+        // Quiet mail never becomes a digest. A digest sends the model to its inbox, which costs a model request.
         let capacity = if self.is_batch_quiet { usize::MAX } else { self.pacer.capacity(Instant::now(), MAX_BACKLOG) };
         let packer = Packer {
             context: &self.context,
             reader: &reader,
             inbox_command: &inbox_command,
-            // What is started by hand may be read by a program.
+            // Trim nothing for a watcher that was started by hand, because a program may be reading the output.
             trim: if plan.rank == Rank::Manual { Trim::Nothing } else { Trim::ForModel },
             has_headline: plan.has_headline,
         };
@@ -495,7 +515,7 @@ impl Delivery {
     }
 }
 
-/// Whether a transcript may have something to say about it.
+/// Whether `message` is still open and has been pushed or announced, so that the transcript may show a receipt.
 fn is_out(message: &Message) -> bool {
     !message.status.is_final() && message.status.may_have_prompted()
 }

@@ -1,6 +1,6 @@
-//! The integration of an agent whose extension runs `ccarm ID --via AGENT` and reads its output.
+//! The integration for an agent whose extension runs `ccarm ID --via AGENT` and reads the watcher's output.
 //!
-//! An extension can give text to the model only as a user message, so its channel carries only the notice.
+//! An extension can give text to the model only as a user message, so the channel carries only the fixed notice.
 
 use std::path::Path;
 
@@ -18,22 +18,24 @@ use crate::delivering::stdout_channel::StdoutChannel;
 use crate::failure::{Failure, Result};
 use crate::powers::start::Start;
 
-/// An extension sets this to `new` if the session replaces its last one, and not after a switch to another.
+/// An extension sets this variable to `new` if the session replaces the client's previous session. A switch to another
+/// session does not count.
 const START_VARIABLE: &str = "CCMAIL_SESSION_START";
-/// An extension may set this to the path of the session's transcript.
+/// An extension may set this variable to the path of the session's transcript.
 const TRANSCRIPT_VARIABLE: &str = "CCMAIL_TRANSCRIPT";
 
 pub struct Extension {
     pub agent: Agent,
-    /// Whether a notice would do harm to the session in this transcript just now, so that its mail has to wait.
+    /// Given a transcript's path and a session id, says whether a notice would harm the session just now. If so, the
+    /// session's mail waits.
     pub must_wait: Option<fn(&Path, &str) -> bool>,
 }
 
-/// What an extension tells `ccmail hook AGENT start` of a session.
+/// What an extension reports about a session to `ccmail hook AGENT start`.
 #[derive(Deserialize)]
 struct Report {
     session_id: Endpoint,
-    /// The arguments that would give a client the session's present limits.
+    /// The command-line arguments that would start a client with the session's current limits.
     arguments: Vec<String>,
     autonomy: Autonomy,
 }
@@ -41,7 +43,7 @@ struct Report {
 /// Records the powers that an extension reports on standard input.
 pub fn note_powers(context: &Context, agent: Agent) -> Result<()> {
     let report: Report = Payload::read_as()?;
-    // An extension may run in a worker, which does not see its client's flags.
+    // Check the client's own flags too, because an extension may run in a worker that cannot see those flags.
     let client = context.client_arguments(agent);
     let bypasses =
         Start::from_arguments(context, agent, &client.unwrap_or_default()).autonomy == Some(Autonomy::Unattended);

@@ -1,6 +1,6 @@
-//! Hooks: what an agent runs between the steps of a turn, to be told of mail.
+//! The hooks that an agent runs between the steps of a turn, which tell the model that mail is waiting.
 //!
-//! A hook speaks with the user's or the developer's authority, so it says only fixed things.
+//! A model takes a hook's output as coming from the user or the developer, so a hook prints only fixed text.
 
 use std::time::Duration;
 
@@ -23,7 +23,8 @@ use crate::powers::proving;
 use crate::powers::start::Start;
 use crate::receipts::recipient::Recipient;
 
-/// How long after a turn's last reply its client may still collect a watcher's output. A stop hook can prolong the turn.
+/// How long after a turn's last reply the client may still collect a watcher's output. The lag allows for a stop hook
+/// that prolongs the turn.
 const COLLECTION_LAG: Duration = Duration::from_secs(15);
 
 /// When in a session a hook runs.
@@ -31,25 +32,26 @@ const COLLECTION_LAG: Duration = Duration::from_secs(15);
 pub enum Moment {
     Start,
     Prompt,
-    /// At a tool call. It is answered by a [`CallHook`](super::call_hook::CallHook).
+    /// At a tool call. A [`CallHook`](super::call_hook::CallHook) handles this moment.
     Call,
     /// After a tool call.
     Step,
-    /// As a turn is about to end. A reply makes it go on.
+    /// As a turn is about to end. A reply from the hook makes the turn continue.
     Stop,
 }
 
-/// What an agent's folder implements if its hooks run `ccmail hook`.
+/// What an agent's folder implements if the agent's hooks run `ccmail hook`.
 pub trait Hooks: AgentPart {
     /// Whether a client with these arguments answers one prompt and exits.
     fn is_one_shot(&self, arguments: &[String]) -> bool;
 
-    /// The process whose standard input is the one that its user gave `client`.
+    /// The pid of the process that holds the standard input which the user gave to `client`.
     fn input_holder(&self, client: u32) -> Option<u32> {
         Some(client)
     }
 
-    /// Whether a client has its prompts turned off by something other than the flags of [`Addressee::power_flags`].
+    /// Whether a client's permission prompts are turned off by something other than the flags of
+    /// [`Addressee::power_flags`].
     ///
     /// [`Addressee::power_flags`]: crate::addressee::Addressee::power_flags
     fn starts_unattended(&self, _machine: &Machine, _pid: u32, _arguments: &[String]) -> bool {
@@ -59,7 +61,7 @@ pub trait Hooks: AgentPart {
     /// The hook's output that gives `text` to the model.
     fn reply(&self, moment: Moment, text: &str) -> Value;
 
-    /// Whether the id in a payload is a subagent's, which is no session.
+    /// Whether the id in a payload belongs to a subagent, and so is not a session.
     fn is_subagent(&self, _machine: &Machine, _id: &Endpoint) -> bool {
         false
     }
@@ -75,7 +77,7 @@ pub trait Hooks: AgentPart {
     }
 }
 
-/// Does a hook's work, and returns its reply if it has anything to say.
+/// Does a hook's work, and returns the hook's reply, if any.
 pub fn respond(context: &Context, hooks: &dyn Hooks, moment: Moment, payload: &Payload) -> Result<Option<Value>> {
     let (agent, session) = (hooks.agent(), &payload.session);
     let stray = || Failure::no(format!("this hook was not started by {}", agent.title()));
@@ -84,12 +86,13 @@ pub fn respond(context: &Context, hooks: &dyn Hooks, moment: Moment, payload: &P
         debug!("{moment:?} hook of {session}: it is a subagent");
         return Ok(None);
     }
-    // A client runs none of these hooks while it shows a dialog.
+    // A client runs none of these hooks while a dialog is open, so any reported dialog has closed.
     Report::withdraw_all(context.machine(), session.as_str());
     let arguments = process::arguments(owner.pid).unwrap_or_default();
     let is_known =
         context.finder.owners_of(session.as_str()).into_iter().find(|client| client.process.as_ref() == Some(&owner));
-    // An editor drives a client through a pipe too, for as many turns as it likes.
+    // Piped input usually means a one-shot run. The exception is an editor, which drives a client through a pipe (ACP)
+    // for many turns.
     let is_piped = || {
         !arguments.iter().any(|word| word.ends_with("-acp"))
             && hooks.input_holder(owner.pid).is_some_and(process::has_piped_input)
@@ -104,7 +107,8 @@ pub fn respond(context: &Context, hooks: &dyn Hooks, moment: Moment, payload: &P
     }
     let transcript = payload.transcript.as_deref();
     let ownership = Ownership { agent, session: session.as_str(), owner: &owner, transcript, hooked: !is_one_shot };
-    // Some agents say "new" after `/clear`. Any other hook shows that the session is open under this very id.
+    // After `/clear`, the source is "clear", or "new" for some agents. Any other payload shows that the session is open
+    // under this same id.
     let replaces = matches!(payload.source.as_deref(), Some("clear" | "new"));
     forwarding::note_opened(context, &ownership, if replaces { OpenReason::Replaces } else { OpenReason::Resumes })?;
     if is_one_shot || moment == Moment::Start {
@@ -113,7 +117,8 @@ pub fn respond(context: &Context, hooks: &dyn Hooks, moment: Moment, payload: &P
     }
     let session_mailbox = context.create_mailbox()?.for_session(session);
     let presence = session_mailbox.lease_file().presence()?;
-    // A notice beside a watcher would have the model shown its mail by both.
+    // Say nothing if a watcher is live or starting. The model would otherwise get its mail both from the watcher and
+    // from `ccmail inbox`.
     let text = if matches!(presence, Presence::Live(_)) || payload.starts_watcher() {
         None
     } else if announce_mail(context, agent, moment, &session_mailbox, &presence)? {
@@ -134,7 +139,7 @@ fn request_to_arm(hooks: &dyn Hooks) -> String {
     )
 }
 
-/// Marks the session's waiting mail as announced, and says whether a notice has to go out for that to be true.
+/// Marks the session's waiting mail as announced. Returns whether the hook has to print a notice.
 fn announce_mail(
     context: &Context,
     agent: Agent,
@@ -154,7 +159,7 @@ fn announce_mail(
     if moment == Moment::Step && !messages.is_empty() && recipient.is_delegating() {
         return Ok(false);
     }
-    // A hook shows no text, and announces only what `ccmail inbox` would then show.
+    // A hook shows no message text, and announces only the mail that `ccmail inbox` would then show.
     let gate = recipient.cautious_gate(None);
     let mut consumer = Consumer::of_command();
     if !messages.is_empty() {
@@ -164,7 +169,8 @@ fn announce_mail(
     }
     let reader = MailReader::new(session_mailbox.clone(), gate, ReaderRole::Channel, consumer);
     let (mut queued, _withheld) = reader.admit_all(&mut messages)?;
-    // A turn that ends with announced mail unfetched has ignored the notice, unless a watcher's is still on its way.
+    // If a turn ends with announced mail unfetched, the model has ignored the notice, so repeat the notice at once.
+    // Wait longer if a watcher's notice may still be on its way to the model.
     let watcher_prints_notices = context.addressee(agent).is_some_and(|addressee| addressee.trusts_background_output());
     let repeat_after = match (moment, presence) {
         (Moment::Stop, Presence::Lingering(_)) if watcher_prints_notices => {
@@ -176,7 +182,8 @@ fn announce_mail(
     announcing::announce(session_mailbox, &mut queued, repeat_after)
 }
 
-/// Does a watcher's part for what the session's commands printed in earlier turns, and its model never got.
+/// Requeues the mail that the session's commands printed in earlier turns and that the model never got, as a watcher
+/// would.
 fn requeue_unseen_prints(
     session_mailbox: &SessionMailbox,
     recipient: &mut Recipient,
@@ -189,7 +196,8 @@ fn requeue_unseen_prints(
             && status.push.as_ref().is_some_and(|push| push.manner == Manner::Fetch)
     };
     if messages.iter().any(is_printed) && recipient.record_receipts(session_mailbox, messages).is_ok() {
-        // A prompt can also come in the middle of the turn that is about to see it.
+        // Wait for the turn to end, because a prompt can also arrive in the middle of the turn that is about to see the
+        // mail.
         let is_over = |printed_at| !recipient.tracker.activity.in_turn || recipient.turn_ended_since(printed_at);
         for message in messages.iter_mut().filter(|message| is_printed(message) && is_over(message.status.changed_at)) {
             review::give_up_on_push(session_mailbox, message)?;
@@ -198,13 +206,14 @@ fn requeue_unseen_prints(
     Ok(())
 }
 
-/// Whether the running turn has yet to see what a one-shot watcher printed.
+/// Whether the running turn has yet to see mail that a `--once` watcher printed.
 ///
-/// A notice would send the model to `ccmail inbox`, and it would then get that mail there and from the watcher too.
+/// If so, the hook gives no notice. The model would fetch the mail with `ccmail inbox`, and then get the same mail from
+/// the watcher too.
 fn awaits_collection(context: &Context, session_mailbox: &SessionMailbox, messages: &mut [Message]) -> bool {
     let printed_for = |message: &Message| {
         let push = message.status.push.as_ref().filter(|push| push.manner == Manner::Watcher && push.collected)?;
-        push.client.clone().filter(|_| message.status.state == State::Handed && !message.status.is_final())
+        if message.status.state == State::Handed && !message.status.is_final() { push.client.clone() } else { None }
     };
     if !messages.iter().any(|message| printed_for(message).is_some()) {
         return false;
@@ -221,7 +230,8 @@ fn has_only_just_ended(recipient: &Recipient) -> bool {
     recipient.tracker.activity.turn_ended_at.is_some_and(|at| distance(at) < COLLECTION_LAG)
 }
 
-/// The model is asked once per watcher that has ended, so a model or a user that declines is not asked again.
+/// Whether to ask the model to start a watcher. The model is asked once for each watcher that has ended, so a model or
+/// a user that declines is not asked again.
 fn first_time_unarmed(
     context: &Context,
     session_mailbox: &SessionMailbox,

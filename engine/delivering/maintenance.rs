@@ -1,4 +1,4 @@
-//! What a watcher does in passing, at its heartbeat. None of it may end the watcher or hold up mail for long.
+//! The housekeeping that a watcher does at each heartbeat. No such job may end the watcher or hold up mail for long.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,8 @@ use crate::notices::watches::Watches;
 use crate::sending::follow_up::Subscriptions;
 use crate::settings::Settings;
 
-/// How long after a forward appears its old id is looked at anyway, for a command that was under way.
+/// For this long after a forward appears, the old id is checked at every heartbeat, in case a running command still
+/// writes to the old id.
 const INHERIT_FOR: Duration = Duration::from_secs(30);
 const PRUNE_BUDGET: Duration = Duration::from_millis(50);
 
@@ -24,17 +25,18 @@ pub struct Maintenance {
     watches: Watches,
     predecessors: Vec<Endpoint>,
     inherit_until: Option<Instant>,
-    /// Whether the last take-over left nothing behind, and nothing has changed since.
+    /// Whether the last take-over left nothing under the session's earlier ids, and nothing has changed since.
     has_inherited: bool,
-    /// When the mailbox's top folder had last changed, at the last two heartbeats.
+    /// The modification time of the mailbox's top folder, as seen at each of the last two heartbeats.
     changed_at: [Option<Millis>; 2],
     pruning: Option<Pruning>,
 }
 
 impl Maintenance {
-    /// Whether another process may have renamed a file of this session's since the last heartbeat.
+    /// Whether another process may have renamed one of this session's files since the last heartbeat.
     ///
-    /// Finding out takes a listing of the whole mailbox. File times are coarse, so each change counts twice.
+    /// Only the top folder's time is checked, since knowing for sure takes a listing of the whole mailbox. File times
+    /// are coarse, so each change is reported at two heartbeats in a row.
     pub fn has_mailbox_changed(&mut self, mailbox: &Mailbox) -> bool {
         let (now, [before_last, last]) = (mailbox.last_change(), self.changed_at);
         self.changed_at = [last, now];
@@ -53,7 +55,8 @@ impl Maintenance {
     ) -> Result<()> {
         let predecessors = own.forwards().predecessors()?;
         if predecessors != self.predecessors {
-            (self.predecessors, self.inherit_until) = (predecessors, Some(Instant::now() + INHERIT_FOR));
+            self.predecessors = predecessors;
+            self.inherit_until = Some(Instant::now() + INHERIT_FOR);
         }
         let is_recent = self.inherit_until.is_some_and(|until| Instant::now() < until);
         let has_new_line = |old| own.mailbox().for_session(old).inbox().has_unclaimed_mail();
@@ -66,7 +69,7 @@ impl Maintenance {
         Ok(())
     }
 
-    /// Makes the next [`Maintenance::inherit`] look, whatever it knows.
+    /// Makes the next [`Maintenance::inherit`] check the earlier ids, even if the last check left nothing behind.
     pub fn expect_inheritance(&mut self) {
         self.has_inherited = false;
     }
@@ -85,7 +88,7 @@ impl Maintenance {
     pub fn prune(&mut self, context: &Context, own: &SessionMailbox) -> Result<()> {
         let (mailbox, started) = (own.mailbox(), Instant::now());
         if self.pruning.is_none() && mailbox.is_pruning_due() {
-            // The settings are read afresh, and no default stands in for them: deleting cannot be taken back.
+            // Read the settings afresh, and fail rather than use a default, because deleted mail cannot be restored.
             let keep =
                 context.settings().map_err(|failure| failure.hint("until then, no old mail is deleted"))?.keep_for;
             mailbox.take_pruning_turn()?;
@@ -97,7 +100,8 @@ impl Maintenance {
         while started.elapsed() < PRUNE_BUDGET
             && let Some(pruning) = &mut self.pruning
         {
-            // One damaged folder must not keep the others from being pruned. `ccmail gc` reports it.
+            // Ignore a step's error, so that one damaged folder does not stop the pruning of the others. `ccmail gc`
+            // reports the damage.
             if pruning.step().is_none() {
                 self.pruning = None;
             }

@@ -1,4 +1,4 @@
-//! Taking mail out: the watcher and its channels, hooks, and the commands that print mail to its recipient.
+//! Delivering mail to a model: the watcher, the watcher's channels, and the hooks.
 
 mod announcing;
 mod batch;

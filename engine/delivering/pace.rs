@@ -1,20 +1,20 @@
-//! When the next event may go out, so that the channel's rate limiter discards none.
+//! Pacing: when the next event may go out, so that the channel's rate limiter discards no event.
 
 use std::time::{Duration, Instant};
 
-/// A backlog that would take longer than this to pace goes out as a digest.
+/// A backlog that would take longer than this to deliver at the paced rate goes out as a digest.
 pub const MAX_BACKLOG: Duration = Duration::from_secs(30);
 
-/// The strictest limiter, that of an agent's Monitor tool, allows about ten events at once and then one per 2 s.
-/// It joins what it reads within 200 ms into one event.
+/// The strictest limiter, that of an agent's Monitor tool, allows about ten events at once and then one per 2 s. The
+/// Monitor tool also merges all the output of 200 ms into one event.
 const BURST: u32 = 8;
 const REFILL: Duration = Duration::from_millis(2100);
 const GAP: Duration = Duration::from_millis(350);
-/// A busy client overruns its 200 ms, and then cuts what it has joined. This is the longest gap that still gets a
-/// backlog out within [`MAX_BACKLOG`].
+/// The gap between events while the client might still merge them. A busy client merges output for longer than 200 ms,
+/// and then truncates the merged event. This is the longest gap that still gets a backlog out within [`MAX_BACKLOG`].
 const JOINING_GAP: Duration = Duration::from_millis(1400);
 
-/// A token bucket, kept as the time at which it will be full again. The clock is the caller's.
+/// A token bucket, stored as the time at which the bucket will be full again. The caller supplies the current time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pacer {
     last: Option<Instant>,
@@ -29,7 +29,7 @@ impl Pacer {
         after_gap.into_iter().chain(after_refill).fold(now, Instant::max)
     }
 
-    /// As `next`, for a consumer that is not known to have closed the last event.
+    /// As `next`, for a consumer that might still merge the next event into the last one.
     pub fn next_if_joining(&self, now: Instant) -> Instant {
         self.next(self.last.map_or(now, |last| now.max(last + JOINING_GAP)))
     }

@@ -19,17 +19,18 @@ const MAX_PAYLOAD_BYTES: u64 = 64 << 20;
 pub struct Payload {
     #[serde(rename = "session_id", alias = "sessionId")]
     pub session: Endpoint,
-    /// Why a session starts.
+    /// Why the session is starting, such as `clear` or `new`.
     pub source: Option<String>,
     #[serde(rename = "transcript_path", alias = "transcriptPath")]
     pub transcript: Option<PathBuf>,
-    /// The arguments of the call that has just ended. They stay undecoded, since they may hold half a surrogate pair.
+    /// The arguments of the tool call that has just ended. The arguments stay undecoded, since they may hold half a
+    /// surrogate pair.
     #[serde(rename = "tool_input", alias = "toolArgs")]
     call: Option<Box<RawValue>>,
 }
 
 impl Payload {
-    /// Whether that call has started a watcher, which may be yet to take the lease.
+    /// Whether the tool call that has just ended started a watcher, which may not have taken the lease yet.
     pub fn starts_watcher(&self) -> bool {
         self.call.as_ref().is_some_and(|call| Raw(call.get()).main_argument().trim() == "ccarm --once")
     }
@@ -38,7 +39,7 @@ impl Payload {
         Payload::read_as()
     }
 
-    /// The input, for a hook that needs other fields of it.
+    /// Parses standard input as `T`, for a hook that needs other fields than `Payload` has.
     pub fn read_as<T: DeserializeOwned>() -> Result<T> {
         serde_json::from_slice(&Payload::read_bytes()?).map_err(|error| not_a_payload(&error))
     }

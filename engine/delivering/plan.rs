@@ -1,4 +1,4 @@
-//! From the command line and the surroundings to a plan: whose mail, over which channel, and until when.
+//! Turning `ccarm`'s arguments and environment into a plan: whose mail to deliver, over which channel, and until when.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -22,10 +22,10 @@ use crate::receipts::recipient::{REWRITE_TIMEOUT, Recipient, Vantage, unknown_po
 use crate::replacement::Resumption;
 use crate::waiting::poll;
 
-/// Paced frames that fit the tightest stream that an agent reads: a Monitor tool's.
+/// Paced frames that fit a Monitor tool, which has the tightest limits of any stream that an agent reads.
 pub const MONITOR: Style = Style::Frames { units: MAX_EVENT_UNITS, paced: true };
 
-/// A client may record `/clear` this long before it says that it has another session open.
+/// A client may record `/clear` this long before the client reports its new session id.
 const CLEAR_LEAD_MS: Millis = 2000;
 
 /// What `ccarm` was asked for.
@@ -37,12 +37,13 @@ pub struct WatchRequest {
     /// Take the mail of a running agent session that is not the caller.
     pub force: bool,
     pub json: bool,
-    /// Set if an earlier program has run in this process, and has done all that a watcher does only at its start.
+    /// Set after an upgrade in place. The earlier program in this process has already done the watcher's start-up work.
     pub resumed: Option<Resumption>,
 }
 
 impl WatchRequest {
-    /// The same request as it stands now, if the process has been watching under an earlier program.
+    /// After an upgrade in place, the request with the earlier program's current session and remaining timeout.
+    /// Otherwise, the request unchanged.
     #[must_use]
     pub fn resumed_if_replaced(self) -> WatchRequest {
         let Some(resumed) = Resumption::of_this_process() else { return self };
@@ -70,64 +71,65 @@ pub struct Plan {
     pub deadline: Option<Instant>,
     /// Whether the session's own agent consumes the channel.
     pub inside: bool,
-    /// Whether the end of standard output's reader is the end of the watcher.
+    /// Whether the watcher ends when the reader of standard output goes away.
     pub hang_up: bool,
     /// Whether the client shows its user the first line of each event.
     pub has_headline: bool,
     /// How long to hold the lease before delivering, to let a better channel take over.
     pub head_start: Duration,
-    /// The agent's process. The watcher ends with it.
+    /// The agent's process. The watcher ends when that process ends.
     pub owner: Option<Process>,
     /// The client to follow from one session id to the next.
     pub followed: Option<FollowedClient>,
     pub trail: Trail,
-    /// Held for as long as the watcher runs.
+    /// A lock against duplicate watchers, held for as long as this watcher runs.
     pub only_one: Option<OnlyOne>,
     pub resumed: Option<Resumption>,
 }
 
-/// Where the followed client has been.
+/// The sessions that the followed client has recently left.
 pub struct Trail {
-    /// When it was last seen with the session open.
+    /// When the followed client was last seen with the session open.
     seen_at: Millis,
-    /// The oldest first.
+    /// The client's changes of session, oldest first.
     departures: Vec<Departure>,
 }
 
-/// That the client has gone on from a session, until any forward that this calls for has been made.
+/// A client's change from one session to another. Kept until the forward is made, or is known not to be needed.
 struct Departure {
     from: Endpoint,
     to: Endpoint,
     after: Millis,
     noticed: Instant,
-    /// Whether it is known to have been by `/clear`.
+    /// Whether `/clear` is known to have caused the change of session.
     is_clear: bool,
 }
 
 /// Where a client says which session it has open.
 pub enum FollowedClient {
-    /// In its entry in the registry of one of its agent's homes.
+    /// In the client's entry in the registry under `home`.
     Registry { reader: &'static dyn Reader, home: PathBuf, pid: u32 },
-    /// In the record that ccmail's hooks keep of its process.
+    /// In the record that ccmail's hooks keep of the client's process.
     Owner { finder: Finder, pid: u32 },
-    /// Nowhere, as it has several open. The watcher stays with its own, and ends when that is closed.
+    /// Nowhere, because the client has several sessions open. The watcher stays with one session, and ends when that
+    /// session is closed.
     Shared { reader: &'static dyn Reader, machine: Machine },
 }
 
 /// The followed client is rewriting its registry entry.
 pub(super) struct MidWrite;
 
-/// What the followed client has open.
+/// Which session the followed client has open, compared with the watcher's session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Following {
     Same,
     Moved,
-    /// No conversation, so it takes no mail.
+    /// The client has no conversation open, and so takes no mail.
     Dormant,
 }
 
 impl Plan {
-    /// The usual plan of an integration: it serves the session that it runs in, and gets receipts.
+    /// The usual plan of an integration: the watcher serves the session that it runs in, and gets receipts.
     pub fn new(session: Endpoint, agent: Option<Agent>, rank: Rank, request: &WatchRequest) -> Plan {
         Plan {
             session,
@@ -160,7 +162,8 @@ impl Plan {
         self.read_client().ok().flatten()
     }
 
-    /// As [`Plan::client`], telling a client that is absent from one whose policy cannot be found just now.
+    /// As [`Plan::client`], but tells two cases apart: `Ok(None)` if the client is absent, and `Err` if the client's
+    /// entry, and so its policy, cannot be read just now.
     pub(super) fn read_client(&self) -> std::result::Result<Option<Client>, MidWrite> {
         match &self.followed {
             Some(FollowedClient::Registry { reader, home, pid }) => match reader.registry_entry(home, *pid) {
@@ -172,7 +175,7 @@ impl Plan {
         }
     }
 
-    /// Catches up with `/clear` and `/resume`.
+    /// Switches the plan to the session that the client has open now, as after `/clear` or `/resume`.
     pub fn follow(&mut self) -> Following {
         let looked_at = now();
         let Some(client) = self.client() else { return Following::Same };
@@ -190,7 +193,7 @@ impl Plan {
         }
     }
 
-    /// Starts the forward that `/clear` calls for, where there is no hook to do so, or that has failed.
+    /// After `/clear`, starts forwarding mail from the old id to the new id, if no hook has done so.
     pub fn forward_if_cleared(&mut self, context: &Context) -> Result<()> {
         if self.trail.departures.is_empty() {
             return Ok(());
@@ -201,11 +204,14 @@ impl Plan {
             let since = last.after.saturating_sub(CLEAR_LEAD_MS);
             match context.finder.reader(client.agent).and_then(|reader| reader.has_cleared_since(&client, since)) {
                 Some(true) => last.is_clear = true,
-                Some(false) => drop(departures.pop()),
+                Some(false) => {
+                    departures.pop();
+                }
                 None => {}
             }
         }
-        // A hook is told why the session has changed, and of every change. So it goes first.
+        // If the client has a hook, give the hook time to forward first. Only a hook is told of every change of
+        // session, and of the reason.
         let has_hook = || client.pid.is_some_and(|pid| context.finder.owned_by(pid).is_some());
         while let Some(first) = departures.first()
             && first.is_clear
@@ -222,7 +228,7 @@ impl Plan {
         Ok(())
     }
 
-    /// Whether the client has left a session, and the forward that this may call for has yet to be made.
+    /// Whether the client has left a session whose mail may still need a forward.
     pub fn has_pending_forward(&self) -> bool {
         !self.trail.departures.is_empty()
     }
@@ -241,7 +247,7 @@ pub fn by_hand(context: &Context, request: &WatchRequest) -> Result<Planned> {
     let actor = actor_with_client(context, request.id.clone().map(Claim::Address).as_ref())?;
     let agent = actor.session.as_ref().map(|caller| caller.agent);
     let mut recipient = Recipient::new(context, &actor.id, agent);
-    // A caller that cannot be told from its variables may still be this session, which is what it claims.
+    // If the environment fits several sessions and the claimed session is one of them, believe the claim.
     let inside = actor.is_caller || context.candidates().contains(&actor.id);
     let may_take_mail = inside || request.force;
     if agent.is_some() && may_take_mail {
@@ -257,7 +263,11 @@ pub fn by_hand(context: &Context, request: &WatchRequest) -> Result<Planned> {
         .hint(format!("to watch its mail: ccmail log {} --follow. To take it anyway, add --force", actor.id.short())));
     }
     let addressee = agent.and_then(|agent| context.addressee(agent));
-    if let Some(addressee) = addressee.filter(|_| inside && !request.once && !request.force) {
+    if let Some(addressee) = addressee
+        && inside
+        && !request.once
+        && !request.force
+    {
         waking::require_reader(context, addressee, &actor.id)?;
     }
     let (name, style) = match (request.json, request.once) {
@@ -269,7 +279,7 @@ pub fn by_hand(context: &Context, request: &WatchRequest) -> Result<Planned> {
         (_, true) => ("once", Style::Frames { units: 48 << 10, paced: false }),
         _ => ("stdout", MONITOR),
     };
-    let client = actor.session.and_then(|caller| caller.client).filter(|_| inside);
+    let client = if inside { actor.session.and_then(|caller| caller.client) } else { None };
     let followed = |client: &Client| {
         let (pid, reader) = (client.pid?, context.finder.reader(client.agent)?);
         match &client.home {
@@ -293,7 +303,8 @@ pub fn by_hand(context: &Context, request: &WatchRequest) -> Result<Planned> {
     Ok((plan, Box::new(StdoutChannel::new(name, style)?)))
 }
 
-/// As [`Actor::require`]. A watcher that missed its own client at its start would never follow it, or end with it.
+/// As [`Actor::require`], but waits while the client's registry entry is half written. A watcher that missed its client
+/// at the start would never follow the client, or end with the client.
 fn actor_with_client(context: &Context, claimed: Option<&Claim>) -> Result<Actor> {
     let torn_entry = |actor: &Actor| actor.session.as_ref()?.torn_entry.clone();
     let mut actor = Actor::require(context, claimed)?;
@@ -309,7 +320,7 @@ fn actor_with_client(context: &Context, claimed: Option<&Claim>) -> Result<Actor
     }
 }
 
-/// Keeps a hook that fires again from piling up watchers.
+/// A lock that keeps a hook that fires repeatedly from starting more and more watchers.
 pub struct OnlyOne {
     path: PathBuf,
     _lock: File,

@@ -1,4 +1,4 @@
-//! Recording what a hook says of its client's status.
+//! Recording what a hook's payload says about the client's status, such as an open dialog.
 
 use std::path::PathBuf;
 
@@ -10,23 +10,24 @@ use session_core::{Agent, AwaitedCommand, Report, Sign};
 use crate::context::Context;
 use crate::failure::Result;
 
-/// A dialog can quote a whole file.
+/// A dialog's subject is cut to this length, because a dialog can quote a whole file.
 const MAX_SUBJECT_CHARACTERS: usize = 1000;
 
-/// What a hook's payload shows.
+/// A change in the client's status that a hook's payload shows.
 pub enum StatusNews {
-    /// `command_variable` is for a client that runs no hook when its user consents. See [`AwaitedCommand`].
+    /// A dialog has opened. `command_variable` is for a client that runs no hook when its user consents. See
+    /// [`AwaitedCommand`].
     DialogOpened {
         subject: String,
         command_variable: Option<(&'static str, String)>,
     },
-    /// The call with this subject, or with `None` any call, has been decided on.
+    /// The user has answered the dialog with this subject. `None` closes every dialog.
     DialogClosed(Option<String>),
     Idle,
 }
 
 impl StatusNews {
-    /// What an extension of ccmail's own says.
+    /// The status change in a payload from one of ccmail's own extensions.
     pub fn of_extension(payload: &Object<'_>) -> Option<StatusNews> {
         match payload.word("hook_event_name") {
             "DialogOpened" => {
@@ -42,7 +43,8 @@ impl StatusNews {
         let (machine, cut) =
             (context.machine(), |text: String| text.chars().take(MAX_SUBJECT_CHARACTERS).collect::<String>());
         let transcript = PathBuf::from(payload.string("transcript_path"));
-        let subagent = Some(transcript).filter(|path| payload.get("agent_id").is_present() && path.is_absolute());
+        let is_subagent = payload.get("agent_id").is_present() && transcript.is_absolute();
+        let subagent = if is_subagent { Some(transcript) } else { None };
         let sign = match self {
             StatusNews::DialogOpened { subject, command_variable } => {
                 let command = command_variable.and_then(|(name, value)| {
@@ -56,7 +58,7 @@ impl StatusNews {
                 Sign::Dialog { subject: cut(subject), command }
             }
             StatusNews::DialogClosed(Some(subject)) => {
-                // Another call can end while this one's dialog is open.
+                // Withdraw only the matching report, because one call can end while another call's dialog is open.
                 let subject = cut(subject);
                 let is_its = |open: &Report| open.subagent == subagent && open.subject() == Some(&subject);
                 if let Some(report) = Report::read_all(machine, session).into_iter().find(is_its) {
@@ -70,7 +72,7 @@ impl StatusNews {
             }
             StatusNews::Idle => Sign::Idle,
         };
-        // The next turn can begin before a hook has run, so the client's own time counts.
+        // Prefer the client's timestamp to the current time, because the next turn can begin before this hook has run.
         let at = payload.get("timestamp").time().unwrap_or_else(now);
         Ok(Report { sign, at, subagent }.save(machine, session)?)
     }

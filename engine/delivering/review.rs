@@ -11,28 +11,30 @@ use session_core::{Status, WokenBy};
 use crate::failure::Result;
 use crate::receipts::recipient::Recipient;
 
-/// A command's end, or a queued event, that has started no turn in this time will start none.
+/// If a command's exit or a queued event has not started a turn within this time, it never will.
 const WAKING_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What is known about the client that was handed a message.
+/// What is known about the client that a message was pushed to.
 #[derive(Clone, Copy, Debug)]
 struct ClientFacts {
-    /// Whether it is known to have died, or is unknown and was served by another watcher.
+    /// Whether the client is known to be gone. If the push names no client, whether another watcher made the push.
     gone: bool,
     queued: bool,
     status: Status,
-    /// Since the message went out or the client's status changed, whichever came later.
+    /// The time since the message went out or the client's status changed, whichever came later.
     quiet_for: Duration,
-    /// Whether it has been given a command's output that it may yet collect, even if it is at rest.
+    /// Whether the message is in a command's output that the client may still collect, even while the client is at
+    /// rest.
     collects: bool,
     turn_ended_since: bool,
 }
 
-/// Whether the message is lost to that client, rather than waiting in it.
+/// Whether the client has lost the message, rather than holding the message for later.
 fn is_lost(facts: ClientFacts, timeout: Duration) -> bool {
     let at_rest = matches!(facts.status, Status::Idle | Status::Unknown) && facts.quiet_for >= timeout;
     let is_long_idle = facts.status == Status::Idle && facts.quiet_for >= WAKING_TIMEOUT;
-    // An idle client runs its queue at once. The transcript does not show that a change of session has discarded one.
+    // An idle client runs its queue at once, so a message that stays queued in a long-idle client is lost. A change of
+    // session discards the queue, and the transcript does not show the discard.
     let queued = facts.queued && !is_long_idle;
     facts.gone || (!queued && at_rest && (!facts.collects || facts.turn_ended_since || is_long_idle))
 }
@@ -48,13 +50,14 @@ pub fn marker(message: &Message) -> &MessageId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reviewed {
     Done,
-    /// A message seems lost. That counts only after a search, since the transcript may go on in another file.
+    /// A message seems lost, so review again after a full search for the session. The transcript may continue in
+    /// another file.
     Again,
-    /// This watcher's output evidently goes nowhere.
+    /// This watcher's output evidently reaches no model.
     Nowhere,
 }
 
-/// Requeues what was lost.
+/// Requeues each of `messages` that the client has lost.
 pub fn review(
     session_mailbox: &SessionMailbox,
     messages: &mut [&mut Message],
@@ -80,13 +83,14 @@ pub fn review(
             queued: recipient.tracker.is_queued(&marker),
             status,
             quiet_for: stated_at.into_iter().map(distance).fold(distance(changed_at), Duration::min),
-            // An idle session has no cause to look at a command that it left running, unless that is its watcher.
+            // An idle session has no reason to check on a background command, unless the command is a watcher whose
+            // exit wakes the session.
             collects: push.collected
                 && (status != Status::Idle || (push.manner == Manner::Watcher && is_woken_by_exit)),
             turn_ended_since: recipient.turn_ended_since(changed_at),
         };
         match message.status.state {
-            // Its watcher died before it could record the hand-over, and the live client has it.
+            // The live client has the message, but the watcher died before it could record `handed`.
             State::Queued if !facts.gone && recipient.tracker.was_taken(&marker) && !message.status.was_taken() => {
                 session_mailbox.records().append(message, RecordEvent::Handed { by: push.by })?;
             }
@@ -109,7 +113,8 @@ pub fn review(
     Ok(reviewed)
 }
 
-/// Queues a message again whose last push is lost, unless it has had all its pushes or all its time.
+/// Requeues a message whose last push was lost. A message that is overdue, or has used up its pushes, ends as
+/// `unconfirmed` instead.
 pub fn give_up_on_push(session_mailbox: &SessionMailbox, message: &mut Message) -> Result<()> {
     let is_spent = message.status.has_used_up(Attempts::TakenPushes) || message.is_overdue();
     session_mailbox

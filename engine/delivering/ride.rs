@@ -1,7 +1,8 @@
-//! Quiet mail rides a turn. A finished tool call is followed by a model request, which what is pushed now will join.
+//! Letting quiet mail ride a running turn. A model request follows each finished tool call, and mail that is pushed at
+//! that moment joins the request.
 //!
-//! The hook that runs after the call carries no text itself, since a hook speaks with the user's authority. It holds the
-//! turn while the session's watcher pushes.
+//! The hook that runs after the call carries no text itself, since a model takes a hook's output as coming from the
+//! user. The hook only holds up the turn while the session's watcher pushes.
 
 use std::time::Duration;
 
@@ -22,10 +23,10 @@ pub(super) fn waits_for_ride(message: &Message) -> bool {
     message.envelope.quiet && message.status.is_queued()
 }
 
-/// Whether `queued` has quiet mail, and none that still wakes.
+/// Whether `queued` has quiet mail, and no message that would still wake the session.
 ///
-/// Another process may have cancelled or fetched a message since its record was read. This is asked after packing,
-/// because until a message is claimed that can still happen.
+/// The records are read again, since another process may have cancelled or fetched a message. Call this after packing,
+/// because a message can be cancelled or fetched until the message is claimed.
 pub(super) fn is_only_quiet(session_mailbox: &SessionMailbox, queued: &mut [&mut Message]) -> Result<bool> {
     if !queued.iter().any(|message| message.envelope.quiet) {
         return Ok(false);
@@ -39,7 +40,7 @@ pub(super) fn is_only_quiet(session_mailbox: &SessionMailbox, queued: &mut [&mut
     Ok(true)
 }
 
-/// Lets the watcher of `session` push its quiet mail now. With none waiting, this returns at once.
+/// Lets the watcher of `session` push the session's quiet mail now. Returns at once if no quiet mail is waiting.
 pub fn offer(context: &Context, hook: &dyn CallHook, session: &Endpoint) -> Result<()> {
     let Some(mailbox) = context.mailbox()? else { return Ok(()) };
     let own = mailbox.for_session(session);
@@ -51,7 +52,9 @@ pub fn offer(context: &Context, hook: &dyn CallHook, session: &Endpoint) -> Resu
     let ride = own.rides().offer()?;
     let was_answered = poll(PUSH_TIMEOUT, || Ok(ride.is_declined()))?;
     drop(ride);
-    quiet.iter_mut().try_for_each(|message| own.records().refresh(message))?;
+    for message in &mut quiet {
+        own.records().refresh(message)?;
+    }
     let pushed = quiet.iter().rfind(|message| message.status.state == State::Handed);
     debug!("offered {session} a ride: answered {was_answered}, pushed up to {:?}", pushed.map(Message::id));
     if let Some((last, uptake)) = pushed.zip(hook.uptake()) {

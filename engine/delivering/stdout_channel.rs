@@ -31,7 +31,7 @@ impl StdoutChannel {
         Ok(StdoutChannel { output, name, style, is_paused: Box::new(|| false) })
     }
 
-    /// Has it carry nothing for as long as `is_paused`.
+    /// Makes the channel carry nothing for as long as `is_paused` returns true.
     pub fn pause_while(&mut self, is_paused: impl Fn() -> bool + 'static) {
         self.is_paused = Box::new(is_paused);
     }

@@ -1,6 +1,6 @@
-//! Sleeping until there is a reason not to: a file event, a signal, the consumer's hang-up, or a deadline.
+//! Putting a watcher to sleep until a file event, a signal, the consumer's hang-up or a deadline.
 //!
-//! Single files are watched, never the mailbox folder, or every session's mail would wake every watcher.
+//! Only single files are watched. Watching the mailbox folder would wake every watcher for every session's mail.
 
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
@@ -21,28 +21,28 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::platform::{events_of, has_hung_up, is_remote, wait_for_any};
 
-/// A watcher that has no file events polls, and less often the longer that nothing has changed.
+/// A watcher that gets no file events polls. The interval grows from this minimum while nothing changes.
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_POLL_INTERVAL: Duration = Duration::from_millis(400);
-/// Mail that turns up unannounced this often shows that events do not work here, whatever the system says.
+/// If mail arrives with no file event this many times in a row, file events do not work here, and the watcher polls.
 const MAX_MISSES: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watched {
     Inbox,
-    /// Its own heartbeat must not wake a watcher, so only a replacement or the holder's death does.
+    /// The lease file. Only the file's replacement or the holder's death wakes a watcher, so heartbeats wake nobody.
     Lease,
     Registry,
 }
 
-/// Whether a watcher has the lease, or waits for another's to end.
+/// Whether a watcher holds the lease, or waits for another watcher's lease to end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WatcherRole {
     Holder,
     Successor,
 }
 
-/// What a sleeper waits for, beside its lease, its client and the signals.
+/// What a sleeping watcher waits for, in addition to signals and changes to the lease or the client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interest {
     NothingElse,
@@ -64,47 +64,48 @@ pub enum Woken {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WatchEnd {
     Done,
-    /// A watcher that was started by hand has lost the lease to another.
+    /// This watcher was started by hand, and has lost the lease to another watcher.
     Superseded,
     /// `--once` reached its timeout with no mail.
     NoMail,
-    /// Its output cannot be written, though the reader is still there.
+    /// The watcher's output cannot be written, though the reader is still there.
     OutputFailed,
     Interrupted,
     Terminated,
 }
 
 pub struct Wake {
-    /// `None` where the system has no watch to spare.
+    /// The source of file events. `None` if the system has no file watch to spare.
     events: Option<RecommendedWatcher>,
     role: WatcherRole,
-    /// For each kind, the path that is watched, and the file that was there.
+    /// For each kind of [`Watched`], the watched path and the identity of the file that was at the path.
     watches: [Option<(PathBuf, FileIdentity)>; 3],
-    /// For each kind, the path that is polled, and how its file was at the last poll.
+    /// For each kind of [`Watched`], the path to poll. `polled` has each file's stamp from the last poll.
     paths: [Option<PathBuf>; 3],
     polled: [Option<Stamp>; 3],
     polled_change: Instant,
     is_remote: Option<bool>,
-    /// Whether the inbox is being watched. If not, it is polled.
+    /// Whether file events for the inbox can be relied on. If not, the inbox is polled.
     trusted: bool,
     misses: u32,
-    /// Signal handlers and the thread that `notify` runs write to its other end.
+    /// The socket that the watcher sleeps on. Signal handlers and `notify`'s thread write to the other end, `ringer`.
     bell: UnixStream,
     ringer: Arc<UnixStream>,
     signal: Arc<AtomicUsize>,
-    /// Standard output, if the end of its reader is the end of the watcher.
+    /// Standard output, if the watcher has to end when the reader of standard output goes away.
     stdout: Option<io::Stdout>,
-    /// Whether `poll` has told of a hang-up that was none. It would again at once, so from then on it is not asked.
+    /// Whether `poll` has reported a hang-up although the reader is still there. `poll` would repeat the report at
+    /// once, so `POLLHUP` is no longer requested.
     is_half_closed: bool,
 }
 
-/// An inode's number can be reused at once, so its time of birth is part of this.
+/// A file's inode number and time of birth. The time is needed because an inode number can be reused at once.
 type FileIdentity = (u64, Option<std::time::SystemTime>);
 
 impl Wake {
     pub fn new(stdout: Option<io::Stdout>) -> io::Result<Wake> {
         let ((bell, ringer), signal) = (UnixStream::pair()?, Arc::new(AtomicUsize::new(0)));
-        // std would use `ioctl`, and a watcher has to run where that is refused.
+        // Use `fcntl`, because std's `set_nonblocking` uses `ioctl`, and a watcher has to run where `ioctl` is refused.
         for end in [&bell, &ringer] {
             fcntl(end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         }
@@ -131,7 +132,8 @@ impl Wake {
         })
     }
 
-    /// Asks for the events that `standing` needs. One may be missed in the change, so the next sleep ends at once.
+    /// Subscribes to the file events that `role` needs. An event may be missed during the change, so the next sleep
+    /// ends at once.
     pub fn take_role(&mut self, role: WatcherRole) {
         if std::mem::replace(&mut self.role, role) == role {
             return;
@@ -146,17 +148,20 @@ impl Wake {
         ring(&self.ringer);
     }
 
-    /// Watches the file that is at `path` now, in place of the last one of its kind.
+    /// Watches the file that is at `path` now, in place of the previous file of the same `kind`.
     pub fn watch(&mut self, kind: Watched, path: &Path) {
         self.paths[kind as usize] = Some(path.to_owned());
         let identify = || path.symlink_metadata().ok().map(|meta| (path.to_owned(), (meta.ino(), meta.created().ok())));
         let (wanted, current) = (identify(), &mut self.watches[kind as usize]);
-        if let Some(events) = self.events.as_mut().filter(|_| *current != wanted) {
+        if let Some(events) = &mut self.events
+            && *current != wanted
+        {
             if let Some((old, _)) = current.take() {
                 let _ = events.unwatch(&old);
             }
             let config = WatchPathConfig::new(RecursiveMode::NonRecursive).with_dereference_symlinks(false);
-            // If the file was replaced meanwhile, which one is watched is not known, and the next call starts over.
+            // If the file was replaced meanwhile, the watch may be on either file. Record nothing, so the next call
+            // starts over.
             if events.watch_with(path, config.with_user_data(kind as u64)).is_ok() && identify() == wanted {
                 *current = wanted;
             }
@@ -199,7 +204,7 @@ impl Wake {
             let interval = (self.polled_change.elapsed() / 16).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
             let woken = self.wait_for_event(left().min(interval), interest);
             let polled = self.paths.each_ref().map(|path| Some(Stamp::of(&path.as_ref()?.symlink_metadata().ok()?)));
-            // A heartbeat changes the lease's times.
+            // Compare only the lease's inode, because each heartbeat changes the lease's times.
             let [inbox, lease, registry] = polled;
             let polled = [inbox, lease.map(|stamp| Stamp { inode: stamp.inode, ..Stamp::default() }), registry];
             if std::mem::replace(&mut self.polled, polled) != polled {
@@ -217,7 +222,9 @@ impl Wake {
         wanted.set(PollFlags::POLLOUT, interest == Interest::MailOrRoom);
         wanted.set(PollFlags::POLLHUP, !self.is_half_closed);
         let mut watched = vec![PollFd::new(self.bell.as_fd(), PollFlags::POLLIN)];
-        watched.extend(self.stdout.as_ref().map(|stdout| PollFd::new(stdout.as_fd(), wanted)));
+        if let Some(stdout) = &self.stdout {
+            watched.push(PollFd::new(stdout.as_fd(), wanted));
+        }
         wait_for_any(&mut watched, timeout);
         let (has_rung, output) =
             (!events_of(&watched[0]).is_empty(), watched.get(1).map_or(PollFlags::empty(), events_of));
@@ -243,7 +250,7 @@ impl Wake {
 }
 
 fn ring(mut ringer: &UnixStream) {
-    // A bell that is full is ringing already.
+    // If the socket's buffer is full, the watcher will wake anyway, so a failed write does no harm.
     let _ = ringer.write(&[0]);
 }
 
@@ -254,16 +261,16 @@ fn file_events(ringer: &Arc<UnixStream>, role: WatcherRole) -> Option<Recommende
             ring(&ringer);
         }
     };
-    // A holder's death shows as its lease being closed. For the holder itself, that kind of event would wake
-    // `notify`'s thread three times for each message, on the way to its output.
+    // A successor needs close events, because the holder's death shows as the lease file being closed. The holder skips
+    // close events, which would wake `notify`'s thread three times for each message that is delivered.
     let closes = if role == WatcherRole::Successor { EventKindMask::ACCESS_CLOSE } else { EventKindMask::empty() };
     let kinds = EventKindMask::REMOVE | EventKindMask::ALL_MODIFY | closes;
     let events = RecommendedWatcher::new(handle, Config::default().with_event_kinds(kinds));
     events.inspect_err(|error| debug!("polling, because there are no file events: {error}")).ok()
 }
 
-/// Whether an event should wake the watcher. Two kinds should not: a lease's heartbeat, which looks like a write, and a
-/// sender closing the inbox, whose write has woken the watcher already.
+/// Whether a file event should wake the watcher. Two kinds should not: a lease's heartbeat, which looks like a write,
+/// and a sender's closing of the inbox, since the sender's write has already woken the watcher.
 fn is_news(event: &notify::Event) -> bool {
     let is_of = |kind: Watched| event.user_data() == Some(kind as u64);
     match event.kind {

@@ -1,4 +1,4 @@
-//! Whether a watcher that a model starts, and leaves running, can wake that model.
+//! Checking whether a watcher that a model starts, and leaves running, can wake that model.
 
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
@@ -12,12 +12,14 @@ use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::platform::path_of;
 
-/// Fails if this process's output is known to wake nobody, or may not and would displace a watcher that does.
+/// Fails if this process's output is known to wake no model. If that is only in doubt, fails if this process would
+/// displace a live watcher.
 pub fn require_reader(context: &Context, addressee: &dyn Addressee, session: &Endpoint) -> Result<()> {
     let (agent, stdout, stderr) = (addressee.agent(), std::io::stdout(), std::io::stderr());
     let outputs = [stdout.as_fd(), stderr.as_fd()];
     let client = context.finder.nearest_process(agent);
-    // A pipeline hides where its output ends, and the shell that runs it does not.
+    // Check the parent shells' output too. In a pipeline, this process's own output does not show where the text ends
+    // up.
     let shells = process::ancestors().take_while(|one| client.as_ref().is_some_and(|client| client != one));
     let mut paths =
         outputs.into_iter().filter_map(path_of).chain(shells.filter_map(|shell| process::output_path(shell.pid)));
@@ -26,7 +28,8 @@ pub fn require_reader(context: &Context, addressee: &dyn Addressee, session: &En
         outputs.map(|output| Some(std::fs::File::from(output.try_clone_to_owned().ok()?).metadata().ok()?.file_type()));
     let may_be_monitored = agent.facts().woken_by == WokenBy::ExitOrMonitor
         && (kinds[0].is_some_and(|kind| kind.is_socket()) || !kinds.iter().flatten().any(|kind| kind.is_file()));
-    // A process that was left behind with `&` has lost its ancestors, and kept what the client gives its children.
+    // Check the variables too. A process that was started with `&` may have lost its ancestors, but still has the
+    // client's variables.
     let is_clients = client.is_some() || agent.facts().inherited_variables.iter().any(|name| variable(name).is_some());
     let is_doubtful = is_clients && !may_be_monitored;
     if !is_in_shell && !is_doubtful {

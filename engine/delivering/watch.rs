@@ -1,4 +1,4 @@
-//! The watch loop: getting the lease, and serving one session for as long as it is held.
+//! The watcher's main loop: taking the lease, and serving one session for as long as the lease is held.
 
 use std::time::{Duration, Instant};
 
@@ -35,7 +35,7 @@ enum End {
     Superseded,
     /// The lease or the mailbox was deleted, or the client went on to another session.
     Rearm,
-    /// A message was handed over three times, and the client's transcript shows no trace of it.
+    /// A message was delivered three times, and the client's transcript shows no trace of the message.
     Nowhere,
 }
 
@@ -46,7 +46,7 @@ struct Watcher<'a> {
     holder: Holder,
     wake: Wake,
     program: Program,
-    /// Whether it has ever got as far as waiting for mail.
+    /// Whether the watcher has ever got as far as waiting for mail.
     established: bool,
     last_warning: String,
 }
@@ -59,15 +59,17 @@ pub fn run(context: &Context, plan: Plan, channel: Box<dyn Channel>) -> Result<W
     if serves_agent {
         bell::ring_on_leaving(context);
     }
-    if let Some(owner) = owner.filter(|owner| poll(patience, || Ok(owner.has_ended())).unwrap_or(false)) {
-        // Without this, a sandbox calls the session's status unknown.
+    if let Some(owner) = owner
+        && poll(patience, || Ok(owner.has_ended())).unwrap_or(false)
+    {
+        // Without a record of the client's end, a sandboxed command would report the session's status as unknown.
         let _ = context.finder.record_end(&owner);
     }
     end
 }
 
 fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result<WatchEnd> {
-    // Nothing restarts an integration's watcher, so it outlasts a mistake in the settings.
+    // Nothing restarts an integration's watcher, so such a watcher uses the defaults if the settings have a mistake.
     let settings = context
         .settings()
         .or_else(|failure| if plan.rank == Rank::Manual { Err(failure) } else { Ok(Settings::default()) })?;
@@ -111,7 +113,8 @@ fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result
             Err(failure) if by_hand && (!watcher.established || watcher.plan.once) => return Err(failure),
             Err(failure) => {
                 watcher.warn_once(failure);
-                // Giving up the lease is a file event too, and must not cut the pause short.
+                // Sleep for the whole pause. Giving up the lease causes a file event, which would end an ordinary wait
+                // at once.
                 if let Some(end) = watcher.wake.sleep(heartbeat()).or_else(|| watcher.finished(channel.as_ref())) {
                     return Ok(end);
                 }
@@ -125,7 +128,7 @@ fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result
 }
 
 impl Watcher<'_> {
-    /// Reports a fault that may pass, once.
+    /// Warns of a fault that may pass, unless the last warning was the same.
     fn warn_once(&mut self, failure: Failure) {
         if failure.message != self.last_warning {
             self.last_warning.clone_from(&failure.message);
@@ -133,7 +136,7 @@ impl Watcher<'_> {
         }
     }
 
-    /// How to exit, if the session or the time is up.
+    /// How to exit, if the session has ended or the timeout has passed.
     fn finished(&self, channel: &dyn Channel) -> Option<WatchEnd> {
         if self.plan.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Some(if self.plan.once { WatchEnd::NoMail } else { WatchEnd::Done });
@@ -188,8 +191,8 @@ impl Watcher<'_> {
             proving::begin(session_mailbox.mailbox())?;
         }
         self.wake.watch(Watched::Lease, &session_mailbox.lease_file().path());
-        // A watcher that was started by hand takes the lease from any other, but only at its start. If it did so again
-        // after each fault, two of them would take it from each other for ever.
+        // A watcher that was started by hand takes the lease from any other watcher, but only when it starts. If it did
+        // so after each fault too, two such watchers would take the lease from each other for ever.
         if self.established
             && matches!(session_mailbox.lease_file().presence()?, Presence::Live(other) if other.outranks(&self.holder))
         {
@@ -218,7 +221,8 @@ impl Watcher<'_> {
         {
             lease.linger();
         }
-        // If the mailbox was deleted under it, any error came from that, and the watcher starts over in a new one.
+        // If the mailbox was deleted while the watcher ran, blame any error on the deletion, and start over in a new
+        // mailbox.
         end.or_else(|failure| if self.established && !delivery.in_place() { Ok(End::Rearm) } else { Err(failure) })
     }
 
@@ -246,7 +250,8 @@ impl Watcher<'_> {
                 }
                 if delivery.is_stalled() { lease.mark_unread() } else { lease.beat() }?;
                 self.forward_if_cleared();
-                // Reading withdraws the report of a dialog whose command has started, which a sandbox cannot see.
+                // Reading the reports withdraws a dialog's report once the approved command has started. The watcher
+                // does this because a sandboxed reader cannot see that command.
                 Report::read_all(self.context.machine(), self.plan.session.as_str());
                 if maintenance.has_mailbox_changed(session_mailbox.mailbox()) {
                     adoption = Adoption::Always;
@@ -286,7 +291,7 @@ impl Watcher<'_> {
                 self.start_replacement(Some(lease));
             }
             let may_end = !delivery.owes_output(&self.plan);
-            let deadline = self.plan.deadline.filter(|_| may_end);
+            let deadline = if may_end { self.plan.deadline } else { None };
             if may_end
                 && (wake_reason == WakeReason::Heartbeat || deadline.is_some())
                 && let Some(end) = self.finished(channel)
@@ -294,7 +299,7 @@ impl Watcher<'_> {
                 return Ok(End::Exit(end));
             }
 
-            // The watch comes first and the look second, so that no append falls between them.
+            // Set the file watch first and check the inbox second, so that no append is missed between the two.
             self.established = true;
             self.wake.watch(Watched::Inbox, &session_mailbox.inbox().path());
             let has_mail = delivery.has_mail();
@@ -308,7 +313,8 @@ impl Watcher<'_> {
         }
     }
 
-    /// New mail must not pass what its sender left under the id from before `/clear`.
+    /// Collects the mail that waits under the session's ids from before `/clear`, so that a sender's new mail does not
+    /// overtake the same sender's older mail.
     fn collect_earlier_mail(
         &mut self,
         session_mailbox: &SessionMailbox,
@@ -328,7 +334,7 @@ impl Watcher<'_> {
     }
 }
 
-/// Why the watcher has to stop serving, if the lease is no longer its own.
+/// Why the watcher has to stop serving, if the watcher no longer holds the lease.
 fn loss_of(lease: &Lease) -> Option<End> {
     match lease.state() {
         LeaseState::Held => None,

@@ -1,7 +1,8 @@
-//! When `notify_command` rings: for mail to `@human`, and for a session that has long been blocked or failed.
+//! When to ring (run `notify_command`): for mail to `@human`, and for a session that has long been blocked or failed.
 //!
-//! With no daemon, the watchers take turns to look. An event is claimed by a file in the state folder before its
-//! command starts, so it rings at most once. A sandbox cannot write there, so it never rings inside one.
+//! There is no daemon, so the watchers take turns to check. A process claims an event with a file in the state folder
+//! before it starts the command, so each event rings at most once. A sandboxed process cannot write to the state
+//! folder, so the command never runs inside a sandbox.
 
 use std::fs::File;
 use std::os::unix::fs::DirBuilderExt;
@@ -32,13 +33,14 @@ use crate::settings::Settings;
 use crate::turn_end::{TurnEndKind, TurnEndMark};
 use crate::waiting::poll;
 
-/// Further events wait for a later minute.
+/// Events beyond this many in a minute wait for a later minute.
 const MAX_RINGS_A_MINUTE: usize = 10;
 const MINUTE: Duration = Duration::from_secs(60);
-/// An older event does not ring. Its claim is kept for twice as long.
+/// An older event does not ring. An event's claim file is kept for twice this long.
 const MAX_EVENT_AGE: Duration = Duration::from_secs(86_400);
 const DETAIL_CHARS: usize = 300;
-/// Looking takes at most this share of the watchers' time.
+/// After a check, the watchers pause this many times as long as the check took, within limits. This bounds the share of
+/// time that checking takes.
 const REST_PER_WORK: u32 = 50;
 const SENDER_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -46,18 +48,19 @@ pub(super) fn folder(context: &Context) -> PathBuf {
     context.machine().state_path(StateEntry::Bell)
 }
 
-/// A watcher's part. It looks if no other has just done so.
+/// Checks for events to ring for, unless another process has just checked. Called at each heartbeat.
 pub fn take_turn(context: &Context, mailbox: &Mailbox) -> Result<()> {
     let Some(settings) = context.settings().ok().filter(|settings| !settings.notify_command.is_empty()) else {
         return Ok(());
     };
-    // The turn file's time says when the next look is due. One far ahead is from before the clock stepped back.
+    // The turn file's modification time is when the next check is due. A time far in the future is ignored, because the
+    // clock must have stepped back.
     let due = modified_at(&folder(context).join("turn"));
     if due.is_some_and(|due| since(due).is_zero() && distance(due) < MINUTE) {
         return Ok(());
     }
     let (mut bell, started) = (Bell::take(context, mailbox, Duration::ZERO)?, Instant::now());
-    // This keeps the others from looking too. If this process is stopped, they take over afterwards.
+    // Keep the other watchers from checking too. If this process is suspended, they take over after one heartbeat.
     let _ = bell.turn.set_modified(SystemTime::now() + heartbeat());
     let rung = bell.ring_for_mail().and_then(|()| bell.ring_for_turn_ends(&settings));
     let pause = (started.elapsed() * REST_PER_WORK).clamp(heartbeat() / 2, MINUTE / 2);
@@ -65,7 +68,7 @@ pub fn take_turn(context: &Context, mailbox: &Mailbox) -> Result<()> {
     rung
 }
 
-/// Rings for mail to `@human` at once. A sender in a sandbox cannot, and leaves that to its watcher.
+/// Rings at once for mail to `@human`. A sandboxed sender cannot ring, and leaves the ringing to the sender's watcher.
 pub fn ring_for_sender(context: &Context, mailbox: &Mailbox) {
     let has_watcher = |id: &Endpoint| matches!(mailbox.for_session(id).lease_file().presence(), Ok(Presence::Live(_)));
     let is_left_to_watcher =
@@ -75,9 +78,9 @@ pub fn ring_for_sender(context: &Context, mailbox: &Mailbox) {
     }
 }
 
-/// A watcher's last look, for mail that its session has sent from a sandbox on its way out.
+/// A watcher's last check before it exits, for mail to `@human` that a sandboxed session sent just before ending.
 pub fn ring_on_leaving(context: &Context) {
-    // A watcher that is in a sandbox itself cannot ring.
+    // A watcher that is itself in a sandbox cannot ring.
     if is_set(context)
         && open_turn(context).is_ok()
         && let Ok(Some(mailbox)) = context.mailbox()
@@ -90,7 +93,7 @@ fn is_set(context: &Context) -> bool {
     context.settings().is_ok_and(|settings| !settings.notify_command.is_empty())
 }
 
-/// Rings for mail to `@human`, after waiting up to `timeout` for its turn.
+/// Rings for mail to `@human`, after waiting up to `timeout` for the lock on the turn file.
 pub fn ring_now(context: &Context, mailbox: &Mailbox, timeout: Duration) {
     let ring = || {
         if context.settings()?.notify_command.is_empty() {
@@ -103,7 +106,7 @@ pub fn ring_now(context: &Context, mailbox: &Mailbox, timeout: Duration) {
     }
 }
 
-/// Opens the file by whose lock the watchers take turns.
+/// Opens the turn file, which the watchers lock in order to take turns.
 pub(super) fn open_turn(context: &Context) -> Result<File> {
     let (claims, path) = (folder(context).join("rung"), folder(context).join("turn"));
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&claims).map_err(Failure::at(&claims))?;
@@ -120,7 +123,8 @@ struct Bell<'a> {
 }
 
 impl<'a> Bell<'a> {
-    /// Taking turns only keeps the count of rings exact. So after `timeout`, this goes on beside a stopped process.
+    /// Waits up to `timeout` for the lock on the turn file, and then goes on even without the lock. The lock only keeps
+    /// the count of rings exact, and the holder may be suspended.
     fn take(context: &'a Context, mailbox: &'a Mailbox, timeout: Duration) -> Result<Bell<'a>> {
         let (claims, turn) = (folder(context).join("rung"), open_turn(context)?);
         poll(timeout, || Ok(turn.try_lock().is_ok()))?;
@@ -149,11 +153,16 @@ impl<'a> Bell<'a> {
     fn ring_for_mail(&mut self) -> Result<()> {
         let human = self.mailbox.for_session(&Endpoint::Person);
         let mut mail = Vec::new();
-        // A script that has armed the address takes its mail sooner than anyone looks.
+        // After a recent change, read delivered mail too. A script that watches `@human` takes the mail before this
+        // check runs.
         if human.last_change().is_some_and(|at| distance(at) < MINUTE) {
             human.inbox().visit_history(
                 |id| !self.has_rung(id.as_str()),
-                |message| mail.extend(rings(&message).then_some(message)),
+                |message| {
+                    if rings(&message) {
+                        mail.push(message);
+                    }
+                },
             )?;
             mail.sort_by_key(|message| message.envelope.seq);
         } else {
@@ -168,7 +177,8 @@ impl<'a> Bell<'a> {
                 };
                 let from = &message.envelope.from;
                 let mut event = bell.event("mail", from.id.as_ref(), &detail);
-                (event["message"], event["host"]) = (json!(message.id()), json!(from.host));
+                event["message"] = json!(message.id());
+                event["host"] = json!(from.host);
                 if message.envelope.awaited == Some(Awaited::Answer) {
                     event["asks"] = json!(true);
                 }
@@ -197,7 +207,8 @@ impl<'a> Bell<'a> {
                 continue;
             };
             let (TurnEndMark { kind, since }, after) = (turn_end.mark, settings.notify_after);
-            // Mail may have been sent long before the turn that it failed in.
+            // Time a failure from the session's last activity. `since` may be when the failing mail was sent, long
+            // before the turn.
             let began = if kind == TurnEndKind::Failed { probe.moved_at().unwrap_or(since) } else { since };
             let is_lasting = time::since(began) >= after && time::since(since) < MAX_EVENT_AGE + after;
             if !is_lasting || !matches!(kind, TurnEndKind::Blocked | TurnEndKind::Failed) {
@@ -220,7 +231,7 @@ impl<'a> Bell<'a> {
     }
 }
 
-/// Spares the closer look at most sessions.
+/// A cheap test of whether `session` may be blocked or failed, which saves the full check for most sessions.
 fn may_need_person(session: &Session) -> bool {
     let has_failed = |source| Activity::briefly(source).is_ok_and(|activity| activity.error.is_some());
     session.status == Status::Waiting
@@ -237,7 +248,7 @@ fn rings(message: &Message) -> bool {
         && since(envelope.sent_at) < max_age
 }
 
-/// Deletes the claims that can no longer matter, and counts those of the last minute.
+/// Deletes the claim files that are too old to matter, and returns how many claims were made in the last minute.
 fn sweep(claims: &Path) -> usize {
     let mut recent = 0;
     for entry in std::fs::read_dir(claims).into_iter().flatten().flatten() {

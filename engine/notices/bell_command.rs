@@ -1,4 +1,5 @@
-//! Running `notify_command` as no session. A short-lived `ccmail ring` stands between, so that no watcher waits for it.
+//! Running `notify_command` outside any session. A short-lived `ccmail ring` supervises the command, so that no watcher
+//! waits for the command.
 
 use std::ffi::OsString;
 use std::io::{Read, Write};
@@ -22,7 +23,8 @@ use crate::settings::Settings;
 use crate::waiting::has_exited;
 use crate::wording::rfc3339;
 
-/// What a desktop notification or a reply needs. Any other variable may be an agent's, or hold a token.
+/// The variables that a desktop notification or a reply needs. Any other variable may identify an agent's session, or
+/// hold a token.
 const KEPT_VARIABLES: [&str; 12] = [
     "HOME",
     "PATH",
@@ -67,7 +69,7 @@ pub(super) fn start(context: &Context, event: &Value) -> Result<()> {
     spawn().or_else(|error| record(context, Some(format!("could not be started through ccmail: {error}"))))
 }
 
-/// `ccmail ring`: runs the command on the event that is on standard input, and leaves word for `doctor`.
+/// `ccmail ring`: runs `notify_command` on the event from standard input, and records any failure for `doctor`.
 pub fn supervise(context: &Context) -> Result<()> {
     crate::platform::close_inherited_files();
     let _ = setsid();
@@ -76,7 +78,8 @@ pub fn supervise(context: &Context) -> Result<()> {
     record(context, run(context, &context.settings()?, &event).err())
 }
 
-/// A `~/` at the start of the program's path stands for HOME, where it runs.
+/// The path of `notify_command`'s program. A path that is relative, or starts with `~/`, is taken from HOME, where the
+/// command runs.
 fn program(context: &Context, settings: &Settings) -> Option<PathBuf> {
     let word = settings.notify_command.first()?;
     if word.contains('/') {
@@ -90,8 +93,11 @@ fn run(context: &Context, settings: &Settings, event: &[u8]) -> std::result::Res
     let mut command = Command::new(program(context, settings).ok_or("was not found on the watcher's PATH")?);
     command.args(&settings.notify_command[1..]).stdin(Stdio::piped()).process_group(0);
     let mut child = command.spawn().map_err(|error| format!("could not be started: {error}"))?;
-    // An event is smaller than any pipe, and a command is free not to read it.
-    let _ = child.stdin.take().map(|mut input| input.write_all(event));
+    // The write cannot block, since an event fits in a pipe's buffer. A failure is ignored, since the command need not
+    // read the event.
+    if let Some(mut input) = child.stdin.take() {
+        let _ = input.write_all(event);
+    }
     if !has_exited(&mut child, settings.notify_timeout) {
         let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
         let _ = child.wait();
@@ -112,7 +118,7 @@ fn record(context: &Context, failure: Option<String>) -> Result<()> {
     }
 }
 
-/// `doctor`'s check. It never runs the command.
+/// `doctor`'s check of `notify_command`. The check never runs the command.
 pub fn check(context: &Context, settings: &Settings, findings: &mut Findings) {
     let Some(word) = settings.notify_command.first() else { return };
     let (path, file) = (failure_path(context), context.settings_path());

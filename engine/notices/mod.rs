@@ -1,4 +1,5 @@
-//! What ccmail itself tells a session, or the person at this machine.
+//! Notices from ccmail itself to a session or the person at this machine: `watch`, `--notify-idle` and
+//! `notify_command`.
 
 pub mod bell;
 pub mod bell_command;

@@ -13,7 +13,8 @@ use crate::failure::{Failure, Result};
 use crate::next_step::NextStep;
 use crate::powers::proving;
 
-/// `occasion` is a key, which makes it one notice even if this watcher dies before it can note that it has told.
+/// Mails a notice to the session `own`. `occasion` is the idempotency key, so the notice is sent only once, even if
+/// this watcher dies before recording the send.
 pub fn tell(context: &Context, own: &SessionMailbox, occasion: &str, text: &str) -> Result<()> {
     debug!("telling {} about {occasion}", own.session());
     let from = Sender { label: "ccmail".to_owned(), ..Sender::default() };
@@ -29,7 +30,8 @@ pub fn tell(context: &Context, own: &SessionMailbox, occasion: &str, text: &str)
     }
 }
 
-/// The caller's own part of the mailbox, if a notice could reach it and the targets' idleness can be told.
+/// The caller's own part of the mailbox. Fails if the caller has no watcher to deliver a notice, or if a target reports
+/// no status.
 pub fn subscriber(context: &Context, actor: Option<&Actor>, targets: &[Target]) -> Result<SessionMailbox> {
     let mailbox = context.create_mailbox()?;
     let own = actor
@@ -53,7 +55,7 @@ pub fn subscriber(context: &Context, actor: Option<&Actor>, targets: &[Target]) 
     Ok(own)
 }
 
-/// Asks for one notice to `own` when `session` has next come to rest.
+/// Asks for one notice to `own` when `session` next comes to rest.
 pub fn subscribe_to_rest(own: &SessionMailbox, session: &Endpoint) -> Result<()> {
     proving::prove_watch(own, session.as_str())?;
     Ok(own.subscriptions().add(&MessageId::random(), &Subscription::Idle { session: session.clone(), at: now() })?)

@@ -1,4 +1,5 @@
-//! A session's standing watches. They are a file in its spool, which its own watcher acts on.
+//! A session's standing watches. The watches are a file in the session's spool, which the session's own watcher acts
+//! on.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -22,21 +23,24 @@ use crate::watch_file::{LOCK_TIMEOUT, Stored, Subject, Watchlist, inherit, prove
 use crate::wording::count;
 
 const MAX_SUBJECTS: usize = 200;
-/// What the sessions in one notice may say together, so that it fits one event.
+/// How many characters one notice quotes from all its sessions together, so that the notice fits in one event.
 const NOTICE_CHARS: usize = 2000;
-/// Looking takes about this share of a watcher's time at most.
+/// The next check starts this many times a check's duration later, which bounds the share of a watcher's time that
+/// checking takes.
 const REST_PER_WORK: u32 = 20;
-/// One slow look, such as the first, must not put off the next for long.
+/// The longest pause between checks. One slow check, such as the first, must not put off the next check for long.
 const MAX_REST: Duration = Duration::from_secs(3);
 const LAST_WORDS_CHARS: usize = 1000;
 
-/// The same, for a watch that fires once.
+/// As [`proven_as`], for a watch that fires once: the string that identifies the watch in a proof.
 fn proven_once_as(subject: &Subject) -> Option<String> {
     if let Subject::Session(id) = subject { Some(id.to_string()) } else { None }
 }
 
 fn edit(own: &SessionMailbox, change: impl FnOnce(&mut Watchlist) -> Result<()>) -> Result<Watchlist> {
-    own.forwards().own_ids().iter().skip(1).try_for_each(|old| inherit(own, old))?;
+    for old in own.forwards().own_ids().iter().skip(1) {
+        inherit(own, old)?;
+    }
     let file = own.notes().lock_watches(LOCK_TIMEOUT)?;
     let mut stored = Stored::read(&file)?;
     change(&mut stored.list)?;
@@ -44,7 +48,7 @@ fn edit(own: &SessionMailbox, change: impl FnOnce(&mut Watchlist) -> Result<()>)
     Ok(stored.list)
 }
 
-/// Adds what `queries` name to `list`. If one of them fails, the list is of no use.
+/// Adds the subjects that `queries` name to `list`. After an error, `list` may be half changed and must be discarded.
 pub fn extend(context: &Context, list: &mut Watchlist, queries: &[String], own: Option<&Endpoint>) -> Result<()> {
     let (context, mailbox, mut subjects) = (&context.for_many_sessions(), context.create_mailbox()?, Vec::new());
     for query in queries {
@@ -72,12 +76,12 @@ pub fn extend(context: &Context, list: &mut Watchlist, queries: &[String], own: 
     Ok(())
 }
 
-/// Starts the watches that `queries` name, and returns all that `own` has.
+/// Starts the watches that `queries` name, and returns all the watches of `own`.
 pub fn start(context: &Context, own: &SessionMailbox, queries: &[String]) -> Result<Watchlist> {
     edit(own, |list| extend(context, list, queries, Some(own.session())))
 }
 
-/// Ends the watches that `queries` name, or with none all of them, and returns those that are left.
+/// Ends the watches that `queries` name, or every watch if `queries` is empty. Returns the watches that remain.
 pub fn stop(context: &Context, own: &SessionMailbox, queries: &[String]) -> Result<Watchlist> {
     if queries.is_empty() {
         for under in own.forwards().own_ids().iter().rev() {
@@ -94,7 +98,7 @@ pub fn stop(context: &Context, own: &SessionMailbox, queries: &[String]) -> Resu
     };
     edit(own, |list| {
         for query in queries {
-            // A watched name may have no holder any more, and a watched session no transcript.
+            // The lookup may fail, since a watched name may have lost its holder, and a watched session its transcript.
             let named = Subject::named(context, mailbox, query).ok().as_ref().and_then(session_of);
             let is_meant = |subject: &mut Subject| {
                 subject.to_string().eq_ignore_ascii_case(query) || (named.is_some() && session_of(subject) == named)
@@ -111,7 +115,7 @@ pub fn stop(context: &Context, own: &SessionMailbox, queries: &[String]) -> Resu
     })
 }
 
-/// The part of a watcher that keeps its session's watches: the standing ones, and those that fire once.
+/// The part of a watcher that runs the session's watches, both standing watches and watches that fire once.
 #[derive(Default)]
 pub struct Watches {
     status_watcher: Option<StatusWatcher>,
@@ -121,12 +125,12 @@ pub struct Watches {
 }
 
 impl Watches {
-    /// Takes on the watch that subscription `id` asks for.
+    /// Adds the watch that subscription `id` asks for, which fires once.
     pub fn add_once(&mut self, id: MessageId, list: Watchlist) {
         self.once.entry(id).or_insert_with(|| (list, NewsFinder::new(Repetition::Once)));
     }
 
-    /// Tells the news that waits for the next look, since there will be none.
+    /// Sends the news that was being held for the next check, since the watcher is stopping and will not check again.
     pub fn finish(&mut self, context: &Context, own: &SessionMailbox) -> Result<()> {
         self.not_before = None;
         if self.standing.holds_news() { self.run(context, own) } else { Ok(()) }
@@ -141,9 +145,9 @@ impl Watches {
         if self.not_before.is_some_and(|at| started < at) {
             return Ok(());
         }
-        // A command that is changing them must not hold up mail.
+        // Do not wait for the lock, because a command that is changing the watches must not hold up mail.
         let Ok(file) = own.notes().lock_watches(Duration::ZERO) else { return Ok(()) };
-        // A damaged file must not silence the watches that are not in it.
+        // If the file is damaged, report the error only at the end, so that the watches that fire once still run.
         let read = Stored::read(&file);
         let mut stored = read.clone().unwrap_or_default();
         let before = stored.clone();
@@ -162,11 +166,13 @@ impl Watches {
         read.map(drop)
     }
 
-    /// Tells of what the watches that fire once have found, and leaves the standing ones' notice in `stored`.
+    /// Checks the watched sessions. Sends the notices of watches that fire once, and leaves the notice of the standing
+    /// watches in `stored`.
     fn look(&mut self, context: &Context, own: &SessionMailbox, stored: &mut Stored) -> Result<()> {
         let mailbox = own.mailbox();
         let of_once = |list: &Watchlist| Vec::from_iter(list.subjects.iter().filter_map(proven_once_as));
-        // Only another host is told whether a sandbox asks.
+        // Only watches on far sessions decide the context, because only a call to a far host says whether a sandbox is
+        // asking.
         let far_once = self.once.values().flat_map(|(list, _)| &list.subjects).filter(|subject| subject.is_far());
         let far = stored.list.subjects.iter().filter(|subject| subject.is_far()).map(proven_as);
         let asking =
@@ -184,10 +190,12 @@ impl Watches {
         let mut fired = Vec::new();
         for (id, (list, finder)) in &mut self.once {
             let rested = finder.take_news(status_watcher, mailbox, list).into_iter().next();
-            fired.extend(rested.map(|rested| (id.clone(), of_once(list), rested)));
+            if let Some(rested) = rested {
+                fired.push((id.clone(), of_once(list), rested));
+            }
         }
         for (id, subjects, rested) in fired {
-            // If this fails, the subscription brings the watch back.
+            // If sending the notice fails, the subscription is still on disk, and adds the watch again.
             self.once.remove(&id);
             let text = notice_of_rest(&rested, &NameBook::read(mailbox));
             tell(&proving::context_for_watches(context, own, &subjects), own, id.as_str(), &text)?;
@@ -197,11 +205,13 @@ impl Watches {
         if !news.is_empty() {
             let text = notice(&news, &NameBook::read(mailbox));
             let standing = Vec::from_iter(stored.list.subjects.iter().map(proven_as));
-            // The text is read back from the mailbox after a crash, so it needs a proof of its own.
+            // The notice's text needs its own proof, because after a crash the text is read back from the mailbox,
+            // which a sandbox can write.
             if !proving::context_for_watches(context, own, &standing).acts_for_sandbox {
                 proving::prove_watch(own, &text)?;
             }
-            (stored.unsent, stored.told_at) = (Some((random_token(), text)), now());
+            stored.unsent = Some((random_token(), text));
+            stored.told_at = now();
         }
         Ok(())
     }
@@ -210,7 +220,7 @@ impl Watches {
 fn notice(news: &[Rested], names: &NameBook) -> String {
     let limit = (NOTICE_CHARS / news.len()).clamp(80, LAST_WORDS_CHARS);
     let turn_ends = news.iter().filter_map(|rested| Some((&rested.id, rested.turn_end.as_ref()?)));
-    // The human sees only a notice's first line, so trouble comes first.
+    // The human sees only a notice's first line, so sessions in trouble come first.
     let (done, trouble): (Vec<_>, Vec<_>) =
         turn_ends.partition(|(_, turn_end)| turn_end.mark.kind == TurnEndKind::Done && !turn_end.interrupted);
     trouble.into_iter().chain(done).map(|(id, turn_end)| describe(id, turn_end, names, limit) + "\n").collect()
@@ -227,7 +237,7 @@ fn notice_of_rest(Rested { id, status, unshown, turn_end }: &Rested, names: &Nam
     remark.map_or(format!("{text}."), |remark| format!("{text}. {remark}"))
 }
 
-/// One halt on one line, with at most `limit` characters of its detail.
+/// Describes a turn end on one line, with at most `limit` characters of the turn end's detail.
 pub fn describe(id: &Endpoint, turn_end: &TurnEnd, names: &NameBook, limit: usize) -> String {
     let remark = turn_end.remark(limit).map_or(String::new(), |remark| format!(". {remark}"));
     format!("{}: {}{remark}", turn_end.word(), names.label(id))

@@ -1,4 +1,4 @@
-//! What a watch is on, and which of its sessions' halts are news.
+//! Which sessions a watch covers, and which of those sessions' turn ends are news.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -17,7 +17,7 @@ use crate::repositories::repository::Repository;
 use crate::turn_end::{TurnEndKind, TurnEndMark};
 use crate::watch_file::{self, Marks, Subject, WatchedName, Watchlist};
 
-/// How many of a session's earlier ids are looked at, when it turns up under a new one.
+/// How many of a session's ids from before `/clear` are checked when the session turns up under a new id.
 pub const MAX_CLEARS_A_LOOK: usize = 8;
 
 impl Subject {
@@ -44,10 +44,11 @@ impl Subject {
         }
     }
 
-    /// The sessions that it stands for now. `known` are those that were watched before, and may have stopped since.
+    /// The sessions that the subject stands for now. `known` has the sessions that were watched before, which may have
+    /// stopped since.
     fn members(&self, context: &Context, mailbox: &Mailbox, known: &Marks) -> Result<Vec<Endpoint>> {
         let id = match self {
-            // Its host looks the name up at each look.
+            // Keep a far name unresolved, because the far host resolves the name at each check.
             Subject::Name(watched) if self.is_far() => Some(watched.stored().clone()),
             Subject::Name(watched) => mailbox.holder_of(&watched.name)?,
             Subject::Session(id) => Some(id.clone()),
@@ -68,19 +69,19 @@ fn in_repository(context: &Context, mailbox: &Mailbox, repository: &Repository, 
     });
     context.finder.describe(&mut roster, &context.cache());
     roster.sessions.retain(|session| session.cwd.as_ref().is_some_and(|cwd| repository.contains(cwd)));
-    // After `/clear`, a conversation has not stopped: it goes on under another id.
+    // Follow `/clear`: the conversation has not stopped, and continues under another id.
     let present = |id: Endpoint| forwarding::destination(context, mailbox, &id).unwrap_or(id);
     roster.sessions.iter().filter_map(|session| session.id.parse().ok()).map(present).collect()
 }
 
 impl Watchlist {
-    /// A watch on one session that counts as busy at `since`, so that any halt is news.
+    /// A watch on one session, which is treated as busy at `since`, so that any turn end is news.
     pub fn until_turn_end(session: &Endpoint, since: Millis) -> Watchlist {
         let subjects = vec![Subject::Session(session.clone())];
         Watchlist { subjects, marks: Marks::from([(session.clone(), None)]), since }
     }
 
-    /// Adds `subjects`, whose sessions' present halts are no news.
+    /// Adds `subjects`. The current turn ends of the subjects' sessions are marked as known, so they are not news.
     pub fn add(&mut self, context: &Context, mailbox: &Mailbox, subjects: Vec<Subject>) -> Result<()> {
         let mut ids = BTreeSet::new();
         for subject in subjects {
@@ -97,16 +98,19 @@ impl Watchlist {
                 None => probe.look(&mailbox),
             };
             match rested? {
-                // A sandbox cannot tell. The watcher marks the session at its first look.
+                // The turn end is unknown, as from inside a sandbox. The watcher marks the session at the watcher's
+                // first check.
                 Some(Rested { turn_end: None, .. }) => {}
-                rested => _ = self.marks.entry(id).or_insert(rested.and_then(|rested| Some(rested.turn_end?.mark))),
+                rested => {
+                    self.marks.entry(id).or_insert(rested.and_then(|rested| Some(rested.turn_end?.mark)));
+                }
             }
         }
         self.since = now();
         Ok(())
     }
 
-    /// The sessions that its subjects stand for now, but for `own`.
+    /// The sessions that the list's subjects stand for now, other than `own`.
     pub fn members(&self, context: &Context, mailbox: &Mailbox, own: Option<&Endpoint>) -> Result<BTreeSet<Endpoint>> {
         let mut members = BTreeSet::new();
         for subject in &self.subjects {
@@ -116,25 +120,26 @@ impl Watchlist {
     }
 }
 
-/// How often a watch tells.
+/// How often a watch fires.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Repetition {
     #[default]
     EachTime,
-    /// At the first halt, whether or not that is new.
+    /// At the first turn end, even a turn end from before the watch began.
     Once,
 }
 
-/// Finds each new halt of a watchlist's sessions once.
+/// Finds the new turn ends of a watchlist's sessions, and reports each turn end once.
 #[derive(Default)]
 pub struct NewsFinder {
     repetition: Repetition,
     members: BTreeSet<Endpoint>,
-    /// The sessions that were members, or were so under an earlier id. They may have halted since the last look.
+    /// The ids that are no longer members, and the members' ids from before `/clear`. These may have had a turn end
+    /// since the last check.
     former: BTreeSet<Endpoint>,
-    /// Who has been seen at work since its last halt.
+    /// The sessions that have been seen busy since their last turn end.
     was_busy: HashSet<Endpoint>,
-    /// News that waits for one more look, so that what comes together is told together.
+    /// News that is held for one more check, so that turn ends that come close together share one notice.
     held: BTreeMap<Endpoint, Rested>,
 }
 
@@ -147,7 +152,7 @@ impl NewsFinder {
         !self.held.is_empty()
     }
 
-    /// The sessions that `lookout` is to look at before [`NewsFinder::take_news`].
+    /// The sessions that `status_watcher` has to check before [`NewsFinder::take_news`] is called.
     pub fn sessions(
         &mut self,
         status_watcher: &mut StatusWatcher,
@@ -156,7 +161,7 @@ impl NewsFinder {
         own: Option<&Endpoint>,
     ) -> Result<BTreeSet<Endpoint>> {
         self.members = list.members(status_watcher.context(), mailbox, own)?;
-        // What is not marked any more has been taken off the list.
+        // Drop the held news of a session that has no mark, because that session is no longer watched.
         self.held.retain(|id, _| list.marks.contains_key(id));
         self.former = list.marks.keys().filter(|id| !self.members.contains(id) && Some(*id) != own).cloned().collect();
         for id in self.members.iter().filter(|id| !list.marks.contains_key(id) && !id.is_link()) {
@@ -164,15 +169,17 @@ impl NewsFinder {
             self.former
                 .extend(earlier.into_iter().take_while(|id| !list.marks.contains_key(id)).take(MAX_CLEARS_A_LOOK));
         }
-        for (id, mark) in list.marks.iter().filter(|_| self.repetition == Repetition::EachTime) {
-            if let Some(far) = &mut status_watcher.observation(id).probe.far {
-                far.told = *mark;
+        if self.repetition == Repetition::EachTime {
+            for (id, mark) in &list.marks {
+                if let Some(far) = &mut status_watcher.observation(id).probe.far {
+                    far.told = *mark;
+                }
             }
         }
         Ok(&self.members | &self.former)
     }
 
-    /// The news that is due, each under its session's present id. It has then been marked in `list`.
+    /// Returns the news that is due, under each session's current id, and marks that news as reported in `list`.
     pub fn take_news(
         &mut self,
         status_watcher: &mut StatusWatcher,
@@ -191,19 +198,21 @@ impl NewsFinder {
             list.marks.insert(id.clone(), rested.turn_end.as_ref().map(|turn_end| turn_end.mark));
             rested.id = mailbox.destination(&rested.id).unwrap_or_else(|_| rested.id.clone());
         }
-        // Until each member has a mark, those of its earlier ids keep their halts from being told again.
+        // Keep the marks of ids from before `/clear` until every member has a mark, so that their turn ends are not
+        // reported again.
         let has_all = self.members.iter().all(|id| list.marks.contains_key(id) || id.is_link());
         let is_needed = |id: &Endpoint| !has_all && mailbox.forward_of(id).is_ok_and(|next| next.is_some());
         let is_spent =
             |id: &Endpoint, _: &mut _| !self.members.contains(id) && !self.held.contains_key(id) && !is_needed(id);
-        // Should such a session come back, the halt that was told of is no news.
+        // Move `since` past each dropped mark, so that a reported turn end is not news again if the session comes back.
         let told_until = list.marks.extract_if(.., is_spent).filter_map(|(_, mark)| Some(mark?.since + 1)).max();
         list.since = list.since.max(told_until.unwrap_or(0));
         self.was_busy.retain(|id| list.marks.contains_key(id));
         news.into_iter().map(|(_, rested)| rested).collect()
     }
 
-    /// Holds the session's halt if that is news, and otherwise marks it.
+    /// Holds the session's turn end for the next notice if the turn end is news. Otherwise, marks the turn end as
+    /// known.
     fn judge(
         &mut self,
         mailbox: &Mailbox,
@@ -212,7 +221,7 @@ impl NewsFinder {
         Observation { probe, rested }: &Observation,
     ) {
         let is_former = self.former.contains(id);
-        // A question that has been answered since is no news, and a session that was only cleared has not stopped.
+        // A dialog that has been answered since is not news, and a session that was only cleared has not stopped.
         let is_outdated = |kind| match kind {
             TurnEndKind::Blocked => probe.status() == Status::Busy,
             TurnEndKind::Stopped => is_former,
@@ -236,7 +245,7 @@ impl NewsFinder {
         };
         let was_busy = self.was_busy.remove(id);
         let is_since_start = || {
-            // A session that has only been resumed has done nothing.
+            // A turn end from before the client started is not news, because the session has only been resumed.
             let started_at = probe.session().and_then(|session| session.clients.first()?.started_at);
             let is_of_earlier_run =
                 turn_end.mark.kind != TurnEndKind::Blocked && Some(turn_end.mark.since) < started_at;
@@ -248,7 +257,8 @@ impl NewsFinder {
             (_, Repetition::Once) => !is_former || is_since_start(),
             (None, _) => is_since_start(),
             (Some(None), _) => true,
-            // Its last turn has been told of, and its place is another's now.
+            // A former member, such as a name's previous holder, has stopped. The stop is news only if the session's
+            // last turn has not been reported.
             (Some(Some(told)), _) if is_former && turn_end.mark.kind == TurnEndKind::Stopped => {
                 told.since != turn_end.mark.since
             }
@@ -267,16 +277,17 @@ impl NewsFinder {
 
 fn is_news(told: TurnEndMark, now: TurnEndMark, was_busy: bool) -> bool {
     match now.kind {
-        // A session that has only been resumed has done nothing.
+        // Going from stopped to done with the same time means that the session was only resumed, which is not news.
         TurnEndKind::Done if told.kind == TurnEndKind::Stopped => now.since != told.since,
         TurnEndKind::Failed => now.since != told.since,
         TurnEndKind::Blocked => now != told || was_busy,
-        // A compaction or a shell command makes a session busy, and is no turn.
+        // Ignore `was_busy`, because a compaction or a shell command makes a session busy without being a turn.
         TurnEndKind::Done | TurnEndKind::Stopped => now != told,
     }
 }
 
-/// Whether the session has only read a notice of its own. Two that watch each other would otherwise never stop.
+/// Whether the session's last turn did nothing but read a notice from the session's own watches. Such a turn is not
+/// news, or two sessions that watch each other would wake each other for ever.
 pub fn is_echo(mailbox: &Mailbox, id: &Endpoint, probe: &RestProbe, told: TurnEndMark, now: TurnEndMark) -> bool {
     if let Some(far) = &probe.far {
         return far.is_echo();

@@ -1,4 +1,5 @@
-//! Who can drive whom. A session that acts with no prompt would do for a confined one what that one may not.
+//! Which sessions may drive which. A session that acts with no permission prompt could otherwise do, on a confined
+//! session's request, what the confined session may not do.
 
 use mailbox_core::internal::{Consumer, Endpoint, Gate, MailReader, ReaderRole};
 use session_core::{Agent, Detail, Event, Identity, Session, Source};
@@ -30,13 +31,14 @@ pub fn obstacle(agent: Agent) -> Obstacle {
     }
 }
 
-/// Whether the caller is a person, a script or an unattended session. A sandbox shows only when a proof is written.
+/// Whether the caller is a person, a script or an unattended session. A sandbox is not detected here, but later, when
+/// the caller fails to write a proof.
 pub fn is_caller_free(context: &Context) -> bool {
     match session_core::identify(&context.finder) {
         Identity::Nobody => true,
         Identity::CannotTell { .. } => false,
         Identity::Session(caller) => {
-            // A one-shot run may keep no transcript.
+            // Fall back on how the client was started, because a one-shot run may keep no transcript.
             let at_start = || Start::of(context, &caller.id)?.autonomy;
             let session = context.finder.session(Some(caller.agent), &caller.id);
             session.map_or_else(at_start, |session| Some(autonomy(context, &session))) == Some(Autonomy::Unattended)
@@ -44,7 +46,7 @@ pub fn is_caller_free(context: &Context) -> bool {
     }
 }
 
-/// Whether `session` has mail waiting that it would not be shown if it acted with no prompt.
+/// Whether `session` has mail waiting that would be withheld if the session acted with no permission prompt.
 pub fn has_confined_mail(context: &Context, session: &str) -> Result<bool> {
     let session: &Endpoint = &session.parse()?;
     let Some(own) = context.mailbox()?.map(|mailbox| mailbox.for_session(session)) else { return Ok(false) };

@@ -1,13 +1,13 @@
-//! ccmail gives no session a power that its user withheld from it.
+//! The rules that keep ccmail from giving a session a power that the session's user withheld.
 //!
 //! | Part | Files |
 //! |---|---|
-//! | What goes unasked | `grants.rs` is the table, and `guard.rs` rules on a call by it, with `shell.rs` and `files.rs` |
 //! | Who can drive whom | `driving.rs`, with `start.rs` for how a client was started |
 //! | Who speaks for the person | `person.rs` |
 //! | What leaves the machine | `hosts.rs` |
 //!
-//! `proving.rs` writes the proofs that the last three rest on.
+//! `proving.rs` writes the proofs that these rules rest on. Which tool calls run without a prompt is decided in
+//! `guarding/` and `shell/`.
 
 pub mod driving;
 pub mod hosts;

@@ -1,4 +1,5 @@
-//! Who speaks for the person. `human` is reserved: no session sends under it, or takes its mail.
+//! Who may speak for the person at this machine. The name `human` is reserved: no session sends as `human`, or takes
+//! mail to `human`.
 
 use session_core::Identity;
 
@@ -6,7 +7,7 @@ use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::next_step::NextStep;
 
-/// Whether a reader would take `name`, as an address or a label, for the person's.
+/// Whether a reader would mistake `name`, as an address or a label, for the person's name.
 pub fn is_persons_name(name: &str) -> bool {
     name.trim().trim_start_matches('@').eq_ignore_ascii_case("human")
 }

@@ -1,4 +1,4 @@
-//! Writing the proofs that the rules ask for. `mailbox-core` says what a proof is, and checks those of mail.
+//! Writing the proofs that the rules in `powers/` ask for. `mailbox-core` defines proofs, and checks mail's proofs.
 
 use mailbox_core::Mailbox;
 use mailbox_core::internal::{
@@ -11,9 +11,10 @@ use crate::powers::driving::is_caller_free;
 use crate::powers::person::not_the_person;
 use crate::watch_file;
 
-/// Proves what a release with no proofs has left in the mailbox, once. From then on, what has no proof is confined.
+/// Once for each mailbox, proves the mail and watches that a release without proofs left behind. From then on, anything
+/// with no proof counts as confined.
 ///
-/// Whatever is about to rely on proofs calls this first.
+/// Call this before relying on any proof.
 pub fn begin(mailbox: &Mailbox) -> Result<Proofs> {
     let proofs = Proofs::of(mailbox);
     if proofs.have_begun() || !proofs.write(&Fact::probe())? {
@@ -23,7 +24,7 @@ pub fn begin(mailbox: &Mailbox) -> Result<Proofs> {
     let sessions = if mailbox.may_predate_proofs() { mailbox.sessions()? } else { Default::default() };
     for session in sessions {
         let own = mailbox.for_session(&session);
-        // One damaged folder must not keep the others' mail from being delivered.
+        // Ignore an error, so that one damaged folder does not keep other sessions' mail from being delivered.
         let _ = own.prove_waiting(&proofs);
         for subject in watch_file::subjects(&own).into_iter().chain(subscribed_sessions(&own)) {
             proofs.write(&watching(&session, &subject))?;
@@ -33,7 +34,8 @@ pub fn begin(mailbox: &Mailbox) -> Result<Proofs> {
     Ok(proofs)
 }
 
-/// That `session` has asked to hear of `subject`. A notice quotes that session's words, so a sandbox must not ask for it.
+/// The fact that `session` has asked to watch `subject`. A watch needs a proof, because a notice quotes the watched
+/// session's words, which a sandbox must not be able to ask for.
 fn watching(session: &Endpoint, subject: &str) -> Fact {
     Fact::new(session.as_str(), &[b"watches", subject.as_bytes()])
 }
@@ -47,7 +49,8 @@ pub fn forget_watch(own: &SessionMailbox, subject: &str) {
     Proofs::of(own.mailbox()).remove(&watching(own.session(), subject));
 }
 
-/// The context in which a watcher acts on its session's watches of `subjects`: a sandbox's, unless all are proven.
+/// The context in which a watcher runs its session's watches of `subjects`. The context acts for a sandbox unless every
+/// one of those watches is proven.
 pub fn context_for_watches(context: &Context, own: &SessionMailbox, subjects: &[String]) -> Context {
     let proofs = Proofs::of(own.mailbox());
     let ids: Vec<Endpoint> =
@@ -66,7 +69,8 @@ pub fn prove_own(context: &Context, mailbox: &Mailbox, envelope: &Envelope, body
     Ok(())
 }
 
-/// Proves a message that the caller is about to send, if anything may ask for that, or marks it as confined.
+/// Proves a message that the caller is about to send, if any reader may ask for the proof. If the caller may not or
+/// cannot write the proof, marks the message as confined.
 pub fn prove_sending(
     context: &Context,
     mailbox: &Mailbox,
@@ -74,22 +78,23 @@ pub fn prove_sending(
     envelope: &mut Envelope,
     (body, files): (&[u8], &[AttachedFile]),
 ) -> Result<()> {
-    let asker = envelope
-        .from
-        .id
-        .as_ref()
-        .filter(|_| envelope.awaited == Some(Awaited::Answer) && envelope.from.agent.is_some());
-    if let Some(asker) = asker {
+    if let Some(asker) = &envelope.from.id
+        && envelope.awaited == Some(Awaited::Answer)
+        && envelope.from.agent.is_some()
+    {
         Proofs::of(mailbox).write(&Fact::question(&envelope.id, asker))?;
     }
     if !presence.calls_for_proof(envelope) {
         return Ok(());
     }
-    // Toward another host only a sandbox counts, and a session does not drive itself. Its name may pass to another.
+    // Any caller may prove mail to a far host, since only a sandbox limits such mail. A session may also prove mail to
+    // itself, but not by name, because the name may pass to another session.
     let is_far = envelope.far.is_some();
     let is_to_itself = || context.caller().ok().flatten().is_some_and(|caller| caller.id == envelope.to.as_str());
-    let content: Vec<&[u8]> =
-        [body].into_iter().chain(files.iter().filter(|_| is_far).map(|file| &file.bytes[..])).collect();
+    let mut content: Vec<&[u8]> = vec![body];
+    if is_far {
+        content.extend(files.iter().map(|file| &file.bytes[..]));
+    }
     let is_free = is_far || is_caller_free(context) || (envelope.name.is_none() && is_to_itself());
     envelope.confined = !(is_free && begin(mailbox)?.write_for(presence, &Fact::mail(envelope, &content))?);
     if envelope.confined && envelope.from.is_person() {
@@ -98,7 +103,7 @@ pub fn prove_sending(
     Ok(())
 }
 
-/// The sessions whose words the notices of `own`'s subscriptions would quote.
+/// The sessions that `own` has subscribed to with `--notify-idle`. The notices would quote those sessions' words.
 fn subscribed_sessions(own: &SessionMailbox) -> Vec<String> {
     let subject = |id| match own.subscriptions().get(id).ok()?? {
         Subscription::Idle { session, .. } => Some(session.to_string()),

@@ -1,6 +1,7 @@
-//! How a session's client was started, as far as that bears on its powers.
+//! The flags with which a session's client was started, as far as the flags affect the session's powers.
 //!
-//! This is kept in the state folder, since a stopped client has no command line, and a sandbox cannot see a running one's.
+//! The flags are saved in the state folder, since a stopped client has no command line, and a sandbox cannot see a
+//! running client's command line.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +14,7 @@ use crate::failure::{Failure, Result};
 use crate::repositories::repository::Repository;
 use crate::repositories::worktrees;
 
-/// One use of such a flag.
+/// One occurrence of a [`PowerFlag`] on a command line, with the flag's values.
 struct Given {
     flag: &'static PowerFlag,
     words: Vec<String>,
@@ -29,7 +30,7 @@ impl Given {
             if flag.values != Values::None && name == word {
                 let most = if flag.values == Values::One { 1 } else { usize::MAX };
                 words.extend(std::iter::from_fn(|| rest.next_if(|next| !next.starts_with('-'))).take(most).cloned());
-                // The process table leaves an empty argument out, as in `--tools ""`.
+                // The process table omits an empty argument, as in `--tools ""`, so put the empty value back.
                 words.resize(words.len().max(2), String::new());
             }
             found.push(Given { flag, words });
@@ -51,7 +52,7 @@ impl Given {
     }
 }
 
-/// The values of the flag with any of `names` in `arguments`.
+/// The values that `arguments` give to the flag called `name`, under any of that flag's names.
 pub fn values_of(flags: &'static [PowerFlag], arguments: &[String], name: &str) -> Vec<String> {
     let uses = Given::all_in(flags, arguments).into_iter().filter(|given| given.flag.names.contains(&name));
     let values = |given: Given| match given.words[0].split_once('=') {
@@ -63,13 +64,14 @@ pub fn values_of(flags: &'static [PowerFlag], arguments: &[String], name: &str) 
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Start {
-    /// The flags that limit it or choose its mode. Those that turn prompts off are left out, so no resume repeats them.
+    /// The flags that limit the session or choose its permission mode. Flags that turn prompts off are left out, so
+    /// that no resume repeats them.
     pub limits: Vec<String>,
     pub autonomy: Option<Autonomy>,
 }
 
 impl Start {
-    /// What `arguments` say of a session of `agent`.
+    /// The limits and the autonomy that `arguments` give to a session of `agent`.
     pub fn from_arguments(context: &Context, agent: Agent, arguments: &[String]) -> Start {
         let given = Given::all_in(flags_of(context, agent), arguments);
         let autonomy = if given.iter().any(Given::bypasses) { Autonomy::Unattended } else { Autonomy::Confined };
@@ -85,7 +87,8 @@ impl Start {
         serde_json::from_slice(&read_small(&Start::path(context, session)).ok()?).ok()
     }
 
-    /// A session starts in the current directory, so the worktrees of that repository are recorded too.
+    /// Saves how `session` was started. Also records the worktrees of the current directory's repository, since the
+    /// session starts in that directory.
     pub fn save(&self, context: &Context, session: &str) -> Result<()> {
         if let Some(repository) = Repository::around(Path::new(".")) {
             worktrees::remember(context, &repository);
@@ -102,7 +105,8 @@ fn flags_of(context: &Context, agent: Agent) -> &'static [PowerFlag] {
     context.addressee(agent).map_or(&[], |addressee| addressee.power_flags())
 }
 
-/// Those of `earlier` that stay in force beside `later`: every limit, and the mode unless `later` chooses one.
+/// The flags in `earlier` that stay in force when the flags in `later` are added: every limit, and the permission mode
+/// unless `later` chooses a mode.
 pub fn kept_beside(context: &Context, agent: Agent, earlier: &[String], later: &[String]) -> Vec<String> {
     let flags = flags_of(context, agent);
     let later = Given::all_in(flags, later);

@@ -1,4 +1,5 @@
-//! Which messages' files a tool call prints. Naming a file is not reading it.
+//! Finding the messages whose spooled files a tool call prints. A call that only names a file, as `ls` does, does not
+//! count.
 
 use std::sync::Arc;
 
@@ -7,20 +8,21 @@ use mailbox_core::evidence::Sighting;
 
 use crate::shell::syntax::{self, Input, Output, SimpleCommand};
 
-/// Programs that print the text of their files, or of their input.
+/// Programs that print the text of their file arguments, or of their standard input.
 const READERS: [&str; 12] = ["cat", "head", "tail", "sed", "awk", "nl", "less", "more", "bat", "grep", "rg", "tee"];
-/// Those of them whose first argument is a pattern or a script.
+/// The programs in [`READERS`] whose first argument is a pattern or a script, and not a file.
 const SCRIPTED: [&str; 4] = ["sed", "awk", "grep", "rg"];
-/// Words that may stand before a command without changing what it prints.
+/// Words that may come before a command without changing what the command prints.
 const PREFIXES: [&str; 7] = ["command", "exec", "env", "then", "else", "do", "{"];
 
-/// What a call that has no result yet is going to print.
+/// What a tool call that has no result yet is going to print.
 #[derive(Debug, Default)]
 pub struct FileRead {
     messages: Vec<(MessageId, Extent)>,
-    /// Whether it prints the answer to a question, whose id is not known yet.
+    /// Whether the call prints the answer to a question. The answer's message id is not known yet.
     pub prints_answer: bool,
-    /// The lines that the call prints of its own accord, which prove nothing.
+    /// The lines that the call prints with `echo` or `printf`. These lines do not come from a message, so they prove
+    /// nothing.
     echoes: Vec<String>,
 }
 
@@ -28,12 +30,13 @@ pub struct FileRead {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Extent {
     All,
-    /// It selects lines, or may not run. Text that only turns up inside a line may then be another file's.
+    /// The command selects lines, or may not run at all. A match on only part of an output line may then come from
+    /// another file.
     Unknown,
 }
 
 impl FileRead {
-    /// `input` is a shell's command, or the path that a file-reading tool was given.
+    /// What a call of `tool` will print. `input` is a shell command, or the path that a file-reading tool was given.
     pub fn of(tool: &str, input: &str) -> Option<FileRead> {
         if !["msgs/", "--raw", "--ask", "--answer"].iter().any(|word| input.contains(word)) {
             return None;
@@ -63,7 +66,7 @@ impl FileRead {
             if is_shown && filters.iter().all(prints_text) {
                 self.add_command(first, if filters.is_empty() { extent } else { Extent::Unknown });
             }
-            // Whether anything runs after another kind of command may depend on that one.
+            // After any other program, the later commands may not run, since they may depend on that program's result.
             if !["cat", "echo", "printf", "ccmail"].contains(&first.program()) {
                 extent = Extent::Unknown;
             }
@@ -75,9 +78,15 @@ impl FileRead {
         match (command.program(), arguments) {
             ("sh" | "bash" | "zsh", [flags, script]) if flags.ends_with('c') => self.add_script(script, extent),
             ("echo", _) => self.add_echo(&arguments.join(" ")),
-            ("printf", _) => arguments.iter().for_each(|argument| self.add_echo(argument)),
+            ("printf", _) => {
+                for argument in arguments {
+                    self.add_echo(argument);
+                }
+            }
             ("ccmail", [show, rest @ ..]) if show == "show" && rest.iter().any(|word| word == "--raw") => {
-                self.messages.extend(rest.iter().find_map(|word| Some((word.parse().ok()?, extent))));
+                if let Some(id) = rest.iter().find_map(|word| word.parse().ok()) {
+                    self.messages.push((id, extent));
+                }
             }
             ("ccsend" | "ccmail", _) => {
                 self.prints_answer |= arguments.iter().any(|word| word == "--ask" || word == "--answer");
@@ -93,7 +102,7 @@ impl FileRead {
     }
 
     fn add_echo(&mut self, text: &str) {
-        // A command that has printed a message's text exits 0.
+        // Take `$?` to be 0, because a command that has printed a message's text exits with 0.
         let printed = text.replace("\\n", "\n").replace("$?", "0").replace("${?}", "0");
         self.echoes.extend(printed.lines().map(str::to_owned));
     }
@@ -118,7 +127,7 @@ impl FileRead {
     }
 }
 
-/// Whether a command prints the text that it reads. A search may print only a count or a name.
+/// Whether a command prints the text that it reads. `grep -c` and `grep -l`, for example, print only a count or a name.
 fn prints_text(command: &SimpleCommand) -> bool {
     let summarises = |word: &String| word.starts_with('-') && word.contains(['q', 'c', 'l', 'L']);
     match command.program() {

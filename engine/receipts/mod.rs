@@ -1,4 +1,4 @@
-//! What a transcript proves about mail.
+//! Receipts: finding proof in a recipient's transcript that the model saw a message.
 
 mod file_reads;
 pub mod recipient;

@@ -1,4 +1,4 @@
-//! The session behind an address: its transcript as a source of receipts, and its user's inbound policy.
+//! The session behind an address: the receipts in the session's transcript, and the user's inbound policy.
 
 use std::time::{Duration, Instant};
 
@@ -18,17 +18,17 @@ use crate::powers::driving;
 use crate::receipts::tracker::ReceiptTracker;
 use crate::waiting::poll;
 
-/// Allows for a reply that is stamped a little before it was written.
+/// Allows for a reply whose timestamp is a little earlier than the moment when the reply was written.
 const CLOCK_SLACK_MS: u64 = 2000;
 /// How long a command waits for a client that is rewriting its registry entry.
 pub const REWRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A search for a session reads every session's registry entry. It is repeated after this many times its own length,
-/// so that each of any number of watchers spends the same share of its time on it.
+/// A full search for a session reads every session's registry entry. The next search waits this many times as long as
+/// the last search took, so a watcher's share of time on searches stays the same however many sessions there are.
 const REST_PER_SEARCH: u32 = 100_000;
 const MIN_SEARCH_REST: Duration = Duration::from_secs(20);
 
-/// Whether this process runs inside the session, where the environment tells how its client was started.
+/// Whether this process runs inside the session. Inside, the environment shows how the session's client was started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vantage {
     Inside,
@@ -39,20 +39,20 @@ pub struct Recipient {
     context: Context,
     id: Endpoint,
     agent: Option<Agent>,
-    /// As of the last [`Recipient::reload`]. A script's address has none.
+    /// The session as of the last [`Recipient::reload`]. `None` for a script's address.
     pub session: Option<Session>,
     torn_entry: Option<TornEntry>,
-    /// Until when it is enough to revisit the files that the session was found by.
+    /// When the next full search is due. Until then, a reload reads only the files in which the session was last found.
     search_at: Instant,
-    /// Whether the last reload was a search.
+    /// Whether the last reload was a full search.
     pub has_searched: bool,
     pub tracker: ReceiptTracker,
-    /// Where the tracker has read to, and the time from which it misses nothing.
+    /// How far the tracker has read the transcript, and the time from which the tracker has seen every event.
     reading: Option<(Cursor, Millis)>,
 }
 
 impl Recipient {
-    /// Nothing is read until it is needed. Knowing the agent makes each look cheaper.
+    /// Reads nothing until a method needs the data. Giving `agent` makes each lookup cheaper.
     pub fn new(context: &Context, id: &Endpoint, agent: Option<Agent>) -> Recipient {
         Recipient {
             context: context.clone(),
@@ -70,26 +70,32 @@ impl Recipient {
     /// Finds the session's transcript and clients afresh. A transcript moves when its session enters a worktree.
     pub fn reload(&mut self) -> Option<&Session> {
         let (finder, started) = (&self.context.finder, Instant::now());
-        let revisited = self.session.as_ref().filter(|_| started < self.search_at).and_then(|one| finder.revisit(one));
+        let revisited = match &self.session {
+            Some(session) if started < self.search_at => finder.revisit(session),
+            _ => None,
+        };
         self.has_searched = revisited.is_none();
         if self.has_searched {
             (self.session, self.torn_entry) = finder.look_up(self.agent, self.id.as_str());
             self.search_at = started + (started.elapsed() * REST_PER_SEARCH).max(MIN_SEARCH_REST);
         } else {
-            (self.session, self.torn_entry) = (revisited, None);
+            self.session = revisited;
+            self.torn_entry = None;
         }
         self.agent = self.agent.or(self.session.as_ref().map(|session| session.agent));
         self.session.as_ref()
     }
 
-    /// Makes the next reload a search, which finds a further client or transcript too.
+    /// Makes the next reload a full search, which also finds a new client or a new transcript.
     pub fn search_next_time(&mut self) {
         self.search_at = Instant::now();
     }
 
-    /// What may hide the session's client, and with it a part of its user's policy.
+    /// The half-written registry entry that may be hiding the session's client, and so a part of the user's inbound
+    /// policy.
     pub fn hidden_by(&self) -> Option<&TornEntry> {
-        // Until its first prompt, only that entry shows that a session is an agent's.
+        // Before a session's first prompt, only the registry entry shows which agent the session belongs to. So if the
+        // agent is unknown, any id that is a UUID may be the entry's.
         let may_be_its = |torn: &&TornEntry| self.agent.map_or(self.id.is_uuid(), |agent| agent == torn.agent);
         self.torn_entry.as_ref().filter(|torn| may_be_its(torn) && self.clients().is_empty())
     }
@@ -119,14 +125,15 @@ impl Recipient {
         self.session.as_ref().map_or(&[], |session| &session.clients)
     }
 
-    /// The client with this key, if it may still run.
+    /// The client with this key, unless the client is known to be dead.
     pub fn client(&self, key: &str) -> Option<&Client> {
         self.clients().iter().find(|client| client.key == key && client.liveness != Liveness::Dead)
     }
 
     /// Whether the client with this key is known to have left the session.
     ///
-    /// A client drops out of sight while it rewrites its record, and so does a session that has no transcript yet.
+    /// Absence alone is not proof. A client cannot be seen while it rewrites its registry entry, and neither can a
+    /// session that has no transcript yet.
     pub fn has_lost(&self, key: &str) -> bool {
         let pid = key.split_once('@').and_then(|(pid, _)| pid.parse().ok());
         let may_run = || pid.is_some_and(|pid| Process::inspect(pid) != Inspection::Gone);
@@ -138,13 +145,13 @@ impl Recipient {
         self.context.addressee(self.agent?)
     }
 
-    /// Whether a transcript could confirm mail.
+    /// Whether the session has a transcript that can give receipts.
     pub fn can_confirm(&self, vantage: Vantage) -> bool {
         let Some((session, addressee)) = self.session.as_ref().zip(self.addressee()) else { return false };
         session.agent.confirms() && (vantage == Vantage::Outside || addressee.saves_transcript(session.clients.first()))
     }
 
-    /// Whether it waits for a subagent, which would get whatever a hook or a command printed now.
+    /// Whether the session is waiting for a subagent. The subagent would get whatever a hook or a command printed now.
     pub fn is_delegating(&mut self) -> bool {
         let tools = self.agent.map_or(&[][..], |agent| agent.facts().subagent_tools);
         if tools.is_empty() {
@@ -154,19 +161,20 @@ impl Recipient {
         activity.is_some_and(|activity| activity.open_calls.iter().any(|call| tools.contains(&call.name.as_str())))
     }
 
-    /// The user's policy. A session that may bypass permissions takes only the mail that it asks for.
+    /// The user's inbound policy. A session that may bypass permissions takes only the mail that the session asks for.
     pub fn gate(&self, client: Option<&Client>) -> Gate {
         self.gate_with(client, BypassCheck::Read(self.session.as_ref().and_then(Session::transcript)))
     }
 
-    /// As [`Recipient::gate`], taking it that the session may bypass permissions, which saves reading its transcript.
+    /// As [`Recipient::gate`], but assumes that the session may bypass permissions, which saves reading the transcript.
     pub fn cautious_gate(&self, client: Option<&Client>) -> Gate {
         self.gate_with(client, BypassCheck::Assume)
     }
 
     /// Whether the session, as of the last reload, is shown only proven mail and the answers to its own questions.
     ///
-    /// `reader` is the client that would get the mail. It counts even if it has just gone on to another session.
+    /// `reader` is the client that would get the mail. That client's powers count even if the client has just switched
+    /// to another session.
     pub fn needs_proof(&self, reader: Option<&Client>) -> bool {
         match (&self.session, self.addressee()) {
             (Some(session), _) => {
@@ -176,7 +184,7 @@ impl Recipient {
                     || other
                         .is_some_and(|other| needs_proof(&Session { clients: vec![other.clone()], ..session.clone() }))
             }
-            // Nothing rules out that it acts with no prompt.
+            // The session was not found, so it may be acting with no permission prompt.
             (None, Some(addressee)) => {
                 !addressee.stays_confined() && !has_chosen(self.context.machine(), addressee.agent(), ACCEPT_KEY)
             }
@@ -186,10 +194,11 @@ impl Recipient {
 
     /// What keeps a confined sender's mail from the session, as of the last reload.
     pub fn obstacle_to_confined(&self) -> Option<Obstacle> {
-        self.agent.filter(|_| self.needs_proof(None)).map(driving::obstacle)
+        let agent = self.agent?;
+        if self.needs_proof(None) { Some(driving::obstacle(agent)) } else { None }
     }
 
-    /// Whether its mail needs no proof, now or for as long as its client runs.
+    /// Whether mail to the session needs no proof, both now and for as long as the session's client runs.
     pub fn needs_no_proof(&self) -> bool {
         match (&self.session, self.addressee()) {
             (Some(session), Some(addressee)) => {
@@ -199,7 +208,8 @@ impl Recipient {
         }
     }
 
-    /// What keeps unasked mail from the session, found afresh. With no client in sight, its watcher alone can tell.
+    /// Reloads the session, and returns what blocks mail that the session has not asked for. `None` also if no client
+    /// is visible, since only the session's watcher can tell then.
     pub fn obstacle(&mut self) -> Option<Obstacle> {
         self.reload();
         let (session, addressee) = self.session.as_ref().zip(self.addressee())?;
@@ -208,7 +218,8 @@ impl Recipient {
         (obstacle.gate != Gate::AskedOnly || client.process.is_some()).then_some(obstacle)
     }
 
-    /// As [`Recipient::obstacle`], for the watcher that holds the lease. One that was started by hand was asked for.
+    /// As [`Recipient::obstacle`], for the watcher that holds the lease. Mail through a watcher that was started by
+    /// hand counts as asked for.
     pub fn obstacle_to(&mut self, watcher: &Holder) -> Option<Obstacle> {
         let obstacle = watcher.receipts.then(|| self.obstacle()).flatten()?;
         (obstacle.gate != Gate::AskedOnly || watcher.rank != Rank::Manual).then_some(obstacle)
@@ -239,21 +250,24 @@ impl Recipient {
 
     /// Whether the transcript, as far as it has been read, shows the end of a turn after `time`.
     pub fn turn_ended_since(&self, time: Millis) -> bool {
-        // A time in the future is from before the clock stepped back, so what is not in the future may be later.
+        // If `time` is in the future, the clock has stepped back since. Any turn end that is not in the future may then
+        // be later than `time`.
         self.tracker.activity.turn_ended_at.is_some_and(|ended| ended >= time || (time > now() && ended <= now()))
     }
 
-    /// Frees the tracker, when no message is waiting for a receipt.
+    /// Frees the tracker's memory. Call this when no message is waiting for a receipt.
     pub fn forget_transcript(&mut self) {
         if self.reading.take().is_some() {
             self.tracker = ReceiptTracker::default();
         }
     }
 
-    /// Records what has become true of `messages`: receipts, and then deadlines that have passed.
+    /// Records the receipts that the transcript shows for `messages`, and then expires the overdue messages.
     pub fn record_receipts(&mut self, session_mailbox: &SessionMailbox, messages: &mut [Message]) -> Result<()> {
         let recorded = self.apply_transcript(session_mailbox, messages);
-        messages.iter_mut().for_each(|message| session_mailbox.records().expire(message));
+        for message in messages {
+            session_mailbox.records().expire(message);
+        }
         recorded
     }
 
@@ -263,22 +277,26 @@ impl Recipient {
         };
         let sent = || messages.iter().filter(|message| open(message)).map(|message| message.envelope.sent_at);
         let Some(earliest) = sent().min() else { return Ok(()) };
-        // After the clock has stepped back, a record's time does not tell whether it came before a message or after.
+        // If the clock has stepped back, read the whole transcript, since timestamps no longer show what came after a
+        // message.
         let stepped_back = sent().any(|at| at > now() + CLOCK_SLACK_MS);
         self.read_transcript(if stepped_back { 0 } else { earliest.min(now()) })?;
         for message in messages.iter_mut().filter(|message| open(message)) {
             let id = message.id().clone();
             let lacks_push = |message: &Message| !message.status.may_have_gone_out();
-            // The push may only be newer than this copy of the record.
+            // Read the record again first, because the push may only be newer than this copy of the record.
             if lacks_push(message)
                 && self.tracker.was_taken(&id)
                 && session_mailbox.records().refresh(message).is_ok()
                 && lacks_push(message)
             {
-                // Its record has lost that push, or never had it. Either way it can no longer be withdrawn.
+                // The transcript shows a push that the record has lost or never had. Record the push, so that the
+                // message can no longer be withdrawn.
                 session_mailbox.records().observe(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)));
             }
-            if let Some(printed_at) = message.status.printed_at.filter(|_| message.envelope.re.is_some()) {
+            if let Some(printed_at) = message.status.printed_at
+                && message.envelope.re.is_some()
+            {
                 self.tracker.attribute_bare_answers(&id, printed_at);
             }
             let is_news = self.tracker.take_news(&id);
@@ -308,7 +326,7 @@ impl Recipient {
     }
 }
 
-/// The error for a session whose client may be the one behind `torn`.
+/// The error for a session whose client may be the owner of the half-written registry entry `torn`.
 pub fn unknown_policy(session: &Endpoint, torn: &TornEntry) -> Failure {
     let (id, agent, path) = (session.short(), torn.agent.title(), torn.path.display());
     Failure::cannot_tell(format!(

@@ -1,7 +1,8 @@
-//! What a transcript proves about mail. This is a pure fold over its events.
+//! Collecting what a transcript shows that the model was given. The tracker is a pure fold over the transcript's
+//! events.
 //!
-//! A marker alone proves nothing, since anything can quote one. A receipt needs the text itself, in a record that the
-//! model is shown, with a reply from the model after it.
+//! A message's marker alone proves nothing, since any text can quote a marker. A receipt needs the message's text
+//! itself, in a record that the model is shown, followed by a reply from the model.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,28 +14,30 @@ use session_core::{Activity, Event, Millis, Role};
 
 use crate::receipts::file_reads::FileRead;
 
-/// A later result may have the same text from another answer.
+/// A tool result counts for an unlabelled answer only this soon after the answer was printed. A later result may have
+/// the same text from another answer.
 const PRINT_TO_RESULT_MS: Millis = 5000;
 
-/// Which message a sighting may be of.
+/// Which message a sighting may belong to.
 #[derive(Debug)]
 enum Shown {
     Message(MessageId),
-    /// An answer whose label went to a discarded standard error. Its command's result came at this time.
+    /// An answer with no label, because the label went to a discarded standard error. The time is when the command's
+    /// result came.
     BareAnswer(Millis),
 }
 
 #[derive(Debug, Default)]
 pub struct ReceiptTracker {
-    /// In the conversation, and not yet followed by a reply.
-    /// The number is how many of `records` had been written by then.
+    /// The sightings that are in the conversation, and that the model has not replied to yet. The number is how many of
+    /// `records` had been written at the time of the sighting.
     unanswered: Vec<(Shown, Sighting, usize)>,
-    /// The records since the last reply.
+    /// The transcript's records since the model's last reply.
     records: Vec<u64>,
     answered: HashMap<MessageId, Vec<Sighting>>,
     bare_answers: Vec<(Millis, Sighting)>,
     queued: HashSet<MessageId>,
-    /// Everything that the client is known to have taken, whatever became of it.
+    /// Every message or digest that the client is known to have taken, even if the client later dropped it.
     taken: HashSet<MessageId>,
     /// Open tool calls that print a message's file.
     reads: HashMap<String, FileRead>,
@@ -58,11 +61,14 @@ impl ReceiptTracker {
                 self.add_frames(text);
             }
             Event::Call { id, name, input, .. } => {
-                self.reads.extend(FileRead::of(name, input).map(|read| (id.clone(), read)));
+                if let Some(read) = FileRead::of(name, input) {
+                    self.reads.insert(id.clone(), read);
+                }
             }
             Event::Output { call, text, time } => self.add_output(call, text, *time),
             Event::Node(record) => self.records.push(*record),
-            // A prompt that continues from an earlier record leaves out all that came after that one.
+            // A prompt that continues from the earlier record `parent` removes everything after `parent` from the
+            // conversation.
             Event::Rewind(parent) => {
                 let kept = self.records.iter().rposition(|record| record == parent).map(|at| at + 1);
                 self.unanswered.retain(|(.., written)| Some(*written) <= kept);
@@ -94,7 +100,10 @@ impl ReceiptTracker {
         for (id, sighting) in read.sightings(text).chain(json_fields(text)).chain(answers) {
             self.unanswered.push((Shown::Message(id), sighting, self.records.len()));
         }
-        if let Some(time) = time.filter(|_| read.prints_answer && labelled.is_empty()) {
+        if let Some(time) = time
+            && read.prints_answer
+            && labelled.is_empty()
+        {
             self.unanswered.push((Shown::BareAnswer(time), lines(text), self.records.len()));
         }
     }
@@ -104,7 +113,8 @@ impl ReceiptTracker {
         self.answered.entry(id).or_default().push(sighting);
     }
 
-    /// Takes the unlabelled answers that came just after `printed_at` for sightings of message `id`, which was printed then.
+    /// Counts the unlabelled answers that came just after `printed_at` as sightings of message `id`, which was printed
+    /// at that time.
     pub fn attribute_bare_answers(&mut self, id: &MessageId, printed_at: Millis) {
         let is_new = |(time, sighting): &&(Millis, Sighting)| {
             (printed_at..printed_at + PRINT_TO_RESULT_MS).contains(time) && !self.sightings(id).contains(sighting)
@@ -125,7 +135,7 @@ impl ReceiptTracker {
     fn add_frames(&mut self, text: &str) {
         for found in frame::find(text) {
             self.taken.insert(found.id.clone());
-            // A preview has no whole text to check, so it must at least have come under its header.
+            // A preview has no whole text to check, so a preview counts only if the frame's header is there too.
             if found.header.is_some() || matches!(found.ending, Ending::Whole | Ending::Part(_)) {
                 let sighting = Sighting::Frame(found.ending, hash(&found.body));
                 self.unanswered.push((Shown::Message(found.id), sighting, self.records.len()));
@@ -133,7 +143,7 @@ impl ReceiptTracker {
         }
     }
 
-    /// Whether the client has this message or digest in its queue, as far as its transcript shows.
+    /// Whether the client has this message or digest in its queue, as far as the transcript shows.
     pub fn is_queued(&self, id: &MessageId) -> bool {
         self.queued.contains(id)
     }
@@ -164,7 +174,7 @@ impl ReceiptTracker {
             .is_some_and(|seen| seen.iter().any(|sighting| matches!(sighting, Sighting::Frame(Ending::Digest, _))))
     }
 
-    /// All that the model was given of a message, and has replied to.
+    /// Every sighting of message `id` that a reply from the model has followed.
     pub fn sightings(&self, id: &MessageId) -> &[Sighting] {
         self.answered.get(id).map_or(&[], Vec::as_slice)
     }
@@ -179,7 +189,7 @@ struct Printed {
     answer: Option<String>,
 }
 
-/// The texts in the JSON objects that start a line of `output`.
+/// The message texts in the JSON objects that start a line of `output`.
 fn json_fields(output: &str) -> impl Iterator<Item = (MessageId, Sighting)> {
     let starts = std::iter::once(0).chain(output.match_indices("\n{").map(|(at, _)| at + 1));
     starts.filter_map(|at| {
