@@ -1,4 +1,4 @@
-//! Habits that several agents share.
+//! Helpers for the file layouts, text formats and permission rules that several agents share.
 
 use std::path::Path;
 
@@ -9,12 +9,12 @@ use serde_json::Value;
 use session_core::json::between;
 use session_core::{Agent, Found, Source, Status, TranscriptFormat};
 
-/// A transcript's file name without its endings.
+/// A transcript's file name without `.jsonl` or `.jsonl.zst`. `None` for any other file.
 pub(crate) fn stem(name: &str) -> Option<&str> {
     name.strip_suffix(".jsonl").or(name.strip_suffix(".jsonl.zst"))
 }
 
-/// The subagents whose transcripts are all that is in `folder`, and do not say what they were started for.
+/// Lists every transcript in `folder` as a subagent with no description, oldest first.
 pub(crate) fn subagents_in(format: &'static dyn TranscriptFormat, folder: &Path) -> Vec<(Source, String)> {
     let mut found = Found::default();
     for (name, path) in found.list(folder) {
@@ -36,40 +36,42 @@ pub(crate) fn is_tagged(text: &str) -> bool {
     tag.contains(['_', '-']) && text.trim_end().ends_with(&format!("</{tag}>"))
 }
 
-/// The text of a task notification's element, with its entities undone.
+/// Decodes the XML entities in the text of a task notification's element.
 pub(crate) fn unescape(text: &str) -> String {
     text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 }
 
-/// A subagent's report under its summary, if `notification` is the task notification of one that has finished.
+/// A subagent's summary and report, if `notification` is the task notification of a finished subagent.
 pub(crate) fn subagent_report(notification: &str) -> Option<String> {
     let (head, _) = notification.split_once("<result>").filter(|(head, _)| !head.contains("<event>"))?;
     let summary = between(head, "summary").filter(|summary| summary.starts_with("Agent "))?;
     Some(unescape(&format!("{summary}\n{}", between(notification, "result")?)))
 }
 
-/// The files that a patch in the `apply_patch` format adds, changes or deletes. A move names both of its ends.
+/// The files that a patch in the `apply_patch` format adds, changes or deletes. A move gives the old and the new path.
 pub(crate) fn patched_files(patch: &str) -> Vec<String> {
     const HEADERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
     let named = |line: &str| HEADERS.iter().find_map(|header| Some(line.strip_prefix(header)?.trim().to_owned()));
     patch.lines().filter_map(named).collect()
 }
 
-/// Whether a client's arguments ask for one prompt to be answered, in the spelling that several agents share.
+/// Whether a client's arguments hold `-p` or `--prompt`, which make several agents answer one prompt and exit.
 pub(crate) fn has_prompt_flag(arguments: &[String]) -> bool {
-    // Short flags can be joined, as in `-sp`. What follows one that takes a value is that value.
+    // Short flags can be joined, as in `-sp`. Only `d`, `s` and `y` may come before the `p`, because after a flag that
+    // takes a value, a `p` is part of that value.
     let has_p = |word: &str| {
         word.strip_prefix('-').is_some_and(|letters| letters.trim_start_matches(['d', 's', 'y']).starts_with('p'))
     };
     arguments.iter().any(|word| has_p(word) || word == "--prompt" || word.starts_with("--prompt="))
 }
 
-/// The rules for an agent with a `permissions.allow` list. They hold with no hook, so they name only whole commands.
+/// The rules for an agent with a `permissions.allow` list. The rules apply even if ccmail's hook is off, so each rule
+/// names a whole command, with no wildcard.
 pub(crate) fn allow_rules() -> impl Iterator<Item = Entry> {
     fixed_commands().map(|command| Entry::add("permissions.allow", format!("Bash({command})")))
 }
 
-/// Whether a rule in `permissions.allow` or `permissions.ask` is one of the wide ones of version 0.1.
+/// Whether a rule in `permissions.allow` or `permissions.ask` is one of the broad rules that ccmail 0.1 installed.
 pub(crate) fn is_wide_rule(key: &str, rule: &str) -> bool {
     const ALLOWED: [&str; 6] =
         ["ccsend *", "ccmail inbox --after *", "ccmail show *", "ccmail status *", "ccmail wait *", "ccmail watch *"];
@@ -86,7 +88,8 @@ pub(crate) fn is_wide_rule(key: &str, rule: &str) -> bool {
     }
 }
 
-/// The rules for any of `tools` in a list such as `permissions.deny`: each one's specifier, or `None` for the whole tool.
+/// The rules for any of `tools` in a list such as `permissions.deny`. Yields each rule's specifier, such as `a/*` for
+/// `Read(a/*)`, or `None` for a rule on the whole tool.
 pub(crate) fn rules_for<'a>(list: &'a Value, tools: &'a [&str]) -> impl Iterator<Item = Option<&'a str>> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str).filter_map(|rule| {
         let (tool, specifier) =
@@ -96,7 +99,7 @@ pub(crate) fn rules_for<'a>(list: &'a Value, tools: &'a [&str]) -> impl Iterator
     })
 }
 
-/// Whether an allow rule for `tools` names a flag about which the hook would ask. The user's rules then decide.
+/// Whether an allow rule for `tools` names a flag that the hook would ask about. If so, the user's rules decide.
 pub(crate) fn allows_a_flag(permissions: &Value, tools: &[&str]) -> bool {
     rules_for(&permissions["allow"], tools).flatten().any(names_a_guarded_flag)
 }
@@ -119,7 +122,7 @@ pub(crate) fn add_read_rules(
     }
 }
 
-/// Adds a project's file of paths that its agent is not to read, such as `.geminiignore`.
+/// Adds the paths in a project's ignore file, such as `.geminiignore`, which the agent must not read.
 pub(crate) fn add_ignore_file(rules: &mut FileRules, project: &Path, name: &str) {
     match session_core::read_small(&project.join(name)) {
         Ok(bytes) => rules.add_lines(project, &mailbox_core::text::decode(&bytes), Restriction::Ask),
@@ -128,7 +131,7 @@ pub(crate) fn add_ignore_file(rules: &mut FileRules, project: &Path, name: &str)
     }
 }
 
-/// How a session arms itself if set-up's files do that at its first prompt.
+/// The advice on starting a watcher, for an agent whose installed hooks or plugin start one at the first prompt.
 pub(crate) fn arming_by_setup(agent: Agent) -> String {
     format!("run ccmail setup {agent}, restart the session, and give it a prompt")
 }

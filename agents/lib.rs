@@ -1,6 +1,6 @@
-//! All that ccmail knows about each coding agent, one folder each. This is the only file that lists them.
+//! Everything that ccmail knows about each coding agent, with one folder per agent. Only this file lists the agents.
 //!
-//! The lists are separate so that a binary links only what it uses: `ccsend` and `ccread` need just the first.
+//! The lists are separate so that a binary links only what it uses: `ccsend` and `ccread` need just [`ADDRESSEES`].
 //!
 //! This crate is internal to ccmail's binaries and offers no public Rust API.
 #![doc(hidden)]
@@ -27,7 +27,7 @@ use engine::delivering::plan::Integration;
 use engine::setup::installer::Installer;
 use session_core::Agent;
 
-/// Whose sessions are listed, read and sent to. A UUID that no agent knows yet is taken to be the first one's.
+/// The agents whose sessions can be listed, read and sent to. An unknown UUID is assumed to belong to the first agent.
 #[rustfmt::skip]
 pub static ADDRESSEES: &[&dyn Addressee] = &[
     &claude::Claude,
@@ -53,14 +53,14 @@ pub static INTEGRATIONS: &[&dyn Integration] = &[
     &kilo::EXTENSION,
 ];
 
-/// Whose hooks run `ccmail hook`.
+/// The agents whose session and turn hooks run `ccmail hook`.
 #[rustfmt::skip]
 pub static HOOKS: &[&dyn Hooks] = &[
     &gemini::Gemini,
     &copilot::Copilot,
 ];
 
-/// Whose tool calls `ccmail hook` is asked about.
+/// The agents that ask `ccmail hook` about tool calls.
 #[rustfmt::skip]
 pub static CALL_HOOKS: &[&dyn CallHook] = &[
     &claude::Claude,
@@ -73,7 +73,7 @@ pub static CALL_HOOKS: &[&dyn CallHook] = &[
     &kilo::MEMBER,
 ];
 
-/// Whom `ccmail setup` installs, and `ccmail doctor` checks.
+/// The agents that `ccmail setup` configures and `ccmail doctor` checks.
 #[rustfmt::skip]
 pub static INSTALLERS: &[&dyn Installer] = &[
     &claude::Claude,
@@ -87,7 +87,7 @@ pub static INSTALLERS: &[&dyn Installer] = &[
     &cursor::CursorAgent,
 ];
 
-/// Whose sessions `ccmail new` starts, and `ccmail resume` continues.
+/// The agents whose sessions `ccmail new` starts and `ccmail resume` continues.
 #[rustfmt::skip]
 pub static LAUNCHERS: &[&dyn Launcher] = &[
     &claude::Claude,
@@ -105,7 +105,7 @@ pub fn all() -> impl Iterator<Item = Agent> {
     ADDRESSEES.iter().map(|addressee| addressee.agent())
 }
 
-/// The agent with this name, in any case.
+/// The agent called `name`, ignoring case.
 pub fn named(name: &str) -> std::result::Result<Agent, String> {
     let unknown = || format!("the agents are {}", all().map(Agent::name).collect::<Vec<_>>().join(", "));
     all().find(|agent| agent.name().eq_ignore_ascii_case(name)).ok_or_else(unknown)

@@ -1,4 +1,4 @@
-//! For `doctor`: the settings and variables by which an agent stops running what set-up has installed.
+//! Helpers for `ccmail doctor`: finding the settings and variables that turn off what set-up has installed.
 
 use std::path::{Path, PathBuf};
 
@@ -10,30 +10,30 @@ use session_core::{Checkout, read_small, variable};
 
 pub(crate) const NO_HOOKS: &str = "turns hooks off, so no mail arrives";
 
-/// Settings files, the weightiest first.
+/// Settings files, highest precedence first.
 pub(crate) struct Layers(pub Vec<(PathBuf, Value)>);
 
 impl Layers {
-    /// A file that cannot be understood is left out.
+    /// Reads the files at `paths`. A file that cannot be read or parsed is left out.
     pub fn read(paths: impl IntoIterator<Item = PathBuf>) -> Layers {
         Layers(
             paths.into_iter().filter_map(|path| read_settings(&path).ok().map(|settings| (path, settings))).collect(),
         )
     }
 
-    /// The same, for an agent that skips a file with a comment or a trailing comma.
+    /// Like [`Layers::read`], for an agent that skips a file with a comment or a trailing comma.
     pub fn read_strict(paths: impl IntoIterator<Item = PathBuf>) -> Layers {
         Layers::read(paths.into_iter().filter(|path| strict_json_error(path).is_none()))
     }
 
-    /// Each value of `key`, whose parts are joined by dots, with its file.
+    /// Each value of the dotted `key`, such as `features.hooks`, with the file that sets the value.
     pub fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = (&'a Path, &'a Value)> {
         let values =
             self.0.iter().map(move |(path, all)| (&**path, key.split('.').fold(all, |inner, part| &inner[part])));
         values.filter(|(_, value)| !value.is_null())
     }
 
-    /// Reports a fault if the value of `key` that is in force has `effect`.
+    /// Reports a fault if `is_off` accepts the value of `key` that is in force. `effect` describes the consequence.
     pub fn check(&self, findings: &mut Findings, key: &str, is_off: impl Fn(&Value) -> bool, effect: &str) {
         if let Some((path, _)) = self.all(key).next().filter(|(_, value)| is_off(value)) {
             findings.fault(format!("{} {effect}", path.display()), format!("remove {key}"));
@@ -54,7 +54,7 @@ pub(crate) fn is_on(value: &str) -> bool {
     ["1", "true", "yes", "on", "y"].contains(&value.trim().to_ascii_lowercase().as_str())
 }
 
-/// Where a switch that is a variable can be set, beside this process's environment.
+/// The places that can set an agent's environment variable, besides this process's own environment.
 #[derive(Default)]
 pub(crate) struct Variables<'a> {
     /// Settings with an `env` table.
@@ -64,7 +64,8 @@ pub(crate) struct Variables<'a> {
 }
 
 impl Variables<'_> {
-    /// Reports a fault for each place that gives `name` a value that has `effect`.
+    /// Reports a fault for each place that gives `name` a value that `is_off` accepts. `effect` describes the
+    /// consequence.
     pub fn check(&self, findings: &mut Findings, name: &str, is_off: impl Fn(&str) -> bool, effect: &str) {
         let (key, mut values) = (format!("env.{name}"), Vec::new());
         values.extend(variable(name).map(|value| ("this shell".to_owned(), value)));
@@ -89,19 +90,21 @@ fn in_env_file(path: &Path, name: &str) -> Option<String> {
     decode(&bytes).lines().rev().find_map(value)
 }
 
-/// Why a file that exists is not plain JSON. A byte-order mark is not counted.
+/// Why the file at `path` is not plain JSON. `None` if the file is valid, empty or missing. A byte-order mark is
+/// allowed.
 pub(crate) fn strict_json_error(path: &Path) -> Option<String> {
     let bytes = read_small(path).ok()?;
     let text = decode(&bytes);
-    serde_json::from_str::<Value>(&text).err().filter(|_| !text.trim().is_empty()).map(|error| error.to_string())
+    let error = serde_json::from_str::<Value>(&text).err()?;
+    if text.trim().is_empty() { None } else { Some(error.to_string()) }
 }
 
-/// The current directory, whose project's settings count too.
+/// The current directory. `doctor` also checks the settings of the project in that directory.
 pub(crate) fn here() -> PathBuf {
     std::env::current_dir().unwrap_or_default()
 }
 
-/// The top of the current directory's worktree, or else that directory.
+/// The top of the current directory's worktree, or the current directory itself outside a worktree.
 pub(crate) fn top_of_here() -> PathBuf {
     Checkout::around(&here()).and_then(|checkout| checkout.top).unwrap_or_else(here)
 }

@@ -1,6 +1,7 @@
-//! Carrying records between a link's process, on standard input and output, and a hub.
+//! The carrier: a process that relays records between a hub and a link's process, over standard input and output.
 //!
-//! It ends at the first fault. The link's process starts it again, and offers again whatever may have been lost.
+//! The carrier exits at the first fault. The link's process then restarts the carrier, and offers again any message
+//! that may have been lost.
 
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -17,7 +18,7 @@ use tokio::sync::mpsc::{self, Receiver};
 
 use crate::{connection, subjects};
 
-/// Clocks drift, so the hub's is read this often.
+/// How often the hub's clock is read again, because clocks drift.
 const READ_CLOCK_EVERY: Duration = Duration::from_secs(60);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 const PRESENCE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -76,7 +77,7 @@ async fn carry(invite: &Invite, machine: &MachineId, aim: Aim, mut input: Receiv
     loop {
         tokio::select! {
             packet = input.recv() => match packet {
-                // No acknowledgement is asked for, since the hub's would release nothing.
+                // Do not ask the hub to acknowledge. The sender keeps a message until the receiving host reports on it.
                 Some(Packet { record: Record::Carried { host: to, .. }, bytes }) => {
                     client.publish(subjects::between(host, &to), bytes.into()).await.map_err(lost)?;
                 }
@@ -96,7 +97,7 @@ async fn carry(invite: &Invite, machine: &MachineId, aim: Aim, mut input: Receiv
     }
 }
 
-/// Two machines with one invite would each take the other's mail.
+/// Fails if another machine is connected as `host`. Two machines with one invite would each take the other's mail.
 async fn refuse_namesake(client: &Client, host: &Host, machine: &MachineId) -> Result<()> {
     match client.send_request(subjects::presence(host), Request::new().timeout(Some(PRESENCE_TIMEOUT))).await {
         Ok(answer) if answer.payload != machine.as_str() => Err(Failure::no(format!(
@@ -120,7 +121,7 @@ async fn pass_on(message: jetstream::Message, host: &Host, clock: &HubClock) -> 
     message.ack().await.map_err(lost)
 }
 
-/// The hub's own time, by which alone it is told how long the hub has held a record.
+/// The hub's clock. The time that the hub has held a record is measured by this clock only, never by a host's clock.
 struct HubClock {
     then_ns: i128,
     read_at: Instant,

@@ -10,7 +10,7 @@ use async_nats::{Client, ConnectErrorKind, ConnectOptions};
 use engine::failure::{Failure, Result};
 use engine::hosts::invite::{Access, Login};
 
-/// Two unanswered pings end a connection, which is how a half-open one is found.
+/// How often the server is pinged. Two unanswered pings end the connection, which detects a half-open connection.
 const PING_INTERVAL: Duration = Duration::from_secs(4);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(4);
 

@@ -1,4 +1,4 @@
-//! `ccmail link hub`.
+//! `ccmail link hub`: creating or updating a hub, and running its `nats-server`.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
@@ -23,7 +23,7 @@ use crate::hub_folder::{CONFIGURATION, HubFolder, PID, USERS};
 use crate::{connection, streams};
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 4222);
-/// A server reads its whole store before it listens.
+/// How long to wait for the server to start. A server reads its whole store before it listens.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(10);
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
@@ -105,7 +105,7 @@ fn read_login(path: &Path) -> Result<Login> {
     }
 }
 
-/// A connection to the folder's own server, if that runs and takes `login`.
+/// Connects to the folder's own server. `None` if the server is not running or refuses `login`.
 async fn connect_as(folder: &HubFolder, login: Login) -> Option<Client> {
     let mut address = folder.hub.listen?;
     if address.ip().is_unspecified() {
@@ -115,7 +115,8 @@ async fn connect_as(folder: &HubFolder, login: Login) -> Option<Client> {
     connection::connect(&access, ConnectOptions::new()).await.ok()
 }
 
-/// Has the running server read its users again, and waits until an added and a revoked one show that it has.
+/// Makes the running server reload its users. Waits until the server accepts the `added` host and refuses the `revoked`
+/// login.
 async fn reload(folder: &HubFolder, added: Option<&Host>, revoked: Option<Login>) -> Result<()> {
     let stale =
         || Failure::no("the running nats-server has not taken the new hosts").hint("stop the hub, and start it again");
@@ -171,7 +172,7 @@ impl Server {
         Ok(Server { child, is_told_to_end })
     }
 
-    /// Whether it is to go on. It is an error if it has ended unasked.
+    /// Whether the server should keep running: false after a signal to stop. Fails if the server has exited by itself.
     fn goes_on(&mut self) -> Result<bool> {
         let (status, is_told_to_end) = (self.child.try_wait()?, self.is_told_to_end.load(Ordering::Relaxed));
         match status {

@@ -1,4 +1,4 @@
-//! A hub's folder: its hosts and their passwords, and the files that are written from those.
+//! A hub's folder: the hosts and their passwords, and the configuration and invites that are generated from them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -17,7 +17,7 @@ use session_core::{is_absent, read_small};
 
 use crate::subjects;
 
-/// The list of hosts has to fit one record.
+/// The most hosts that a hub can have, because the list of hosts must fit in one record.
 const MAX_HOSTS: usize = 4000;
 const STATE: &str = "hub.json";
 pub const CONFIGURATION: &str = "nats-server.conf";
@@ -25,17 +25,18 @@ pub const PID: &str = "nats-server.pid";
 pub const USERS: &str = "users.conf";
 const CERTIFICATE: &str = "certificate.pem";
 const KEY: &str = "key.pem";
-/// The certificate of an existing cluster's authority, if the user has put it here.
+/// The file in which the user can put the CA certificate of an existing cluster.
 const AUTHORITY: &str = "ca.pem";
-/// Invites pin the certificate, so its name need not be the hub's, and the hub can move.
+/// The name in the hub's certificate. Invites pin the certificate, so the name need not match the hub's address, and
+/// the hub can move.
 const SERVER_NAME: &str = "ccmail-hub";
-/// No host's name starts with an underscore.
+/// The administrator's user name. No host can have this name, because no host's name starts with an underscore.
 const ADMINISTRATOR: &str = "_admin";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Hub {
     pub url: String,
-    /// `None` for an existing server or cluster.
+    /// The address of the hub's own server. `None` if the hub uses an existing server or cluster.
     pub listen: Option<SocketAddr>,
     password: String,
     /// Each host's password.
@@ -54,7 +55,7 @@ fn new_password() -> String {
 }
 
 impl HubFolder {
-    /// Waits for any other command that is changing the folder.
+    /// Locks and loads the folder, waiting for any other command that is changing the folder.
     pub fn open(path: &Path) -> Result<HubFolder> {
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Failure::at(path))?;
         let lock = File::open(path).and_then(|folder| folder.lock().map(|()| folder)).map_err(Failure::at(path))?;
@@ -85,7 +86,7 @@ impl HubFolder {
         save(&path, text.as_bytes()).map_err(Failure::at(&path))
     }
 
-    /// Returns the hosts that are new.
+    /// Adds `hosts`, and returns those that the hub did not already have.
     pub fn add(&mut self, hosts: &[Host]) -> Result<Vec<Host>> {
         let new: Vec<Host> = hosts.iter().filter(|host| !self.hub.hosts.contains_key(host)).cloned().collect();
         self.hub.hosts.extend(new.iter().map(|host| (host.clone(), new_password())));
@@ -113,7 +114,7 @@ impl HubFolder {
         }
     }
 
-    /// Saves the hosts, and what the server is to be given.
+    /// Saves the hosts, and writes the server's configuration. For an existing server, writes only the list of users.
     pub fn save(&self) -> Result<()> {
         self.write(STATE, &serde_json::to_string_pretty(&self.hub).map_err(Failure::no)?)?;
         let user = |(host, password): (&Host, &String)| json!({"user": host, "password": password, "permissions": subjects::permissions(host)});
@@ -127,7 +128,7 @@ impl HubFolder {
             self.write(CERTIFICATE, &made.cert.pem())?;
         }
         users.push(json!({"user": ADMINISTRATOR, "password": self.hub.password}));
-        // The server runs in the folder, so that no path of the user's has to be written in its syntax.
+        // The paths are relative to the folder, where the server runs, so no user's path needs escaping here.
         let configuration = json!({
             "listen": listen, "pid_file": PID, "jetstream": {"store_dir": "store"},
             "tls": {"cert_file": CERTIFICATE, "key_file": KEY}, "authorization": {"users": users},
@@ -145,7 +146,8 @@ impl HubFolder {
         Login::Password { user: ADMINISTRATOR.to_owned(), password: self.hub.password.clone() }
     }
 
-    /// A cluster that takes no passwords gives each host a `.creds` file, which the user puts here.
+    /// The login of `host`: the file `HOST.creds` if the user has put one in the folder, or else the host's password. A
+    /// cluster that takes no passwords needs such a file.
     pub fn login(&self, host: &Host) -> Result<Option<Login>> {
         let Some(password) = self.hub.hosts.get(host) else { return Ok(None) };
         let by_password = Login::Password { user: host.to_string(), password: password.clone() };
@@ -159,7 +161,7 @@ impl HubFolder {
     pub fn write_invites(&self) -> Result<()> {
         for host in self.hub.hosts.keys().chain(&self.hub.revoked) {
             let Some(login) = self.login(host)? else {
-                // It opens nothing any more, so one that stays does no harm.
+                // A revoked host's invite no longer works, so a failure to delete the invite does no harm.
                 let _ = std::fs::remove_file(self.invite_path(host));
                 continue;
             };

@@ -1,4 +1,4 @@
-//! `ccmail-nats`: the NATS carrier, and `ccmail link hub`. Only `ccmail` runs it.
+//! `ccmail-nats`: the NATS carrier, and `ccmail link hub`. Only `ccmail` runs this program.
 
 mod carrier;
 mod connection;
@@ -32,7 +32,7 @@ fn run() -> Result<()> {
     } else {
         Err(Failure::usage("ccmail-nats is a part of ccmail link").hint("see: ccmail link --help"))
     };
-    // A lookup of the hub's name may still be under way.
+    // Do not wait for background tasks, because a DNS lookup of the hub's name may still be running.
     runtime.shutdown_background();
     outcome
 }

@@ -10,9 +10,10 @@ use engine::hosts::settings::HubHosts;
 
 use crate::subjects;
 
-/// For each sender. Past this its oldest records are dropped, and it offers those again.
+/// The most records that a host's stream keeps from each sender. Beyond this limit the oldest records are dropped, and
+/// the sender offers them again.
 const MAX_RECORDS: i64 = 5000;
-/// A piece of a message and its envelope take about half of this.
+/// The size limit of a record. One piece of a message, with its envelope, takes about half of the limit.
 const MAX_RECORD_BYTES: i32 = 200 << 10;
 const MAX_AGE: Duration = Duration::from_secs(14 * 86_400);
 const MAX_UNACKNOWLEDGED: i64 = 64;
@@ -24,7 +25,7 @@ fn refused(error: impl std::fmt::Display) -> Failure {
         .hint("check that the server has JetStream on, and a cluster three nodes up, and run this again")
 }
 
-/// Makes what is missing, deletes the streams of revoked hosts, and tells every host who the others are.
+/// Creates the missing streams and consumers, deletes the streams of revoked hosts, and publishes the list of hosts.
 pub async fn provision(client: Client, list: &HubHosts) -> Result<()> {
     let num_replicas = if client.server_info().cluster.is_some() { CLUSTER_REPLICAS } else { 1 };
     let streams = async_nats::jetstream::new(client);

@@ -1,11 +1,11 @@
-//! The names on a hub, and which of them each host's user may use.
+//! The NATS subjects and stream names of a hub, and which of them each host may use.
 
 use mailbox_core::internal::Host;
 use serde_json::{Value, json};
 
 /// The stream that holds [`HOSTS`] and each host's [`clock`].
 pub const HUB_STREAM: &str = "ccmail_hub";
-/// Its last message lists the hosts.
+/// The subject whose last message lists the hub's hosts.
 pub const HOSTS: &str = "ccmail.hosts";
 pub const ALL_CLOCKS: &str = "ccmail.clock.*";
 pub const CONSUMER: &str = "link";
@@ -22,22 +22,23 @@ pub fn all_to(host: &Host) -> String {
     format!("ccmail.to.{}.*", host.token())
 }
 
-/// Whom a record is from, if `subject` is one of those to `host`. The server lets no user publish as another.
+/// The sender of a record on `subject`, if the subject is addressed to `host`. The result can be trusted, because the
+/// server lets no host publish under another host's name.
 pub fn sender(subject: &str, host: &Host) -> Option<Host> {
     Host::from_token(subject.strip_prefix(all_to(host).trim_end_matches('*'))?)
 }
 
-/// Where the host's consumer delivers.
+/// The subject on which the host's consumer delivers records.
 pub fn delivery(host: &Host) -> String {
     format!("ccmail.in.{}", host.token())
 }
 
-/// A host publishes here to learn the hub's time.
+/// The subject on which a host publishes to learn the hub's time.
 pub fn clock(host: &Host) -> String {
     format!("ccmail.clock.{}", host.token())
 }
 
-/// The machine that is connected as `host` answers here with its id.
+/// The subject on which the machine that is connected as `host` answers requests with its machine id.
 pub fn presence(host: &Host) -> String {
     format!("ccmail.here.{}", host.token())
 }
@@ -46,7 +47,8 @@ pub fn inbox_prefix(host: &Host) -> String {
     format!("_INBOX_{}", host.token())
 }
 
-/// A user that could make a stream or a consumer could point it at another host's mail, so none can.
+/// The NATS permissions of the user for `host`. No host may create a stream or a consumer, because either could be
+/// pointed at another host's mail.
 pub fn permissions(host: &Host) -> Value {
     let (replies, to_anyone) = (format!("{}.>", inbox_prefix(host)), format!("ccmail.to.*.{}", host.token()));
     let (acknowledge, look_up) =

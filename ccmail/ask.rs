@@ -9,7 +9,7 @@ pub fn is_possible() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-/// Anything but a plain yes is no.
+/// Asks a yes-or-no question. Any answer but "y" or "yes" counts as no.
 pub fn confirm(question: &str) -> Result<bool> {
     write!(io::stderr(), "{} [y/N] ", visible(question))?;
     let mut answer = Vec::new();

@@ -1,4 +1,4 @@
-//! `ccmail converge`.
+//! `ccmail converge`: linking a repository's sessions into its main checkout, and printing the result.
 
 use agents::claude::care::converge::{self, ConvergeTask, LIVE_PRICE, PRICE};
 use ccmail::cli::ccmail::Converge;
@@ -16,7 +16,9 @@ pub fn run(context: &Context, args: &Converge, format: Format) -> Result<Exit> {
         _ => ConvergeTask::Link,
     };
     let (outcome, mut out) = (converge::run(context, task, effect(args.dry_run))?, Out::default());
-    outcome.skipped.iter().for_each(|problem| warn(format!("skipped {problem}")));
+    for problem in &outcome.skipped {
+        warn(format!("skipped {problem}"));
+    }
     let (would, linked) = (if args.dry_run { "would " } else { "" }, outcome.linked.len());
     if format.is_json() {
         out.json(&outcome)?;

@@ -1,4 +1,4 @@
-//! `ccmail cancel` and `name`.
+//! `ccmail cancel` and `ccmail name`: withdrawing a message, and taking or releasing a name.
 
 use ccmail::cli::ccmail::Name;
 use ccmail::exit::{Exit, report_failure};

@@ -1,4 +1,4 @@
-//! `ccmail doctor`.
+//! `ccmail doctor`: printing the findings, each with its fix.
 
 use ccmail::exit::Exit;
 use ccmail::hints::hint_text;

@@ -1,4 +1,4 @@
-//! `ccmail gc`.
+//! `ccmail gc`: deleting old mail, and printing what was deleted.
 
 use ccmail::cli::ccmail::Gc;
 use ccmail::cli::effect;
@@ -14,7 +14,9 @@ use mailbox_core::internal::Pruned;
 pub fn run(context: &Context, args: &Gc, format: Format) -> Result<Exit> {
     let keep = args.older_than.map_or_else(|| context.settings().map(|settings| settings.keep_for), Ok)?;
     let (Pruned { messages, bytes, waiting }, failures) = prune(context, keep, effect(args.dry_run))?;
-    failures.iter().for_each(|failure| report_failure("ccmail", failure));
+    for failure in &failures {
+        report_failure("ccmail", failure);
+    }
     let mut out = Out::default();
     if format.is_json() {
         out.json(&GcLine { deleted: messages, bytes, undelivered: waiting, dry_run: args.dry_run })?;

@@ -1,11 +1,11 @@
-//! Subcommands that callers guess, and that are the job of another command.
+//! Errors for subcommands that callers guess, such as `ccmail send`, whose job another command does.
 
 use std::ffi::OsString;
 
 use engine::failure::Failure;
 use engine::wording::quote_exactly;
 
-/// The error for such a guess, with the command that does it.
+/// If `arguments` start with a guessed subcommand, returns an error that names the right command.
 pub fn other_command(arguments: &[OsString]) -> Option<Failure> {
     let at = arguments.iter().position(|word| word != "--json")?;
     let guess = arguments[at].to_str()?;

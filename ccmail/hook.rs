@@ -1,4 +1,4 @@
-//! `ccmail hook`.
+//! `ccmail hook`: the command that agents' hooks run.
 
 use agents::{CALL_HOOKS, HOOKS};
 use ccmail::cli::ccmail::Hook;
@@ -12,7 +12,7 @@ use engine::delivering::{call_hook, extension};
 use engine::failure::{Failure, Result};
 use engine::observer::Warning;
 
-/// A failing hook would disturb the user's session, so a failure is only reported.
+/// Runs the hook. A failure is only printed, because a hook that exits with an error would disturb the user's session.
 pub fn run(context: &Context, args: &Hook) -> Result<Exit> {
     trace::start(context, "hook");
     if let Err(failure) = reply(context, args) {

@@ -1,4 +1,4 @@
-//! `ccmail link`.
+//! `ccmail link`: listing, adding, removing and running the links to other hosts.
 
 use std::os::unix::process::CommandExt;
 
@@ -77,7 +77,9 @@ fn link_line(link: &LinkStatus) -> LinkLine {
 
 fn list(context: &Context, format: Format) -> Result<()> {
     let (links, mut out) = (status::survey(context, None)?, Out::default());
-    status::hub_fault(context).into_iter().for_each(|failure| context.warn(Warning::Recovered(failure)));
+    if let Some(failure) = status::hub_fault(context) {
+        context.warn(Warning::Recovered(failure));
+    }
     if format.is_json() {
         return Ok(links.iter().try_for_each(|link| out.json(&link_line(link)))?);
     }
@@ -91,7 +93,9 @@ fn list(context: &Context, format: Format) -> Result<()> {
         out.line(format!("{:width$}  {carrier:7}  {:5}  {age:5}  {waiting:<7}  {allow}", host.as_str(), state(link)))?;
         if let Some(error) = &link.error {
             out.line(format!("  {}", error.message))?;
-            context.advice(error).first().map_or(Ok(()), |fix| out.line(format!("  fix: {fix}")))?;
+            if let Some(fix) = context.advice(error).first() {
+                out.line(format!("  fix: {fix}"))?;
+            }
         }
         if link.sandboxed > Level::Reply {
             out.line(format!("  sandboxed sessions may {} there", link.sandboxed))?;

@@ -52,8 +52,10 @@ pub fn run(context: &Context, args: &LogArgs, format: Format) -> Result<Exit> {
                 if !wanted(&message) {
                     return;
                 }
-                // A program gets each recipient's message. For a reader, the first stands for all.
-                if let Some(broadcast) = message.envelope.broadcast.as_ref().filter(|_| !format.is_json()) {
+                // JSON lists each copy of a broadcast. Text lists only the first copy, with a summary of all.
+                if let Some(broadcast) = message.envelope.broadcast.as_ref()
+                    && !format.is_json()
+                {
                     let spread = spreads.entry(broadcast.id.clone()).or_default();
                     spread.add(message.status.state);
                     if spread.total() > 1 {
@@ -76,7 +78,7 @@ pub fn run(context: &Context, args: &LogArgs, format: Format) -> Result<Exit> {
                 };
                 let body =
                     traffic::list(viewer.get_or_insert_with(|| Viewer::new(context, &mailbox)), &mut message, layout);
-                // When following, a state that has changed since is the next update's to report.
+                // Keep the state from the scan. With `--follow`, the next update reports any change since then.
                 if args.follow || (state == State::Seen && !message.status.is_final()) {
                     message.status.state = state;
                 }

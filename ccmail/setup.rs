@@ -74,7 +74,11 @@ pub fn run(context: &Context, args: &Setup, format: Format) -> Result<Exit> {
     let mut say = |text: &str| {
         if format.is_json() { warn(text) } else { drop(out.line(text).and_then(|()| out.flush())) }
     };
-    notes.iter().filter(|_| needed > 0).for_each(|note| say(note));
+    if needed > 0 {
+        for note in &notes {
+            say(note);
+        }
+    }
     if args.dry_run {
         say(&format!("dry run: {} would change", count(needed, "file")));
         return Ok(Exit::Done);
@@ -84,7 +88,7 @@ pub fn run(context: &Context, args: &Setup, format: Format) -> Result<Exit> {
         return Err(Failure::no("nothing was changed").hint("to agree without being asked, add --yes"));
     }
     if !args.remove {
-        // A sandbox can be given only a folder that exists.
+        // Create the mailbox now, because a sandbox can be given write access only to a folder that exists.
         let mailbox = context.create_mailbox()?;
         proving::begin(&mailbox)?;
     }
@@ -97,7 +101,7 @@ pub fn run(context: &Context, args: &Setup, format: Format) -> Result<Exit> {
         for (what, fix) in installers.iter().filter_map(|one| one.detour(context, &|| installed_version(*one))) {
             say(&format!("{what}. Run: {fix}"));
         }
-        // An agent has had no chance yet to ask about the new files.
+        // Pass `Outdated` to skip the trust checks, because no agent has had a chance to ask about the new files.
         for finding in installers.iter().flat_map(|one| check_homes(context, *one, FileState::Outdated)) {
             if let (Level::Fault, Some(fix)) = (finding.level, &finding.fix) {
                 say(&format!("{}. Fix: {}", finding.what, hint_text(fix)));
@@ -117,7 +121,7 @@ pub fn run(context: &Context, args: &Setup, format: Format) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// The offers that the user takes, by their flags or when asked. One that stays open gets a note.
+/// The offers that the user accepts, by a flag or at a prompt. Each offer that is not accepted adds a line to `notes`.
 fn choose_offers(
     context: &Context,
     args: &Setup,
@@ -125,14 +129,16 @@ fn choose_offers(
     notes: &mut Vec<String>,
 ) -> Result<Vec<(Agent, &'static str)>> {
     let may_ask = !args.yes && !args.dry_run && ask::is_possible();
-    // Several agents may make one offer, which is then brought up once.
+    // If several agents make the same offer, the user is asked only once.
     let (mut taken, mut open) = (Vec::new(), Vec::<(Offer, Vec<Agent>)>::new());
     for installer in installers {
         let agent = installer.agent();
         for offer in installer.offers() {
             if args.offer_flags().any(|flag| flag == offer.flag) {
                 taken.push((agent, offer.flag));
-                notes.extend((!offer.is_proposed).then(|| offer.explanation.to_owned()));
+                if !offer.is_proposed {
+                    notes.push(offer.explanation.to_owned());
+                }
             } else if offer.is_proposed && !offer.is_decided(context.machine(), agent) {
                 match open.iter_mut().find(|(other, _)| other.explanation == offer.explanation) {
                     Some((_, agents)) => agents.push(agent),

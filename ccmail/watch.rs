@@ -41,7 +41,10 @@ pub fn wait(context: &Context, args: &Wait, format: Format) -> Result<Exit> {
         };
         // For one session, standard output is its status and nothing else.
         let is_trouble = |turn_end: &&TurnEnd| turn_end.mark.kind == TurnEndKind::Failed || turn_end.interrupted;
-        if let Some(turn_end) = turn_end.as_ref().filter(is_trouble).filter(|_| is_single && !format.is_json()) {
+        if let Some(turn_end) = turn_end.as_ref().filter(is_trouble)
+            && is_single
+            && !format.is_json()
+        {
             warn(watches::describe(id, turn_end, &names, DETAIL_CHARS));
         }
         let detail = turn_end.as_ref().map(|turn_end| &turn_end.detail);

@@ -1,4 +1,4 @@
-//! `ccmail whoami`.
+//! `ccmail whoami`: printing the session that runs this command, and the evidence for that.
 
 use ccmail::exit::Exit;
 use ccmail::output::{Format, Out};

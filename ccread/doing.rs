@@ -1,4 +1,4 @@
-//! `--doing`: what each running session is at.
+//! `--doing`: what each running session is working on.
 
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
@@ -28,7 +28,7 @@ pub fn one(context: &Context, args: &ReadArgs, query: &str) -> Result<Exit> {
 }
 
 pub fn all(context: &Context, args: &ReadArgs, filter: SessionFilter) -> Result<Exit> {
-    // Where no agent reports a status, fresh words are the best sign of life.
+    // A session with an unknown status counts as running if it was active recently.
     let is_live = |session: &&Session| {
         let is_fresh = mark(session.last_active) == "active" || args.since.is_some();
         session.status.is_running() || (session.status == Status::Unknown && is_fresh)
@@ -42,7 +42,7 @@ pub fn all(context: &Context, args: &ReadArgs, filter: SessionFilter) -> Result<
     print(context, args, Pager::new(context, args, None, filter.since), &live, &sessions)
 }
 
-/// No short id stands for one of `others` too.
+/// Prints the `shown` sessions. Each short id is made long enough to differ from the ids of `others`.
 fn print(context: &Context, args: &ReadArgs, mut pager: Pager, shown: &[&Session], others: &[Session]) -> Result<Exit> {
     let (addresses, branches, unshown) =
         (Addresses::read(context), Branches::default(), UnshownMail::of_caller(context));
@@ -59,8 +59,8 @@ fn print(context: &Context, args: &ReadArgs, mut pager: Pager, shown: &[&Session
             let stated = session.clients.iter().find_map(|client| client.waiting_for.clone());
             (session.status == Status::Waiting).then(|| stated.unwrap_or_else(|| blocked_on(session, &activity)))
         });
-        // A client that was killed has left its calls open.
-        let call = activity.open_calls.last().filter(|_| session.status != Status::Stopped);
+        // Ignore a stopped session's open calls, which a killed client leaves behind.
+        let call = if session.status == Status::Stopped { None } else { activity.open_calls.last() };
         let tool = call.map(|call| masked(call.to_string()));
         let (subagents, prompt) = (running_subagents(session, &activity), activity.prompt(engine::context::PEERS));
         let is_caller = caller.as_ref().is_some_and(|caller| caller.id == session.id);

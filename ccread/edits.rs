@@ -78,7 +78,7 @@ pub fn overlap(context: &Context, args: &ReadArgs, filter: SessionFilter) -> Res
     Ok(Exit::Done)
 }
 
-/// Words each editor together with its session.
+/// Formats each editor of a file together with the editor's session.
 struct Listing<'a> {
     context: &'a Context,
     sessions: HashMap<&'a str, &'a Session>,

@@ -1,4 +1,4 @@
-//! A session on another host, as a conversation.
+//! Reading a session that is on another host.
 
 use std::time::Duration;
 
@@ -19,12 +19,12 @@ use crate::read::{list_subagents, needs_heading, warn_of_later_id};
 use crate::selection::Selection;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
-/// Far more turns than come between two looks.
+/// How many turns each poll of `--follow` asks for: far more than can arrive between two polls.
 const FOLLOWED_TURNS: usize = 200;
 const MAX_HEADING_CHARS: usize = 600;
 
 pub fn run(context: &Context, args: &ReadArgs, host: &Host, query: String, since: Option<Millis>) -> Result<Exit> {
-    let last = args.last.filter(|_| !args.new && !args.follow && args.grep.is_none() && args.after.is_none());
+    let last = if args.new || args.follow || args.grep.is_some() || args.after.is_some() { None } else { args.last };
     let (subagent, tools) = (args.subagent.clone(), args.tools);
     let mut request = ReadRequest { query, subagent, tools, sent: true, last, unless: None };
     let mut reading = far_reading::read(context, host, &request)?;
@@ -37,7 +37,9 @@ pub fn run(context: &Context, args: &ReadArgs, host: &Host, query: String, since
         let subagents = reading.subagents.into_iter().map(|(id, description)| (id, description, None));
         return list_subagents(context, args, &id, subagents.collect());
     }
-    if let Some(next) = later_id(&reading).filter(|_| !args.follow) {
+    if let Some(next) = later_id(&reading)
+        && !args.follow
+    {
         warn_of_later_id(&format!("{next}@{host}"));
     }
     let last_day = reading.turns.iter().rev().find_map(|turn| turn.time);
@@ -48,21 +50,29 @@ pub fn run(context: &Context, args: &ReadArgs, host: &Host, query: String, since
     }
     let mut is_down = false;
     while !reader_gone(FOLLOW_INTERVAL) {
-        (request.query, request.unless) = (reading.id.to_string(), reading.version);
-        if let Some(next) = later_id(&reading).filter(|_| args.subagent.is_none()) {
+        request.query = reading.id.to_string();
+        request.unless = reading.version;
+        if let Some(next) = later_id(&reading)
+            && args.subagent.is_none()
+        {
             warn(format!("this conversation goes on as {next}@{host}"));
             selection.move_to(&host.stand_in(&next)?);
             request.query = next.to_string();
-            (reading.id, reading.later_id) = (next, None);
+            reading.id = next;
+            reading.later_id = None;
         }
         // After an outage, any number of turns may be new.
         request.last = (!is_down).then_some(FOLLOWED_TURNS);
         match far_reading::read(context, host, &request) {
             Ok(later) => {
-                (reading, is_down) = (later, false);
+                reading = later;
+                is_down = false;
                 selection.print(&mut reading.turns)?;
             }
-            Err(failure) if !std::mem::replace(&mut is_down, true) => warn(format!("warning: {}", failure.message)),
+            Err(failure) if !is_down => {
+                is_down = true;
+                warn(format!("warning: {}", failure.message));
+            }
             Err(_) => {}
         }
     }
@@ -73,7 +83,7 @@ fn later_id(reading: &Reading) -> Option<Endpoint> {
     reading.later_id.as_ref()?.parse().ok()
 }
 
-/// What names the bookmark of `--new`.
+/// The name of the bookmark that `--new` keeps for a session or one of its subagents.
 fn marked(id: &str, args: &ReadArgs) -> String {
     args.subagent.as_ref().map_or_else(|| id.to_owned(), |subagent| format!("{id}-{}", session_core::hash(subagent)))
 }

@@ -1,4 +1,4 @@
-//! `--follow`: waiting for a conversation to change, under whichever id it has by then.
+//! `--follow`: waiting for a conversation to change, even if the conversation moves to a new session id.
 
 use std::time::Duration;
 
@@ -24,12 +24,12 @@ pub struct Follower<'a> {
 impl<'a> Follower<'a> {
     pub fn new(context: &'a Context, args: &'a ReadArgs, id: &Endpoint, session: Option<&Session>) -> Follower<'a> {
         let client = session.and_then(|session| session.clients.first().cloned());
-        // A registry names the old id for a moment after `/clear`.
+        // Start a little in the past, because a registry still names the old id for a moment after `/clear`.
         let lag = engine::addressing::forwarding::CHANGEOVER.as_millis() as Millis;
         Follower { id: id.clone(), context, args, client, started_at: mailbox_core::time::now().saturating_sub(lag) }
     }
 
-    /// Waits for a transcript that `is_new`. `None` once nobody reads the output.
+    /// Waits for a transcript that `is_new` accepts. `None` once nobody reads the output.
     pub fn await_change(&mut self, is_new: &dyn Fn(&Source) -> bool) -> Option<Source> {
         while !reader_gone(INTERVAL) {
             let session = transcripts::current(self.context, self.id.as_str());
@@ -37,7 +37,7 @@ impl<'a> Follower<'a> {
             if let Some(source) = source.filter(is_new) {
                 return Some(source);
             }
-            // The old transcript has been read to its end. A subagent's stays with it.
+            // The old transcript has been read to its end, so look for a new id. A subagent never moves to a new id.
             if self.args.subagent.is_none() {
                 self.follow_move(session.as_ref());
             }
@@ -51,18 +51,20 @@ impl<'a> Follower<'a> {
             self.client = Some(client.clone());
         }
         let moved = || transcripts::client_move(context, self.client.as_ref()?, self.started_at);
-        // Until a moved session has a transcript, its earlier one stands for it, and names this very id.
+        // Until the new id has a transcript, a lookup returns the earlier session, which points to the new id again.
+        // Ignore that earlier session.
         let session = session.filter(|session| session.id == self.id.as_str());
         match session
             .and_then(|session| transcripts::later_id(context, session))
             .map(ClientMove::Cleared)
             .or_else(moved)
         {
-            // With `--here`, it has to be a session of this repository too.
+            // Look the new id up through `find`, so that `--here` also limits the new session to this repository.
             Some(ClientMove::Cleared(next)) if context.finder.session(None, &next).is_some() => {
                 if let Ok(target) = crate::read::find(context, self.args, &next) {
                     warn(format!("this conversation goes on as {}", target.id));
-                    (self.id, self.client) = (target.id, None);
+                    self.id = target.id;
+                    self.client = None;
                 }
             }
             Some(ClientMove::Left(other)) => {

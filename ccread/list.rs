@@ -1,4 +1,4 @@
-//! The list of sessions.
+//! Listing sessions, which is what `ccread` does with no SESSION.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -23,7 +23,7 @@ use crate::render::title;
 
 const ACTIVE_WITHIN: Duration = Duration::from_secs(300);
 const RECENT_WITHIN: Duration = Duration::from_secs(86_400);
-/// How many sessions that are not running the plain list shows.
+/// The plain list shows this many of the newest sessions, and after those only running sessions.
 const MAX_ROWS: usize = 40;
 
 pub fn mark(last_active: Option<Millis>) -> &'static str {

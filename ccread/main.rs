@@ -40,9 +40,9 @@ fn run(args: &ReadArgs) -> Result<Exit> {
     match (args, search::pattern(args)?) {
         (ReadArgs { session: Some(query), doing: true, .. }, None) => doing::one(&context, args, query),
         (ReadArgs { session: Some(query), doing: false, .. }, _) => {
-            match far_sessions::split(&context, query).filter(|_| !args.here) {
-                Some((host, there)) => far::run(&context, args, &host, there, since),
-                None => read::run(&context, args, query, since),
+            match far_sessions::split(&context, query) {
+                Some((host, there)) if !args.here => far::run(&context, args, &host, there, since),
+                _ => read::run(&context, args, query, since),
             }
         }
         (ReadArgs { commit: Some(revision), .. }, _) => origin::commit(&context, args, revision, filter),

@@ -1,4 +1,4 @@
-//! `--commit` and `--pr`: the session that made something.
+//! `--commit` and `--pr`: finding the session that made a commit or a pull request.
 
 use ccmail::checkpoints::checkpoint_line;
 use ccmail::cli::ccread::ReadArgs;
@@ -31,7 +31,7 @@ pub fn commit(context: &Context, args: &ReadArgs, revision: &str, filter: Sessio
     };
     let checkpoints =
         in_repository.and_then(|is_in| if is_in { Notes::here()?.of_commit(&query) } else { Ok(Vec::new()) });
-    // By the next page, a revision may name another commit.
+    // Put the commit's id in the next page's command, because a revision such as `HEAD` may have moved by then.
     let mut pager =
         Pager::new(context, &ReadArgs { commit: Some(query.id.clone()), ..args.clone() }, None, filter.since);
     let is_found = print_related(context, args, &mut pager, filter, &query)?;
@@ -86,7 +86,7 @@ fn show_checkpoint(args: &ReadArgs, pager: &mut Pager, snapshot: &Snapshot) -> R
     Ok(shown.iter().try_for_each(|turn| printer.turn(pager, turn, true, 0).map(drop))?)
 }
 
-/// Says whether any session has to do with `artifact`.
+/// Prints the sessions that made, linked or mentioned `artifact`. Returns whether there were any.
 fn print_related(
     context: &Context,
     args: &ReadArgs,

@@ -1,4 +1,5 @@
-//! Text for a reader that may be an agent, which cuts long output. That one gets a page, and the next command.
+//! Paging `ccread`'s text. An agent's shell tool truncates long output, so a caller that may be an agent gets one page
+//! and the command for the next page.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -12,12 +13,12 @@ use mailbox_core::page::{self, PART_BYTES};
 use mailbox_core::text::visible;
 use session_core::Millis;
 
-/// Room on a page for the lines on standard error, and for the last line's own words.
+/// The room kept on a page for the lines on standard error, and for the fixed text of the "Next:" line.
 const NOTES_BYTES: usize = 1000;
-/// A longer word is cut wherever a page ends.
+/// A word longer than this limit may be split across pages.
 const MAX_WORD_BYTES: usize = 200;
 
-/// One line, or a turn's lines. Its start is coloured on a terminal.
+/// One line, or all the lines of a turn. `start` is coloured on a terminal.
 #[derive(Clone, PartialEq)]
 pub struct Entry {
     pub tint: Option<Tint>,
@@ -38,7 +39,7 @@ impl Entry {
 /// How much of an entry the reader now has.
 pub enum Shown {
     Whole,
-    /// Only this many of its parts.
+    /// Only this many of the entry's parts.
     Parts(usize),
 }
 
@@ -47,16 +48,19 @@ pub struct Pager {
     is_paged: bool,
     /// The command for the next page, without its cursor.
     command: String,
-    /// The time up to which this listing holds, so that its pages fit together. `--new` needs no cursor, and has none.
+    /// The cut-off time of the listing, which all pages share so that they fit together. `None` with `--new`, whose
+    /// bookmark replaces the cursor.
     as_of: Option<Millis>,
-    /// How many parts earlier pages have shown, and how many have come so far. An entry that fits a page is one part.
+    /// How many parts the earlier pages showed. An entry that fits on a page is one part.
     to_skip: usize,
+    /// How many parts have been skipped or printed so far.
     passed: usize,
     bytes: usize,
-    /// How many entries did not fit, or not whole.
+    /// How many entries did not fit on the page, wholly or in part.
     left: usize,
-    /// What stands above the next entry that is printed, and what stands above the last one.
+    /// The heading above the next entry that is printed.
     heading: Option<Entry>,
+    /// The heading that was printed last.
     last_heading: Option<Entry>,
 }
 
@@ -77,14 +81,14 @@ impl Pager {
         }
     }
 
-    /// On a first page, covers what is stamped `time`, though a client's clock may run ahead.
+    /// On the first page, extends the cut-off time to include `time`, since a client's clock may run ahead.
     pub fn cover(&mut self, time: Option<Millis>) {
         if self.to_skip == 0 {
             self.as_of = self.as_of.map(|as_of| as_of.max(time.unwrap_or(0)));
         }
     }
 
-    /// Sets the line under which the next entries stand. It is repeated on each page that has some of them.
+    /// Sets the heading for the next entries. The heading is repeated on each page that has some of those entries.
     pub fn heading(&mut self, heading: Entry) {
         self.heading = Some(heading);
     }
@@ -107,15 +111,15 @@ impl Pager {
             return Ok(Shown::Parts(known));
         }
         let parts = page::parts(words(&visible(&entry.rest)));
-        // Another `--width` gives other parts.
+        // Start the entry again if `known` is out of range, as when a different `--width` gives fewer parts.
         let known = if known < parts.len() { known } else { 0 };
         for (at, part) in parts.iter().enumerate().skip(known) {
             if self.passed >= self.to_skip {
                 let before = if at > 0 { " [continued] " } else { "" };
                 let after = if at + 1 < parts.len() { " [continues]" } else { "" };
                 let part = Entry { rest: format!("{before}{part}{after}"), ..entry.clone() };
-                let heading = self.heading.iter().filter(|_| self.heading != self.last_heading);
-                let bytes = heading.chain([&part]).map(|line| line.start.len() + line.rest.len() + 1).sum();
+                let heading = if self.heading == self.last_heading { None } else { self.heading.as_ref() };
+                let bytes = heading.into_iter().chain([&part]).map(|line| line.start.len() + line.rest.len() + 1).sum();
                 if !page::fits(self.bytes, bytes, self.command.len() + NOTES_BYTES) {
                     self.left = 1;
                     return Ok(Shown::Parts(at));
@@ -129,7 +133,7 @@ impl Pager {
     }
 
     fn write(&mut self, entry: &Entry) -> io::Result<()> {
-        let heading = self.heading.as_ref().filter(|_| self.heading != self.last_heading);
+        let heading = if self.heading == self.last_heading { None } else { self.heading.as_ref() };
         for Entry { tint, start, rest } in heading.into_iter().chain([entry]) {
             match tint {
                 Some(tint) => self.out.tinted(*tint, start, rest)?,
@@ -146,13 +150,13 @@ impl Pager {
         self.left > 0
     }
 
-    /// Ends the page. Whatever is printed later comes a little at a time, and is not paged.
+    /// Ends the page. Later output, as from `--follow`, comes a little at a time and is not paged.
     pub fn finish(&mut self) -> io::Result<()> {
         if std::mem::take(&mut self.is_paged) && self.is_full() {
             let cursor = self.as_of.map(|as_of| format!(" --after {}", PageCursor { shown: self.passed, as_of }));
             self.out.line(format!("[{} more. Next: {}{}]", self.left, self.command, cursor.unwrap_or_default()))?;
             self.out.flush()?;
-            // A filter such as `grep` would hide that line.
+            // Also warn on standard error, because a filter such as `grep` would hide the "Next:" line.
             if !is_one_stream() {
                 warn("note: that was one page, whose last line gives the next command. --json prints all");
             }
@@ -161,14 +165,14 @@ impl Pager {
     }
 }
 
-/// `text` in pieces that end at a space or a line's end, where it has any.
+/// Splits `text` into pieces that end at a space or a newline, where possible.
 fn words(text: &str) -> impl Iterator<Item = &str> {
     let mut rest = text;
     std::iter::from_fn(move || {
         let window = &rest[..rest.floor_char_boundary(MAX_WORD_BYTES)];
         let end = window.rfind([' ', '\n']).map_or(window.len(), |at| at + 1);
-        let piece;
-        (piece, rest) = rest.split_at(if text.len() <= PART_BYTES { rest.len() } else { end });
+        let (piece, after) = rest.split_at(if text.len() <= PART_BYTES { rest.len() } else { end });
+        rest = after;
         (!piece.is_empty()).then_some(piece)
     })
 }
@@ -181,7 +185,8 @@ fn is_one_stream() -> bool {
     file(&io::stdout()) == file(&io::stderr())
 }
 
-/// The command that was run, with nothing in it that can come to mean something else: a title, or an age.
+/// Rebuilds the command line for the next page. An id replaces a title and a time replaces an age, because a title or
+/// an age could mean something else by then.
 fn command_line(args: &ReadArgs, subject: Option<&str>, since: Option<Millis>) -> String {
     let switches = [
         ("all", args.all),
@@ -205,14 +210,14 @@ fn command_line(args: &ReadArgs, subject: Option<&str>, since: Option<Millis>) -
         ("grep", args.grep.clone()),
         ("context", number(args.context)),
         ("since", since.map(rfc3339)),
-        // What `--last` leaves out of `--new` has been passed over by now.
-        ("last", number(args.last.filter(|_| !args.new))),
+        // With `--new`, the bookmark has already skipped the turns that `--last` left out.
+        ("last", number(if args.new { None } else { args.last })),
         ("width", number(args.width)),
     ];
     let switches = switches.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| format!(" --{name}"));
     let options = options.into_iter().filter_map(|(name, value)| Some(format!(" --{name}={}", quote(&value?))));
     let subject = subject.map(|subject| format!(" {}", quote(subject)));
-    // A user's rule that allows a command names how it starts.
+    // Keep `--here` first, because a user's allow rule matches the start of a command.
     let start = if args.here { "ccread --here" } else { "ccread" };
     [start.to_owned()].into_iter().chain(subject).chain(switches).chain(options).collect()
 }

@@ -1,4 +1,4 @@
-//! One session, as a conversation.
+//! Reading one session on this machine, and printing its conversation.
 
 use std::path::PathBuf;
 
@@ -64,7 +64,8 @@ pub fn run(context: &Context, args: &ReadArgs, query: &str, since: Option<Millis
     let mut selection = Selection::new(context, args, (&follower.id, &source.id), since, anchor)?;
     let mut conversation = Conversation::new(PEERS, args.tool_calls());
     match args.last {
-        // A bookmark counts identical turns from the start of the file, and a window may lack a match's context.
+        // Read only the tail, except in two cases. The bookmark of `--new` counts identical turns from the start of the
+        // file, and the tail may lack the turns that `--context` asks for.
         Some(count) if !args.new && args.context.is_none() => {
             conversation = Conversation::tail(&source, PEERS, args.tool_calls(), count, |turn| selection.counts(turn))?
         }
@@ -82,29 +83,36 @@ pub fn run(context: &Context, args: &ReadArgs, query: &str, since: Option<Millis
         if follower.id != id {
             selection.move_to(&follower.id);
         }
-        // After a rewrite the whole file is read again. What lay before the first window is not news.
-        let horizon =
-            conversation.turns.first().map(Turn::fingerprint).filter(|_| !source.continues(&conversation.cursor));
+        // If the file was rewritten, the whole file is read again. Turns before the first turn read so far are not new.
+        let horizon = match conversation.turns.first().map(Turn::fingerprint) {
+            Some(first) if !source.continues(&conversation.cursor) => Some(first),
+            _ => None,
+        };
         let known = conversation.cursor.skipped.clone();
         conversation.update(&source)?;
         warn_of_skipped(&source, &conversation.cursor.skipped, &known);
         let before = horizon.and_then(|first| conversation.turns.iter().position(|turn| turn.fingerprint() == first));
-        conversation.turns.iter().take(before.unwrap_or(0)).for_each(|turn| selection.bookmark.mark(turn));
+        for turn in conversation.turns.iter().take(before.unwrap_or(0)) {
+            selection.bookmark.mark(turn);
+        }
     }
     Ok(selection.conclude())
 }
 
-/// A program that gives the whole id cannot get another session, and finds that id in each line.
+/// Whether to say which session is being read. With `--json` and a full id there is no need: the id cannot match
+/// another session, and each line of output has the id.
 pub fn needs_heading(args: &ReadArgs, query: &str, id: &Endpoint) -> bool {
     !args.json || query != id.as_str()
 }
 
-/// Says which session this is.
+/// Says on standard error which session is being read.
 fn introduce(context: &Context, args: &ReadArgs, target: &Target, session: &Session) {
     let subagent = args.subagent.as_deref().filter(|id| !id.is_empty());
     let subagent = subagent.map_or(String::new(), |id| format!("subagent {} of ", one_line(id, 60)));
     warn(format!("reading {subagent}{}", transcripts::heading(context, session)));
-    if let Some(earlier) = transcripts::earlier_id(context, &target.id).filter(|_| args.after.is_none()) {
+    if let Some(earlier) = transcripts::earlier_id(context, &target.id)
+        && args.after.is_none()
+    {
         warn(format!("this conversation began under another id. Read that part with: ccread {earlier}"));
     }
 }
@@ -128,7 +136,7 @@ pub fn warn_of_later_id(next: &str) {
     warn(format!("this conversation goes on under another id. Read the rest with: ccread {next}"));
 }
 
-/// Says what was left out, if that is more than the `known` that has been said already.
+/// Warns of skipped records, if there are more than the `known` ones that were already reported.
 fn warn_of_skipped(source: &Source, skipped: &Skipped, known: &Skipped) {
     let path = source.path.display();
     if skipped.damaged > known.damaged {
@@ -141,7 +149,7 @@ fn warn_of_skipped(source: &Source, skipped: &Skipped, known: &Skipped) {
     }
 }
 
-/// Each subagent has its id, its description, and its transcript if that is on this machine.
+/// Prints `subagents`. Each is an id, a description, and the transcript's path if the transcript is on this machine.
 pub fn list_subagents(
     context: &Context,
     args: &ReadArgs,

@@ -1,4 +1,4 @@
-//! Sessions and turns as lines.
+//! Formatting sessions and turns as lines of text.
 
 use std::io;
 
@@ -11,7 +11,7 @@ use session_core::{Role, Session, Turn};
 
 use crate::pager::{Entry, Pager, Shown};
 
-/// How much of a tool call the text shows, unless `--width` says.
+/// How many characters of a tool call are shown, unless `--width` is given.
 const TOOL_CHARS: usize = 300;
 
 pub fn title(session: &Session) -> String {
@@ -23,7 +23,7 @@ pub fn title(session: &Session) -> String {
     }
 }
 
-/// The whole id, with its host if that is another.
+/// The session's whole id, as `ID@HOST` if the session is on another host.
 pub fn full_address(session: &Endpoint) -> String {
     match session.located() {
         (Some(host), id) => format!("{id}@{host}"),
@@ -31,12 +31,12 @@ pub fn full_address(session: &Endpoint) -> String {
     }
 }
 
-/// Who spoke, and whether the turn only stands beside a match.
+/// Who spoke, with "(context)" added if the turn is shown only because it is near a match.
 pub fn speaker(turn: &Turn, is_match: bool) -> String {
     output::speaker(turn) + if is_match { "" } else { " (context)" }
 }
 
-/// Prints turns, with the date whenever it changes.
+/// Prints turns, with a date line whenever the date changes.
 pub struct TurnPrinter {
     session: Endpoint,
     json: bool,
@@ -45,11 +45,11 @@ pub struct TurnPrinter {
 
 impl TurnPrinter {
     pub fn new(session: Endpoint, args: &ReadArgs) -> TurnPrinter {
-        // A match could lie in what is cut of a tool call.
+        // With `--grep`, tool calls are not truncated by default, because the match could be in the truncated part.
         TurnPrinter { session, json: args.json, width: args.width.or(args.grep.as_ref().map(|_| 0)) }
     }
 
-    /// `parts_read` is how much of a long turn its reader has had before.
+    /// Prints one turn. `parts_read` is how many parts of a long turn the reader has already been shown.
     pub fn turn(&self, pager: &mut Pager, turn: &Turn, is_match: bool, parts_read: usize) -> io::Result<Shown> {
         let text = if self.json { &turn.text } else { turn.text.trim_matches('\n') };
         let width = self.width.or((turn.role == Role::Tool && !self.json).then_some(TOOL_CHARS));
@@ -70,7 +70,7 @@ impl TurnPrinter {
             Role::Tool | Role::Notice => Tint::Dim,
         };
         let time = turn.time.map_or(String::new(), |time| local(time, "%H:%M "));
-        // Further lines are indented, so that no text can pass for the start of another turn.
+        // Indent the later lines, so that no text can look like the start of another turn.
         let text = text.replace("\r\n", "\n").replace('\n', "\n  ");
         pager
             .rest_of(Entry::tinted(tint, format!("{time}{}:", speaker(turn, is_match)), format!(" {text}")), parts_read)

@@ -1,4 +1,4 @@
-//! Which of a conversation's turns the flags ask for, and which of those are yet to be printed.
+//! Selecting the turns that the flags ask for, and tracking which of those turns have been printed.
 
 use ccmail::cli::ccread::ReadArgs;
 use ccmail::exit::Exit;
@@ -25,7 +25,7 @@ pub struct Selection<'a> {
     start: Option<Millis>,
     /// Where `--new` keeps the bookmark.
     saved_at: Option<BookmarkPlace>,
-    /// `--last`, which holds only for the first printing.
+    /// The value of `--last`, which applies only to the first call of `print`.
     limit: Option<usize>,
     printer: TurnPrinter,
     pager: Pager,
@@ -33,7 +33,8 @@ pub struct Selection<'a> {
 }
 
 impl<'a> Selection<'a> {
-    /// `marked` names the bookmark of `--new`. `last_day` is what a bare time of day in `--from` refers to.
+    /// `marked` is the name of the bookmark for `--new`. A time with no date in `--from` falls on the day of
+    /// `last_day`.
     pub fn new(
         context: &'a Context,
         args: &'a ReadArgs,
@@ -57,7 +58,7 @@ impl<'a> Selection<'a> {
         })
     }
 
-    /// The conversation goes on under another id.
+    /// Switches to `session`, the new id under which the conversation continues.
     pub fn move_to(&mut self, session: &Endpoint) {
         self.printer = TurnPrinter::new(session.clone(), self.args);
         self.saved_at = self.saved_at.take().map(|_| BookmarkPlace::of(self.context, session.as_str()));
@@ -67,12 +68,12 @@ impl<'a> Selection<'a> {
         self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(turn.text.as_bytes()))
     }
 
-    /// Whether `--last` counts `turn`. A later page counts back from where the first one did.
+    /// Whether `turn` counts towards `--last`. Turns newer than the first page do not, so all pages count back alike.
     pub fn counts(&self, turn: &Turn) -> bool {
         self.matches(turn) && self.args.after.is_none_or(|cursor| turn.time <= Some(cursor.as_of))
     }
 
-    /// Prints what is new in `all`. Says whether that was everything, and not only a page.
+    /// Prints the selected turns of `all` that are not yet printed. Returns false if they did not fit on one page.
     pub fn print(&mut self, all: &mut [Turn]) -> Result<bool> {
         UnshownMail::of_caller(self.context).mask(all);
         self.pager.cover(all.iter().filter_map(|turn| turn.time).max());
@@ -103,14 +104,16 @@ impl<'a> Selection<'a> {
         }
         self.pager.finish()?;
         let has_moved = !skipped.is_empty() || is_shown.contains(&true);
-        if let Some(Err(failure)) = self.saved_at.as_ref().filter(|_| has_moved).map(|place| place.save(&self.bookmark))
+        if let Some(place) = &self.saved_at
+            && has_moved
+            && let Err(failure) = place.save(&self.bookmark)
         {
             warn(format!("warning: --new cannot remember this, and will print it again: {}", failure.message));
         }
         Ok(!self.pager.is_full())
     }
 
-    /// Says so if no text was printed.
+    /// Returns the exit code. If no turn was printed, also says so on standard error.
     pub fn conclude(&self) -> Exit {
         if self.has_printed {
             return Exit::Done;

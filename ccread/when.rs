@@ -1,4 +1,4 @@
-//! Times as people type them.
+//! Parsing the dates, times and ages that people type for `--since` and `--from`.
 
 use ccmail::output::zone;
 use engine::failure::{Failure, Result};
@@ -32,7 +32,7 @@ fn parse_in(
     if text.len() >= 4 && text.bytes().all(|byte| byte.is_ascii_digit()) {
         return Err(format!("is ambiguous. Write {text}s for seconds, or a date as 2026-07-29"));
     }
-    // Not in lower case, where `3M`, three months, would be three minutes.
+    // Try the original case first, because in lower case `3M` (three months) would mean three minutes.
     if let Ok(age) = duration(text.trim_end_matches(" ago")).or_else(|_| duration(lower.trim_end_matches(" ago"))) {
         return Ok(now.checked_sub(age).unwrap_or(Timestamp::UNIX_EPOCH));
     }

@@ -1,4 +1,5 @@
-//! The command line, as models really type it. A slip is forgiven or refused, and never becomes part of the message.
+//! Parsing `ccsend`'s command line, allowing for the mistakes that models make. A mistake is either corrected or
+//! refused, and never becomes part of the message.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -15,7 +16,8 @@ use engine::settings::duration;
 use engine::wording::{quote, quote_exactly};
 use mailbox_core::text::one_line;
 
-/// Put before text that starts with a dash, to keep clap from taking it for a flag. No argument can hold this byte.
+/// The prefix that keeps clap from reading text that starts with a dash as a flag. No real argument can hold a NUL
+/// byte.
 const SHIELD: &str = "\0";
 
 /// Parses the arguments. clap ends the process on the mistakes that it finds itself.
@@ -38,7 +40,7 @@ pub fn parse(context: &Context) -> Result<SendArgs> {
     }
     args.session = args.session.map(|session| session.trim_start_matches(SHIELD).to_owned());
 
-    // What stands behind `--` is meant as it is.
+    // Count the words after `--`, which are taken literally.
     let escaped = typed.iter().position(|word| word == "--").map_or(0, |at| typed.len() - at - 1);
     refuse_stray_duration(&matches, args.words.len() + 1 - escaped.min(args.words.len() + 1), &args)?;
     if escaped < args.words.len() {
@@ -59,7 +61,7 @@ pub fn parse(context: &Context) -> Result<SendArgs> {
     Ok(args)
 }
 
-/// An argument with a space in it is text, unless it is a flag of ours with `=` and its value.
+/// Marks `word` as text if it starts with a dash and has a space, unless it is one of our flags, as in `--from=a b`.
 fn shield(command: &clap::Command, word: &OsString) -> OsString {
     let bytes = word.as_bytes();
     let name = bytes.split(|&byte| byte == b'=').next().and_then(|name| name.strip_prefix(b"--"));
@@ -73,7 +75,7 @@ fn as_text(word: &OsString) -> OsString {
     [OsStr::new(SHIELD), word].into_iter().collect()
 }
 
-/// `ccsend SESSION run ls -h now`, for which clap would print the help and exit 0.
+/// Refuses `ccsend SESSION run ls -h now`, for which clap would print the help and exit 0.
 fn help_among_words(command: &mut clap::Command, shielded: &[OsString], typed: &[OsString]) -> Option<Failure> {
     let is_help = |word: &OsString| ["-h", "--help", "-V", "--version"].iter().any(|flag| word == flag);
     let flag = typed.iter().find(|word| is_help(word))?;
@@ -83,13 +85,17 @@ fn help_among_words(command: &mut clap::Command, shielded: &[OsString], typed: &
     among.contains(&as_text(flag)).then(|| cut_out(&flag.to_string_lossy(), typed, &args))
 }
 
-/// Where on the command line the values of an argument stand.
+/// The positions on the command line of the values of the argument `id`.
 fn places(matches: &ArgMatches, id: &str) -> Vec<usize> {
     let is_given = matches.value_source(id) == Some(ValueSource::CommandLine);
-    matches.indices_of(id).filter(|_| is_given).into_iter().flatten().collect()
+    match matches.indices_of(id) {
+        Some(indices) if is_given => indices.collect(),
+        _ => Vec::new(),
+    }
 }
 
-/// `--wait 30`. Only the first `unescaped` of SESSION and the words are suspect.
+/// Refuses `--wait 30`, where `30` would become part of the message. Only the first `unescaped` positional arguments,
+/// which come before `--`, are checked.
 fn refuse_stray_duration(matches: &ArgMatches, unescaped: usize, args: &SendArgs) -> Result<()> {
     let flag = if args.ask { "ask" } else { "wait" };
     let Some(flag_at) = places(matches, flag).pop() else { return Ok(()) };
@@ -97,7 +103,7 @@ fn refuse_stray_duration(matches: &ArgMatches, unescaped: usize, args: &SendArgs
     let values: Vec<&OsStr> = args.session.iter().map(OsStr::new).chain(args.words.iter().map(AsRef::as_ref)).collect();
     let placed = places(matches, "session").into_iter().chain(places(matches, "words")).zip(&values);
     let next = placed.take(unescaped).find(|(at, _)| *at == flag_at + 1).and_then(|(_, value)| value.to_str());
-    // With `--re`, SESSION may be given or not.
+    // With `--re`, SESSION is optional, so the second of two values may be the whole message.
     let is_spare =
         values.len() > needed && !(args.re.is_some() && values.len() == 2 && next.map(OsStr::new) == Some(values[1]));
     match next.filter(|next| is_spare && duration(next).is_ok()) {
@@ -127,7 +133,7 @@ fn refuse_flag_among_words(
 }
 
 fn cut_out(flag: &str, typed: &[OsString], args: &SendArgs) -> Failure {
-    // SESSION may be the same word as the first of the message.
+    // Skip past SESSION first, because the message may start with the same word.
     let session = args.session.as_deref().unwrap_or_default();
     let rest: Vec<&OsString> = typed.iter().skip(1).skip_while(|word| *word != session).skip(1).collect();
     let start = rest.iter().position(|word| Some(*word) == args.words.first()).unwrap_or(0);
@@ -142,7 +148,7 @@ fn cut_out(flag: &str, typed: &[OsString], args: &SendArgs) -> Failure {
         .hint("if it is a flag, put it before or after the message")
 }
 
-/// `--attach *.log`, of which only the first file would be attached.
+/// Refuses `--attach *.log`, which would attach the first file and put the other names in the message.
 fn refuse_second_file(matches: &ArgMatches, args: &SendArgs) -> Result<()> {
     let attached = places(matches, "attach");
     let is_stray = |(at, word): &(usize, &OsString)| attached.contains(&(at - 1)) && Path::new(word).is_file();
@@ -156,10 +162,10 @@ fn refuse_second_file(matches: &ArgMatches, args: &SendArgs) -> Result<()> {
     .hint("if it is part of the message, put it before --attach"))
 }
 
-/// Whether the last word stands behind text that was quoted as a whole, and so is hardly more of it.
+/// The second of two words, if the first is quoted text with spaces. The second word is then unlikely to be more text.
 fn afterthought(args: &SendArgs) -> Option<&str> {
     let [text, last] = &args.words[..] else { return None };
-    last.to_str().filter(|_| text.as_bytes().contains(&b' '))
+    if text.as_bytes().contains(&b' ') { last.to_str() } else { None }
 }
 
 fn refuse_trailing_dash(args: &SendArgs) -> Result<()> {
@@ -180,9 +186,10 @@ fn refuse_second_recipient(context: &Context, args: &SendArgs) -> Result<()> {
             (Some(last), _) => last,
             (None, Some(word)) => {
                 let is_address = match &args.words[1..] {
-                    // A lone `@word` is a message, unless somebody has that name.
+                    // A lone `@word` is the message, unless a session holds that name.
                     [] => is_held(word),
-                    // An id could also be the first word of unquoted text.
+                    // A bare id counts as a recipient only before quoted text, since unquoted text can start with an
+                    // id.
                     [text] if text.as_bytes().contains(&b' ') => address::is_exact(context, word)?,
                     _ => word.starts_with('@') && address::is_exact(context, word)?,
                 };
@@ -199,10 +206,11 @@ fn refuse_second_recipient(context: &Context, args: &SendArgs) -> Result<()> {
         .hint("if it is part of the message, quote all of that, or put -- before it"))
 }
 
-/// `ccsend --re MESSAGE "TEXT"`.
+/// In `ccsend --re MESSAGE "TEXT"`, clap parses TEXT as SESSION. Moves TEXT to the body, unless TEXT is an address.
 fn take_lone_word_as_reply(context: &Context, args: &mut SendArgs) -> Result<()> {
     let is_lone = args.re.is_some() && args.words.is_empty() && args.file.is_none() && !args.notify_idle;
-    if let Some(word) = args.session.as_deref().filter(|_| is_lone)
+    if let Some(word) = args.session.as_deref()
+        && is_lone
         && !address::is_exact(context, word)?
     {
         args.words.extend(args.session.take().map(Into::into));

@@ -1,4 +1,4 @@
-//! The body, from words, a file or standard input.
+//! Reading the message body from the arguments, a file or standard input.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ use engine::sending::attachments;
 use mailbox_core::internal::{AttachedFile, MAX_BODY_BYTES};
 use mailbox_core::{BadBody, text};
 
-/// The body, if there is one, and the attachments. Attachments alone get a body that names them.
+/// Reads the body, if there is one, and the attachments. Attachments with no body get a body that lists their names.
 pub fn with_attachments(args: &SendArgs) -> Result<(Option<Vec<u8>>, Vec<AttachedFile>)> {
     if args.attach.iter().chain(&args.file).filter(|path| *path == Path::new("-")).count() > 1 {
         return Err(Failure::usage("standard input can be read only once"));
@@ -45,7 +45,7 @@ fn read(args: &SendArgs) -> Result<Option<Vec<u8>>> {
     Ok(Some(body))
 }
 
-/// Stops one byte past the limit, so that an endless stream is refused too.
+/// Reads the body from `path`. The read stops one byte past the size limit, so that an endless stream is refused too.
 fn from_file(path: &Path) -> Result<Vec<u8>> {
     let mut body = Vec::new();
     let mut take = |source: &mut dyn Read| source.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut body);

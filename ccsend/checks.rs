@@ -1,4 +1,4 @@
-//! `--self`, `--ping` and `--arm`: can this session be reached, and if not, what to run.
+//! `--self`, `--ping` and `--arm`: checking whether a session can be reached, and saying what to run if it cannot.
 
 use std::time::Duration;
 

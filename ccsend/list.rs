@@ -13,7 +13,7 @@ use engine::reachability::Reach;
 use engine::wording::count;
 use mailbox_core::text::one_line;
 
-/// How many rows that cannot be reached are shown.
+/// The most unreachable sessions that the list shows.
 const MAX_UNREACHABLE: usize = 10;
 
 pub fn run(context: &Context, args: &SendArgs) -> Result<Exit> {
@@ -23,7 +23,9 @@ pub fn run(context: &Context, args: &SendArgs) -> Result<Exit> {
     let roster = context.roster();
     let mut rows =
         overview::rows(context, context.mailbox()?.as_ref(), roster, mailbox_core::internal::heartbeat_deadline())?;
-    rows.iter().filter_map(|row| row.fault.as_ref()).for_each(|fault| warn(format!("warning: {fault}")));
+    for fault in rows.iter().filter_map(|row| row.fault.as_ref()) {
+        warn(format!("warning: {fault}"));
+    }
     if args.hosts {
         rows.extend(overview::far_rows(context, Extent::Reachable)?);
     }

@@ -1,4 +1,4 @@
-//! The verdict on each recipient, and the warnings that go with it.
+//! Printing the result of a send for each recipient, with its warnings.
 
 use ccmail::cli::ccsend::SendArgs;
 use ccmail::hints::warn_of_hints;
@@ -43,7 +43,7 @@ impl Report<'_> {
     }
 
     fn verdict(&self, tint: Tint, verdict: &str, rest: &str) {
-        // An ask's standard output is its answer and nothing else.
+        // With `--ask`, standard output holds only the answer, and with `--json`, only JSON.
         if self.args.ask || self.args.json {
             warn(format!("{verdict}{rest}"))
         } else {
@@ -54,7 +54,7 @@ impl Report<'_> {
     fn posted(&self, mailbox: &Mailbox, target: &Target, posted: &Posted) {
         let (id, state) = (posted.message.id(), posted.message.status.state);
         let (holder, envelope) = (posted.holder(), &posted.message.envelope);
-        // After a repeated key, a name may have passed to another session since.
+        // Use the stored recipient. If `--key` repeats an earlier send, the name may have a new holder by now.
         let recipient = posted.message.recipient();
         let to = if recipient == target.id { target.label(self.names) } else { self.names.label(&recipient) };
         let is_whole = posted.form(mailbox, self.request.body.unwrap_or_default()) == Form::Whole;

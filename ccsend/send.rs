@@ -1,4 +1,4 @@
-//! A send: the flags become the engine's request, and its summary becomes the exit code.
+//! Running a send: the flags become the engine's request, and the engine's summary becomes the exit code.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use mailbox_core::internal::Awaited;
 use crate::body;
 use crate::report::Report;
 
-/// Under the two minutes that an agent's shell tool usually gives a command.
+/// The default wait stays under the two minutes that an agent's shell tool usually gives a command.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
 
 pub fn run(context: &Context, args: &SendArgs) -> Result<Exit> {
@@ -53,7 +53,7 @@ pub fn run(context: &Context, args: &SendArgs) -> Result<Exit> {
         return Ok(if missed.is_empty() { Exit::Done } else { Exit::No });
     }
 
-    // Something was sent, so whatever fails from here on must not exit 1.
+    // Exit code 1 means that nothing was sent, so no failure from here on may exit 1.
     let timeout = args.timeout.unwrap_or(DEFAULT_TIMEOUT);
     let style = if args.json { OutcomeStyle::Json } else { OutcomeStyle::Bare };
     let waited = awaited.map_or(Ok(Exit::Done), |awaited| conclude(context, followed, awaited, timeout, style));

@@ -14,7 +14,7 @@ pub enum Exit {
     No = 1,
     Usage = 2,
     CannotTell = 3,
-    /// Sent, but what was awaited did not come about.
+    /// The message was sent, but the receipt or answer that was waited for did not come.
     Unmet = 4,
     Interrupted = 130,
     Terminated = 143,
@@ -33,10 +33,10 @@ pub fn finish(program: &str, result: Result<Exit>) -> ExitCode {
     ExitCode::from(conclude(program, result) as u8)
 }
 
-/// Ends the process with clap's help, version or usage error. clap's own way exits 0 even if the help was not written.
+/// Prints clap's help, version or usage error, and exits. clap's own `exit` gives 0 even if the help was not written.
 pub fn exit_from_parsing(program: &str, outcome: &clap::Error) -> ! {
     let result = if outcome.use_stderr() {
-        // The error quotes the refused argument, control characters and all.
+        // Print through `warn`, because the error quotes the refused argument with any control characters in it.
         warn(outcome.render().to_string().trim_end());
         Ok(Exit::Usage)
     } else {

@@ -1,4 +1,4 @@
-//! What to run next, in words.
+//! Turning the engine's hints into text, with the shell command to run next.
 
 use engine::failure::{Failure, Hint};
 use engine::next_step::NextStep;
@@ -59,7 +59,7 @@ pub fn warn_of_hints(failure: &Failure) {
     }
 }
 
-/// The usual reason for a read-only mailbox is the calling agent's sandbox.
+/// The hint for a read-only mailbox. The usual cause is the calling agent's sandbox, so the hint names its setting.
 fn make_writable() -> String {
     let around = agents::all().filter(|agent| agent.variables().any(|name| std::env::var_os(name).is_some()));
     let settings: Vec<&str> = around.filter_map(|agent| agent.facts().sandbox_setting).collect();

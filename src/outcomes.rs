@@ -1,4 +1,4 @@
-//! What has become of sent mail, as `ccsend` and `ccmail` print it.
+//! Printing the states of sent mail and the outcomes of waits, for `ccsend` and `ccmail`.
 
 use std::time::Duration;
 
@@ -22,9 +22,9 @@ use crate::results::mail::{AnswerLine, StateLine};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OutcomeStyle {
     Json,
-    /// An answer is its text and nothing else.
+    /// Print only the text of an answer.
     Bare,
-    /// An answer stands under a line that names its question.
+    /// Print each answer under a line that names its question.
     Headed,
 }
 
@@ -57,7 +57,9 @@ impl WaitView for Outcomes {
                 if answer.repeat {
                     warn_of_repeat(&answer.envelope.id);
                 }
-                attachment_lines(answer).for_each(warn);
+                for line in attachment_lines(answer) {
+                    warn(line);
+                }
                 if answer.ticket.awaits_receipt() {
                     warn(frame::answer_label(&answer.envelope.id));
                 }
@@ -81,7 +83,8 @@ fn attachment_lines(answer: &Parcel) -> impl Iterator<Item = String> {
     files.map(|(file, path)| format!("[attachment: {} ({} bytes)]", visible(&path.to_string_lossy()), file.size))
 }
 
-/// Waits for `awaited` of every message, prints each outcome as it comes, and says what to do about the rest.
+/// Waits for each message to be seen or answered, as `awaited` says. Prints each outcome as it comes, and advice for
+/// each message whose wait failed.
 pub fn conclude(
     context: &Context,
     followed: Vec<Followed>,
@@ -118,7 +121,7 @@ pub fn conclude(
     Ok(if unmet.is_empty() { Exit::Done } else { Exit::Unmet })
 }
 
-/// Why a wait came to nothing, and what to do next.
+/// The words for why a wait failed, and for what to do next.
 fn words_for(delay: &Delay, message: &Message, go_on: String) -> (String, String) {
     let recipient = message.recipient();
     let read = format!("ccread {} --last 1", recipient.short());
@@ -149,7 +152,7 @@ pub fn print_state(mut out: Out, mailbox: &Mailbox, message: &Message, names: &N
     Ok(out.flush()?)
 }
 
-/// Labels a repeat whose own output has no room for a label.
+/// Warns on standard error that message `id` is a redelivery, for output that has no room for such a label.
 pub fn warn_of_repeat(id: &MessageId) {
     warn(format!("[redelivered: you may have seen {id} already]"));
 }

@@ -1,4 +1,4 @@
-//! Printing. Nothing that a sender or a transcript wrote reaches the terminal as a control sequence.
+//! Printing to the terminal. Control sequences in mail or in a transcript never reach the terminal.
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
@@ -45,7 +45,7 @@ impl Format {
 /// The first failure to flush an [`Out`] that was dropped.
 static UNWRITTEN: Mutex<Option<io::Error>> = Mutex::new(None);
 
-/// Standard output, buffered. It is flushed when dropped, and if that fails, so does the command.
+/// Buffered standard output. The buffer is flushed on drop, and a failed flush makes the command fail.
 pub struct Out {
     writer: BufWriter<StdoutLock<'static>>,
     is_the_result: bool,
@@ -71,7 +71,7 @@ pub fn all_written() -> io::Result<()> {
 }
 
 impl Out {
-    /// For a command whose exit code says what it did, which stays true whether or not the words can be written.
+    /// Output whose failed flush does not fail the command, because the exit code must still say what the command did.
     pub fn for_verdict() -> Out {
         Out { writer: BufWriter::new(io::stdout().lock()), is_the_result: false }
     }
@@ -104,7 +104,7 @@ impl Out {
     }
 }
 
-/// Standard output, for mail whose reading is recorded.
+/// A writer to standard output, for mail that is recorded as shown once it is written.
 pub fn mail_writer() -> io::Result<DescriptorWriter> {
     DescriptorWriter::new(io::stdout().as_fd())
 }
@@ -113,12 +113,13 @@ pub fn wants_colour() -> bool {
     std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-/// Writes a line to standard error. Failing to is nobody's concern.
+/// Writes a line to standard error, ignoring any write error.
 pub fn warn(text: impl Display) {
     let _ = io::stderr().write_all(format!("{}\n", visible(&text.to_string())).as_bytes());
 }
 
-/// The user's time zone. Asking jiff for it lists the whole zone database, which takes longer than most commands do.
+/// The user's time zone. `/etc/localtime` is read directly, because jiff's own lookup lists the whole zone database,
+/// which takes longer than most commands do.
 pub fn zone() -> &'static jiff::tz::TimeZone {
     static ZONE: std::sync::OnceLock<jiff::tz::TimeZone> = std::sync::OnceLock::new();
     let from_file = || jiff::tz::TimeZone::tzif("localtime", &std::fs::read("/etc/localtime").ok()?).ok();
@@ -127,7 +128,7 @@ pub fn zone() -> &'static jiff::tz::TimeZone {
     })
 }
 
-/// Who spoke, and what else sets the turn apart.
+/// Who spoke, with the recipients of sent mail, and "(abandoned)" for a turn that was rewound.
 pub fn speaker(turn: &Turn) -> String {
     let to = turn.recipients.as_ref().map_or(String::new(), |all| format!(" to {}", one_line(&all.to, 100)));
     format!("{}{to}{}", turn.role, if turn.abandoned { " (abandoned)" } else { "" })
@@ -154,14 +155,15 @@ pub fn cell(text: &str, columns: usize) -> String {
     line + &" ".repeat(padding)
 }
 
-/// Ids for a listing: each as short as is usual, and longer where two would look the same.
+/// Returns a function that shortens an id for a listing: to the usual length, or longer if two of `ids` would look
+/// alike.
 pub fn short_ids<'a>(ids: impl Iterator<Item = &'a str>) -> impl Fn(&str) -> String {
     let mut sorted: Vec<String> = ids.map(str::to_owned).collect();
     sorted.sort();
     move |id| {
         let parsed = id.parse::<Endpoint>().ok();
         let (host, bare) = parsed.as_ref().map_or((None, None), |id| (id.located().0, Some(id.located().1)));
-        // A far session's id starts with what stands for its host.
+        // A far session's stored id starts with a prefix for its host. `start` skips that prefix.
         let start = bare.as_ref().map_or(0, |bare| id.len() - bare.as_str().len());
         let usual = bare.map_or(id.len(), |bare| start + bare.short().len());
         let at = sorted.partition_point(|other| other.as_str() < id);

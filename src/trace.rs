@@ -1,6 +1,7 @@
-//! The trace that `CCMAIL_LOG=debug` asks of a watcher or a hook, which have no terminal.
+//! The log file that a watcher, a hook or a link's process writes if `CCMAIL_LOG=debug` is set, since none of them has
+//! a terminal.
 //!
-//! The engine logs ids and decisions, and never a body.
+//! The engine logs ids and decisions, and never a message's body.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -15,7 +16,7 @@ use mailbox_core::text::one_line;
 
 use crate::output::warn;
 
-/// A trace of this size is set aside, in place of the last one that was.
+/// A trace file of this size is renamed to `*.log.old`, replacing the previous old file.
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_LINE_CHARS: usize = 1000;
 
@@ -39,7 +40,8 @@ pub fn start(context: &Context, program: &'static str) {
 }
 
 impl TraceFile {
-    /// Every process appends whole lines to one file, and opens it for each, so that none goes on in an old one.
+    /// Appends one whole line to the file that all processes share. The file is opened for each line, so that no
+    /// process keeps writing to a file that was rotated.
     fn append(&self, line: &str) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(self.path.parent().unwrap_or(&self.path))?;
         if self.path.metadata().is_ok_and(|meta| meta.len() >= MAX_BYTES) {
@@ -51,7 +53,7 @@ impl TraceFile {
 }
 
 impl Log for TraceFile {
-    /// Other crates log too, and a WebSocket's frames hold bodies.
+    /// Accepts only ccmail's own crates. Dependencies log too, and their WebSocket frames would hold message bodies.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         matches!(metadata.target().split("::").next(), Some("engine" | "links" | "agents" | "ccarm" | "ccmail"))
     }

@@ -1,5 +1,8 @@
-//! The PreToolUse hook is what lets a call go unasked, so with hooks off the client asks. The user's own `deny` and `ask`
-//! rules outrank it. The PostToolBatch hook offers the ride: unlike PostToolUse, it also follows a call that failed.
+//! Claude Code's hooks on tool calls.
+//!
+//! The PreToolUse hook lets a call run with no prompt, so the client prompts if hooks are off. The user's own `deny`
+//! and `ask` rules outrank the hook. The PostToolBatch hook lets quiet mail join the turn. PostToolUse is not used for
+//! that, because PostToolUse does not run after a failed call.
 
 use std::time::Duration;
 
@@ -47,7 +50,7 @@ impl CallHook for Claude {
         finished_caller(payload)
     }
 
-    /// A monitor's lines are gathered for 200 ms before they are queued, and for longer by a busy client.
+    /// The client gathers a monitor's lines for 200 ms before queueing them, and a busy client takes longer.
     fn uptake(&self) -> Option<Duration> {
         Some(Duration::from_secs(2))
     }

@@ -20,7 +20,8 @@ use super::setup::MONITOR_KEY;
 use super::{AGENT, Claude};
 use crate::claude::socket::Socket;
 
-/// How long the socket waits in a client that also starts monitors, to let the better channel take over.
+/// How long the socket's watcher waits in a client that also starts monitors, so that the monitor, which is the better
+/// channel, can take over.
 const MONITOR_HEAD_START: Duration = Duration::from_secs(3);
 
 pub(crate) struct ViaMonitor;
@@ -40,7 +41,7 @@ impl Integration for ViaMonitor {
     }
 }
 
-/// Runs as the SessionStart hook, which fires again on `/clear`, `/resume` and `/compact`.
+/// The watcher that the SessionStart hook runs. The hook fires again on `/clear`, `/resume` and `/compact`.
 pub(crate) struct ViaSocket;
 
 impl Integration for ViaSocket {
@@ -55,17 +56,18 @@ impl Integration for ViaSocket {
         let Payload { session, source, .. } = Payload::read()?;
         let (mut plan, client) = following_client(context, request, session.clone(), Rank::Fallback);
         let started_with = policy::arguments(client.as_ref());
-        if let Some(Err(failure)) =
-            started_with.map(|words| Start::from_arguments(context, AGENT, &words).save(context, session.as_str()))
+        if let Some(words) = started_with
+            && let Err(failure) = Start::from_arguments(context, AGENT, &words).save(context, session.as_str())
         {
             context.warn(Warning::Recovered(failure));
         }
-        let Some(owner) = plan.owner.clone().filter(|_| !policy::is_one_shot(client.as_ref())) else {
+        let Some(owner) = plan.owner.clone() else { return Ok(None) };
+        if policy::is_one_shot(client.as_ref()) {
             return Ok(None);
-        };
+        }
         let opening = match source.as_deref() {
             Some("clear") => OpenReason::Replaces,
-            // This is the one sure sign that a cleared id is open again, since the registry may only be lagging.
+            // Only this hook proves that a cleared id is open again. A registry entry with that id may just be stale.
             Some("resume") => OpenReason::Resumes,
             _ => OpenReason::Other,
         };
@@ -75,7 +77,7 @@ impl Integration for ViaSocket {
             opening,
         )?;
         if let Some(old) = client.and_then(|client| Claude.moved_from(&client)) {
-            // The old client may still be on its way out. If it stays for long, the next send to it does this.
+            // The old client may still be exiting. If the wait runs out, the next send to the old id follows the move.
             let (mailbox, old) = (context.create_mailbox()?, address_of(&old)?);
             poll(MONITOR_HEAD_START, || follow_transcript(context, &mailbox, &old))?;
         }
@@ -86,7 +88,7 @@ impl Integration for ViaSocket {
     }
 }
 
-/// Gives `plan` its client's socket, unless another watcher of that client has the socket already.
+/// Pairs `plan` with its client's socket. `None` if there is no socket, or another watcher of that client has it.
 fn on_socket(context: &Context, mut plan: Plan) -> Result<Option<Planned>> {
     let Some(owner) = &plan.owner else { return Ok(None) };
     plan.only_one = OnlyOne::take(context, &format!("socket-{}-{}", owner.pid, owner.start))?;
@@ -96,9 +98,10 @@ fn on_socket(context: &Context, mut plan: Plan) -> Result<Option<Planned>> {
     }
 }
 
-/// A plan that ends with the client that started this process, and follows it from one session id to the next.
+/// Plans a watcher that follows the client that started this process from one session id to the next, and that ends
+/// when the client does.
 ///
-/// That client comes with it, since a second look might meet a rewrite of its registry entry.
+/// The client is returned too, because a second read of its registry entry might find the entry half written.
 fn following_client(
     context: &Context,
     request: &WatchRequest,

@@ -13,7 +13,7 @@ use super::{Claude, inline, registry, transcript};
 use crate::claude::homes::{account_homes, slug, task_homes};
 use crate::common::stem;
 
-/// A larger transcript has not only just begun.
+/// A transcript larger than this limit cannot have just been started by `/clear`, so it is not read to check.
 const MAX_OPENING_BYTES: u64 = 8 << 20;
 
 impl Reader for Claude {
@@ -50,7 +50,7 @@ impl Reader for Claude {
                 }
             }
         }
-        // A client with no entry may have any session open that has been written since it started.
+        // A client with no registry entry may have open any session that was written to after the client started.
         for (source, without_client) in &mut found.sources[first..] {
             if unregistered_since.is_some_and(|since| source.stamp.modified_ns.unsigned_abs() / 1_000_000 >= since) {
                 *without_client = Status::Unknown;
@@ -80,7 +80,7 @@ impl Reader for Claude {
         Job::of(client)?.moved_from_session_id
     }
 
-    /// The command is the first thing in the transcript that it begins.
+    /// `/clear` starts a new transcript, and the command is the first thing said in that transcript.
     fn has_cleared_since(&self, client: &Client, since: Millis) -> Option<bool> {
         let (source, mut verdict) = (self.transcript_of(client)?, None);
         let mut note = |event| match event {
@@ -96,7 +96,7 @@ impl Reader for Claude {
         verdict
     }
 
-    /// A running client's transcript, if it is where the client's directory says.
+    /// A running client's transcript, if the file is in the project folder for the client's directory.
     fn transcript_of(&self, client: &Client) -> Option<Source> {
         let path =
             client.home.as_ref()?.join(format!("projects/{}/{}.jsonl", slug(client.cwd.as_ref()?), client.session));
@@ -111,7 +111,8 @@ impl TranscriptFormat for Claude {
         transcript::parse(record, sink);
     }
 
-    /// Records follow the shell into subfolders. The session's own directory is the one that names its folder.
+    /// A record's `cwd` follows the shell into subfolders. The session's own directory is the recorded one whose slug
+    /// is the name of the transcript's folder.
     fn directory(&self, source: &Source, recorded: &[String]) -> Option<PathBuf> {
         let folder = source.path.parent()?.file_name()?.to_str()?;
         let own =

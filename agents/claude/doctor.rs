@@ -1,4 +1,4 @@
-//! The settings of Claude Code's that keep mail from it.
+//! `ccmail doctor`'s checks for Claude Code settings that stop mail.
 
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::policy::{ACCEPT_COMMAND, BYPASS, Layer, managed_files, project_files, project_layers};
 use crate::switches::{Layers, NO_HOOKS, Variables, here, is_false, is_on, is_true, strict_json_error};
 
-/// After how long a client deletes a transcript, unless `cleanupPeriodDays` says otherwise.
+/// After how many days a client deletes a transcript, unless `cleanupPeriodDays` says otherwise.
 const DEFAULT_CLEANUP_DAYS: u64 = 30;
 const NO_PLUGIN: &str = "turns the plugin off, so no mail arrives";
 /// Each of these variables stops the plugin's hooks.
@@ -58,7 +58,9 @@ pub(super) fn check_home(findings: &mut Findings, home: &Path) -> Result<()> {
     Ok(())
 }
 
-/// One invalid value voids a whole file. These are the keys that ccmail reads or advises on, and the most used ones.
+/// Describes the first setting of the wrong type. Claude Code ignores a whole file for one invalid value.
+///
+/// Only the most used keys, and the keys that ccmail reads or advises on, are checked.
 fn invalid_value(settings: &Value) -> Option<String> {
     let is_valid = |key: &str, value: &Value| match key {
         "cleanupPeriodDays" => value.as_u64().is_some_and(|days| days > 0),
@@ -86,7 +88,7 @@ fn check_switches(findings: &mut Findings, users: &Path) {
         no_transcripts,
     );
 
-    // A project cannot set these.
+    // A project's settings cannot set the variables below, so the project's files are left out.
     let own = Layers::read_strict(managed_files().into_iter().chain([users.to_owned()]));
     let variables = Variables { layers: Some(&own), env_files: &[] };
     for name in RESTRICTIONS {

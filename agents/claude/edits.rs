@@ -3,7 +3,7 @@
 use session_core::Sink;
 use session_core::json::Object;
 
-/// Takes the edits from a record of the conversation. A subagent's has no `toolUseResult`, so that is not used.
+/// Reports the file edits in one transcript record. `toolUseResult` is not used, because a subagent's records lack it.
 pub(super) fn parse(record: &Object<'_>, sink: &mut Sink<'_>) {
     sink.set_cwd(&record.get("cwd").string());
     for block in record.child("message").get("content").objects() {

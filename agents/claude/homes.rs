@@ -7,7 +7,8 @@ use session_core::{Found, Machine};
 
 use super::AGENT;
 
-/// Every account's home: the configured one, those that were set up, the default, and its siblings that hold transcripts.
+/// Every account's home: the configured home, the homes that were set up, `~/.claude`, and each `~/.claude*` that holds
+/// transcripts.
 pub fn account_homes(machine: &Machine) -> Vec<PathBuf> {
     static SIBLINGS: OnceLock<Vec<PathBuf>> = OnceLock::new();
     let siblings = SIBLINGS.get_or_init(|| {
@@ -27,10 +28,10 @@ pub fn account_homes(machine: &Machine) -> Vec<PathBuf> {
     homes
 }
 
-/// The homes that Claude Desktop's Cowork makes, one for each task. They are only read.
+/// The homes that Claude Desktop's Cowork makes, one for each task. ccmail only reads these homes.
 pub(super) fn task_homes(machine: &Machine, found: &mut Found) -> Vec<PathBuf> {
     let mut folders = vec![machine.home.join("Library/Application Support/Claude/local-agent-mode-sessions")];
-    // The levels are the organisation, the account and the task.
+    // Go down three levels of folders: the organisation, the account and the task.
     for _ in 0..3 {
         folders = folders.iter().flat_map(|folder| found.list(folder)).map(|(_, path)| path).collect();
     }

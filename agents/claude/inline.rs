@@ -1,11 +1,11 @@
-//! The subagents of older clients, which are kept in their session's file, or in a file beside it.
+//! Finding the subagents of older clients, which keep them in the session's transcript or in a file beside it.
 
 use session_core::{Cursor, Found, Source, Status};
 
 use super::Claude;
 use crate::common::stem;
 
-/// The id of the side chains in a session's file that name no agent. The oldest clients do not tell them apart.
+/// The subagent id given to side-chain records that have no `agentId`. The oldest clients do not tell subagents apart.
 pub(super) const UNNAMED: &str = "sidechain";
 
 pub(super) fn subagents(session: &Source) -> Vec<(Source, String)> {

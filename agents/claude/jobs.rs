@@ -1,22 +1,23 @@
-//! Background sessions. Each runs in a process that was started ahead of time, so its command line says nothing of it.
+//! Background sessions. Each runs in a process that was started in advance, so the process's command line does not show
+//! the session's flags.
 
 use serde::Deserialize;
 use session_core::{Client, is_valid_id, read_small};
 
 use super::registry::{self, entry_path};
 
-/// `jobs/<job>/state.json`.
+/// A background session's state, from `jobs/<job>/state.json`.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Job {
     /// The flags that the session runs under. `None` if they cannot be read.
     pub respawn_flags: Option<Vec<String>>,
-    /// The session that was moved to the background to become this one.
+    /// The id that the session had before it was moved to the background.
     pub moved_from_session_id: Option<String>,
 }
 
 impl Job {
-    /// `None` for a client in the foreground.
+    /// The job that `client` runs. `None` for a client in the foreground.
     pub fn of(client: &Client) -> Option<Job> {
         let home = client.home.as_ref()?;
         let entry = read_small(&entry_path(home, client.pid?)).ok()?;

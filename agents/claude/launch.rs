@@ -39,7 +39,7 @@ impl Launcher for Claude {
         let path = Links::original_of(context, &source.path).unwrap_or_else(|| source.path.clone());
         let (original, id) = (Source { path, ..source.clone() }, &source.id);
         let Some(home) = home_of(&original) else { return Ok(()) };
-        // The client opens the copy in its own directory's folder first, however old that is.
+        // The client prefers the copy in its own directory's project folder, even if that copy is older.
         let first = project_folder(home, &launch.directory).join(format!("{id}.jsonl"));
         if first.metadata().is_ok_and(|meta| (meta.dev(), meta.ino()) != (source.stamp.device, source.stamp.inode)) {
             let (directory, first) = (launch.directory.display(), first.display());
@@ -47,14 +47,18 @@ impl Launcher for Claude {
                 .hint(format!("give the current one a directory of its own with: ccmail recover {id} --into DIR")));
         }
         if home != AGENT.home(context.machine()) {
-            // The default account keeps its state elsewhere when the variable names it, so there the variable is unset.
+            // Unset the variable for the default account. With `CLAUDE_CONFIG_DIR=~/.claude`, Claude Code would look
+            // for that account's state in another place.
             let is_default = home == context.machine().home.join(".claude");
             launch.variable = Some(("CLAUDE_CONFIG_DIR", (!is_default).then(|| home.to_owned())));
         }
         Ok(())
     }
 
-    /// Shift+Tab changes the mode. One that asks more is kept, and with no record of the start, any that asks at all.
+    /// The flags that restore the session's last permission mode, which Shift+Tab may have changed since the start.
+    ///
+    /// `plan`, `default` and `dontAsk` are restored unless the session started in `plan`. The looser `acceptEdits` and
+    /// `auto` are restored only if the start was not recorded. `bypassPermissions` is never restored.
     fn last_mode_flags(&self, source: &Source, start: Option<&Start>) -> Vec<String> {
         let started_in_plan =
             start.is_some_and(|start| values_of(POWER_FLAGS, &start.limits, "--permission-mode") == ["plan"]);

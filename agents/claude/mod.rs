@@ -1,4 +1,4 @@
-//! Claude Code.
+//! Support for Claude Code: its sessions, transcripts, channels, hooks, set-up and care commands.
 
 mod call_hook;
 pub mod care;
@@ -112,7 +112,7 @@ impl Addressee for Claude {
         Policy::read(machine, session.clients.first()).autonomy(session)
     }
 
-    /// Only a client that was started able to bypass permissions can switch to that.
+    /// A client can switch to `bypassPermissions` only if it was started with that mode allowed.
     fn stays_confined(&self) -> bool {
         true
     }

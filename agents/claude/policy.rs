@@ -1,4 +1,4 @@
-//! What a client's user allows in from other sessions, and how that client was started.
+//! The inbound policy of a Claude Code client: which mail its user allows, and how the client was started.
 
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -31,19 +31,20 @@ pub enum Inbound {
 
 /// The settings in force for a session, and its client's command line.
 pub struct Policy {
-    /// Managed settings, `--settings` and the user's file, the weightiest first.
+    /// Managed settings, `--settings` and the user's file, highest precedence first.
     trusted: Vec<Layer>,
     project: Vec<Layer>,
     arguments: Option<Vec<String>>,
-    /// The file that says that the client started in `bypassPermissions` by default, if it did.
+    /// The path of the note that exists if the client started with `bypassPermissions` as its default mode.
     start_note: Option<PathBuf>,
-    /// What `--settings` says, and the file that keeps it for commands from which a sandbox hides the command line.
+    /// The inbound policy in `--settings`, and the path of the note that records this policy. A sandboxed command reads
+    /// the note, because the sandbox hides the client's command line.
     flag_note: Option<(Inbound, PathBuf)>,
 }
 
 pub(super) const ACCEPT_COMMAND: &str = "ccmail setup claude --accept-in-bypass";
 const KEEP_START_NOTES: Duration = Duration::from_secs(365 * 86_400);
-/// The folders, in the state folder, of what was noted when a client started.
+/// The folders, in the state folder, for the notes that are written when a client starts.
 pub(super) const INBOUND_NOTES: &str = "inbound";
 pub(super) const BYPASS_NOTES: &str = "bypass";
 const FLAG_PLACE: &str = "its --settings";
@@ -56,9 +57,9 @@ const MANAGED: &str = "/etc/claude-code";
 
 /// One source of settings.
 pub(super) struct Layer {
-    /// Its file, or its flag.
+    /// Where the settings come from: a file's path, or the `--settings` flag.
     pub place: String,
-    /// `None` if it exists and cannot be understood.
+    /// `None` if the source exists but cannot be read or parsed.
     pub settings: Option<Value>,
 }
 
@@ -79,7 +80,8 @@ impl Layer {
         }
     }
 
-    /// The value of `--settings`. A file is relative to where the client started, which it may have left for a worktree.
+    /// Reads the value of `--settings`: inline JSON, or a path. A relative path starts at the directory where the
+    /// client started, which the client may since have left for a worktree.
     fn given(value: &str, cwd: &Path, client: Option<&Client>) -> Layer {
         let place = FLAG_PLACE.to_owned();
         if value.trim_start().starts_with('{') {
@@ -100,7 +102,7 @@ impl Layer {
         }
     }
 
-    /// How these settings keep mail from a session, if they do.
+    /// How these settings keep mail from a session. `None` if they let mail through.
     pub(super) fn obstacle(&self) -> Option<Obstacle> {
         let gate = match self.inbound() {
             Inbound::Accept | Inbound::Unset => return None,
@@ -128,7 +130,7 @@ fn flag<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
     })
 }
 
-/// What is known of a client from its process alone, while its registry entry is missing or half written.
+/// Describes a client from its process alone, for when its registry entry is missing or half written.
 pub(super) fn unregistered(session: &str, process: Option<Process>, cwd: Option<PathBuf>) -> Client {
     let key = process.as_ref().map(process_key).unwrap_or_default();
     Client {
@@ -181,7 +183,8 @@ impl Policy {
     }
 
     pub fn autonomy(&self, session: &Session) -> Autonomy {
-        // Only a sandbox hides a running client's command line, and a stopped one is judged again when it runs.
+        // The command line is unknown in two cases. Either this process is in a sandbox, or the client has stopped and
+        // will be judged again when it runs.
         let Some(arguments) = &self.arguments else { return Autonomy::Confined };
         if self.bypass_risk(session.clients.first(), session.transcript()).is_none() {
             return Autonomy::Confined;
@@ -196,9 +199,10 @@ impl Policy {
         self.layers().find(|layer| layer.has_permission("defaultMode", BYPASS))
     }
 
-    /// Notes what later readers of the policy cannot find out.
+    /// Records the facts about the client's start that later readers of the policy cannot find out.
     ///
-    /// A client that starts in `bypassPermissions` by default can stay there after that setting has changed.
+    /// For example, a client that started with `bypassPermissions` as its default can stay in that mode after the
+    /// setting has changed.
     pub fn note_start(&self) {
         if let Some((layer, note)) = self.bypass_default().zip(self.start_note.as_ref()) {
             write_note(note, &layer.place);
@@ -210,7 +214,8 @@ impl Policy {
         }
     }
 
-    /// The layer that decides. A repository's own files can tighten the user's choice, and never loosen it.
+    /// The layer that decides the inbound policy. A repository's files can tighten the user's choice, but not loosen
+    /// it.
     fn deciding_layer(&self) -> Option<&Layer> {
         let chosen = self.trusted.iter().find(|layer| layer.inbound() != Inbound::Unset);
         let tighter = self.project.iter().filter(|layer| layer.inbound() > Inbound::Unset);
@@ -221,16 +226,17 @@ impl Policy {
         self.deciding_layer().map_or(Inbound::Unset, Layer::inbound)
     }
 
-    /// Why the session may be in `bypassPermissions` now, if that cannot be ruled out.
+    /// Why the session may be in `bypassPermissions` now. `None` if that mode is ruled out.
     ///
-    /// Shift+Tab switches to that mode, with no record until the next prompt, in any client that was started able to.
+    /// In a client that was started with the mode allowed, Shift+Tab switches to the mode and leaves no record until
+    /// the next prompt.
     pub fn bypass_risk(&self, client: Option<&Client>, transcript: Option<&Source>) -> Option<String> {
         let recorded = recorded_mode(transcript, client);
         if recorded.as_ref().is_some_and(|mode| mode.is_bypass && mode.is_from_this_run) {
             return Some("it has been in bypassPermissions mode since it started".to_owned());
         }
         let Some(arguments) = &self.arguments else {
-            // From a sandbox, a client's command line is out of sight.
+            // A sandbox hides the client's command line.
             let is_unknown = client.is_some() || recorded.is_none_or(|mode| !mode.is_from_this_run);
             return is_unknown.then(|| "its permission mode cannot be told".to_owned());
         };
@@ -254,7 +260,7 @@ impl Policy {
         Some(format!("{cause}, so it can be in {BYPASS} mode with no record of that"))
     }
 
-    /// What keeps unasked mail from the session, in words.
+    /// What stops mail that the session has not asked for, in words.
     pub fn obstacle(&self, client: Option<&Client>, transcript: Option<&Source>) -> Option<Obstacle> {
         let Some(layer) = self.deciding_layer() else {
             let why = self.bypass_risk(client, transcript)?;
@@ -265,21 +271,24 @@ impl Policy {
     }
 }
 
-/// Writes `note`, and removes the old ones beside it.
+/// Writes `note`, and removes the expired notes in the same folder.
 fn write_note(note: &Path, text: &str) {
     let is_old = |path: &PathBuf| modified_at(path).is_some_and(|at| since(at) > KEEP_START_NOTES);
     let others = note.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-    others.map(|entry| entry.path()).filter(is_old).for_each(|old| drop(std::fs::remove_file(old)));
-    // Without the note, the watcher still applies the setting itself.
+    for old in others.map(|entry| entry.path()).filter(is_old) {
+        let _ = std::fs::remove_file(old);
+    }
+    // A failure is ignored, because the watcher applies the setting even without the note.
     let _ = write_private(note, &[text.as_bytes()]);
 }
 
-/// A session that has moved into one of its worktrees keeps the settings of the checkout that it started in.
+/// The checkout that a session started in, if `cwd` is in one of that checkout's `.claude/worktrees`. The session keeps
+/// that checkout's settings.
 fn started_in(cwd: &Path) -> Option<&Path> {
     Some(Path::new(cwd.to_str()?.split_once("/.claude/worktrees/")?.0))
 }
 
-/// The settings that an administrator has made, the weightiest first.
+/// The administrator's settings files, highest precedence first.
 pub(super) fn managed_files() -> Vec<PathBuf> {
     let drop_ins = std::fs::read_dir(Path::new(MANAGED).join("managed-settings.d")).into_iter().flatten().flatten();
     let mut managed: Vec<PathBuf> =
@@ -289,25 +298,28 @@ pub(super) fn managed_files() -> Vec<PathBuf> {
     managed
 }
 
-/// What the project files of a session in `cwd` say. In the home folder, one of them is `users`, and is left out.
+/// Reads the project settings of a session in `cwd`. In the home folder, the user's own file `users` would also count
+/// as a project file, so `users` is left out.
 pub(super) fn project_layers(cwd: &Path, users: &Path) -> Vec<Layer> {
-    // The Bash sandbox mounts a device in the place of a project's file that is missing, so that none is made.
+    // The Bash sandbox mounts a device over a missing project file, so that no command can create the file.
     let is_masked = |path: &Path| path.metadata().is_ok_and(|meta| meta.file_type().is_char_device());
     project_files(cwd).iter().filter(|path| *path != users && !is_masked(path)).map(|path| Layer::read(path)).collect()
 }
 
-/// The project settings of a session in `cwd`.
+/// The paths of the project settings files for a session in `cwd`.
 pub(super) fn project_files(cwd: &Path) -> Vec<PathBuf> {
     const LOCAL: &str = ".claude/settings.local.json";
     let folders = [cwd].into_iter().chain(started_in(cwd));
     let mut files: Vec<PathBuf> =
         folders.flat_map(|folder| [folder.join(LOCAL), folder.join(".claude/settings.json")]).collect();
-    // Local settings are the whole repository's. One with no main checkout keeps them at the top of each worktree.
+    // The main checkout's local settings apply to the whole repository. A repository with no main checkout keeps local
+    // settings at the top of each worktree.
     let checkouts: Vec<PathBuf> = match Checkout::around(cwd) {
         Some(Checkout { top: Some(top), common, .. }) => {
             Repository { common }.main_checkout().into_iter().chain([top]).collect()
         }
-        // These files only tighten the policy, so where git may know better, any folder that could be a checkout counts.
+        // No checkout was found, but git might find one, so count every ancestor that has a `.git`. An extra file is
+        // safe, because project files only tighten the policy.
         _ => cwd.ancestors().filter(|folder| folder.join(".git").exists()).map(Path::to_owned).collect(),
     };
     files.extend(checkouts.iter().map(|checkout| checkout.join(LOCAL)));
@@ -316,7 +328,8 @@ pub(super) fn project_files(cwd: &Path) -> Vec<PathBuf> {
 
 /// What a transcript's latest records say of the permission mode.
 struct RecordedMode {
-    /// Whether any record of this run says so, or else the last one of an earlier run does.
+    /// Whether any record of the client's current run shows `bypassPermissions`. If the run has no record of the mode,
+    /// whether the last record of an earlier run shows it.
     is_bypass: bool,
     is_from_this_run: bool,
 }
@@ -368,7 +381,7 @@ pub fn saves_transcript(client: Option<&Client>) -> bool {
         || (nested && !on(variable("CLAUDE_CODE_FORCE_SESSION_PERSISTENCE"))))
 }
 
-/// Whether the client that started this process is the terminal one, which also starts plugin monitors.
+/// Whether the client that started this process is the terminal client, the only kind that starts plugin monitors.
 pub fn starts_monitors() -> bool {
     variable("CLAUDE_CODE_ENTRYPOINT").is_some_and(|entry| entry == "cli")
 }

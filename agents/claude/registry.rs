@@ -1,4 +1,4 @@
-//! `sessions/<pid>.json`, which each running client keeps about itself.
+//! Claude Code's registry: the file `sessions/<pid>.json` in which each running client describes itself.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -18,7 +18,7 @@ use session_core::{
 use super::AGENT;
 use crate::claude::homes::account_homes;
 
-/// The client rewrites its entry in place. One that is short of CPU may leave it half written for this long.
+/// How long a client that is short of CPU may leave its registry entry half written. Entries are rewritten in place.
 const REWRITE_TIME: Duration = Duration::from_secs(1);
 
 /// The homes that have a registry.
@@ -34,7 +34,7 @@ pub fn entry_path(home: &Path, pid: u32) -> PathBuf {
     home.join(format!("sessions/{pid}.json"))
 }
 
-/// The entry for `pid`, judged against the running processes.
+/// The client in the registry entry for `pid`, with its liveness checked against the running processes.
 pub fn entry(home: &Path, pid: u32) -> Result<Option<Client>> {
     let path = entry_path(home, pid);
     let is_fresh = || modified_at(&path).is_some_and(|at| distance(at) < REWRITE_TIME);
@@ -58,7 +58,8 @@ pub(super) fn lacks_socket(client: &Client) -> bool {
     })
 }
 
-/// The client writes over its entry and then truncates it, so the tail of a longer one may follow.
+/// Parses a registry entry, ignoring trailing bytes. The client overwrites its entry and then truncates the file, so
+/// the tail of an older, longer entry may follow.
 pub(super) fn parse(bytes: &[u8]) -> serde_json::Result<Object<'_>> {
     Object::deserialize(&mut serde_json::Deserializer::from_slice(bytes))
 }
@@ -85,7 +86,7 @@ fn read(path: &Path, home: &Path, pid: u32) -> io::Result<Client> {
     let dormant = entry.get("spare").is_true() || entry.get("parkedJobId").is_present();
     Ok(Client {
         dormant,
-        // `shell` means that a background command or a monitor runs, and the model does not.
+        // `shell` means that a background command or a monitor is running while the model is idle.
         status: match entry.word("status") {
             "idle" | "shell" => Some(Status::Idle),
             "busy" => Some(Status::Busy),
@@ -105,7 +106,7 @@ fn read(path: &Path, home: &Path, pid: u32) -> io::Result<Client> {
 
 /// Whether `process` is the one that wrote an entry at `written_at`, with `start` as its `procStart`.
 ///
-/// That is the kernel's own number on Linux, and the text of `ps -o lstart` on macOS.
+/// `procStart` is the kernel's start time on Linux, and the text of `ps -o lstart` on macOS.
 fn is_recorded(process: &Process, start: &str, written_at: Option<Millis>) -> bool {
     if cfg!(target_os = "linux") && (start.is_empty() || start.parse::<u64>().is_ok()) {
         return start.parse() == Ok(process.start);
@@ -118,21 +119,23 @@ fn is_recorded(process: &Process, start: &str, written_at: Option<Millis>) -> bo
     }
 }
 
-/// A power cut can leave an entry empty, and its pid then passes to a later process.
+/// Whether the process that has `pid` now is old enough to have written `entry`. A power cut can leave an empty entry
+/// whose pid a later process reuses.
 fn may_have_written(pid: u32, entry: &Path) -> bool {
     let started_s = Process::find(pid).and_then(|process| process.started_at_s());
     started_s.zip(modified_at(entry)).is_some_and(|(started_s, written)| started_s <= written / 1000 + 1)
 }
 
-/// What the registries leave open.
+/// How complete the registries' list of clients is.
 pub(super) struct Survey {
-    /// The homes in which no entry can have been missed.
+    /// The homes whose registry was read in full, so that no entry was missed.
     pub readable: Vec<PathBuf>,
-    /// When the oldest running client started that keeps no entry.
+    /// The start time of the oldest running client that has no registry entry.
     pub unregistered_since: Option<Millis>,
 }
 
-/// Adds the clients. A teammate in a pane of its own keeps no entry, but has a key file and an owner record.
+/// Adds the clients to `found`. A teammate in its own pane has no registry entry, so the teammate is found by its key
+/// file and its owner record.
 pub(super) fn discover(machine: &Machine, wanted: Wanted<'_>, found: &mut Found) -> Survey {
     let owners: Vec<Client> = found.clients.extract_if(.., |owner| owner.agent == AGENT).collect();
     let (mut homes, mut registered, mut keys) = (registries(machine), HashSet::new(), HashMap::new());
@@ -170,10 +173,12 @@ pub(super) fn discover(machine: &Machine, wanted: Wanted<'_>, found: &mut Found)
         let counts = match owner.liveness {
             Liveness::Dead => true,
             Liveness::Alive => owner.pid.is_some_and(|pid| !registered.contains(&pid)),
-            // A client that exits takes its files with it, which a sandbox does see.
+            // A sandbox hides the process but not the key file, which a client deletes when it exits.
             Liveness::CannotTell => key.is_some(),
         };
-        found.clients.extend(counts.then(|| Client { home: key.map(|(home, _)| home.clone()), ..owner }));
+        if counts {
+            found.clients.push(Client { home: key.map(|(home, _)| home.clone()), ..owner });
+        }
     }
     let running = keys.iter().filter(|(pid, (_, key))| may_have_written(**pid, key));
     Survey { readable: homes, unregistered_since: running.filter_map(|(_, (_, key))| modified_at(key)).min() }

@@ -16,7 +16,7 @@ use crate::common::{add_read_rules, allows_a_flag};
 /// The client that makes `call`.
 fn client_of(context: &Context, call: &ToolCall) -> Client {
     let registered = context.finder.session(Some(AGENT), &call.session).and_then(|mut session| {
-        // Of two clients on one session, this hook's own is meant.
+        // If two clients have the session open, take the client that started this hook.
         let own = context.finder.nearest_process(AGENT);
         session.clients.sort_by_key(|client| client.process == own);
         session.clients.pop()
@@ -36,7 +36,7 @@ pub(super) fn on_reading(context: &Context, call: &ToolCall) -> FileRules {
     let working = [&*call.start, project(&call.start, &call.directory), &call.directory];
     let (mut rules, anchors) =
         (FileRules::default(), Anchors { home: &context.machine().home, working: &working, settings: None });
-    // The client keeps its organisation's settings from the server here.
+    // The client caches its organisation's server-side settings in `remote-settings.json`.
     let from_server = Layer::read(&AGENT.home(context.machine()).join("remote-settings.json"));
     for layer in Policy::read(context.machine(), Some(&client)).layers().chain([&from_server]) {
         let folder = Path::new(&layer.place).parent().filter(|folder| folder.is_absolute());
@@ -49,7 +49,7 @@ pub(super) fn on_reading(context: &Context, call: &ToolCall) -> FileRules {
     rules
 }
 
-/// Commas and spaces part the rules of one argument, except within a rule's brackets.
+/// Splits one argument into rules at commas and spaces outside brackets: `Read(a b),Edit` holds two rules.
 fn split_rules(list: &str) -> Vec<&str> {
     let mut depth = 0;
     let parts = |character| {

@@ -21,7 +21,7 @@ use crate::common::{allow_rules, is_wide_rule};
 /// The first version that has the inbox socket.
 const SOCKET_VERSION: &str = "2.1.224";
 const MONITOR_FLAG: &str = "--monitor";
-/// The choice that this flag records.
+/// The key under which set-up records that the user chose `--monitor`.
 pub(super) const MONITOR_KEY: &str = "monitor";
 
 impl Installer for Claude {
@@ -31,7 +31,7 @@ impl Installer for Claude {
             Entry::hook("PreToolUse", &format!("{} hook claude call", quote(&site.ccmail)))
                 .for_tools("Bash|Monitor|Read"),
         );
-        // Without the plugin's name before the skill's, the monitor never starts.
+        // The monitor starts only if the skill's name has the plugin's name, `ccmail:`, before it.
         let when = if site.taken.contains(&MONITOR_FLAG) { "always" } else { "on-skill-invoke:ccmail:arm-inbox" };
         let monitors = include_str!("files/monitors.json").replace("@WHEN@", when);
         entries.push(Entry::add("sandbox.filesystem.allowWrite", site.mailbox));
@@ -48,7 +48,7 @@ impl Installer for Claude {
         files
     }
 
-    /// Also any other account that has sessions.
+    /// The homes that ccmail knows, and the home of every other account that has sessions.
     fn homes(&self, machine: &Machine) -> Vec<PathBuf> {
         let (chosen, mut homes) = (AGENT.homes(machine), account_homes(machine));
         homes.retain(|home| chosen.contains(home) || home.join("projects").is_dir());
@@ -93,7 +93,7 @@ impl Installer for Claude {
         is_wide_rule(key, value)
     }
 
-    /// The default mailbox is inside Claude Code's home, so that folder alone shows nothing.
+    /// The default mailbox is inside Claude Code's home, so the home can exist even if Claude Code was never used.
     fn is_in_use(&self, home: &Path) -> bool {
         home.join("projects").exists() || home.join("settings.json").exists()
     }

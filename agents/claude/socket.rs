@@ -1,6 +1,8 @@
-//! Claude Code's inbox socket. It is the default channel, since the client counts a monitor as background work.
+//! The channel through Claude Code's inbox socket. The socket is the default channel, because the client counts a
+//! monitor as background work.
 //!
-//! The client never replies on it and its line format is undocumented, so only a receipt shows that a post arrived.
+//! The client never replies on the socket and the line format is undocumented, so only a receipt shows that a post
+//! arrived.
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -12,7 +14,7 @@ use engine::showing::progress::{Progress, Refusal};
 use mailbox_core::internal::ChannelName;
 use serde_json::json;
 
-/// A busy client queues only 50 posts, so each one carries many messages.
+/// The size of one post, in UTF-16 units. A busy client queues only 50 posts, so each post carries many messages.
 const EVENT_UNITS: usize = 24_000;
 
 pub struct Socket {

@@ -1,4 +1,4 @@
-//! Claude Code's transcript records.
+//! Parsing Claude Code's transcript records into events.
 
 use engine::context::PEERS;
 use mailbox_core::text::cut;
@@ -12,14 +12,15 @@ use super::wrappers::{
 use super::{edits, inline};
 use crate::common::subagent_report;
 
-/// Carried between lines, beside the last request's hash: the file's records name their parents.
+/// The bit of `sink.carry` that says that the file's records name their parents. The other bits hold a hash of the last
+/// request's id.
 const LINKED: u64 = 1;
 /// The parent of a conversation's first prompt.
 const ROOT: u64 = 1;
-/// Tags around output that the human caused and did not write.
+/// The tags around the output of a command that the human ran.
 const OUTPUTS: [&str; 4] = ["local-command-stdout", "local-command-stderr", "bash-stdout", "bash-stderr"];
 const MAX_OUTPUT_CHARS: usize = 500;
-/// The records that hold nobody's words.
+/// The record types that hold no words of the conversation.
 const BOOKKEEPING: [&str; 22] = [
     "agent-color",
     "agent-name",
@@ -74,7 +75,7 @@ pub(super) fn parse(record: &Object<'_>, sink: &mut Sink<'_>) {
             }
         }
         "relocated" if record.get("relocatedCwd").is_string() => {
-            // The next record's directory is news again, whatever it is.
+            // Forget the last directory, so that the next record's directory is reported even if it is the same.
             sink.cwd.clear();
             sink.push(Event::Relocated(record.string("relocatedCwd")));
         }
@@ -101,7 +102,8 @@ pub(super) fn parse(record: &Object<'_>, sink: &mut Sink<'_>) {
     sink.recognised = true;
 }
 
-/// Whether a title is another session's. A summary names only the last record that it covers.
+/// Whether a title record belongs to another session. A summary has no session id, so the summary is foreign if this
+/// transcript lacks the last record that it covers.
 fn is_foreign(title: &Object<'_>, sink: &Sink<'_>) -> bool {
     let (session, leaf) = (title.word("sessionId"), title.word("leafUuid"));
     let holds_leaf = || {
@@ -111,7 +113,8 @@ fn is_foreign(title: &Object<'_>, sink: &Sink<'_>) -> bool {
     (!session.is_empty() && session != sink.source.id) || (!leaf.is_empty() && !holds_leaf())
 }
 
-/// Older clients keep what the human types mid-turn only here: as an `enqueue`, and then a `remove` with no text.
+/// Replays one operation on the client's input queue. Older clients record what the human types during a turn only in
+/// this way: as an `enqueue`, and then a `remove` with no text.
 fn queue_operation(record: &Object<'_>, sink: &mut Sink<'_>) {
     let (operation, raw) = (record.word("operation"), record.get("content").text());
     let mut left = (operation != "enqueue").then(|| raw.clone());
@@ -120,13 +123,13 @@ fn queue_operation(record: &Object<'_>, sink: &mut Sink<'_>) {
     }
     match operation {
         "enqueue" => sink.backlog.enqueue(raw),
-        // This record has no text.
+        // A `dequeue` record has no text, so the text comes from the replayed queue.
         "dequeue" => left = sink.backlog.dequeue().or(left),
         "popAll" => sink.backlog.clear(),
-        // A client that gives a reason also writes a record for whatever the model is given.
+        // A client that gives a `reason` also writes a separate record for any input that reaches the model.
         "remove" if record.get("reason").is_present() => sink.backlog.forget(&raw),
         "remove" => {
-            // A slash command waits for the turn's end.
+            // A `remove` with no text never means a slash command, because a slash command waits for the turn to end.
             let is_it = |text: &str| if raw.is_empty() { !text.starts_with('/') } else { text == raw };
             if !sink.backlog.absorb(is_it, record.get("timestamp").time()) {
                 sink.push(Event::Dangling);
@@ -134,12 +137,15 @@ fn queue_operation(record: &Object<'_>, sink: &mut Sink<'_>) {
         }
         _ => sink.skip_unknown(&format!("queue-operation {operation}")),
     }
-    if let Some(text) = left.filter(|_| sink.is_full()) {
+    if let Some(text) = left
+        && sink.is_full()
+    {
         sink.push(Event::Unqueued(notification(&text).unwrap_or(text)));
     }
 }
 
-/// Says what the model was given from the queue with no record. Only a record is evidence of mail, so that is left out.
+/// Reports the queued input that reached the model without a record of its own. Mail is left out, because only a record
+/// counts as evidence that mail was seen.
 fn say_absorbed(sink: &mut Sink<'_>) {
     for (text, time) in sink.backlog.take_absorbed() {
         if !text.starts_with("<task-notification>") && !text.contains(PEERS.marker) {
@@ -149,7 +155,9 @@ fn say_absorbed(sink: &mut Sink<'_>) {
 }
 
 fn node(record: &Object<'_>, sink: &mut Sink<'_>) {
-    if let Some(node) = sink.is_full().then(|| record.get("uuid").id_hash()).flatten() {
+    if sink.is_full()
+        && let Some(node) = record.get("uuid").id_hash()
+    {
         sink.push(Event::Node(node));
     }
 }
@@ -173,7 +181,7 @@ fn conversation(kind: &str, record: &Object<'_>, sink: &mut Sink<'_>) {
     sink.set_cwd(&record.get("cwd").string());
     sink.set_branch(&record.get("gitBranch").string());
     let time = record.get("timestamp").time();
-    // Most bytes are in records that only carry tool traffic. Searching one is far quicker than taking it apart.
+    // Most of a transcript's bytes are tool results. Searching such a record is far quicker than parsing it.
     if let (Detail::Prose { marker }, "user") = (sink.detail, kind)
         && !sink.awaits_results()
         && message.contains("\"tool_result\"")
@@ -200,7 +208,8 @@ fn conversation(kind: &str, record: &Object<'_>, sink: &mut Sink<'_>) {
     }
 }
 
-/// An older client keeps a session's subagents in that session's file.
+/// Whether `record` belongs to the session or subagent that is being read. An older client mixes subagents' records
+/// into the session's file.
 fn is_of_this_conversation(record: &Object<'_>, sink: &Sink<'_>) -> bool {
     let (source, is_side_chain) = (sink.source, record.get("isSidechain").is_true());
     if !source.subagent {
@@ -212,13 +221,16 @@ fn is_of_this_conversation(record: &Object<'_>, sink: &Sink<'_>) -> bool {
             && [record.word("agentId"), inline::UNNAMED].iter().find(|id| !id.is_empty()) == Some(&&*source.id))
 }
 
-/// The client has dozens of kinds, which are its own context unless they name a speaker or hold a prompt.
+/// Parses an attachment. The client has dozens of kinds, and an attachment with no `origin` and no `prompt` is only the
+/// client's own context for the model.
 fn attachment(attachment: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     let (kind, prompt) = (attachment.word("type"), attachment.get("prompt"));
     if kind == "queued_command" {
         sink.backlog.note_record(&prompt.text());
         let origin = Origin::of(attachment, sink);
-        blocks(prompt).for_each(|text| say(&text, origin, time, &mut None, sink));
+        for text in blocks(prompt) {
+            say(&text, origin, time, &mut None, sink);
+        }
     } else if prompt.or(attachment.get("origin")).is_present() {
         sink.skip_unknown(&format!("attachment {kind}"));
     }
@@ -235,7 +247,8 @@ fn assistant(record: &Object<'_>, message: &Object<'_>, time: Option<Millis>, si
         return sink.push(Event::TurnEnd(time));
     }
     sink.expect_content("assistant", content);
-    // A tool can finish while its request still streams. A later call of that request has not seen its result.
+    // A tool can finish while its request is still streaming. A later tool call of the same request has not seen that
+    // result, so the call does not count as a new reply.
     let request = message.get("id").id_hash().unwrap_or(0) & !LINKED;
     if request == 0 || request != sink.carry & !LINKED || !content.0.contains("\"tool_use\"") {
         sink.reply(time);
@@ -247,16 +260,21 @@ fn assistant(record: &Object<'_>, message: &Object<'_>, time: Option<Millis>, si
     }
     let may_hold_words =
         content.contains("\"text\"") || !content.contains("\"type\"") || sink.may_hold_tool_words(content);
-    for block in (sink.is_full() || may_hold_words).then(|| content.objects()).into_iter().flatten() {
-        match block.word("type") {
-            "text" if block.get("text").is_string() => sink.say(Role::Assistant, block.string("text"), time),
-            "tool_use" => sink.call(block.word("id"), block.word("name"), block.get("input"), time),
-            kind if kind.ends_with("thinking") || kind.contains("_tool_") => {}
-            kind => sink.skip_unknown(&format!("assistant {kind}")),
+    if sink.is_full() || may_hold_words {
+        for block in content.objects() {
+            match block.word("type") {
+                "text" if block.get("text").is_string() => sink.say(Role::Assistant, block.string("text"), time),
+                "tool_use" => sink.call(block.word("id"), block.word("name"), block.get("input"), time),
+                kind if kind.ends_with("thinking") || kind.contains("_tool_") => {}
+                kind => sink.skip_unknown(&format!("assistant {kind}")),
+            }
         }
     }
     let is_own = !record.get("forkedFrom").is_present();
-    if let Some(Ok(usage)) = (sink.is_full() && is_own).then(|| serde_json::from_str(message.get("usage").0)) {
+    if sink.is_full()
+        && is_own
+        && let Ok(usage) = serde_json::from_str(message.get("usage").0)
+    {
         sink.push(Event::Usage { request: message.string("id"), usage });
     }
     if message.word("stop_reason") == "end_turn" {
@@ -264,11 +282,11 @@ fn assistant(record: &Object<'_>, message: &Object<'_>, time: Option<Millis>, si
     }
 }
 
-/// Who a record says that its text is from.
+/// The author of a record's text, according to the record.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Origin {
     Human,
-    /// The record does not say. It is the human, unless the text shows otherwise.
+    /// The record names no author. The author is taken to be the human, unless the text shows otherwise.
     Unstated,
     Peer,
     Harness,
@@ -283,7 +301,7 @@ impl Origin {
     fn of(record: &Object<'_>, sink: &Sink<'_>) -> Origin {
         match record.child("origin").word("kind") {
             "peer" | "coordinator" => Origin::Peer,
-            // A schedule has started the turn, or a hook has prolonged it.
+            // A schedule has started the turn, or a hook has made the turn continue.
             "" if record.word("turnOrigin") == "scheduled" || record.get("hookFeedback").is_present() => {
                 Origin::Harness
             }
@@ -368,21 +386,25 @@ fn answers(result: Raw<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     }
 }
 
-/// One block of user-role text. `parent` is taken by the record's first prompt.
+/// Reports one block of user-role text. Only the record's first prompt gets `parent`, which is then set to `None`.
 fn say(text: &str, origin: Origin, time: Option<Millis>, parent: &mut Option<u64>, sink: &mut Sink<'_>) {
     let text = if origin == Origin::Peer { text } else { without_noise(text) };
     let start = text.trim_start();
     let opens = |tag: &str| start.strip_prefix('<').is_some_and(|rest| rest.starts_with(tag));
-    // A prompt that is known to be typed can start like one of the client's own records.
+    // A prompt that the human is known to have typed is not the client's own text, even if it starts like such text.
     let may_be_clients = origin != Origin::Human;
     let wraps = |tag: &str| opens(tag) && (may_be_clients || start.contains(&format!("</{tag}>")));
     let is_from_teammate =
         opens("teammate-message") || opens("cross-session-message") || start.starts_with(PEER_OPENING);
     if origin == Origin::Peer || (is_from_teammate && may_be_clients) {
         sink.say(Role::Peer, peer_text(text).to_owned(), time);
-    } else if let Some(words) = channel_text(start).filter(|_| !origin.may_be_human()) {
+    } else if let Some(words) = channel_text(start)
+        && !origin.may_be_human()
+    {
         sink.say(Role::Peer, words.to_owned(), time);
-    } else if let Some(event) = notification(start).filter(|_| may_be_clients) {
+    } else if let Some(event) = notification(start)
+        && may_be_clients
+    {
         match subagent_report(start) {
             Some(report) => sink.report(event, &report, time),
             None => sink.say(Role::Notice, event, time),
@@ -391,7 +413,7 @@ fn say(text: &str, origin: Origin, time: Option<Millis>, parent: &mut Option<u64
     } else if let Some(tag) = OUTPUTS.into_iter().find(|tag| wraps(tag)) {
         sink.say(Role::Notice, cut(&strip_str(between(start, tag).unwrap_or("")), MAX_OUTPUT_CHARS).into(), time);
     } else if wraps("command-name") || wraps("command-message") {
-        // A command that expands to a prompt has its message first.
+        // If a command expands to a prompt, its `command-message` tag comes before its `command-name` tag.
         let is_prompt = opens("command-message");
         if is_prompt {
             sink.push(Event::TurnStart(time));
@@ -415,7 +437,8 @@ fn say(text: &str, origin: Origin, time: Option<Millis>, parent: &mut Option<u64
     } else {
         let text = without_paste_marks(text);
         match parent.take() {
-            // A second prompt with no parent has rewound to the very start, unless no record has one.
+            // A later prompt with no parent normally means a rewind to the very start. In a file whose records never
+            // name parents, a missing parent means nothing.
             Some(ROOT) if sink.carry & LINKED == 0 => sink.say_at(Role::Human, text, time, Some(ROOT)),
             parent => sink.prompt(text, time, parent),
         }

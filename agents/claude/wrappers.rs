@@ -13,10 +13,10 @@ const NOISE: [&str; 6] = [
     "ide_diagnostics",
     "user-prompt-submit-hook",
 ];
-/// Every refusal of a tool call says this.
+/// The text that is in the result of every refused tool call.
 pub(super) const REJECTED: &str = "tool use was rejected";
 
-/// The line before a peer's or a teammate's words starts so.
+/// The start of the line that the client puts before a peer's or a teammate's words.
 pub(super) const PEER_OPENING: &str = "Another Claude session sent a message";
 
 /// A peer's words, without the client's framing around them.
@@ -27,7 +27,7 @@ pub(super) fn peer_text(text: &str) -> &str {
     rest.rsplit_once("\n\nThis came from another Claude session").map_or(rest, |(own, _)| own)
 }
 
-/// What a task notification says: a monitor's event with its entities undone, or else the summary.
+/// What a task notification says: a monitor's event or else the summary, with XML entities decoded.
 pub(super) fn notification(text: &str) -> Option<String> {
     let inside = text
         .starts_with("<task-notification>")
@@ -35,7 +35,7 @@ pub(super) fn notification(text: &str) -> Option<String> {
     Some(unescape(inside))
 }
 
-/// What a subagent reported, in the result of the call that ran it. The client's notes on it follow.
+/// A subagent's report, from the result of the call that ran the subagent, without the notes that the client appends.
 pub(super) fn report_in(result: &str) -> Option<&str> {
     const STARTS: [&str; 3] = ["Async agent launched", "Spawned successfully", "Remote agent launched"];
     let report = result.rsplit_once("\nagentId: ").map_or(result, |(report, _)| report);
@@ -55,7 +55,7 @@ pub(super) fn without_noise(mut text: &str) -> &str {
     while let Some(rest) = NOISE.iter().find_map(|tag| leading(text, tag).or_else(|| trailing(text, tag))) {
         text = rest;
     }
-    // A tick of the clock comes on its own, and is too plain a word to look for beside others.
+    // Drop a `<tick>` block only if it is the whole text. The word is too common to strip from beside other text.
     if leading(text, "tick") == Some("") { "" } else { text }
 }
 
@@ -69,7 +69,7 @@ pub(super) fn refusal_words(result: &str) -> Option<&str> {
     Some(without_noise(words.split("\n\nNote: The user's next message").next()?).trim())
 }
 
-/// What came in through a channel plugin, such as a chat.
+/// The text of a message that came in through a channel plugin, such as a chat.
 pub(super) fn channel_text(text: &str) -> Option<&str> {
     let inside = text.strip_prefix("<channel ")?.split_once('>')?.1;
     Some(inside.rsplit_once("</channel>").map_or(inside, |(words, _)| words).trim())

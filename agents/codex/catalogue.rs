@@ -1,4 +1,4 @@
-//! All the rollouts of a home. A thread's earlier pages and its subagents can be in any day's folder.
+//! An index of all the rollouts in a Codex home. A thread's earlier pages and its subagents can be in any day's folder.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -10,9 +10,9 @@ use session_core::{Cursor, Found, Source, Status};
 use super::Codex;
 use super::pages::{self, Page};
 
-/// A catalogue serves for this many times as long as it took to make, so that a pass over all threads stays linear.
+/// A catalogue is reused for this many times as long as it took to build, so that a pass over all threads stays linear.
 const LIFETIME_PER_EFFORT: u32 = 200;
-/// So a new subagent can show this late.
+/// The longest that a catalogue is reused, and so the longest that a new subagent can go unlisted.
 const MAX_LIFETIME: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -20,12 +20,12 @@ pub(super) struct Catalogue {
     by_id: HashMap<String, Page>,
     /// The ids of each thread's pages.
     threads: HashMap<String, Vec<String>>,
-    /// The threads that name each thread as an ancestor.
+    /// For each thread, the threads that name it as an ancestor.
     children: OnceLock<HashMap<String, Vec<String>>>,
 }
 
 impl Catalogue {
-    /// That of the home which `source` is in. It has `source`, and so all the pages before it.
+    /// The catalogue of the home that holds `source`. The catalogue includes `source`, and so every earlier page too.
     pub fn around(source: &Source) -> Arc<Catalogue> {
         type Kept = HashMap<PathBuf, (Arc<Catalogue>, Instant)>;
         static KEPT: LazyLock<Mutex<Kept>> = LazyLock::new(Mutex::default);
@@ -82,13 +82,16 @@ impl Catalogue {
 /// How a subagent's thread was started.
 #[derive(Clone)]
 pub(super) struct Spawn {
-    /// The session at the root of its parents. An older header names only its parent.
+    /// The ids of the root session and of the direct parent. An older header names only the parent.
     ancestors: [String; 2],
     nickname: String,
 }
 
 impl Spawn {
-    /// A header never changes, and finding every session's subagents would otherwise read each once per session.
+    /// Reads the header of `rollout`. `None` unless the rollout is a subagent's.
+    ///
+    /// Headers never change and are cached. Otherwise, listing every session's subagents would read each header once
+    /// per session.
     pub fn of(rollout: &Path) -> Option<Spawn> {
         static HEADERS: LazyLock<Mutex<HashMap<PathBuf, Option<Spawn>>>> = LazyLock::new(Mutex::default);
         let headers = || HEADERS.lock().unwrap_or_else(PoisonError::into_inner);
@@ -114,7 +117,8 @@ impl Spawn {
     }
 }
 
-/// The transcripts of a session's subagents and of theirs, each with its nickname. Ids rise with time.
+/// The transcripts of a session's subagents at every depth, each with its nickname. The order is by id, which is also
+/// the order of creation.
 pub(super) fn subagents(session: &Source) -> Vec<(Source, String)> {
     let (catalogue, mut family, mut parents) = (Catalogue::around(session), BTreeSet::new(), vec![session.id.as_str()]);
     while let Some(parent) = parents.pop() {

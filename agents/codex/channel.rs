@@ -1,5 +1,5 @@
-//! Codex. Through its daemon, mail arrives as tool output. Without one, `codex queue` speaks as the user, and so
-//! carries only the notice.
+//! The channel to a Codex thread. Through Codex's daemon, mail arrives as tool output. Without a daemon, the channel is
+//! `codex queue`, which speaks as the user and so carries only the notice.
 
 use std::cell::RefCell;
 use std::os::unix::net::UnixStream;
@@ -23,12 +23,13 @@ use crate::codex::hook::{Cause, spawn_watcher};
 use crate::codex::pages::Page;
 use crate::codex::successor::{daemon_run, note_unloading};
 
-/// Codex keeps about 10,000 bytes of a tool's output, and a UTF-16 unit is at most three.
+/// The size of one push, in UTF-16 units. Codex keeps about 10,000 bytes of a tool's output, and a unit takes at most
+/// three bytes.
 const EVENT_UNITS: usize = 3000;
-/// A rewind unloads the thread and loads it again, which has been seen to take 0.2 s.
+/// How long to wait for an unloaded thread to return. A rewind unloads and reloads the thread, in about 0.2 s.
 const RELOAD_GAP: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(4);
-/// A dialog opens only once the user's own hooks have run too.
+/// How long after ccmail's hook a permission dialog may open. The dialog waits for the user's own hooks too.
 const DIALOG_DELAY: Duration = Duration::from_secs(5);
 
 pub struct CodexChannel {
@@ -38,9 +39,9 @@ pub struct CodexChannel {
     program: String,
     /// The connection that the last call of `style` made.
     daemon: Option<Daemon>,
-    /// Whether the daemon had the thread when it was last asked.
+    /// Whether the daemon had the thread loaded at the last check.
     hosted: bool,
-    /// When the thread was last seen to be loaded, and the daemon's run then. `None` once it has been unloaded.
+    /// When the thread was last seen loaded, and which run of the daemon had it. `None` once the thread has unloaded.
     last_loaded: RefCell<Option<(Millis, Option<String>)>>,
 }
 
@@ -58,7 +59,8 @@ impl CodexChannel {
         }
     }
 
-    /// Consent runs no hook, and a call that is no command starts no process. The daemon still knows.
+    /// Withdraws the reports of permission dialogs that have closed. Only the daemon can tell: an approval runs no
+    /// hook, and an approved call that is not a shell command starts no process.
     fn withdraw_closed_dialogs(&self) {
         for report in Report::read_all(&self.machine, &self.thread) {
             if since(report.at) > DIALOG_DELAY && self.has_closed(&report) == Some(true) {
@@ -67,7 +69,7 @@ impl CodexChannel {
         }
     }
 
-    /// `None` if no daemon answers.
+    /// Asks the daemon whether `dialog` has closed. `None` if no daemon answers.
     fn has_closed(&self, dialog: &Report) -> Option<bool> {
         let asker = dialog.subagent.as_deref().and_then(Page::at).map_or(self.thread.clone(), |page| page.thread);
         let mut daemon = Daemon::connect(&control_socket(&self.machine).filter(|socket| !is_deserted(socket))?)?;
@@ -90,7 +92,7 @@ impl CodexChannel {
     }
 }
 
-/// Passes the Codex executable from the hook to the watcher that it detaches.
+/// The variable that passes the path of the Codex executable from the hook to the detached watcher.
 pub const PROGRAM_VARIABLE: &str = "CCMAIL_CODEX_PROGRAM";
 
 impl Channel for CodexChannel {
@@ -100,7 +102,8 @@ impl Channel for CodexChannel {
 
     fn style(&mut self) -> Style {
         let socket = control_socket(&self.machine);
-        // A watcher's own connection would pass for a front end, so none is made or kept while there is no other.
+        // The watcher's own connection would look like a front end to `is_deserted`. So close the old connection first,
+        // and do not reconnect to a daemon that has the thread but no front end.
         self.daemon = None;
         let deserted = socket.as_deref().is_some_and(is_deserted);
         if !(deserted && self.hosted) {
@@ -110,7 +113,7 @@ impl Channel for CodexChannel {
             });
             self.hosted = self.daemon.is_some();
         }
-        // In a deserted daemon, a turn would run with nobody watching.
+        // In a daemon with no front end, a turn would run with nobody watching.
         if self.has_ended() || (deserted && self.hosted) {
             self.daemon = None;
             return Style::Paused;
@@ -144,7 +147,7 @@ impl Channel for CodexChannel {
             debug!("the thread is unloaded, and may be loaded again");
             note_unloading(machine, thread, seen_at);
             if !poll(RELOAD_GAP, || Ok(is_loaded(machine, thread))).unwrap_or(true) {
-                // The next watcher waits with no lease, so that senders are told the truth meanwhile.
+                // The next watcher waits for the restart without a lease, so senders correctly see no listener.
                 let _ = run.map(|run| spawn_watcher(thread, &Cause::Restart(run), None));
                 return true;
             }
@@ -155,21 +158,23 @@ impl Channel for CodexChannel {
     }
 }
 
-/// The daemon's socket, if there is a daemon. The link's own path can be too long for a socket address.
+/// The daemon's socket, if there is a daemon. The symlink is resolved, because its own path can be too long for a
+/// socket address.
 pub fn control_socket(machine: &Machine) -> Option<PathBuf> {
     AGENT.home(machine).join("app-server-control/app-server-control.sock").canonicalize().ok()
 }
 
-/// Mail as the output of a tool that nobody called.
+/// Wraps mail as the output of a tool that nobody called.
 fn peer_mail(text: &str) -> Value {
     json!({"name": "peer_mail", "namespace": "ccsend", "output": text})
 }
 
 /// Whether the daemon is known to have no front end at all.
 ///
-/// Without set-up's setting, a thread stays loaded for a minute after its user quits, and the daemon does not say who is attached to which. Linux
-/// lists the listening socket and each accepted connection under one path. A connection is listed until the daemon
-/// gets round to closing it, but has a third reference only while its other end is open.
+/// Unless set-up has changed the unload delay, a thread stays loaded for a minute after its user quits, and the daemon
+/// does not say which front end has which thread. So this function reads `/proc/net/unix`, which lists the listening
+/// socket and each accepted connection under one path. A connection stays listed until the daemon closes it, but its
+/// reference count drops from 3 to 2 as soon as the front end disconnects.
 fn is_deserted(socket: &Path) -> bool {
     let (table, path) = (std::fs::read("/proc/net/unix").unwrap_or_default(), socket.as_os_str().as_encoded_bytes());
     let mut entries = table.split(|&byte| byte == b'\n').filter(|line| line.ends_with(path)).peekable();
@@ -187,7 +192,8 @@ impl Daemon {
         let stream = UnixStream::connect(path).ok()?;
         stream.set_read_timeout(Some(TIMEOUT)).and_then(|()| stream.set_write_timeout(Some(TIMEOUT))).ok()?;
         let mut daemon = Daemon { socket: tungstenite::client("ws://localhost/", stream).ok()?.0, calls: 0 };
-        // Any other name becomes the whole daemon's, which it then gives the model's provider for the user's own turns.
+        // The daemon would adopt any other client name as its own, and would send that name to the model's provider in
+        // the user's own turns.
         let client =
             json!({"name": "codex_app_server_daemon", "title": "ccmail", "version": env!("CARGO_PKG_VERSION")});
         daemon.call("initialize", json!({"clientInfo": client})).ok()?;

@@ -31,7 +31,7 @@ impl Reader for Codex {
             == Some(&client.key)
     }
 
-    /// Nothing listens for a subagent, so the replies to its mail have to go to its session.
+    /// A subagent has no watcher, so replies to a subagent's mail must go to the subagent's session.
     fn parent_of_caller(&self, machine: &Machine, id: &str) -> Option<String> {
         let root = variable("CODEX_SESSION_ID").filter(|root| root != id)?;
         self.discover_one(machine, id).filter(|(source, _)| source.subagent).map(|_| root)
@@ -80,9 +80,11 @@ fn discover_in(home: &Path, wanted: Wanted<'_>, found: &mut Found) {
     }
     for (name, path) in found.list(&home.join("thread-writer-locks")) {
         let Some(id) = name.strip_suffix(".lock").filter(|id| wanted.accepts(id)) else { continue };
-        // The daemon also loads threads of its own, which never get a rollout.
+        // The daemon also loads internal threads, which never get a rollout and are not sessions.
         let is_session = !wanted.prefix.is_empty() || found.sources[first..].iter().any(|(source, _)| source.id == id);
-        if let Some(key) = lock_holder(&path).filter(|_| is_session) {
+        if let Some(key) = lock_holder(&path)
+            && is_session
+        {
             found.clients.push(Client {
                 home: Some(home.to_owned()),
                 started_at: modified_at(&path),
@@ -92,7 +94,8 @@ fn discover_in(home: &Path, wanted: Wanted<'_>, found: &mut Found) {
     }
 }
 
-/// Names this loading of a thread, if a process holds its lock. A lock shows through a sandbox, where a pid does not.
+/// If a process holds the thread's lock, returns a key that changes each time the thread is loaded. The lock is used
+/// because a sandbox hides processes but not locks.
 fn lock_holder(path: &Path) -> Option<String> {
     let file = open_regular(path).ok()?;
     let stamp = Stamp::of(&file.metadata().ok()?);

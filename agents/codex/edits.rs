@@ -1,7 +1,8 @@
-//! The patches that Codex applied.
+//! Finding the files that Codex changed with `apply_patch`.
 //!
-//! A current client reports each patch in an event, however the model asked for it. An older rollout has only the call
-//! and its output. The event comes between those two and settles the call, so a patch is counted once.
+//! A current client reports each patch in an event, however the model asked for the patch. An older rollout has only
+//! the call and its output. The event comes between the call and the output and settles the call, so a patch is counted
+//! once.
 
 use std::path::Path;
 
@@ -10,10 +11,10 @@ use session_core::{Millis, Sink};
 
 use crate::common::patched_files;
 
-/// How the output of a patch that was applied starts.
+/// The start of the output of a successful patch.
 const APPLIED: &str = "Success. Updated the following files";
 
-/// A `FileChange` item, or a `patch_apply_end` event.
+/// Reports the edits in a `FileChange` item or a `patch_apply_end` event.
 pub(super) fn reported(change: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     if !sink.wants_edits() || !change.get("changes").is_present() {
         return;
@@ -26,7 +27,7 @@ pub(super) fn reported(change: &Object<'_>, time: Option<Millis>, sink: &mut Sin
     sink.outcome(call, || change.word("status") == "completed" || change.get("success").is_true(), time);
 }
 
-/// A call of any tool. `input` is a patch, or arguments, which may be encoded in a string.
+/// Proposes the edits in a call of any tool. `input` is a patch, or JSON arguments that may be encoded in a string.
 pub(super) fn called(call: &str, input: Raw<'_>, sink: &mut Sink<'_>) {
     sink.propose_edit(call, || {
         if !input.contains("*** Begin Patch") {
@@ -45,7 +46,7 @@ pub(super) fn called(call: &str, input: Raw<'_>, sink: &mut Sink<'_>) {
     });
 }
 
-/// The folder in `cd FOLDER && apply_patch`, which Codex takes for a patch too.
+/// The folder in `cd FOLDER && apply_patch`. Codex treats that shell command as a patch too.
 fn leading_cd(script: &str) -> Option<&str> {
     let (folder, _) = script.trim_start().lines().next()?.strip_prefix("cd ")?.split_once("&&")?;
     Some(folder.trim().trim_matches(['\'', '"']))

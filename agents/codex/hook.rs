@@ -1,4 +1,5 @@
-//! How Codex starts a watcher. Its SessionStart hook has to return, so that starts the real one, outside the sandbox.
+//! Codex's hooks, and how Codex starts a watcher. The SessionStart hook has to return, so the hook starts the watcher
+//! as a detached process, outside the sandbox.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -19,7 +20,7 @@ use session_core::{Found, Status, variable};
 use super::{AGENT, Codex, successor, transcript};
 use crate::codex::channel::{CodexChannel, PROGRAM_VARIABLE};
 
-/// Its sandbox decides what a command may do, so its PreToolUse hook only stops a slip.
+/// Codex's sandbox decides what a command may do, so the PreToolUse hook only stops a mistyped command.
 impl CallHook for Codex {
     fn rider(&self, payload: &Object<'_>) -> Option<Endpoint> {
         finished_caller(payload)
@@ -27,7 +28,7 @@ impl CallHook for Codex {
 
     fn status_news(&self, payload: &Object<'_>) -> Option<StatusNews> {
         let subject = || format!("{} {}", payload.word("tool_name"), payload.get("tool_input").main_argument());
-        // With another reviewer than the user, the hook runs and no dialog opens.
+        // If a reviewing model decides on permissions instead of the user, the hook runs but no dialog opens.
         let asks_user = || {
             let mut found = Found::default();
             found.add(&Codex, "", payload.string("transcript_path").into(), Status::Unknown);
@@ -45,7 +46,7 @@ impl CallHook for Codex {
     }
 }
 
-/// Passes a [`Cause`] to the watcher.
+/// The variable that passes a [`Cause`] to the watcher.
 const CAUSE_VARIABLE: &str = "CCMAIL_CODEX_CAUSE";
 
 /// Why a watcher is started.
@@ -53,7 +54,7 @@ const CAUSE_VARIABLE: &str = "CCMAIL_CODEX_CAUSE";
 pub(super) enum Cause {
     Start,
     Clear,
-    /// This run of the daemon has unloaded the thread, and may be about to restart.
+    /// The daemon has unloaded the thread, and may be about to restart. The string identifies that run of the daemon.
     Restart(String),
 }
 
@@ -64,7 +65,8 @@ impl Integration for ViaHook {
         "codex"
     }
 
-    /// With no id, this process is the hook. With one, it is the watcher that the hook started.
+    /// With no id in `request`, this process is the hook. With an id, this process is the watcher that the hook
+    /// started.
     fn plan(&self, context: &Context, request: &WatchRequest) -> Result<Option<Planned>> {
         let Some(thread) = request.id.clone() else {
             start_watcher(context, &Payload::read()?)?;
@@ -98,9 +100,9 @@ fn start_watcher(context: &Context, payload: &Payload) -> Result<()> {
     spawn_watcher(payload.session.as_str(), &cause, started_by.first().filter(|program| program.starts_with('/')))
 }
 
-/// Starts a detached watcher. `program` is Codex's executable, unless this process has been told of that already.
+/// Starts a detached watcher. `program` is Codex's executable, or `None` to pass on this process's own setting.
 pub(super) fn spawn_watcher(thread: &str, cause: &Cause, program: Option<&String>) -> Result<()> {
-    // After an upgrade, this process's own file is a deleted one.
+    // Name `ccarm` afresh, because after an upgrade this process's own executable has been deleted.
     let mut watcher = Command::new(std::env::current_exe()?.with_file_name("ccarm"));
     watcher.envs(program.map(|program| (PROGRAM_VARIABLE, program)));
     watcher.env(CAUSE_VARIABLE, serde_json::to_string(cause).map_err(Failure::no)?);

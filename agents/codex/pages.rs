@@ -1,4 +1,5 @@
-//! A thread's rollout files. Editing an earlier prompt starts a new one, which says how much of another it keeps.
+//! A thread's rollout files, called pages. Editing an earlier prompt starts a new page, whose header says how much of
+//! an earlier page is kept.
 
 use std::collections::HashSet;
 use std::io;
@@ -17,13 +18,13 @@ const ID_CHARS: usize = 36;
 #[derive(Clone, Debug)]
 pub(super) struct Page {
     pub thread: String,
-    /// A thread's first page has the thread's id.
+    /// The page's id. A thread's first page has the thread's id.
     pub id: String,
     pub path: PathBuf,
 }
 
 impl Page {
-    /// The name is `rollout-TIME-THREAD.jsonl`, or `rollout-TIME-THREAD_PAGE.jsonl`.
+    /// Parses a file name: `rollout-TIME-THREAD.jsonl`, or `rollout-TIME-THREAD_PAGE.jsonl`.
     pub fn at(path: &Path) -> Option<Page> {
         let name = stem(path.file_name()?.to_str()?)?;
         let (first, page) = name.split_once('_').map_or((name, None), |(first, page)| (first, Some(page)));
@@ -31,13 +32,14 @@ impl Page {
         Some(Page { thread: thread.to_owned(), id: page.unwrap_or(thread).to_owned(), path: path.to_owned() })
     }
 
-    /// Its place in its thread. Page ids rise with time, which the local time in a name need not.
+    /// The key that sorts a thread's pages, oldest first. Page ids rise with time. The local time in a file name may
+    /// not.
     pub fn order(&self) -> (bool, String) {
         (self.id != self.thread, self.id.clone())
     }
 }
 
-/// Hands the rollouts under `home` to `visit` a folder at a time, the newest day first, until it returns true.
+/// Passes the rollouts under `home` to `visit`, one folder at a time and newest day first, until `visit` returns true.
 pub(super) fn walk(home: &Path, found: &mut Found, mut visit: impl FnMut(Vec<Page>) -> bool) {
     let mut folders = vec![(home.join("archived_sessions"), 0), (home.join("sessions"), 0)];
     while let Some((folder, depth)) = folders.pop() {
@@ -56,10 +58,10 @@ pub(super) fn walk(home: &Path, found: &mut Found, mut visit: impl FnMut(Vec<Pag
     }
 }
 
-/// What a page keeps of the one that it continues.
+/// The earlier page that a page continues, and how much of the earlier page is kept.
 struct Base {
     page: String,
-    /// The ordinal of the first record that it does not keep.
+    /// The ordinal of the earlier page's first record that is not kept.
     end: u64,
 }
 
@@ -78,7 +80,8 @@ pub(super) struct Part {
     pub source: Source,
     /// The ordinal of the first record that the model is no longer given.
     end: u64,
-    /// Whether it is the thread's own, so that the rest of it was rewound. A fork never had the rest of its parent.
+    /// Whether the file belongs to this thread, and not to the parent of a fork. In the thread's own file, the records
+    /// from `end` on were rewound. In a parent's file, those records were never part of the fork.
     is_own: bool,
 }
 
@@ -103,7 +106,7 @@ pub(super) fn parts_before(latest: &Source) -> (Vec<Part>, Option<Missing>) {
         kept.extend(earlier);
     }
     let (mut ours, inherited): (Vec<_>, Vec<_>) = kept.into_iter().rev().partition(|(_, part)| part.is_own);
-    // The thread's other pages were rewound whole.
+    // The thread's remaining earlier pages were rewound entirely.
     let rewound =
         catalogue.pages_of(&own.thread).filter(|page| !visited.contains(&page.id) && page.order() < own.order());
     ours.extend(rewound.filter_map(|page| part(page, 0)));
@@ -112,10 +115,10 @@ pub(super) fn parts_before(latest: &Source) -> (Vec<Part>, Option<Missing>) {
     (inherited.into_iter().chain(ours).map(|(_, part)| part).collect(), missing)
 }
 
-/// That a page which another one continues is gone.
+/// Marks that an earlier page, which a later page continues, is gone.
 pub(super) struct Missing;
 
-/// Parses all that comes before `latest`.
+/// Parses every page that comes before `latest`.
 pub(super) fn read_before(latest: &Source, sink: &mut Sink<'_>) -> io::Result<()> {
     let (parts, missing) = parts_before(latest);
     if missing.is_some() {

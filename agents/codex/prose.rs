@@ -1,7 +1,8 @@
-//! The words in a rollout. Most are there twice: in an event, as on the screen, and in a `message` item, as the model had them.
+//! Reading the prompts and replies in a rollout, each once. Most are recorded twice: in an event, as shown on the
+//! screen, and in a `message` item, as given to the model.
 //!
-//! The event is the better record, since the items also hold what the client has put in. A prompt's item comes before
-//! its event, so it is held until the model answers. A reply's item mostly comes after its event.
+//! The event is the better record, because items also hold text that the client inserted. A prompt's item comes before
+//! its event, so the item is held back until the model answers. A reply's item usually comes after its event.
 
 use std::mem::{replace, take};
 
@@ -10,7 +11,7 @@ use session_core::{Event, Millis, Role, Sink, hash};
 
 use crate::common::is_tagged;
 
-/// How the items start that the client writes in the user's name, even in a rollout with no events.
+/// The openings that mark a user-role item as the client's own text, even in a rollout with no events.
 const CLIENT_OPENINGS: [&str; 6] = [
     "<user_instructions>",
     "# AGENTS.md instructions",
@@ -20,16 +21,16 @@ const CLIENT_OPENINGS: [&str; 6] = [
     "Warning: Your account was flagged",
 ];
 
-/// What is carried from line to line, in the bytes of one word.
+/// The parser's state between lines, packed into the eight bytes of `sink.carry`.
 struct Carry {
     /// The next prompt came from `codex queue`, and not from the keyboard.
     is_queued: bool,
-    /// An event has given the prompt that the model is about to answer.
+    /// An event has already reported the prompt that the model is about to answer.
     is_prompt_said: bool,
     has_events: bool,
-    /// How many of this turn's replies an event has given, and no item yet.
+    /// How many of this turn's replies were reported from an event, and have had no item yet.
     replies_said: u8,
-    /// A mark of the reply that an item has given, and no event yet.
+    /// A short hash of the reply that was reported from an item, and has had no event yet.
     item_said: [u8; 3],
     goal: [u8; 3],
 }
@@ -70,12 +71,13 @@ pub(super) fn start_turn(trigger: &str, time: Option<Millis>, sink: &mut Sink<'_
     sink.push(Event::TurnStart(time));
 }
 
-/// What the human types after `/goal` is only in this event, which recurs whenever the goal's state changes.
+/// Reports what the human typed after `/goal`. Only this event records that text, and the event repeats whenever the
+/// goal's state changes.
 pub(super) fn goal(payload: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     let objective = payload.child("goal").string("objective");
     let (mark, is_own) = (mark_of(&objective), payload.word("threadId") == sink.source.id);
     let is_new = is_own && Carry::update(sink, |carry| replace(&mut carry.goal, mark)) != mark;
-    // A goal that is set within a turn is the model's own.
+    // A goal that is set during a turn comes from the model, not from the human.
     if is_new && !payload.get("turnId").is_present() {
         sink.local_command(format!("/goal {objective}"), time);
     }
@@ -84,10 +86,11 @@ pub(super) fn goal(payload: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'
 pub(super) fn prompt_event(text: String, event: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     sink.backlog.take_absorbed();
     let is_queued = Carry::update(sink, |carry| {
-        (carry.is_prompt_said, carry.item_said) = (true, [0; 3]);
+        carry.is_prompt_said = true;
+        carry.item_said = [0; 3];
         take(&mut carry.is_queued)
     });
-    // A subagent is prompted by its parent. Only what a person types into its thread has a front end's id.
+    // A subagent's prompts come from its parent, except for those with a `client_id`, which a person typed.
     let is_parents = sink.source.subagent && !event.get("client_id").is_present();
     if is_queued || is_parents {
         sink.say(Role::Peer, text, time);
@@ -114,7 +117,7 @@ pub(super) fn reply_event(text: String, time: Option<Millis>, sink: &mut Sink<'_
     }
 }
 
-/// The conversation has gone on, so a prompt that has had no event will get none.
+/// Reports the prompt that was held back to wait for its event. The conversation has moved on, so no event will come.
 pub(super) fn say_held_prompt(sink: &mut Sink<'_>) {
     for (text, time) in sink.backlog.take_absorbed() {
         prompt_event(text, &Object::default(), time, sink);
@@ -122,7 +125,7 @@ pub(super) fn say_held_prompt(sink: &mut Sink<'_>) {
     Carry::update(sink, |carry| carry.is_prompt_said = false);
 }
 
-/// All has been read. In a rollout with no events at all, the last prompt need not wait for one.
+/// Call at the end of a read. Reports the held prompt if the rollout has no events, since no event will come for it.
 pub(super) fn finish(sink: &mut Sink<'_>) {
     if !Carry::update(sink, |carry| carry.has_events) {
         say_held_prompt(sink);
@@ -135,7 +138,7 @@ pub(super) fn message(item: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'
         "assistant" => {
             say_held_prompt(sink);
             sink.reply(time);
-            // An event leaves out the citations and the like, so the two texts cannot be compared.
+            // Match items to events by counting. The texts cannot be compared, because an event omits citations.
             let said = Carry::update(sink, |carry| {
                 let said = carry.replies_said;
                 carry.replies_said = said.saturating_sub(1);
@@ -161,7 +164,8 @@ fn user_item(item: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     for text in whole.into_iter().chain(content.objects().map(|block| block.string("text"))) {
         let inside =
             |tag: &str| (text.strip_prefix('<')?.starts_with(tag) && is_tagged(&text)).then(|| between(&text, tag))?;
-        // What the human runs with `!`, a subagent's report and a goal's order have no event.
+        // Three things are recorded only as items: a command that the human runs with `!`, a subagent's report, and the
+        // instruction to continue a goal.
         if let Some((command, _)) =
             inside("user_shell_command").and_then(|run| run.split_once("<command>")?.1.split_once("</command>"))
         {
@@ -170,7 +174,7 @@ fn user_item(item: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
             let words = Raw(report.trim()).object().child("status").get("completed");
             sink.report(report.to_owned(), &if words.is_string() { words.string() } else { report.into() }, time);
         } else if let Some(order) = text.strip_prefix("<codex_internal_context source=\"goal\">") {
-            // Pages of instructions follow, which are the same in each of a goal's turns.
+            // Keep only the first line. The rest is pages of instructions that are the same in each turn of a goal.
             sink.say(Role::Notice, order.trim().lines().next().unwrap_or("").to_owned(), time);
         } else if let Some(context) = inside("environment_context") {
             if !has_events {
@@ -189,22 +193,26 @@ fn user_item(item: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     }
 }
 
-/// Where there are events, a person's own tagged prompt has one.
+/// Whether the client wrote `text`. In a rollout with events, tagged text counts as the client's, because a tagged
+/// prompt that a person typed is reported from its event.
 fn is_clients(text: &str, has_events: bool) -> bool {
     (has_events && is_tagged(text)) || CLIENT_OPENINGS.iter().any(|opening| text.starts_with(opening))
 }
 
 /// The human's answers to questions that the model did not wait for.
 fn late_answers(text: &str) -> Option<String> {
-    let list = between(text, "send_user_message_question_reply").filter(|_| is_tagged(text))?;
+    let list = between(text, "send_user_message_question_reply")?;
+    if !is_tagged(text) {
+        return None;
+    }
     let line = |entry: Object<'_>| format!("{} {}", entry.string("question"), entry.string("answer"));
     Some(Raw(list.trim()).objects().map(line).collect::<Vec<_>>().join("\n")).filter(|lines| !lines.is_empty())
 }
 
-/// Parts a prompt into the sections that an editor or the desktop app has put before it, and what the person typed.
+/// Splits a prompt into the context that an editor or the desktop app put first, and the text that the person typed.
 ///
-/// The lists of open files are left out. Any other section may be the person's own, so it is kept. So is the text between
-/// two headings of a request, since either a selection or the person may have quoted one.
+/// The lists of open files are dropped. Every other section is kept, because the person may have written it. The text
+/// between two "My request" headings is kept too, because a selection or the person may have quoted such a heading.
 fn split_app_context(prompt: &str) -> (&str, &str) {
     const FILE_LISTS: [&str; 2] = ["# Context from my IDE setup:", "# Files mentioned by the user:"];
     const HEADINGS: [&str; 2] = ["\n## My request for Codex:", "\n## My request:"];

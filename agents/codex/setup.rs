@@ -14,7 +14,8 @@ use session_core::{Machine, read_small};
 use super::{AGENT, Codex};
 use crate::switches::{Layers, NO_HOOKS, here, is_false, is_true, strict_json_error, top_of_here};
 
-/// The daemon does not say who has which thread open, so only its unloading shows that a thread's user has quit.
+/// The setting for how long the daemon keeps an unused thread loaded. The daemon does not say who has a thread open, so
+/// only the unloading shows that the thread's user has quit.
 const UNLOAD_DELAY: &str = "thread_unload_delay_secs";
 
 impl Installer for Codex {
@@ -67,7 +68,8 @@ impl Installer for Codex {
     }
 }
 
-/// What makes the mailbox writable, if `config` chooses a permission profile. Codex then ignores `writable_roots`.
+/// The entries that make the mailbox writable, if `config` chooses a permission profile. With a profile, Codex ignores
+/// `writable_roots`.
 fn profile_grant(config: &Path, mailbox: &str) -> Option<Vec<Entry>> {
     const OURS: &str = "ccmail";
     let settings = read_settings(config).ok()?;
@@ -78,14 +80,14 @@ fn profile_grant(config: &Path, mailbox: &str) -> Option<Vec<Entry>> {
         profile if profile.starts_with(':') => Some(profile),
         profile => return Some(vec![grant(profile)]),
     };
-    // A built-in profile cannot be added to, so one that extends it takes its place.
+    // A built-in profile cannot be changed, so switch to a profile `ccmail` that extends the built-in one.
     let replacement = built_in.map(|base| {
         [Entry::set("default_permissions", OURS), Entry::set_under(&["permissions", OURS, "extends"], base)]
     });
     Some(replacement.into_iter().flatten().chain([grant(OURS)]).collect())
 }
 
-/// A project's own config can choose another profile. Set-up leaves a project's files alone.
+/// Reports a project config whose permission profile cannot write the mailbox. Set-up never edits a project's files.
 fn check_project(machine: &Machine, findings: &mut Findings) -> Result<()> {
     let (users, here) = (AGENT.home(machine).join("config.toml"), std::env::current_dir()?);
     let mailbox = Mailbox::path_under(&machine.home).display().to_string();
@@ -108,7 +110,7 @@ fn start_hook(ccarm: &str) -> Entry {
     Entry::hook("SessionStart", &format!("{} --via codex", quote(ccarm)))
 }
 
-/// The delay that the user has chosen, unless it is none.
+/// The unload delay in `config`, in seconds. `None` if the delay is unset or 0.
 fn own_unload_delay(config: &Path) -> Option<u64> {
     read_settings(config).ok()?[UNLOAD_DELAY].as_u64().filter(|&seconds| seconds > 0)
 }
@@ -120,7 +122,7 @@ fn call_hook(event: &str, ccmail: &str) -> Entry {
 fn check_switches(home: &Path, findings: &mut Findings) -> Result<()> {
     let (system, here) = (Path::new("/etc/codex"), here());
     let projects = here.ancestors().map(|folder| folder.join(".codex/config.toml"));
-    // Another account's home, above the current directory, is no project.
+    // A `.codex` folder with `sessions` in it is another account's home, not a project's config.
     let projects = projects.filter(|path| path.starts_with(top_of_here()) && !path.with_file_name("sessions").exists());
     let managed = ["requirements.toml", "managed_config.toml"].map(|name| system.join(name));
     let layers =
@@ -142,7 +144,7 @@ fn check_switches(home: &Path, findings: &mut Findings) -> Result<()> {
     Ok(())
 }
 
-/// Codex records trust, and `enabled`, under a hook's place in its file.
+/// Reports ccmail's hooks that are untrusted or disabled. Codex records both by a hook's position in `hooks.json`.
 fn check_trust(home: &Path, findings: &mut Findings) -> Result<()> {
     let (hooks, config) = (read_settings(&home.join("hooks.json"))?, read_settings(&home.join("config.toml"))?);
     let fix_for = |ours: &Entry, event: &str| {

@@ -1,7 +1,7 @@
-//! What becomes of a thread that Codex has unloaded. It may come back, or `/clear` may have replaced it.
+//! Following a thread that Codex has unloaded. The thread may be loaded again, or `/clear` may have replaced it.
 //!
-//! A restart of the daemon loads an open window's thread again, and runs no hook. After `/clear` a hook does run, at
-//! the first prompt, but is not told which thread was cleared. Only the times show that.
+//! A restart of the daemon reloads the thread of an open window, and runs no hook. After `/clear`, a hook runs at the
+//! first prompt but is not told which thread was cleared. So the cleared thread is found by comparing times.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -21,17 +21,18 @@ use super::AGENT;
 use super::channel::control_socket;
 use super::discovery::is_loaded;
 
-/// `/clear` unloads one thread and makes the next within this time.
+/// The longest time between `/clear` unloading one thread and creating the next.
 const CLEAR_MS: Millis = 1000;
-/// A watcher has left its note this long after the thread was unloaded.
+/// The longest that a watcher takes to write its note after the thread is unloaded.
 const NOTED_MS: Millis = 3000;
-/// How long the first prompt after `/clear` may be in coming.
+/// How long notes are kept, which limits how late the first prompt after `/clear` may come.
 const KEEP_NOTES_FOR: Duration = Duration::from_secs(30 * 86_400);
-/// A daemon that is told to stop unloads its threads at once, and has been seen to run on for 5 s.
+/// How long to wait for the daemon to exit. A stopping daemon unloads its threads at once, but has been seen to run for
+/// 5 s more.
 const SHUTDOWN: Duration = Duration::from_secs(15);
 const RESTART: Duration = Duration::from_secs(180);
 
-/// When a thread was unloaded, as its watcher saw that.
+/// The time span in which a watcher saw its thread get unloaded.
 #[derive(Serialize, Deserialize)]
 struct Unloading {
     after: Millis,
@@ -42,10 +43,10 @@ fn notes(machine: &Machine) -> PathBuf {
     machine.state_path(StateEntry::AgentNotes("unloaded"))
 }
 
-/// Notes that `thread`, which was loaded at `seen_at`, is not now.
+/// Records that `thread` was loaded at `seen_at` and is unloaded now.
 pub fn note_unloading(machine: &Machine, thread: &str, seen_at: Millis) {
     let note = serde_json::to_vec(&Unloading { after: seen_at, before: now() }).unwrap_or_default();
-    // Without the note, a name stays with the cleared thread, and a send to it is refused.
+    // A failure is ignored. A name then stays with the cleared thread, and a send to that name is refused.
     let _ = write_private(&notes(machine).join(thread), &[&note]);
     for entry in notes(machine).read_dir().into_iter().flatten().flatten() {
         if modified_at(&entry.path()).is_some_and(|at| distance(at) > KEEP_NOTES_FOR) {
@@ -54,7 +55,8 @@ pub fn note_unloading(machine: &Machine, thread: &str, seen_at: Millis) {
     }
 }
 
-/// Gives `thread`, which `/clear` has made, all that belonged to the thread that it replaces, if only one can be that.
+/// Gives `thread`, which `/clear` created, the names and mail of the thread that it replaced. Does nothing unless
+/// exactly one thread in the same directory was unloaded at that time.
 pub fn inherit(context: &Context, thread: &Endpoint) -> Result<()> {
     let (machine, Some(made_at)) = (context.machine(), made_at(thread)) else { return Ok(()) };
     std::thread::sleep(Duration::from_millis((made_at + NOTED_MS).saturating_sub(now()).min(NOTED_MS)));
@@ -75,19 +77,19 @@ pub fn inherit(context: &Context, thread: &Endpoint) -> Result<()> {
     Ok(())
 }
 
-/// A thread's id is a UUID that starts with the time.
+/// When `thread` was created. A thread's id is a UUID that starts with the time.
 fn made_at(thread: &Endpoint) -> Option<Millis> {
     Millis::from_str_radix(thread.as_str().replace('-', "").get(..12)?, 16).ok()
 }
 
-/// Tells one run of the daemon from the next. `None` if there is no daemon.
+/// An id for the daemon's current run, which changes at each restart. `None` if there is no daemon.
 pub fn daemon_run(machine: &Machine) -> Option<String> {
     let identity =
         |path: &Path| path.metadata().ok().and_then(|meta| Some((meta.ino(), millis(meta.modified().ok()?))));
     identity(&control_socket(machine)?).map(|(inode, made_at)| format!("{inode}@{made_at}"))
 }
 
-/// Waits for a later run of the daemon than `run` to load `thread`. False if the daemon goes on without it.
+/// Waits for the daemon's run `run` to end and for a later run to load `thread`. False if either wait times out.
 pub fn await_restart(machine: &Machine, thread: &str, run: &str) -> bool {
     let has_ended = || Ok(daemon_run(machine).as_deref() != Some(run));
     let is_back = || Ok(daemon_run(machine).is_some_and(|now| now != run) && is_loaded(machine, thread));

@@ -1,4 +1,4 @@
-//! Codex's rollout records.
+//! Parsing Codex's rollout records into events.
 
 use std::io;
 
@@ -12,7 +12,7 @@ pub(super) const UNATTENDED: &str = "unattended";
 
 /// The mode of a thread whose requests for consent go to another model.
 pub(super) const REVIEWED: &str = "reviewed";
-/// The records, events and items that hold nobody's words, or only repeat them.
+/// The records, events and items that hold no words of the conversation, or only repeat words recorded elsewhere.
 const BOOKKEEPING: [&str; 33] = [
     "inter_agent_communication_metadata",
     "token_usage_record",
@@ -48,7 +48,8 @@ const BOOKKEEPING: [&str; 33] = [
     "web_search_call",
     "item_started",
 ];
-/// Codex cuts the middle out of a longer tool result, and the rollout keeps it whole.
+/// The default limit on a tool result. The model gets a longer result with its middle cut out, although the rollout
+/// keeps the whole result.
 const DEFAULT_OUTPUT_TOKENS: u64 = 2500;
 
 impl TranscriptFormat for Codex {
@@ -160,12 +161,12 @@ fn answers(output: Raw<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     }
 }
 
-/// A `response_item`: what the model was given, or gave.
+/// Parses a `response_item`: one piece of the model's input or output.
 fn item(item: &Object<'_>, metadata: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     match item.word("type") {
         "message" if metadata.get("compaction_output").is_true() => {}
         "message" => prose::message(item, time, sink),
-        // Agents write to each other with these. The model's provider may have encrypted a part.
+        // An `agent_message` item is a message between agents. The model's provider may have encrypted a part.
         "agent_message" => sink.say(Role::Peer, item.get("content").text(), time),
         "function_call" | "custom_tool_call" | "local_shell_call" => {
             prose::say_held_prompt(sink);
@@ -178,9 +179,9 @@ fn item(item: &Object<'_>, metadata: &Object<'_>, time: Option<Millis>, sink: &m
             let (output, call) = (item.get("output"), item.word("call_id"));
             let tokens = metadata.get("fallback_token_limit_override").number().unwrap_or(DEFAULT_OUTPUT_TOKENS);
             if metadata.get("additional_context_tool_output").is_true() && item.word("namespace") == "agent" {
-                // The client repeats its goal in this way.
+                // The client repeats the current goal in such an output, so there is nothing to report.
             } else if call.is_empty() {
-                // No call asked for it: another program put it in through the daemon.
+                // Output with no call id was inserted by another program, through the daemon.
                 sink.say(Role::Peer, shown(output, tokens), time);
             } else {
                 edits::returned(call, output, time, sink);
@@ -215,7 +216,7 @@ fn permissions(settings: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>)
     let (profile, older) = (settings.child("permission_profile"), settings.child("sandbox_policy"));
     let has_no_sandbox =
         profile.word("type") == "disabled" || [older.word("type"), older.word("mode")].contains(&"danger-full-access");
-    // With no sandbox to leave, only `untrusted` still asks.
+    // Without a sandbox, only the approval policy `untrusted` still prompts.
     let mode = match settings.word("approvals_reviewer") {
         _ if has_no_sandbox && settings.word("approval_policy") != "untrusted" => UNATTENDED,
         "" | "user" => "confined",

@@ -1,4 +1,5 @@
-//! The preToolUse hook. Its `allow` outranks `--deny-tool`, so it grants nothing to a client that has such a rule.
+//! Copilot CLI's preToolUse hook. The hook's `allow` outranks `--deny-tool`, so the hook grants nothing to a client
+//! that was started with that flag.
 
 use engine::autonomy::Autonomy;
 use engine::context::Context;
@@ -14,7 +15,8 @@ use super::{AGENT, Copilot, POWER_FLAGS};
 impl CallHook for Copilot {
     fn call(&self, payload: &Object<'_>) -> Option<ToolCall> {
         let command = Action::Shell(payload.get("toolArgs").main_argument());
-        tool_call(payload, command).filter(|_| payload.word("toolName") == "bash")
+        let call = tool_call(payload, command)?;
+        if payload.word("toolName") == "bash" { Some(call) } else { None }
     }
 
     fn reply(&self, context: &Context, _payload: &Object<'_>, call: &ToolCall, verdict: Verdict) -> Option<Value> {

@@ -1,6 +1,7 @@
-//! Where Copilot CLI keeps its sessions: a folder each, with its events, its name and a lock file per process.
+//! Where Copilot CLI keeps its sessions: one folder each, with the events, the title and a lock file per process.
 //!
-//! One process holds several sessions. `/new`, `/fork` and `/resume` leave the last one running, and `/clear` closes it.
+//! One process holds several sessions. `/new`, `/fork` and `/resume` leave the previous session running, and `/clear`
+//! closes it.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,7 @@ use session_core::{
 
 use super::{AGENT, Copilot};
 
-/// The most that `/clear` takes from opening the next session to closing the last.
+/// The longest time between `/clear` opening the new session and closing the old one.
 const CLEAR_MS: Millis = 15_000;
 
 impl Reader for Copilot {
@@ -28,7 +29,7 @@ impl Reader for Copilot {
             found.add(&Copilot, &id, folder.join("events.jsonl"), Status::Stopped);
             for pid in found.list(&folder).iter().filter_map(|(name, _)| lock_holder(name)) {
                 let mut client = Client::new(AGENT, id.clone(), String::new(), Liveness::Dead);
-                // The file has no start time, so only a Copilot process counts.
+                // The lock file has no start time to detect a reused pid, so only a Copilot process counts.
                 let unsure = || {
                     process::is_sandboxed(&found.agents)
                         || Process::find(pid).is_some_and(|process| Agent::may_hide_in(&process))
@@ -59,7 +60,8 @@ impl Reader for Copilot {
         folder.join("workspace.yaml").exists() && !is_locked(&folder)
     }
 
-    /// The hook says "new" after `/new` as after `/clear`, and only at the first prompt. So the times have to tell.
+    /// Compares when `new` was opened and `old` was closed. The hook cannot tell: it says "new" after both `/new` and
+    /// `/clear`, and runs only at the first prompt.
     fn replaces(&self, machine: &Machine, new: &str, old: &str) -> bool {
         let (new, old) = (session_folder(machine, new), session_folder(machine, old));
         let (Some(opened_at), Some(closed_at)) = (created_at(&new), modified_at(&old.join("events.jsonl"))) else {

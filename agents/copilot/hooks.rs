@@ -18,7 +18,7 @@ impl Hooks for Copilot {
         has_prompt_flag(arguments)
     }
 
-    /// Its loader is what the user has started.
+    /// The user starts Copilot's loader, so the loader holds the standard input that the user gave.
     fn input_holder(&self, _client: u32) -> Option<u32> {
         variable(AGENT.facts().pid_variable?)?.parse().ok()
     }
@@ -39,12 +39,12 @@ impl Hooks for Copilot {
         }
     }
 
-    /// A subagent's events go into its session's folder.
+    /// A subagent has no folder of its own, because its events go into its session's folder.
     fn is_subagent(&self, machine: &Machine, id: &Endpoint) -> bool {
         !session_folder(machine, id.as_str()).exists()
     }
 
-    /// Copilot holds back its user's `/exit` for as long as an attached shell runs.
+    /// The watcher must be detached, because Copilot delays the user's `/exit` for as long as an attached shell runs.
     fn how_to_start(&self) -> &'static str {
         "in the background with detach: true"
     }

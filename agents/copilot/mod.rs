@@ -1,4 +1,4 @@
-//! Copilot CLI.
+//! Support for Copilot CLI: its sessions, transcripts, hooks and set-up.
 
 mod call_hook;
 mod discovery;
@@ -67,7 +67,8 @@ impl Addressee for Copilot {
         POWER_FLAGS
     }
 
-    /// `/allow-all` is recorded at once. Turning it off leaves a start with `--allow-tool shell` in force.
+    /// The transcript records `/allow-all` at once. Turning `/allow-all` off does not prove that the session prompts,
+    /// because a flag such as `--allow-tool shell` from the start stays in force.
     fn autonomy(&self, _machine: &Machine, session: &Session, at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
         match (session.transcript().and_then(last_mode).as_deref(), at_start()) {
             (Some(transcript::ALLOW_ALL), _) => Autonomy::Unattended,

@@ -13,7 +13,7 @@ use session_core::Machine;
 use super::Copilot;
 use crate::switches::{Layers, NO_HOOKS, is_true, top_of_here};
 
-/// The weightiest first. Copilot reads Claude Code's too.
+/// A project's settings files, highest precedence first. Copilot reads Claude Code's files too.
 const PROJECT_SETTINGS: [&str; 4] = [
     ".github/copilot/settings.local.json",
     ".github/copilot/settings.json",
@@ -43,7 +43,7 @@ impl Installer for Copilot {
                 "remove disableAllHooks",
             );
         }
-        // Each entry is a hash, and only the client can say of which hook.
+        // Each entry of `disabledHooks` is a hash, and only the client knows which hook a hash stands for.
         if settings["disabledHooks"].as_array().is_some_and(|list| !list.is_empty()) {
             findings.note(
                 format!("{file} disables some hooks, which may be ccmail's"),

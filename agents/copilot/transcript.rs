@@ -1,4 +1,4 @@
-//! Copilot CLI's events. A rewind cuts the file, so it holds no abandoned turns.
+//! Parsing Copilot CLI's transcript. A rewind truncates the file, so the file holds no abandoned turns.
 
 use session_core::json::{Object, between};
 use session_core::{Cursor, Event, Millis, Role, Sink, Source, TranscriptFormat};
@@ -10,7 +10,8 @@ use crate::common::patched_files;
 pub(super) const ALLOW_ALL: &str = "allow-all";
 pub(super) const MANUAL: &str = "manual";
 
-/// Carried between lines: a stop hook has just run, and the next queued message is its text, not the human's.
+/// The value of `sink.carry` after a stop hook has blocked. The next queued message is the hook's text, not the
+/// human's.
 const AFTER_STOP_HOOK: u64 = 1;
 
 /// The kinds that hold none of the conversation's words, from the client's schema of its events.
@@ -45,7 +46,8 @@ const SILENT_KINDS: [&str; 29] = [
     "tool.execution_start",
     "tool_search.activated",
 ];
-/// The families of such kinds. `model.` is the trace of a side request, such as the summariser's.
+/// The prefixes of further event kinds that hold no words of the conversation. `model.` events trace a side request,
+/// such as the summariser's.
 const SILENT_PREFIXES: [&str; 11] = [
     "assistant.fusion_",
     "external_tool.",
@@ -60,7 +62,8 @@ const SILENT_PREFIXES: [&str; 11] = [
     "subagent.",
 ];
 
-/// The subagent whose event this is, or nothing. A session's subagents share its file.
+/// The id of the subagent that an event belongs to, or `""` for the session's own event. Subagents share the session's
+/// file.
 fn subagent_of<'a>(record: &Object<'a>, data: &Object<'a>) -> &'a str {
     record.get("agentId").or(data.get("parentToolCallId")).word()
 }
@@ -84,7 +87,7 @@ impl TranscriptFormat for Copilot {
         if sink.wants_edits() {
             edit(kind, &data, time, sink);
         }
-        // Whichever subagent needs consent, the session's human is asked.
+        // A subagent's permission dialog opens in the session too, so report dialogs before filtering by subagent.
         match kind {
             "permission.requested" => sink.push(Event::DialogOpened(data.string("requestId"))),
             "permission.completed" => sink.push(Event::DialogClosed(data.string("requestId"))),
@@ -105,7 +108,7 @@ impl TranscriptFormat for Copilot {
                 sink.push(Event::PermissionMode { mode: mode.to_owned(), time });
             }
             "session.context_changed" => place(&data, sink),
-            // A stop hook of the user's can take minutes, and then send the model back to work.
+            // Count the session as busy: a user's stop hook can take minutes, and then send the model back to work.
             "hook.start" if data.word("hookType") == "agentStop" => sink.push(Event::TurnStart(time)),
             "hook.end" if data.word("hookType") == "agentStop" => {
                 let goes_on = data.child("output").word("decision") == "block";
@@ -153,7 +156,8 @@ fn place(context: &Object<'_>, sink: &mut Sink<'_>) {
     sink.set_branch(&context.string("branch"));
 }
 
-/// A current client lists the files in a tool's result. For an older one, they are taken from the call.
+/// Reports file edits. A current client lists the files in a tool's result. For an older client, the files are taken
+/// from the call's arguments.
 fn edit(kind: &str, data: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     let call = data.word("toolCallId");
     match kind {
@@ -181,7 +185,7 @@ fn is_silent(kind: &str) -> bool {
 fn user_message(data: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     sink.expect_content("user", data.get("content"));
     let text = match data.string("content") {
-        // Autopilot goes on with words that only the model is given.
+        // When autopilot continues a turn, its text is only in `transformedContent`, which the model is given.
         text if text.is_empty() && data.get("source").is_present() => data.string("transformedContent"),
         text if data.word("source") == "autopilot-objective" => text.replacen("Autopilot objective:", "/autopilot", 1),
         text => text,

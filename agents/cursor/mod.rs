@@ -1,4 +1,4 @@
-//! Cursor.
+//! Support for Cursor: its transcripts and set-up.
 
 mod setup;
 mod transcript;
@@ -33,7 +33,8 @@ impl AgentPart for CursorAgent {
 }
 
 impl Addressee for CursorAgent {
-    /// Nothing is known to show its mode, and it gets mail only from a watcher that its model has started.
+    /// Cursor has no known record of its mode. A session counts as confined, and gets mail only from a watcher that its
+    /// own model has started.
     fn autonomy(&self, _machine: &Machine, _session: &Session, _at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
         Autonomy::Confined
     }

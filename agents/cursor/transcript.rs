@@ -1,4 +1,5 @@
-//! Cursor, from third-party descriptions of its files. It has never been run against the real program.
+//! Finding and parsing Cursor's transcripts. The format comes from third-party descriptions, and this code has never
+//! been run against the real program.
 
 use session_core::json::{Object, between};
 use session_core::{Found, Machine, Millis, Reader, Role, Sink, Source, Status, TranscriptFormat, Wanted};
@@ -6,7 +7,7 @@ use session_core::{Found, Machine, Millis, Reader, Role, Sink, Source, Status, T
 use super::{AGENT, CursorAgent};
 use crate::common::{is_tagged, patched_files, stem, subagents_in};
 
-/// What stands, on a line of its own, in the place of the model's thinking.
+/// The line that Cursor writes in place of the model's thinking.
 const THINKING: &str = "[REDACTED]";
 const BLOCKS: [&str; 5] = ["text", "tool_use", "tool_result", "thinking", "image"];
 
@@ -45,12 +46,12 @@ impl TranscriptFormat for CursorAgent {
                 sink.say(Role::Assistant, lines.join("\n").trim_end().trim_start_matches('\n').to_owned(), None);
                 for call in content.objects().filter(|block| block.word("type") == "tool_use") {
                     sink.call("", call.word("name"), call.get("input"), None);
-                    // The transcript has no results, so a call that failed cannot be told from one that did not.
+                    // The transcript has no tool results, so every call counts as successful.
                     sink.propose_edit("", || edited_files(&call));
                     sink.outcome("", || true, None);
                 }
             }
-            // It marks the end of each turn with a record that has a type and no role.
+            // Cursor marks the end of each turn with a record that has a type and no role.
             ("", _) if record.word("type") == "turn_ended" => {}
             ("", _) => return sink.skip_unknown(record.word("type")),
             (role, _) => return sink.skip_unknown(role),
@@ -62,7 +63,7 @@ impl TranscriptFormat for CursorAgent {
     }
 }
 
-/// The time before a prompt, such as `Tuesday, Mar 3, 2026, 1:11 PM (UTC+2)`. Replies have none.
+/// Parses the timestamp before a prompt, such as `Tuesday, Mar 3, 2026, 1:11 PM (UTC+2)`. Replies have no timestamp.
 fn time_of(prompt: &str) -> Option<Millis> {
     let (before, _) = prompt.split_once("<user_query>")?;
     let (local, zone) = between(before, "timestamp")?.trim().split_once(", ")?.1.split_once(" (UTC")?;

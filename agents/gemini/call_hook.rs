@@ -1,4 +1,4 @@
-//! The BeforeTool hook, which narrows the rules of `policy.rs`. It is not told the approval mode.
+//! Gemini CLI's BeforeTool hook, which narrows the rules of `policy.rs`. The hook is not told the approval mode.
 
 use engine::autonomy::{ACCEPT_KEY, Autonomy, has_chosen};
 use engine::context::Context;
@@ -50,7 +50,7 @@ impl CallHook for Gemini {
 
     fn status_news(&self, payload: &Object<'_>) -> Option<StatusNews> {
         if payload.word("notification_type") != "ToolPermission" {
-            // Calls are asked about one at a time, so the next one's hook shows that the last dialog has closed.
+            // Gemini asks about one call at a time, so the next call's hook shows that the last dialog has closed.
             return (payload.word("hook_event_name") == "BeforeTool").then_some(StatusNews::DialogClosed(None));
         }
         let command_variable = AGENT.facts().marker_variable.map(|name| (name, "1".to_owned()));
@@ -73,7 +73,8 @@ fn ask(why: &str) -> Value {
     json!({"decision": "ask", "systemMessage": format!("ccmail: {why}")})
 }
 
-/// A client that was started to prompt may be in YOLO mode now, which only its own policy knows.
+/// Appends [`CONFINED_MARK`] to a command that would show a confined session's mail, so that Gemini's policy asks first
+/// in YOLO mode. A client that started with prompts may be in YOLO mode now, and only the policy can tell.
 fn mark_fetch(context: &Context, call: &ToolCall, prompts: &dyn Fn() -> bool) -> Option<Value> {
     let Action::Shell(script) = &call.action else { return None };
     let commands = syntax::scan(script).commands;

@@ -12,7 +12,7 @@ use crate::common::stem;
 
 impl Reader for Gemini {
     fn discover(&self, machine: &Machine, wanted: Wanted<'_>, found: &mut Found) {
-        // Under macOS Seatbelt, its own home is not writable.
+        // Under macOS Seatbelt, Gemini cannot write to its usual home, and uses this folder instead.
         let under_seatbelt = machine.folder("GEMINI_CLI_HOME", "").join(".cache/.gemini");
         for home in AGENT.homes(machine).into_iter().chain([under_seatbelt]) {
             for (_, project) in found.list(&home.join("tmp")) {
@@ -31,7 +31,8 @@ impl Reader for Gemini {
     }
 }
 
-/// A file's name ends in the id's first eight characters. Only the header has all of it.
+/// Whether the file `name` may hold a wanted session. A file name has only the first eight characters of the id, and
+/// the whole id is in the file's header.
 fn may_be_wanted(name: &str, wanted: Wanted<'_>) -> bool {
     let stem = stem(name).or(name.strip_suffix(".json")).filter(|stem| stem.starts_with("session-"));
     let short = stem.and_then(|stem| stem.rsplit('-').next());

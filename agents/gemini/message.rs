@@ -1,17 +1,17 @@
-//! One message in Gemini CLI's list.
+//! One message in the list that Gemini CLI keeps for a conversation.
 
 use session_core::json::{Object, Raw};
 
 use super::prompt;
 
-/// Who a message is from, as far as the replay has to know.
+/// Who wrote a message, in as much detail as the replay needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Author {
     /// A prompt, or the results of tool calls.
     User,
     /// The model, in answer to a request.
     Model,
-    /// The client, in the model's name: a copy of an earlier reply, or a stand-in for one that never came.
+    /// The client, writing in the model's role: a copy of an earlier reply, or a placeholder for a missing reply.
     Ghostwriter,
     /// The client, with context for the model or a line for the screen.
     Client,
@@ -43,12 +43,13 @@ impl Message {
         self.json = json_of(&Object([self.record().0, fields.0.clone()].concat()));
     }
 
-    /// Its text, without the model's thoughts.
+    /// The message's text, without the model's thoughts.
     pub fn text(&self) -> String {
         spoken(self.record().get("content"))
     }
 
-    /// Whether this is a copy of `original`. The client joins user messages in a row into one, and may cut tool output.
+    /// Whether this message is a copy of `original`. When copying, the client joins consecutive user messages into one,
+    /// and may truncate tool output.
     pub fn is_copy_of(&self, original: &Message) -> bool {
         if self.author != Author::User || original.author != Author::User {
             return self.author == Author::Ghostwriter
@@ -59,14 +60,14 @@ impl Message {
         original.part_names().iter().all(|name| own.contains(name))
     }
 
-    /// Each part's text, or the id of the call that it answers.
+    /// What identifies each part of the message: the part's text, or the id of the call that the part answers.
     fn part_names(&self) -> Vec<String> {
         let content = self.record().get("content");
         let name = |part: Object<'_>| part.get("text").or(part.child("functionResponse").get("id")).string().into();
         if content.is_string() { vec![content.text()] } else { content.objects().map(name).collect() }
     }
 
-    /// Whether it has each part of `other`, uncut.
+    /// Whether this message contains every part of `other` in full.
     pub fn holds_all_of(&self, other: &Message) -> bool {
         let own = self.record().get("content");
         other.record().get("content").items().iter().all(|part| own.contains(part.0))

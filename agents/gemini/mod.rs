@@ -1,4 +1,4 @@
-//! Gemini CLI.
+//! Support for Gemini CLI: its sessions, transcripts, hooks, policy and set-up.
 
 mod call_hook;
 mod discovery;

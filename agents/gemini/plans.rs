@@ -1,15 +1,16 @@
-//! Gemini CLI's plans. The model writes one to a file, and the call that puts it to the human names only that file.
+//! Recovering the text of Gemini CLI's plans. The model writes a plan to a file, and the call that asks the human to
+//! approve the plan names only that file.
 
 use std::collections::HashMap;
 
 use session_core::json::Object;
 
-/// The text of each plan so far, under its file's name.
+/// The current text of each plan, by file name.
 #[derive(Default)]
 pub(super) struct Plans(HashMap<String, String>);
 
 impl Plans {
-    /// Takes in one tool call, and returns the plan that it puts to the human.
+    /// Applies one tool call to the plans. If the call asks the human to approve a plan, returns the plan's text.
     pub fn follow(&mut self, call: &Object<'_>) -> Option<String> {
         let tool = Some(call.word("name")).filter(|tool| ["write_file", "replace", "exit_plan_mode"].contains(tool))?;
         let arguments = call.child("args");

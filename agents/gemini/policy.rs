@@ -1,8 +1,9 @@
-//! Gemini CLI's policy files: the one that set-up writes, and what the user's say about reading files.
+//! Gemini CLI's policy files: the file that set-up writes, and the user's rules on reading files.
 //!
-//! A hook cannot allow a call there. So rules allow the table's commands in their literal forms, and the hook asks about
-//! what those would let through beyond the table. With hooks off no caller is known. `ccsend` then needs `--as`,
-//! which these rules ask about, and the commands that would show or withdraw another's mail refuse.
+//! In Gemini CLI, a hook cannot allow a call. So set-up's rules allow the literal forms of the commands in [`GRANTS`],
+//! and the hook asks about anything further that those rules would let through. With hooks off, the caller's session is
+//! unknown. `ccsend` then needs `--as`, which the rules ask about, and the commands that could show or withdraw another
+//! session's mail refuse to run.
 
 use std::path::{Path, PathBuf};
 
@@ -23,18 +24,20 @@ const ADMIN_POLICIES: &str = "/Library/Application Support/GeminiCli/policies";
 #[cfg(not(target_os = "macos"))]
 const ADMIN_POLICIES: &str = "/etc/gemini-cli/policies";
 
-/// What the hook adds to a command that would show mail from a confined session. It changes nothing for the command.
+/// The suffix that the hook adds to a command that would show mail from a confined session. The suffix does not change
+/// what the command does, but a policy rule matches it.
 pub(super) const CONFINED_MARK: &str = " --";
 
 /// Unquoted words in which the shell expands nothing. A pattern is matched against the command as a JSON string.
 const PLAIN: &str = r"[\w @.,:=/+%-]*";
-/// One more stretch of single quotes, perhaps behind an escaped apostrophe, or nothing.
+/// An optional further single-quoted string, perhaps after an escaped apostrophe, as in the `\''s'` of `'it'\''s'`.
 const STRETCH: &str = r"((\\\\'|)'[^'\x00]*'|)";
 const PROMPTING: &str = r#"["default", "autoEdit", "plan"]"#;
 
-/// The text of set-up's policy file. Its priorities are the lowest, so that any rule of the user's outranks it.
+/// The text of set-up's policy file. The rules have the lowest priorities, so that the user's rules outrank them.
 pub(super) fn ours() -> String {
-    // A quoted word that is no flag, or nothing. Gemini refuses a pattern that repeats a group, or has 2,048 characters.
+    // Matches an optional quoted word that is not a flag. Repeats are spelled out, because Gemini refuses a pattern
+    // that repeats a group. Gemini also refuses a pattern of 2,048 characters.
     let quoted = format!(r#"( '[^'\x00-][^'\x00]*'{}| \\"[^"$`\\\x00-][^"$`\\\x00]*\\"|)"#, STRETCH.repeat(4));
     let words = format!("{PLAIN}{}", format!("{quoted}{PLAIN}").repeat(3));
     let allowed = |grant: &Grant| match (grant.marker, grant.operands) {
@@ -105,7 +108,7 @@ pub(super) fn allowed_prefixes(context: &Context, call: &ToolCall, script: &str)
         .collect()
 }
 
-/// Set-up's policy file, under a home.
+/// The path of set-up's policy file, relative to a home.
 pub(super) const FILE: &str = "policies/ccmail.toml";
 
 pub(super) fn path(machine: &Machine) -> PathBuf {
@@ -127,7 +130,7 @@ pub(super) fn file_rules(context: &Context, call: &ToolCall) -> FileRules {
 fn add_rule(rules: &mut FileRules, rule: &Value) {
     let reads = |tool: &Value| tool == "read_file" || (tool == "*" && rule["mcpName"].is_null());
     let tools = &rule["toolName"];
-    // A rule may be for another mode, or be outranked, so it only ever makes the client ask.
+    // Even a `deny` rule only makes the client ask, because the rule may be for another mode or be outranked.
     if rule["decision"] == "allow" || !(reads(tools) || tools.as_array().is_some_and(|tools| tools.iter().any(reads))) {
         return;
     }
@@ -137,7 +140,8 @@ fn add_rule(rules: &mut FileRules, rule: &Value) {
     }
 }
 
-/// The arguments of each `read_file` call that could mean `path`, which a model may give from any folder above it.
+/// The arguments of every `read_file` call that could mean `path`. A model may give the path as absolute, or relative
+/// to any folder above the file.
 fn as_arguments(path: &Path) -> String {
     let relative = path.ancestors().skip(1).filter_map(|folder| path.strip_prefix(folder).ok());
     let spell = |path: &Path| format!("{{\0\"file_path\":{}\0}}\n", Value::from(path.to_string_lossy()));

@@ -1,4 +1,4 @@
-//! Whose words the text of a user message is. Gemini CLI records much of its own in the human's name.
+//! Deciding who wrote the text of a user message. Gemini CLI records much of its own text in the user's role.
 
 use session_core::Role;
 use session_core::json::{Object, Raw, between};
@@ -9,7 +9,7 @@ const STEERING: &str = "User steering update:";
 const SHELL_COMMAND: &str = "I ran the following shell command:\n```sh\n";
 /// The part that comes before the text of each `@FILE`.
 const REFERENCED_FILES: &str = "--- Content from referenced files ---";
-/// How the messages start that the client and ccmail's hooks write.
+/// The openings of the messages that the client and ccmail's hooks write.
 const CLIENT_OPENINGS: [&str; 9] = [
     "[ccmail: ",
     "[System: ",
@@ -27,17 +27,18 @@ pub(super) enum Words {
     ShellCommand(String),
 }
 
-/// What the messages so far say about the next one.
+/// The state from earlier messages that is needed to attribute the next message.
 #[derive(Default)]
 pub(super) struct Prompts {
-    /// What a hook last continued the turn with. It comes back as a bare user message.
+    /// The text with which a hook last continued the turn. That text is recorded again as a plain user message.
     pub hook_text: Option<String>,
     /// The latest prompt as it was typed, and as it was sent.
     latest: (Vec<String>, Vec<String>),
 }
 
 impl Prompts {
-    /// `content` is what the model was sent, and `displayContent` what was typed, if that was something else.
+    /// Splits a user message by author. `content` is what the model was sent. `displayContent` is what was typed, and
+    /// is present only if the two differ.
     pub fn words(&mut self, message: &Object<'_>) -> Vec<Words> {
         let (sent, display) = (texts(message.get("content")), message.get("displayContent"));
         let typed = if display.is_present() { texts(display) } else { sent.clone() };
@@ -52,7 +53,7 @@ impl Prompts {
         words
     }
 
-    /// Whether the client went on by itself. It then repeats the `displayContent` of the request before.
+    /// Whether the client sent the message by itself. Such a message repeats the previous request's `displayContent`.
     fn is_follow_up(&self, typed: &[String], sent: &[String]) -> bool {
         let Some(first_typed) = typed.first() else { return true };
         let is_known = sent.first().is_some_and(|text| text == "Please continue." || is_clients(text));
@@ -62,7 +63,7 @@ impl Prompts {
     }
 }
 
-/// The text parts, without the client's context and the files that it has attached.
+/// The text parts of a message, without the client's context and the attached files.
 fn texts(content: Raw<'_>) -> Vec<String> {
     let whole = content.is_string().then(|| content.text());
     let parts = whole.into_iter().chain(content.objects().map(|part| part.string("text")));
@@ -85,18 +86,19 @@ fn attribute(text: &str) -> Vec<Words> {
     if let Some((command, _)) = text.strip_prefix(SHELL_COMMAND).and_then(|rest| rest.split_once("\n```")) {
         return vec![Words::ShellCommand(command.replace("\\`", "`").replace("\\\\", "\\"))];
     }
-    match between(text, "user_input").filter(|_| text.starts_with(STEERING)) {
-        Some(hints) => steering(hints),
-        None => vec![Words::Said(Role::Human, text.to_owned())],
+    match between(text, "user_input") {
+        Some(hints) if text.starts_with(STEERING) => steering(hints),
+        _ => vec![Words::Said(Role::Human, text.to_owned())],
     }
 }
 
-/// One update joins what the human has typed during a call with the output of the background commands that have ended.
+/// Splits a steering update by author. One update joins what the human typed during a call with the output of the
+/// background commands that have ended.
 fn steering(mut hints: &str) -> Vec<Words> {
     const END: &str = "</output>";
     let mut words = Vec::new();
     while let Some(start) = hints.find("<output>") {
-        // A command can print the closing tag itself, so its output runs to the last one before the next command's.
+        // A command can print `</output>` itself, so its output ends at the last such tag before the next command's.
         let next = hints[start + 1..].find("<output> [Background").map_or(hints.len(), |at| start + 1 + at);
         let end = hints[start..next].rfind(END).map_or(next, |at| start + at + END.len());
         words.push(Words::Said(Role::Human, hints[..start].trim().to_owned()));

@@ -1,7 +1,7 @@
-//! Gemini CLI's log of operations on a list of messages, replayed into all that was said and what became of it.
+//! Replaying Gemini CLI's log, which records operations on a list of messages, to find every message and its fate.
 //!
-//! The log says only that messages were removed, and not why. The tail goes when a turn is cancelled. After a
-//! compaction, or when a saved chat is loaded, everything goes, and what is kept comes back as copies with new ids.
+//! The log says that messages were removed, but not why. Cancelling a turn removes the end of the list. A compaction,
+//! or loading a saved chat, removes every message and adds the kept ones back as copies with new ids.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,17 +9,18 @@ use session_core::json::{Object, Raw};
 
 use super::message::{Author, Message};
 
-/// What the client puts in the model's mouth after a summary.
+/// The reply that the client writes in the model's role after a summary.
 const SUMMARY_ACKNOWLEDGEMENT: &str = "Got it. Thanks for the additional context!";
 
-/// What a message is to the conversation.
+/// A message's status in the conversation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Standing {
     Current,
     Abandoned,
     /// A copy of an earlier message, or something that the client made up.
     Hidden,
-    /// The summary of a compaction. `drops_unanswered` is whether it replaced input that the model had yet to answer.
+    /// The summary of a compaction. `drops_unanswered` is whether the summary replaced input that the model had not yet
+    /// answered.
     Summary {
         drops_unanswered: bool,
     },
@@ -28,9 +29,9 @@ pub(super) enum Standing {
 pub(super) struct Step {
     pub message: Message,
     pub standing: Standing,
-    /// Whether it was the latest when the conversation went back to an earlier place.
+    /// Whether the message was the latest one when the conversation went back to an earlier point.
     pub ends_branch: bool,
-    /// The steps that first said this: itself, unless it is a copy.
+    /// The indices of the steps that first held this message: the step's own index, unless the message is a copy.
     originals: Vec<usize>,
 }
 
@@ -38,12 +39,12 @@ pub(super) struct Step {
 pub(super) struct Replay {
     /// Every message that the list ever had, in the order of writing.
     pub steps: Vec<Step>,
-    /// The step of each message that is in the list now.
+    /// For each message id that is in the list now, the index of its step.
     listed: HashMap<String, usize>,
 }
 
 impl Replay {
-    /// Adds a message, or replaces the one with its id.
+    /// Adds a message, or replaces the listed message that has the same id.
     pub fn put(&mut self, record: &Object<'_>) {
         let message = Message::new(record);
         match self.listed.get(record.word("id")) {
@@ -52,7 +53,8 @@ impl Replay {
                 let at = self.steps.len();
                 self.listed.insert(record.word("id").to_owned(), at);
                 self.steps.push(Step { message, standing: Standing::Current, ends_branch: false, originals: vec![at] });
-                // A fork's file can start with a summary, and has no removal to tell it by.
+                // Detect a summary by the acknowledgement after it. A fork's file can start with a summary, and then
+                // has no removal that would reveal the compaction.
                 if at > 0 && self.is_acknowledgement(at) {
                     self.steps[at - 1].standing = Standing::Summary { drops_unanswered: true };
                     self.steps[at].standing = Standing::Hidden;
@@ -61,7 +63,7 @@ impl Replay {
         }
     }
 
-    /// Takes the whole list anew, as older versions write it after any change.
+    /// Replaces the whole list. Older versions write the whole list after every change.
     pub fn set(&mut self, messages: Raw<'_>) {
         let mut ids = HashSet::new();
         for record in messages.objects() {
@@ -82,7 +84,8 @@ impl Replay {
     }
 
     pub fn patch(&mut self, patch: &Object<'_>) {
-        // Old tool output is masked to save tokens. The model has had it whole by then, so that changes nothing.
+        // Ignore updates to messages up to the last reply. Such an update masks old tool output to save tokens, and the
+        // model has already seen that output in full.
         let last_reply = self.steps.iter().rposition(|step| step.message.author == Author::Model);
         for update in patch.get("updates").objects() {
             if let Some(&at) = self.listed.get(update.word("id")).filter(|&&at| Some(at) > last_reply) {
@@ -95,7 +98,7 @@ impl Replay {
         self.hide_insertions(patch.get("orderIds"));
     }
 
-    /// Takes messages off the list, and returns in order the steps of those that were turns.
+    /// Takes messages off the list. Returns their step indices in order, without the client's own messages.
     fn unlist(&mut self, is_removed: impl Fn(&str, usize) -> bool) -> Vec<usize> {
         let removed: Vec<usize> = self.listed.extract_if(|id, at| is_removed(id, *at)).map(|(_, at)| at).collect();
         self.turns_among(removed)
@@ -107,7 +110,7 @@ impl Replay {
         steps
     }
 
-    /// Works out from what is left why `removed` went.
+    /// Infers from the remaining messages why the `removed` steps were removed, and updates each step's standing.
     fn account_for(&mut self, removed: &[usize]) {
         let Some(&last_removed) = removed.last() else { return };
         let left = self.turns_among(self.listed.values().copied().collect());
@@ -120,7 +123,8 @@ impl Replay {
                 self.compact(removed, *summary, kept)
             }
             copies if is_written_anew => self.restate(removed, copies),
-            // A turn that goes from the middle was answered, and the conversation has built on it.
+            // Abandon only the turns removed from the end. A turn removed from the middle was answered, and later turns
+            // build on it.
             _ => self.abandon(&removed[removed.partition_point(|at| Some(at) < left.last())..]),
         }
     }
@@ -130,7 +134,7 @@ impl Replay {
         message.author == Author::Ghostwriter && message.text() == SUMMARY_ACKNOWLEDGEMENT
     }
 
-    /// `kept` are copies of the last of `removed`.
+    /// Handles a compaction, in which `summary` replaced `removed`. `kept` are copies of the last steps of `removed`.
     fn compact(&mut self, removed: &[usize], summary: usize, kept: &[usize]) {
         let message = |at: &usize| &self.steps[*at].message;
         let unanswered = removed.iter().rev().take_while(|&&at| !self.is_reply(at));
@@ -146,7 +150,8 @@ impl Replay {
         }
     }
 
-    /// `copies` start as some branch of the conversation so far, which becomes the current one again.
+    /// Handles a list that was written anew as `copies`. The first copies repeat some earlier branch of the
+    /// conversation, and that branch becomes current again.
     fn restate(&mut self, removed: &[usize], copies: &[usize]) {
         self.abandon(removed);
         let mut candidates = self.turns_among((0..copies.first().copied().unwrap_or(0)).collect());
@@ -158,11 +163,13 @@ impl Replay {
                 break;
             }
             self.change_standing(&originals, Standing::Abandoned, Standing::Current);
-            (self.steps[copy].standing, self.steps[copy].originals) = (Standing::Hidden, originals);
+            self.steps[copy].standing = Standing::Hidden;
+            self.steps[copy].originals = originals;
         }
     }
 
-    /// Finds the last of `candidates` that `copy` repeats, and leaves only those before it.
+    /// Returns the last of `candidates` that `copy` repeats, or several if `copy` joins them. Only the steps before the
+    /// returned ones stay in `candidates`.
     fn take_copied(&self, candidates: &mut Vec<usize>, copy: usize) -> Vec<usize> {
         let copy = &self.steps[copy].message;
         let is_copied = |at: &usize| copy.is_copy_of(&self.steps[*at].message);
@@ -172,7 +179,8 @@ impl Replay {
         candidates.split_off(candidates.len() - joined.max(1))
     }
 
-    /// Hides each message that was put in ahead of an older one, since no one spoke out of order.
+    /// Hides each message that was inserted ahead of an older message. Nobody speaks out of order, so the client made
+    /// the inserted message up.
     fn hide_insertions(&mut self, order: Raw<'_>) {
         let mut oldest_behind = usize::MAX;
         for &at in order.items().into_iter().rev().filter_map(|id| self.listed.get(id.word())) {

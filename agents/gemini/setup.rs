@@ -77,13 +77,14 @@ impl Installer for Gemini {
     }
 }
 
-/// Gemini runs no hook in a folder that is not trusted. It asks about one that has no rule.
+/// Reports a current folder that is marked as untrusted, where Gemini runs no hook. A folder with no rule is fine,
+/// because Gemini asks about such a folder.
 fn check_trust(home: &Path, findings: &mut Findings) {
     let path = path_variable("GEMINI_CLI_TRUSTED_FOLDERS_PATH").unwrap_or_else(|| home.join("trustedFolders.json"));
     let (rules, here) = (read_settings(&path).unwrap_or_default(), here());
     let covers_here = |(folder, level): &(&String, &Value)| {
         let folder = Path::new(folder);
-        here.starts_with(folder.parent().filter(|_| *level == "TRUST_PARENT").unwrap_or(folder))
+        here.starts_with(if *level == "TRUST_PARENT" { folder.parent().unwrap_or(folder) } else { folder })
     };
     let rule = rules.as_object().into_iter().flatten().filter(covers_here).max_by_key(|(folder, _)| folder.len());
     if let Some((folder, _)) = rule.filter(|(_, level)| *level == "DO_NOT_TRUST") {

@@ -1,4 +1,4 @@
-//! Gemini CLI's messages as events. Its log revises what it has written, so it is always replayed from the start.
+//! Parsing Gemini CLI's log into events. The log revises earlier messages, so every read replays it from the start.
 
 use std::collections::HashSet;
 use std::io::{self, Read};
@@ -14,14 +14,14 @@ use super::replay::{Replay, Standing};
 use super::{Gemini, discovery};
 use crate::common::subagents_in;
 
-/// A session of an older version is one document, which has to be held whole.
+/// The size limit for an older version's session, which is one JSON document and must be held in memory whole.
 const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
 
 /// What the client writes in the place of a reply that never came.
 const INTERRUPTED: &str = "[The previous response was interrupted before it completed.]";
-/// How the error of a request starts. Others are those of slash commands and the like.
+/// The start of a failed request's error. Other errors come from slash commands and the like.
 const API_ERROR: &str = "[API Error:";
-/// A part of a message has one of these fields.
+/// Every known kind of message part has one of these fields.
 const PARTS: [&str; 7] =
     ["text", "functionCall", "functionResponse", "inlineData", "fileData", "thought", "thoughtSignature"];
 
@@ -42,7 +42,7 @@ impl TranscriptFormat for Gemini {
             if step.standing != Standing::Abandoned {
                 branch.insert(anchor);
             }
-            // What is abandoned and unanswered by now is not in the request that the next reply answers.
+            // Drop the unanswered input of an abandoned branch, because the next request does not include that input.
             if step.ends_branch {
                 sink.push(Event::RewindPrompts(0));
                 sink.push(Event::TurnEnd(time()));
@@ -61,7 +61,7 @@ impl TranscriptFormat for Gemini {
     }
 }
 
-/// As [`Source::records`]. Older versions keep a session as one JSON document.
+/// Like [`Source::records`], but also reads an older version's session, which is one JSON document.
 pub(super) fn records(
     source: &Source,
     cursor: &mut Cursor,
@@ -112,7 +112,9 @@ fn message(message: &Message, prompts: &mut Prompts, plans: &mut Plans, sink: &m
     match record.word("type") {
         "user" => {
             sink.expect_content("user", content);
-            content.objects().for_each(|part| response(&part, time, sink));
+            for part in content.objects() {
+                response(&part, time, sink);
+            }
             for words in prompts.words(&record) {
                 match words {
                     // A subagent is prompted by its parent session.
@@ -172,10 +174,10 @@ fn reply(message: &Message, plans: &mut Plans, time: Option<Millis>, sink: &mut 
     }
 }
 
-/// A call's record is revised with its outcome.
+/// Reports the file that `call` edited. The client adds the outcome to the call's own record.
 fn edit(call: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     if sink.wants_edits() && matches!(call.word("name"), "replace" | "write_file") {
-        // The client may find a relative path in another folder of the workspace, and shows the one that it took.
+        // Prefer the displayed path, because the client may resolve a relative path in another workspace folder.
         let path = call.child("resultDisplay").get("filePath").or(call.child("args").get("file_path"));
         sink.propose_edit(call.word("id"), || vec![path.string().into_owned()]);
         sink.outcome(call.word("id"), || call.word("status") == "success", call.get("timestamp").time().or(time));

@@ -1,4 +1,4 @@
-//! Kilo, a fork of opencode.
+//! Support for Kilo, a fork of opencode. The shared code is in `opencode_family`.
 
 use engine::delivering::extension::Extension;
 use session_core::{Agent, AgentFacts};
@@ -11,7 +11,7 @@ const AGENT: Agent = Agent(&AgentFacts {
     command: "kilo",
     package: "@kilocode/cli",
     home: |machine| machine.xdg_folder("XDG_CONFIG_HOME", ".config").join("kilo"),
-    // Kilo exports no session id. ccmail's plugin does.
+    // Kilo exports no session id, so ccmail's plugin exports this variable.
     id_variable: "CCMAIL_KILO_SESSION",
     pid_variable: Some("KILO_PID"),
     marker_variable: Some("KILO_PID"),

@@ -1,4 +1,4 @@
-//! opencode.
+//! Support for opencode. The code that opencode shares with its forks is in `opencode_family`.
 
 use engine::delivering::extension::Extension;
 use session_core::{Agent, AgentFacts};
@@ -11,10 +11,10 @@ const AGENT: Agent = Agent(&AgentFacts {
     command: "opencode",
     package: "/opencode-ai/",
     home: |machine| machine.xdg_folder("XDG_CONFIG_HOME", ".config").join("opencode"),
-    // opencode exports no session id. ccmail's plugin does.
+    // opencode exports no session id, so ccmail's plugin exports this variable.
     id_variable: "CCMAIL_OPENCODE_SESSION",
     pid_variable: Some("OPENCODE_PID"),
-    // Its forks set `OPENCODE` too, so that one does not show whose command this is.
+    // `OPENCODE` cannot be the marker, because opencode's forks set that variable too.
     marker_variable: Some("OPENCODE_PID"),
     ..opencode_family::FACTS
 });

@@ -1,4 +1,4 @@
-//! Reading one session, whichever tables hold it.
+//! Reading one session into events, from either version of the database's tables.
 
 use std::io;
 
@@ -45,12 +45,13 @@ fn conversation(source: &Source, sink: &mut Sink<'_>) -> rusqlite::Result<()> {
     Ok(())
 }
 
-/// The id of the first message or part that `/undo` has taken back, or nothing. The rows stay until the next prompt.
+/// The id of the first message or part that `/undo` has taken back, or `""`. The undone rows stay in the database until
+/// the next prompt.
 #[derive(Clone, Copy)]
 pub(super) struct Undo<'a>(&'a str);
 
 impl Undo<'_> {
-    /// To be called before each row's events.
+    /// Marks the place where the undone rows start. Call before reporting each row's events.
     pub fn reach(self, row: &str, sink: &mut Sink<'_>) {
         if row == self.0 {
             sink.push(Event::Mark(hash(row)));
@@ -60,7 +61,7 @@ impl Undo<'_> {
     fn finish(self, sink: &mut Sink<'_>) {
         if !self.0.is_empty() {
             sink.push(Event::Rewind(hash(self.0)));
-            // A session can be undone only while it is at rest, whatever its last rows say.
+            // End the turn whatever the last rows say, because only an idle session can be undone.
             sink.push(Event::TurnEnd(None));
         }
     }
@@ -68,7 +69,7 @@ impl Undo<'_> {
 
 /// Who wrote a text that is stored as the user's.
 pub(super) fn author_of_prompt(text: &str, sink: &Sink<'_>) -> Role {
-    // Popular plugins prompt the model through the user's door, and leave their mark only in the text.
+    // Popular plugins send prompts in the user's role, and only the text shows that a plugin wrote them.
     let is_reminder = text.trim_start().starts_with("<system-reminder>") && is_tagged(text);
     if is_reminder || text.trim_end().ends_with("_INTERNAL_INITIATOR -->") {
         Role::Notice
@@ -79,7 +80,7 @@ pub(super) fn author_of_prompt(text: &str, sink: &Sink<'_>) -> Role {
     }
 }
 
-/// The error in which an answer ended, unless that is only the human's interruption.
+/// The error that ended a reply. `None` if there was no error, or if the human interrupted the reply.
 pub(super) fn api_error(message: &Object<'_>) -> Option<String> {
     let error = message.child("error");
     let kind = error.get("name").or(error.get("type"));
@@ -87,7 +88,7 @@ pub(super) fn api_error(message: &Object<'_>) -> Option<String> {
     is_failure.then(|| error.child("data").get("message").or(error.get("message")).or(kind).string().into_owned())
 }
 
-/// Ends the turn, unless the model is asked again after `answer`. `states` are those of its calls.
+/// Ends the turn, unless another request to the model follows `answer`. `states` are the states of the answer's calls.
 pub(super) fn end_step<'a>(
     answer: &Object<'_>,
     mut states: impl Iterator<Item = Object<'a>>,

@@ -1,14 +1,14 @@
-//! The SQLite database that holds every session. It is only ever opened to read.
+//! The SQLite database that holds every session. ccmail opens the database read-only.
 
 use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags, Result, Row};
 
-/// Which tables hold a session. After an upgrade a database has both kinds, and the older ones no longer change.
+/// Which tables hold a session. An upgraded database has both sets of tables, and the older set no longer changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Schema {
-    /// `session`, `message` and `part`. Such a session can also go on in `session_message`.
+    /// The tables `session`, `message` and `part`. A V1 session can also continue in `session_message`.
     V1,
     /// `session_v2` and `session_message`.
     V2,
@@ -22,7 +22,7 @@ impl Schema {
         }
     }
 
-    /// The last three fields of a [`SessionRow`], for the session `s`.
+    /// The SQL for the last three fields of a [`SessionRow`], where `s` is the alias of the session's table.
     fn progress_columns(self) -> [&'static str; 3] {
         match self {
             Schema::V1 => [
@@ -46,7 +46,7 @@ pub(super) struct SessionRow {
     pub is_subagent: bool,
     pub title: String,
     pub directory: String,
-    /// JSON that says where `/undo` has cut the conversation, or nothing.
+    /// JSON that says where `/undo` has cut the conversation. Empty if nothing is undone.
     pub revert: String,
     pub updated_ms: i64,
     pub parts: i64,
@@ -85,7 +85,8 @@ impl Database {
             connection.query_row("PRAGMA schema_version", [], |_| Ok(())).map(|()| Database { connection })
         };
         connect(path, OpenFlags::empty()).or_else(|error| {
-            // On a read-only mount SQLite cannot make its shared-memory file. With no log to replay, it needs none.
+            // On a read-only mount, SQLite cannot create its shared-memory file. If there is no write-ahead log, the
+            // database can be opened as immutable, which needs no such file.
             let mut log = path.as_os_str().to_owned();
             log.push("-wal");
             if Path::new(&log).exists() {
@@ -112,7 +113,7 @@ impl Database {
         self.connection.query_row(&query, [id], |row| row.get(0))
     }
 
-    /// With no prefix, subagents' sessions are left out.
+    /// The sessions whose ids start with `prefix`. An empty prefix leaves out subagents' sessions.
     pub fn starting_with(&self, prefix: &str) -> Result<Vec<SessionRow>> {
         self.select("substr(id, 1, length(?1)) = ?1 AND (parent_id IS NULL OR ?1 <> '')", prefix)
     }

@@ -1,4 +1,4 @@
-//! Finding a member's databases, and the sessions in them.
+//! Finding the databases of opencode or one of its forks, and the sessions in those databases.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -34,16 +34,17 @@ pub(crate) fn subagents(session: &Source) -> Vec<(Source, String)> {
     rows.unwrap_or_default().into_iter().map(|row| (source(session.format, &session.path, &row), row.title)).collect()
 }
 
-/// The variable that names a member's database, such as `OPENCODE_DB`.
+/// The variable that names an agent's database, such as `OPENCODE_DB`.
 pub(super) fn database_variable(agent: Agent) -> String {
     format!("{}_DB", agent.name().to_uppercase())
 }
 
-/// The usual database, those of other release channels, the one that the variable names, and those that plugins report.
+/// The agent's databases: the usual one, those of other release channels, the one that [`database_variable`] names, and
+/// those that ccmail's plugin has reported.
 fn databases(agent: Agent, machine: &Machine, found: &mut Found) -> BTreeSet<PathBuf> {
     let folder = machine.folder("XDG_DATA_HOME", ".local/share").join(agent.name());
     let is_database = |file: &str| {
-        // A fork goes on using a database that it made before it had a name of its own.
+        // A fork keeps using an `opencode*.db` that it created before it renamed its files.
         let rest = file.strip_prefix(agent.name()).or(file.strip_prefix("opencode"));
         let channel = rest.and_then(|rest| rest.strip_suffix(".db"));
         channel.is_some_and(|channel| channel.is_empty() || channel.starts_with('-'))
@@ -55,7 +56,8 @@ fn databases(agent: Agent, machine: &Machine, found: &mut Found) -> BTreeSet<Pat
     listed.chain(named).chain(reported).collect::<BTreeSet<_>>().into_iter().filter(|path| path.is_file()).collect()
 }
 
-/// The file changes with every session, so the stamp is made of this session's own rows.
+/// The source for one session. The stamp is built from the session's own rows, because the database file changes
+/// whenever any session does.
 fn source(format: &'static dyn TranscriptFormat, path: &Path, row: &SessionRow) -> Source {
     let stamp = Stamp {
         device: hash([row.title.as_str(), &row.revert].concat()),

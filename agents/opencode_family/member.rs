@@ -1,4 +1,4 @@
-//! The engine's traits, implemented once for every agent of the family.
+//! The engine's traits, implemented once for opencode and all its forks.
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,7 @@
-//! What opencode and the agents built from it have in common: the database, the plugin and the command line.
+//! What opencode and its forks share: the database, the plugin and the command line.
 //!
-//! This is no agent. Each member has a folder of its own, and names its folders and files after itself.
+//! This folder is not an agent itself. Each member of the family has its own folder in `agents/`, and a member's data
+//! folders and files are named after that member.
 
 mod conversation;
 mod database;
@@ -47,12 +48,13 @@ const POWER_FLAGS: &[PowerFlag] = &[
     PowerFlag::new(&["--agent"], Values::One, FlagEffect::Mode(None)),
 ];
 
-/// Whether a session has undone turns. A notice is a prompt, and any prompt deletes those for good.
+/// Whether a session has undone turns. A notice must then wait, because a notice is a prompt, and any prompt deletes
+/// the undone turns for good.
 fn has_undone_turns(path: &Path, session: &str) -> bool {
     database::Database::open(path).and_then(|database| database.is_reverted(session)).unwrap_or(false)
 }
 
-/// The plugin that exports the session's id and runs its watcher, and where it goes.
+/// The path and the text of the plugin that exports the session's id and runs the session's watcher.
 fn plugin(agent: Agent, site: &Site<'_>) -> (PathBuf, Content) {
     let template = include_str!("files/ccmail.js")
         .replace("@AGENT@", agent.name())
@@ -65,7 +67,7 @@ fn plugin(agent: Agent, site: &Site<'_>) -> (PathBuf, Content) {
     (site.home.join(PLUGIN_FILE), site.fill(&template))
 }
 
-/// No settings file can turn the plugin off. These variables can.
+/// Reports the environment variables that stop mail or receipts. No settings file can turn the plugin off.
 fn check_switches(agent: Agent, findings: &mut Findings) {
     let (variables, pure) = (Variables::default(), format!("{}_PURE", agent.name().to_uppercase()));
     variables.check(findings, &pure, is_on, "turns plugins off, so no mail arrives");
@@ -85,8 +87,8 @@ fn arguments(target: Target<'_>, prompt: Prompt<'_>, passed: &[String]) -> Vec<S
     }
 }
 
-/// What a subagent reported, in a `task` call's result or in the notice that one in the background has ended.
+/// A subagent's report, from a `task` call's result or from the notice that a background subagent has ended.
 fn report_in(result: &str) -> Option<&str> {
     let is_running = result.lines().next()?.contains("state=\"running\"");
-    session_core::json::between(result, "task_result").filter(|_| !is_running)
+    if is_running { None } else { session_core::json::between(result, "task_result") }
 }

@@ -1,4 +1,4 @@
-//! The tables `message` and `part`, as events.
+//! Parsing the older tables, `message` and `part`, into events.
 
 use rusqlite::{Connection, Result};
 use session_core::json::{Object, Raw};
@@ -27,13 +27,14 @@ pub(super) fn read(database: &Connection, session: &str, undo: Undo<'_>, sink: &
         match message.word("role") {
             "assistant" => {
                 answer(&message, &parts, undo, time, sink);
-                failed_at = message.child("time").get("completed").time().filter(|_| message.get("error").is_present());
+                let completed = message.child("time").get("completed").time();
+                failed_at = if message.get("error").is_present() { completed } else { None };
                 error = api_error(&message);
             }
             "user" => {
                 contents(&message, &parts, undo, time, sink);
                 if failed_at.is_some() && time <= failed_at {
-                    // It was waiting behind a turn that was interrupted or failed, and starts none of its own.
+                    // The prompt was queued behind a turn that was interrupted or failed, and starts no turn itself.
                     if let Some(error) = &error {
                         sink.push(Event::Failed(error.clone(), failed_at));
                     }
@@ -48,7 +49,8 @@ pub(super) fn read(database: &Connection, session: &str, undo: Undo<'_>, sink: &
 
 fn answer(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     let (failed, finish) = (message.get("error").is_present(), message.word("finish"));
-    // The row is made before the request, and also for a command that the human runs with `!`.
+    // The row alone does not show a reply: the client creates the row before the request, and also for a command that
+    // the human runs with `!`.
     let started = || parts.iter().any(|part| part.data.word("type") == "step-start");
     if message.get("summary").is_true() {
         sink.push(Event::TurnStart(time));
@@ -59,7 +61,7 @@ fn answer(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Option
     if let Some(error) = api_error(message) {
         sink.failed(&error, time);
     }
-    // `finish` is stored before the client is done with a request's answer, and has no time of its own.
+    // `finish` alone does not end the step: the client stores `finish` early, and with no time.
     if failed || message.child("time").get("completed").is_present() || !started() {
         end_step(message, parts.iter().map(|part| part.data.child("state")), time, sink);
     }
@@ -70,7 +72,7 @@ fn contents(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Opti
         undo.reach(id, sink);
         match part.word("type") {
             "text" if part.get("synthetic").is_true() || part.get("ignored").is_true() => {
-                // Beside other parts, such text only expands or annotates them.
+                // Report such text only if it is the whole message. Otherwise the text just annotates the other parts.
                 if parts.len() == 1 && message.word("role") == "user" {
                     lone_text(part, time, sink);
                 }
@@ -94,11 +96,11 @@ fn contents(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Opti
     }
 }
 
-/// A message that is nothing but the client's or a plugin's text.
+/// Reports a message that holds only text from the client or from a plugin.
 fn lone_text(part: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     let text = part.string("text");
     if !part.get("ignored").is_true() {
-        // The client makes such a message for a command that the human runs with `!`, and asks the model nothing.
+        // This text marks a command that the human ran with `!`, for which the client sends no request.
         if text != "The following tool was executed by the user" {
             sink.push(Event::TurnStart(time));
             match super::report_in(&text) {

@@ -1,4 +1,4 @@
-//! The table `session_message`, which opencode 2 and some clients of Kilo's write, as events.
+//! Parsing the table `session_message` into events. opencode 2 and some Kilo clients write that table.
 
 use rusqlite::{Connection, Result};
 use session_core::json::{Object, Raw};
@@ -6,7 +6,8 @@ use session_core::{Event, Millis, Role, Sink};
 
 use super::conversation::{Undo, api_error, author_of_prompt, edit, end_step};
 
-/// The time of the first row that is no copy of a turn in `message` and `part`. A client may write both kinds.
+/// The time of the first `session_message` row that does not repeat a turn in `message` and `part`. A client may write
+/// the same turn to both sets of tables.
 pub(super) fn start_after_v1(database: &Connection, session: &str) -> Result<Option<i64>> {
     let query = "SELECT min(time_created) FROM session_message WHERE session_id = ?1 AND (
         NOT EXISTS (SELECT 1 FROM message WHERE session_id = ?1) OR (type = 'user' AND (

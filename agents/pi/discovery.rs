@@ -20,14 +20,14 @@ impl Reader for Pi {
                 }
             }
         }
-        // Only the extension knows of `--session-dir`, and of the settings of a project elsewhere.
+        // Only ccmail's extension can report a folder from `--session-dir` or from another project's settings.
         for (id, path) in found.reported(AGENT) {
             found.add(&Pi, &id, path, Status::Unknown);
         }
     }
 }
 
-/// The usual folder, and each that a pi started in the current directory could be told to use.
+/// The usual session folders, and any folder that a variable or a setting gives pi in the current directory.
 fn roots(machine: &Machine) -> Vec<PathBuf> {
     let mut roots = Vec::from_iter(path_variable("PI_CODING_AGENT_SESSION_DIR"));
     roots.extend(session_dir(machine, Path::new(".pi/settings.json")));
@@ -38,7 +38,7 @@ fn roots(machine: &Machine) -> Vec<PathBuf> {
     roots
 }
 
-/// The `sessionDir` of a settings file. A relative one starts at the working directory, whichever file names it.
+/// The `sessionDir` of a settings file. A relative path starts at the working directory, not at the settings file.
 fn session_dir(machine: &Machine, settings: &Path) -> Option<PathBuf> {
     let text = String::from_utf8(read_small(settings).ok()?).ok()?;
     let settings: Object = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;

@@ -1,4 +1,4 @@
-//! pi.
+//! Support for pi: its sessions, transcripts and set-up.
 
 mod discovery;
 mod setup;
@@ -37,7 +37,7 @@ pub(crate) static EXTENSION: Extension = Extension { agent: AGENT, must_wait: No
 const POWER_FLAGS: &[PowerFlag] = &[
     PowerFlag::new(&["--no-tools", "-nt", "--no-builtin-tools", "-nbt"], Values::None, FlagEffect::Limit),
     PowerFlag::new(&["--no-extensions", "-ne", "--no-mcp", "--no-approve", "-na"], Values::None, FlagEffect::Limit),
-    // An extension is how pi gets permission prompts.
+    // `--extension` counts as a limit, because pi gets permission prompts only from an extension.
     PowerFlag::new(&["--tools", "-t", "--exclude-tools", "-xt", "--extension", "-e"], Values::One, FlagEffect::Limit),
 ];
 
@@ -57,7 +57,7 @@ impl Addressee for Pi {
         POWER_FLAGS
     }
 
-    /// It has no prompts and no sandbox.
+    /// pi has no permission prompts and no sandbox.
     fn autonomy(&self, _machine: &Machine, _session: &Session, _at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
         Autonomy::Unattended
     }
@@ -75,7 +75,7 @@ impl Launcher for Pi {
                 [words(["--session-id", id]), title.map_or(Vec::new(), |title| words(["--name", title]))].concat()
             }
         };
-        // pi takes a leading `-` for a flag, and a leading `@` for a file even after `--`.
+        // Put a space before the prompt. pi reads a leading `-` as a flag, and a leading `@` as a file even after `--`.
         let prompt = match prompt {
             Prompt::None => Vec::new(),
             Prompt::Opening(text) => words(["--", &format!(" {text}")]),

@@ -49,7 +49,7 @@ impl Installer for Pi {
                 findings.fault(format!("{} {NO_EXTENSION}", path.display()), "add the line !ccmail.js");
             }
         }
-        // With one of these, pi takes the whole folder for one extension.
+        // If `extensions/` has an index file or a manifest, pi loads the whole folder as one extension.
         let has_manifest = Layers::read([folder.join("package.json")]).all("pi.extensions").next().is_some();
         let entry = ["index.ts", "index.js"].into_iter().find(|name| folder.join(name).exists());
         if let Some(name) = entry.or(has_manifest.then_some("package.json")) {

@@ -1,4 +1,4 @@
-//! pi's entries as events. Each turn's anchor is the id of its entry.
+//! Parsing pi's transcript entries into events. Each turn's anchor is the id of its entry.
 
 use std::io;
 
@@ -8,14 +8,14 @@ use session_core::{Cursor, Event, Millis, Role, Sink, Source, TranscriptFormat};
 use super::Pi;
 use super::tree::{Link, current_branch};
 
-/// The entries that hold nobody's words. A branch's summary only retells turns that are in the file.
+/// The entry types that hold no words of the conversation. A branch summary only retells turns that are in the file.
 const SILENT_ENTRIES: [&str; 7] =
     ["model_change", "thinking_level_change", "usage", "label", "custom", "context_edit", "branch_summary"];
 const SILENT_ROLES: [&str; 3] = ["system", "branchSummary", "compactionSummary"];
 const BLOCKS: [&str; 4] = ["text", "image", "thinking", "toolCall"];
 
 impl TranscriptFormat for Pi {
-    /// The carry is the id of the entry before. An entry with another parent comes after a move in the tree.
+    /// `sink.carry` holds the previous entry's id. An entry with a different parent follows a move in the tree.
     fn read(&self, source: &Source, cursor: &mut Cursor, end: u64, sink: &mut Sink<'_>) -> io::Result<()> {
         let mut has_moved = false;
         source.records(cursor, end, &mut |entry| {
@@ -30,7 +30,7 @@ impl TranscriptFormat for Pi {
             }
             self.parse(entry, sink);
         })?;
-        // A move can also lead back into a branch that was left, which only the whole tree shows.
+        // A move can also return to an abandoned branch, so rebuild the current branch from the whole tree.
         if has_moved {
             sink.push(Event::Branch(current_branch(source, cursor.offset())?));
         }
@@ -61,7 +61,9 @@ fn message(message: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     match message.word("role") {
         "user" => {
             sink.expect_content("user", content);
-            content.objects().for_each(|block| count_if_unknown(&block, sink));
+            for block in content.objects() {
+                count_if_unknown(&block, sink);
+            }
             sink.say(Role::Human, as_typed(&content.text()), time);
         }
         "bashExecution" => sink.shell_command(&message.string("command"), time),
@@ -117,7 +119,8 @@ fn count_if_unknown(block: &Object<'_>, sink: &mut Sink<'_>) {
     }
 }
 
-/// A prompt without the files that pi has put in the place of `/skill:NAME` and of the command line's `@FILE`.
+/// A prompt as it was typed. pi replaces `/skill:NAME`, and `@FILE` on the command line, with the files' contents, and
+/// this function undoes that.
 fn as_typed(prompt: &str) -> String {
     let (mut typed, mut rest) = (Vec::new(), prompt);
     if let Some((name, arguments)) = leading_element(rest, "skill") {
@@ -128,7 +131,9 @@ fn as_typed(prompt: &str) -> String {
         typed.push(format!("@{path}"));
         rest = after;
     }
-    typed.extend((!rest.is_empty()).then(|| rest.to_owned()));
+    if !rest.is_empty() {
+        typed.push(rest.to_owned());
+    }
     typed.join(" ")
 }
 

@@ -13,9 +13,12 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// The header has none, and nor has any entry in the first version of the format.
+    /// The place of `entry` in the tree. `None` for the header, and for every entry in version 1 of the format.
     pub fn of(entry: &Object<'_>) -> Option<Link> {
-        let id = entry.get("id").id_hash().filter(|_| entry.word("type") != "session")?;
+        let id = entry.get("id").id_hash()?;
+        if entry.word("type") == "session" {
+            return None;
+        }
         Some(Link { id, parent: entry.get("parentId").id_hash() })
     }
 }
@@ -25,7 +28,7 @@ pub(super) fn current_branch(source: &Source, end: u64) -> io::Result<HashSet<u6
     let (mut parents, mut last) = (HashMap::new(), None);
     source.records(&mut Cursor::default(), end, &mut |entry| {
         let Some(Link { id, parent }) = Link::of(entry) else { return };
-        // A parent that is missing was on a damaged line, which is no reason to give up all that came before it.
+        // A missing parent was on a damaged line. Link to the previous entry instead, to keep the earlier history.
         let is_missing = parent.is_some_and(|parent| !parents.contains_key(&parent));
         parents.insert(id, if is_missing { last } else { parent });
         last = Some(id);

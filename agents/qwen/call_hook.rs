@@ -1,6 +1,7 @@
-//! Qwen Code runs PermissionRequest in place of a dialog, and PreToolUse before any call.
+//! Qwen Code's hooks on tool calls: PermissionRequest runs in place of a dialog, and PreToolUse runs before any call.
 //!
-//! The first grants, and would also answer a dialog that a rule of the user's has asked for. The second narrows.
+//! PermissionRequest grants calls, but must not answer a dialog that one of the user's own rules has asked for.
+//! PreToolUse only denies a call or makes the client ask.
 
 use engine::context::Context;
 use engine::delivering::call_hook::{CallHook, decision, shell_call};
@@ -21,11 +22,14 @@ const SHELL_TOOLS: [&str; 4] = ["Bash", "Shell", "ShellTool", "run_shell_command
 
 impl CallHook for Qwen {
     fn call(&self, payload: &Object<'_>) -> Option<ToolCall> {
-        let call = shell_call(payload).filter(|_| matches!(payload.word("tool_name"), "" | "run_shell_command"))?;
+        let call = shell_call(payload)?;
+        if !matches!(payload.word("tool_name"), "" | "run_shell_command") {
+            return None;
+        }
         Some(ToolCall { directory: call.directory.join(payload.child("tool_input").string("directory")), ..call })
     }
 
-    /// A request that is cancelled before its reply leaves no record, and only the notification shows its end.
+    /// A request that is cancelled before its reply leaves no record, so only `idle_prompt` shows that the turn ended.
     fn status_news(&self, payload: &Object<'_>) -> Option<StatusNews> {
         match (payload.word("hook_event_name"), payload.word("notification_type")) {
             (_, "permission_prompt") => {
@@ -55,7 +59,7 @@ impl CallHook for Qwen {
     fn reply(&self, context: &Context, payload: &Object<'_>, call: &ToolCall, verdict: Verdict) -> Option<Value> {
         let mode = payload.word("permission_mode");
         let answer = |decision: Value| json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}});
-        // Where the user has just been asked, a second dialog would add nothing.
+        // Ask only about a call that would run with no prompt, so that the user never gets two dialogs for one call.
         let ran_unasked = || matches!(mode, "auto" | "yolo") || may_have_rule(context, call, "allow");
         let is_meant = || policy(context, call).permissions().flatten().any(|rules| allows_a_flag(rules, &SHELL_TOOLS));
         match (payload.word("hook_event_name"), verdict) {
@@ -80,7 +84,8 @@ fn policy(context: &Context, call: &ToolCall) -> Policy {
     Policy::read(context.machine(), session.as_ref().and_then(|session| session.clients.first()))
 }
 
-/// Whether a shell rule of the user's in `list` may cover any command of `call`, going by its words before a wildcard.
+/// Whether one of the user's shell rules in `list` may cover any command of `call`. Only the part of a rule before its
+/// first wildcard or quote is compared.
 fn may_have_rule(context: &Context, call: &ToolCall, list: &str) -> bool {
     let Action::Shell(script) = &call.action else { return false };
     let commands: Vec<String> = syntax::scan(script).commands.iter().map(|command| command.words.join(" ")).collect();

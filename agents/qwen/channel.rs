@@ -1,8 +1,9 @@
-//! Qwen Code's documented socket for messages between sessions. It rewrites `<`, so it carries only the notice.
+//! The channel through Qwen Code's documented socket for messages between sessions. The client rewrites `<` in such a
+//! message, so the channel carries only the notice.
 //!
-//! The child token that a hook inherits would get a message past the client's review in every mode. The notice is
-//! posted with the registry's token instead, as for a session that prompts, and so the client holds it in any other
-//! mode. That covers Shift+Tab, which changes the mode with no hook and no record.
+//! The child token that a hook inherits would get a message past the client's review in every mode. So the notice is
+//! posted with the registry's token instead, as if from a session that prompts, and the client holds the notice unless
+//! the client prompts too. This also covers Shift+Tab, which changes the mode with no hook and no record.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -27,7 +28,7 @@ pub struct PeerSocket {
     finder: Finder,
     pid: u32,
     mode: ModeRecord,
-    /// The socket on which the client says what it did with a post. It is bound at the first one.
+    /// The socket on which the client reports what it did with each post. The socket is bound at the first post.
     verdicts: Option<PathBuf>,
 }
 
@@ -37,7 +38,7 @@ impl PeerSocket {
         PeerSocket { finder: finder.clone(), pid: client.pid, mode, verdicts: None }
     }
 
-    /// The client's entry, unless it has gone on to a session that no hook has reported yet.
+    /// The client's registry entry. `None` if the client has moved to a session that no hook has reported yet.
     fn entry(&self) -> Option<RegistryEntry> {
         let served = self.finder.owned_by(self.pid)?.session;
         RegistryEntry::of_terminal(&self.finder.machine, self.pid).filter(|entry| entry.session_id == served)
@@ -58,7 +59,7 @@ impl PeerSocket {
             "fromName": "ccmail",
             "fromMode": "prompting",
             "toSessionId": entry.session_id,
-            // The client drops a text that it has had in the last 30 seconds, and every notice reads the same.
+            // Add an id, because the client drops a text that it has received in the last 30 seconds.
             "message": {"role": "user", "content": format!("{} (notice {})", text.trim_end(), &id[..8])},
         });
         if let Some(verdicts) = &self.verdicts {
@@ -72,9 +73,10 @@ impl PeerSocket {
     }
 }
 
-/// Listens in the client's private folder of sockets, and takes a held post to mean that the client no longer prompts.
+/// Listens for the client's verdicts on posts, in the client's private socket folder. A `held` verdict means that the
+/// client no longer prompts, which is recorded in `mode`.
 ///
-/// A verdict can only make ccmail more cautious, so it needs no token.
+/// A verdict can only make ccmail more cautious, so the listener checks no token.
 fn listen_beside(socket: &Path, mode: ModeRecord) -> Option<PathBuf> {
     let path = socket.with_file_name(format!("ccmail-{}.sock", std::process::id()));
     let listener = UnixListener::bind(&path).ok()?;

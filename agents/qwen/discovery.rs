@@ -1,4 +1,4 @@
-//! Where Qwen Code keeps its sessions: `projects/<directory>/chats/<id>.jsonl`, and their subagents beside those.
+//! Where Qwen Code keeps its sessions: `projects/<directory>/chats/<id>.jsonl`, with `subagents/` beside `chats/`.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -25,7 +25,7 @@ impl Reader for Qwen {
                     continue;
                 }
                 for (name, path) in found.list(&chats) {
-                    // A session's other logs have a second ending before this one.
+                    // Skip a session's other logs, which are named `<id>.<kind>.jsonl`.
                     if let Some(id) = stem(&name).filter(|id| wanted.accepts(id) && !id.contains('.')) {
                         found.add(&Qwen, id, path, Status::Unknown);
                     }
@@ -35,7 +35,7 @@ impl Reader for Qwen {
     }
 }
 
-/// Its homes, and the folders that a variable and the user's settings move its sessions to.
+/// The folders that may hold sessions: Qwen Code's homes, `QWEN_RUNTIME_DIR`, and each `runtimeOutputDir` setting.
 fn roots(machine: &Machine) -> Vec<PathBuf> {
     let homes = AGENT.homes(machine);
     let configured = |home: &PathBuf| {

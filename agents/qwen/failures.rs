@@ -1,4 +1,4 @@
-//! Requests that have failed. Telemetry is their only record, and newer clients keep that beside the transcript.
+//! Finding Qwen Code's failed requests. Only telemetry records them, which newer clients keep in a separate file.
 
 use std::iter::Peekable;
 
@@ -8,7 +8,7 @@ use session_core::{Millis, Source};
 /// Errors with their times, the oldest first.
 pub(super) type Failures = Peekable<std::vec::IntoIter<(Millis, String)>>;
 
-/// The error of a telemetry record, if it tells that a request of the session's own has failed.
+/// The error in a telemetry record, if the record reports a failure of the session's own request, not a subagent's.
 pub(super) fn error_in(record: &Object<'_>) -> Option<String> {
     let event = record.child("systemPayload").child("uiEvent");
     let is_own = || event.word("prompt_id").contains("########") && !event.get("subagent_name").is_present();

@@ -1,6 +1,6 @@
-//! Qwen Code's hook: it records the client's session and mode, and starts the watcher.
+//! Qwen Code's session hook, which records the client's session and mode and starts the watcher.
 //!
-//! A hook has a time limit even when it is async, so the watcher is a process of its own.
+//! Even an async hook has a time limit, so the watcher is a separate process.
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -24,7 +24,8 @@ use crate::qwen::channel::PeerSocket;
 use crate::qwen::mode::{Mode, ModeRecord};
 use crate::qwen::registry::RegistryEntry;
 
-/// Tells the watcher which client it serves, since it is not that client's descendant for long.
+/// The variable that gives the watcher its client's pid. Once the hook exits, the watcher no longer descends from the
+/// client.
 const CLIENT_VARIABLE: &str = "CCMAIL_QWEN_PID";
 
 #[derive(Deserialize)]
@@ -43,7 +44,8 @@ impl Integration for ViaHook {
         "qwen"
     }
 
-    /// With no id, this process is the hook. With one, it is the watcher that the hook started.
+    /// With no id in `request`, this process is the hook. With an id, this process is the watcher that the hook
+    /// started.
     fn plan(&self, context: &Context, request: &WatchRequest) -> Result<Option<Planned>> {
         match &request.id {
             Some(session) => plan_watcher(context, request, session),

@@ -1,4 +1,4 @@
-//! Qwen Code.
+//! Support for Qwen Code: its sessions, transcripts, channel, hooks, policy and set-up.
 
 mod call_hook;
 mod channel;
@@ -87,7 +87,8 @@ impl Addressee for Qwen {
         POWER_FLAGS
     }
 
-    /// Its hook records `yolo` at each prompt. In `auto` and `auto-edit` it asks about some things.
+    /// The hook records `yolo` mode at each prompt. `auto` and `auto-edit` prompt for some calls only, so their
+    /// autonomy is unknown.
     fn autonomy(&self, machine: &Machine, session: &Session, at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
         match Mode::of(machine, session.clients.first()) {
             Mode::Prompting => Autonomy::Confined,

@@ -1,4 +1,5 @@
-//! Whether a client asks its human before it acts. Its transcript does not say, so ccmail keeps what it is told.
+//! Whether a Qwen Code client asks its human before it acts. The transcript does not say, so ccmail records the mode
+//! that hooks report.
 
 use std::io;
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use session_core::{Client, Machine, StateEntry, read_small, write_private};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Prompting,
-    /// It may act with no prompt, or that cannot be ruled out.
+    /// The client may act with no prompt, or its mode is unknown.
     Unreviewed,
 }
 
@@ -19,17 +20,18 @@ impl Mode {
         process.map_or(Mode::Unreviewed, |process| ModeRecord::of(machine, process).read())
     }
 
-    /// Qwen Code counts `auto`, `auto-edit` and `yolo` alike, since each can change a file unasked.
+    /// Classifies an approval mode. `auto`, `auto-edit` and `yolo` can each change a file with no prompt, so Qwen Code
+    /// treats the three alike.
     pub fn named(name: &str) -> Mode {
         if matches!(name, "default" | "plan") { Mode::Prompting } else { Mode::Unreviewed }
     }
 }
 
-/// The last that was heard of one client's mode.
+/// The file that holds one client's last reported mode.
 #[derive(Clone)]
 pub struct ModeRecord(PathBuf);
 
-/// The folder of these records, in the state folder.
+/// The folder for [`ModeRecord`]s, in the state folder.
 pub(super) const NOTES: &str = "qwen";
 const PROMPTING: &[u8] = b"prompting";
 
@@ -44,7 +46,8 @@ impl ModeRecord {
         if read_small(&self.0).is_ok_and(|bytes| bytes == PROMPTING) { Mode::Prompting } else { Mode::Unreviewed }
     }
 
-    /// The cautious mode is stored as no file, so that a full disk cannot keep it from being recorded.
+    /// Records `mode`. `Unreviewed`, the cautious mode, is stored by deleting the file, which works even on a full
+    /// disk.
     pub fn write(&self, mode: Mode) -> io::Result<()> {
         match mode {
             _ if mode == self.read() => Ok(()),

@@ -1,4 +1,4 @@
-//! What a client's user allows in from other sessions.
+//! The inbound policy of a Qwen Code client: which mail from other sessions its user allows.
 
 use std::path::{Path, PathBuf};
 
@@ -26,7 +26,7 @@ enum Inbound {
     Refuse,
 }
 
-/// A settings file's content, or `None` if it exists and cannot be understood.
+/// A settings file's content. `None` if the file exists but cannot be read or parsed.
 pub fn settings(path: &Path) -> Option<Value> {
     let bytes = match read_small(path) {
         Err(error) if is_absent(&error) => return Some(Value::Null),
@@ -36,7 +36,7 @@ pub fn settings(path: &Path) -> Option<Value> {
     jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &Default::default()).ok()
 }
 
-/// The system's settings and its defaults. `path` gives the value of a variable.
+/// The paths of the system settings and of the system defaults. `path` looks up an environment variable.
 pub fn system_files(path: impl Fn(&'static str) -> Option<PathBuf>) -> (PathBuf, PathBuf) {
     let system = path("QWEN_CODE_SYSTEM_SETTINGS_PATH").unwrap_or_else(|| SYSTEM_SETTINGS.into());
     let defaults =
@@ -46,7 +46,7 @@ pub fn system_files(path: impl Fn(&'static str) -> Option<PathBuf>) -> (PathBuf,
 
 /// The settings files in force for a session.
 pub struct Policy {
-    /// The system's, the user's and the system's defaults, the weightiest first.
+    /// The system settings, the user's settings and the system defaults, highest precedence first.
     trusted: [Option<Value>; 3],
     workspace: Option<Value>,
 }
@@ -55,7 +55,7 @@ impl Policy {
     pub fn read(machine: &Machine, client: Option<&Client>) -> Policy {
         let cwd =
             client.and_then(|client| client.cwd.clone()).or_else(|| std::env::current_dir().ok()).unwrap_or_default();
-        // A sender's variables may not be the client's.
+        // Prefer the client's environment variables, which may differ from the sender's.
         let pid = client.and_then(|client| client.process.as_ref()).map(|process| process.pid);
         let path = |name| {
             let clients = pid.and_then(|pid| process::variable(pid, name)).filter(|value| !value.is_empty());
@@ -65,17 +65,17 @@ impl Policy {
         let user = path("QWEN_HOME").unwrap_or_else(|| AGENT.home(machine)).join("settings.json");
         Policy {
             trusted: [system, user, defaults].map(|path| settings(&path)),
-            // In the home folder, that file is the user's own.
+            // In the home folder, `.qwen/settings.json` is the user's own file, not a workspace's.
             workspace: if cwd == machine.home { Some(Value::Null) } else { settings(&cwd.join(".qwen/settings.json")) },
         }
     }
 
-    /// Each file's `permissions`, or `None` for one that cannot be understood.
+    /// Each file's `permissions`, or `None` for a file that cannot be read or parsed.
     pub fn permissions(&self) -> impl Iterator<Item = Option<&Value>> {
         self.trusted.iter().chain([&self.workspace]).map(|settings| Some(&settings.as_ref()?["permissions"]))
     }
 
-    /// What stops unasked mail to a session in `mode`, if anything does.
+    /// What stops mail that a session in `mode` has not asked for, if anything does.
     pub fn obstacle(&self, mode: Mode) -> Option<Obstacle> {
         let obstacle = |gate, why: &str, lift: &str| Some(Obstacle { gate, why: why.into(), lift: lift.into() });
         let change = "remove agents.crossSessionInbound from Qwen Code's settings, or set it to \"accept\"";
@@ -100,7 +100,7 @@ impl Policy {
         }
     }
 
-    /// A workspace can tighten the user's choice, and never loosen it.
+    /// The inbound policy in force. A workspace can tighten the user's choice, but not loosen it.
     fn inbound(&self) -> Inbound {
         let chosen = self.trusted.iter().map(inbound).find(|&value| value != Inbound::Unset).unwrap_or(Inbound::Unset);
         let in_workspace = inbound(&self.workspace);

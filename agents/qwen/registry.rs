@@ -1,4 +1,4 @@
-//! `sessions/<pid>.json`, in which each running client says how to reach it.
+//! Qwen Code's registry: the file `sessions/<pid>.json` in which each running client says how to reach it.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,7 @@ use session_core::{Machine, read_small};
 
 use super::AGENT;
 
-/// The version of the record that is understood. A later one may give the same fields another shape.
+/// The only version of a registry entry that ccmail reads. A later version may give the same fields another shape.
 const SCHEMA_VERSION: u32 = 1;
 
 #[derive(Deserialize)]
@@ -22,7 +22,8 @@ pub struct RegistryEntry {
 }
 
 impl RegistryEntry {
-    /// The entry of a client in a terminal. One that a program drives, or that answers one prompt, takes no messages.
+    /// The entry for `pid`, if that client runs in a terminal. A client that a program drives, or that answers one
+    /// prompt, takes no messages.
     pub fn of_terminal(machine: &Machine, pid: u32) -> Option<RegistryEntry> {
         let bytes = read_small(&AGENT.home(machine).join(format!("sessions/{pid}.json"))).ok()?;
         let entry: RegistryEntry = serde_json::from_slice(&bytes).ok()?;

@@ -22,13 +22,14 @@ use crate::switches::{Layers, NO_HOOKS, Variables, here, is_false, is_on};
 /// The mode of a client whose settings name none.
 const DEFAULT_MODE: &str = "auto";
 
-/// The first finds the session. The others report its mode, and replace a watcher that has died.
+/// The events that run `ccarm`. `SessionStart` finds the session. The other two report the session's mode, and replace
+/// a watcher that has died.
 const HOOKS: [&str; 3] = ["SessionStart", "UserPromptSubmit", "Stop"];
 
-/// What the guard may stop before it runs: a send, and any command of ours that acts as another session.
+/// The commands that the `PreToolUse` hook may stop: a send, and any ccmail command that acts as another session.
 ///
-/// After any `PreToolUse` hook, a client that is short of CPU can lose the output of a quick command, so all other
-/// commands are spared the hook. A hook takes only one rule.
+/// Other commands skip the hook, because after any `PreToolUse` hook a client that is short of CPU can lose the output
+/// of a quick command. A hook takes only one rule, so each rule gets its own hook.
 const STOPPABLE_COMMANDS: [&str; 2] = ["Bash(*ccsend*)", "Bash(*cc*--as*)"];
 
 impl Installer for Qwen {
@@ -45,7 +46,7 @@ impl Installer for Qwen {
             hook
         }));
         entries.extend([on_request, before_call]);
-        // These show when any tool's dialog opens and closes.
+        // These two hooks show when any tool's dialog opens and closes.
         entries.extend(["PostToolBatch", "Notification"].map(|event| Entry::hook(event, &guard)));
         entries.extend(allow_rules().chain(accepted));
         site.with_shared_skills([(site.home.join("settings.json"), Content::Entries(entries))])
@@ -72,7 +73,7 @@ impl Installer for Qwen {
         // The client takes any value that JavaScript counts as true.
         layers.check(findings, "disableAllHooks", |value| !(is_false(value) || value == 0 || value == ""), NO_HOOKS);
         layers.check(findings, "general.chatRecording", is_false, "turns transcripts off, so no mail is confirmed");
-        // A project's settings reach neither of these.
+        // A project's settings cannot change the sandbox or disable single hooks, so both checks use `own_layers`.
         own_layers.check(findings, "tools.executionSandbox", Value::is_object, NO_HOOKS);
         let settings = read_settings(&path)?;
         check_single_hooks(&path, &settings, &own_layers, findings);
@@ -100,7 +101,7 @@ impl Installer for Qwen {
     }
 }
 
-/// Reports each of ccmail's hooks in the user's `settings` that is turned off, by its own entry or by a list.
+/// Reports each of ccmail's hooks in `settings` that is turned off, by `"enabled": false` or by `hooks.disabled`.
 fn check_single_hooks(path: &Path, settings: &Value, layers: &Layers, findings: &mut Findings) {
     let disabled: Vec<&Value> = layers.all("hooks.disabled").flat_map(|(_, list)| items(list)).collect();
     for (event, group, hook) in all_hooks(settings) {
@@ -117,7 +118,7 @@ fn check_single_hooks(path: &Path, settings: &Value, layers: &Layers, findings: 
     }
 }
 
-/// Each hook in `settings`, after its event and its group.
+/// Each hook in `settings`, as `(event, group, hook)`.
 fn all_hooks(settings: &Value) -> impl Iterator<Item = (&String, &Value, &Value)> {
     let events = settings["hooks"].as_object().into_iter().flatten();
     let groups = events.flat_map(|(event, groups)| items(groups).map(move |group| (event, group)));
@@ -128,7 +129,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// What the client calls a hook that has no name.
+/// The key by which the client identifies a hook that has no name.
 fn hook_key(event: &str, group: &Value, command: &str) -> String {
     let matcher = group["matcher"].as_str().filter(|matcher| !matcher.is_empty()).unwrap_or("*");
     let digest = Sha256::digest(format!(r#"{{"type":"command","command":{}}}"#, json!(command)));

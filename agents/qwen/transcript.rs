@@ -1,4 +1,4 @@
-//! Qwen Code's transcript records, which form a tree.
+//! Parsing Qwen Code's transcript records, which form a tree, into events.
 
 use std::io;
 
@@ -10,7 +10,7 @@ use crate::common::subagent_report;
 
 /// The parent of a conversation's first prompt.
 const ROOT: u64 = 1;
-/// Where the files that a prompt names with `@` are appended to it.
+/// The line that separates a prompt from the contents of the files that the prompt names with `@`.
 const ATTACHED_FILES: &str = "\n--- Content from referenced files ---";
 /// What the shell tool puts before the first line of a command's own output, in newer and older clients.
 const OUTPUT_LABELS: [&str; 2] = ["\nOutput (stdout and stderr combined): ", "\nOutput: "];
@@ -48,7 +48,8 @@ const BOOKKEEPING: [&str; 30] = [
     "user_text_elements",
 ];
 
-/// What is on its way to the model. It is carried between lines in the lowest bits, below an inherited title's hash.
+/// The input that is about to go to the model. The value is kept in the lowest bits of `sink.carry`, whose other bits
+/// hold the hash of an inherited title.
 #[derive(Clone, Copy)]
 enum Pending {
     Nothing,
@@ -70,7 +71,7 @@ impl Pending {
     }
 }
 
-/// Reads the transcript's records, and puts the side file's failed requests among them by their times.
+/// Reads the transcript's records, and merges in the telemetry file's failed requests in time order.
 pub(super) fn read(source: &Source, cursor: &mut Cursor, end: u64, sink: &mut Sink<'_>) -> io::Result<()> {
     let mut errors = sink.last_active.map(|since| failures::after(source, since));
     source.records(cursor, end, &mut |record| {
@@ -80,7 +81,9 @@ pub(super) fn read(source: &Source, cursor: &mut Cursor, end: u64, sink: &mut Si
         }
         parse(record, time, sink);
     })?;
-    if let Some(errors) = errors.as_mut().filter(|_| cursor.offset() < end) {
+    if let Some(errors) = errors.as_mut()
+        && cursor.offset() < end
+    {
         fail_before(Millis::MAX, errors, sink);
     }
     Ok(())
@@ -106,7 +109,7 @@ pub(super) fn parse(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'
     match record.word("type") {
         "user" => user(record, time, sink),
         "assistant" => assistant(record, time, sink),
-        // Such a result goes to the model's script, which need not pass it on.
+        // A code-mode result goes to a script that the model wrote, so the model itself may never see the result.
         "tool_result" if record.word("subtype") == "code_mode_tool_result" => {}
         "tool_result" => tool_result(record, time, sink),
         "system" => system(record, time, sink),
@@ -127,7 +130,7 @@ fn user(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     let whole = || record.child("message").get("parts").text();
     let (subtype, is_expansion) = (record.word("subtype"), Pending::Expansion.is_stored(sink));
     sink.expect_content("user", record.child("message").get("parts"));
-    // What is typed during a turn goes out together with the results.
+    // Text that is typed during a turn is sent together with the tool results, so the results stay pending.
     if subtype != "mid_turn_user_message" {
         Pending::Nothing.store(sink);
     }
@@ -169,7 +172,7 @@ fn typed(record: &Object<'_>) -> String {
     texts.take_while(|text| text != ATTACHED_FILES).collect::<Vec<_>>().join("\n")
 }
 
-/// The message inside the client's envelope, which the message itself cannot close.
+/// Another session's message, without the client's envelope. The message itself cannot contain the closing tag.
 fn from_another_session(text: &str) -> Option<&str> {
     let (_attributes, rest) = text.strip_prefix("<cross_session_message ")?.split_once(">\n")?;
     Some(rest.split_once("\n</cross_session_message>")?.0)
@@ -198,7 +201,7 @@ fn assistant(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
             _ => Vec::new(),
         });
     }
-    // A goal's work ends when its state says so.
+    // During a goal, a reply with no calls does not end the work. The `goal_state` record does.
     if calls.is_empty() && !record.get("goalContext").is_present() {
         sink.push(Event::TurnEnd(time));
     }
@@ -254,7 +257,7 @@ fn system(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
             sink.push(Event::Rewind(parent(record)));
             end_turn(None, sink);
         }
-        // The client makes room before it sends the results, which then follow the summary whole.
+        // An automatic compaction runs before pending results are sent, so the model still gets the results in full.
         "chat_compression" if Pending::Results.is_stored(sink) && !is_manual(&payload) => {
             sink.say(Role::Notice, "Conversation compacted".to_owned(), time);
         }
@@ -277,7 +280,8 @@ fn system(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
     }
 }
 
-/// A branch must not answer to its parent's title, which it gets in the copied records and then repeats as its own.
+/// Reports a title, unless a branch inherited the title from its parent. A branch gets the parent's title in the copied
+/// records and then repeats it as its own, but must not be addressable by that title.
 fn title(record: &Object<'_>, payload: &Object<'_>, sink: &mut Sink<'_>) {
     let title = payload.string("customTitle");
     let mark = hash(&title) & !PENDING_BITS;
@@ -300,7 +304,7 @@ fn slash_command(invocation: &Object<'_>, time: Option<Millis>, sink: &mut Sink<
     } else if invocation.word("rawCommand").starts_with("/goal ") {
         sink.local_command(invocation.string("rawCommand"), time);
     } else if !invocation.get("hiddenInvocation").is_true() {
-        // As the human's turn, it would leave the session looking busy.
+        // Report a notice, because a human turn with no reply would leave the session looking busy.
         sink.say(Role::Notice, invocation.string("rawCommand"), time);
     }
 }

@@ -1,4 +1,4 @@
-//! `top`'s state, and what each key does to it.
+//! `top`'s state, and how each key changes the state.
 
 use std::collections::HashMap;
 
@@ -46,7 +46,7 @@ pub struct OpenText {
     pub title: String,
     /// Each passage's heading and text, oldest first.
     pub passages: Vec<(String, String)>,
-    /// The whole texts of a thread, each fetched once.
+    /// The full text of each message in the thread, fetched once.
     texts: HashMap<MessageId, String>,
     /// Lines scrolled back from the end.
     pub back: usize,
@@ -54,7 +54,7 @@ pub struct OpenText {
 
 pub struct TypedMessage {
     pub to: Target,
-    /// The message that it answers.
+    /// The message that the draft answers.
     pub re: Option<Message>,
     pub text: String,
 }
@@ -63,7 +63,7 @@ pub struct App<'a> {
     context: &'a Context,
     pub snapshot: Option<Screenful>,
     pub pane: Pane,
-    /// The selected row of each pane, and the first that is in view.
+    /// For each pane, the index of the selected row, and the index of the first visible row.
     pub selected: [usize; 2],
     pub first: [usize; 2],
     pub reader: Option<OpenText>,
@@ -85,20 +85,19 @@ impl<'a> App<'a> {
         }
     }
 
-    /// The selection stays on its row as rows move, unless it was at the top.
+    /// Takes a new snapshot. The selection follows its row as rows move, except that a selection at the top stays
+    /// there.
     pub fn update(&mut self, new: Screenful) {
         if let Some(old) = &self.snapshot {
             let [lane, message] = self.selected;
-            let lane = old
-                .lanes
-                .get(lane)
-                .filter(|_| lane > 0)
-                .and_then(|old| new.lanes.iter().position(|lane| lane.row.id == old.row.id));
-            let message = old
-                .mail
-                .get(message)
-                .filter(|_| message > 0)
-                .and_then(|old| new.mail.iter().position(|one| one.message.id() == old.message.id()));
+            let lane = match old.lanes.get(lane) {
+                Some(old) if lane > 0 => new.lanes.iter().position(|lane| lane.row.id == old.row.id),
+                _ => None,
+            };
+            let message = match old.mail.get(message) {
+                Some(old) if message > 0 => new.mail.iter().position(|one| one.message.id() == old.message.id()),
+                _ => None,
+            };
             self.selected = [lane.unwrap_or(0), message.unwrap_or(0)];
         }
         self.snapshot = Some(new);
@@ -165,9 +164,12 @@ impl<'a> App<'a> {
         self.snapshot.as_ref()?.mail.get(self.selected[Pane::Traffic as usize]).map(|one| &one.message)
     }
 
-    /// The session that is selected, while that pane has the keys.
+    /// The selected session, if the sessions pane has the focus and no conversation or thread is open.
     pub fn lane(&self) -> Option<&Lane> {
-        let lanes = &self.snapshot.as_ref().filter(|_| self.pane == Pane::Sessions && self.reader.is_none())?.lanes;
+        let lanes = &self.snapshot.as_ref()?.lanes;
+        if self.pane != Pane::Sessions || self.reader.is_some() {
+            return None;
+        }
         lanes.get(self.selected[Pane::Sessions as usize])
     }
 
@@ -186,7 +188,7 @@ impl<'a> App<'a> {
         }
     }
 
-    /// The question, if its sender left an address.
+    /// The result of [`App::question`], if that message has a reply address.
     pub fn answerable(&self) -> Option<&Message> {
         self.question().filter(|question| question.envelope.from.id.is_some())
     }
@@ -203,7 +205,7 @@ impl<'a> App<'a> {
         }
     }
 
-    /// The session that is open or selected. In the traffic, that is a message's recipient.
+    /// The session that is open or selected. For a thread or a message, the session is the recipient.
     fn addressee(&self) -> Option<Target> {
         let snapshot = self.snapshot.as_ref()?;
         let id = match (self.reader.as_ref().map(|reader| &reader.subject), self.pane) {
@@ -243,7 +245,7 @@ impl<'a> App<'a> {
         let (Some(reader), Some(snapshot)) = (&mut self.reader, &self.snapshot) else { return };
         let clock = |time: Option<u64>| time.map_or(String::new(), |time| local(time, "%H:%M "));
         reader.passages = match &reader.subject {
-            // Another host's is read once, since the keys wait for its answer.
+            // Read another host's conversation only once, because key presses wait while the host answers.
             Subject::Conversation(id) if id.is_link() && !reader.passages.is_empty() => return,
             Subject::Conversation(id) => {
                 let source = snapshot
@@ -282,13 +284,15 @@ impl<'a> App<'a> {
                         names.label(&message.recipient()),
                         envelope.id
                     );
-                    // Opening the person's mail is the person's reading of it.
-                    if let Some(mailbox) = mailbox.as_ref().filter(|_| !texts.contains_key(message.id()))
+                    // Opening mail to `@human` marks that mail as read by the person.
+                    if let Some(mailbox) = mailbox.as_ref()
+                        && !texts.contains_key(message.id())
                         && let Ok(Some((text, repeat))) = human::read(self.context, mailbox, &mut message.clone())
                     {
                         texts.insert(message.id().clone(), Listed::Text { text, repeat }.describe(message));
                     }
-                    if let Some(viewer) = viewer.as_mut().filter(|_| !texts.contains_key(message.id()))
+                    if let Some(viewer) = viewer.as_mut()
+                        && !texts.contains_key(message.id())
                         && let whole @ Listed::Text { .. } = traffic::list(viewer, &mut message.clone(), Layout::Bare)
                     {
                         texts.insert(message.id().clone(), whole.describe(message));
@@ -304,13 +308,13 @@ impl<'a> App<'a> {
         };
     }
 
-    /// Sends the draft as the person at the terminal. It is kept if that fails.
+    /// Sends the draft as the person at the terminal. If the send fails, the draft is kept.
     fn send(&mut self) -> Result<String> {
         let Some(draft) = &mut self.draft else { return Ok(String::new()) };
         require_person(self.context)?;
         text::check(draft.text.as_bytes()).map_err(Failure::no)?;
         if let Some(question) = &mut draft.re {
-            // It is on the screen while its answer is typed.
+            // Mark the question as read, because it was on the screen while the answer was typed.
             human::read(self.context, &self.context.create_mailbox()?, question)?;
         }
         let request = SendRequest {

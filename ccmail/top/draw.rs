@@ -1,4 +1,4 @@
-//! Drawing `top`. Every piece of foreign text goes through `cell` or `wrap`, which leave no control character in it.
+//! Drawing `top`. All untrusted text goes through `cell` or `wrap`, which remove control characters.
 
 use ccmail::output::{cell, local, wants_colour};
 use engine::reachability::Reach;
@@ -114,7 +114,7 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App<'_>) {
     );
 }
 
-/// What the selected session needs, with more room than its row has.
+/// The lines below the panes that say what the selected session needs, in more detail than fits in its row.
 fn detail(lane: &Lane, width: usize) -> Vec<Line<'static>> {
     let (advice, words) = match (lane.alert, &lane.overlap) {
         (Some(Alert::Dialog), _) => ("Go to its terminal, since mail cannot answer a dialog", &lane.words),
@@ -202,17 +202,18 @@ fn mail(snapshot: &Screenful, Exchange { message, text, spread, .. }: &Exchange,
     mail_line(cells, width)
 }
 
-/// The draft's addressee, and as much of its end as fits.
+/// The input line: the draft's recipient, and as much of the end of the draft as fits.
 fn prompt(draft: &TypedMessage, width: usize) -> Line<'static> {
     let verb = if draft.re.is_some() { "Answer" } else { "To" };
     let to = format!("{verb} {}: ", cell(&draft.to.to_string(), width / 2).trim_end());
     let mut room = width.saturating_sub(to.width() + 1);
     let shown = visible(&draft.text).replace('\n', "↵").replace('\t', " ");
-    let end: Vec<char> = shown
-        .chars()
-        .rev()
-        .take_while(|character| room.checked_sub(character.width().unwrap_or(0)).map(|left| room = left).is_some())
-        .collect();
+    let mut end = Vec::new();
+    for character in shown.chars().rev() {
+        let Some(left) = room.checked_sub(character.width().unwrap_or(0)) else { break };
+        room = left;
+        end.push(character);
+    }
     Line::from(vec![to.bold(), end.into_iter().rev().collect::<String>().into()])
 }
 
@@ -237,7 +238,7 @@ fn read(frame: &mut Frame<'_>, area: Rect, reader: &mut OpenText) {
     );
 }
 
-/// `text` in lines of at most `width` cells, broken at spaces where there are any.
+/// Wraps `text` into lines of at most `width` cells, breaking at spaces where possible.
 fn wrap(text: &str, width: usize) -> Vec<String> {
     let shown = visible(&text.replace("\r\n", "\n")).replace('\t', "    ");
     textwrap::wrap(shown.trim_end(), width).into_iter().map(String::from).collect()

@@ -1,4 +1,4 @@
-//! The other hosts' part of `top`.
+//! Fetching the sessions and conversations of other hosts for `top`.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -14,7 +14,8 @@ use session_core::Turn;
 
 const REFRESH: Duration = Duration::from_secs(2);
 
-/// Their sessions, and why any host's are missing. A thread keeps them current, since a host may be slow to answer.
+/// The other hosts' sessions, and an error for each host that could not be listed. A background thread refreshes both,
+/// because a host may be slow to answer.
 #[derive(Clone, Default)]
 pub struct FarRows(Arc<Mutex<(Vec<Row>, Vec<String>)>>);
 

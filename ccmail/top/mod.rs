@@ -1,4 +1,4 @@
-//! `ccmail top`: every session and the traffic between them, for the person who runs the lanes.
+//! `ccmail top`: a live view of every session and the mail between them, for the person who supervises the sessions.
 
 mod app;
 mod draw;
@@ -34,7 +34,7 @@ pub fn run(context: &Context, args: &Top) -> Result<Exit> {
     for number in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register_usize(number, Arc::clone(&signal), number as usize)?;
     }
-    // ratatui's own panic hook, which `try_init` puts in front of this one, restores the rest.
+    // This panic hook restores only the paste mode and the cursor. `try_init` adds ratatui's hook for the rest.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         restore_modes();
@@ -43,7 +43,7 @@ pub fn run(context: &Context, args: &Top) -> Result<Exit> {
     let outcome = ratatui::try_init().map_err(Failure::from).and_then(|mut terminal| {
         execute!(std::io::stdout(), EnableBracketedPaste)?;
         let outcome = interact(context, args, &mut terminal, &signal);
-        // Its destructor would print to a terminal that may be gone.
+        // The terminal's destructor would print, and the terminal may already be closed.
         std::mem::forget(terminal);
         outcome
     });
@@ -56,7 +56,8 @@ fn restore_modes() {
     let _ = execute!(std::io::stdout(), DisableBracketedPaste, ratatui::crossterm::cursor::Show);
 }
 
-/// What the person does. It has a thread of its own, because crossterm's read never returns from a closed terminal.
+/// The terminal's input events. A separate thread reads them, because crossterm's read never returns once the terminal
+/// has closed.
 fn input() -> Receiver<std::io::Result<Event>> {
     let (sender, events) = sync_channel(64);
     std::thread::spawn(move || while sender.send(event::read()).is_ok() {});

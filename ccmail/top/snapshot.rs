@@ -1,4 +1,4 @@
-//! What `top` shows. It is gathered on a thread of its own, so that keys are never kept waiting.
+//! Gathering the data that `top` shows. A separate thread does the gathering, so that key presses never wait.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::mpsc::{Receiver, sync_channel};
@@ -28,11 +28,12 @@ const WORDS_CHARS: usize = 300;
 pub struct Lane {
     pub row: Row,
     pub alert: Option<Alert>,
-    /// What the alert is about, or else its last words.
+    /// What the alert is about, or else the session's last words.
     pub words: String,
-    /// Its question to `@human`: one that it still waits on, or else one that is unread, or else one with no answer.
+    /// The session's question to `@human`. A question that a command still waits on comes first, then an unread
+    /// question, then an unanswered one.
     pub question: Option<Message>,
-    /// The files that other running sessions have edited too, and who those are.
+    /// The session's files that other running sessions have edited too, with the names of those sessions.
     pub overlap: Option<String>,
 }
 
@@ -64,22 +65,22 @@ impl Alert {
     }
 }
 
-/// A row of the traffic.
+/// A row of the traffic pane: one message, or all the copies of a broadcast.
 pub struct Exchange {
     pub message: Message,
-    /// The start of its text.
+    /// The start of the message's text.
     pub text: String,
-    /// The states of all the messages that it stands for, if it is a broadcast.
+    /// For a broadcast, the states of all its copies.
     pub spread: Option<Spread>,
-    /// Whether it is for the person, and a command waits for the answer.
+    /// Whether the message is for the person, and a command is waiting for the answer.
     pub is_awaited: bool,
 }
 
 #[derive(Default)]
 pub struct Screenful {
-    /// Those that need attention come first.
+    /// The sessions, with those that need attention first.
     pub lanes: Vec<Lane>,
-    /// The newest first.
+    /// The messages, newest first.
     pub mail: Vec<Exchange>,
     pub fault: Option<String>,
 }
@@ -112,14 +113,14 @@ pub fn stream(context: Context, far: Option<FarRows>) -> Receiver<Screenful> {
             if sender.send(snapshot).is_err() {
                 return;
             }
-            // On a large machine, look less often rather than take a core.
+            // Sleep ten times as long as the work took, so that `top` does not use a whole core on a busy machine.
             std::thread::sleep((started.elapsed() * 10).clamp(REFRESH, 10 * REFRESH));
         }
     });
     snapshots
 }
 
-/// What is wrong with the way that mail takes to a session.
+/// The alert for a session that mail cannot reach, if there is such a problem.
 fn mail_alert(row: &Row) -> Option<Alert> {
     if row.stuck || row.fault.is_some() {
         Some(Alert::Stuck)
@@ -130,7 +131,7 @@ fn mail_alert(row: &Row) -> Option<Alert> {
     }
 }
 
-/// For each session, its first few overlaps in words.
+/// For each session id, a description of the session's first few overlapping edits.
 fn by_session(overlaps: &[Overlap], rows: &[Row]) -> HashMap<String, String> {
     let labels: HashMap<&str, String> = rows.iter().map(|row| (row.id.as_str(), label(row))).collect();
     let mut words = HashMap::<String, String>::new();
@@ -158,7 +159,7 @@ pub fn label(row: &Row) -> String {
     }
 }
 
-/// Whether the person has yet to read it, or to answer it if it was sent with `--ask`.
+/// Whether `message` is for the person, and is unread or is an unanswered `--ask`.
 fn needs_human(message: &Message) -> bool {
     let is_open = match message.status.state {
         State::Answered | State::Cancelled | State::Expired => false,
@@ -168,7 +169,8 @@ fn needs_human(message: &Message) -> bool {
     message.envelope.to.is_person() && is_open
 }
 
-/// What the person's own row stands for: unread mail before read, and then what is awaited before what is older.
+/// The message that the `@human` row shows. Unread mail comes first, then mail whose answer is awaited, then the
+/// oldest.
 pub fn next_for_human(mail: &[Exchange]) -> Option<&Exchange> {
     let oldest_first = mail.iter().rev().filter(|one| needs_human(&one.message));
     oldest_first.min_by_key(|one| (one.message.status.is_final(), !one.is_awaited))
@@ -222,12 +224,14 @@ impl Gatherer {
                 let viewer = viewer.get_or_insert_with(|| Viewer::new(context, mailbox));
                 traffic::list(viewer, message, Layout::Excerpt(WORDS_CHARS))
             });
-            // What was withheld is asked for again, since the policy may change.
+            // Do not cache withheld text, because the policy may change.
             if !matches!(listed, Listed::Withheld) {
                 self.texts.insert(message.id().clone(), listed.clone());
             }
             let mut spread = row.map(|_| Spread::default());
-            spread.iter_mut().for_each(|spread| spread.add(message.status.state));
+            if let Some(spread) = &mut spread {
+                spread.add(message.status.state);
+            }
             let is_awaited = needs_human(message) && mailbox.is_awaited(message);
             mail.push(Exchange { message: message.clone(), text: listed.describe(message), spread, is_awaited });
         }

@@ -18,9 +18,10 @@ use super::claude_session;
 use crate::claude::Claude;
 use crate::claude::care::files::mcp_commands;
 
-/// How long each signal gets before the next.
+/// How long a process gets to exit after each signal, before the next signal is sent.
 const GRACE: Duration = Duration::from_secs(4);
-/// A client writes its last record and its status at about the same time, in either order.
+/// How much newer than a client's status its last transcript record may be. A client writes the two at about the same
+/// time, in either order.
 const STATUS_SLACK_MS: u64 = 5000;
 
 /// A session whose client was found idle.
@@ -30,18 +31,18 @@ pub struct IdleSession {
 }
 
 impl IdleSession {
-    /// The session that `query` names, unless anything speaks against ending its client.
+    /// Finds the session that `query` names. Fails unless the session's client is idle and safe to end.
     pub fn find(context: &Context, query: &str) -> Result<IdleSession> {
         let session = claude_session(context, query, Purpose::TakeOver, "adopt")?;
         Ok(IdleSession { process: idle_process(context, &session)?, session })
     }
 
-    /// How it is continued once its client has ended.
+    /// The command that resumes the session once its client has ended.
     pub fn launch(&self, context: &Context, prompt: Option<&str>, effect: Effect) -> Result<Launch> {
         Launch::resuming(context, &Claude, &self.session, LaunchRequest { prompt, passed: &[], effect })
     }
 
-    /// Ends its client, after checking everything again, since asking the user may have taken any time.
+    /// Ends the session's client. Every check is repeated first, because the user may have taken long to confirm.
     pub fn end_client(&self, context: &Context) -> Result<()> {
         let id = &self.session.id;
         let again = address::described(context, id).ok_or_else(|| Failure::no(format!("{id} is gone")))?;
@@ -53,7 +54,7 @@ impl IdleSession {
     }
 }
 
-/// The session's one process, if nothing speaks against ending it.
+/// The process of the session's only client. Fails unless that client is idle and safe to end.
 fn idle_process(context: &Context, session: &Session) -> Result<Process> {
     let id = &session.id;
     let cannot_tell = |why: &str| Failure::cannot_tell(format!("cannot tell whether {id} is idle: {why}"));
@@ -108,22 +109,25 @@ fn idle_process(context: &Context, session: &Session) -> Result<Process> {
         .hint(format!("wait for it with: ccmail wait {id}")))
 }
 
-/// Whether one of the client's children is our monitor, and a veto for each that the conversation may have started.
+/// Checks the client's child processes. Returns whether one is ccmail's monitor, and a reason to leave the client
+/// running for each child that the conversation may have started.
 fn children(context: &Context, client: &Client, parent: &Process, all: &[Process]) -> (bool, Vec<String>) {
     let servers = mcp_commands(context.machine(), client);
     let words = |process: &Process| process::arguments(process.pid).unwrap_or_default();
     let (mut watched, mut vetoes) = (false, Vec::new());
     for child in all.iter().filter(|process| process.parent == parent.pid) {
-        // A monitor or a hook runs under a shell, or a sandbox, that has nothing else under it.
+        // A monitor or a hook runs as the only child of a shell or a sandbox, so follow chains of only children.
         let only_child = |process: &&Process| {
             let mut below = all.iter().filter(|other| other.parent == process.pid);
-            below.next().filter(|_| below.next().is_none())
+            let first = below.next()?;
+            if below.next().is_none() { Some(first) } else { None }
         };
         let watcher = std::iter::successors(Some(child), only_child).take(8).find(|process| process.name == "ccarm");
         let line = words(child);
         let is_tool = line.iter().any(|word| word.contains("shell-snapshots"))
             || (child.name.ends_with("sh") && line.iter().any(|word| word == "-c"));
-        // An interpreter or a launcher may stand before a configured command, but a tool's shell may not.
+        // An MCP server's command line may have an interpreter or a launcher before the configured command. A tool's
+        // shell that runs the same command does not count as a server.
         let runs = |server: &Vec<String>| {
             line.ends_with(&server[1..]) && line.iter().any(|word| name_of(word) == name_of(&server[0]))
         };
@@ -155,7 +159,9 @@ fn end(process: &Process) -> Result<()> {
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGKILL] {
         // The start time is checked each time, in case the pid has passed to another process.
         let sent = if process.is_running() { kill(pid, signal) } else { Ok(()) };
-        if let Some(errno) = sent.err().filter(|_| process.is_running()) {
+        if let Err(errno) = sent
+            && process.is_running()
+        {
             return Err(Failure::no(format!("cannot signal process {pid}: {errno}")));
         }
         if poll(GRACE, || Ok(process.has_ended()))? {

@@ -1,4 +1,4 @@
-//! Hard links that put a repository's scattered sessions in its main checkout's picker.
+//! `ccmail converge`: hard links that show all of a repository's sessions in its main checkout's resume picker.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -20,7 +20,7 @@ use session_core::{Session, Source};
 use crate::claude::AGENT;
 use crate::claude::care::files::{home_of, is_subagent_worktree, project_folder};
 
-/// What the links cost the user.
+/// The drawback of the links, as told to the user.
 pub const PRICE: &str = "With two links, claude --resume ID fails from an unrelated directory. ccmail resume still works. To remove them: ccmail converge --undo";
 pub const LIVE_PRICE: &str = "A live worktree's session may now show in only one of its two pickers.";
 
@@ -57,7 +57,7 @@ fn as_text<S: serde::Serializer>(paths: &[PathBuf], serializer: S) -> std::resul
 pub enum ConvergeTask {
     /// Link the sessions of deleted worktrees and of other accounts.
     Link,
-    /// Link those of worktrees that still exist, too.
+    /// Also link the sessions of worktrees that still exist.
     LinkLiveWorktrees,
     Undo,
 }
@@ -157,7 +157,7 @@ impl Converging<'_> {
         self.outcome.skipped.extend(
             collisions.iter().map(|(source, link)| format!("{}: another file is at {}", source.id, link.display())),
         );
-        // The ledger comes first, so that a kill leaves no link that --undo does not know.
+        // Record the links before making them, so that a killed run leaves no link that `--undo` does not know.
         self.links_made.links.extend(
             wanted.iter().map(|(source, link)| {
                 (link.clone(), Link { inode: source.stamp.inode, original: source.path.clone() })
@@ -186,7 +186,7 @@ impl Converging<'_> {
 
     fn undo(&mut self) -> Result<()> {
         for (link, made) in std::mem::take(&mut self.links_made.links) {
-            // A file that is gone, or is another one now, is no longer converge's.
+            // If the link is gone, or another file has taken its path, there is nothing of ours to remove.
             if !made.is_at(&link) {
                 continue;
             }
@@ -197,7 +197,8 @@ impl Converging<'_> {
                     fault::point(None).and_then(|()| fs::remove_file(&link))
                 }
             };
-            // Another name elsewhere, such as a backup's, would not keep the session in sight.
+            // Remove the link only if the original path still holds the file. The link count is not enough: a hard link
+            // elsewhere, such as in a backup, would not keep the session visible.
             match made.is_at(&made.original).then(removal) {
                 Some(Ok(())) => self.outcome.unlinked.push(link),
                 Some(Err(error)) => {
@@ -217,7 +218,8 @@ impl Converging<'_> {
 fn make_link(source: &Source, link: &Path) -> std::io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(link.parent().unwrap_or(link))?;
     fault::point(None)?;
-    // A link to a symlink would not keep the transcript alive, and could point elsewhere from its new folder.
+    // Resolve symlinks first. A hard link to a symlink would not keep the transcript alive, and a relative symlink
+    // could point elsewhere from its new folder.
     fs::hard_link(source.path.canonicalize()?, link)?;
     if link.symlink_metadata()?.ino() == source.stamp.inode {
         Ok(())

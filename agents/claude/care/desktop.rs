@@ -1,4 +1,4 @@
-//! Links for Claude Desktop.
+//! The `claude://` URLs that open a session in Claude Desktop.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -52,7 +52,7 @@ pub fn link_to_new(prompt: Option<&str>) -> Result<String> {
     Ok(link)
 }
 
-/// Gives `link` to the system's opener, and returns that program.
+/// Opens `link` with the system's URL opener, such as `xdg-open`, and returns the opener's path.
 pub fn open_link(link: &str) -> Result<PathBuf> {
     let by_hand = format!("open this yourself: {link}");
     let opener = OPENERS
@@ -66,7 +66,7 @@ pub fn open_link(link: &str) -> Result<PathBuf> {
         .stderr(Stdio::null())
         .spawn()
         .map_err(Failure::at(&opener))?;
-    // Some openers stay for as long as the application does.
+    // Some openers keep running for as long as the application does, so limit the wait.
     has_exited(&mut child, Duration::from_secs(5));
     if let Some(status) = child.try_wait()?.filter(|status| !status.success()) {
         return Err(

@@ -1,4 +1,4 @@
-//! What it takes to look after Claude Code's files. Nothing here writes.
+//! The paths and records of Claude Code's files, as the care commands need them. This module writes nothing.
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -23,14 +23,15 @@ pub fn is_subagent_worktree(directory: &Path) -> bool {
     directory.to_string_lossy().contains("/.claude/worktrees/agent-")
 }
 
-/// The line by which `/rename` sets a title.
+/// The transcript line that `/rename` writes to set a title.
 pub fn title_record(session: &str, title: &str) -> String {
     format!("{}\n", json!({"type": "custom-title", "customTitle": title, "sessionId": session}))
 }
 
 /// `line` with its record's top-level `cwd` replaced, and every other byte as it was.
 pub fn with_cwd<'a>(line: &'a [u8], cwd: &str) -> Cow<'a, [u8]> {
-    // Blanking what is not UTF-8 keeps every offset, so that one bad byte does not leave the record behind.
+    // Replace each invalid UTF-8 byte with `?`. The offsets stay the same, and a record with one bad byte still gets
+    // its new `cwd`.
     let text: String = line.utf8_chunks().flat_map(|chunk| [chunk.valid(), &"???"[..chunk.invalid().len()]]).collect();
     let Ok(record) = serde_json::from_str::<Object>(&text) else { return line.into() };
     let old = record.get("cwd");

@@ -1,4 +1,6 @@
-//! What only Claude Code's sessions allow. Nothing here rewrites, truncates, moves or deletes a transcript.
+//! The care commands that only Claude Code supports: `adopt`, `converge`, `open`, `recover` and `rename`.
+//!
+//! None of these commands rewrites, truncates, moves or deletes a transcript.
 
 pub mod adopt;
 pub mod converge;
@@ -15,7 +17,7 @@ pub(super) mod files;
 pub mod recover;
 pub mod rename;
 
-/// The session that `query` names, for a command that only Claude Code allows.
+/// The session that `query` names. Fails for another agent's session, saying that `command` is for Claude Code.
 fn claude_session(context: &Context, query: &str, purpose: Purpose<'_>, command: &str) -> Result<Session> {
     let session = address::session(context, query, purpose)?;
     if session.agent == AGENT {

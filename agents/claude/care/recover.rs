@@ -1,4 +1,4 @@
-//! A copy of a stranded session, for a directory that exists.
+//! `ccmail recover`: copying a session whose directory is gone, so that the session can resume in another directory.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -17,7 +17,7 @@ use super::claude_session;
 use crate::claude::care::files::{project_folder, with_cwd};
 use crate::claude::{AGENT, Claude};
 
-/// A longer line is copied in pieces, unchanged.
+/// A transcript line longer than this limit is copied in pieces, unchanged.
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
 pub struct Recovery {
@@ -34,16 +34,17 @@ impl Recovery {
     }
 }
 
-/// Copies the session that `query` names for the directory `into`, or else for its repository's main checkout.
+/// Copies the session that `query` names, to resume in the directory `into`. The default for `into` is the main
+/// checkout of the session's repository.
 pub fn copy_session(context: &Context, query: &str, into: Option<&Path>, effect: Effect) -> Result<Recovery> {
     let session = claude_session(context, query, Purpose::Change, "recover")?;
     let (source, id) = (plain_transcript(&session)?, &session.id);
     let into = into.map(Path::to_owned).or_else(|| main_checkout(context, &session)).unwrap_or_else(|| ".".into());
     let into = into.canonicalize().map_err(Failure::at(&into))?;
-    let cwd = into
-        .to_str()
-        .filter(|_| into.is_dir())
-        .ok_or_else(|| Failure::no(format!("{} is not a directory with a UTF-8 name", into.display())))?;
+    let cwd = match into.to_str() {
+        Some(cwd) if into.is_dir() => cwd,
+        _ => return Err(Failure::no(format!("{} is not a directory with a UTF-8 name", into.display()))),
+    };
     let target = project_folder(&AGENT.home(context.machine()), &into).join(format!("{id}.jsonl"));
     let outcome = |done| Ok(Recovery { original: source.clone(), copy: target.clone(), cwd: cwd.to_owned(), done });
 
@@ -64,7 +65,8 @@ pub fn copy_session(context: &Context, query: &str, into: Option<&Path>, effect:
         return outcome(Done::WouldBe);
     }
 
-    // The copy gets its name only once it is whole and checked, and by a link, which cannot replace a file.
+    // The copy gets its final name only once it is complete and verified. A hard link gives the name, because a link,
+    // unlike a rename, cannot replace an existing file.
     let temporary = target.with_file_name(format!(".{id}.{}.ccmail-partial", std::process::id()));
     let made =
         copy(&source.path, &temporary, cwd).map_err(Failure::at(&temporary)).and_then(|()| verify(source, &temporary));

@@ -1,4 +1,4 @@
-//! Giving a session a title: one record, appended.
+//! `ccmail rename`: giving a session a title by appending one record to its transcript.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -16,7 +16,7 @@ use session_core::{Session, Source};
 use super::claude_session;
 use crate::claude::care::files::title_record;
 
-/// A last line that has not grown for this long is torn, and not one that a client is still writing.
+/// An unfinished last line that has not grown for this long counts as torn: no client is still writing the line.
 const TORN_AFTER: Duration = Duration::from_secs(1);
 
 /// Titles the session that `query` names, and returns its current transcript.
@@ -34,7 +34,7 @@ pub fn set_title(context: &Context, query: &str, title: &str, effect: Effect) ->
     let now = address::described(context, id).filter(is_titled).ok_or_else(|| {
         Failure::no("the title was appended, and another was written after it").hint("run this again")
     })?;
-    // A client repeats its title after each turn. Whether it first takes up ours depends on its version.
+    // A running client rewrites its own title after each turn, and only some versions adopt ours first.
     if let Some((old, _)) =
         now.clients.iter().filter_map(|client| client.title.as_ref()).find(|(old, human)| *human && old != title)
     {
@@ -50,7 +50,7 @@ pub fn set_title(context: &Context, query: &str, title: &str, effect: Effect) ->
     Ok((source, Done::Now))
 }
 
-/// One write in append mode, which cannot land inside another process's write.
+/// Appends `record` with one write in append mode, so that the record cannot land inside another process's write.
 fn append(path: &Path, record: &str) -> io::Result<()> {
     let mut file = File::options().read(true).append(true).open(path)?;
     let (started, mut seen) = (Instant::now(), (0, Instant::now()));
