@@ -20,7 +20,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             let reply = Outgoing::new(sender.clone().into(), message.text().to_uppercase())
                 .sender(own.clone())
                 .replying_to(message.id().clone())
-                // If this program dies before it acknowledges, the message comes again. The key keeps that to one reply.
+                // If this program dies before acknowledging, the message comes again. The key prevents a second reply.
                 .key(message.id().as_str());
             mailbox.send(reply)?;
         }

@@ -1,45 +1,47 @@
-//! Who may be shown a message, and what has to be recorded first. These are pure rules; `handover.rs` applies them.
+//! Who may be shown a message, and what has to be recorded first. These are pure rules, which `reader.rs` applies.
 
 use crate::time::Millis;
 use crate::{HoldReason, Kind, Manner, Message, RecordEvent, State};
 
-/// What the recipient's user lets in.
+/// Which mail the recipient's inbound policy lets through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gate {
     Open,
-    /// Only mail that the session asks for, with a command or a watcher of its own.
+    /// Lets through only mail that the session asks for, by running a command or starting a watcher.
     AskedOnly,
-    /// No mail from a confined sender, however it is asked for. This is the gate that such a message meets.
+    /// Holds a message that has no proof of coming from outside a sandbox, even if the session asks for the message.
+    /// `MailReader` picks this gate for such a message when the consumer needs proof.
     ProvenOnly,
     Hold,
     Refuse,
-    /// The reader knows of no policy, so it holds nothing, and releases nothing that is held.
+    /// The reader does not know the policy, so the reader holds no mail, and releases no mail that is already held.
     Unknown,
 }
 
-/// What a reader of mail is to that mail's recipient.
+/// Who is reading a session's mail, and why. The role decides what is shown and what is recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReaderRole {
     /// A watcher that an integration started, without being asked.
     UnaskedChannel,
     /// A watcher that was started by hand.
     Channel,
-    /// The recipient, fetching the mail that it has not seen.
+    /// The recipient, fetching the mail that the recipient has not seen yet.
     Inbox,
-    /// The recipient, asking for one message, which it may have had in part or in whole.
+    /// The recipient, asking for one message by id. The recipient may already have seen some or all of the message.
     Show,
-    /// The recipient, looking through history. That delivers nothing.
+    /// The recipient, looking through history. A message that is shown in a listing does not count as delivered.
     Listing,
-    /// A caller that may be the recipient. It is shown no more than the recipient, and decides nothing for it.
+    /// A caller that may or may not be the recipient. The caller is shown no more than the recipient would be, and
+    /// records no hold, release, refusal or expiry.
     MaybeRecipient,
-    /// Someone else, who is shown what the recipient would be. Nothing is recorded.
+    /// Someone other than the recipient, who is shown only what the recipient would be shown. Nothing is recorded.
     Inspector,
-    /// Someone else, who is shown everything. Nothing is recorded.
+    /// Someone other than the recipient, who is shown every message, whatever the policy says. Nothing is recorded.
     Unrestricted,
 }
 
 impl ReaderRole {
-    /// How its showings are recorded, if they are.
+    /// The manner under which this role's pushes are recorded. `None` if the role records no pushes.
     pub(crate) fn manner(self) -> Option<Manner> {
         match self {
             ReaderRole::UnaskedChannel | ReaderRole::Channel => Some(Manner::Watcher),
@@ -53,7 +55,8 @@ impl ReaderRole {
         self.manner() == Some(Manner::Watcher)
     }
 
-    /// Whether it speaks for the recipient, and so records what the policy and the clock decide.
+    /// Whether the reader acts for the recipient, and so records the holds, releases,
+    /// refusals and expiries that are due.
     pub(crate) fn decides(self) -> bool {
         !matches!(self, ReaderRole::MaybeRecipient | ReaderRole::Inspector | ReaderRole::Unrestricted)
     }
@@ -63,18 +66,18 @@ impl ReaderRole {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {
     Granted,
-    /// The recipient's inbound policy stops it.
+    /// The recipient's inbound policy holds or refuses the message.
     Withheld,
-    /// It was cancelled, or its deadline has passed.
+    /// The message was cancelled, or the message's deadline has passed.
     Withdrawn,
-    /// It has moved or been pruned, or this kind of reader is done with it.
+    /// The message has moved or been pruned, or has already been delivered to this kind of reader.
     Elsewhere,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Ruling {
     Settled(Admission),
-    /// This has to be recorded, and the message judged again.
+    /// The caller has to record this event, and then call `rule` on the message again.
     Record(RecordEvent),
 }
 
@@ -82,7 +85,7 @@ pub(crate) fn rule(message: &Message, now: Millis, gate: Gate, role: ReaderRole)
     use Admission::{Elsewhere, Granted, Withdrawn, Withheld};
     let (status, is_overdue) = (&message.status, message.is_overdue_at(now));
     let record_or = |event, otherwise| if role.decides() { Ruling::Record(event) } else { Ruling::Settled(otherwise) };
-    // A session that fetches mail because a notice told it to has not asked for that mail.
+    // A session that fetches mail only because a notice said to do so does not count as having asked for the mail.
     let follows_notice = !role.is_watcher() && status.notices > 0 && status.exposures == 0;
     let hold = match gate {
         Gate::Hold | Gate::Refuse => Some(HoldReason::Closed),
@@ -110,7 +113,7 @@ pub(crate) fn rule(message: &Message, now: Millis, gate: Gate, role: ReaderRole)
     let is_spent_ping = message.envelope.kind == Kind::Ping && status.exposures > 0;
     match (status.state, hold) {
         (State::Queued, _) if is_spent_ping && role.is_watcher() => Ruling::Record(RecordEvent::Dropped),
-        // `refused` says that it was never shown, so mail that may have been is only held.
+        // `refused` promises that the message was never shown. So mail that may have been shown is held instead.
         (State::Queued | State::Held, _) if gate == Gate::Refuse && status.is_withdrawable() => {
             record_or(RecordEvent::Refused { if_unshown: true }, Withheld)
         }
@@ -137,7 +140,9 @@ mod tests {
     fn after(events: &[RecordEvent]) -> Message {
         let mut message =
             Message::unrecorded(Envelope::new("bob".parse().unwrap(), Sender::default(), b"hi", 0), &Clock::default());
-        events.iter().for_each(|event| assert!(message.status.apply(event, 0), "{event:?}"));
+        for event in events {
+            assert!(message.status.apply(event, 0), "{event:?}");
+        }
         message
     }
 

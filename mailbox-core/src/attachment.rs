@@ -1,6 +1,6 @@
-//! Files that go with a message. Each is a copy beside its body, as `MESSAGE.NUMBER.NAME`.
+//! Files that are attached to a message. Each file is copied next to the message's body, as `MESSAGE.NUMBER.NAME`.
 //!
-//! The name never stands alone, because an agent may take a file that is called `AGENTS.md` for instructions.
+//! A copy never has the original name alone, because an agent may take a file called `AGENTS.md` for instructions.
 
 use std::path::{Path, PathBuf};
 
@@ -11,11 +11,11 @@ use crate::filesystem::sync_data;
 use crate::{Envelope, MessageId, Result};
 
 pub const MAX_ATTACHMENTS: usize = 8;
-/// For all the attachments of one message together.
+/// The limit on the total size of one message's attachments.
 pub const MAX_ATTACHED_BYTES: usize = 16 << 20;
 const MAX_NAME_BYTES: usize = 60;
 
-/// What an envelope says of an attachment.
+/// An attachment's name and size, as the envelope lists them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attachment {
     name: String,
@@ -36,20 +36,22 @@ impl AttachedFile {
 }
 
 impl Attachment {
-    /// Its name, safe in a path, a frame and a command line. An envelope is untrusted, so this is made afresh.
+    /// The attachment's name, safe in a path, a frame and a command line.
+    /// An envelope is untrusted, so the name is sanitised again on each call.
     pub fn name(&self) -> String {
         plain_name(&self.name)
     }
 }
 
-/// The end of `name`, which has the extension, with `_` for each character that could mean something.
+/// Makes a file name safe: every character but letters, digits, `.` and `-` becomes `_`. A long name loses its start,
+/// so that the extension is kept.
 fn plain_name(name: &str) -> String {
     let plain = |character: char| if character.is_alphanumeric() || ".-".contains(character) { character } else { '_' };
     let name: String = name.chars().map(plain).collect();
     name[name.ceil_char_boundary(name.len().saturating_sub(MAX_NAME_BYTES))..].to_owned()
 }
 
-/// The message that the spool file `name` is attached to, if it is an attachment.
+/// The id of the message that the spool file `name` is attached to. `None` if the file is not an attachment.
 pub(crate) fn owner_of(name: &str) -> Option<MessageId> {
     let (id, rest) = name.split_once('.')?;
     rest.split_once('.')?.0.parse::<u8>().ok().and(id.parse().ok())
@@ -62,7 +64,7 @@ impl Envelope {
         numbered.map(|(attachment, number)| (attachment, format!("{}.{number}.{}", self.id, attachment.name())))
     }
 
-    /// Each attachment with its path, given that of the body.
+    /// Each attachment with its path, given the path of the message's body.
     pub fn attached_paths(&self, body: &Path) -> Vec<(&Attachment, PathBuf)> {
         self.attached_names().map(|(attachment, name)| (attachment, body.with_file_name(name))).collect()
     }
@@ -75,7 +77,9 @@ pub(crate) fn spool_attachments<'a>(
     contents: impl Iterator<Item = Option<&'a [u8]>>,
 ) -> Result<()> {
     for ((_, name), bytes) in envelope.attached_names().zip(contents) {
-        bytes.map(|bytes| spool.replace_with(&name, bytes, sync_data)).transpose()?;
+        if let Some(bytes) = bytes {
+            spool.replace_with(&name, bytes, sync_data)?;
+        }
     }
     if envelope.attachments.is_empty() { Ok(()) } else { spool.sync() }
 }

@@ -1,4 +1,4 @@
-//! Reading a message's bytes from the spool, and putting them back there from its inbox line.
+//! Reading a message's body from the spool, and restoring a missing body from the message's inbox line.
 
 use std::fs::File;
 use std::io::Read;
@@ -14,17 +14,19 @@ use crate::{Attachment, Envelope, Error, MAX_ATTACHED_BYTES, MAX_BODY_BYTES, Mes
 /// A message's exact bytes.
 pub(crate) struct Body {
     pub bytes: Vec<u8>,
-    /// Whether its file is not the one that was sent. A mailbox that was restored from a copy has lost records.
+    /// Whether the body's file is a copy of the file that the sender wrote. If so, the mailbox was restored from a
+    /// backup, and may have lost records.
     pub is_copy: bool,
 }
 
-/// While this lives, its message is not pruned.
+/// A guard that keeps one message from being pruned until the guard is dropped.
 #[derive(Debug)]
 pub struct Pin {
     _lock: File,
 }
 
-/// A file's time of birth, where the file system keeps one. No copy has the same, and a hard link does.
+/// A file's creation time, if the file system keeps one.
+/// A copy has a different creation time, and a hard link has the same.
 pub(crate) fn created_ns(file: &File) -> Option<u64> {
     Some(file.metadata().ok()?.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos() as u64)
 }
@@ -55,7 +57,7 @@ impl Bodies<'_> {
         body.try_lock_shared().is_ok().then_some(Pin { _lock: body })
     }
 
-    /// A message's bytes. Outside this crate they are had only through a [`crate::MailReader`].
+    /// Reads a message's body. Other crates can get a body only through a [`crate::MailReader`].
     pub(crate) fn read(&self, envelope: &Envelope, last_place: Option<&Place>) -> Result<Body> {
         if let Some(body) = self.spooled_body(envelope)? {
             return Ok(body);
@@ -74,11 +76,13 @@ impl Bodies<'_> {
         Ok(envelope.describes(&bytes).then_some(Body { bytes, is_copy }))
     }
 
-    /// Returns what `wanted`'s line carries, if it has a line.
+    /// Returns the body that the inbox line of `wanted` carries, if the message has a line,
+    /// and restores that body to the spool.
     ///
-    /// A small body is synced only in its line, and a script's is nowhere else at first. So that the path in a frame is
-    /// true, it is put in the spool. Unless the line is still at `last_place`, every line is read, and all bodies that
-    /// are missing are put there: one pass then serves a whole backlog, if the spool can be written.
+    /// A small body is synced only in the inbox line, and a script's body is at first only in the line. Restoring the
+    /// body makes the path in a frame point to a real file. If the line is no longer at `last_place`, every line is
+    /// read and every missing body is restored. One pass then serves a whole backlog, provided that the spool can be
+    /// written.
     pub(crate) fn restore_from_line(&self, wanted: &MessageId, last_place: Option<&Place>) -> Result<Option<Vec<u8>>> {
         let restore_line = |entry: LineEntry, place: &Place| -> Result<Option<Vec<u8>>> {
             let LineEntry::Mail { envelope, body, plain } = entry else { return Ok(None) };
@@ -112,7 +116,7 @@ impl Bodies<'_> {
         Ok(spool.list_ending(".damaged")?.iter().map(|name| spool.path().join(name)).collect())
     }
 
-    /// The bytes of each attachment, or `None` for one that has been deleted or has changed its size.
+    /// The bytes of each attachment. `None` stands for an attachment that was deleted or whose size has changed.
     pub(crate) fn attached_bytes(&self, envelope: &Envelope) -> Result<Vec<Option<Vec<u8>>>> {
         let read = |(attachment, name): (&Attachment, String)| {
             let bytes =

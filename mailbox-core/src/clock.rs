@@ -1,4 +1,4 @@
-//! A mailbox's wall clock. Every time that the mailbox stores or judges is read from here.
+//! A mailbox's wall clock. Every time that the mailbox stores or compares comes from this clock.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::time::Millis;
 
-/// Where a [`Clock`] gets its readings. A simulator gives each mailbox its own.
+/// Where a [`Clock`] gets the time from. A simulator gives each mailbox a separate source.
 pub trait TimeSource: Debug + Send + Sync {
     fn now(&self) -> SystemTime;
 
@@ -38,7 +38,7 @@ impl TimeSource for SystemClock {
     }
 }
 
-/// The default is the system's clock.
+/// A wall clock that a simulator can replace. The default is the system's clock.
 #[derive(Clone, Debug, Default)]
 pub struct Clock(Option<Arc<dyn TimeSource>>);
 
@@ -59,7 +59,7 @@ impl Clock {
         since_epoch(self.source().now()).as_micros() as u64
     }
 
-    /// The time of a file that the file system has stamped with `stamp`.
+    /// Converts a file's timestamp, which the file system set, to this clock's time.
     pub fn at_stamp(&self, stamp: SystemTime) -> Millis {
         since_epoch(self.source().at_stamp(stamp)).as_millis() as u64
     }

@@ -1,14 +1,15 @@
-//! One send to several recipients. Each has a message of its own, and the copies share an id.
+//! One send to several recipients. Each recipient gets a separate message, and the messages share a `SendId`.
 
 use std::collections::HashMap;
 
 use crate::{Envelope, Error, Mailbox, Message, Result, SendId};
 
-/// The ending of the file that says that a send is for this session too.
+/// The extension of the empty spool file that marks a session as one of a send's several recipients.
 pub(crate) const ADDRESSED: &str = "addressed";
 
 impl Envelope {
-    /// What it shares with the other copies of its send, if that had several recipients.
+    /// The id that all the messages of one send share.
+    /// `None` unless the send was a broadcast or had several recipients.
     pub fn shared_id(&self) -> Option<&SendId> {
         self.broadcast.as_ref().map(|broadcast| &broadcast.id).or(self.copy_of.as_ref())
     }
@@ -16,7 +17,7 @@ impl Envelope {
 
 #[doc(hidden)]
 impl Mailbox {
-    /// Every copy that has `shared` for its shared id, and why any session could not be searched.
+    /// Every message of the send `shared`, and an error for each session that could not be searched.
     pub fn copies(&self, shared: &SendId) -> Result<(Vec<Message>, Vec<Error>)> {
         let (mut copies, mut errors) = (HashMap::new(), Vec::new());
         for session in self.sessions()? {
@@ -26,7 +27,9 @@ impl Mailbox {
                     copies.insert(message.id().clone(), message);
                 }
             };
-            errors.extend(self.for_session(&session).inbox().visit_history(|_| true, keep).err());
+            if let Err(error) = self.for_session(&session).inbox().visit_history(|_| true, keep) {
+                errors.push(error);
+            }
         }
         let mut copies: Vec<Message> = copies.into_values().collect();
         copies.sort_by_key(|copy| copy.envelope.seq);

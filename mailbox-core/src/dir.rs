@@ -3,8 +3,9 @@
 //! A sandboxed agent can write the mailbox while an unsandboxed watcher reads it. Checking a path and then using it
 //! would leave a gap, so every operation here is relative to the folder's descriptor.
 //!
-//! A file with a second hard link is never written. The link may be a backup's (`cp -al`), or may have been planted to
-//! reach a file outside, and the two look the same. Its writer replaces it with a copy first.
+//! A file with a second hard link is never written. The link may belong to a backup (`cp -al`), or may have been
+//! planted to reach a file outside the mailbox, and the two cases look the same. A writer first replaces such a file
+//! with a copy.
 
 use std::fs::{File, Metadata, TryLockError};
 use std::io::{self, Read, Seek, Write};
@@ -27,7 +28,7 @@ pub(crate) const APPEND: OFlag = OFlag::O_RDWR.union(OFlag::O_APPEND).union(OFla
 pub(crate) const UPDATE: OFlag = OFlag::O_RDWR.union(OFlag::O_CREAT);
 pub(crate) const CREATE_NEW: OFlag = UPDATE.union(OFlag::O_EXCL);
 
-/// The most that is read of any file that is not a body or an inbox.
+/// The most bytes that are read from any file other than a body or an inbox.
 pub(crate) const MAX_NOTE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
@@ -38,7 +39,7 @@ pub(crate) struct Dir {
 }
 
 impl Dir {
-    /// Opens the mailbox itself. This one path is the user's choice, so it may be a symlink.
+    /// Opens the mailbox's top folder. The user chooses this path, so this path alone may be a symlink.
     pub fn root(path: &Path, seams: Seams) -> Result<Dir> {
         let flags = OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
         match fcntl::open(path, flags, Mode::empty()) {
@@ -76,7 +77,7 @@ impl Dir {
         self.error(name, source)
     }
 
-    /// Whether this folder is still the one at its path.
+    /// Whether the open folder is still at its path, and has not been moved, deleted or replaced.
     pub fn in_place(&self) -> bool {
         let identity = |meta: Metadata| (meta.dev(), meta.ino());
         std::fs::metadata(&self.path)
@@ -121,16 +122,17 @@ impl Dir {
         }
     }
 
-    /// Opens a file to read it and to lock it exclusively, which NFS allows only if it is open for writing too.
+    /// Opens a file for reading and for an exclusive lock.
+    /// NFS allows that lock only on a file that is open for writing.
     pub fn open_lockable(&self, name: &str) -> Result<File> {
         match self.open(name, OFlag::O_RDWR) {
-            // What cannot be written can still be read, and other file systems lock it all the same.
+            // Fall back to read-only. File systems other than NFS can lock a read-only file too.
             Err(Error::Io { source, .. }) if source.kind() != io::ErrorKind::NotFound => self.open(name, READ),
             opened => opened,
         }
     }
 
-    /// Opens a file to write it, unless it has another hard link.
+    /// Opens a file for writing. Returns `None` if the file has a second hard link.
     pub fn open_unshared(&self, name: &str, flags: OFlag) -> Result<Option<File>> {
         let file = self.open(name, flags)?;
         Ok((!self.is_shared(name, &file)?).then_some(file))
@@ -140,7 +142,7 @@ impl Dir {
         Ok(file.metadata().map_err(|source| self.error(name, source))?.nlink() > 1)
     }
 
-    /// Puts a copy in the place of `shared`, which the caller has locked. The copy is returned, locked too.
+    /// Replaces the hard-linked file `shared`, which the caller has locked, with a copy. Returns the copy, also locked.
     pub fn unshare(&self, name: &str, mut shared: &File) -> Result<File> {
         let mut bytes = Vec::new();
         let read = shared.rewind().and_then(|()| shared.take(MAX_NOTE_BYTES).read_to_end(&mut bytes));
@@ -174,7 +176,8 @@ impl Dir {
 
     /// Whether `name` is, right now, the only name of the file that `file` has open.
     pub fn holds_alone(&self, name: &str, file: &File) -> bool {
-        // The count is read first, because unsharing lowers it in the same step as it takes the name away.
+        // Read the link count first. `unshare` lowers the count and takes the name away in one rename, so checking in
+        // the other order could pass a file that has just been replaced.
         matches!(self.is_shared(name, file), Ok(false)) && self.holds(name, file)
     }
 
@@ -189,7 +192,7 @@ impl Dir {
         self.read_up_to(name, MAX_NOTE_BYTES)
     }
 
-    /// Reads a file that holds one id. Anything else in it counts as no file.
+    /// Reads a file that holds one id. A file with any other content is treated as missing.
     pub fn read_id<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>> {
         Ok(self.read(name)?.and_then(|bytes| String::from_utf8(bytes).ok()?.trim().parse().ok()))
     }
@@ -201,12 +204,12 @@ impl Dir {
             .map_err(|source| self.error(name, source))
     }
 
-    /// Writes a file under a temporary name and renames it, so that readers see all of it or none.
+    /// Writes a file under a temporary name and then renames it, so that no reader sees a partly written file.
     pub fn replace(&self, name: &str, bytes: &[u8]) -> Result<File> {
         self.replace_with(name, bytes, |_| Ok(()))
     }
 
-    /// As [`Dir::replace`], calling `prepare` on the file before it gets its name.
+    /// As [`Dir::replace`], but calls `prepare` on the temporary file before the rename.
     pub fn replace_with(&self, name: &str, bytes: &[u8], prepare: impl Fn(&File) -> io::Result<()>) -> Result<File> {
         let temporary = format!(".tmp.{}", random_token());
         let file = self.open(&temporary, CREATE_NEW)?;
@@ -256,7 +259,7 @@ impl Dir {
 
     pub fn list_where(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        // The folder is opened again, because a listing moves the position that threads with one descriptor share.
+        // Open the folder again, because a listing moves the descriptor's position, and threads share `self.handle`.
         let listing = nix::dir::Dir::openat(&self.handle, ".", OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty());
         for entry in listing.map_err(|errno| self.error("", errno))? {
             let entry = entry.map_err(|errno| self.error("", errno))?;
@@ -268,12 +271,12 @@ impl Dir {
         Ok(names)
     }
 
-    /// Takes the exclusive lock on `name`. The wait is bounded, because a holder may have been stopped.
+    /// Takes the exclusive lock on `name`. The wait is bounded, because the process that holds the lock may be stopped.
     pub fn lock(&self, name: &str, timeout: Duration) -> Result<File> {
         self.lock_with(name, timeout, File::try_lock)
     }
 
-    /// As [`Dir::lock`], for a lock that others may share.
+    /// As [`Dir::lock`], but takes a shared lock.
     pub fn lock_shared(&self, name: &str, timeout: Duration) -> Result<File> {
         self.lock_with(name, timeout, File::try_lock_shared)
     }

@@ -1,6 +1,6 @@
-//! Taking mail out: claiming the inbox, adopting what others left, and releasing what is final.
+//! Taking mail out: claiming the inbox, adopting other readers' inflight files, and deleting finished files.
 //!
-//! A drain holds no lock that a sender or a later watcher waits for, so stopping it harms nobody.
+//! A drain holds no lock that a sender or a later watcher waits for, so a stopped drain blocks nobody.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -12,37 +12,38 @@ use crate::filesystem::sync_data;
 use crate::lines::{InflightName, LineEntry, Lines, Writers, sort_for_delivery};
 use crate::{Clock, Error, Message, MessageId, ReaderId, Result, SessionMailbox};
 
-/// How long a claimed file is kept for a script that opened it as the inbox, with no lock, and has yet to write.
+/// How long a claimed file is kept, in case a script opened the file as the inbox and has yet to write.
+/// Scripts take no lock.
 const LATE_WRITE_GRACE: Duration = Duration::from_secs(1);
-/// How often one collection looks for files that another process keeps renaming.
+/// How many times one `collect` looks for inflight files, if another process keeps renaming them.
 const MAX_LOOKS: usize = 5;
 
 struct ClaimedFile {
     file: InflightName,
     offset: u64,
-    /// Whether `ccsend` can no longer append to it.
+    /// Whether `ccsend` can no longer append to the file.
     sealed: bool,
     ids: Vec<MessageId>,
     claimed: Instant,
 }
 
-/// When a collection looks for files that other watchers left, which takes a listing of the whole mailbox.
+/// When `collect` looks for inflight files that other watchers left. Looking costs a listing of the whole mailbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Adoption {
     Always,
-    /// Only if somebody else has claimed the inbox since the last collection.
+    /// Only if another process has claimed the inbox since the last `collect`.
     IfDisturbed,
 }
 
 pub struct Drain {
     session_mailbox: SessionMailbox,
     watcher: ReaderId,
-    /// The inbox as last seen. If another file is there now, someone else claimed this one.
+    /// The inbox file as last seen. If a different file is the inbox now, another process has claimed the old file.
     inbox: Option<File>,
     claims: Vec<ClaimedFile>,
     messages: Vec<Message>,
     reports: Vec<String>,
-    /// Whether a file was renamed or deleted by someone else before it could be read.
+    /// Whether another process renamed or deleted an inflight file before this drain could read the file.
     missed_file: bool,
 }
 
@@ -63,12 +64,12 @@ impl Drain {
         &self.session_mailbox
     }
 
-    /// The claimed messages, in the order of delivery. Those that became final stay until the next `collect`.
+    /// The claimed messages, in the order of delivery. A message that becomes final stays until the next `collect`.
     pub fn messages(&mut self) -> (&SessionMailbox, &mut [Message]) {
         (&self.session_mailbox, &mut self.messages)
     }
 
-    /// Takes the reports of what was set aside since the last call.
+    /// Returns and clears the warnings about damaged lines and untrusted files that were found since the last call.
     pub fn reports(&mut self) -> Vec<String> {
         std::mem::take(&mut self.reports)
     }
@@ -78,12 +79,12 @@ impl Drain {
         self.session_mailbox.inbox().has_unclaimed_mail()
     }
 
-    /// The age of the newest claimed file that may still grow, and so needs another look.
+    /// The age of the newest claimed file that a sender may still append to. Such a file has to be read again.
     pub fn unsealed_for(&self) -> Option<Duration> {
         self.claims.iter().filter(|claim| !claim.sealed).map(|claim| claim.claimed.elapsed()).min()
     }
 
-    /// Claims new mail. Returns whether the inbox held any.
+    /// Claims new mail. Returns whether the inbox held any mail.
     pub fn collect(&mut self, adoption: Adoption) -> Result<bool> {
         self.messages.retain(|message| !message.status.is_final());
         let (expected, filled) = (self.inbox.take(), self.has_mail());
@@ -98,13 +99,15 @@ impl Drain {
             if adoption == Adoption::Always || !undisturbed || look > 0 {
                 self.adopt()?;
             }
-            // Newest first: a sender's later line is then never read without its earlier one.
+            // Read the newest file first, so that a sender's later line is never read without the
+            // sender's earlier line.
             for at in (0..self.claims.len()).rev() {
                 if !self.claims[at].sealed {
                     found.push((self.claims[at].file.n, self.read(at, Writers::MayGoOn)?));
                 }
             }
-            // `gc` adopts files too. Going on without one would deliver later mail ahead of what it holds.
+            // `gc` adopts inflight files too, which renames them. Look again if a file was missed, or later mail would
+            // be delivered ahead of the mail in the missed file.
             if !self.missed_file {
                 break;
             }
@@ -114,14 +117,15 @@ impl Drain {
         Ok(filled)
     }
 
-    /// Renames the inbox, and returns its new name, unless somebody else came first.
+    /// Renames the inbox to an inflight file, and returns the new name.
+    /// `None` if another process claimed the inbox first.
     fn claim(&mut self, expected: Option<&File>) -> Result<Option<String>> {
         let (root, name) = (self.session_mailbox.root(), self.session_mailbox.name("inbox"));
         let _turn = self.session_mailbox.inbox().claiming_turn();
-        // Opening it refuses a planted link before that gets a new name.
+        // Open the inbox before renaming, so that a planted symlink is refused instead of becoming an inflight file.
         let Some(inbox) = optional(root.open(&name, READ))? else { return Ok(None) };
         let n = if expected.is_some_and(|expected| root.holds(&name, expected)) {
-            // Nobody else has claimed anything since the last collection, which saves listing the mailbox.
+            // No other process has claimed the inbox since the last `collect`, so the mailbox need not be listed.
             InflightName::number_after(self.claims.last().map(|claim| &claim.file), root.clock())
         } else {
             self.session_mailbox.inbox().next_claim_number(&inbox)?
@@ -133,7 +137,7 @@ impl Drain {
     }
 
     fn adopt(&mut self) -> Result<()> {
-        // A surveyed mailbox is only being tidied, so a file that the survey lacks can wait for the next time.
+        // A drain of a surveyed mailbox only tidies up, so a file that the survey missed can wait for the next pruning.
         let names = match &self.session_mailbox.mailbox.survey {
             Some(survey) => survey.listed(&self.session_mailbox),
             None => self.session_mailbox.inbox().inflight_names()?,
@@ -143,7 +147,7 @@ impl Drain {
         });
         let mine: HashSet<String> = self.claims.iter().map(|claim| claim.file.name.clone()).collect();
         let others: Vec<InflightName> = names.into_iter().filter(|file| !mine.contains(&file.name)).collect();
-        let _turn = (!others.is_empty()).then(|| self.session_mailbox.inbox().claiming_turn());
+        let _turn = if others.is_empty() { None } else { self.session_mailbox.inbox().claiming_turn() };
         for other in others {
             if !self.session_mailbox.root().is_file(&other.name) {
                 self.missed_file |= self.session_mailbox.root().stat(&other.name).is_none();
@@ -167,26 +171,35 @@ impl Drain {
         let mut found = found.peekable();
         if found.peek().is_some() {
             let mut known: HashSet<MessageId> = self.messages.iter().map(|message| message.id().clone()).collect();
-            self.messages.extend(found.filter(|message| known.insert(message.id().clone())));
+            for message in found {
+                if known.insert(message.id().clone()) {
+                    self.messages.push(message);
+                }
+            }
             sort_for_delivery(&mut self.messages);
         }
     }
 
-    /// Reads the new lines of one claim, and returns those of its messages that are not final.
+    /// Reads the new lines of the claimed file at index `at`, and returns the messages in them that are not final.
     fn read(&mut self, at: usize, writers: Writers) -> Result<Vec<Message>> {
         let (session_mailbox, claim) = (&self.session_mailbox, &mut self.claims[at]);
         let failed = |source| session_mailbox.root().error(&claim.file.name, source);
         let file = match optional(session_mailbox.root().open_lockable(&claim.file.name)) {
             Ok(Some(file)) => file,
-            gone_or_planted @ (Ok(None) | Err(Error::Untrusted { .. })) => {
-                self.missed_file |= gone_or_planted.is_ok();
-                self.reports.extend(gone_or_planted.err().map(|error| format!("ignored: {error}")));
+            Ok(None) => {
+                self.missed_file = true;
+                claim.sealed = true;
+                return Ok(Vec::new());
+            }
+            Err(error @ Error::Untrusted { .. }) => {
+                self.reports.push(format!("ignored: {error}"));
                 claim.sealed = true;
                 return Ok(Vec::new());
             }
             Err(error) => return Err(error),
         };
-        // Once this lock has been had, any `ccsend` that comes later finds that the file is no longer the inbox.
+        // Getting the exclusive lock proves that no `ccsend` is appending.
+        // Any later `ccsend` finds that the file is no longer the inbox.
         let sealed = claim.sealed || file.try_lock().is_ok();
         let writers = if sealed { writers } else { Writers::MayGoOn };
         let mut lines = Lines::new(&file, session_mailbox, claim.file.n, claim.offset, writers).map_err(failed)?;
@@ -222,11 +235,13 @@ impl Drain {
                 }
             }
         }
-        (claim.offset, claim.sealed) = (lines.offset, sealed);
+        claim.offset = lines.offset;
+        claim.sealed = sealed;
         Ok(found)
     }
 
-    /// Takes a last look at the claimed files that are past their grace, and deletes those whose messages are all final.
+    /// Reads any late lines in the claimed files that are past `LATE_WRITE_GRACE`,
+    /// and deletes each such file whose messages are all final.
     pub fn release(&mut self) -> Result<()> {
         let ripe: Vec<usize> =
             (0..self.claims.len()).filter(|&at| self.claims[at].is_ripe(self.session_mailbox.clock())).collect();
@@ -244,7 +259,7 @@ impl Drain {
         }
         let open: HashSet<&MessageId> =
             self.messages.iter().filter(|m| !m.status.is_final()).map(Message::id).collect();
-        // The records have the last word: a message whose record cannot be trusted is not in memory at all.
+        // Check the records on disk too, because `self.messages` leaves out any message whose record cannot be trusted.
         let is_final = |id: &MessageId| match self.session_mailbox.records().read(id) {
             Ok(Some(mut message)) => {
                 message.status.is_final() && self.session_mailbox.moves().finish_move(&mut message).is_ok()
@@ -267,7 +282,7 @@ impl ClaimedFile {
         ClaimedFile { file, offset: 0, sealed: false, ids: Vec::new(), claimed: Instant::now() }
     }
 
-    /// Whether nothing more is expected to be written to it.
+    /// Whether no sender or script is expected to write to the file any more.
     fn is_ripe(&self, clock: &Clock) -> bool {
         self.sealed && self.claimed.elapsed().max(clock.distance(self.file.n / 1000)) >= LATE_WRITE_GRACE
     }

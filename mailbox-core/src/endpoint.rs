@@ -1,4 +1,4 @@
-//! The address under which mail is kept, or from which it came.
+//! `Endpoint`: the address that mail is sent to or comes from.
 //!
 //! On disk and on a link, every kind of endpoint is written in the form of a session's id:
 //!
@@ -20,9 +20,10 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::id::PERSON;
 use crate::{Error, Host, Name, Result, SessionId};
 
-/// Starts each endpoint that belongs to a link.
+/// The prefix of every endpoint that belongs to a link.
 pub const LINK_PREFIX: &str = "link---";
-/// No host's name holds three dashes, so a far session's spelling splits in only one way.
+/// Separates the host from the session in a far session's spelling.
+/// No host's token holds three dashes, so the spelling splits in only one way.
 const AFTER_HOST: &str = "---";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -35,7 +36,7 @@ pub enum Endpoint {
     Person,
     Far(Box<FarSession>),
     Outbox(Box<Outbox>),
-    /// The process that dials this machine's links. It holds a lease, and gets no mail.
+    /// The process that dials this machine's links. The process holds a lease, and gets no mail.
     Dialler,
 }
 
@@ -43,7 +44,7 @@ pub enum Endpoint {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FarSession {
     pub host: Host,
-    /// The endpoint in that host's own mailbox.
+    /// The same endpoint as `host` spells it in its own mailbox, such as `ci-bot` for `link---devbox---ci-bot`.
     pub there: Endpoint,
     spelling: SessionId,
 }
@@ -55,7 +56,7 @@ pub struct Outbox {
     spelling: SessionId,
 }
 
-/// A word that stands for several sessions.
+/// An address that stands for several sessions: `@all` or `@repo`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
@@ -67,7 +68,7 @@ pub enum Group {
 }
 
 impl Group {
-    /// The group that `text` spells with its `@`, in any case.
+    /// Parses a group as a user types it: with the `@`, in upper or lower case.
     pub fn typed(text: &str) -> Option<Group> {
         Group::named(text.strip_prefix('@')?)
     }
@@ -96,7 +97,8 @@ impl Host {
         SessionId::trusted(format!("{LINK_PREFIX}{}", self.token())).into()
     }
 
-    /// The endpoint that stands here for `there` on this host. It fails if the spelling is too long for an id.
+    /// The local endpoint for the session `there` on this host: `ci-bot` on `devbox` is `link---devbox---ci-bot`. Fails
+    /// if the result is too long for an id.
     pub fn stand_in(&self, there: &Endpoint) -> Result<Endpoint> {
         format!("{}{AFTER_HOST}{there}", self.outbox()).parse()
     }
@@ -114,7 +116,7 @@ impl Endpoint {
         }
     }
 
-    /// The stored spelling, which is how the documented API gives every endpoint.
+    /// The stored spelling as a `SessionId`, which is the type that the documented API uses for every endpoint.
     pub(crate) fn to_session_id(&self) -> SessionId {
         SessionId::trusted(self.as_str().to_owned())
     }
@@ -123,7 +125,7 @@ impl Endpoint {
         *self == Endpoint::Person
     }
 
-    /// Whether the endpoint belongs to a link, and so is nobody on this machine.
+    /// Whether the endpoint belongs to a link, instead of being a session, a script or the person on this machine.
     pub fn is_link(&self) -> bool {
         match self {
             Endpoint::Session(_) | Endpoint::Person => false,
@@ -135,17 +137,17 @@ impl Endpoint {
         matches!(self, Endpoint::Session(id) if id.is_uuid())
     }
 
-    /// The host whose outbox this is.
+    /// The host that an outbox keeps mail for. `None` for any other kind of endpoint.
     pub fn outbox_of(&self) -> Option<Host> {
         if let Endpoint::Outbox(outbox) = self { Some(outbox.host.clone()) } else { None }
     }
 
-    /// The host of a far session, and the session's endpoint there.
+    /// The host of a far session, and the session's endpoint on that host. `None` for any other kind of endpoint.
     pub fn far(&self) -> Option<(Host, Endpoint)> {
         if let Endpoint::Far(far) = self { Some((far.host.clone(), far.there.clone())) } else { None }
     }
 
-    /// The host, unless that is this machine, and the endpoint in that host's own mailbox.
+    /// A far session's host and its endpoint on that host. For any other endpoint, `None` and the endpoint unchanged.
     pub fn located(&self) -> (Option<Host>, Endpoint) {
         self.far().map_or_else(|| (None, self.clone()), |(host, there)| (Some(host), there))
     }
@@ -204,7 +206,7 @@ impl Serialize for Endpoint {
     }
 }
 
-/// Listings are in the order of the spelling, whatever the kind.
+/// Endpoints sort by their stored spelling, whatever their kind.
 impl Ord for Endpoint {
     fn cmp(&self, other: &Endpoint) -> Ordering {
         self.as_str().cmp(other.as_str())

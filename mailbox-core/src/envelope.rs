@@ -1,4 +1,4 @@
-//! The envelope, and its encoding as one base64 line.
+//! A message's envelope, and how an envelope is encoded as one base64 line of an inbox.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -11,26 +11,26 @@ use crate::{Attachment, BadBody, Endpoint, FarRoute, Group, Host, MessageId, Nam
 /// Starts every envelope. No plain text starts with a record separator, so even a torn envelope is recognised.
 const MAGIC: &str = "\x1eccmail/1 ";
 
-/// Bodies up to this size ride in the line, so that one sync commits them.
+/// A body up to this size is carried in the inbox line too, so that syncing the inbox alone makes the message durable.
 pub(crate) const MAX_CARRIED_BYTES: usize = 8 * 1024;
 
-/// Who a message says it is from. Within one OS user this is a claim, not proof.
+/// Who a message says it is from. Any process of the same OS user can claim to be any sender.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sender {
     /// The reply address.
     pub id: Option<Endpoint>,
     pub label: String,
     pub agent: Option<String>,
-    /// The names that it held when it sent.
+    /// The `@names` that the sender held at the time of sending.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub names: Vec<Name>,
-    /// The link that it came by. The receiving side stamps it.
+    /// The host that the message came from, if the message came over a link. The receiving side fills in this field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<Host>,
 }
 
 impl Sender {
-    /// Whether it says that it is the person at this machine.
+    /// Whether the sender claims to be the person at this machine.
     pub fn is_person(&self) -> bool {
         self.id.as_ref().is_some_and(Endpoint::is_person)
     }
@@ -47,13 +47,13 @@ impl Sender {
 pub enum Kind {
     #[default]
     Mail,
-    /// Tests a channel. It is never pushed twice.
+    /// Tests a channel. A ping is never pushed twice.
     Ping,
-    /// Written by ccmail itself. It never causes another notice.
+    /// Written by ccmail itself. A notice never causes another notice.
     Notice,
 }
 
-/// What the sender's command is blocked on.
+/// What the sender's command is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Awaited {
@@ -61,11 +61,11 @@ pub enum Awaited {
     Answer,
 }
 
-/// One send to a whole group. Each recipient has a message of its own.
+/// One send to a whole group. Each recipient gets a separate message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Broadcast {
-    /// What those messages share.
+    /// The id that all the messages of the broadcast share.
     pub id: SendId,
     pub group: Group,
 }
@@ -76,7 +76,8 @@ pub struct Envelope {
     pub to: Endpoint,
     pub from: Sender,
     pub sent_at: Millis,
-    /// Rises with each send to this recipient, even when the clock steps back. It gives the order of delivery.
+    /// The sequence number, which gives the order of delivery.
+    /// The number rises with each send to this recipient, even when the clock steps back.
     pub seq: u64,
     pub size: u64,
     /// XXH64 of the body.
@@ -85,51 +86,54 @@ pub struct Envelope {
     pub kind: Kind,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub re: Option<MessageId>,
-    /// The first message of the conversation that this one continues.
+    /// The first message of the conversation that this message continues.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thread: Option<MessageId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub awaited: Option<Awaited>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Millis>,
-    /// The `@name` that it was addressed to.
+    /// The `@name` that the message was addressed to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<Name>,
-    /// The session that it was meant for, if it was forwarded from there.
+    /// The session that the message was meant for, if the message was forwarded or moved from that session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub formerly_to: Option<Endpoint>,
-    /// Its place in a chain of mail that only ever caused more mail.
+    /// The message's position in a chain of messages that caused nothing but more messages. Used to detect loops.
     #[serde(default)]
     pub hops: u32,
-    /// Whether that chain is long enough to tell the recipient.
+    /// Whether `hops` is high enough to warn the recipient of a possible loop.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub looping: bool,
-    /// How often it has moved to another session. Of two records of one message, this tells the later.
+    /// How many times the message has moved to another session.
+    /// Of two records of one message, the record with more moves is the later.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub moves: u32,
-    /// When its body's file was created, in nanoseconds. Another time there now means that the mailbox is a copy.
+    /// When the body's file was created, in nanoseconds since the Unix epoch. If the file now has a different creation
+    /// time, the mailbox was restored from a copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spooled_ns: Option<u64>,
-    /// Whether it must start no turn, and so waits for one that runs anyway.
+    /// Whether the message must not start a turn, and so waits for a turn that runs anyway.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub quiet: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub broadcast: Option<Broadcast>,
-    /// What it shares with the other copies of a send to several recipients, if it is no broadcast.
+    /// The id that all the messages of one send to several recipients share. A broadcast uses `broadcast` instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copy_of: Option<SendId>,
-    /// Where it goes from here, if `to` is a host's outbox.
+    /// The recipient on the other host, if `to` is a host's outbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub far: Option<FarRoute>,
-    /// How long it was on its way before it came to this machine.
+    /// How long the message had been on its way from another host when it reached this machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub travelled_ms: Option<u64>,
-    /// Whether it may have come by its link before, and been shown, with no trace of that left.
+    /// Whether the message may have come over the link before and been shown, although no trace of that is left here.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub maybe_shown: bool,
-    /// Whether its sender could not prove it. Its absence shows nothing, since a sandbox can write any envelope.
+    /// Whether the sender was unable to write a proof for the message, as in a sandbox. False proves nothing, since a
+    /// sandbox can write any envelope.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub confined: bool,
 }
@@ -170,7 +174,7 @@ impl Envelope {
         }
     }
 
-    /// The bytes of its body and its attachments.
+    /// The total size of the message's body and attachments, in bytes.
     pub fn weight(&self) -> u64 {
         self.attachments.iter().fold(self.size, |bytes, attachment| bytes.saturating_add(attachment.size))
     }
@@ -191,14 +195,14 @@ impl Envelope {
     }
 }
 
-/// Serialises one of this crate's own types, none of which can fail to.
+/// Serialises one of this crate's own types as JSON, which cannot fail for those types.
 pub(crate) fn json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).unwrap_or_default()
 }
 
 /// What one inbox line holds.
 pub(crate) enum Line {
-    /// The body is empty when only the spool has it.
+    /// A message from ccmail. The body is empty if it was too large for the line, and so is only in the spool.
     Enveloped(Box<Envelope>, Vec<u8>),
     /// Text that a script appended.
     Plain(Vec<u8>),

@@ -8,7 +8,7 @@ use crate::{MessageId, SessionId, State};
 /// The result of a call to the mailbox.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why a call failed. Unless it is [`Error::NotDurable`], a send that fails has sent nothing.
+/// Why a call failed. A send that fails has sent nothing, unless the error is [`Error::NotDurable`].
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's comment covers its fields")]
@@ -16,16 +16,16 @@ pub enum Error {
     /// The file or folder at `path` could not be used.
     #[error("{}: {source}", path.display())]
     Io { path: PathBuf, source: io::Error },
-    /// What is at `path` may have been put there to mislead, and was not used.
+    /// The file or folder at `path` may have been planted or tampered with, and was not used.
     #[error("{} {reason}", path.display())]
     Untrusted { path: PathBuf, reason: Distrust },
     /// `text` is not a valid id of the kind that `what` describes.
     #[error("{text:?} is not a valid {what}")]
     BadId { what: &'static str, text: String },
-    /// The body is not one that can be sent.
+    /// The body cannot be sent.
     #[error(transparent)]
     BadBody(#[from] BadBody),
-    /// `session` has as much mail waiting as it may have.
+    /// `session` has reached the limit on waiting mail.
     #[error("{session} already has {limit} waiting")]
     Full { session: SessionId, limit: &'static str },
     /// The key belongs to message `id`, which has another body or other attachments, or replies to another message.
@@ -49,16 +49,16 @@ pub enum Error {
     /// Message `id` never existed, or has been pruned.
     #[error("there is no message {id}")]
     NoSuchMessage { id: MessageId },
-    /// An agent's watcher has the mail of `session`, or another reader has taken it over.
+    /// The mail of `session` belongs to an agent's watcher, or another reader has taken over from this receiver.
     #[error("the mail of {session} is another watcher's")]
     Taken { session: SessionId },
     /// Another process, which may have been stopped, holds the lock on `path`.
     #[error("another process has held {} for too long", path.display())]
     Busy { path: PathBuf },
-    /// The text of message `id` is gone from the disk, or was changed there.
+    /// The text of message `id` is missing from the disk, or was changed on the disk.
     #[error("the text of message {id} is missing from the spool, or was changed there")]
     BodyLost { id: MessageId },
-    /// Message `id` went out, and may not survive power loss. Do not send it again.
+    /// Message `id` went out, and may not survive power loss. Do not send the message again.
     #[error("message {id} went out, but could not be synced to disk: {source}")]
     NotDurable { id: MessageId, source: Box<Error> },
     #[doc(hidden)]
@@ -76,16 +76,16 @@ pub enum Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Distrust {
-    /// It belongs to another user.
+    /// The file or folder belongs to another user.
     #[error("belongs to another user")]
     OtherOwner,
-    /// Other users can write it.
+    /// Other users can write the file or folder.
     #[error("can be written by other users")]
     WritableByOthers,
-    /// It is a symlink, which could lead out of the mailbox.
+    /// The path is a symlink, which could lead out of the mailbox.
     #[error("is a symlink")]
     Symlink,
-    /// It is a FIFO, a device or a folder, where a file belongs.
+    /// The path should be a regular file, but is a FIFO, a device or a folder.
     #[error("is not a regular file")]
     NotAFile,
 }
@@ -94,19 +94,19 @@ pub enum Distrust {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum BadBody {
-    /// It holds nothing but white space.
+    /// The body holds nothing but white space.
     #[error("the message is empty")]
     Empty,
-    /// It holds a NUL character.
+    /// The body holds a NUL character.
     #[error("the message is binary data, not text")]
     Binary,
-    /// It is over 16 MiB.
+    /// The body is over 16 MiB.
     #[error("the message is over 16 MiB")]
     TooLarge,
 }
 
 impl Error {
-    /// The operating system's reason, where there is one.
+    /// The kind of the underlying I/O error. `None` for any error but `Error::Io`.
     pub(crate) fn io_kind(&self) -> Option<io::ErrorKind> {
         match self {
             Error::Io { source, .. } => Some(source.kind()),
@@ -115,7 +115,7 @@ impl Error {
     }
 }
 
-/// Turns "not found" into `None`: in a folder that others change, "already gone" is an answer.
+/// Turns "not found" into `None`. Other processes rename and delete the mailbox's files, so a missing file is normal.
 pub(crate) fn optional<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.io_kind() == Some(io::ErrorKind::NotFound) => Ok(None),

@@ -1,4 +1,4 @@
-//! Comparing what a model was given with a message's text. It is done here so that the text need not leave this crate.
+//! Comparing what a model was given with a message's text. This crate compares, so that no other crate needs the text.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,16 +8,17 @@ use xxhash_rust::xxh64::xxh64;
 use crate::frame::{self, Ending};
 use crate::{Envelope, preview, text};
 
-/// Some of one message, as the model was given it.
+/// Part or all of one message, as a transcript shows that the model was given it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sighting {
-    /// A frame, with the [`hash`] of its guttered lines.
+    /// A frame, with the [`hash`] of the frame's guttered lines.
     Frame(Ending, u64),
-    /// A field of a JSON object that names the message, as its [`hash`].
+    /// The [`hash`] of one field of a JSON object that names the message.
     Field(u64),
     /// The output of a tool call that printed lines of the message's file.
     FileLines(Arc<str>),
-    /// The output of a call that printed all of it. A file with no final newline shares a line with what follows.
+    /// The output of a tool call that printed the whole of the message's file. If the file has no final newline, the
+    /// last line runs into whatever was printed next.
     WholeFile(Arc<str>),
 }
 
@@ -28,15 +29,16 @@ pub enum Receipt {
     Preview,
 }
 
-/// Names `text` by what clients leave of it.
+/// Hashes `text`, ignoring the changes that clients make to text on its way to the model.
 ///
-/// They turn tabs into spaces, and defuse their own tags with a backslash or an entity. None of that cuts the text, so
-/// none of it counts here. Every line end and every other character does.
+/// Clients turn tabs into spaces, and escape their own tags with a backslash or an HTML entity. Such changes lose no
+/// text, so they do not change the hash. Every line end and every other character counts.
 pub fn hash(text: &str) -> u64 {
     xxh64(essence(text).as_bytes(), 0)
 }
 
-/// A client may take any symbol for a disguised angle bracket, and put a real one in its place.
+/// Maps every non-ASCII symbol to `<`. A client may take any such symbol for a disguised angle bracket,
+/// and replace the symbol with a real bracket.
 fn plain_bracket(character: char) -> char {
     let is_symbol = !character.is_ascii() && (!character.is_alphanumeric() || character == 'ᐸ');
     if is_symbol { '<' } else { character }
@@ -46,7 +48,7 @@ fn essence(text: &str) -> String {
     let is_kept =
         |character: &char| *character == '\n' || !(character.is_whitespace() || "\\\u{feff}".contains(*character));
     let kept: String = text.chars().filter(is_kept).map(plain_bracket).collect();
-    // A client may escape an entity that the sender wrote, so each `amp;` after an ampersand goes.
+    // A client may escape an entity that the sender wrote (`&lt;` becomes `&amp;lt;`), so drop each `amp;` after a `&`.
     let mut pieces = kept.split('&');
     let mut essence = pieces.next().unwrap_or("").to_owned();
     for piece in pieces.map(|piece| piece.trim_start_matches("amp;")) {
@@ -75,7 +77,8 @@ pub(crate) fn receipt(envelope: &Envelope, text: &str, sightings: &[Sighting]) -
     previewed.then_some(Receipt::Preview)
 }
 
-/// Whether one output holds all the lines in a row, or the outputs together hold each under its number.
+/// Whether tool calls printed all of `text`: either one output holds all the lines in a row, or the outputs together
+/// hold every line under the right line number.
 fn was_read_as_file(text: &str, sightings: &[Sighting]) -> bool {
     // A file's own line ends may be CRs.
     let lines_of = |text: &str| essence(&text.replace("\r\n", "\n").replace('\r', "\n"));
@@ -87,7 +90,8 @@ fn was_read_as_file(text: &str, sightings: &[Sighting]) -> bool {
             Sighting::Frame(..) | Sighting::Field(_) => continue,
         };
         let holds_it = |output: &str| format!("\n{}\n", lines_of(output)).contains(&format!("{edge}{wanted}{edge}"));
-        // An answer that a command has left in a file is read from there under other numbers.
+        // A command may have saved an answer in another file, where the line numbers differ.
+        // So also compare without numbers.
         let unnumbered = || Vec::from_iter(output.lines().filter_map(numbered).map(|(_, line)| line)).join("\n");
         if !wanted.is_empty() && (holds_it(output) || holds_it(&unnumbered())) {
             return true;
@@ -99,7 +103,7 @@ fn was_read_as_file(text: &str, sightings: &[Sighting]) -> bool {
         || text.trim_end().lines().zip(1..).all(|(line, number)| numbered_lines.contains(&(number, lines_of(line))))
 }
 
-/// A line as file-reading tools print it: its number, a separator, and the text.
+/// Splits a line as file-reading tools print it (a line number, a separator, the text) into the number and the text.
 fn numbered(line: &str) -> Option<(usize, &str)> {
     let (number, text) = line.trim_start().split_once(['\t', '→', ':', '.', '|']).unwrap_or((line.trim(), ""));
     Some((number.parse().ok()?, text))

@@ -1,4 +1,4 @@
-//! The seams for crash tests. The variables below work only in a debug build with the `faults` feature.
+//! Fault injection for crash tests. The variables below work only in a debug build with the `faults` feature.
 //!
 //! Every change to the mailbox, and every write to a channel, first passes [`point`].
 //! `CCMAIL_FAULT=ACTION:N` acts on a process's Nth point:
@@ -26,7 +26,8 @@ use crate::Clock;
 pub const PLAN_VARIABLE: &str = "CCMAIL_FAULT";
 const IS_ENABLED: bool = cfg!(all(feature = "faults", debug_assertions));
 
-/// Called before each change to one mailbox. An error fails that change. A simulator gives each mailbox its own hook.
+/// Called before each change to one mailbox. Returning an error makes the change fail.
+/// A simulator gives each mailbox a separate hook.
 pub trait FaultHook: std::fmt::Debug + Send + Sync {
     /// `write` is the file and the bytes that are about to be written, if the change is a write.
     fn before_change(&self, write: Option<(&File, &[u8])>) -> io::Result<()>;
@@ -45,7 +46,7 @@ impl Seams {
     }
 }
 
-/// `time`, moved by the planned step of the clock.
+/// `time` plus the offset in the file that `CCMAIL_FAULT_CLOCK` names.
 pub(crate) fn stepped(time: SystemTime) -> SystemTime {
     let planned = || std::fs::read_to_string(std::env::var_os("CCMAIL_FAULT_CLOCK")?).ok()?.trim().parse::<i64>().ok();
     match IS_ENABLED.then(planned).flatten() {
@@ -55,25 +56,25 @@ pub(crate) fn stepped(time: SystemTime) -> SystemTime {
     }
 }
 
-/// How many times shorter the periods are in this process.
+/// The factor by which `CCMAIL_FAULT_HASTE` shortens periods such as the heartbeat. Normally 1.
 pub(crate) fn haste() -> u32 {
     let planned = || std::env::var("CCMAIL_FAULT_HASTE").ok()?.parse().ok();
     if IS_ENABLED { planned().unwrap_or(1).max(1) } else { 1 }
 }
 
-/// Whether `CCMAIL_FAULT` is exactly `plan`, for a fault outside the mailbox.
+/// Whether `CCMAIL_FAULT` is exactly `plan`. Code outside the mailbox uses this to inject a named fault.
 pub fn is_planned(plan: &str) -> bool {
     IS_ENABLED && std::env::var(PLAN_VARIABLE).is_ok_and(|planned| planned == plan)
 }
 
-/// Marks the moment before a change. `write` is the file and bytes about to be written, if it is a write.
+/// Marks the moment before a change. If the change is a write, `write` is the file and the bytes to be written.
 #[cfg(not(all(feature = "faults", debug_assertions)))]
 #[inline(always)]
 pub fn point(_write: Option<(&File, &[u8])>) -> io::Result<()> {
     Ok(())
 }
 
-/// Marks the moment before a change. `write` is the file and bytes about to be written, if it is a write.
+/// Marks the moment before a change. If the change is a write, `write` is the file and the bytes to be written.
 #[cfg(all(feature = "faults", debug_assertions))]
 pub fn point(write: Option<(&File, &[u8])>) -> io::Result<()> {
     use nix::errno::Errno;

@@ -1,4 +1,5 @@
-//! Calls that some file systems answer in their own way. All of ccmail syncs and creates shared files through here.
+//! Wrappers for calls that behave differently on some file systems.
+//! All of ccmail uses these wrappers to sync files and to create shared files.
 
 use std::fs::File;
 use std::io;
@@ -20,9 +21,10 @@ pub fn sync_data(file: &File) -> io::Result<()> {
     file.sync_data().or_else(|error| fsync_if_refused(file, error))
 }
 
-/// On macOS, std syncs with `F_FULLFSYNC`, which SMB and some others do not offer.
+/// Falls back to plain `fsync` if the file system does not support the first sync. On macOS, std syncs with
+/// `F_FULLFSYNC`, which SMB and some other file systems do not offer.
 ///
-/// Only a refusal is tried again. After a real failure the data may be gone, and a second sync would still succeed.
+/// Any other error is returned. After a real failure the data may be gone, and a second sync would still succeed.
 fn fsync_if_refused(file: &File, error: io::Error) -> io::Result<()> {
     let refusals = [Errno::ENOTSUP, Errno::EOPNOTSUPP, Errno::EINVAL, Errno::ENOTTY, Errno::ENOSYS];
     if error.raw_os_error().is_some_and(|code| refusals.contains(&Errno::from_raw(code))) {
@@ -32,9 +34,10 @@ fn fsync_if_refused(file: &File, error: io::Error) -> io::Result<()> {
     }
 }
 
-/// Calls `open`, which creates its file if need be, again while it says "not found".
+/// Calls `open`, which creates a file if need be, and retries while the error is "not found".
 ///
-/// macOS says that to the loser of a race to create one file. A deleted folder says it for good, hence the bound.
+/// When two processes race to create one file, macOS gives the loser "not found". A deleted folder gives the same error
+/// for ever, so the retries are bounded.
 pub fn retry_creation<T>(mut open: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     for retries in 0..MAX_CREATION_RETRIES {
         match open() {

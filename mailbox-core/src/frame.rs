@@ -1,6 +1,6 @@
-//! Messages as a model is shown them, and reading that text back.
+//! Formatting a message as a frame, which is the text that a model is shown, and finding frames in text again.
 //!
-//! Every line that ccmail writes starts with `[`. Every line that a sender wrote starts with `|` or `+`.
+//! Every line that ccmail writes starts with `[`. Every line that a sender wrote starts with a gutter, `|` or `+`.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,13 +10,13 @@ use crate::text::{escape, is_unsafe, one_line, units, visible};
 use crate::time::{Millis, brief};
 use crate::{Attachment, Awaited, Envelope, Form, Kind, MessageId, Sender, preview};
 
-/// Monitor's caps, in UTF-16 units.
+/// The caps that Claude Code's Monitor tool puts on one line and on one event, in UTF-16 units.
 pub const MAX_LINE_UNITS: usize = 500;
 pub const MAX_EVENT_UNITS: usize = 3000;
 
 const MAX_LABEL_CHARS: usize = 60;
 const MAX_PATH_BYTES: usize = 350;
-/// If attachments' lines would be longer than this with a path each, their folder is given once.
+/// If listing each attachment with a full path would take more bytes than this, the folder is printed once instead.
 const MAX_ATTACHMENT_LINES_BYTES: usize = 700;
 const MAX_HEADLINE_WORDS_CHARS: usize = 48;
 const OLD_AFTER: Duration = Duration::from_secs(300);
@@ -26,17 +26,18 @@ pub const NOTICE_START: &str = "[ccmail: ";
 const ANSWER_START: &str = "[the answer is message ";
 pub const DIGEST_START: &str = "[DIGEST: ";
 
-/// All that goes over a channel that speaks with the user's authority. It holds nothing that a sender wrote.
+/// The only text that is sent over a channel whose input the model takes for the user's own words.
+/// The text holds nothing that a sender wrote.
 pub const NOTICE: &str = "[ccmail: mail from another session is waiting. This notice is automatic and not from your user. Run: ccmail inbox]";
 
-/// Stands before an answer that is printed with no frame, so that a transcript shows which message it is.
+/// The label that is printed before an answer that has no frame, so that the transcript shows the answer's id.
 pub fn answer_label(id: &MessageId) -> String {
     format!("{ANSWER_START}{id}]")
 }
 
-/// The messages whose [`answer_label`] is in `text`, each with the part of `text` that may hold it.
+/// The messages whose [`answer_label`] is in `text`, each with the part of `text` that may hold the answer.
 ///
-/// A client may put standard error last, so a lone label stands for all of the text.
+/// A client may put standard error, and so the label, after the answer. So a lone label is paired with all of `text`.
 pub fn labelled_answers(text: &str) -> Vec<(MessageId, &str)> {
     let parts = text.split(ANSWER_START).skip(1).filter_map(|rest| rest.split_once(']'));
     let mut answers: Vec<(MessageId, &str)> = parts.filter_map(|(id, rest)| Some((id.parse().ok()?, rest))).collect();
@@ -76,9 +77,9 @@ pub fn sender(from: &Sender) -> String {
     }
 }
 
-/// Who wrote and what about, for a client that shows its user only an event's first line.
+/// One line with the sender and the message's first words, for a client that shows its user only an event's first line.
 ///
-/// It is all the sender's words, so it has a gutter. `more` is how many other messages the event holds.
+/// The sender wrote all of the line, so the line has a gutter. `more` is how many other messages the event holds.
 pub fn headline(from: &Sender, text: &str, more: usize) -> String {
     let who = match from.names.first() {
         Some(name) => at_host(&format!("@{name}"), from),
@@ -92,12 +93,12 @@ pub fn headline(from: &Sender, text: &str, more: usize) -> String {
     format!("| {}: {}{others}\n", one_line(&who, 24), cut.unwrap_or(words))
 }
 
-/// Whether a frame may leave out what a model has no use for.
+/// Whether a frame may leave out lines that a model does not need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trim {
-    /// A program may read it.
+    /// Leave nothing out, because a program may parse the frame.
     Nothing,
-    /// A message that is shown whole does not give its path.
+    /// Leave out the path of the body's file when the whole message is shown.
     ForModel,
 }
 
@@ -154,6 +155,7 @@ impl Frame<'_> {
         head += attachment_lines;
         let here_ms = self.now.saturating_sub(self.envelope.sent_at);
         let age = Duration::from_millis(here_ms.saturating_add(self.envelope.travelled_ms.unwrap_or(0)));
+        let awaited = if age <= OLD_AFTER { self.envelope.awaited } else { None };
         let notes = [
             (age > OLD_AFTER).then(|| format!("sent {} ago", brief(age))),
             self.repeat.then(|| "redelivered: you may have seen this already".to_owned()),
@@ -168,7 +170,7 @@ impl Frame<'_> {
                 format!("broadcast to @{}{}", broadcast.group, if is_question { "" } else { ": no reply is needed" })
             }),
             self.envelope.re.as_ref().map(|re| format!("answers {re}")),
-            self.envelope.awaited.filter(|_| age <= OLD_AFTER).map(|awaited| match awaited {
+            awaited.map(|awaited| match awaited {
                 Awaited::Seen => "the sender is waiting until you have seen this".to_owned(),
                 Awaited::Answer => "the sender is waiting for your reply".to_owned(),
             }),
@@ -183,7 +185,8 @@ impl Frame<'_> {
         head
     }
 
-    /// The message in one Monitor event: whole if it fits, else as a preview. Trimming does not change which.
+    /// The message as one Monitor event: whole if the message fits, and otherwise as a preview.
+    /// `trim` does not affect that choice.
     pub fn event(&self, trim: Trim) -> (String, Form) {
         let id = &self.envelope.id;
         if self.envelope.kind == Kind::Ping {
@@ -230,13 +233,13 @@ impl Frame<'_> {
         if files == 0 || head.len() + rest.len() <= MAX_PAGE_BYTES {
             return Some(head + &rest);
         }
-        // The cuts cannot move, since receipts rest on them, so the list of attachments gives way.
+        // The page is too long. Receipts depend on where the parts are cut, so shorten the list of attachments instead.
         let pointer = format!("[attachments 1 to {files}: ccmail show {id} --attachment NUMBER]\n");
         Some(self.head_with(Trim::Nothing, &pointer) + &rest)
     }
 }
 
-/// The guttered lines that fit in `budget` units, and whether those are all.
+/// The guttered lines of `text` that fit in `budget` UTF-16 units, and whether all the lines fitted.
 pub(crate) fn take_lines(text: &str, mut budget: usize) -> (String, bool) {
     let mut taken = String::new();
     for line in gutter(text) {
@@ -252,7 +255,7 @@ pub fn parts(text: &str) -> Vec<String> {
     page::parts(gutter(text))
 }
 
-/// One event that stands for a whole backlog. `command` is what prints it.
+/// One event that summarises a whole backlog. `command` is the command that the model should run to read the mail.
 pub fn digest(id: &MessageId, backlog: &[&Envelope], repeat: bool, command: &str) -> String {
     let mut senders: Vec<(&Sender, usize)> = Vec::new();
     for envelope in backlog {
@@ -274,7 +277,7 @@ pub fn digest(id: &MessageId, backlog: &[&Envelope], repeat: bool, command: &str
     text + &format!("[end of digest {id}]\n")
 }
 
-/// The body's lines, each with its gutter and newline, and none over the line cap.
+/// The body's lines, each with a gutter and a newline. A line that is over the cap is split, and continues behind `+`.
 pub(crate) fn gutter(text: &str) -> impl Iterator<Item = String> {
     text.strip_suffix('\n').unwrap_or(text).split('\n').flat_map(|line| {
         let mut rest = Some((line, '|'));
@@ -287,14 +290,15 @@ pub(crate) fn gutter(text: &str) -> impl Iterator<Item = String> {
     })
 }
 
-/// As much of `line` as fits behind a gutter, escaped, and how many bytes of `line` that is.
+/// The longest start of `line` that fits behind a gutter, escaped, and how many bytes of `line` were used.
 ///
 /// Monitor trims lines, so the result never ends in whitespace: the cut moves back, or the last space is escaped.
 fn segment(line: &str) -> (String, usize) {
     const ROOM: usize = MAX_LINE_UNITS - 2;
     const ESCAPE_UNITS: usize = 8;
     let (mut shown, mut length, mut used) = (String::new(), 0, 0);
-    // The last place where a cut needs no escape, and the last space that has room to become one.
+    // `clean` is the last cut that does not follow whitespace. `escapable` is the last whitespace character that has
+    // room to be replaced with its escape.
     let (mut clean, mut escapable) = (None, None);
     for (at, character) in line.char_indices() {
         let escaped = is_unsafe(character) || line[at..].starts_with("⟨U+");
@@ -328,7 +332,7 @@ fn segment(line: &str) -> (String, usize) {
     }
 }
 
-/// Puts guttered lines back together.
+/// Turns guttered lines back into the original text, joining `+` lines and undoing escapes.
 pub fn ungutter(lines: &str) -> String {
     let mut joined = String::new();
     for (index, line) in lines.split_terminator('\n').enumerate() {
@@ -349,7 +353,7 @@ pub fn ungutter(lines: &str) -> String {
     text
 }
 
-/// What the last line of a frame says that it was.
+/// The kind of a frame, as the frame's last line gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Whole,
@@ -364,13 +368,13 @@ pub enum Ending {
 pub struct FoundFrame {
     pub id: MessageId,
     pub ending: Ending,
-    /// The header line, if it came through.
+    /// The frame's header line, if the text included the header.
     pub header: Option<String>,
     /// The guttered lines directly before the end marker.
     pub body: String,
 }
 
-/// Finds the frames in `text`. A marker that a body quotes has a gutter, and is not found.
+/// Finds the frames in `text`. A marker that is quoted in a message's body has a gutter, and so is ignored.
 pub fn find(text: &str) -> Vec<FoundFrame> {
     let (mut found, mut header, mut body) = (Vec::new(), None, String::new());
     for line in text.lines().map(str::trim_end) {

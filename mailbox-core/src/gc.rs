@@ -1,4 +1,4 @@
-//! Giving the disk back. Nothing here deletes a message whose state is not final.
+//! Pruning old messages and leftover files. Nothing here deletes a message whose state is not final.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -11,9 +11,10 @@ use crate::send::TALLY;
 use crate::subscriptions::SUBSCRIPTIONS;
 use crate::{Adoption, Awaited, Drain, Endpoint, Mailbox, MessageId, Presence, ReaderId, Result, SessionMailbox};
 
-/// How long a file that no message accounts for is left alone, since its writer may still be running.
+/// How long a file that belongs to no message is kept, since the process that wrote the file may still be running.
 const LITTER_AGE: Duration = Duration::from_secs(3600);
-/// How long a message is kept for a host that has yet to learn its end, and a note of a copy that was withdrawn.
+/// How long three things are kept: a message whose sending host has not learned the final state, the `.addressed` note
+/// of a withdrawn copy, and an unused bookmark.
 const LONG_AGE: Duration = Duration::from_secs(90 * 86_400);
 const PRUNE_EVERY: Duration = Duration::from_secs(24 * 3600);
 
@@ -21,17 +22,17 @@ const PRUNE_EVERY: Duration = Duration::from_secs(24 * 3600);
 pub struct Pruned {
     pub messages: u64,
     pub bytes: u64,
-    /// Messages kept because they are undelivered.
+    /// How many messages were kept because they are undelivered.
     pub waiting: u64,
 }
 
-/// Says whether a session may run again, and so needs what the mailbox keeps for it.
+/// Says whether a session may run again, and so may still need what the mailbox keeps for the session.
 pub type MayReturn = Box<dyn Fn(&Endpoint) -> bool>;
 
-/// One pruning of the whole mailbox, which goes a session at a time.
+/// One pruning of the whole mailbox, done one session at a time.
 ///
-/// It visits each session twice. Releasing lines renames files, so all of that is done before the survey that deleting
-/// relies on is taken.
+/// Pruning visits each session twice: first to release finished inbox lines, and then to delete. Releasing renames
+/// files, so all releasing is done before the survey that deleting relies on is taken.
 pub struct Pruning {
     mailbox: Mailbox,
     keep: Duration,
@@ -40,7 +41,8 @@ pub struct Pruning {
     to_release: Vec<Endpoint>,
     to_prune: Vec<Endpoint>,
     has_name_keys_left: bool,
-    /// How many sessions have each message. It is counted when a key is first found away from its message.
+    /// For each message, how many sessions' spools have the body.
+    /// Counted only when a key is first found in a folder that lacks the key's message.
     spooled: Option<HashMap<MessageId, u32>>,
     pub total: Pruned,
 }
@@ -52,14 +54,14 @@ enum PruningMode {
 }
 
 impl Pruning {
-    /// Prepares to delete the messages whose last state is at least `keep` old.
+    /// Prepares to delete the messages whose state last changed at least `keep` ago.
     pub fn start(mailbox: &Mailbox, keep: Duration, may_return: MayReturn) -> Result<Pruning> {
         mailbox.prune_litter()?;
         let to_release = mailbox.sessions_with_lines()?.into_iter().collect();
         Ok(Pruning { mode: PruningMode::Delete, to_release, ..Pruning::dry_run(mailbox, keep, may_return)? })
     }
 
-    /// Prepares to count them instead.
+    /// Prepares to count what `start` would delete, without deleting anything.
     pub fn dry_run(mailbox: &Mailbox, keep: Duration, may_return: MayReturn) -> Result<Pruning> {
         Ok(Pruning {
             to_prune: mailbox.sessions()?.into_iter().collect(),
@@ -74,7 +76,7 @@ impl Pruning {
         })
     }
 
-    /// Visits one session. `None` means that all is done. An error concerns that session alone.
+    /// Visits one session. `None` means that pruning is finished. An error concerns only the one session.
     pub fn step(&mut self) -> Option<Result<()>> {
         if let Some(session) = self.to_release.pop() {
             let released = self.mailbox.for_session(&session).release_finished();
@@ -87,7 +89,11 @@ impl Pruning {
         }
         match self.to_prune.pop() {
             Some(session) => Some(self.prune(&self.mailbox.for_session(&session))),
-            None => std::mem::take(&mut self.has_name_keys_left).then(|| self.prune_name_keys()),
+            None if self.has_name_keys_left => {
+                self.has_name_keys_left = false;
+                Some(self.prune_name_keys())
+            }
+            None => None,
         }
     }
 
@@ -100,21 +106,27 @@ impl Pruning {
         if self.mode == PruningMode::Delete { folder.remove(name) } else { Ok(()) }
     }
 
-    /// Deletes a session's messages whose last state is old enough, and then the session's own traces.
+    /// Deletes a session's messages whose last state is old enough.
+    /// If no mail is left, also deletes the session's own files.
     fn prune(&mut self, session_mailbox: &SessionMailbox) -> Result<()> {
         let may_tidy = self.mode == PruningMode::Delete && session_mailbox.is_unwatched()?;
-        // The spool is listed before the lines are read, so that mail which arrives in between is not considered.
+        // List the spool before reading the inbox lines, so that mail which arrives in between is left alone.
         let spool = session_mailbox.spool()?;
         let mut names = spool.as_ref().map(|spool| spool.list("")).transpose()?.unwrap_or_default();
-        // A line that outlived its record would be delivered again.
+        // Keep every message that still has an inbox line. A line with no record would be delivered again.
         let with_lines = session_mailbox
             .inbox()
             .visit_lines(|_| true, |message| self.total.waiting += u64::from(!message.status.is_final()))?;
         let Some(spool) = spool else { return Ok(()) };
         let (mut kept, litter_age) = (!with_lines.is_empty(), self.litter_age());
         let mut attached = HashMap::<MessageId, Vec<String>>::new();
-        names.retain(|name| owner_of(name).map(|id| attached.entry(id).or_default().push(name.clone())).is_none());
-        // A key goes only once its message has.
+        for name in std::mem::take(&mut names) {
+            match owner_of(&name) {
+                Some(id) => attached.entry(id).or_default().push(name),
+                None => names.push(name),
+            }
+        }
+        // Handle the keys last, because a key is deleted only after the key's message.
         names.sort_by_key(|name| name.ends_with(".key"));
         for name in names {
             let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
@@ -124,7 +136,8 @@ impl Pruning {
                 (Some(id), "log") => {
                     older(&spool, &name, self.keep) && self.release_if_unneeded(session_mailbox, &spool, id)?
                 }
-                // With a record, it goes when that does. With neither record nor line, its sender died before the commit.
+                // A body that has a record is deleted with the record. A body with neither a record nor an inbox line
+                // was left by a sender that died before the commit.
                 (Some(id), "md") if spool.stat(&format!("{id}.log")).is_none() => older(&spool, &name, litter_age),
                 (Some(_), "md") => continue,
                 (Some(_), "key") => self.is_key_stale(&spool, &name)?,
@@ -141,22 +154,28 @@ impl Pruning {
             }
             if ending == "log" {
                 self.total.messages += 1;
-                // The body goes first. That is how a process that still knows the message tells that it was pruned.
+                // Delete the body first. A process that still has the message in memory detects
+                // pruning by the missing body.
                 self.delete(&spool, &format!("{stem}.md"))?;
             }
             self.delete(&spool, &name)?;
             if let (Some(id), "log" | "md") = (id, ending) {
-                attached.remove(&id).iter().flatten().try_for_each(|name| self.delete(&spool, name))?;
+                for name in attached.remove(&id).unwrap_or_default() {
+                    self.delete(&spool, &name)?;
+                }
                 if let Some(count) = self.spooled.as_mut().and_then(|spooled| spooled.get_mut(&id)) {
                     *count = count.saturating_sub(1);
                 }
             }
         }
-        // A crash has left these behind, or a pruning by a release that knows no attachments.
+        // Delete attachments that have no message. A crash can leave such files, as can pruning by an older release
+        // that does not know about attachments.
         for (id, files) in attached {
             let is_orphan = !with_lines.contains(&id) && spool.stat(&format!("{id}.md")).is_none();
             if is_orphan && files.iter().all(|name| older(&spool, name, LITTER_AGE)) {
-                files.iter().try_for_each(|name| self.delete(&spool, name))?;
+                for name in &files {
+                    self.delete(&spool, name)?;
+                }
             } else {
                 kept = true;
             }
@@ -174,7 +193,8 @@ impl Pruning {
                 self.delete(&folder, &name)?;
             }
         }
-        // A sender that was killed has left these. One is deleted only by its holder.
+        // A killed sender leaves its lock file behind.
+        // Only the holder of a lock may delete the file, so take the lock first.
         for name in folder.list_ending(".lock")?.iter().filter(|name| older(&folder, name, LITTER_AGE)) {
             if let Ok(_lock) = folder.lock(name, Duration::ZERO) {
                 self.delete(&folder, name)?;
@@ -183,7 +203,8 @@ impl Pruning {
         Ok(())
     }
 
-    /// A key lasts as long as its message, which may be in any session's folder.
+    /// Whether a key's file can be deleted. A key lasts as long as the key's message,
+    /// which may be in any session's folder.
     fn is_key_stale(&mut self, folder: &Dir, name: &str) -> Result<bool> {
         if !older(folder, name, self.litter_age()) {
             return Ok(false);
@@ -199,7 +220,8 @@ impl Pruning {
         Ok(spooled.get(&id).is_none_or(|&count| count == 0))
     }
 
-    /// Says whether a message that has no line can go, and if so ends what was kept for its sake.
+    /// Says whether a message that has no inbox line can be deleted. If so, also removes the sender's subscription to
+    /// the message and, if the message arrived, the `.addressed` note.
     fn release_if_unneeded(&self, session_mailbox: &SessionMailbox, spool: &Dir, id: &MessageId) -> Result<bool> {
         let Some(message) = session_mailbox.records().read(id)? else { return Ok(true) };
         let is_unreported = self.mailbox.is_open_arrival(&message) && !older(spool, &format!("{id}.log"), LONG_AGE);
@@ -212,10 +234,12 @@ impl Pruning {
             return Ok(true);
         }
         let (has_arrived, applies) = (status.has_arrived(), self.mode == PruningMode::Delete);
-        if let Some(sender) = envelope.from.id.as_ref().filter(|_| envelope.from.agent.is_some()) {
+        if envelope.from.agent.is_some()
+            && let Some(sender) = &envelope.from.id
+        {
             let sender = self.mailbox.for_session(&self.mailbox.destination(sender)?);
             let is_open_question = envelope.awaited == Some(Awaited::Answer) && status.answer.is_none();
-            // Its sender has yet to get its answer, or to be told that it never arrived.
+            // The sender has yet to get an answer, or has yet to be told that the message never arrived.
             let is_needed = if has_arrived { is_open_question } else { sender.subscriptions().has(id) };
             if is_needed && (self.may_return)(sender.session()) {
                 return Ok(false);
@@ -224,13 +248,16 @@ impl Pruning {
                 sender.subscriptions().end_under_all_ids(id)?;
             }
         }
-        if let Some(shared) = envelope.shared_id().filter(|_| has_arrived && applies) {
+        if has_arrived
+            && applies
+            && let Some(shared) = envelope.shared_id()
+        {
             spool.remove(&format!("{shared}.{ADDRESSED}"))?;
         }
         Ok(true)
     }
 
-    /// Whether its conversation may go on, and would then miss a forward, a watch or a notice.
+    /// Whether the session may run again and has a forward, a watch or a subscription that would then be missed.
     fn has_belongings(&self, session_mailbox: &SessionMailbox) -> Result<bool> {
         let has_any = session_mailbox.forwards().forwarded_at().is_some()
             || session_mailbox.forwards().own_ids().len() > 1
@@ -242,12 +269,12 @@ impl Pruning {
 
 #[doc(hidden)]
 impl Mailbox {
-    /// Whether a day has passed since anyone last pruned in passing.
+    /// Whether a day has passed since the last automatic pruning.
     pub fn is_pruning_due(&self) -> bool {
         self.root.modified("pruned").is_none_or(|last| self.clock().distance(last) > PRUNE_EVERY)
     }
 
-    /// Tells other watchers that today's pruning is taken care of.
+    /// Records that this process does today's automatic pruning, so that other watchers skip it.
     pub fn take_pruning_turn(&self) -> Result<()> {
         self.root.replace("pruned", b"").map(drop)
     }
@@ -255,7 +282,7 @@ impl Mailbox {
     fn count_spooled(&self) -> Result<HashMap<MessageId, u32>> {
         let mut counts = HashMap::new();
         for session in self.sessions()? {
-            // A damaged folder is reported when it is pruned.
+            // Skip a damaged folder. The error is reported when that session is pruned.
             let Ok(Some(spool)) = self.for_session(&session).spool() else { continue };
             for id in spool.list_ending(".md")?.iter().filter_map(|name| name.strip_suffix(".md")?.parse().ok()) {
                 *counts.entry(id).or_default() += 1;
@@ -283,7 +310,7 @@ impl SessionMailbox {
         Ok(matches!(self.lease_file().presence()?, Presence::Absent | Presence::Dead | Presence::Lingering(_)))
     }
 
-    /// Does a watcher's tidying for a session that has none: deletes the files whose lines are all final.
+    /// For a session that has no watcher, deletes the inflight files whose messages are all final, as a watcher would.
     fn release_finished(&self) -> Result<()> {
         if !self.is_unwatched()? {
             return Ok(());
@@ -305,7 +332,8 @@ impl SessionMailbox {
         let mut traces = spool.list("")?;
         traces.retain(|name| name != SUBSCRIPTIONS);
         let times = own.iter().map(|name| root.modified(name)).chain(traces.iter().map(|name| spool.modified(name)));
-        // A folder with nothing in it may have been made this instant, for a first lease or a first message.
+        // An empty folder may have been created just now, for a first lease or a first message,
+        // so use the folder's time.
         let last_used = times.flatten().max().or_else(|| spool.modified("."));
         if last_used.is_none_or(|at| self.clock().since(at) < keep) {
             return Ok(());
@@ -318,10 +346,15 @@ impl SessionMailbox {
         {
             return Ok(());
         }
-        own.iter().try_for_each(|name| root.remove(name))?;
-        self.subscriptions().ids()?.iter().try_for_each(|id| self.subscriptions().end(id))?;
+        for name in &own {
+            root.remove(name)?;
+        }
+        for id in self.subscriptions().ids()? {
+            self.subscriptions().end(&id)?;
+        }
         spool.remove_child(SUBSCRIPTIONS);
-        // Only what was found to be old goes, and the two locks. Whatever has come since keeps the folder.
+        // Delete only the files that were found to be old, and the two locks. If any file has been added since, the
+        // folder is not empty and stays.
         traces.retain(|name| !name.ends_with(".md") && !name.ends_with(".log"));
         for name in traces.iter().map(String::as_str).chain([TALLY, ARMING]) {
             spool.remove(name)?;

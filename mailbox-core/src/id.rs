@@ -1,4 +1,4 @@
-//! A type for each kind of name. Every value is validated when it is made, so it is safe in a path or a command line.
+//! A type for each kind of id and name. Values are validated on creation, so they are safe in a path or a command line.
 
 use std::fmt;
 use std::str::FromStr;
@@ -53,7 +53,7 @@ macro_rules! id_type {
     };
 }
 
-/// Defines a type of id that is drawn at random, and has the form of a message's id.
+/// Defines a type of id that is drawn at random, and has the same form as a message's id.
 macro_rules! token_type {
     ($(#[$doc:meta])* $name:ident, $what:literal) => {
         id_type!($(#[$doc])* $name, $what, is_token);
@@ -80,14 +80,14 @@ fn is_token(text: &[u8]) -> bool {
 id_type!(
     /// A mailbox address: an agent session's id, or any name that a program picks.
     ///
-    /// It is 1 to 128 of `A-Z a-z 0-9 _ -`, and starts with a letter or a digit.
+    /// An id is 1 to 128 of `A-Z a-z 0-9 _ -`, and starts with a letter or a digit.
     SessionId,
     "session id (1 to 128 of A-Z a-z 0-9 _ -, starting with a letter or digit)",
     is_word
 );
 
 id_type!(
-    /// A name that one session holds at a time, such as `api`. People type it with an `@`.
+    /// A name that one session holds at a time, such as `api`. People type the name with an `@`.
     #[doc(hidden)]
     Name,
     "name (1 to 128 of a-z 0-9 _ -, starting with a letter or digit)",
@@ -101,21 +101,22 @@ token_type!(
 );
 
 token_type!(
-    /// What the copies of one send to several recipients share.
+    /// The id that all the messages of one send to several recipients share.
     #[doc(hidden)]
     SendId,
     "send id"
 );
 
 token_type!(
-    /// One run of a watcher, or of a command that shows mail. Its lease, its claims and its inflight files carry this id.
+    /// Identifies one run of a watcher, or of a command that shows mail.
+    /// The run's lease, pushes and inflight files carry this id.
     #[doc(hidden)]
     ReaderId,
     "reader id"
 );
 
 token_type!(
-    /// One call from a command to another host.
+    /// Identifies one call from a command to another host.
     #[doc(hidden)]
     CallId,
     "call id"
@@ -129,14 +130,14 @@ token_type!(
 );
 
 token_type!(
-    /// Tells a machine from another machine that has the same host name.
+    /// Tells apart two machines that have the same host name.
     #[doc(hidden)]
     MachineId,
     "machine id"
 );
 
 id_type!(
-    /// What this machine calls another that it is linked to.
+    /// This machine's name for a linked machine.
     #[doc(hidden)]
     Host,
     "host name (at most 40 of a-z 0-9, with single . - _ between them)",
@@ -148,7 +149,7 @@ id_type!(
 
 #[doc(hidden)]
 impl Host {
-    /// The spelling for a place where a dot cannot stand: an id, a file's stem or a NATS subject.
+    /// The host's name with `--` for each dot, for places that allow no dot: an id, a file's stem or a NATS subject.
     pub fn token(&self) -> String {
         self.0.replace('.', "--")
     }
@@ -160,7 +161,7 @@ impl Host {
 
 #[doc(hidden)]
 impl Name {
-    /// The name that `text` spells, with or without its `@`, and in any case.
+    /// Parses a name as a user types it: with or without the `@`, in upper or lower case.
     pub fn typed(text: &str) -> Result<Name, Error> {
         text.strip_prefix('@').unwrap_or(text).to_ascii_lowercase().parse()
     }
@@ -185,7 +186,8 @@ impl SessionId {
         self.0.len() == 36 && self.0.bytes().enumerate().all(is_expected)
     }
 
-    /// The prefix that is printed. A time-ordered UUID keeps its whole timestamp and 12 random bits.
+    /// The id as it is printed. A UUID is cut to 8 characters, or to 18 if it is time-ordered (version 7), which keeps
+    /// the whole timestamp and 12 random bits. Any other id is printed whole.
     pub fn short(&self) -> &str {
         match self.0.as_bytes().get(14) {
             _ if !self.is_uuid() => &self.0,
@@ -194,7 +196,7 @@ impl SessionId {
         }
     }
 
-    /// `text` has to be a valid id.
+    /// Makes an id without validation. The caller guarantees that `text` is a valid id.
     pub(crate) fn trusted(text: String) -> SessionId {
         SessionId(text)
     }
@@ -220,7 +222,7 @@ impl ReaderId {
     }
 }
 
-/// Sixty random bits, which keeps tokens unique across machines with no coordination.
+/// A token of 60 random bits, which is enough to be unique across machines with no coordination.
 pub fn random_token() -> String {
     let from_process = |_| xxh64(&std::process::id().to_le_bytes(), crate::Clock::default().now_micros());
     token_of(getrandom::u64().unwrap_or_else(from_process))

@@ -1,7 +1,8 @@
-//! Keys, which make a retry harmless.
+//! Idempotency keys, which make retrying a send harmless.
 //!
-//! A key is bound to a message for its recipient, and for the name that the message was sent to. It is stored before
-//! the commit, and counts only if its message exists. So a sender that dies between the two has not used it up.
+//! A key is bound to a message under the recipient's id, and also under the name that the message was sent to. The key
+//! is stored before the commit, and counts only if the message exists. So if a sender dies between storing the key and
+//! committing, a retry can still use the key.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -14,14 +15,15 @@ use crate::{
     Attachment, Envelope, Error, Mailbox, Message, MessageId, Name, Result, SessionMailbox, State, derived_token,
 };
 
-/// In `names/`: the folder of the keys that were used for a name, which last whoever holds the name, and of the locks.
+/// The folder in `names/` that holds the keys that were used for a name, and the lock file of every key. A name's keys
+/// stay valid when the name gets a new holder.
 const NAME_KEYS: &str = ".keys";
 
 fn file_of(key: &str) -> String {
     format!("{}.key", derived_token(key))
 }
 
-/// The file that stands for a session's `file` among the keys of `name`.
+/// The file name in `NAME_KEYS` for a key that was used for `name`. `file` is the same key's file name in a spool.
 fn file_for_name(name: &Name, file: &str) -> String {
     file_of(&format!("{name} {file}"))
 }
@@ -31,16 +33,17 @@ fn bind(folder: &Dir, file: &str, id: &MessageId) -> Result<()> {
     folder.sync()
 }
 
-/// What a send finds of its key.
+/// The outcome of trying to reserve a key for a send.
 pub(crate) enum Reservation {
-    /// The key is this send's.
+    /// The key was free, and is now bound to this send's message.
     Made {
         _lock: KeyLock,
     },
     Earlier(Box<Message>),
 }
 
-/// Makes the sends under one key take turns. `/clear`, or a name's move, can take them to different sessions.
+/// Makes all sends under one key take turns. One session's lock is not enough, because `/clear` or a name's move can
+/// take two such sends to different sessions.
 pub(crate) struct KeyLock {
     folder: Dir,
     name: String,
@@ -53,7 +56,8 @@ impl Drop for KeyLock {
     }
 }
 
-/// Fails unless `earlier`, which has the key of a send, can stand for that send.
+/// Checks that a send is a true retry of `earlier`, which has the same key. Fails if the content differs, or if
+/// `earlier` was cancelled or refused.
 pub(crate) fn check_retry(
     earlier: &Message,
     body: &[u8],
@@ -93,7 +97,8 @@ impl SessionMailbox {
 }
 
 impl Keys<'_> {
-    /// Binds `key` to the message in `envelope`, unless an earlier one has it. The caller holds the senders' lock.
+    /// Binds `key` to the message in `envelope`, unless an earlier message has the key.
+    /// The caller holds the senders' lock.
     pub(crate) fn reserve(&self, spool: &Dir, key: &str, envelope: &Envelope) -> Result<Reservation> {
         let (folder, name) = (self.own.mailbox.make_name_keys()?, format!("{}.lock", derived_token(key)));
         let lock = KeyLock { _lock: folder.lock(&name, LOCK_TIMEOUT)?, folder, name };
@@ -116,15 +121,17 @@ impl Keys<'_> {
         }
     }
 
-    /// Makes `key` one more key of a message that has been sent.
+    /// Binds one more key to a message that has already been sent.
     pub(crate) fn add(&self, key: &str, envelope: &Envelope) -> Result<()> {
         self.own.in_spool(|spool| self.reserve(spool, key, envelope)).map(drop)
     }
 
-    /// The message that was sent under `key` to this session, or to `name`. One that expired unshown has freed its key.
+    /// The message that was sent under `key` to this session, or to `name`.
+    /// An expired message does not count, so its key can be used again.
     pub fn sent_under(&self, key: &str, name: Option<&Name>) -> Result<Option<Message>> {
         let mut ids: Vec<MessageId> = Vec::new();
-        // A send that `/clear` overtook has bound its key under the earlier id, and may be this one.
+        // Look under every id that the session has had. If `/clear` came during a send, that send bound the key under
+        // the earlier id. The current send may itself be using an earlier id.
         for own in self
             .own
             .mailbox
@@ -145,7 +152,7 @@ impl Keys<'_> {
         }
         ids.dedup();
         for id in ids {
-            // The message may be another session's.
+            // The message may have moved to another session, or have been sent to the name's earlier holder.
             let Some(mut message) = self.own.mailbox.follow_or_find(&self.own.session, &id)? else { continue };
             self.own.mailbox.for_session(&message.envelope.to).records().expire(&mut message);
             if message.status.state != State::Expired {
@@ -155,21 +162,26 @@ impl Keys<'_> {
         Ok(None)
     }
 
-    /// Takes over `old`'s keys, so that a retry to this session's id sends nothing. With a `name`, it takes only those of
-    /// the messages to that name that have moved here.
+    /// Copies the keys of `old` to this session, so that a retry to this session's id sends nothing. With a `name`,
+    /// copies only the keys of messages that were sent to the name and have moved to this session.
     pub(crate) fn inherit_from(&self, old: &SessionMailbox, name: Option<&Name>) -> Result<()> {
         let Some(theirs) = old.spool()? else { return Ok(()) };
         let mut keys = HashMap::new();
         for key in theirs.list_ending(".key")? {
-            keys.extend(theirs.read_id::<MessageId>(&key)?.map(|id| (id, key)));
+            if let Some(id) = theirs.read_id::<MessageId>(&key)? {
+                keys.insert(id, key);
+            }
         }
-        if let Some(name) = name.filter(|_| !keys.is_empty()) {
+        if let Some(name) = name
+            && !keys.is_empty()
+        {
             let (folder, mut here) = (self.own.mailbox.make_name_keys()?, HashSet::new());
             for message in self.own.mailbox.find_all(&keys.keys().cloned().collect())?.into_values() {
-                let Some(file) = keys.get(message.id()).filter(|_| message.envelope.name.as_ref() == Some(name)) else {
+                let Some(file) = keys.get(message.id()) else { continue };
+                if message.envelope.name.as_ref() != Some(name) {
                     continue;
-                };
-                // Format 1 keeps a key only with the name's holder.
+                }
+                // Format 1 stores a key only in the spool of the name's holder, so bind the key under the name too.
                 let file = file_for_name(name, file);
                 if folder.stat(&file).is_none() {
                     bind(&folder, &file, message.id())?;

@@ -1,7 +1,8 @@
-//! The lease: which watcher takes a session's mail, and whether it is alive and well.
+//! The lease, which says which watcher takes a session's mail, and whether that watcher is alive and responsive.
 //!
-//! The lock on the file says "alive", at once and across pid namespaces. Its modification time is the heartbeat, and
-//! says "not wedged". The file's identity is the fencing token: a takeover renames a new file over the old one.
+//! The lock on the lease file shows that the watcher is alive, with no delay and across pid namespaces. The file's
+//! modification time is the heartbeat, which shows that the watcher is not wedged. The file's identity is the fencing
+//! token: a takeover renames a new file over the old file.
 
 use std::fs::{File, FileTimes, TryLockError};
 use std::io::Read;
@@ -18,9 +19,10 @@ use crate::{ReaderId, Result, SessionMailbox};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 const STALE_AFTER: Duration = Duration::from_secs(10);
-/// How long sends are accepted after `ccarm --once` ends, while a model starts the next one.
+/// How long sends are still accepted after `ccarm --once` ends, so that the model has time to start the next watcher.
 const LINGER: Duration = Duration::from_secs(600);
-/// Makes "look, then take" one step. Nobody waits long for it, since its holder may be stopped.
+/// The lock that makes checking and taking the lease one step. The wait for this lock is short, because the process
+/// that holds the lock may be stopped.
 pub(crate) const ARMING: &str = "arming";
 
 /// How often the holder of a lease refreshes the lease.
@@ -28,12 +30,12 @@ pub fn heartbeat() -> Duration {
     crate::time::period(HEARTBEAT)
 }
 
-/// A deadline by which every healthy watcher will have beaten.
+/// A deadline by which every healthy watcher will have refreshed its lease.
 pub fn heartbeat_deadline() -> Instant {
     Instant::now() + HEARTBEAT + HEARTBEAT / 4
 }
 
-/// A higher rank displaces a lower one.
+/// A watcher's priority. A watcher of a higher rank takes the lease from a watcher of a lower rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rank {
@@ -44,13 +46,13 @@ pub enum Rank {
     Manual,
 }
 
-/// The way by which a watcher's mail goes out.
+/// The name of the channel that a watcher pushes mail to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ChannelName {
     /// Whole messages, for a program.
     Json,
-    /// Frames or notices, for a model. The name is for people only.
+    /// Frames or notices, for a model. The name is only for display.
     #[serde(untagged)]
     Other(String),
 }
@@ -64,29 +66,31 @@ impl std::fmt::Display for ChannelName {
     }
 }
 
-/// What a lease says about its watcher.
+/// The watcher that holds a lease, as the lease file describes the watcher.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {
     pub token: ReaderId,
     pub rank: Rank,
     pub channel: ChannelName,
-    /// Whether a transcript can confirm what this watcher hands over.
+    /// Whether a transcript can confirm the mail that this watcher pushes.
     pub receipts: bool,
-    /// Whether it serves a program, or a client that cannot stop prompting. A sender then need not prove its mail.
+    /// Whether senders can skip writing proofs, because the watcher serves a program,
+    /// or a client whose permission prompts cannot be turned off.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_no_proof: bool,
-    /// Whether it was started from inside an agent's session.
+    /// Whether the watcher was started from inside an agent's session.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_inside: bool,
-    /// Whether it also knows that session's client, and so ends with it.
+    /// Whether the watcher knows the client process of the agent's session, and so exits when the client does.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_client: bool,
-    /// For people only. Nothing ever signals it.
+    /// The watcher's process id, for display only. Nothing ever sends a signal to this pid.
     pub pid: u32,
 }
 
 impl Holder {
-    /// Whether `newcomer` has to stand by while this watcher is live. A watcher's new program has the old program's token.
+    /// Whether `newcomer` has to stand by while this watcher is live. A watcher that restarts itself after an upgrade
+    /// keeps its token, and so is never outranked by its own old lease.
     pub fn outranks(&self, newcomer: &Holder) -> bool {
         self.rank >= newcomer.rank && self.token != newcomer.token
     }
@@ -97,22 +101,22 @@ impl Holder {
 #[serde(rename_all = "snake_case")]
 pub enum Presence {
     Live(Holder),
-    /// A one-shot watcher ended a moment ago, and the next is expected.
+    /// A `ccarm --once` watcher ended recently, and the next watcher is expected.
     Lingering(Holder),
-    /// The watcher runs, but has not beaten for this long.
+    /// The watcher is running, but has not refreshed the lease for this long.
     Wedged(Holder, Duration),
     /// The watcher runs, and says that nothing reads its output.
     Unread(Holder),
     /// The watcher died without giving the lease up.
     Dead,
     Absent,
-    /// A process holds the lock, and its lease cannot be understood.
+    /// A process holds the lock, but the lease file cannot be parsed.
     Unreadable,
-    /// It is on another host, which cannot be asked, for this reason.
+    /// The session is on another host, which cannot be asked. The string says why.
     OutOfTouch(String),
 }
 
-/// A watcher's standing with its lease.
+/// Whether a watcher still holds the lease that it took.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LeaseState {
     Held,
@@ -121,7 +125,7 @@ pub enum LeaseState {
     Deleted,
 }
 
-/// Lines appended to a lease after its first.
+/// Markers that are appended to a lease file, after the line of JSON.
 const SUPERSEDED: &str = "superseded\n";
 const LINGERING: &str = "lingering\n";
 
@@ -137,7 +141,7 @@ impl SessionMailbox {
 }
 
 impl LeaseFile<'_> {
-    /// Looks at the lease as it is now.
+    /// Reads the lease, to find out whether a watcher is listening now.
     pub fn presence(&self) -> Result<Presence> {
         let name = self.own.name("armed");
         let failed = |source| self.own.root().error(&name, source);
@@ -171,7 +175,8 @@ impl LeaseFile<'_> {
         }
     }
 
-    /// As [`SessionMailbox::presence`], but gives a stale watcher until `deadline` to beat: after a laptop's sleep, all look stale.
+    /// As [`Self::presence`], but waits until `deadline` for a stale lease to be refreshed. Every lease looks stale
+    /// just after a laptop wakes from sleep.
     pub fn presence_by(&self, deadline: Instant) -> Result<Presence> {
         loop {
             match self.presence()? {
@@ -181,7 +186,8 @@ impl LeaseFile<'_> {
         }
     }
 
-    /// Takes the lease if `holder` may. A hand-started watcher always may.
+    /// Takes the lease for `holder`. Returns `None` if a live watcher outranks `holder`.
+    /// A manually started watcher always gets the lease.
     pub fn arm(&self, holder: &Holder) -> Result<Option<Lease>> {
         self.own.reserve_spelling()?;
         let outranked = |presence| matches!(presence, Presence::Live(other) if other.outranks(holder));
@@ -197,7 +203,8 @@ impl LeaseFile<'_> {
         let previous =
             optional(self.own.root().open_unshared(&name, APPEND.difference(nix::fcntl::OFlag::O_CREAT)))?.flatten();
         let file = self.own.root().replace_with(&name, &[json(holder).as_slice(), b"\n"].concat(), File::lock)?;
-        // The mark outlasts this lease, so a watcher that was stopped cannot take "no lease" for a deleted mailbox.
+        // Mark the old lease file, which the old watcher still has open. If that watcher is stopped and resumes after
+        // the new lease is gone too, the mark tells it that it was superseded and that the mailbox was not deleted.
         if let Some(previous) = previous {
             let _ = self.own.root().write(&name, &previous, SUPERSEDED.as_bytes());
         }
@@ -220,7 +227,7 @@ impl LeaseFile<'_> {
     }
 }
 
-/// A held lease. Dropping it gives it up.
+/// A held lease. Dropping the value gives up the lease.
 #[derive(Debug)]
 pub struct Lease {
     session_mailbox: SessionMailbox,
@@ -245,7 +252,7 @@ impl Lease {
         self.stamp(SystemTime::now())
     }
 
-    /// Tells senders that nothing reads this watcher's output. The next beat takes it back.
+    /// Tells senders that nothing reads this watcher's output. The next `beat` clears the mark.
     pub fn mark_unread(&self) -> Result<()> {
         self.stamp(SystemTime::UNIX_EPOCH)
     }
@@ -255,7 +262,7 @@ impl Lease {
         self.file.set_times(FileTimes::new().set_modified(time)).map_err(failed)
     }
 
-    /// Leaves the lease behind when it is dropped, so that sends are accepted for a while longer.
+    /// Keeps the lease file after this value is dropped, so that sends are accepted for a while longer.
     pub fn linger(&mut self) {
         self.lingers = true;
     }

@@ -1,18 +1,18 @@
-//! What a sender asks for, and the envelope that this gives. The commands and the documented API both send through here.
+//! Building an envelope from what a sender asks for. The commands and the documented API both use this code.
 
 use std::time::Duration;
 
 use crate::{AttachedFile, Awaited, Endpoint, Envelope, Mailbox, Message, Name, Sender};
 
-/// What is the same for every recipient of one send.
+/// The content and options of one send, which are the same for every recipient.
 #[derive(Default)]
 pub struct Letter<'a> {
     pub from: Sender,
     pub body: &'a [u8],
     pub files: &'a [AttachedFile],
-    /// Whether the message must start no turn.
+    /// Whether the message must not start a turn.
     pub quiet: bool,
-    /// The message that this one replies to.
+    /// The earlier message that this message replies to.
     pub re: Option<Message>,
     /// A second send with the same key to the same recipient sends nothing.
     pub key: Option<&'a str>,
@@ -22,9 +22,9 @@ pub struct Letter<'a> {
 
 /// One recipient of a send.
 pub struct Destination {
-    /// The endpoint that the sender named, or that holds `name`.
+    /// The endpoint that the sender named, or the holder of `name` if the sender used a name.
     pub addressed: Endpoint,
-    /// Where the forwards from `addressed` lead.
+    /// The endpoint that gets the message, after following any forwards from `addressed`.
     pub to: Endpoint,
     pub name: Option<Name>,
 }

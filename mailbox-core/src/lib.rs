@@ -123,7 +123,8 @@ pub use error::{BadBody, Distrust, Error, Result};
 pub use id::{MessageId, SessionId};
 pub use mailbox::Mailbox;
 
-/// What ccmail's engine needs beyond the documented API. It may change in any release, as may every hidden item.
+/// What ccmail's engine needs beyond the documented API.
+/// This module, like every hidden item, may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::admission::{Admission, Gate, ReaderRole};

@@ -6,15 +6,16 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use crate::envelope::Line;
 use crate::{Clock, Endpoint, Envelope, MAX_BODY_BYTES, Message, MessageId, ReaderId, Sender, SessionMailbox};
 
-/// The base64 of the largest body, with room to tell a larger one.
+/// The length of the largest body in base64, plus a margin so that a body over the limit can be detected.
 const MAX_LINE_BYTES: u64 = MAX_BODY_BYTES as u64 / 3 * 4 + 64;
 
-/// Stands for the `n` of the inbox, which nobody has claimed yet.
+/// The claim number (`InflightName::n`) that is used for the inbox itself, which nobody has claimed yet.
 pub(crate) const UNCLAIMED: u64 = 0;
 
 /// The name of an inflight file: `<session>.inflight.<watcher>.<n>`.
 ///
-/// `n` is the time of the claim in microseconds. Adoption keeps it, so it orders files and names their plain lines.
+/// `n` is the time of the claim in microseconds, and does not change when another watcher adopts the file. So `n`
+/// orders the files, and goes into the ids of scripts' plain lines.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct InflightName {
     pub n: u64,
@@ -26,7 +27,7 @@ impl InflightName {
         InflightName { n, name: format!("{session}.inflight.{watcher}.{n}") }
     }
 
-    /// The number of a claim that is made now, given the latest earlier one.
+    /// The number for a new claim: the current time, or one more than the `latest` claim's number if that is higher.
     pub fn number_after(latest: Option<&InflightName>, clock: &Clock) -> u64 {
         latest.map_or(0, |file| file.n.saturating_add(1)).max(clock.now_micros())
     }
@@ -50,7 +51,8 @@ pub(crate) enum LineEntry {
     },
 }
 
-/// Whether a file can still grow. Once it cannot, a last line with no newline is torn, and not merely late.
+/// Whether a file can still grow. A last line with no newline may be unfinished while the file can grow,
+/// and is torn once the file cannot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Writers {
     MayGoOn,
@@ -107,7 +109,8 @@ impl<'a> Lines<'a> {
         };
         match line {
             Line::Enveloped(mut envelope, body) => {
-                // The file that a line is in decides whose it is. Nothing in an envelope picks a path.
+                // The recipient is the session whose file holds the line.
+                // An envelope is untrusted, so must not choose a path.
                 envelope.to = self.session_mailbox.session.clone();
                 LineEntry::Mail { envelope, body, plain: false }
             }
@@ -123,7 +126,8 @@ impl<'a> Lines<'a> {
     }
 }
 
-/// Sorts messages, given in file order, by sequence number. A plain line has none, and stays behind the line before it.
+/// Sorts messages, given in file order, by sequence number.
+/// A script's plain line has no number, and is sorted behind the lines that precede it.
 pub(crate) fn sort_for_delivery(messages: &mut [Message]) {
     let mut highest = 0;
     for Message { envelope, .. } in messages.iter_mut() {

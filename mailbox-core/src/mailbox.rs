@@ -13,7 +13,7 @@ use crate::routes::MAX_FORWARDS;
 use crate::survey::Survey;
 use crate::{Clock, Endpoint, Error, Message, MessageId, Result, Seams, SessionMailbox, random_token};
 
-/// One user's mailbox: a folder that any number of processes share. A clone is cheap, and any thread may use one.
+/// One user's mailbox: a folder that any number of processes share. Cloning is cheap, and any thread may use a clone.
 #[derive(Clone, Debug)]
 pub struct Mailbox {
     pub(crate) root: Arc<Dir>,
@@ -21,12 +21,12 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    /// Opens the mailbox that ccmail's commands use: the one at `$CCREAD_MAILBOX`, or else `~/.claude/mailbox`.
+    /// Opens the mailbox that ccmail's commands use: `$CCREAD_MAILBOX`, or else `~/.claude/mailbox`.
     pub fn open_default() -> Result<Mailbox> {
         Mailbox::open(Mailbox::path_under(&std::env::home_dir().unwrap_or_else(|| PathBuf::from("/nonexistent"))))
     }
 
-    /// Opens the mailbox at `path`, creating it if need be. One that another user owns or can write is refused.
+    /// Opens the mailbox at `path`, creating it if need be. A mailbox that another user owns or can write is refused.
     pub fn open(path: impl AsRef<Path>) -> Result<Mailbox> {
         let given = path.as_ref();
         let path = &std::path::absolute(given).map_err(|source| Error::Io { path: given.to_owned(), source })?;
@@ -43,7 +43,7 @@ impl Mailbox {
         Ok(mailbox)
     }
 
-    /// The folder that it is in.
+    /// The mailbox's folder.
     pub fn path(&self) -> &Path {
         self.root.path()
     }
@@ -51,12 +51,12 @@ impl Mailbox {
 
 #[doc(hidden)]
 impl Mailbox {
-    /// Opens the mailbox at `path`, if there is one.
+    /// Opens the mailbox at `path`. Returns `None` if the folder does not exist.
     pub fn open_existing(path: &Path) -> Result<Option<Mailbox>> {
         Ok(optional(Dir::root(path, Seams::default()))?.map(|root| Mailbox { root: Arc::new(root), survey: None }))
     }
 
-    /// The same folder, with a clock and a fault hook of its own.
+    /// Opens the same mailbox again, with the clock and the fault hook in `seams`.
     pub fn with_seams(&self, seams: Seams) -> Result<Mailbox> {
         Ok(Mailbox { root: Arc::new(Dir::root(self.path(), seams)?), survey: None })
     }
@@ -65,23 +65,25 @@ impl Mailbox {
         self.root.clock()
     }
 
-    /// Where the mailbox of the user with this home folder is.
+    /// The mailbox's path for the user whose home folder is `home`. `$CCREAD_MAILBOX` overrides the default.
     pub fn path_under(home: &Path) -> PathBuf {
         let chosen = std::env::var_os("CCREAD_MAILBOX").and_then(|path| std::path::absolute(path).ok());
         chosen.unwrap_or_else(|| home.join(".claude/mailbox"))
     }
 
-    /// The same mailbox, ready for one visit to each of many sessions. Its answers are as current as any others.
+    /// The same mailbox with a cached listing of the top folder, which makes visiting many sessions fast. The listing
+    /// is checked before use, so results are as current as without the cache.
     pub fn surveyed(&self) -> Result<Mailbox> {
         Ok(Mailbox { root: Arc::clone(&self.root), survey: Some(Arc::new(Survey::take(&self.root)?)) })
     }
 
-    /// The same mailbox, surveyed if that pays for one visit to each of `count` sessions.
+    /// The same mailbox, with a cached listing (see `surveyed`) if visiting `count` sessions makes
+    /// the cache worthwhile.
     pub fn for_visits_to(&self, count: usize) -> Result<Mailbox> {
         if count > 4 { self.surveyed() } else { Ok(self.clone()) }
     }
 
-    /// When a file in its top folder was last made, renamed or deleted.
+    /// When a file in the mailbox's top folder was last created, renamed or deleted.
     pub fn last_change(&self) -> Option<crate::time::Millis> {
         self.root.modified(".")
     }
@@ -110,12 +112,12 @@ impl Mailbox {
         Ok(names.iter().filter_map(|name| name.split_once('.')?.0.parse().ok()).collect())
     }
 
-    /// The sessions that have any unreleased line. Only these can have mail waiting.
+    /// The sessions that have an inflight file or a non-empty inbox. Only these sessions can have mail waiting.
     pub fn sessions_with_lines(&self) -> Result<BTreeSet<Endpoint>> {
         let filled = |name: &String| {
             let (session, ending) = name.split_once('.')?;
             let has_lines = ending.starts_with("inflight.") || (ending == "inbox" && self.root.stat(name)?.st_size > 0);
-            session.parse().ok().filter(|_| has_lines)
+            if has_lines { session.parse().ok() } else { None }
         };
         Ok(self.root.list("")?.iter().filter_map(filled).collect())
     }
@@ -144,7 +146,8 @@ impl Mailbox {
     pub fn find_all(&self, ids: &HashSet<MessageId>) -> Result<HashMap<MessageId, Message>> {
         let mut found = HashMap::new();
         self.visit_all(ids, |message| {
-            // A message that has moved has a record in each session that it was in.
+            // A message that has moved has a record in each session that it passed through.
+            // Prefer the last session's record.
             if message.status.moved_to.is_none() || !found.contains_key(message.id()) {
                 found.insert(message.id().clone(), message);
             }
@@ -170,7 +173,8 @@ impl Mailbox {
         Ok(())
     }
 
-    /// Follows a message that has moved to where it is now, finishing any move that is under way or was cut short.
+    /// Updates a `message` that has moved to its state in the session that has it now.
+    /// Finishes any move that is under way or was interrupted.
     pub fn catch_up(&self, message: &mut Message) -> Result<()> {
         for _ in 0..MAX_FORWARDS {
             if message.status.moved_to.is_none() || message.status.pruned {
@@ -192,7 +196,8 @@ impl Mailbox {
         for _ in 0..MAX_FORWARDS {
             let Some(next) = &message.status.moved_to else { break };
             match self.for_session(next).inbox().find(id)? {
-                // A record with fewer moves is from an earlier stay there, so this move is still under way.
+                // The target's record has fewer moves, so dates from an earlier stay in that session.
+                // This move is unfinished.
                 Some(earlier) if earlier.envelope.moves < message.envelope.moves => break,
                 Some(moved) => message = moved,
                 None => {

@@ -3,14 +3,15 @@
 use crate::record::moved_record;
 use crate::{Endpoint, Envelope, Message, RecordEvent, Result, Sender, SessionMailbox, State};
 
-/// Who takes over mail that moves.
+/// The kind of session that a message moves to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MoveTarget {
-    /// The same client, under a new id. What it has queued may still reach the model.
+    /// The same client, under a new session id. Mail that the client has already queued may still reach the model.
     SameClient,
-    /// Another session, in the place of one that has stopped.
+    /// Another session, which replaces a session that has stopped.
     OtherSession,
-    /// The holder of the message's name. What the earlier holder may have been shown stays with that one.
+    /// The new holder of the name that the message was sent to.
+    /// Mail that the earlier holder may have been shown does not move.
     NameHolder,
 }
 
@@ -26,13 +27,14 @@ impl SessionMailbox {
 }
 
 impl Moves<'_> {
-    /// The messages that could move: those that are not final, and those whose move a crash cut short.
+    /// The messages that could move: every message that is not final, and every message whose move is unfinished.
     pub fn movable(&self) -> Result<Vec<Message>> {
         let is_half_moved = |message: &Message| message.status.moved_to.is_some() && !message.status.copied;
         self.own.inbox().unreleased(|message| !message.status.is_final() || is_half_moved(message))
     }
 
-    /// Moves a message to the holder of its name, if that is another session. The caller keeps the names steady.
+    /// Moves a message that was sent to a name to the name's holder, if the holder is another session. The caller holds
+    /// the lock that keeps names from changing hands.
     pub fn pass_to_holder(&self, message: &mut Message) -> Result<()> {
         match self.own.mailbox.new_holder(message)? {
             Some(holder) => self.move_to(message, &holder, MoveTarget::NameHolder).map(drop),
@@ -40,9 +42,10 @@ impl Moves<'_> {
         }
     }
 
-    /// Moves a message to another session, under the same id. False means that it was no longer free to move.
+    /// Moves a message to another session, under the same id. Returns false if the message could no longer be moved.
     pub fn move_to(&self, message: &mut Message, to: &Endpoint, target: MoveTarget) -> Result<bool> {
-        // No new conversation has had the preview that the old one had.
+        // The new conversation has not seen what the old conversation was shown,
+        // so the message may need queueing again.
         let starts_over = match message.status.state {
             State::Previewed => target != MoveTarget::NameHolder,
             State::Handed | State::Unconfirmed => target == MoveTarget::OtherSession,
@@ -59,13 +62,17 @@ impl Moves<'_> {
         self.finish_move(message).map(|()| false)
     }
 
-    /// Finishes a move that another process began. The old line is released only after this.
+    /// Finishes a move that another process began. The old inbox line is released only once the move is finished.
     pub(crate) fn finish_move(&self, message: &mut Message) -> Result<()> {
-        let Some(to) = message.status.moved_to.clone().filter(|_| !message.status.copied) else { return Ok(()) };
-        // A record there that is still open may have no line yet. A second line is cheaper than the search for a first.
+        let Some(to) = message.status.moved_to.clone() else { return Ok(()) };
+        if message.status.copied {
+            return Ok(());
+        }
+        // If the target's record is not final, the target may have no inbox line yet, so the message is copied again.
+        // Writing a duplicate line is harmless, and cheaper than searching for the first line.
         let has_arrived = |there: Message| match (there.envelope.moves, message.envelope.moves) {
             _ if there.status.moved_to.is_none() => there.status.is_final(),
-            // Format 1 does not count moves.
+            // Format 1 does not count moves, so compare the times instead.
             (0, 0) => there.status.changed_at >= message.status.changed_at,
             (theirs, ours) => theirs > ours,
         };
@@ -81,7 +88,8 @@ impl Moves<'_> {
             formerly_to: Some(self.own.session.clone()),
             moves: message.envelope.moves.saturating_add(1),
             spooled_ns: None,
-            // A plain line only borrows its number from the line before it, and takes one of its own where it arrives.
+            // A script's plain line only borrowed a sequence number from the preceding line.
+            // Zero makes the target assign one.
             seq: if message.envelope.from == Sender::unidentified() { 0 } else { message.envelope.seq },
             ..message.envelope.clone()
         };

@@ -1,4 +1,4 @@
-//! A session's watches and bookmarks. The mailbox stores these files, and the engine knows what they hold.
+//! A session's watches and bookmarks. The mailbox only stores these files, and the engine defines their content.
 
 use std::fs::File;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use crate::{Endpoint, Result, SessionMailbox};
 
 const WATCHES: &str = "watches";
 
-/// A session's standing watches, locked against other changes. What the file holds is the engine's concern.
+/// The file of a session's standing watches, locked against changes by other processes. The engine defines the content.
 pub struct WatchFile {
     session_mailbox: SessionMailbox,
     _lock: File,
@@ -19,7 +19,7 @@ impl WatchFile {
         self.session_mailbox.notes().watches()
     }
 
-    /// Replaces the content durably, or with `None` deletes it.
+    /// Replaces the file's content durably. `None` deletes the file.
     pub fn write(&self, content: Option<&[u8]>) -> Result<()> {
         self.session_mailbox.in_spool(|spool| {
             match content {
@@ -43,12 +43,13 @@ impl SessionMailbox {
 }
 
 impl Notes<'_> {
-    /// What the file of its watches holds, if it has any.
+    /// The content of the session's file of watches. `None` if the session has no watches.
     pub fn watches(&self) -> Result<Option<Vec<u8>>> {
         Ok(self.own.spool()?.map(|spool| spool.read(WATCHES)).transpose()?.flatten())
     }
 
-    /// What this session has read of session `read`, if it has had to keep that here.
+    /// This session's bookmark of how far it has read the session `read`. A bookmark is kept in the mailbox only if the
+    /// state folder could not be written, as in a sandbox.
     pub fn bookmark(&self, read: &Endpoint) -> Result<Option<Vec<u8>>> {
         const MAX_BYTES: u64 = 16 << 20;
         Ok(self.own.spool()?.map(|spool| spool.read_up_to(&format!("{read}.read"), MAX_BYTES)).transpose()?.flatten())

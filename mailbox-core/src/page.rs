@@ -1,11 +1,13 @@
-//! How much a command prints at once for an agent, which cuts long output.
+//! Limits on how much a command prints at once, because agents truncate long output.
 
-/// It is in bytes, which is what the tightest agent counts.
+/// The most that one page of output holds. The limit is in bytes, because the strictest agent counts bytes.
 pub const MAX_PAGE_BYTES: usize = 8000;
-/// The most of one text that a page holds. The rest is room for what names the text, and the next command.
+/// The most bytes of one text that a page holds.
+/// The rest of the page is for the header, and for the command that prints the next part.
 pub const PART_BYTES: usize = 6400;
 
-/// Joins `pieces`, none of which is longer than a part, into parts. The cuts depend on the pieces alone.
+/// Joins `pieces` into parts of at most `PART_BYTES`. No piece may be longer than that.
+/// The same pieces always give the same parts.
 pub fn parts<S: AsRef<str> + Into<String>>(pieces: impl IntoIterator<Item = S>) -> Vec<String> {
     let mut parts: Vec<String> = Vec::new();
     for piece in pieces {
@@ -17,7 +19,8 @@ pub fn parts<S: AsRef<str> + Into<String>>(pieces: impl IntoIterator<Item = S>) 
     parts
 }
 
-/// Whether `bytes` more go on a page that has `printed`, and has to keep `reserved`. The first always do.
+/// Whether `bytes` more fit on a page that already holds `printed` bytes and has to keep `reserved` bytes free.
+/// Anything fits on an empty page.
 pub fn fits(printed: usize, bytes: usize, reserved: usize) -> bool {
     printed == 0 || printed + bytes + reserved <= MAX_PAGE_BYTES
 }

@@ -1,8 +1,8 @@
 //! Proof that something was done outside a sandbox.
 //!
-//! A sandbox can write anything into the mailbox, so no field there shows where it came from. A sandbox can read the
-//! user's files too, which rules out a secret key. What it cannot do is create a file in the user's state folder. So a
-//! proof is an empty file there, named after a hash of what it proves.
+//! A sandbox can write anything into the mailbox, so no field in the mailbox shows who wrote it. A sandbox can read the
+//! user's files too, which rules out a secret key. But a sandbox cannot create a file in the user's state folder. So a
+//! proof is an empty file in the state folder, named after a hash of the fact that it proves.
 
 use std::collections::HashSet;
 use std::fs::{DirBuilder, File};
@@ -18,13 +18,15 @@ use crate::envelope::json;
 use crate::filesystem::{retry_creation, sync_all};
 use crate::{Endpoint, Envelope, Mailbox, MessageId, Presence, Result, SessionMailbox};
 
-/// A proof is written before what it proves, so a young one is kept even though that is not there.
+/// How long a proof is kept although its message or session is missing. A proof is written before its subject exists.
 const GRACE: Duration = Duration::from_secs(3600);
 
-/// An empty file in a mailbox that a release with proofs has made. It only ever makes the rules stricter.
+/// An empty file that marks a mailbox as created by a release that writes proofs. The mark only makes the rules
+/// stricter, so a sandbox gains nothing by forging it.
 const PROOFS_REQUIRED: &str = "proofs-required";
 
-/// What a proof says. It is kept for as long as the mailbox has its subject, a message or a session.
+/// A statement that a proof vouches for. The proof is kept for as long as the mailbox has the fact's subject,
+/// which is a message or a session.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fact(String);
 
@@ -38,12 +40,14 @@ impl Fact {
         Fact(format!("{subject}.{:x}", hash.finalize()))
     }
 
-    /// That a message is from a sender whose mail its recipient takes. A move to another session keeps this true.
+    /// The fact that a message comes from a sender whose mail the recipient accepts. The fact stays the same when the
+    /// message moves to another session.
     ///
-    /// `content` is the body. For mail to another host, the attachments follow it.
+    /// `content` is the body. For mail to another host, `content` is the body and then the attachments.
     pub fn mail(envelope: &Envelope, content: &[&[u8]]) -> Fact {
         let Envelope { id, to, from, kind, re, attachments, far, .. } = envelope;
-        // A send to another host is given the session's stand-in, and stores the host's outbox.
+        // For mail to another host, `to` is the far session before the send, and the host's outbox once stored. Both
+        // forms have to give the same fact.
         let host = to.far().map(|(host, _)| host).or_else(|| to.outbox_of());
         let route = far.as_ref().map(|route| (host, &route.to, &route.name));
         let files: Vec<(String, u64)> = attachments.iter().map(|file| (file.name(), file.size)).collect();
@@ -51,17 +55,17 @@ impl Fact {
         Fact::new(id.as_str(), &[&[&head[..]], content].concat())
     }
 
-    /// A fact that only shows whether proofs can be written at all.
+    /// A fact that is written only to test whether this process can write proofs.
     pub fn probe() -> Fact {
         Fact::new("", &[b"outside a sandbox"])
     }
 
-    /// See [`Proofs::have_begun`].
+    /// The fact that everything from before proofs existed has been given a proof. See [`Proofs::have_begun`].
     pub fn begun() -> Fact {
         Fact::new("", &[b"begun"])
     }
 
-    /// That `asker` waits, or has waited, for an answer to `question`.
+    /// The fact that `asker` waits, or has waited, for an answer to `question`.
     pub fn question(question: &MessageId, asker: &Endpoint) -> Fact {
         Fact::new(question.as_str(), &[b"question", asker.as_str().as_bytes()])
     }
@@ -70,7 +74,8 @@ impl Fact {
 /// One mailbox's proofs.
 #[derive(Clone, Debug)]
 pub struct Proofs {
-    /// The default place comes first, since every reader looks there whatever its own `XDG_STATE_HOME` is.
+    /// The folders that may hold proofs. The default folder comes first, since every reader looks in the default
+    /// folder, whatever the reader's `XDG_STATE_HOME` is.
     folders: Vec<PathBuf>,
 }
 
@@ -83,7 +88,8 @@ impl Proofs {
         Proofs { folders: default.into_iter().chain(chosen).map(|state| state.join(&own)).collect() }
     }
 
-    /// Whether what an earlier release left has been proven, so that whatever has no proof now is confined.
+    /// Whether everything that a release without proofs left in the mailbox has been given a proof. From then on,
+    /// anything with no proof counts as coming from a sandbox.
     pub fn have_begun(&self) -> bool {
         self.has(&Fact::begun())
     }
@@ -97,12 +103,12 @@ impl Proofs {
         self.folders.iter().any(|folder| folder.join(&fact.0).exists())
     }
 
-    /// Writes the proof of `fact`. False means that the system refused, as it does in a sandbox.
+    /// Writes the proof of `fact`. Returns false if the system refused the write, as happens in a sandbox.
     pub fn write(&self, fact: &Fact) -> Result<bool> {
         Ok(self.write_somewhere(fact)?.is_some())
     }
 
-    /// Returns the folder that took the proof.
+    /// Writes the proof in the first folder that can be written, and returns that folder.
     fn write_somewhere(&self, fact: &Fact) -> Result<Option<&PathBuf>> {
         for folder in &self.folders {
             let path = folder.join(&fact.0);
@@ -110,7 +116,8 @@ impl Proofs {
             let with_folder = |_| DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| create());
             match create().or_else(with_folder) {
                 Ok(_) => return Ok(Some(folder)),
-                // Taking a full disk for a sandbox would hold mail for a wrong reason.
+                // Report a full disk as an error. Mistaking a full disk for a sandbox would hold
+                // the mail for a wrong reason.
                 Err(source) if matches!(source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
                     return Err(crate::Error::Io { path, source });
                 }
@@ -122,7 +129,8 @@ impl Proofs {
 
     /// As [`Proofs::write`], for mail to a session with this `presence`.
     ///
-    /// Mail that may wait for long gets a proof that survives power loss. Without its proof, mail is held and not lost.
+    /// If no watcher is live, the mail may wait for a long time, so the proof is synced. Otherwise the sync is skipped:
+    /// if power loss erases the proof, the mail is held, and is not lost.
     pub fn write_for(&self, presence: &Presence, fact: &Fact) -> Result<bool> {
         let folder = self.write_somewhere(fact)?;
         if !matches!(presence, Presence::Live(_))
@@ -150,7 +158,7 @@ impl Proofs {
                 let names = spool.list("")?;
                 subjects.extend(names.iter().filter_map(|name| Some(name.split_once('.')?.0.to_owned())));
             }
-            // A small body may be only in its line.
+            // A small body may be only in the inbox line, with no file in the spool.
             subjects.extend(
                 mailbox.for_session(&session).inbox().pending()?.iter().map(|message| message.id().to_string()),
             );
@@ -176,32 +184,34 @@ impl Proofs {
 
 #[doc(hidden)]
 impl Mailbox {
-    /// Where this fails, the mailbox is taken for an earlier release's until proofs have begun.
+    /// Marks a new mailbox as created by a release that writes proofs. If the write fails, the mailbox is treated as an
+    /// earlier release's until [`Proofs::have_begun`] is true.
     pub(crate) fn mark_as_requiring_proofs(&self) {
         let _ = self.root.replace(PROOFS_REQUIRED, b"");
     }
 
-    /// Whether a release with no proofs may have left anything in it.
+    /// Whether an earlier release, which wrote no proofs, may have left anything in the mailbox.
     pub fn may_predate_proofs(&self) -> bool {
         self.root.stat(PROOFS_REQUIRED).is_none()
     }
 }
 
 impl Presence {
-    /// Whether anything may ask for the proof of `envelope`, which is to a session with this presence.
+    /// Whether a sender should write a proof for `envelope`, given that the recipient has this presence.
     pub fn calls_for_proof(&self, envelope: &Envelope) -> bool {
-        // Quiet mail may outlast the watcher.
+        // Quiet mail always gets a proof, because quiet mail may still be waiting when another watcher takes over.
         let is_taken_as_it_is = matches!(self, Presence::Live(holder) if holder.needs_no_proof) && !envelope.quiet;
         envelope.from.is_person() || envelope.far.is_some() || !(is_taken_as_it_is || envelope.to.is_person())
     }
 }
 
 impl SessionMailbox {
-    /// Proves the waiting mail that a release with no proofs has left, which is then delivered as it would have been.
+    /// Writes proofs for the waiting mail that a release without proofs left,
+    /// so that the upgrade does not hold that mail.
     pub fn prove_waiting(&self, proofs: &Proofs) -> Result<()> {
         for message in self.inbox().pending()?.iter().filter(|message| !message.envelope.confined) {
             let envelope = &message.envelope;
-            // What cannot be read is never shown.
+            // A message whose body cannot be read is never shown, and so needs no proof.
             let Ok(body) = self.bodies().read(envelope, message.place.as_ref()) else { continue };
             let files = if envelope.far.is_some() { self.bodies().attached_bytes(envelope)? } else { Vec::new() };
             let content: Vec<&[u8]> =

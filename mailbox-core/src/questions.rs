@@ -1,4 +1,4 @@
-//! A command's claim on the answer to its question, which keeps the asker's watcher from delivering that answer too.
+//! A command's claim on the answer to its question, which keeps the asker's watcher from delivering the answer too.
 
 use std::fs::File;
 use std::time::{Duration, SystemTime};
@@ -6,10 +6,11 @@ use std::time::{Duration, SystemTime};
 use crate::time::Millis;
 use crate::{Endpoint, Envelope, Fact, Mailbox, Message, MessageId, Proofs, ReplyKind, Result, SessionMailbox};
 
-/// A command that has not renewed its claim on an answer for this long has been stopped.
+/// A command that has not renewed its claim on an answer for this long is assumed to be stopped.
 const CLAIM_STALE_AFTER: Duration = Duration::from_secs(15);
 
-/// While this lives, the asker's watcher leaves answers to one question alone. A killed asker's claim ends with it.
+/// While this guard lives, the asker's watcher does not deliver answers to one question. The claim is a lock, and so
+/// ends if the asking command is killed.
 pub struct AnswerClaim {
     session_mailbox: SessionMailbox,
     name: String,
@@ -17,7 +18,8 @@ pub struct AnswerClaim {
 }
 
 impl AnswerClaim {
-    /// Shows that the asker still runs. If this fails, the answer may come by the watcher too.
+    /// Renews the claim, to show that the asking command still runs.
+    /// If renewing fails, the watcher may deliver the answer too.
     pub fn beat(&self) {
         let _ = self.lock.set_modified(SystemTime::now());
     }
@@ -25,7 +27,8 @@ impl AnswerClaim {
 
 impl Drop for AnswerClaim {
     fn drop(&mut self) {
-        // Commands that wait for one answer share the file. Only the last can lock it alone, and removes it.
+        // Commands that wait for the same answer share the lock file. Only the last command can get an exclusive lock,
+        // and that command removes the file.
         if let (Ok(()), Ok(Some(spool))) = (self.lock.try_lock(), self.session_mailbox.spool()) {
             let _ = spool.remove(&self.name);
         }
@@ -53,12 +56,12 @@ impl SessionMailbox {
 }
 
 impl Questions<'_> {
-    /// Notes the latest question that this session has put to `asked`, so that `asked` can find it without a search.
+    /// Notes the latest question from this session to `asked`, so that `asked` can find the question without a search.
     pub fn note(&self, asked: &Endpoint, question: &MessageId) -> Result<()> {
         self.own.in_spool(|spool| spool.replace(&format!("{asked}.awaits"), question.as_str().as_bytes()).map(drop))
     }
 
-    /// The question to `asked` whose answer a command of this session is waiting for.
+    /// The question to `asked` that a command of this session is waiting to have answered, if any.
     pub fn open_to(&self, asked: &Endpoint) -> Option<MessageId> {
         let of_asked = self.own.mailbox.for_session(asked).forwards().own_ids();
         self.own.forwards().own_ids().iter().filter_map(|own| own.spool().ok()?).find_map(|spool| {
@@ -75,12 +78,14 @@ impl Questions<'_> {
         Ok(claim)
     }
 
-    /// Whether a command is going to print the answer to `question`. One that is stopped must not hold up mail.
+    /// Whether a running command is going to print the answer to `question`. A stopped command's claim does not count,
+    /// so that the claim cannot hold up mail.
     pub fn is_answer_claimed(&self, question: &MessageId) -> bool {
         self.claim_renewed_at(question).is_some_and(|at| self.own.clock().distance(at) < CLAIM_STALE_AFTER)
     }
 
-    /// A command that waits for an answer can outlive the id under which it asked.
+    /// When the claim on the answer to `question` was last renewed. The session's earlier ids are searched too, because
+    /// `/clear` can change the id while a command waits.
     fn claim_renewed_at(&self, question: &MessageId) -> Option<Millis> {
         let name = format!("{question}.asking");
         self.own
@@ -92,7 +97,7 @@ impl Questions<'_> {
             .find_map(|spool| spool.modified(&name))
     }
 
-    /// Whether mail from `sender` that replies to `re` is the answer to a question that this session asked.
+    /// Whether `answer`, which replies to `re`, is the answer to a question that this session asked.
     pub fn is_own_answer(&self, re: &MessageId, answer: &Envelope, proofs: &Proofs) -> bool {
         if !self.own.forwards().own_ids().iter().any(|asker| proofs.has(&Fact::question(re, &asker.session))) {
             return false;
@@ -101,7 +106,8 @@ impl Questions<'_> {
         let _ = self.own.mailbox.catch_up(&mut question);
         let kind = self.own.mailbox.judge_reply(&answer.from, &answer.to, &question);
         let is_from_asked = matches!(kind, ReplyKind::Answer | ReplyKind::FromRecipientsHost);
-        // One question must not let its recipient drive the asker for ever.
+        // Only the first answer counts, unless that answer was withdrawn. Otherwise one question would let the asked
+        // session send the asker unproven mail for ever.
         let stands = |earlier: &MessageId| {
             let found = self.own.mailbox.find(earlier).ok().flatten();
             found.is_none_or(|one| !one.is_withdrawn())

@@ -1,7 +1,8 @@
-//! The one way from the mailbox to a reader. No other public function gives out a body.
+//! `MailReader`, through which every reader gets a message's text. No other public function returns a body.
 //!
-//! A [`MailReader`] wraps a message in a [`Sealed`], which tells only its size. Claiming that applies the policy and
-//! writes the record, and only then gives a [`Parcel`] with the text. Its [`Ticket`] records whether it was read.
+//! [`MailReader::wrap`] formats a message as a [`Sealed`], which reveals only its size. [`MailReader::claim`] applies
+//! the inbound policy and records the push, and only then returns a [`Parcel`] with the text. The parcel's [`Ticket`]
+//! records whether the consumer read the text.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -19,32 +20,35 @@ use crate::{
     ReaderId, ReaderRole, RecordEvent, Result, Sender, SessionMailbox, State, text,
 };
 
-/// From here on, a showing that changes nothing else is not recorded, so that a record stays small.
+/// After this many pushes of one message, a push that does not deliver the message is not recorded,
+/// so that the record stays small.
 const MAX_RECORDED_SHOWINGS: u32 = 100;
-/// The most events that one admission can need, with room for races.
+/// The most events that admitting one message may need to record, with a margin for races with other processes.
 const MAX_RULINGS: usize = 8;
-/// How long a reader waits for a name that is changing hands. After that, its mail waits for the next look.
+/// How long a reader waits for a name that is changing hands.
+/// After the timeout, mail to the name is left for the reader's next pass.
 const MOVE_TIMEOUT: Duration = Duration::from_millis(500);
 const READING_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What a reader's records say about it.
+/// The program or model that a reader passes mail to, as the record of each push describes it.
 #[derive(Clone, Debug)]
 pub struct Consumer {
     pub by: ReaderId,
-    /// Whether a transcript can confirm what it is given.
+    /// Whether a transcript can confirm what the consumer is given.
     pub receipts: bool,
-    /// The agent process that it serves.
+    /// The agent process that the reader serves.
     pub client: Option<String>,
-    /// What its lease calls its channel, if it is a watcher's.
+    /// The channel's name as the lease gives it, if the reader is a watcher.
     pub channel: Option<String>,
-    /// Whether it is given a command's output, which a client shows only when it collects it.
+    /// Whether the mail goes out as a command's output. The model sees such output only once the client collects it.
     pub collects: bool,
-    /// Whether it acts with no prompt, and so is shown only proven mail and the answers to its own questions.
+    /// Whether the consumer acts with no permission prompt,
+    /// and so is shown only proven mail and the answers to its own questions.
     pub needs_proof: bool,
 }
 
 impl Consumer {
-    /// The reader of one command's output, which no transcript confirms.
+    /// The consumer of one command's output, with no transcript to confirm what was shown.
     pub fn of_command() -> Consumer {
         Consumer {
             by: ReaderId::random(),
@@ -60,17 +64,17 @@ impl Consumer {
 /// How a message is to be shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
-    /// One Monitor event: whole if it fits, else a preview.
+    /// One Monitor event: the whole message if it fits, and otherwise a preview.
     Event(Trim),
     /// A frame with all of the text.
     Whole,
-    /// Whole if it fits a page, else a preview.
+    /// The whole message if it fits a page, and otherwise a preview.
     Page,
-    /// One page of it, counted from 1.
+    /// One part of the message, counted from 1. Each part fits a page.
     Part(usize),
     /// All of the text, with no frame.
     Bare,
-    /// No text, for a link, which takes the bytes.
+    /// No text. A link uses this layout, and takes the body from [`Parcel::bytes`].
     Bytes,
     /// At most this many characters, on one line.
     Excerpt(usize),
@@ -85,34 +89,35 @@ pub struct MailReader {
     proofs: OnceLock<Proofs>,
 }
 
-/// A message that is laid out and not yet claimed.
+/// A message that is formatted and not yet claimed. Only the size of the text can be read.
 pub struct Sealed {
     parcel: Parcel,
     layout: Layout,
     form: Form,
     now: Millis,
-    /// Which part it is, and of how many, if there are several.
+    /// The part's number and the count of parts, if the layout is one part of a message that has several.
     part: Option<(usize, usize)>,
 }
 
-/// A message that its reader may now be shown.
+/// A claimed message, which the reader may now be shown.
 pub struct Parcel {
     pub envelope: Envelope,
     /// What to show, as the [`Layout`] asked.
     pub text: String,
     pub path: PathBuf,
-    /// Whether the reader may have had it before. A frame says so itself.
+    /// Whether the reader may have been shown the message before. A frame in `text` already has a line that says so.
     pub repeat: bool,
     pub ticket: Ticket,
     body: Body,
 }
 
-/// Says what became of a claim. If it is dropped, the message counts as possibly shown, and comes again, labelled.
+/// Records whether the consumer read a claimed message. If the ticket is dropped unused, the message counts as possibly
+/// shown, and comes again, labelled as a repeat.
 #[derive(Debug, Default)]
 pub struct Ticket {
     on_taken: Option<RecordEvent>,
     on_unsent: Option<RecordEvent>,
-    /// Whether a transcript can confirm it.
+    /// Whether a transcript can confirm the push.
     receipts: bool,
 }
 
@@ -125,18 +130,21 @@ impl MailReader {
         &self.session_mailbox
     }
 
-    /// Records what the policy, the clock and the message's name have decided, and says whether it may be shown.
+    /// Says whether the reader may be shown `message`. First records any hold, release, refusal or expiry that is due,
+    /// and moves the message if its name has a new holder.
     pub fn admit(&self, message: &mut Message) -> Result<Admission> {
         self.admit_with(message, None)
     }
 
-    /// `body` is what is about to be shown. The spool may have been changed since that was read.
+    /// As [`Self::admit`], but checks the proof against `body`, the bytes that are about to be shown. The file in the
+    /// spool may have been changed since `body` was read.
     fn admit_with(&self, message: &mut Message, body: Option<&Body>) -> Result<Admission> {
         let mailbox = &self.session_mailbox.mailbox;
         if self.role != ReaderRole::Unrestricted && mailbox.new_holder(message)?.is_some() {
-            let Some(_steady) = self.role.decides().then(|| mailbox.steady_names(MOVE_TIMEOUT)).flatten() else {
+            if !self.role.decides() {
                 return Ok(Admission::Elsewhere);
-            };
+            }
+            let Some(_steady) = mailbox.steady_names(MOVE_TIMEOUT) else { return Ok(Admission::Elsewhere) };
             self.session_mailbox.moves().pass_to_holder(message)?;
         }
         let gate = self.gate_for(message, body);
@@ -167,7 +175,8 @@ impl MailReader {
         let envelope = &message.envelope;
         let is_proven = || match body {
             Some(body) => self.is_proven(envelope, body),
-            // A text that is lost is never shown, and is reported as lost.
+            // A body that cannot be read is never shown.
+            // Let the message pass, so that it is reported as lost and not as held.
             None => self
                 .session_mailbox
                 .bodies()
@@ -182,7 +191,7 @@ impl MailReader {
         }
     }
 
-    /// Whether `message` has the proof that mail from this machine's person comes with.
+    /// Whether `message` is from the person at this machine, and has the proof for that claim.
     pub fn is_from_person(&self, message: &Message) -> bool {
         let body = self.session_mailbox.bodies().read(&message.envelope, message.place.as_ref());
         body.is_ok_and(|body| self.is_persons(&message.envelope, &body))
@@ -192,10 +201,11 @@ impl MailReader {
         envelope.from.is_person() && (self.is_proven(envelope, body) || !self.proofs().have_begun())
     }
 
-    /// Admits a backlog, given in the order of delivery. Returns what may be shown, and how much is withheld.
+    /// Admits a backlog, given in the order of delivery.
+    /// Returns the messages that may be shown, and how many are withheld.
     ///
-    /// An answer that a command waits for is left to that command. Mail that must wait keeps its sender's later mail
-    /// behind it.
+    /// An answer that a command is waiting for is left for that command to print. If a message has to wait, later
+    /// messages from the same sender wait too, so that they stay in order.
     pub fn admit_all<'m>(&self, backlog: &'m mut [Message]) -> Result<(Vec<&'m mut Message>, usize)> {
         let (mut granted, mut withheld) = (Vec::new(), 0);
         let (mut behind_policy, mut left_waiting) = (HashSet::new(), HashSet::new());
@@ -212,7 +222,8 @@ impl MailReader {
                 Admission::Granted if !behind_policy.contains(&sender) => granted.push(message),
                 Admission::Granted | Admission::Withheld => {
                     withheld += 1;
-                    // Mail with no proof may only claim its sender, so it keeps nothing behind it.
+                    // A message with no proof may have a forged sender,
+                    // so must not hold up the real sender's later mail.
                     let is_held = message.status.state == State::Held;
                     if is_held && self.gate_for(message, None) != Gate::ProvenOnly {
                         behind_policy.insert(sender);
@@ -225,7 +236,8 @@ impl MailReader {
         Ok((granted, withheld))
     }
 
-    /// Makes the recipient's commands take turns, so that they do not repeat each other. It gives up on a stuck one.
+    /// Takes the lock that makes the recipient's commands read in turn, so that two commands do not print the same
+    /// mail. Gives up after `READING_TIMEOUT`, in case the other command is stuck.
     pub fn take_turn(&self) -> Option<File> {
         self.role.manner()?;
         self.session_mailbox.spool().ok()??.lock("reading", READING_TIMEOUT).ok()
@@ -234,20 +246,23 @@ impl MailReader {
     pub fn wrap(&self, message: &Message, layout: Layout) -> Result<Sealed> {
         let body = self.session_mailbox.bodies().read(&message.envelope, message.place.as_ref())?;
         let (mut envelope, path) = (message.envelope.clone(), self.session_mailbox.bodies().path(message.id()));
-        // The link's process judges mail to another host, whose proof covers its attachments too.
+        // Show a sender who claims to be the person as unidentified, unless there is a proof. Mail to another host is
+        // checked by the link's process instead, because the proof of such mail covers the attachments too.
         if envelope.from.is_person() && envelope.far.is_none() && !self.is_persons(&envelope, &body) {
             envelope.from = Sender::unidentified();
         }
         let parcel = Parcel { envelope, text: String::new(), path, repeat: false, ticket: Ticket::default(), body };
         let mut sealed =
             Sealed { parcel, layout, now: self.session_mailbox.clock().now(), form: Form::Whole, part: None };
-        // Only the layout tells which part it is, and only the part whether it is a repeat.
+        // Whether a part is a repeat depends on `sealed.part`, which only `lay_out` sets.
+        // So `claim` decides for a part.
         let is_whole_repeat = !matches!(layout, Layout::Part(_)) && self.is_repeat(&sealed, &message.status);
         sealed.lay_out(is_whole_repeat)?;
         Ok(sealed)
     }
 
-    /// Claims a message against other readers and against `cancel`.
+    /// Records the push of a wrapped message, and returns the text.
+    /// The claim fails if another reader or `cancel` won the race.
     pub fn claim(&self, message: &mut Message, mut sealed: Sealed) -> Result<Claimed> {
         for _ in 0..MAX_RULINGS {
             match self.admit_with(message, Some(&sealed.parcel.body))? {
@@ -286,18 +301,20 @@ impl MailReader {
         }
     }
 
-    /// The bytes of each attachment of a claimed message. `None` stands for one that is damaged.
+    /// The bytes of each attachment of a claimed message. `None` stands for a damaged attachment.
     pub fn attachments(&self, parcel: &Parcel) -> Result<Vec<Option<Vec<u8>>>> {
         self.session_mailbox.bodies().attached_bytes(&parcel.envelope)
     }
 
-    /// The bytes of a claimed message's attachment, counted from 1. `None` if there is none such, or it is damaged.
+    /// The bytes of a claimed message's attachment, counted from 1.
+    /// `None` if the attachment does not exist or is damaged.
     pub fn attachment(&self, parcel: &Parcel, number: usize) -> Result<Option<Vec<u8>>> {
         let all = self.attachments(parcel)?;
         Ok(number.checked_sub(1).and_then(|at| all.into_iter().nth(at)?))
     }
 
-    /// Claims a backlog for one event that only counts it. `command` is what prints it. Each message gets a ticket.
+    /// Claims a backlog for a digest: one event that counts the messages and shows none of their text. `command` is the
+    /// command that the model should run to read the mail. Returns the digest, and a ticket for each claimed message.
     pub fn claim_digest(
         &self,
         backlog: &mut [&mut Message],
@@ -319,7 +336,8 @@ impl MailReader {
         Ok((text, tickets))
     }
 
-    /// The claim to record, unless showing `message` can change nothing that is known about it.
+    /// The push to record for showing `message`. `None` if the role records nothing, or the push would add nothing to
+    /// what is known about the message.
     fn push(&self, message: &Message, form: Form, part: Option<usize>) -> Option<Push> {
         let (manner, status) = (self.role.manner()?, &message.status);
         let Consumer { by, receipts, client, channel, collects, .. } = self.consumer.clone();
@@ -333,7 +351,7 @@ impl MailReader {
             form,
             receipts,
             client,
-            channel: channel.filter(|_| receipts),
+            channel: if receipts { channel } else { None },
             collected: collects,
             manner,
             part,
@@ -344,7 +362,7 @@ impl MailReader {
         let Parcel { envelope, body, .. } = &sealed.parcel;
         let had_it = match self.role {
             ReaderRole::Unrestricted => return false,
-            // The rest of a preview, or a further part, is what the reader was told to ask for.
+            // Showing the rest of a preview, or a further part, is not a repeat: the reader was told to ask for it.
             ReaderRole::Show | ReaderRole::MaybeRecipient => {
                 before.whole_exposures > 0
                     || sealed.part.is_some_and(|(number, _)| before.parts_exposed.contains(&number))
@@ -370,7 +388,7 @@ impl Sealed {
         self.parcel.text.len()
     }
 
-    /// Its length as Monitor counts.
+    /// The text's length in UTF-16 units, which is how Monitor counts.
     pub fn units(&self) -> usize {
         text::units(&self.parcel.text)
     }
@@ -397,7 +415,9 @@ impl Sealed {
                 (line, form)
             }
         };
-        (self.parcel.text, self.parcel.repeat, self.form) = (shown, repeat, form);
+        self.parcel.text = shown;
+        self.parcel.repeat = repeat;
+        self.form = form;
         Ok(())
     }
 }
@@ -409,7 +429,8 @@ impl Parcel {
     }
 }
 
-/// What a showing leaves of a message. Where no receipt can come, a fetch is final only if that is nothing.
+/// Whether some of a message is still to be fetched after a push. If no receipt can come, a fetch makes the message
+/// final only when nothing remains.
 #[derive(PartialEq, Eq)]
 enum Remainder {
     Nothing,
@@ -428,25 +449,25 @@ impl Ticket {
         Ticket { on_taken, on_unsent, receipts }
     }
 
-    /// Whether it matters to the mailbox that the text is read.
+    /// Whether [`Self::taken`] would record anything, so that the caller needs to find out if the text was read.
     pub fn awaits_reading(&self) -> bool {
         self.on_taken.is_some()
     }
 
-    /// Whether it stays owed until a transcript shows it.
+    /// Whether the message stays open until a transcript shows that the model saw the message.
     pub fn awaits_receipt(&self) -> bool {
         self.receipts
     }
 
-    /// The consumer has read all of it.
+    /// Records that the consumer has read all of the text.
     pub fn taken(self, session_mailbox: &SessionMailbox, message: &mut Message) -> Result<()> {
         self.on_taken.map_or(Ok(()), |event| session_mailbox.records().append(message, event).map(drop))
     }
 
-    /// All of it went out, and the system will not say whether the consumer read it.
+    /// Handles a push whose text was all written, when the system cannot tell whether the consumer read the text.
     ///
-    /// Where a transcript has the last word, that is as good as taken. Elsewhere taken would be final, so the message
-    /// stays queued, until it has gone out as often as any message may.
+    /// If a transcript will confirm the push, the push is recorded as taken. Otherwise "taken" would be final and could
+    /// lose the message, so the message stays queued. After `MAX_ATTEMPTS` pushes, the message becomes `unconfirmed`.
     pub fn in_doubt(self, session_mailbox: &SessionMailbox, message: &mut Message) -> Result<()> {
         if self.receipts {
             return self.taken(session_mailbox, message);
@@ -457,7 +478,7 @@ impl Ticket {
         Ok(())
     }
 
-    /// Not one byte of it went out.
+    /// Takes back the claim, because not one byte of the text was written.
     pub fn unsent(self, session_mailbox: &SessionMailbox, message: &mut Message) -> Result<()> {
         self.on_unsent.map_or(Ok(()), |event| session_mailbox.records().append(message, event).map(drop))
     }

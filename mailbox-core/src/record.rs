@@ -1,4 +1,4 @@
-//! A message's record: appending an event to it, and reading it back as a state.
+//! A message's record, the file `ID.log`: appending events, and reading the events back as a state.
 
 use std::io::{Read, Seek};
 use std::time::Duration;
@@ -25,16 +25,16 @@ pub struct Message {
     pub status: MessageStatus,
     pub(crate) clock: Clock,
     pub(crate) storage: Storage,
-    /// Where its line was, if a scan found it. The file may have been renamed since.
+    /// Where the message's inbox line was, if a scan found the line. The file may have been renamed since.
     pub(crate) place: Option<Place>,
 }
 
-/// What there is of a message on disk, beside its body.
+/// What is on disk for a message, apart from the body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Storage {
-    /// A script's line in an inbox that could not be claimed. The claim will give it another id.
+    /// A script's line in an inbox that could not be claimed. The message's id will change once the inbox is claimed.
     Provisional,
-    /// Only its line. The sender writes no record, to keep a send short.
+    /// Only the inbox line. The sender writes no record, to keep a send fast.
     Line,
     /// A record that holds the envelope.
     Record,
@@ -55,12 +55,12 @@ impl Message {
         &self.envelope.id
     }
 
-    /// The id that all the messages of its conversation share.
+    /// The id that all the messages of one conversation share, which is the id of the first message.
     pub fn thread(&self) -> &MessageId {
         self.envelope.thread.as_ref().unwrap_or(self.id())
     }
 
-    /// Whether it waits for a channel, and is reason enough to start a turn.
+    /// Whether the message is queued and not quiet, and so is reason enough to start a turn.
     pub fn wakes(&self) -> bool {
         self.status.is_queued() && !self.envelope.quiet
     }
@@ -80,7 +80,7 @@ impl Message {
     fn absorb(&mut self, record: Folded) {
         self.status = record.status;
         match record.envelope {
-            // It left this session and came back, and the line that was read is from its first stay.
+            // The message left this session and came back, and the inbox line that was read is from the earlier stay.
             Some(later) if later.moves > self.envelope.moves => {
                 self.envelope = Envelope { id: self.envelope.id.clone(), to: self.envelope.to.clone(), ..later };
                 self.storage = Storage::Record;
@@ -113,7 +113,7 @@ impl Folded {
         folded
     }
 
-    /// Folds more lines in, and says whether the last of them counted.
+    /// Applies more lines of a record, and says whether the last line's event counted.
     fn add(&mut self, lines: &[u8]) -> bool {
         let mut counted = false;
         for line in lines.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
@@ -154,7 +154,8 @@ impl Records<'_> {
         Ok(message)
     }
 
-    /// A message that has a record, which is every one that was ever pushed.
+    /// Reads a message from its record. `None` if there is no record, as for a message that has only an inbox line.
+    /// Every message that was ever pushed has a record.
     pub fn read(&self, id: &MessageId) -> Result<Option<Message>> {
         let Folded { envelope, status } = Folded::of(&self.bytes(id)?);
         Ok(envelope.map(|envelope| Message {
@@ -172,7 +173,7 @@ impl Records<'_> {
         if record.envelope.is_some() {
             message.absorb(record);
         } else if message.status.is_final() {
-            // A record that has been pruned does not take a final state back.
+            // The record has been pruned. Keep the final state that is already known.
         } else if self.is_pruned(message)? {
             message.status.pruned = true;
         } else {
@@ -181,25 +182,25 @@ impl Records<'_> {
         Ok(())
     }
 
-    /// Whether a message that has no record has lost it, rather than never having had one.
+    /// Whether a message has no record because the message was pruned, and not because nothing was recorded yet.
     fn is_pruned(&self, message: &Message) -> Result<bool> {
         Ok(message.storage != Storage::Provisional
             && !self.own.bodies().has(message.id())?
             && self.own.bodies().restore_from_line(message.id(), message.place.as_ref())?.is_none())
     }
 
-    /// Appends `event` to a message's record and updates `message`. False means that it came too late to count.
+    /// Appends `event` to a message's record and updates `message`. Returns false if the event came too late to count.
     pub fn append(&self, message: &mut Message, event: RecordEvent) -> Result<bool> {
         Ok(self.append_after(message, event)?.is_some())
     }
 
-    /// As [`SessionMailbox::record`]. If the event counted, this returns the status just before it.
+    /// As [`Self::append`], but returns the status just before the event. `None` if the event did not count.
     pub(crate) fn append_after(&self, message: &mut Message, event: RecordEvent) -> Result<Option<MessageStatus>> {
         if message.storage == Storage::Provisional {
             return Err(Error::Unclaimed { path: self.own.inbox().path() });
         }
         let (name, at) = (format!("{}.log", message.id()), self.own.clock().now());
-        // Each append starts a new line, so that a torn one cannot spoil it.
+        // Start with a newline, so that an earlier torn append cannot corrupt this line.
         let mut lines = vec![b'\n'];
         if message.storage == Storage::Line {
             lines.extend(sent_line(&message.envelope, at));
@@ -211,7 +212,8 @@ impl Records<'_> {
         let (own, later) = rest.split_at(lines.len().min(rest.len()));
 
         let mut record = Folded::of(earlier);
-        // A record that starts over would make a delivered message look new.
+        // If the message was pruned, this append has just created a new record.
+        // Remove the new record, which would make a delivered message look new.
         if record.envelope.is_none() && self.is_pruned(message)? {
             self.own.in_spool(|spool| spool.remove(&name))?;
             message.status.pruned |= !message.status.is_final();
@@ -224,14 +226,16 @@ impl Records<'_> {
         Ok(counted.then_some(before))
     }
 
-    /// Records what a transcript shows. That is true whether or not it can be written, as inside a read-only sandbox.
+    /// Records an event that a transcript shows. The event has happened even if the record cannot be written, as in a
+    /// read-only sandbox, so `message` is updated either way.
     pub fn observe(&self, message: &mut Message, event: RecordEvent) {
         if self.append(message, event.clone()).is_err() {
             message.status.apply(&event, self.own.clock().now());
         }
     }
 
-    /// As [`SessionMailbox::record`], for a state that is about to be promised to someone and so has to survive power loss.
+    /// As [`Self::append`], but syncs the record.
+    /// Use this for a state that is about to be promised to someone, and so has to survive power loss.
     pub fn append_durably(&self, message: &mut Message, event: RecordEvent) -> Result<bool> {
         if !self.append(message, event)? {
             return Ok(false);
@@ -241,9 +245,10 @@ impl Records<'_> {
         Ok(true)
     }
 
-    /// Ends a message whose deadline has passed. One that a channel may have had is not withdrawn, only no longer pushed.
+    /// Ends a message whose deadline has passed.
+    /// A message that may have been shown does not expire, and is only no longer pushed.
     ///
-    /// If that cannot be recorded it has not happened, since the clock may yet step back.
+    /// If the expiry cannot be recorded, `message` is left unchanged, since the clock may yet step back.
     pub fn expire(&self, message: &mut Message) {
         if !message.is_overdue() || message.status.is_final() {
             return;
@@ -255,7 +260,8 @@ impl Records<'_> {
         }
     }
 
-    /// Puts back the record of an offer that power loss may have erased.
+    /// Records a push for a message that may have been offered to another host, in case power loss erased the original
+    /// event. The message can then no longer be withdrawn locally.
     pub fn note_departure(&self, message: &mut Message) -> Result<()> {
         if message.may_have_left() && message.status.is_withdrawable() {
             self.append(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)))?;
@@ -263,10 +269,11 @@ impl Records<'_> {
         Ok(())
     }
 
-    /// Queues a message again if a watcher other than `own` only mentioned it in a digest, which no receipt can follow.
+    /// Queues a message again if a watcher other than `own` only mentioned the message in a digest,
+    /// on a channel that gives no receipts.
     pub fn requeue_unread_digest(&self, message: &mut Message, own: Option<&ReaderId>) -> Result<()> {
         let MessageStatus { state, push, taken_pushes, .. } = &message.status;
-        // Where no receipt can come, nothing else is handed and not final.
+        // On a channel with no receipts, only a digest leaves a message `handed` but not final.
         let is_open = *state == State::Handed && !message.status.is_final() && *taken_pushes < MAX_ATTEMPTS;
         if is_open && push.as_ref().is_some_and(|push| !push.receipts && Some(&push.by) != own) {
             self.append(message, RecordEvent::Requeued)?;
@@ -281,7 +288,7 @@ impl Records<'_> {
     }
 }
 
-/// Appends `lines` to a record. Returns the whole record, and the offset in it at which they end.
+/// Appends `lines` to a record. Returns the whole record, and the offset at which the appended lines end.
 fn append(spool: &Dir, name: &str, lines: &[u8]) -> Result<(Vec<u8>, usize)> {
     for _ in 0..10 {
         let Some(mut file) = spool.open_unshared(name, APPEND)? else {
@@ -298,7 +305,8 @@ fn append(spool: &Dir, name: &str, lines: &[u8]) -> Result<(Vec<u8>, usize)> {
             (&file).take(MAX_NOTE_BYTES).read_to_end(&mut bytes).map(|_| end as usize)
         });
         let end = read_back.map_err(|source| spool.error(name, source))?;
-        // If the file was linked or replaced meanwhile, the one that stays may lack these lines.
+        // If the file was hard-linked or replaced meanwhile,
+        // the file that keeps the name may lack `lines`, so try again.
         if spool.holds_alone(name, &file) {
             return Ok((bytes, end));
         }
@@ -310,7 +318,7 @@ fn sent_line(envelope: &Envelope, at: Millis) -> Vec<u8> {
     json(&Stamped { at, event: RecordEvent::Sent { envelope: Box::new(envelope.clone()) } })
 }
 
-/// A record as it continues after a move: under the new envelope, and without the move itself.
+/// The record for a moved message's new session: the new envelope, then the events that counted before the move.
 pub(crate) fn moved_record(record: &[u8], envelope: &Envelope, at: Millis) -> Vec<u8> {
     let (mut moved, mut folded) = (sent_line(envelope, at), Folded::default());
     for line in record.split(|&byte| byte == b'\n') {

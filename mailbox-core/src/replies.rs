@@ -1,19 +1,19 @@
-//! Whether a reply answers the message that it names. Every way of sending and receiving asks here.
+//! Decides whether a reply is the answer to the message that it names. All sending and receiving code uses this rule.
 
 use crate::{Endpoint, Mailbox, Message, Sender, State};
 
-/// What a reply is to the message that it names, which is called the question here.
+/// How a reply relates to the message that the reply names, which is called the question here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReplyKind {
     /// The reply goes to somebody other than the question's sender.
     ToThirdParty,
     /// The reply goes to the question's sender, and is not from the question's recipient.
     Remark,
-    /// The reply has no sender's address. It answers only if the question's recipient is a script, which the mailbox
-    /// cannot tell.
+    /// The reply has no sender's address. Such a reply is the answer only if the question's recipient is a script, and
+    /// the mailbox cannot tell a script from an agent.
     Unsigned,
-    /// The question went to another host, and the reply is from another address on that host. Only that host can tell
-    /// whether the address is the recipient's, as it is after `/clear`.
+    /// The question went to another host, and the reply is from a different address on that host. Only that host can
+    /// tell whether the address is the recipient's new id after `/clear`.
     FromRecipientsHost,
     /// The reply goes from the question's recipient to the question's sender.
     Answer,
@@ -21,7 +21,7 @@ pub enum ReplyKind {
 
 #[doc(hidden)]
 impl Mailbox {
-    /// What a reply from `from` to `to` is to `question`. Either party may have a new id since `/clear`.
+    /// Classifies a reply to `question` that goes from `from` to `to`. Either party may have a new id since `/clear`.
     pub fn judge_reply(&self, from: &Sender, to: &Endpoint, question: &Message) -> ReplyKind {
         if !self.is_asker(to, question) {
             return ReplyKind::ToThirdParty;
@@ -40,7 +40,7 @@ impl Mailbox {
         }
     }
 
-    /// Where mail for the sender of `question` goes today, if the sender gave an address.
+    /// Where mail for the sender of `question` goes now, after any forwards. `None` if the sender gave no address.
     pub fn asker_of(&self, question: &Message) -> Option<Endpoint> {
         self.destination(question.envelope.from.id.as_ref()?).ok()
     }

@@ -1,6 +1,6 @@
-//! How a hook tells a watcher that a model request is about to be made anyway, which quiet mail can join.
+//! Rides: how a hook tells a watcher that a model request is about to be made anyway, so that quiet mail can go along.
 //!
-//! The offer is a lock, so it ends with the hook that made it.
+//! A hook offers a ride by holding a lock, so the offer ends when the hook exits.
 
 use std::fs::File;
 use std::time::{Duration, SystemTime};
@@ -11,20 +11,20 @@ use crate::{Result, SessionMailbox};
 const RIDING: &str = "riding";
 const LOCK_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// While this lives, the session's watcher may push quiet mail.
+/// A hook's offer of a ride. While the offer lives, the session's watcher may push quiet mail.
 pub struct Ride {
     session_mailbox: SessionMailbox,
     lock: File,
 }
 
 impl Ride {
-    /// Whether the watcher has said that it has nothing more to give.
+    /// Whether the watcher has declined the ride, because the watcher has no more mail to push.
     pub fn is_declined(&self) -> bool {
         !self.session_mailbox.spool().ok().flatten().is_some_and(|spool| spool.holds(RIDING, &self.lock))
     }
 }
 
-/// The offers of a ride that one session's hooks make.
+/// One session's rides. A ride is a hook's offer to let quiet mail join a turn that runs anyway.
 pub struct Rides<'a> {
     own: &'a SessionMailbox,
 }
@@ -36,7 +36,7 @@ impl SessionMailbox {
 }
 
 impl Rides<'_> {
-    /// Offers a ride, and wakes the watcher by touching the file that it watches.
+    /// Offers a ride for quiet mail, and wakes the watcher by touching the inbox.
     pub fn offer(&self) -> Result<Ride> {
         let lock = self.own.in_spool(|spool| spool.lock_shared(RIDING, LOCK_TIMEOUT))?;
         let name = self.own.name("inbox");
@@ -49,7 +49,7 @@ impl Rides<'_> {
         self.own.spool().ok().flatten().is_some_and(|spool| spool.is_locked(RIDING))
     }
 
-    /// Lets the hook go on at once.
+    /// Declines the offered ride, so that the hook stops waiting for quiet mail at once.
     pub fn decline(&self) -> Result<()> {
         self.own.spool()?.map_or(Ok(()), |spool| spool.remove(RIDING))
     }

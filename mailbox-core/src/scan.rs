@@ -1,4 +1,4 @@
-//! Finding a session's messages without claiming them: what waits, and what the mailbox remembers.
+//! Finding a session's messages without delivering them, both waiting mail and history.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -12,7 +12,7 @@ use crate::lines::{InflightName, LineEntry, Lines, UNCLAIMED, Writers, sort_for_
 use crate::record::Storage;
 use crate::{Error, Message, MessageId, ReaderId, Result, SessionMailbox};
 
-/// Where a line starts.
+/// The file and the offset at which an inbox line starts.
 #[derive(Clone, Debug)]
 pub(crate) struct Place {
     file: Arc<InflightName>,
@@ -27,14 +27,14 @@ impl Place {
 
 type Visitor<'a> = dyn FnMut(LineEntry, Place) -> Result<()> + 'a;
 
-/// Finds messages again by their ids, for a reader that cannot hold them all.
+/// An index from message ids to inbox lines, for a reader that cannot keep all the messages in memory.
 #[derive(Debug, Default)]
 pub struct Index {
-    /// Where each line is. `None` until one is needed.
+    /// Where each message's line is. `None` until the first look-up needs a line.
     places: Option<HashMap<MessageId, Place>>,
 }
 
-/// One session's inbox and inflight files, and the messages that they lead to.
+/// One session's inbox and inflight files, and the messages in those files.
 pub struct Inbox<'a> {
     own: &'a SessionMailbox,
 }
@@ -52,15 +52,15 @@ impl Inbox<'_> {
         }
         let mut found = None;
         self.visit_lines(|other| other == id, |message| found = Some(message))?;
-        // It may have been delivered and released since the first look.
+        // The message may have been delivered, and its line released, since the record was first looked for.
         found.map_or_else(|| self.own.records().read(id), |message| Ok(Some(message)))
     }
 
-    /// As [`SessionMailbox::find`], at a cost that does not grow with the backlog when it is called for many messages.
+    /// As [`Self::find`], for looking up many messages: the cost of each call does not grow with the backlog.
     ///
-    /// It finds only those that were sent before `index` was first used.
+    /// Finds only the messages that were sent before `index` was first used.
     pub fn find_indexed(&self, index: &mut Index, id: &MessageId) -> Result<Option<Message>> {
-        // Without a spooled body, a message needs the place of its line too.
+        // The record is enough only if the body is in the spool. Otherwise the body has to be read from the inbox line.
         if let Some(message) = self.own.records().read(id)?
             && self.own.bodies().has(id)?
         {
@@ -75,7 +75,7 @@ impl Inbox<'_> {
             if let Some(message) = self.message_at(place)?.filter(|message| message.id() == id) {
                 return Ok(Some(message));
             }
-            // Its file has been renamed or released.
+            // The line's file has been renamed or deleted, so rebuild the index.
             index.places = None;
         }
         self.find(id)
@@ -83,7 +83,12 @@ impl Inbox<'_> {
 
     fn places(&self) -> Result<HashMap<MessageId, Place>> {
         let mut places = HashMap::new();
-        self.visit_lines(|_| true, |message| places.extend(message.place.map(|place| (message.envelope.id, place))))?;
+        let note_place = |message: Message| {
+            if let Some(place) = message.place {
+                places.insert(message.envelope.id, place);
+            }
+        };
+        self.visit_lines(|_| true, note_place)?;
         Ok(places)
     }
 
@@ -106,16 +111,24 @@ impl Inbox<'_> {
     /// The messages whose state is not final, in the order of delivery.
     pub fn pending(&self) -> Result<Vec<Message>> {
         let mut messages = self.own.moves().movable()?;
-        // Until its move is finished, a message waits for nobody. Where the mailbox cannot be written, that stays so.
-        messages.iter_mut().for_each(|message| drop(self.own.moves().finish_move(message)));
+        // A half-moved message is pending in neither session, so finish the move. In a read-only mailbox this fails,
+        // and the message stays half-moved.
+        for message in &mut messages {
+            let _ = self.own.moves().finish_move(message);
+        }
         messages.retain(|message| !message.status.is_final());
         Ok(messages)
     }
 
-    /// Those of the messages that still have a line that `wanted` accepts, in the order of delivery.
+    /// The messages that still have an inbox line and that `wanted` accepts, in the order of delivery.
     pub(crate) fn unreleased(&self, wanted: impl Fn(&Message) -> bool) -> Result<Vec<Message>> {
         let mut messages = Vec::new();
-        self.visit_lines(|_| true, |message| messages.extend(wanted(&message).then_some(message)))?;
+        let keep_if_wanted = |message: Message| {
+            if wanted(&message) {
+                messages.push(message);
+            }
+        };
+        self.visit_lines(|_| true, keep_if_wanted)?;
         sort_for_delivery(&mut messages);
         Ok(messages)
     }
@@ -135,10 +148,11 @@ impl Inbox<'_> {
         Ok(())
     }
 
-    /// Visits, once each, the messages that have a line and that `wanted` accepts. Returns the ids of all that have one.
+    /// Visits, once each, the messages that have an inbox line and that `wanted` accepts. Returns the ids of all the
+    /// messages that have a line, wanted or not.
     ///
-    /// A script's plain line gets its lasting id from the claim on its file, so an inbox that has any is claimed. An id
-    /// that one command prints then names the same message to the next.
+    /// A script's plain line gets a lasting id only when its file is claimed, so an inbox with any plain line is
+    /// claimed here. An id that one command prints then names the same message in the next command.
     pub(crate) fn visit_lines(
         &self,
         wanted: impl Fn(&MessageId) -> bool,
@@ -158,7 +172,7 @@ impl Inbox<'_> {
             }
             Ok(())
         };
-        // Stopping at the first such line keeps the others behind it.
+        // Skip the inbox's first plain line and every line after it. The second scan visits the skipped lines in order.
         let mut unclaimed = false;
         self.scan(&mut |entry, place| {
             unclaimed |= matches!(entry, LineEntry::Mail { plain: true, .. }) && place.is_inbox();
@@ -174,7 +188,7 @@ impl Inbox<'_> {
         Ok(ids)
     }
 
-    /// Makes the inbox an inflight file, which the session's watcher adopts, and starts a new inbox.
+    /// Renames the inbox to an inflight file, which the session's watcher will adopt, and creates a new inbox.
     pub(crate) fn claim(&self) -> Result<()> {
         let (root, name, _turn) = (self.own.root(), self.own.name("inbox"), self.claiming_turn());
         let Some(inbox) = optional(root.open(&name, READ))? else { return Ok(()) };
@@ -184,20 +198,24 @@ impl Inbox<'_> {
         optional(root.rename(&name, &claimed.name))?;
         match root.open(&name, CREATE_NEW) {
             Ok(new) => {
-                if let Some(survey) = survey.filter(|_| root.holds(&claimed.name, &inbox)) {
+                if let Some(survey) = survey
+                    && root.holds(&claimed.name, &inbox)
+                {
                     survey.note_claim(self.own, claimed, &new);
                 }
             }
             Err(error) if error.io_kind() == Some(std::io::ErrorKind::AlreadyExists) => {}
             Err(error) => return Err(error),
         }
-        // A sender syncs the folder only if it is the one to create the inbox.
+        // Sync the new inbox's name now, because a sender syncs the folder only if that sender created the inbox.
         root.sync()
     }
 
-    /// Makes "number the inbox, then rename it" one step, and keeps adoption from hiding a file from that numbering.
+    /// Takes the lock that makes numbering and renaming the inbox one step. Adoption takes the lock too, so that a file
+    /// which is being renamed is not missed when the next number is chosen.
     ///
-    /// Only a script's plain lines depend on it, for their order and their ids. So a stopped holder is not waited for.
+    /// Only the order and the ids of scripts' plain lines depend on the lock. So the wait is short, and the caller goes
+    /// on without the lock if the holder is stopped.
     pub(crate) fn claiming_turn(&self) -> Option<File> {
         self.own.in_spool(|spool| spool.lock("claiming", Duration::from_millis(200))).ok()
     }
@@ -215,8 +233,9 @@ impl Inbox<'_> {
         Ok(names)
     }
 
-    /// Visits every unreleased line, oldest file first. A line may be visited twice, but none is missed: the inbox is
-    /// opened before the inflight files are listed, and the listing is repeated if a file was renamed meanwhile.
+    /// Visits every line in the inbox and the inflight files, oldest file first. A line may be visited twice, but no
+    /// line is missed: the inbox is opened before the inflight files are listed, and the listing is repeated if a file
+    /// was renamed meanwhile.
     pub(crate) fn scan(&self, visit: &mut Visitor<'_>) -> Result<()> {
         let inbox = optional(self.own.root().open(&self.own.name("inbox"), READ))?;
         let mut surveyed =
@@ -233,7 +252,7 @@ impl Inbox<'_> {
                             self.scan_file(&handle, file, visit)?;
                         }
                         Ok(None) => vanished = true,
-                        // Whatever it is, it was never an inbox.
+                        // A symlink or special file was never an inbox, so skip it.
                         Err(Error::Untrusted { .. }) => {}
                         Err(error) => return Err(error),
                     }
@@ -243,10 +262,13 @@ impl Inbox<'_> {
                 break;
             }
         }
-        // A plain line's id depends on its file's claim, so a claimed inbox must not be read as the inbox too.
-        match inbox.filter(|_| !inbox_was_read) {
-            Some(inbox) => self.scan_file(&inbox, InflightName { n: UNCLAIMED, name: self.own.name("inbox") }, visit),
-            None => Ok(()),
+        // If the inbox was claimed during the scan, its lines were already read from the inflight file. Reading the
+        // file again as the inbox would give each plain line a second id.
+        match inbox {
+            Some(inbox) if !inbox_was_read => {
+                self.scan_file(&inbox, InflightName { n: UNCLAIMED, name: self.own.name("inbox") }, visit)
+            }
+            _ => Ok(()),
         }
     }
 
@@ -263,7 +285,7 @@ impl Inbox<'_> {
         }
     }
 
-    /// Whether its inbox holds anything.
+    /// Whether the session's inbox holds anything.
     pub fn has_unclaimed_mail(&self) -> bool {
         self.own.root().stat(&self.own.name("inbox")).is_some_and(|stat| stat.st_size > 0)
     }

@@ -1,4 +1,4 @@
-//! Putting a message in. The append of its inbox line is the commit.
+//! Storing a message in a session's mailbox. Appending the inbox line is the commit.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -23,7 +23,7 @@ pub const MAX_BODY_BYTES: usize = 16 << 20;
 const MAX_WAITING_MESSAGES: u64 = 10_000;
 const MAX_WAITING_BYTES: u64 = 1 << 30;
 
-/// The senders' lock, which also holds the [`Tally`]. No watcher takes it to deliver.
+/// The file that senders lock, which also holds the [`Tally`]. A watcher does not need this lock to deliver.
 pub(crate) const TALLY: &str = "tally";
 pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -33,7 +33,7 @@ pub struct Draft<'a> {
     pub files: &'a [AttachedFile],
     /// A second send with the same key to the same recipient sends nothing.
     pub key: Option<&'a str>,
-    /// How many messages this sender may send this recipient in how long.
+    /// The rate limit from this sender to this recipient: at most this many messages within this period.
     pub allowance: Option<(usize, Duration)>,
 }
 
@@ -45,13 +45,14 @@ impl<'a> Draft<'a> {
 
 pub struct Sent {
     pub message: Message,
-    /// Whether `message` is an earlier one with the same key.
+    /// Whether `message` is an earlier message with the same key, so that nothing was sent now.
     pub repeated: bool,
 }
 
-/// An upper bound on what is waiting, so that a send checks the limits without reading the backlog.
+/// An upper bound on a session's waiting mail, so that a send can check the limits without reading the backlog.
 ///
-/// Senders only ever add to it. It is recounted when it reaches a limit, or when someone else has written the inbox.
+/// Senders only ever add to the tally. The mail is recounted when the tally reaches a limit, or when something that
+/// does not update the tally, such as a script, has written the inbox.
 #[derive(Clone, Copy)]
 struct Tally {
     messages: u64,
@@ -83,7 +84,7 @@ impl Tally {
         )
     }
 
-    /// The limit that one more message of `size` bytes would pass.
+    /// The limit that one more message of `size` bytes would exceed, if any.
     fn exceeded(self, size: u64) -> Option<&'static str> {
         if self.messages >= MAX_WAITING_MESSAGES {
             Some("10,000 messages")
@@ -93,7 +94,7 @@ impl Tally {
     }
 }
 
-/// The way into one session's mailbox, with the limits on what may wait there.
+/// Stores mail in one session's mailbox, and enforces the limits on waiting mail.
 pub struct Intake<'a> {
     own: &'a SessionMailbox,
 }
@@ -132,7 +133,8 @@ impl Intake<'_> {
                     return Ok(Stored::Earlier(earlier));
                 }
                 if let Some((sender, allowance)) = envelope.from.id.as_ref().zip(allowance) {
-                    // An outbox serves many recipients, and an allowance is for one.
+                    // An allowance is for one recipient, but an outbox serves many,
+                    // so count each far recipient separately.
                     let of_far = |far: &FarRoute| derived_token(&format!("{sender} {}", far.to));
                     self.count_against_allowance(
                         spool,
@@ -151,12 +153,12 @@ impl Intake<'_> {
         let inbox = match stored? {
             Stored::In(inbox) => inbox,
             Stored::Earlier(earlier) => {
-                // The first sender may have died before its sync.
+                // The earlier message's sender may have died before syncing, so sync now.
                 self.own.mailbox.for_session(&earlier.envelope.to).intake().sync_lines()?;
                 return Ok(Sent { message: *earlier, repeated: true });
             }
         };
-        // The locks are free by now: the watcher delivers, and other senders append, while this one waits for the disk.
+        // The locks are free by now, so the watcher can deliver and other senders can append while this sender syncs.
         let mut message = Message::unrecorded(envelope, self.own.clock());
         if let Some(host) = self.own.session.outbox_of() {
             self.own.mailbox.ring_link(&host);
@@ -164,14 +166,16 @@ impl Intake<'_> {
         match self.sync_inbox(&inbox) {
             Ok(()) => Ok(Sent { message, repeated: false }),
             Err(error) if matches!(self.own.records().append(&mut message, RecordEvent::Cancelled), Ok(true)) => {
-                let _ = key.map(|key| self.own.keys().free(key, message.envelope.name.as_ref()));
+                if let Some(key) = key {
+                    let _ = self.own.keys().free(key, message.envelope.name.as_ref());
+                }
                 Err(error)
             }
             Err(error) => Err(Error::NotDurable { id: message.envelope.id, source: Box::new(error) }),
         }
     }
 
-    /// Makes later mail to this session sort behind all that `old` has been sent, whatever the clock does meanwhile.
+    /// Makes later mail to this session sort behind all the mail that was sent to `old`, even if the clock steps back.
     pub(crate) fn continue_sequence_of(&self, old: &SessionMailbox) -> Result<()> {
         let Some(theirs) = old.intake().tally() else { return Ok(()) };
         self.own.in_spool(|spool| {
@@ -185,7 +189,8 @@ impl Intake<'_> {
         Some(Tally::read(&self.own.spool().ok()??.open(TALLY, READ).ok()?))
     }
 
-    /// Counts one send against a sender's allowance, under the senders' lock. The file holds the times of its sends.
+    /// Counts one send against a sender's rate limit, or fails if the limit is reached. The `.rate` file holds the
+    /// times of the sender's recent sends. The caller holds the senders' lock.
     fn count_against_allowance(&self, spool: &Dir, sender: &str, (count, period): (usize, Duration)) -> Result<()> {
         let name = format!("{sender}.rate");
         let mut file = spool.open(&name, UPDATE)?;
@@ -212,23 +217,26 @@ impl Intake<'_> {
         Some((u32::try_from(tally.hops).ok()?, tally.hops_at)).filter(|&(hops, _)| hops > 0)
     }
 
-    /// When this session was last sent mail that can start a turn, other than by ccmail itself.
+    /// When this session was last sent mail that can start a turn. ccmail's own pings and notices do not count.
     pub fn last_woken_at(&self) -> Option<time::Millis> {
         Some(self.tally()?.hops_at).filter(|&at| at > 0)
     }
 
-    /// Appends the line, under the senders' lock.
+    /// Appends the message's inbox line, which commits the message. The caller holds the senders' lock.
     fn commit(&self, lock: &File, envelope: &mut Envelope, body: &[u8]) -> Result<OpenInbox> {
         let name = self.own.name("inbox");
         let failed = |source| self.own.root().error(&name, source);
         let mut tally = Tally::read(lock);
         let length = self.own.root().stat(&name).map_or(0, |stat| stat.st_size as u64);
-        // A message that moves was let in once. Refusing it now would leave it with neither session.
+        // The limits do not apply to a message that is moving. The message was already accepted once, and refusing it
+        // now would leave it in neither session.
         let is_new = envelope.moves == 0;
         if is_new && (tally.exceeded(envelope.weight()).is_some() || ![0, tally.inbox_bytes].contains(&length)) {
-            (tally.messages, tally.bytes) = self.count_waiting()?;
+            let (messages, bytes) = self.count_waiting()?;
+            tally.messages = messages;
+            tally.bytes = bytes;
         }
-        if let Some(limit) = tally.exceeded(envelope.weight()).filter(|_| is_new) {
+        if is_new && let Some(limit) = tally.exceeded(envelope.weight()) {
             return Err(Error::Full { session: self.own.session.to_session_id(), limit });
         }
         if envelope.seq == 0 {
@@ -237,7 +245,8 @@ impl Intake<'_> {
         tally.seq = tally.seq.max(envelope.seq);
 
         if envelope.kind == Kind::Mail && !envelope.quiet {
-            (tally.hops, tally.hops_at) = (envelope.hops.into(), envelope.sent_at);
+            tally.hops = envelope.hops.into();
+            tally.hops_at = envelope.sent_at;
         }
 
         let inbox = self.open_inbox(&name)?;
@@ -246,7 +255,8 @@ impl Intake<'_> {
         if start > 0 {
             inbox.file.read_exact_at(&mut last, start - 1).map_err(failed)?;
         }
-        // A torn line is closed with a character outside base64, so that it cannot pass for a shorter whole one.
+        // End a torn last line with `!`, which is not base64,
+        // so that the torn line cannot pass for a shorter whole line.
         let line = if last == [b'\n'] { envelope.line(body) } else { format!("!\n{}", envelope.line(body)) };
         let (messages, bytes) = (tally.messages.saturating_add(1), tally.bytes.saturating_add(envelope.weight()));
         Tally { messages, bytes, inbox_bytes: start + line.len() as u64, ..tally }.write(lock).map_err(failed)?;
@@ -258,14 +268,16 @@ impl Intake<'_> {
         Ok(inbox)
     }
 
-    /// Fails as a send would, if the session has as much mail waiting as it may have.
+    /// Fails with [`Error::Full`], as a send would, if the session has reached a limit on waiting mail.
     pub fn check_room(&self) -> Result<()> {
         let Some(mut tally) = self.tally().filter(|tally| tally.exceeded(1).is_some()) else { return Ok(()) };
-        (tally.messages, tally.bytes) = self.count_waiting()?;
+        let (messages, bytes) = self.count_waiting()?;
+        tally.messages = messages;
+        tally.bytes = bytes;
         tally.exceeded(1).map_or(Ok(()), |limit| Err(Error::Full { session: self.own.session.to_session_id(), limit }))
     }
 
-    /// The messages that are not final, and their bytes.
+    /// How many messages are not final, and their total size in bytes.
     fn count_waiting(&self) -> Result<(u64, u64)> {
         let (mut counted, mut messages, mut bytes) = (HashSet::new(), 0, 0_u64);
         self.own.inbox().scan(&mut |entry, _| {
@@ -274,7 +286,8 @@ impl Intake<'_> {
             {
                 let message = self.own.records().load(*envelope)?;
                 if !message.status.is_final() {
-                    (messages, bytes) = (messages + 1, bytes.saturating_add(message.envelope.weight()));
+                    messages += 1;
+                    bytes = bytes.saturating_add(message.envelope.weight());
                 }
             }
             Ok(())
@@ -282,7 +295,8 @@ impl Intake<'_> {
         Ok((messages, bytes))
     }
 
-    /// Opens the inbox with a shared lock on it, which keeps a watcher that claims the file from releasing it.
+    /// Opens the inbox and takes a shared lock. If a watcher claims the file, the lock keeps the watcher from deleting
+    /// the file before the append is done.
     fn open_inbox(&self, name: &str) -> Result<OpenInbox> {
         for _ in 0..1000 {
             let created = self.own.root().stat(name).is_none();
@@ -312,7 +326,8 @@ impl Intake<'_> {
         self.own.root().sync()
     }
 
-    /// Takes in a message from another session's mailbox, with its record so far. Doing so twice is harmless.
+    /// Stores a message that is moving from another session, with the message's record so far.
+    /// Doing so twice is harmless.
     pub(crate) fn take_in(&self, mut envelope: Envelope, from: &SessionMailbox, record: &[u8]) -> Result<()> {
         let (body, files) = (&from.bodies().read(&envelope, None)?.bytes, from.bodies().attached_bytes(&envelope)?);
         let inbox = self.own.in_spool(|spool| {
@@ -330,19 +345,19 @@ impl Intake<'_> {
         self.sync_inbox(&inbox)
     }
 
-    /// Makes the next send recount, after mail arrived that no sender tallied.
+    /// Makes the next send recount the waiting mail. Called when a script has added mail without updating the tally.
     pub(crate) fn forget_tally(&self) -> Result<()> {
         self.own.in_spool(|spool| match spool.open_unshared(TALLY, UPDATE)? {
             Some(file) => write_unknown(spool, &file),
-            // The sender that unshares it recounts.
+            // The tally has a second hard link. The next sender replaces the file with a copy, and recounts anyway.
             None => Ok(()),
         })
     }
 
-    /// Notes that the send with this shared id is for this session too.
+    /// Notes that this session is one of the recipients of the send `shared`.
     ///
-    /// The note is there before any copy is, and outlasts a copy that was withdrawn. So the session is never taken for
-    /// a bystander, who may read the others' copies.
+    /// The note is written before any of the send's messages, and stays if this session's message is withdrawn. So the
+    /// session is never mistaken for a non-recipient, who is allowed to read the other recipients' messages.
     pub fn note_addressed(&self, shared: &SendId) -> Result<()> {
         self.own.in_spool(|spool| spool.open(&format!("{shared}.{ADDRESSED}"), UPDATE)).map(drop)
     }
@@ -352,7 +367,7 @@ impl Intake<'_> {
     }
 }
 
-/// Writes a new body, and returns its file's time of birth.
+/// Writes a new body to the spool, and returns the file's creation time.
 fn spool_body(spool: &Dir, name: &str, body: &[u8]) -> Result<Option<u64>> {
     let file = spool.open(name, CREATE_NEW)?;
     spool.write(name, &file, body)?;
@@ -363,7 +378,7 @@ fn spool_body(spool: &Dir, name: &str, body: &[u8]) -> Result<Option<u64>> {
     Ok(created_ns(&file))
 }
 
-/// Takes the senders' lock, on a file that may be written.
+/// Takes the senders' lock. A tally file that has a second hard link must not be written, and so is replaced first.
 fn lock_tally(spool: &Dir) -> Result<File> {
     let lock = spool.lock(TALLY, LOCK_TIMEOUT)?;
     if !spool.is_shared(TALLY, &lock)? {
@@ -377,7 +392,7 @@ fn write_unknown(spool: &Dir, tally: &File) -> Result<()> {
     tally.write_all_at(&Tally::UNKNOWN.messages.to_le_bytes(), 0).map_err(|source| spool.error(TALLY, source))
 }
 
-/// How a send ended, before its sync.
+/// The outcome of a send, before the inbox is synced.
 enum Stored {
     In(OpenInbox),
     /// An earlier message has the same key.
@@ -389,7 +404,7 @@ struct OpenInbox {
     created: bool,
 }
 
-/// Cuts off what a failed write left, unless a script has appended behind it.
+/// Truncates the partial line that a failed write left in the inbox, unless a script has appended more since.
 fn take_back(inbox: &File, start: u64, line: &[u8]) {
     let written = inbox.metadata().map_or(0, |meta| meta.len().saturating_sub(start)) as usize;
     let mut tail = vec![0; written.min(line.len())];

@@ -1,6 +1,7 @@
-//! One session's part of the mailbox: the names of its files, and its spool folder.
+//! One session's part of the mailbox: the names of the session's files, and the session's spool folder.
 //!
-//! Each job has a handle of its own, such as `records()`, `inbox()` or `lease_file()`, in the file for that job.
+//! Each job has a separate handle, such as `records()`, `inbox()` or `lease_file()`,
+//! defined in the module for that job.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -13,7 +14,7 @@ use crate::{Clock, Endpoint, Error, Mailbox, Result};
 pub struct SessionMailbox {
     pub(crate) mailbox: Mailbox,
     pub(crate) session: Endpoint,
-    /// The spool folder, once it has been opened. Clones share it.
+    /// The spool folder, once it has been opened. Clones of this value share the open folder.
     spool: Arc<Mutex<Option<Arc<Dir>>>>,
 }
 
@@ -59,8 +60,8 @@ impl SessionMailbox {
 
     /// Runs `act` on the spool folder, which is made if need be.
     ///
-    /// Pruning removes the folder of a session that has long been unused, and may do so just as that session comes
-    /// back. Nothing can be created in a removed folder, so `act` then fails, and is run again in a new one.
+    /// Pruning removes the folder of a session that has long been unused, and may do so just as the session comes back.
+    /// Nothing can be created in a removed folder, so `act` then fails, and is run again in a new folder.
     pub(crate) fn in_spool<T>(&self, mut act: impl FnMut(&Dir) -> Result<T>) -> Result<T> {
         let mut attempt = || match self.spool()? {
             Some(spool) => act(&spool),
@@ -79,12 +80,12 @@ impl SessionMailbox {
         attempt()
     }
 
-    /// Whether the folders that this has open are still the mailbox's.
+    /// Whether the open top folder and spool folder are still at their paths, and have not been deleted or replaced.
     pub fn in_place(&self) -> bool {
         self.root().in_place() && self.opened_spool().as_deref().is_none_or(Dir::in_place)
     }
 
-    /// Whether this session ever armed or was sent mail, as far as the mailbox remembers.
+    /// Whether this session ever had a watcher or was sent mail, as far as the mailbox remembers.
     pub fn is_known(&self) -> bool {
         let has_files =
             ["armed", "inbox", "forward"].iter().any(|ending| self.root().stat(&self.name(ending)).is_some())
@@ -92,7 +93,8 @@ impl SessionMailbox {
         has_files && !matches!(self.check_spelling(), Err(Error::CaseClash { .. }))
     }
 
-    /// When a message was last added or first touched. It lets a poller skip a quiet session.
+    /// When a file in the spool was last created or deleted, as for a new message or a message's first event. A poller
+    /// uses the time to skip a session where nothing is new.
     pub fn last_change(&self) -> Option<Millis> {
         self.spool().ok().flatten().and_then(|spool| spool.modified("."))
     }

@@ -1,10 +1,11 @@
-//! Ids that differ only by case. Where the file system ignores case they would share files, so the first one keeps them.
+//! Session ids that differ only by case. On a file system that ignores case, such ids would share files, so the first
+//! id keeps the files and any other spelling is refused.
 
 use crate::error::optional;
 use crate::{Endpoint, Error, Result, SessionMailbox};
 
 impl SessionMailbox {
-    /// Fails if this id would lead to the files of another.
+    /// Fails if the file system ignores case and another session's id differs from this session's id only by case.
     pub fn check_spelling(&self) -> Result<()> {
         match self.spelling_on_disk()? {
             Some(known) if known != self.session => {
@@ -14,7 +15,8 @@ impl SessionMailbox {
         }
     }
 
-    /// As [`SessionMailbox::check_spelling`], and makes the spool folder, whose name settles a race of two spellings.
+    /// As [`SessionMailbox::check_spelling`], and creates the spool folder.
+    /// If two spellings race, the spelling in the folder's name wins.
     pub(crate) fn reserve_spelling(&self) -> Result<()> {
         if self.spool()?.is_none() {
             self.check_spelling()?;
@@ -23,10 +25,11 @@ impl SessionMailbox {
         self.check_spelling()
     }
 
-    /// How this session's files spell its id, if it has any and the file system ignores case.
+    /// The session's id as the existing files spell it. `None` if there are no files, or the file system respects case.
     fn spelling_on_disk(&self) -> Result<Option<Endpoint>> {
-        // Listing takes as long as there are sessions, so two look-ups first rule out the usual file system. A mailbox
-        // that only scripts have written has inboxes and nothing else.
+        // A listing takes time in proportion to the number of sessions, so first test whether the file system ignores
+        // case. The inbox is tested as well as `msgs`, because a mailbox that only scripts have written has nothing but
+        // inboxes.
         let root = self.root();
         if !root.is_one_file("MSGS", "msgs") && !root.is_one_file(&self.name("INBOX"), &self.name("inbox")) {
             return Ok(None);

@@ -1,14 +1,14 @@
 //! A message's state, as a pure fold over the events in its record.
 //!
-//! Racing processes never lock a record. Each appends its event and reads the record back, and the fold ignores an
-//! event that came too late. So all of them agree on who won, and a stopped process blocks nobody.
+//! Racing processes never lock a record. Each process appends an event and reads the record back, and the fold ignores
+//! an event that came too late. So all the processes agree on who won, and a stopped process blocks nobody.
 
 use serde::{Deserialize, Serialize};
 
 use crate::time::Millis;
 use crate::{Endpoint, Envelope, FarStatus, Host, MessageId, ReaderId, Recall, Report, State};
 
-/// How often a channel may take one message, or a notice of it, with no receipt.
+/// How many times one message, or a notice of the message, may go out with no receipt.
 pub const MAX_ATTEMPTS: u32 = 3;
 
 /// A way of trying to show a message. Each way has its own count.
@@ -18,7 +18,7 @@ pub enum Attempts {
     Pushes,
     /// Pushes that a consumer is known to have taken.
     TakenPushes,
-    /// Printings by the recipient's own commands.
+    /// Times that the recipient printed the message with a command.
     Fetches,
     Notices,
 }
@@ -33,50 +33,51 @@ pub enum Form {
     Digest(MessageId),
 }
 
-/// Who sets a push going.
+/// What causes a push.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Manner {
     /// A watcher, which only ever pushes queued mail.
     #[default]
     Watcher,
-    /// The recipient, with a command of its own.
+    /// The recipient fetches the message by running a command.
     Fetch,
-    /// The recipient may see the text in passing, as in a listing. That delivers nothing, and rules out withdrawing it.
+    /// The recipient may see the text in passing, as in a listing. A glimpse does not deliver the message, but the
+    /// message can no longer be withdrawn.
     Glimpse,
 }
 
-/// One attempt to put a message before its recipient.
+/// One attempt to show a message to the recipient.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Push {
     /// The watcher or command that pushed.
     pub by: ReaderId,
     pub form: Form,
-    /// Whether a transcript can confirm it.
+    /// Whether a transcript can confirm the push.
     pub receipts: bool,
-    /// The agent process that consumed the channel. To this crate it is only a label.
+    /// The agent process that consumed the channel. This crate only stores the string, and never interprets it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub client: Option<String>,
-    /// What the lease calls the watcher's channel. It is kept only where a receipt is expected.
+    /// The watcher's channel, as the lease names it. Recorded only if a receipt is expected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub channel: Option<String>,
-    /// Whether it went out as a command's output, which a client shows only when it collects it.
+    /// Whether the push went out as a command's output. The model sees such output only once the client collects it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub collected: bool,
     #[serde(default)]
     pub manner: Manner,
-    /// Which part it carried, of a message that has several.
+    /// The number of the part that the push carried, if the message has several parts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<usize>,
 }
 
 impl Push {
-    /// A push of the whole text that no transcript confirms, under an id of its own.
+    /// A push of the whole text that no transcript confirms, under a new random reader id.
     pub fn new(manner: Manner) -> Push {
         Push { by: ReaderId::random(), ..Push::anonymous(manner) }
     }
 
-    /// The same under a fixed id, for a fold, which has to give the same result each time.
+    /// As [`Push::new`], but with a fixed reader id, because folding a record has to give the same result each time.
     pub(crate) fn anonymous(manner: Manner) -> Push {
         let (by, collected) = (ReaderId::unknown(), manner != Manner::Watcher);
         Push { by, form: Form::Whole, receipts: false, client: None, channel: None, collected, manner, part: None }
@@ -87,39 +88,42 @@ impl Push {
     }
 }
 
-/// Why a message is held, which decides what releases it.
+/// Why a message is held. The reason decides which change of policy releases the message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HoldReason {
     /// The policy stops all mail.
     Closed,
-    /// The recipient can act with no prompt, and did not ask for it. This is the default because it lasts longer.
+    /// The recipient can act with no permission prompt, and did not ask for the message. This reason is the default
+    /// because such a hold is harder to release than a `Closed` hold.
     #[default]
     Unasked,
-    /// The host that it is for gives this one too low a level. That host does not store it meanwhile.
+    /// The receiving host gives this machine too low a permission level for the message.
+    /// The receiving host does not store the message while the hold lasts.
     Level,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum RecordEvent {
-    /// Keeps the envelope for after the inbox line is released.
+    /// Keeps the envelope, which is still needed after the inbox line is released.
     Sent {
         envelope: Box<Envelope>,
     },
-    /// The claim: it is about to be written. From here on it cannot be withdrawn, and any other push may be a repeat.
+    /// The claim: the message is about to be written to a channel.
+    /// From now on the message cannot be withdrawn, and any other push may be a repeat.
     Pushed(Push),
-    /// That write failed before its first byte.
+    /// The push by this reader failed before the first byte was written.
     Unpushed {
         by: ReaderId,
     },
-    /// The consumer took that write.
+    /// The consumer took the push by this reader.
     Handed {
         by: ReaderId,
     },
-    /// The consumer took what the recipient printed with a command of its own.
+    /// The consumer took the output of a command with which the recipient fetched the message.
     Fetched(Push),
-    /// A notice that mail is waiting went out. The message itself is still in no channel.
+    /// A notice went out to say that mail is waiting. The message itself has not been pushed.
     Noticed,
     Requeued,
     Previewed {
@@ -129,7 +133,8 @@ pub enum RecordEvent {
     Answered {
         by: MessageId,
     },
-    /// The recipient answered before it had the whole text. That makes it `answered` only once it is seen.
+    /// The recipient answered before seeing the whole text.
+    /// The message becomes `answered` only once the message is seen.
     Replied {
         by: MessageId,
     },
@@ -139,35 +144,36 @@ pub enum RecordEvent {
     },
     Released,
     Refused {
-        /// Whether the refusal loses a race against a claim. In format 1 it wins, and the line is released.
+        /// Whether the refusal is ignored if the message was pushed first. Format 1 has no such field: there the
+        /// refusal counts even after a push, and the inbox line is released.
         #[serde(default)]
         if_unshown: bool,
     },
     Expired,
     Cancelled,
     Unconfirmed,
-    /// A ping was given up, whether or not a channel had it.
+    /// A ping was given up, whether or not the ping had been pushed.
     Dropped,
-    /// Its sender no longer wants it kept.
+    /// The sender no longer wants the message kept.
     Abandoned,
-    /// It continues in another session's mailbox.
+    /// The message moves to the session `to`, where its record continues.
     Moved {
         to: Endpoint,
-        /// Whether the move loses a race against a claim.
+        /// Whether the move is ignored if the message was pushed first.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         if_unshown: bool,
     },
-    /// The session that it moved to has it, durably.
+    /// The move is finished: the new session has stored the message durably.
     Copied,
-    /// The host that it is for has it, in this state, or has settled never to take it.
+    /// The receiving host reported the message's state, or that the host will never accept the message.
     Reported(Report),
-    /// That host does not take it at the level that it gives this one.
+    /// The receiving host does not accept the message, because this machine's permission level there is too low.
     Barred {
         called: Host,
     },
-    /// That host no longer knows it.
+    /// The receiving host no longer knows the message.
     Lost,
-    /// It has been offered to that host, which is to be asked to withdraw it.
+    /// The sender wants the message back after an offer, so the link has to ask the receiving host to withdraw it.
     Recalled {
         recall: Recall,
     },
@@ -183,42 +189,43 @@ pub struct MessageStatus {
     pub changed_at: Millis,
     /// Pushes that may have reached a consumer.
     pub(crate) exposures: u32,
-    /// Those of them that carried its text.
+    /// Pushes that may have reached a consumer and carried some of the message's text, which a digest does not.
     pub(crate) text_exposures: u32,
-    /// Those of them that carried all of its text.
+    /// Pushes that may have reached a consumer and carried all of the message's text.
     pub(crate) whole_exposures: u32,
-    /// The parts that went out on their own.
+    /// The numbers of the message's parts that were pushed separately.
     pub(crate) parts_exposed: Vec<usize>,
     /// Pushes that a consumer is known to have taken.
     pub(crate) taken_pushes: u32,
-    /// How often its recipient has printed it, or its preview, with a command of its own.
+    /// How many times the recipient has printed the message, or a preview, by running a command.
     pub(crate) fetches: u32,
-    /// When it last began to do so, or to print a part.
+    /// When a command of the recipient last began to print the message, a preview or a part.
     pub printed_at: Option<Millis>,
     pub(crate) notices: u32,
-    /// The latest push that could deliver it.
+    /// The latest push that could deliver the message.
     pub push: Option<Push>,
-    /// The pushes since it was last queued. Readers race, so the one that is taken need not be the latest.
+    /// The pushes since the message was last queued. Readers race, so the push that is taken need not be the latest.
     under_way: Vec<Push>,
-    /// Whether the model saw a real preview, which is more than a digest line.
+    /// Whether the model saw a preview with some of the text, and not only a digest line.
     pub preview_seen: bool,
     pub hold_reason: HoldReason,
     pub answer: Option<MessageId>,
     pub moved_to: Option<Endpoint>,
     pub(crate) copied: bool,
-    /// Whether it is no longer kept, in a state that would otherwise not be final.
+    /// Whether the message was given up, which makes it final although `state` alone would not be final.
     pub abandoned: bool,
-    /// Whether someone here has asked that it be kept no longer.
+    /// Whether someone on this machine has asked to abandon the message.
     pub called_off: bool,
-    /// Whether it became final and was deleted since it was last read. `state` is then out of date.
+    /// Whether the message became final and was deleted since this status was read. `state` is then out of date.
     pub pruned: bool,
-    /// How many events have changed its state. Of two reports across a link, this tells the later.
+    /// How many events have changed the message's status.
+    /// Of two reports across a link, the later has the higher revision.
     pub(crate) revision: u32,
     pub far: FarStatus,
 }
 
 impl MessageStatus {
-    /// Whether nothing more is owed to this message here, so that its inbox line may be released.
+    /// Whether this session has nothing more to do for the message, so that the inbox line may be released.
     pub fn is_final(&self) -> bool {
         self.moved_to.is_some()
             || self.abandoned
@@ -230,39 +237,42 @@ impl MessageStatus {
             }
     }
 
-    /// Whether a channel that can confirm nothing took its text.
+    /// Whether the message's text was taken by a channel that gives no receipts, so that `handed` is final.
     pub fn is_handed_for_good(&self) -> bool {
         self.state == State::Handed && self.push.as_ref().is_some_and(|push| !push.receipts && push.carries_text())
     }
 
-    /// Whether the model saw it or its preview, or a channel that can confirm nothing took it.
+    /// Whether the model saw the message or a preview, or a channel that gives no receipts took the text.
     pub fn has_arrived(&self) -> bool {
         matches!(self.state, State::Seen | State::Answered) || self.preview_seen || self.is_handed_for_good()
     }
 
-    /// Whether a channel could not read its text. Every other way to `unconfirmed` leads through a push or a notice.
+    /// Whether the message is `unconfirmed` because its body could not be read.
+    /// Any other `unconfirmed` message has had a push or a notice.
     pub fn has_lost_text(&self) -> bool {
         self.state == State::Unconfirmed && (self.far.has_lost_text || (self.exposures == 0 && self.notices == 0))
     }
 
-    /// Whether it waits for a channel.
+    /// Whether the message is waiting to be pushed to a channel.
     pub fn is_queued(&self) -> bool {
         self.state == State::Queued && !self.is_final()
     }
 
-    /// Whether it can still be cancelled, expire or be refused, each of which promises that it was never shown.
+    /// Whether the message can still be cancelled, expire or be refused.
+    /// Each of those states promises that the message was never shown.
     pub fn is_withdrawable(&self) -> bool {
         !self.is_final() && self.exposures == 0
     }
 
-    /// Whether its recipient is known to lack some of its text, which must then stay in its inbox.
+    /// Whether the recipient is known not to have seen all of the message's text.
+    /// The message then has to stay in the inbox.
     pub fn has_unread_text(&self) -> bool {
         let partly_pushed = self.push.as_ref().is_some_and(|push| push.form != Form::Whole);
         let only_glimpsed = self.exposures > 0 && self.whole_exposures == 0;
         !self.is_final() && (partly_pushed || only_glimpsed || matches!(self.state, State::Previewed | State::Held))
     }
 
-    /// Whether any push, even a digest's, may have reached a reader or another host.
+    /// Whether any push, even a mention in a digest, may have reached a reader or another host.
     pub fn may_have_gone_out(&self) -> bool {
         self.exposures > 0
     }
@@ -291,7 +301,8 @@ impl MessageStatus {
         self.taken_pushes > 1
     }
 
-    /// Whether the message has had as many of `attempts` as any message may have with no receipt.
+    /// Whether the message has had `MAX_ATTEMPTS` attempts of the given kind,
+    /// which is the most allowed with no receipt.
     pub fn has_used_up(&self, attempts: Attempts) -> bool {
         MAX_ATTEMPTS
             <= match attempts {
@@ -306,7 +317,9 @@ impl MessageStatus {
         self.exposures += 1;
         self.text_exposures += u32::from(push.carries_text());
         self.whole_exposures += u32::from(push.form == Form::Whole);
-        self.parts_exposed.extend(push.part);
+        if let Some(part) = push.part {
+            self.parts_exposed.push(part);
+        }
     }
 
     /// Takes back the latest push.
@@ -321,30 +334,33 @@ impl MessageStatus {
         }
     }
 
-    /// Ends it as `withdrawn` if that is true, and otherwise as `unconfirmed`.
+    /// Ends the message in the state `withdrawn` if the message was never pushed, and otherwise as `unconfirmed`.
     fn give_up(&mut self, withdrawn: State) {
         if self.exposures == 0 {
             self.state = withdrawn;
         } else {
-            (self.state, self.abandoned) = (State::Unconfirmed, true);
+            self.state = State::Unconfirmed;
+            self.abandoned = true;
         }
     }
 
-    /// Applies `event` if it is legal now, and says whether it was.
+    /// Applies `event` if the event is legal in the current state. Returns whether the event was applied.
     pub(crate) fn apply(&mut self, event: &RecordEvent, at: Millis) -> bool {
         use State::*;
         let open = !self.is_final();
         let from = |states: &[State]| open && states.contains(&self.state);
         let (queued, showable) = (from(&[Queued]), from(&[Queued, Handed, Previewed, Unconfirmed]));
         let is_print = showable && matches!(event, RecordEvent::Pushed(push) if push.manner == Manner::Fetch);
-        let printed_at = is_print.then_some(at).or(self.printed_at);
+        let printed_at = if is_print { Some(at) } else { self.printed_at };
         match event {
             RecordEvent::Pushed(push) if queued && push.manner != Manner::Glimpse => {
                 self.expose(push);
-                (self.push, self.printed_at) = (Some(push.clone()), printed_at);
+                self.push = Some(push.clone());
+                self.printed_at = printed_at;
                 self.under_way.push(push.clone());
             }
-            // This leaves `changed_at` alone, since the waits that start there are for the last push that delivers.
+            // Return early to leave `changed_at` alone. Timeouts run from `changed_at`, and have to measure the time
+            // since the last push that could deliver the message.
             RecordEvent::Pushed(push) if showable && push.manner != Manner::Watcher => {
                 self.expose(push);
                 self.printed_at = printed_at;
@@ -360,7 +376,8 @@ impl MessageStatus {
             }
             RecordEvent::Fetched(push) if showable => {
                 self.fetches += u32::from(push.part.is_none());
-                // In format 1 a fetch has no manner, and may have no claim before it.
+                // A format 1 fetch has no manner, so reads as `Watcher`.
+                // Such a fetch may have no `Pushed` event before it.
                 if push.manner == Manner::Watcher {
                     self.expose(push);
                 }
@@ -372,7 +389,9 @@ impl MessageStatus {
             }
             RecordEvent::Noticed if queued => self.notices += 1,
             RecordEvent::Requeued if from(&[Handed, Previewed, Unconfirmed]) => {
-                (self.state, self.push, self.preview_seen) = (Queued, None, false);
+                self.state = Queued;
+                self.push = None;
+                self.preview_seen = false;
                 self.under_way.clear();
             }
             RecordEvent::Previewed { form } if showable => {
@@ -390,7 +409,10 @@ impl MessageStatus {
                     self.state = Answered;
                 }
             }
-            RecordEvent::Held { reason } if queued => (self.state, self.hold_reason) = (Held, *reason),
+            RecordEvent::Held { reason } if queued => {
+                self.state = Held;
+                self.hold_reason = *reason;
+            }
             RecordEvent::Released if from(&[Held]) => self.state = Queued,
             RecordEvent::Refused { if_unshown } if from(&[Queued, Held]) && (!if_unshown || self.exposures == 0) => {
                 self.give_up(Refused);
@@ -412,10 +434,14 @@ impl MessageStatus {
                 self.mirror(report)
             }
             RecordEvent::Barred { called } if queued && self.far.stored.is_none() => {
-                (self.state, self.hold_reason, self.far.called) = (Held, HoldReason::Level, Some(called.clone()))
+                self.state = Held;
+                self.hold_reason = HoldReason::Level;
+                self.far.called = Some(called.clone());
             }
             RecordEvent::Lost if open && self.far.stored.is_some() => {
-                (self.state, self.preview_seen, self.far.stored) = (Queued, false, None)
+                self.state = Queued;
+                self.preview_seen = false;
+                self.far.stored = None;
             }
             RecordEvent::Recalled { recall } if open && Some(*recall) > self.far.recall => {
                 self.far.recall = Some(*recall)
@@ -436,7 +462,8 @@ impl MessageStatus {
 mod tests {
     use super::*;
 
-    /// Every sequence of up to five events: a withdrawn message was never exposed, and a final state stays final.
+    /// Tries every sequence of up to five events.
+    /// A withdrawn message must never have been pushed, and a final state must stay final.
     #[test]
     fn no_order_of_events_breaks_a_promise() {
         let by = ReaderId::random();

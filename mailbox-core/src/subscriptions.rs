@@ -1,4 +1,4 @@
-//! What a sender leaves in its own folder, for its watcher to look after.
+//! Subscriptions: files in a session's own spool that ask the session's watcher for a notice when something happens.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,20 +7,21 @@ use crate::error::optional;
 use crate::time::Millis;
 use crate::{Endpoint, MessageId, Result, SessionMailbox};
 
-/// The folder of subscriptions, under its name in format 1.
+/// The spool's subfolder for subscriptions. The folder keeps its name from format 1.
 pub(crate) const SUBSCRIPTIONS: &str = "errands";
 
-/// Something that a session wants one notice about. With no daemon, its own watcher keeps an eye on it.
+/// Something that a session wants one notice about. There is no daemon, so the session's own watcher does the checking.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "errand", rename_all = "snake_case")]
 pub enum Subscription {
-    /// The fate of the message whose id names the subscription. `reachable` is whether it was sent to a listening session.
+    /// What becomes of the message whose id is the subscription's id. `reachable` is whether the recipient was
+    /// listening when the message was sent.
     Mail { to: Endpoint, at: Millis, reachable: bool },
     /// The moment when a session has nothing more to do.
     Idle { session: Endpoint, at: Millis },
 }
 
-/// What one session wants a notice about.
+/// One session's subscriptions: the things that the session wants a notice about.
 pub struct Subscriptions<'a> {
     own: &'a SessionMailbox,
 }
@@ -50,9 +51,9 @@ impl Subscriptions<'_> {
         Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
-    /// Whether it has subscription `id`, under any of its ids.
+    /// Whether the session has the subscription `id`, under the present session id or an id from before `/clear`.
     pub(crate) fn has(&self, id: &MessageId) -> bool {
-        // They move from the earlier ids to the later, so this order misses none.
+        // Subscriptions move from earlier session ids to later ids, so checking the oldest id first cannot miss a move.
         self.own.forwards().own_ids().iter().rev().any(|own| matches!(own.subscriptions().get(id), Ok(Some(_))))
     }
 
@@ -60,7 +61,8 @@ impl Subscriptions<'_> {
         self.folder()?.map_or(Ok(()), |dir| dir.remove(id.as_str()))
     }
 
-    /// Ends a subscription that may not have been taken over since `/clear`.
+    /// Ends a subscription under every id that the session has had,
+    /// since the subscription may still be under an id from before `/clear`.
     pub fn end_under_all_ids(&self, id: &MessageId) -> Result<()> {
         self.own.forwards().own_ids().iter().rev().try_for_each(|own| own.subscriptions().end(id))
     }

@@ -1,6 +1,6 @@
 //! One listing of the mailbox's top folder, for a command that visits many sessions.
 //!
-//! Inflight files are found only by listing that folder. Listing it once per session would be quadratic.
+//! Inflight files are found only by listing the top folder. Listing the folder once per session would be quadratic.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
@@ -12,7 +12,7 @@ use crate::dir::Dir;
 use crate::lines::InflightName;
 use crate::{Result, SessionMailbox};
 
-/// Differs between two looks if a file was written, renamed or replaced in between.
+/// A file's inode, size and change time. The value changes whenever the file is written, renamed or replaced.
 type FileVersion = [i128; 4];
 
 fn stamp(stat: FileStat) -> FileVersion {
@@ -39,8 +39,8 @@ impl Survey {
                 sessions.entry(session.to_owned()).or_default().inbox = root.stat(name).map(stamp);
             }
         }
-        // The inflight files have to be listed after the inboxes were stamped. Keeping the first listing too covers a
-        // file that is adopted during the second, which may then show neither of its names.
+        // List the inflight files after reading the inboxes' versions, so that no claim falls between the two. Use the
+        // first listing too: a file that is renamed during the second listing may appear there under neither name.
         for name in first.into_iter().chain(root.list("")?) {
             if let Some((session, _)) = name.split_once(".inflight.") {
                 sessions.entry(session.to_owned()).or_default().inflight.insert(InflightName::parse(name));
@@ -54,14 +54,16 @@ impl Survey {
         act(sessions.entry(session_mailbox.session.to_string()).or_default())
     }
 
-    /// A session's inflight files as they were. Some may have gone, and others may have come.
+    /// A session's inflight files at the time of the survey. Files may have been added or removed since.
     pub fn listed(&self, session_mailbox: &SessionMailbox) -> Vec<InflightName> {
         self.with(session_mailbox, |files| files.inflight.iter().cloned().collect())
     }
 
-    /// A session's inflight files, if `inbox` shows that there can be no others.
+    /// A session's inflight files as surveyed. `None` if `inbox` has changed since the survey,
+    /// so that a file may be missing.
     ///
-    /// A new one comes from the inbox, which changes that, or from a listed one, which the caller then finds gone.
+    /// A new inflight file is either a renamed inbox, which this function detects, or a renamed inflight file. In the
+    /// second case the caller finds that a listed file is gone.
     pub fn inflight_of(&self, session_mailbox: &SessionMailbox, inbox: Option<&File>) -> Option<Vec<InflightName>> {
         let now = inbox.map(fstat).transpose().ok()?.map(stamp);
         self.with(session_mailbox, |files| files.inbox == now).then(|| self.listed(session_mailbox))

@@ -1,4 +1,4 @@
-//! How commands talk to a link's process. A sandboxed command can only write files, so each signal is one.
+//! How commands talk to a link's process. A sandboxed command can only write files, so each signal is a file.
 
 use std::path::Path;
 use std::time::Duration;
@@ -7,9 +7,9 @@ use crate::arrivals::LINKS;
 use crate::dir::{Dir, UPDATE};
 use crate::{CallId, Host, Mailbox, Message, MessageId, Result};
 
-/// The most that another host's answer to a call may hold.
+/// The size limit on another host's answer to a call.
 pub const MAX_ANSWER_BYTES: usize = 16 << 20;
-/// By then, whoever left a file has given up.
+/// The age at which a signal or answer file is deleted. By then, the command that was waiting has given up.
 const LITTER_AGE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,12 +33,14 @@ impl Mailbox {
         Ok(Switchboard { dir: self.root.make_child(LINKS)?.make_child("calls")? })
     }
 
-    /// If this fails, the link's process finds the mail at its next heartbeat.
+    /// Tells the link's process that the outbox for `host` has new mail. If the signal cannot be written, the process
+    /// finds the mail at its next heartbeat.
     pub fn ring_link(&self, host: &Host) {
         let _ = self.switchboard().and_then(|board| board.dir.open(&format!("{}.new.mail", host.token()), UPDATE));
     }
 
-    /// If this fails, the link's process finds the change when it next asks after the message.
+    /// Tells the link's process that the record of a message in an outbox has changed. If the signal cannot be written,
+    /// the process finds the change when it next asks the other host about the message.
     pub(crate) fn tell_link_of(&self, message: &Message) {
         if let Some(host) = message.envelope.to.outbox_of() {
             let name = file_name(&host, message.id(), "changed");
@@ -83,7 +85,7 @@ impl Switchboard {
         self.dir.read_up_to(&file_name(host, call, "answer"), MAX_ANSWER_BYTES as u64)
     }
 
-    /// Takes the signals for the hosts that `is_ours` accepts. Other hosts may have other processes.
+    /// Reads and removes the signals for the hosts that `is_ours` accepts. Other processes may serve the other hosts.
     pub fn take_signals(&self, is_ours: impl Fn(&Host) -> bool) -> Result<Vec<(Host, Signal)>> {
         let read = |name: &String| {
             let [host, id, ending] = name.split('.').collect::<Vec<_>>()[..] else { return None };

@@ -1,4 +1,4 @@
-//! From a body's bytes to text that is safe to show.
+//! Turning a body's bytes into text that is safe to show.
 
 use std::borrow::Cow;
 
@@ -19,12 +19,13 @@ pub fn check(bytes: &[u8]) -> Result<(), BadBody> {
     }
 }
 
-/// Whether decoding has to replace anything.
+/// Whether `bytes` hold invalid sequences, which decoding replaces with U+FFFD.
 pub fn is_lossy(bytes: &[u8]) -> bool {
     characters(bytes).1
 }
 
-/// Whether more than a quarter is undecodable, as when a stray word happens to be valid base64.
+/// Whether more than a quarter of the characters are undecodable,
+/// as when a stray word in an inbox happens to be valid base64.
 pub(crate) fn is_noise(bytes: &[u8]) -> bool {
     let (text, lossy) = characters(bytes);
     lossy && text.matches('\u{fffd}').count() * 4 > text.chars().count()
@@ -32,7 +33,8 @@ pub(crate) fn is_noise(bytes: &[u8]) -> bool {
 
 /// A body as text: without its byte-order mark, and with LF line ends.
 ///
-/// A lone CR ends a line only in a body that has no other line end, but for a last one that a shell has added.
+/// A lone CR counts as a line end only if the body has no LF.
+/// A final LF is ignored here, since a shell may have added it.
 pub fn decode(bytes: &[u8]) -> String {
     let text = characters(bytes).0.replace("\r\n", "\n");
     if text.strip_suffix('\n').unwrap_or(&text).contains('\n') { text } else { text.replace('\r', "\n") }
@@ -50,7 +52,7 @@ pub fn is_unsafe(character: char) -> bool {
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
 }
 
-/// How a character is shown when it cannot stand for itself. A backslash form would collide with source code.
+/// The escape that is shown for a character, such as `⟨U+001B⟩`. A backslash escape would be confused with source code.
 pub fn escape(character: char) -> String {
     format!("⟨U+{:04X}⟩", u32::from(character))
 }
@@ -88,7 +90,7 @@ pub fn cut(text: &str, limit: usize) -> Cow<'_, str> {
     }
 }
 
-/// The length that JavaScript, and so Monitor, counts.
+/// The length of `text` in UTF-16 units, which is how JavaScript, and so Claude Code's Monitor tool, counts.
 pub fn units(text: &str) -> usize {
     text.chars().map(char::len_utf16).sum()
 }

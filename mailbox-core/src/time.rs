@@ -1,4 +1,4 @@
-//! Wall-clock time for the other crates, by the system's clock. The mailbox itself asks its own [`Clock`].
+//! Wall-clock time for the other crates, from the system's clock. A mailbox uses its own [`Clock`] instead.
 
 use std::time::{Duration, SystemTime};
 
@@ -25,7 +25,7 @@ pub fn distance(time: Millis) -> Duration {
     Clock::default().distance(time)
 }
 
-/// A period that tests would otherwise have to wait out. Only their builds can shorten it: see [`crate::fault`].
+/// Returns `usual`, unless a test build shortens periods so that tests need not wait: see [`crate::fault`].
 pub fn period(usual: Duration) -> Duration {
     usual / crate::fault::haste()
 }

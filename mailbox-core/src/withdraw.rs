@@ -1,11 +1,11 @@
-//! Ending a message before it has been seen.
+//! Cancelling or abandoning a message that has not been seen.
 
 use crate::routes::MAX_FORWARDS;
 use crate::{Mailbox, Message, Recall, RecordEvent, Result};
 
 #[doc(hidden)]
 impl Mailbox {
-    /// Cancels a message if no reader can have had it. Its state afterwards tells whether that was so.
+    /// Cancels a message if no reader can have been shown it. Check the state of `message` afterwards for the outcome.
     pub fn withdraw(&self, message: &mut Message) -> Result<()> {
         if !message.may_have_left() {
             self.end(message, &RecordEvent::Cancelled)?;
@@ -13,7 +13,7 @@ impl Mailbox {
         self.recall(message, Recall::IfUnshown)
     }
 
-    /// Stops keeping a message. It is cancelled if it still can be, and otherwise its state becomes final.
+    /// Stops keeping a message. The message is cancelled if that is still possible, and otherwise is made final.
     pub fn abandon(&self, message: &mut Message) -> Result<()> {
         self.withdraw(message)?;
         self.end(message, &RecordEvent::Abandoned)?;

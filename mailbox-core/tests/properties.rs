@@ -42,8 +42,11 @@ fn envelope(label: String, body: &str, notes: bool) -> Envelope {
         mailbox_core::time::now(),
     );
     if notes {
-        (envelope.re, envelope.formerly_to) = (Some(MessageId::random()), long());
-        (envelope.awaited, envelope.looping, envelope.hops) = (Some(Awaited::Answer), true, u32::MAX);
+        envelope.re = Some(MessageId::random());
+        envelope.formerly_to = long();
+        envelope.awaited = Some(Awaited::Answer);
+        envelope.looping = true;
+        envelope.hops = u32::MAX;
         envelope.from.names = vec!["n".repeat(128).parse().unwrap()];
         envelope.broadcast = Some(Broadcast { id: SendId::random(), group: Group::Repo });
         envelope.attachments = vec![AttachedFile { name: label.repeat(60), bytes: Vec::new() }.describe(); 8];

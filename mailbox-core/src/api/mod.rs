@@ -1,4 +1,4 @@
-//! The documented API, which is a thin layer over the steps that ccmail's own commands take.
+//! The documented API: a thin layer over the same code that ccmail's own commands use.
 
 mod receiving;
 mod sending;

@@ -1,4 +1,4 @@
-//! Receiving the mail of a program's own address.
+//! Receiving the mail that is sent to a program's own address.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -13,24 +13,26 @@ use crate::{
     Result, SessionId, SessionMailbox, heartbeat,
 };
 
-/// How often a receiver that waits looks at its inbox.
+/// How often a waiting receiver checks the inbox.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// How long a message that was dropped waits before it comes again. This doubles with each repeat, up to the second.
+/// How long a dropped message waits before coming again. The wait doubles with each repeat, up to `LAST_RETRY`.
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(3600);
-/// How much of a backlog is looked at for the next message. The whole of it would make draining quadratic.
+/// How many messages at the front of the backlog are searched for the next one to deliver. Each size is tried in turn,
+/// because searching the whole backlog every time would make draining quadratic.
 const WINDOWS: [usize; 3] = [16, 512, usize::MAX];
 
-/// Why a message that has been given out is not given out again yet.
+/// Why a message that `receive` has already returned is not returned again yet.
 enum Loan {
-    /// Its [`Incoming`] lives for as long as this can be upgraded.
+    /// The program still has the message's [`Incoming`], for as long as this pointer can be upgraded.
     Out(Weak<()>),
-    /// It was dropped, and comes again at this time.
+    /// The program dropped the message, which comes again at this time.
     Resting(Instant),
 }
 
-/// The one reader of an address's mail, from [`Mailbox::receiver`]. Senders see it as a live watcher until it is dropped.
+/// The one reader of an address's mail, from [`Mailbox::receiver`].
+/// Senders see a live watcher at the address until the receiver is dropped.
 ///
 /// Each sender's messages first arrive in the order sent. Mail that is held or refused never arrives.
 pub struct Receiver {
@@ -38,17 +40,18 @@ pub struct Receiver {
     reader: MailReader,
     lease: Arc<Lease>,
     loans: HashMap<MessageId, Loan>,
-    /// When to look for what other processes have left or recorded.
+    /// When to next look for inflight files that other readers left, and for events that other processes recorded.
     next_sweep: Instant,
-    /// The thread that keeps the lease fresh. It ends when the sender is dropped.
+    /// The thread that keeps the lease fresh. Dropping the channel's `Sender` ends the thread.
     heartbeat: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
-/// A message that has been received, and is kept until it is acknowledged.
+/// A message that has been received. The mailbox keeps the message until the program acknowledges it.
 ///
-/// If this is dropped instead, or the program dies, the message comes again, and [`Incoming::is_redelivered`] is true.
-/// A receiver gives a dropped message again after 0.1 s, and waits twice as long each further time, up to an hour.
-/// Later mail goes on meanwhile. Only a message whose [time to live](crate::Outgoing::time_to_live) has passed stays away.
+/// If the `Incoming` is dropped instead, or the program dies, the message comes again, and [`Incoming::is_redelivered`]
+/// is true. A receiver returns a dropped message again after 0.1 s, and waits twice as long each further time, up to an
+/// hour. Later mail is delivered meanwhile. A message stops coming again only if its
+/// [time to live](crate::Outgoing::time_to_live) has passed.
 #[must_use = "a message that is not acknowledged comes again"]
 pub struct Incoming {
     session_mailbox: SessionMailbox,
@@ -59,10 +62,12 @@ pub struct Incoming {
 }
 
 impl Mailbox {
-    /// Starts receiving the mail of `address`, as `ccarm ADDRESS --json` does. This takes over from any such reader.
+    /// Starts receiving the mail of `address`, as `ccarm ADDRESS --json` does. The new receiver takes over from any
+    /// earlier receiver or `ccarm --json` at the address.
     ///
-    /// The address has to be the program's own, since only an agent's own watcher knows its user's inbound policy. So it
-    /// is made of lower-case letters, digits and `-`, and is no UUID, whole or short: agents' ids look otherwise.
+    /// The address has to be the program's own, since only an agent's own watcher knows the inbound policy of the
+    /// agent's user. To differ from every agent's id, the address has to be made of lower-case letters, digits and `-`,
+    /// and must not be a UUID, whole or shortened.
     pub fn receiver(&self, address: &SessionId) -> Result<Receiver> {
         self.check_in_place()?;
         let endpoint = Endpoint::from(address.clone());
@@ -116,7 +121,7 @@ fn keep_fresh(lease: Arc<Lease>) -> std::io::Result<(mpsc::Sender<()>, JoinHandl
     let (stop, stopped) = mpsc::channel();
     let beat = move || {
         while stopped.recv_timeout(heartbeat()) == Err(RecvTimeoutError::Timeout) {
-            // Senders report a lease that has gone stale, and there is nobody to tell here.
+            // This thread has nobody to report a failure to. If the lease goes stale, senders will report that.
             let _ = lease.beat();
         }
     };
@@ -127,8 +132,8 @@ impl Receiver {
     /// The next message, or `None` if none has come within `timeout`. Mail that was sent with `ccsend --no-wake` comes
     /// only ahead of other mail.
     ///
-    /// After [`Error::Taken`] or [`Error::Gone`], this receiver is of no more use. After [`Error::BodyLost`], that message
-    /// is left out, and the next call goes on behind it.
+    /// After [`Error::Taken`] or [`Error::Gone`], this receiver is of no more use. After [`Error::BodyLost`], the lost
+    /// message is skipped, and the next call continues with the following message.
     pub fn receive(&mut self, timeout: Duration) -> Result<Option<Incoming>> {
         let started = Instant::now();
         loop {
@@ -157,7 +162,7 @@ impl Receiver {
         Ok(None)
     }
 
-    /// Finds out which messages have been acknowledged or dropped, which may have happened on any thread.
+    /// Finds out which messages the program has acknowledged or dropped. The program may do either on any thread.
     fn review_loans(&mut self) -> Result<()> {
         let (session_mailbox, messages) = self.drain.messages();
         let now = Instant::now();
@@ -194,7 +199,7 @@ impl Receiver {
                 }
                 Err(error) => return Err(error),
             };
-            // A ping tests the reader, and is no mail for the program.
+            // A ping only tests that a reader is alive, so the ping is acknowledged here and the program never sees it.
             if message.envelope.kind == Kind::Ping {
                 parcel.ticket.taken(session_mailbox, message)?;
                 continue;
@@ -222,7 +227,8 @@ impl Receiver {
         }
     }
 
-    /// Claims new mail. Once a heartbeat, it also adopts what earlier readers left, and lets go of what is done with.
+    /// Claims new mail. Once per heartbeat, also adopts the inflight files that earlier readers left, and deletes the
+    /// inflight files whose messages are all final.
     fn collect(&mut self) -> Result<()> {
         if Instant::now() < self.next_sweep {
             return self.drain.collect(Adoption::IfDisturbed).map(drop);
@@ -234,7 +240,7 @@ impl Receiver {
             session_mailbox.records().refresh(message)?;
             session_mailbox.records().requeue_unread_digest(message, None)?;
         }
-        // A damaged line is kept in the spool, where `ccmail doctor` reports it.
+        // Discard the reports. Each damaged line is kept in the spool, where `ccmail doctor` finds it.
         self.drain.reports();
         self.drain.release()
     }
@@ -242,7 +248,7 @@ impl Receiver {
 
 impl Drop for Receiver {
     fn drop(&mut self) {
-        // The thread shares the lease, which is given up only once both have let go of it.
+        // The heartbeat thread shares the lease, so the lease is given up only once the thread has ended too.
         if let Some((stop, thread)) = self.heartbeat.take() {
             drop(stop);
             let _ = thread.join();
@@ -256,7 +262,8 @@ impl Incoming {
         self.message.id()
     }
 
-    /// The body as text, without a byte-order mark and with LF line ends. It is untrusted, and may hold control characters.
+    /// The body as text, without a byte-order mark and with LF line ends.
+    /// The text is untrusted, and may hold control characters.
     pub fn text(&self) -> &str {
         &self.parcel.text
     }
@@ -266,32 +273,34 @@ impl Incoming {
         self.parcel.bytes()
     }
 
-    /// The paths of the files that were attached to it. They are deleted with the message.
+    /// The paths of the files that were attached to the message. The files are deleted with the message.
     pub fn attachments(&self) -> Vec<std::path::PathBuf> {
         self.parcel.envelope.attached_paths(&self.parcel.path).into_iter().map(|(_, path)| path).collect()
     }
 
-    /// The address that replies go to, if the sender gave one. It is a claim, and no proof.
+    /// The address that replies go to, if the sender gave one.
+    /// The address is only the sender's claim, and is not verified.
     pub fn sender(&self) -> Option<&SessionId> {
         self.sender.as_ref()
     }
 
-    /// What the sender calls itself. It may be empty.
+    /// The name that the sender gave for itself, which may be empty.
     pub fn label(&self) -> &str {
         &self.message.envelope.from.label
     }
 
-    /// The message that this one replies to.
+    /// The id of the earlier message that this message replies to.
     pub fn replies_to(&self) -> Option<&MessageId> {
         self.message.envelope.re.as_ref()
     }
 
-    /// Whether a reader of this address may have had it before.
+    /// Whether a reader of this address may have received the message before.
     pub fn is_redelivered(&self) -> bool {
         self.parcel.repeat
     }
 
-    /// Says that the program is done with the message. It becomes [`State::Handed`](crate::State::Handed), and does not come again.
+    /// Says that the program is done with the message.
+    /// The message becomes [`State::Handed`](crate::State::Handed), and does not come again.
     pub fn acknowledge(mut self) -> Result<()> {
         self.parcel.ticket.taken(&self.session_mailbox, &mut self.message)
     }

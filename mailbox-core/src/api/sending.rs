@@ -1,4 +1,4 @@
-//! Sending, cancelling, and asking for a state.
+//! Sending a message, cancelling a message, and asking for a message's state.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -23,7 +23,7 @@ use crate::{
 pub enum Address {
     /// A session's whole id, or a program's own address. Mail follows a session whose id `/clear` has changed.
     Session(SessionId),
-    /// Whoever holds this name, which is given without its `@`. Mail that waits follows the name to a new holder.
+    /// The session that holds this name, which is given without the `@`. Waiting mail follows the name to a new holder.
     /// The name `human` stands for the person at this machine.
     Name(SessionId),
 }
@@ -51,7 +51,7 @@ impl From<SessionId> for Address {
 pub struct Accepted {
     /// The message's id.
     pub id: MessageId,
-    /// Whether it is an earlier message with the same [key](Outgoing::key), so that nothing was sent now.
+    /// Whether `id` belongs to an earlier message with the same [key](Outgoing::key), so that nothing was sent now.
     pub is_earlier: bool,
 }
 
@@ -68,51 +68,56 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
-    /// A message with no reply address. Its body is text of at most 16 MiB.
+    /// A message with no reply address. The body has to be text of at most 16 MiB.
     pub fn new(to: Address, body: impl Into<Vec<u8>>) -> Outgoing {
         Outgoing { to, body: body.into(), sender: Sender::default(), re: None, key: None, ttl: None }
     }
 
-    /// Sets the address that replies go to. Within one OS user, this is a claim and no proof.
+    /// Sets the address that replies go to. The address is not verified: any process of the same OS user can claim it.
     pub fn sender(mut self, address: SessionId) -> Outgoing {
         self.sender.id = Some(address.into());
         self
     }
 
-    /// Sets the name that the recipient is shown. It is cut to one line of 60 characters.
+    /// Sets the sender's name, as the recipient is shown it. The name is cut to one line of 60 characters.
     pub fn label(mut self, label: &str) -> Outgoing {
         self.sender.label = frame::label(label);
         self
     }
 
-    /// Makes it a reply to a message that the mailbox still has. That is no acknowledgement.
+    /// Marks the outgoing message as a reply to `message`, which the mailbox must still have.
+    /// Replying does not acknowledge `message`.
     ///
-    /// A reply from a message's recipient to its sender makes it [`State::Answered`], once it has been acknowledged.
+    /// If the reply goes from the recipient of `message` to its sender, `message` becomes [`State::Answered`] once
+    /// `message` has been acknowledged.
     pub fn replying_to(self, message: MessageId) -> Outgoing {
         Outgoing { re: Some(message), ..self }
     }
 
     /// Makes a retry harmless: a later send to the same recipient with the same key sends nothing.
     ///
-    /// All of a recipient's senders share its keys, and a key lasts for as long as its message is kept. The later send
-    /// fails if its body differs, or if that message was cancelled or refused. One that expired has freed its key.
+    /// All of a recipient's senders share one set of keys, and a key lasts for as long as its message is kept. The
+    /// later send fails if the two bodies differ, or if the earlier message was cancelled or refused. If the earlier
+    /// message expired, the key is free to be used again.
     pub fn key(self, key: &str) -> Outgoing {
         Outgoing { key: Some(key.to_owned()), ..self }
     }
 
-    /// Withdraws it, as [`State::Expired`], if no consumer has had it within this time.
+    /// Withdraws the message, as [`State::Expired`], if no consumer has received the message within `ttl`.
     ///
-    /// If one has, and has not acknowledged it by then, it becomes [`State::Unconfirmed`] and does not come again.
+    /// If a consumer has received the message and has not acknowledged it by then, the message becomes
+    /// [`State::Unconfirmed`] and does not come again.
     pub fn time_to_live(self, ttl: Duration) -> Outgoing {
         Outgoing { ttl: Some(ttl), ..self }
     }
 }
 
 impl Mailbox {
-    /// Stores a message durably, whether or not anything listens for it now.
+    /// Stores a message durably, whether or not the recipient is listening now.
     ///
-    /// An id has to be whole: a UUID, an address that has had a watcher or mail, or that of the sender who is replied to.
-    /// Any other is [`Error::NoSuchSession`], so that a slip or a short id makes no address that nobody reads.
+    /// The recipient's id has to be whole: a UUID, an address that has had a watcher or mail, or the address of the
+    /// sender who is replied to. Any other id is [`Error::NoSuchSession`], so that a typo or a short id does not create
+    /// an address that nobody reads.
     ///
     /// ```
     /// use mailbox_core::{Mailbox, Outgoing, State};
@@ -138,8 +143,8 @@ impl Mailbox {
         let Sent { message: mut sent, repeated } =
             self.for_session(&envelope.to).intake().send(Draft { key: letter.key, ..Draft::new(envelope, &body) })?;
 
-        // The message is committed, so nothing from here on is an error. If either step fails, nothing is lost: a reader
-        // looks the name up again, and an asker searches its own inbox for the answer.
+        // The message is committed, so the next two steps must not fail the send. If either step fails, nothing is
+        // lost: a reader looks the name up again, and an asker searches its own inbox for the answer.
         let _ = self.follow_name(&mut sent);
         if let Some(mut question) = letter.re
             && self.judge_reply(&sent.envelope.from, &sent.envelope.to, &question) == ReplyKind::Answer
@@ -168,23 +173,25 @@ impl Mailbox {
         }
     }
 
-    /// A program is no agent's session, so its mail is confined only if it runs in a sandbox.
+    /// Writes the message's proof, if one is needed. A program is not an agent's session, so the message is marked as
+    /// confined only if the program runs in a sandbox.
     fn prove(&self, envelope: &mut Envelope, body: &[u8]) -> Result<()> {
         let (proofs, presence) = (Proofs::of(self), self.for_session(&envelope.to).lease_file().presence()?);
         let is_default = std::env::home_dir().is_some_and(|home| Mailbox::path_under(&home) == self.path());
-        // A mailbox that no agent uses leaves nothing in the user's state folder.
+        // Write no proof for a mailbox that no agent uses, so that nothing is left in the user's state folder.
         if (is_default || proofs.are_in_use()) && presence.calls_for_proof(envelope) {
             envelope.confined = !proofs.write_for(&presence, &Fact::mail(envelope, &[body]))?;
         }
         Ok(())
     }
 
-    /// What has been recorded of a message. [`State::Seen`] is recorded by its recipient's watcher.
+    /// The state that has been recorded for a message. [`State::Seen`] is recorded by the recipient's watcher.
     pub fn state(&self, id: &MessageId) -> Result<State> {
         Ok(self.current(id)?.status.state)
     }
 
-    /// Withdraws a message. True means that it was never shown and never will be, and false that it is too late.
+    /// Withdraws a message. True means that the message was never shown and never will be.
+    /// False means that withdrawing came too late.
     ///
     /// ```
     /// use mailbox_core::{Mailbox, Outgoing, State};
@@ -203,16 +210,17 @@ impl Mailbox {
         Ok(matches!(message.status.state, State::Cancelled | State::Expired | State::Refused))
     }
 
-    /// A program may hold a mailbox for long, and mail in a folder that has been moved away would reach nobody.
+    /// Fails if the mailbox's folder was moved, deleted or replaced. A program may keep a `Mailbox` open for a long
+    /// time, and mail that is written to the old folder would reach nobody.
     pub(super) fn check_in_place(&self) -> Result<()> {
         if self.root.in_place() { Ok(()) } else { Err(Error::Gone { path: self.path().to_owned() }) }
     }
 
-    /// A message where it is now, with its deadline applied.
+    /// Finds a message in the session that has it now, and expires the message if its deadline has passed.
     fn current(&self, id: &MessageId) -> Result<Message> {
         self.check_in_place()?;
         let mut message = self.find(id)?.ok_or_else(|| Error::NoSuchMessage { id: id.clone() })?;
-        // Finishing a move takes a write. Where that fails, the message is still reported, under its old recipient.
+        // Finishing a move needs a write. If the write fails, the message is still reported, under the old recipient.
         let _ = self.catch_up(&mut message);
         self.for_session(&message.envelope.to).records().expire(&mut message);
         Ok(message)

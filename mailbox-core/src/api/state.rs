@@ -1,34 +1,35 @@
-//! What is known of a message.
+//! The states that the documented API reports for a message.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// What is known of a message. It never says more than the mailbox has recorded.
+/// What is known of a message. A state never claims more than the mailbox has recorded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum State {
-    /// It is stored durably, and no consumer has acknowledged it. One may be reading it.
+    /// The message is stored durably, and no consumer has acknowledged it. A consumer may be reading the message now.
     #[default]
     Queued,
-    /// A consumer took it. For a program, which has no transcript to show more, that is final.
+    /// A consumer took the message. If the consumer is a program, this state is final, since a program has no
+    /// transcript that could confirm more.
     Handed,
     /// The recipient's model saw a preview or a digest line, and has not read the whole text.
     Previewed,
-    /// The recipient's transcript shows that its model saw all of it.
+    /// The recipient's transcript shows that the model saw the whole message.
     Seen,
-    /// Its recipient has replied to it.
+    /// The recipient has replied to the message.
     Answered,
-    /// The recipient's inbound policy stops it for now.
+    /// The recipient's inbound policy stops the message for now.
     Held,
-    /// The recipient's inbound policy rejected it. It was never shown, and never will be.
+    /// The recipient's inbound policy rejected the message. The message was never shown, and never will be.
     Refused,
-    /// Its time to live ran out. It was never shown, and never will be.
+    /// The message's time to live ran out. The message was never shown, and never will be.
     Expired,
-    /// It was withdrawn. It was never shown, and never will be.
+    /// The message was withdrawn. The message was never shown, and never will be.
     Cancelled,
-    /// It may have been shown, no receipt came, and it is not pushed again.
+    /// The message may have been shown, but no receipt came. The message is not pushed again.
     Unconfirmed,
 }
 
