@@ -1,4 +1,4 @@
-//! Taking a checkpoint of a session's conversation.
+//! Takes a checkpoint: stores a session's conversation as a git note on the current commit.
 
 use session_core::{Conversation, Session, ToolCalls, Turn};
 
@@ -13,7 +13,7 @@ use crate::repositories::git;
 use crate::repositories::here::Here;
 use crate::repositories::repository::Repository;
 
-/// The session that `query` names, or else the caller.
+/// The session that `query` names, or else the calling session.
 pub fn session(context: &Context, query: Option<&str>) -> Result<Session> {
     let query = match query {
         Some(query) => query.to_owned(),
@@ -31,16 +31,17 @@ pub fn session(context: &Context, query: Option<&str>) -> Result<Session> {
     Ok(session)
 }
 
-/// Whether the user has to agree before `session` is written into the current repository, where it never worked.
+/// Whether `session` never worked in the current repository, so that the user must agree before it is stored there.
 ///
-/// If all its directories are gone, any may have been a worktree of this one. A person's own command then decides.
+/// If all the session's directories are gone, any of them may have been a worktree of this repository. Then a person's
+/// command needs no further consent, but an agent's does.
 pub fn is_foreign(context: &Context, session: &Session) -> Result<bool> {
     let (here, directories) = (Here::current(context)?, || session.cwd.iter().chain(&session.directories));
     Ok(!directories().any(|directory| here.has_directory(directory))
         && (directories().any(|directory| directory.exists()) || context.may_be_agent()))
 }
 
-/// Attaches the session to the current commit, in place of any earlier checkpoint of it there.
+/// Stores the session's conversation on the current commit, replacing the session's earlier checkpoint on that commit.
 pub fn take(context: &Context, session: &Session, effect: Effect) -> Result<(Snapshot, Done)> {
     let source = transcript(session)?;
     let _one_at_a_time =

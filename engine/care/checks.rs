@@ -1,4 +1,4 @@
-//! What the commands that look after a session have to establish first.
+//! Checks and look-ups that the commands in `care/` share.
 
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ pub fn transcript(session: &Session) -> Result<&Source> {
         .ok_or_else(|| Failure::no(format!("{} has no transcript, because it was never prompted", session.id)))
 }
 
-/// A transcript that can be appended to, or copied line by line.
+/// The session's transcript, if it is uncompressed, and so can be appended to or copied line by line.
 pub fn plain_transcript(session: &Session) -> Result<&Source> {
     let source = transcript(session)?;
     if source.path.extension().is_some_and(|extension| extension == "jsonl") {
@@ -57,11 +57,12 @@ pub fn main_checkout(context: &Context, session: &Session) -> Option<PathBuf> {
         session.cwd.iter().chain(session.directories.iter().rev()).find_map(|directory| Repository::around(directory));
     let here =
         || Repository::around(Path::new(".")).filter(|here| session.cwd.as_ref().is_some_and(|cwd| here.contains(cwd)));
-    // A repository of dotfiles is around every deleted directory in the home folder, and is the checkout of none.
+    // A dotfiles repository in the home folder contains every deleted directory under the home folder, but is not their
+    // checkout.
     here().or(own)?.main_checkout().filter(|main| *main != context.machine().home)
 }
 
-/// What a command that changes one thing came to.
+/// The outcome of a command that makes one change: already made, would be made (in a dry run), or made now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Done {
     Already,

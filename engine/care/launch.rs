@@ -1,4 +1,4 @@
-//! Starting an agent, on a session of its own.
+//! Starts an agent's program on a new or a resumed session.
 
 use std::collections::HashSet;
 use std::io::IsTerminal;
@@ -21,25 +21,25 @@ use crate::platform::on_path;
 use crate::powers::start::{Start, kept_beside};
 use crate::wording::quote;
 
-/// What an agent's folder implements so that `ccmail new` starts its sessions, and `ccmail resume` continues them.
+/// The trait that an agent implements so that `ccmail new` starts its sessions, and `ccmail resume` continues them.
 pub trait Launcher: AgentPart {
-    /// The program's arguments. No flag among `passed` may be left to take the prompt for its value.
+    /// The agent program's arguments. They must be ordered so that no flag in `passed` takes the prompt as its value.
     fn arguments(&self, target: Target<'_>, prompt: Prompt<'_>, passed: &[String]) -> Vec<String>;
 
-    /// What those arguments can choose for a new session.
+    /// What the agent's command line can choose for a new session.
     fn presets(&self) -> Presets;
 
-    /// Adds what else it takes to resume the session in `source`, or says why that would go wrong.
+    /// Adds to `launch` whatever else is needed to resume the session in `source`. Fails if resuming would go wrong.
     fn prepare(&self, _context: &Context, _source: &Source, _launch: &mut Launch) -> Result<()> {
         Ok(())
     }
 
-    /// The flags for the mode in which the transcript last shows the session, if they are to replace those of `start`.
+    /// The flags for the last permission mode in the transcript, if they should replace the mode flags in `start`.
     fn last_mode_flags(&self, _source: &Source, _start: Option<&Start>) -> Vec<String> {
         Vec::new()
     }
 
-    /// What to do about a session whose directory is gone.
+    /// The hint to give for a session whose directory is gone.
     fn hint_for_lost_directory(&self, _id: &str) -> String {
         "make that directory again".to_owned()
     }
@@ -54,7 +54,7 @@ pub trait Launcher: AgentPart {
 #[derive(Clone, Copy, Debug)]
 pub enum Target<'a> {
     Existing(&'a str),
-    /// An agent ignores what its [`Presets`] leave out.
+    /// A new session. An agent ignores `id` or `title` if its [`Presets`] do not include that field.
     New {
         id: &'a str,
         title: Option<&'a str>,
@@ -66,7 +66,7 @@ pub enum Prompt<'a> {
     None,
     /// The first prompt of a new session, which then stays open at the terminal.
     Opening(&'a str),
-    /// The agent answers it, and exits.
+    /// The agent answers this prompt, and exits.
     Headless(&'a str),
 }
 
@@ -78,7 +78,7 @@ pub enum Presets {
     IdAndTitle,
 }
 
-/// What the user has asked of a launch.
+/// The user's options for starting or resuming a session.
 #[derive(Clone, Copy, Debug)]
 pub struct LaunchRequest<'a> {
     pub prompt: Option<&'a str>,
@@ -89,26 +89,27 @@ pub struct LaunchRequest<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LaunchMode {
-    /// The agent takes the place of this process, at its terminal.
+    /// The agent replaces this process, and uses its terminal.
     Interactive,
-    /// It answers one prompt, and exits.
+    /// The agent answers one prompt, and exits.
     Headless,
 }
 
 pub struct Launch {
     pub agent: Agent,
-    /// Absent if the agent chooses the id of a new session.
+    /// The session's id. `None` for a new session whose id the agent chooses.
     pub session: Option<String>,
     pub arguments: Vec<String>,
     pub directory: PathBuf,
-    /// A variable to set, or with `None` to unset.
+    /// An environment variable to set for the agent, or to unset if the value is `None`.
     pub variable: Option<(&'static str, Option<PathBuf>)>,
     pub mode: LaunchMode,
 }
 
 /// A headless turn that has run.
 pub struct HeadlessTurn {
-    /// Absent if the agent chose the id, and the session cannot be told from another that started meanwhile.
+    /// The session's id. `None` if the agent chose the id, and the session cannot be told from another that started
+    /// meanwhile.
     pub session: Option<String>,
     pub reply: String,
     started_at: u64,
@@ -119,7 +120,7 @@ pub fn has_terminal() -> bool {
 }
 
 impl Launch {
-    /// The agent's program, if it can be started from here.
+    /// The path of the agent's program. Fails if the program is not on PATH, or needs a terminal and has none.
     pub fn program(&self) -> Result<PathBuf> {
         if self.mode == LaunchMode::Interactive && !has_terminal() {
             return Err(Failure::no(format!("{} needs a terminal", self.agent.title()))
@@ -128,7 +129,8 @@ impl Launch {
         on_path(self.agent.command()).ok_or_else(|| Failure::no(format!("{} is not on PATH", self.agent.command())))
     }
 
-    /// How to resume `session`. All that could fail is checked here, before anything is started or ended.
+    /// Plans how to resume `session`. Everything that could fail is checked now, before any process is started or
+    /// ended.
     pub fn resuming(
         context: &Context,
         launcher: &dyn Launcher,
@@ -171,7 +173,7 @@ impl Launch {
         Ok(launch)
     }
 
-    /// The same, for a shell.
+    /// This launch as a shell command line.
     pub fn command_line(&self) -> String {
         let variable = match &self.variable {
             Some((name, Some(value))) => format!("{name}={} ", quote(&value.to_string_lossy())),
@@ -182,12 +184,12 @@ impl Launch {
         format!("cd {} && {variable}{}{words}", quote(&self.directory.to_string_lossy()), self.agent.command())
     }
 
-    /// Starts the agent. Unless that fails, this returns only from a headless turn.
+    /// Starts the agent. An interactive launch replaces this process, and so returns only on failure.
     pub fn run(&self, context: &Context) -> Result<HeadlessTurn> {
         let program = self.program()?;
         let mut command = Command::new(&program);
         command.args(&self.arguments).current_dir(&self.directory).env("PWD", &self.directory);
-        // It is a session of its own, not a child of whichever one may have run this.
+        // Clear every agent's variables, so that the new session does not pass for the session that ran this command.
         for agent in context.finder.agents() {
             for name in agent.variables().chain(agent.facts().inherited_variables.iter().copied()) {
                 command.env_remove(name);
@@ -223,7 +225,7 @@ impl Launch {
         finder.starting_with("")
     }
 
-    /// The session in this directory that is not among `earlier`, if there is just one.
+    /// The id of the session in the launch's directory that is not among `earlier`, if there is exactly one.
     fn only_new_session(&self, context: &Context, earlier: &[Session]) -> Option<String> {
         let earlier: HashSet<&str> = earlier.iter().map(|session| session.id.as_str()).collect();
         let mut roster = self.agents_sessions(context);
@@ -233,7 +235,7 @@ impl Launch {
         <[Session; 1]>::try_from(roster.sessions).ok().map(|[session]| session.id)
     }
 
-    /// Fails if the session's own transcript should show `turn`, and does not.
+    /// Fails if the session's transcript should show the headless `turn`, and does not.
     pub fn confirm(&self, context: &Context, turn: &HeadlessTurn) -> Result<()> {
         let doubt = match &turn.session {
             _ if !self.agent.confirms() => return Ok(()),
@@ -256,14 +258,15 @@ impl Launch {
     }
 }
 
-/// The variable by which a client finds `source`, if that is in another home than this shell's.
+/// The environment variable that a client needs in order to find `source`, if `source` is in a different agent home
+/// from the one that this shell uses.
 fn home_variable(context: &Context, source: &Source) -> Option<(&'static str, Option<PathBuf>)> {
     let (name, below) = source.agent.facts().home_variable?;
     let home = source.agent.homes(context.machine()).into_iter().skip(1).find(|home| source.path.starts_with(home))?;
     Some((name, Some(if below.is_empty() { home } else { home.parent()?.to_owned() })))
 }
 
-/// The flags by which a resumed session has no more power than it had, unless `passed` chooses another mode.
+/// The flags that keep a resumed session from having more power than it had, unless `passed` chooses another mode.
 fn kept_flags(
     context: &Context,
     launcher: &dyn Launcher,
@@ -272,7 +275,7 @@ fn kept_flags(
     passed: &[String],
 ) -> Vec<String> {
     let agent = session.agent;
-    // A client that was started before set-up has no record.
+    // A client that was started before set-up has no record of its flags, so read its command line.
     let of_client = || {
         Some(Start::from_arguments(
             context,
@@ -286,7 +289,7 @@ fn kept_flags(
     kept_beside(context, agent, &[limits, mode].concat(), passed)
 }
 
-/// How to continue the stopped session that `query` names.
+/// Plans how to resume the stopped session that `query` names.
 pub fn resume(
     context: &Context,
     launchers: &[&dyn Launcher],

@@ -1,4 +1,6 @@
-//! Looking after sessions. Nothing here rewrites, truncates, moves or deletes a transcript.
+//! Starts and resumes sessions, and keeps their checkpoints in git.
+//!
+//! Nothing in this folder rewrites, truncates, moves or deletes a transcript.
 
 pub mod checkpoint;
 pub mod checks;

@@ -1,4 +1,4 @@
-//! Starting a session, under an id that is known beforehand where its agent allows that.
+//! Prepares a new session, with an id that is chosen beforehand if the agent allows that.
 
 use mailbox_core::internal::{Endpoint, Name};
 use session_core::Agent;
@@ -11,7 +11,7 @@ use crate::failure::{Failure, Result};
 use crate::next_step::NextStep;
 use crate::powers::start::Start;
 
-/// A name that was taken for a session that is yet to start.
+/// An `@name` that was taken for a session that has not started yet.
 pub struct TakenName {
     name: Name,
     holder: Endpoint,
@@ -19,7 +19,7 @@ pub struct TakenName {
 }
 
 impl TakenName {
-    /// Gives the name back, with its mail, if the session never came to exist.
+    /// If the session never came to exist, releases the name, or returns the name and its mail to the earlier holder.
     pub fn give_back(self, context: &Context) -> Result<()> {
         context.finder.forget_lookups();
         if context.finder.session(None, self.holder.as_str()).is_some() {
@@ -32,12 +32,12 @@ impl TakenName {
     }
 }
 
-/// Keeps a new session's limits for `resume`. Its hooks do so too, if they run.
+/// Records the flags that limit a new session, for `resume`. The session's hooks record them too, if hooks run.
 fn note_start(context: &Context, agent: Agent, id: &str, passed: &[String]) -> Result<()> {
     Start { autonomy: None, ..Start::from_arguments(context, agent, passed) }.save(context, id)
 }
 
-/// How to start a session with this title. A title that is one word becomes its `@name` now.
+/// Plans how to start a session with `title`. A one-word title is also taken now as the session's `@name`.
 pub fn prepare(
     context: &Context,
     launchers: &[&dyn Launcher],

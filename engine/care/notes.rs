@@ -1,9 +1,10 @@
-//! Checkpoints: a session's conversation, kept as a git note on a commit.
+//! Stores and finds checkpoints. A checkpoint is a session's conversation, kept as a git note on a commit.
 //!
-//! A note holds one line of JSON per session. Each is whole, so that it can be read with no other note and no transcript.
+//! A note holds one line of JSON per session. Each line has the whole conversation, so reading it needs no other note
+//! and no transcript.
 //!
-//! Each change to the notes is committed under an identity that names its session and its commit. So their history
-//! leads to a session's latest checkpoint, and no other note has to be opened.
+//! Each change to the notes is committed with the session in the committer's email, and the annotated commit in the
+//! committer's name. So the notes' log leads to a session's latest checkpoint, and no other note has to be opened.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
@@ -17,7 +18,7 @@ use crate::json_line::json_line;
 use crate::reading::commits::CommitQuery;
 use crate::repositories::git;
 
-/// git neither pushes nor fetches this unless it is told to.
+/// The ref that holds the notes. git neither pushes nor fetches this ref unless told to.
 pub const NOTES_REF: &str = "refs/notes/ccmail";
 const MAX_SQUASHED: usize = 100;
 const NAME_BEFORE_COMMIT: &str = "ccmail checkpoint on ";
@@ -26,22 +27,22 @@ const NAME_BEFORE_COMMIT: &str = "ccmail checkpoint on ";
 pub struct Snapshot {
     pub format: u32,
     pub session: String,
-    /// Its agent's name.
+    /// The name of the session's agent.
     pub agent: String,
     pub title: Option<String>,
     pub commit: String,
     pub taken_at: Millis,
-    /// The commit of the snapshot that this one continues. A full snapshot has none.
+    /// The commit of the earlier snapshot that this snapshot continues. `None` if this snapshot continues none.
     pub base: Option<String>,
-    /// How many of `turns` that snapshot had.
+    /// How many of `turns` the base snapshot already had.
     pub base_turns: usize,
-    /// The tokens used since that snapshot, and in all.
+    /// The tokens used since the base snapshot. `total_usage` counts from the session's start.
     pub usage: Option<Usage>,
     pub total_usage: Option<Usage>,
     pub turns: Vec<Turn>,
 }
 
-/// What starts each snapshot's line.
+/// The fields at the start of each snapshot's line.
 #[derive(Deserialize)]
 struct Head {
     session: String,
@@ -51,7 +52,7 @@ struct Head {
 
 /// The notes of the repository that the current directory is in.
 pub struct Notes {
-    /// Each note's blob, under its commit. The repository need not have that commit any more.
+    /// The id of each note's blob, by commit. The repository may no longer have the commit.
     blobs: BTreeMap<String, String>,
 }
 
@@ -66,7 +67,7 @@ impl Notes {
         self.blobs.get(commit).map_or(Ok(String::new()), |blob| git::run(&["cat-file", "blob", blob]))
     }
 
-    /// A note that git has merged or copied can have several lines of one session. The latest counts.
+    /// Each session's latest snapshot on `commit`. A note that git has merged or copied can have several per session.
     fn on(&self, commit: &str) -> Result<Vec<Snapshot>> {
         let text = self.text(commit)?;
         let mut snapshots: Vec<Snapshot> = text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
@@ -78,12 +79,16 @@ impl Notes {
         Ok(self.on(commit)?.into_iter().find(|snapshot| snapshot.session == session))
     }
 
-    /// Each session's checkpoint on the commit, or else on one that was amended, rebased or squashed into it.
+    /// Each session's checkpoint on the queried commit, or else on a commit that was amended, rebased or squashed into
+    /// the queried commit.
     pub fn of_commit(&self, query: &CommitQuery) -> Result<Vec<Snapshot>> {
         let mut ids: Vec<String> = query.ids().map(str::to_owned).collect();
-        if let Some(lineage) = query.lineage.as_ref().filter(|_| !self.blobs.is_empty()) {
+        if let Some(lineage) = &query.lineage
+            && !self.blobs.is_empty()
+        {
             let candidates: Vec<&str> = self.blobs.keys().map(String::as_str).chain(lineage.logged_commits()).collect();
-            // A squash that was amended or rebased has its sources' changes and their list only in its first version.
+            // Use the squash commit's first version: after an amend or a rebase, the commit may no longer have its
+            // sources' changes, or the list of them.
             let first_version = query.ids().last().unwrap_or(&query.id);
             for source in squash::sources(first_version, &candidates)?.into_iter().take(MAX_SQUASHED) {
                 let earlier = lineage.versions_of(&source).into_iter().skip(1).map(|version| version.id);
@@ -99,7 +104,7 @@ impl Notes {
         Ok(snapshots)
     }
 
-    /// The commit of the latest checkpoint of a session, which has none from before `started_at`.
+    /// The commit that has the latest checkpoint of `session`. No checkpoint can be older than `started_at`.
     pub fn latest_commit(&self, session: &str, started_at: Option<Millis>) -> Result<Option<String>> {
         if self.blobs.is_empty() {
             return Ok(None);
@@ -118,7 +123,7 @@ impl Notes {
         Ok(if has_unlabelled { search_all(session) } else { None })
     }
 
-    /// Stores `snapshot` in the place of its session's line in the note on its commit.
+    /// Stores `snapshot` in the note on its commit, replacing any line of the same session.
     pub fn put(&self, snapshot: &Snapshot) -> Result<()> {
         let is_replaced =
             |line: &str| serde_json::from_str::<Head>(line).is_ok_and(|old| old.session == snapshot.session);
@@ -143,18 +148,18 @@ fn address_of(session: &str) -> String {
     format!("{session}@ccmail.invalid")
 }
 
-/// `snapshots` has the latest first.
+/// Keeps the first snapshot of each session. `snapshots` must have the latest first.
 fn latest_of_each_session(mut snapshots: Vec<Snapshot>) -> Vec<Snapshot> {
     let mut sessions = HashSet::new();
     snapshots.retain(|snapshot| sessions.insert(snapshot.session.clone()));
     snapshots
 }
 
-/// The commit of a session's latest checkpoint, from the start of every line of every note.
+/// Finds the commit of a session's latest checkpoint by searching the start of every line of every note.
 fn search_all(session: &str) -> Option<String> {
     let pattern = format!(r#"^\{{"format":1,"session":"{session}",.*"commit":"[0-9a-f]+","taken_at":[0-9]+"#);
     let flags = ["grep", "-a", "-h", "-o", "--no-color", "--no-line-number", "--no-column", "-E"];
-    // To git, finding nothing is a failure.
+    // `git grep` fails when it finds nothing.
     let heads = git::run(&[&flags[..], &[&pattern, NOTES_REF, "--", ":/"]].concat()).ok()?;
     let heads = heads.lines().filter_map(|head| serde_json::from_str::<Head>(&format!("{head}}}")).ok());
     heads.max_by_key(|head| head.taken_at).map(|head| head.commit)

@@ -1,14 +1,15 @@
-//! The commits that a squash-merge has folded into one, which git does not record.
+//! Finds the commits that a squash-merge folded into one, which git does not record.
 
 use crate::failure::Result;
 use crate::repositories::git;
 
-/// A branch is merged soon after its last commit, so only this many unmerged commits are tried as its tip.
+/// How many unmerged commits are tried as the squashed branch's tip. A branch is merged soon after its last commit.
 const MAX_TIPS: usize = 30;
 
 /// The commits that were squashed into `squash`, the latest first.
 ///
-/// Its message may list them. Or one of `candidates` is the tip of a branch that makes the very changes that it makes.
+/// The message of `squash` may list the commits. Otherwise, look among `candidates` for a branch that makes exactly the
+/// same changes as `squash`.
 pub fn sources(squash: &str, candidates: &[&str]) -> Result<Vec<String>> {
     let message = git::run(&["cat-file", "commit", squash])?;
     if let Some((_, list)) = message.split_once("Squashed commit of the following:") {
@@ -24,7 +25,7 @@ pub fn sources(squash: &str, candidates: &[&str]) -> Result<Vec<String>> {
         Result::Ok(Vec::from_iter(listed.lines().map(str::to_owned)))
     };
     let makes_same_changes = |tip: &String| changes(&["--merge-base", &parent, tip]).as_ref() == Some(&own_changes);
-    // A later commit of the same branch has the same changes, if it is empty.
+    // Rule out descendants of the squash: an empty commit on top of the squash has the same changes too.
     let is_no_descendant = |tip: &String| git::run(&["merge-base", "--is-ancestor", squash, tip]).is_err();
     let mut tips = unmerged(candidates)?.into_iter().take(MAX_TIPS).filter(makes_same_changes);
     tips.find(is_no_descendant).map_or(Ok(Vec::new()), |tip| unmerged(&[&tip]))

@@ -1,4 +1,4 @@
-//! The tokens that a session has used.
+//! Adds up the tokens that a session has used.
 
 use std::collections::HashMap;
 
@@ -7,14 +7,14 @@ use session_core::{Cursor, Detail, Event, Millis, Session, Source, Usage};
 use crate::context::Context;
 use crate::failure::Result;
 
-/// A file system stamps its files by a coarser clock than a client stamps its records.
+/// How far a file's time can lag behind a record's, since a file system uses a coarser clock than a client does.
 const FILE_TIME_LAG_MS: Millis = 1000;
 
 #[derive(Default)]
 struct Requests {
-    /// Under each one's id.
+    /// Each request's tokens, by request id.
     usage: HashMap<String, Usage>,
-    /// The first one's id and time.
+    /// The first request's id and time.
     first: Option<(String, Option<Millis>)>,
 }
 
@@ -23,7 +23,7 @@ impl Requests {
         let mut replied_at = None;
         Ok(source.read(&mut Cursor::default(), Detail::Full, &mut |event| match event {
             Event::Reply(time) => replied_at = time,
-            // Records with no id cannot be repeats of one another.
+            // Records with no request id are never repeats, so each gets a key of its own.
             Event::Usage { request, usage } if request.is_empty() => {
                 self.usage.insert(self.usage.len().to_string(), usage);
             }
@@ -36,7 +36,7 @@ impl Requests {
     }
 }
 
-/// The tokens of the session's own requests and of its subagents', for an agent whose transcript gives them.
+/// The tokens of the session's own requests and of its subagents'. `None` if the transcript records no usage.
 pub fn of(context: &Context, session: &Session, source: &Source) -> Result<Option<Usage>> {
     let mut own = Requests::default();
     own.add_from(source)?;
@@ -52,7 +52,8 @@ pub fn of(context: &Context, session: &Session, source: &Source) -> Result<Optio
     Ok(is_recorded.then(|| made.fold(Usage::default(), |sum, (_, usage)| sum.combine(usage, u64::saturating_add))))
 }
 
-/// The transcripts of older sessions that have this one's first request. A fork's copies need not be marked as such.
+/// The transcripts that `session` may be a fork of: older sessions that also have its first `request`. A fork does not
+/// always mark the records that it copied.
 fn parents(context: &Context, session: &Session, request: &str, time: Option<Millis>) -> Vec<Source> {
     let created_at = session.created_at();
     if time > created_at.map(|at| at + FILE_TIME_LAG_MS) {

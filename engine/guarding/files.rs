@@ -1,14 +1,15 @@
-//! Which files a session may mail with no prompt: those of its project that are not hidden, and that no rule covers.
+//! Decides which files a session may mail with no prompt: files in its project that are not hidden, and that none of
+//! the user's rules restricts.
 
 use std::path::{Component, Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use regex::Regex;
 
-/// The shell may expand a word that has one of these.
+/// The shell may expand a word that contains one of these characters.
 const EXPANDED: [char; 6] = ['$', '`', '{', '*', '?', '['];
 
-/// What one of the user's rules says of reading a file, from the mildest.
+/// What one of the user's rules says about reading a file, ordered from mildest to strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Restriction {
     Ask,
@@ -18,7 +19,7 @@ pub enum Restriction {
 enum Matcher {
     Everything,
     Paths(Gitignore),
-    /// Matches the text that this function makes of a path.
+    /// The regex is matched against the text that the function makes from a path.
     Text(Regex, fn(&Path) -> String),
 }
 
@@ -29,21 +30,21 @@ pub struct FileRules(Vec<(Matcher, Restriction)>);
 /// The folders to which a rule's path can be relative.
 pub struct Anchors<'a> {
     pub home: &'a Path,
-    /// Where the session started, and where it is now.
+    /// The folder where the session started, and the folder where it is now.
     pub working: &'a [&'a Path],
     /// The folder of the settings file that has the rule.
     pub settings: Option<&'a Path>,
 }
 
 impl FileRules {
-    /// Covers every file, as settings that cannot be understood may.
+    /// Adds a rule that covers every file. Used for settings that cannot be understood, and so could cover any file.
     pub fn add_everything(&mut self, restriction: Restriction) {
         self.0.push((Matcher::Everything, restriction));
     }
 
     /// Adds lines in the syntax of `.gitignore`, as they would apply in `root`.
     pub fn add_lines(&mut self, root: &Path, lines: &str, restriction: Restriction) {
-        // A file is looked up both as it is written and with its symlinks resolved.
+        // A file is looked up both as written and with its symlinks resolved, so add both forms of `root`.
         for root in [root.to_owned()].into_iter().chain(root.canonicalize().ok().filter(|real| real != root)) {
             let mut builder = GitignoreBuilder::new(root);
             let is_understood = builder.case_insensitive(cfg!(target_os = "macos")).is_ok()
@@ -67,13 +68,15 @@ impl FileRules {
             let resolve = |folder: &&Path| without_dots(&folder.join(path)).to_string_lossy().into_owned();
             (vec![Path::new("/")], anchors.working.iter().map(resolve).collect::<Vec<_>>().join("\n"))
         } else {
-            // Clients differ on the depth at which such a rule holds, so here it holds at any.
+            // Clients differ on the depth at which a relative path matches, so match it at any depth.
             (anchors.working.to_vec(), format!("**/{}", path.trim_start_matches("./")))
         };
-        roots.into_iter().for_each(|root| self.add_lines(root, &line, restriction));
+        for root in roots {
+            self.add_lines(root, &line, restriction);
+        }
     }
 
-    /// Adds a regular expression over the text that `describe` makes of a path.
+    /// Adds a rule that matches `pattern` against the text that `describe` makes from a path.
     pub fn add_regex(&mut self, pattern: &str, describe: fn(&Path) -> String, restriction: Restriction) {
         match Regex::new(pattern) {
             Ok(regex) => self.0.push((Matcher::Text(regex, describe), restriction)),
@@ -81,9 +84,9 @@ impl FileRules {
         }
     }
 
-    /// The strictest rule on the file at `path`, which is absolute.
+    /// The strictest restriction on the file at the absolute `path`.
     pub fn on(&self, path: &Path) -> Option<Restriction> {
-        // The shell may turn it into a file that a rule covers.
+        // The shell may expand a path with `*` or `$` in it into a file that a rule covers.
         let doubt = (!self.0.is_empty() && path.to_string_lossy().contains(EXPANDED)).then_some(Restriction::Ask);
         let spellings = [without_dots(path), resolved(path)];
         let covers = |matcher: &Matcher, path: &PathBuf| match matcher {
@@ -109,7 +112,7 @@ fn without_dots(path: &Path) -> PathBuf {
     plain
 }
 
-/// `path` with its symlinks resolved, as far as it exists. An earlier part of the same script may make the rest.
+/// `path`, with symlinks resolved in the part that exists. An earlier command in the same script may create the rest.
 pub fn resolved(path: &Path) -> PathBuf {
     let resolve = |base: &Path| {
         Some(base.canonicalize().ok()?.components().chain(path.strip_prefix(base).ok()?.components()).collect())
@@ -117,7 +120,7 @@ pub fn resolved(path: &Path) -> PathBuf {
     path.ancestors().find_map(resolve).unwrap_or_else(|| path.to_owned())
 }
 
-/// The project of a session that started in `start` and is in `directory`. A worktree is a project of its own.
+/// The project folder of a session that started in `start` and is now in `directory`. A worktree is its own project.
 pub fn project<'a>(start: &'a Path, directory: &'a Path) -> &'a Path {
     if !directory.starts_with(start) {
         return directory;
@@ -126,7 +129,7 @@ pub fn project<'a>(start: &'a Path, directory: &'a Path) -> &'a Path {
     between.find(|folder| session_core::Checkout::is_top(folder)).unwrap_or(start)
 }
 
-/// Whether `path` surely leads to a file in `project` that is not hidden.
+/// Whether `path` certainly leads to a file inside `project`, with no hidden part in between.
 pub fn is_plain_file_of(project: &Path, path: &Path) -> bool {
     let is_plain = |path: &Path, project: &Path| {
         let is_odd = |part: &str| part.starts_with(['.', '~']) || part.contains(EXPANDED);

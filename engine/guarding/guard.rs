@@ -1,4 +1,4 @@
-//! The ruling on one tool call: whether it goes unasked, needs the user's consent, or has to be stopped.
+//! Rules on one tool call: whether the call runs with no prompt, needs the user's consent, or has to be stopped.
 
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
@@ -14,18 +14,18 @@ use crate::repositories::here::Here;
 use crate::shell::grants::{Arguments, Grant, Operands};
 use crate::shell::syntax::{self, Input, Output, SimpleCommand, Slip};
 
-/// From the mildest. A script gets the strictest that any of its commands has.
+/// The ruling on a tool call, ordered from mildest to strictest. A script gets the strictest verdict of its commands.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
-    /// All of it is what set-up lets a session do.
+    /// The whole call is within what set-up lets a session do, so it runs with no prompt.
     Grant,
-    /// Some of it is none of ccmail's business, or is not known. The agent's own rules decide.
+    /// Part of the call has nothing to do with ccmail, or is not understood. The agent's own rules decide.
     Pass,
-    /// It is a command of the table, in a form that is not granted. The agent's own rules decide.
+    /// The call runs a command from the table of grants, in a form that is not granted. The agent's own rules decide.
     Decline,
-    /// It goes beyond mail, so a session that prompts has to, whatever lets `ccsend` run there.
+    /// The call does more than send mail. A session that uses prompts must ask, even if a rule there allows `ccsend`.
     Ask(String),
-    /// A rule of the user's asks for it, in any mode.
+    /// One of the user's own rules requires a prompt, in any permission mode.
     AskByRule(String),
     Deny(String),
 }
@@ -37,16 +37,16 @@ pub enum Action {
 }
 
 pub struct ToolCall {
-    /// The calling session's id. A ruling on text or a file does not depend on it.
+    /// The calling session's id. The ruling on a message's text or files does not depend on the id.
     pub session: String,
     pub action: Action,
-    /// Where the session started.
+    /// The directory in which the session started.
     pub start: PathBuf,
-    /// Where the call runs.
+    /// The directory in which the call runs.
     pub directory: PathBuf,
 }
 
-/// `rules` is called only if the call mails a file.
+/// Rules on `call`. `rules` loads the user's rules on files, and is called only if `call` mails a file.
 pub fn rule(context: &Context, call: &ToolCall, rules: &dyn Fn() -> FileRules) -> Verdict {
     let guard = Guard { context, call, rules: LazyCell::new(rules) };
     match &call.action {
@@ -62,7 +62,7 @@ struct Guard<'a> {
     rules: LazyCell<FileRules, &'a dyn Fn() -> FileRules>,
 }
 
-/// What a command is fed.
+/// What a command gets on its standard input.
 enum Feed<'a> {
     /// Nothing, or text that the model wrote.
     Text,
@@ -86,14 +86,16 @@ impl Guard<'_> {
         verdict
     }
 
-    /// A granted pipeline is one command of ours, with at most a source before it, and `head` or `tail` behind it.
+    /// Rules on one pipeline. A granted pipeline has one ccmail command, with at most a source of text or files before
+    /// it, and `head` or `tail` after it.
     fn pipeline(&self, pipeline: &[SimpleCommand], directory: &Path) -> Verdict {
         let mut verdict = Verdict::Grant;
         for (at, command) in pipeline.iter().enumerate() {
             let words = command.unwrapped();
             let feeds_ccsend = pipeline.get(at + 1).is_some_and(|next| next.program() == "ccsend");
             let is_own_mail = |path: &&str| self.is_own_released_mail(&directory.join(path));
-            // Only a letter's input is judged. A shell also opens a connection for a path in `/dev/tcp`.
+            // Only `ccsend`'s input file is checked, so no other command is granted one. A shell can even open a
+            // network connection for a path in `/dev/tcp`.
             if matches!(command.input, Input::File(_)) && command.program() != "ccsend" {
                 verdict = verdict.max(Verdict::Pass);
             }
@@ -118,7 +120,7 @@ impl Guard<'_> {
         verdict
     }
 
-    /// The ruling on the last of `pipeline`, which `grant` is the row for.
+    /// Rules on the last command of `pipeline`. `grant` is that command's row in the table of grants.
     fn command(
         &self,
         grant: &Grant,
@@ -179,7 +181,7 @@ impl Guard<'_> {
         paths.iter().map(|path| self.file(path, directory)).fold(verdict, Verdict::max)
     }
 
-    /// The path that the shell is likely to make of `typed`.
+    /// The path that the shell is likely to expand `typed` to.
     fn path(&self, typed: &str, directory: &Path) -> PathBuf {
         let (first, rest) = typed.split_once('/').unwrap_or((typed, ""));
         match first {
@@ -210,13 +212,13 @@ impl Guard<'_> {
             || !arguments.values("--re").all(is_from_here)
     }
 
-    /// Whether there is a message `id`, of which `holds`.
+    /// Whether the message `id` exists, and `holds` is true of it.
     fn message_is(&self, id: &str, holds: impl Fn(&Message) -> bool) -> bool {
         let found = id.parse::<MessageId>().ok().and_then(|id| self.context.message(&id).ok());
         found.is_some_and(|(_, message)| holds(&message))
     }
 
-    /// Whether `id` is the calling session's, now or before `/clear`.
+    /// Whether `id` is the calling session's id, or was before a `/clear`.
     fn is_own(&self, id: &Endpoint) -> bool {
         let present = self.context.mailbox().ok().flatten().and_then(|mailbox| mailbox.destination(id).ok());
         [Some(id), present.as_ref()].into_iter().flatten().any(|id| id.as_str() == self.call.session)
@@ -231,7 +233,7 @@ impl Guard<'_> {
     }
 
     fn is_here(&self, query: &str, directory: &Path) -> bool {
-        // The command itself says what is wrong with its SESSION.
+        // Allow a query that finds no session, because the command then fails with its own explanation.
         far_sessions::split(self.context, query).is_none()
             && address::session(self.context, query, Purpose::Change)
                 .map_or(true, |session| Here::around(self.context, directory).has(&session))
@@ -265,14 +267,14 @@ fn input_of(command: &SimpleCommand) -> Feed<'_> {
     }
 }
 
-/// What `command` prints, if it is one of the few programs that only pass on text or files.
+/// What `command` prints. The output is known only for the few programs that just pass on text or files.
 fn output_of(command: &SimpleCommand) -> Feed<'_> {
     let words: Vec<&str> = command.words.iter().map(String::as_str).collect();
     let files =
         |paths: &[&'_ str]| paths.iter().all(|path| !path.starts_with('-')) && command.input == Input::Inherited;
     match words[..] {
         ["echo", ..] => Feed::Text,
-        // Any other format can assign a variable, which in zsh can run a command.
+        // Any other `printf` format can assign a variable, which in zsh can run a command.
         ["printf", "%s" | "%s\\n", ..] => Feed::Text,
         ["printf", text] if !text.contains('%') && !text.starts_with('-') => Feed::Text,
         ["cat"] if command.input != Input::Inherited => input_of(command),

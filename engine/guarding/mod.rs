@@ -1,4 +1,4 @@
-//! Ruling on an agent's tool call: which of ccmail's commands and files go without a prompt.
+//! Rules on an agent's tool calls: which of ccmail's commands and files are allowed without a prompt.
 
 pub mod files;
 pub mod guard;

@@ -1,4 +1,4 @@
-//! What one reader has read of one session.
+//! Bookmarks for `ccread --new`: which turns of a session one reader has already read.
 //!
 //! Turns are remembered by content, not by position, so a transcript can be rewritten or moved in between.
 
@@ -12,16 +12,17 @@ use session_core::{StateEntry, Turn, is_absent, write_private};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 
-/// The fingerprint of each turn that was read, with how many identical turns were.
+/// The fingerprint of each turn that was read, with how many turns with that fingerprint were read.
 #[derive(Default)]
 pub struct Bookmark {
     read: HashMap<u64, usize>,
 }
 
-/// Where the caller keeps its bookmark in one session: in the state folder, or from a sandbox in the mailbox.
+/// Where the caller's bookmark for one session is stored: in the state folder, or in the mailbox if a sandbox blocks
+/// the state folder.
 pub struct BookmarkPlace {
     context: Context,
-    /// Each calling session is a reader, and so is the user at any plain shell.
+    /// The reader's name. Each calling session is one reader, and all the user's plain shells together are another.
     reader: String,
     /// The calling session, if it is known.
     caller: Option<Endpoint>,
@@ -34,7 +35,7 @@ impl BookmarkPlace {
         let reader = match &caller {
             Ok(Some(id)) => id.to_string(),
             Ok(None) => "shell".to_owned(),
-            // A caller that cannot be named is still the same one each time that it has the same candidates.
+            // An unidentified caller counts as the same reader whenever it has the same candidate sessions.
             Err(_) => format!(
                 "unknown-{}",
                 session_core::hash(context.candidates().iter().map(Endpoint::as_str).collect::<String>())
@@ -47,7 +48,7 @@ impl BookmarkPlace {
         self.context.machine().state_path(StateEntry::Bookmarks).join(&self.reader).join(session)
     }
 
-    /// The bookmark in the session, or else in the id that its conversation had before.
+    /// Loads the bookmark for the session, or else the bookmark for an id that the conversation had before `/clear`.
     pub fn load(&self) -> Result<Bookmark> {
         let mailbox = self.context.mailbox().ok().flatten();
         let earlier = || mailbox.as_ref()?.for_session(&self.session.parse().ok()?).forwards().predecessors().ok();
@@ -60,7 +61,8 @@ impl BookmarkPlace {
         Ok(bookmark)
     }
 
-    /// A session can run one command in its sandbox and the next outside, so both places count.
+    /// Merges the bookmarks in the state folder and in the mailbox, because a session can run one command in its
+    /// sandbox and the next outside.
     fn load_in(&self, mailbox: Option<&Mailbox>, session: &str) -> Result<Bookmark> {
         let path = self.path(session);
         let outside = match std::fs::read(&path) {
@@ -118,7 +120,7 @@ impl Bookmark {
         self.read.remove(&mark_of_parts(turn));
     }
 
-    /// How many parts were read of a turn that is too long for one page.
+    /// How many parts of `turn` were read, for a turn that is too long for one page.
     pub fn parts_read(&self, turn: &Turn) -> usize {
         self.read.get(&mark_of_parts(turn)).copied().unwrap_or(0)
     }

@@ -1,4 +1,4 @@
-//! The evidence that a tool call made a commit.
+//! Decides whether a tool call made a given commit.
 //!
 //! Either git's summary line for the commit is in the call's result, or the call ran a command that makes such a
 //! commit, in the commit's worktree and at the commit's time, and nothing shows that the command failed.
@@ -22,9 +22,10 @@ use crate::repositories::here::Here;
 use crate::wording::rfc3339;
 
 const MIN_DIGITS: usize = 7;
-/// git rounds its times down to the second, and a client may record a call a moment after starting it.
+/// How much earlier than its tool call a commit's time can be. git rounds times down to the second, and a client may
+/// record a call a moment after starting it.
 const CALL_LAG_MS: Millis = 2000;
-/// A call that makes a commit starts or ends within this time of it.
+/// A tool call that makes a commit starts or ends within this time of the commit.
 const NEARBY_MS: Millis = 600_000;
 
 type Pattern = LazyLock<Option<regex::Regex>>;
@@ -33,7 +34,7 @@ static SUMMARY: Pattern = LazyLock::new(|| regex::Regex::new(r"\[[^\]\n]+ ([0-9a
 static FIRST_ID: Pattern = LazyLock::new(|| regex::Regex::new(r"(?m)^(?:commit )?([0-9a-f]{7,64})\b").ok());
 static NOTHING_STAGED: Pattern =
     LazyLock::new(|| regex::Regex::new(r"(?m)^(nothing (added )?to commit|no changes added to commit)").ok());
-/// git gave up, or the client says in its first line that the call was never run.
+/// Matches output in which git gave up, or whose first line is the client saying that the call was never run.
 static STOPPED: Pattern = LazyLock::new(|| {
     let of_client =
         r"was rejected|user (has )?(rejected|denied|declined)|(was|been) denied|(cancelled|aborted) by|hook error";
@@ -44,7 +45,7 @@ static STOPPED: Pattern = LazyLock::new(|| {
 });
 static NOT_MERGED: Pattern =
     LazyLock::new(|| regex::Regex::new(r"(?m)^(Already up.to.date|Fast-forward|CONFLICT)").ok());
-/// Some command of the call failed.
+/// Matches output which shows that some command of the call failed.
 static FAILED: Pattern =
     LazyLock::new(|| regex::Regex::new(r"(?im)^(fatal|error):|exit(ed with)? (code|status):? [1-9]").ok());
 
@@ -52,16 +53,16 @@ fn is_in(pattern: &Pattern, text: &str) -> bool {
     pattern.as_ref().is_none_or(|pattern| pattern.is_match(text))
 }
 
-/// Whether one id is an abbreviation of the other.
+/// Whether one commit id is an abbreviation of the other.
 fn is_same(one: &str, other: &str) -> bool {
     !one.is_empty() && !other.is_empty() && (one.starts_with(other) || other.starts_with(one))
 }
 
 /// The commit that a user has asked about.
 pub struct CommitQuery {
-    /// Its full id, or as much as was given of one that this repository lacks.
+    /// The commit's full id. If this repository lacks the commit, only as much of the id as the user gave.
     pub id: String,
-    /// Absent if this repository lacks it.
+    /// The commit's earlier versions and reflog entries. `None` if this repository lacks the commit.
     pub lineage: Option<Lineage>,
     mention: Regex,
     here: Here,
@@ -77,7 +78,7 @@ impl CommitQuery {
             return Err(Failure::usage(format!("git knows no commit {revision:?} here"))
                 .hint("run this in its repository, or give 7 to 64 digits of its id"));
         }
-        // Any abbreviation, or any longer id that starts with what was given.
+        // Match any abbreviation of the id, or any longer id that starts with the given digits.
         let (start, rest) = id.split_at(MIN_DIGITS);
         let any_length = rest.chars().rev().fold("[0-9a-f]*".to_owned(), |rest, digit| format!("(?:{digit}{rest})?"));
         Ok(CommitQuery {
@@ -93,7 +94,7 @@ impl CommitQuery {
         self.lineage.as_ref().map_or(&[], |lineage| &lineage.commits)
     }
 
-    /// Its id, and those of the commits that it was rewritten from.
+    /// The commit's id, and the ids of the commits that it was rewritten from.
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         let earlier = self.commits().iter().skip(1).map(|commit| commit.id.as_str());
         std::iter::once(self.id.as_str()).chain(earlier).filter(|id| !id.is_empty())
@@ -109,15 +110,18 @@ impl CommitQuery {
             let is_named = |subject: String| {
                 commit.map_or(call.call.output.contains(&subject), |commit| commit.subject == subject)
             };
-            // After a `;`, the old head is printed if a hook has refused the commit.
+            // With `;` instead of `&&`, the next command prints the old head even if a hook has refused the commit.
             let is_chained = !call.call.input.contains([';', '\n']) && !call.is_conditional();
             call.has_run(command) && (is_chained || command.subject().is_some_and(is_named))
         };
         if is_new_head && is_timely != Some(false) && call.git.committing().any(has_made_it) {
             return Some((Proof::Inferred, format!("{} as the new head", &id[..MIN_DIGITS])));
         }
-        let (commit, lineage) = commit.zip(self.lineage.as_ref()).filter(|_| is_timely == Some(true))?;
-        // Each command has printed the commit that it made, and this is none of them.
+        if is_timely != Some(true) {
+            return None;
+        }
+        let (commit, lineage) = commit.zip(self.lineage.as_ref())?;
+        // Each committing command has printed the commit that it made, and none of those is the commit `id`.
         if !id.is_empty() && call.summaries.len() >= call.git.committing().count() {
             return None;
         }
@@ -125,12 +129,12 @@ impl CommitQuery {
         call.git.committing().any(fits).then(|| (Proof::Inferred, "git has its time and its worktree".to_owned()))
     }
 
-    /// Whether `commit`, which was made while the call ran, is the one that `command` makes.
+    /// Whether `commit`, which was made while the call ran, is the commit that `command` makes.
     fn fits(&self, command: &GitCommand, commit: &Commit, lineage: &Lineage, call: &Trial<'_>) -> bool {
         let creation = lineage.creation(commit);
         let is_named = match command.subject() {
             Some(subject) if subject == commit.subject => true,
-            // A hook may have put a ticket's number before it.
+            // A hook may have put a ticket number before the subject, so this neither proves nor rules out a match.
             Some(subject) if commit.subject.ends_with(&subject) => false,
             Some(_) => return false,
             None => call.git.first_lines.contains(&commit.subject) || call.is_applying(&commit.subject),
@@ -149,7 +153,7 @@ impl CommitQuery {
                 let is_alone = || lineage.creations().filter(is_rival).count() <= call.git.committing().count();
                 is_in_worktree(directory, worktree) && (is_named || (!call.is_conditional() && is_alone()))
             }
-            // Only a branch's reflog has it, so its worktree has been removed.
+            // Only a branch's reflog has the commit, so the worktree in which it was made has been removed.
             (None, Some(directory)) if creation.is_some() && !directory.exists() => is_named,
             (_, directory) => {
                 let directory = directory.as_deref().or(call.call.directory.as_deref());
@@ -168,7 +172,7 @@ fn is_in_worktree(directory: &Path, worktree: &Path) -> bool {
     }
 }
 
-/// Whether `command` is of the kind that leaves this entry in a reflog.
+/// Whether `command` is the kind of git command that writes the reflog entry `creation`.
 fn is_done_by(creation: &Move, command: &GitCommand) -> bool {
     let mut words = creation.operation().split(' ');
     match (words.next().unwrap_or_default(), command.verb.as_str()) {
@@ -179,13 +183,13 @@ fn is_done_by(creation: &Move, command: &GitCommand) -> bool {
     }
 }
 
-/// A call, taken apart.
+/// A finished tool call, with its git commands and its output parsed.
 struct Trial<'a> {
     call: &'a FinishedCall<'a>,
     git: GitCalls,
-    /// The times that git can have given a commit which the call made.
+    /// The range of times that a commit made by the call can have.
     times: Option<RangeInclusive<Millis>>,
-    /// Each summary line in its result: the whole line, the id and the subject.
+    /// Each summary line, such as `[main 3f9a2c1] Fix`, in the call's output: the whole line, the id and the subject.
     summaries: Vec<(&'a str, [&'a str; 2])>,
 }
 
@@ -193,7 +197,7 @@ impl Trial<'_> {
     fn summary_of(&self, id: &str, is_timely: Option<bool>) -> Option<&str> {
         let &(line, [_, subject]) = self.summaries.iter().find(|(_, [printed, _])| is_same(printed, id))?;
         let expected = self.git.committing().filter(|command| command.prints_summary()).count();
-        // Another program of the call may have printed a line from some log.
+        // Another program in the same call may have printed a summary line from some log.
         let is_own = || {
             let is_named = self.git.first_lines.iter().any(|line| line == subject.trim());
             let spells_subjects = self.git.committing().all(|command| command.subject().is_some());
@@ -220,7 +224,8 @@ impl Trial<'_> {
         NOTHING_STAGED.iter().flat_map(|pattern| pattern.find_iter(self.call.output)).count() > self.git.long_statuses()
     }
 
-    /// Whether the result allows that `command` made a commit. A failure may be that of a later command.
+    /// Whether the call's output is consistent with `command` having made a commit. An error in the output may come
+    /// from a later command.
     fn has_run(&self, command: &GitCommand) -> bool {
         let (output, subject) = (self.call.output, command.subject());
         let may_be_later = command.has_plain_lead && !command.is_last && subject.is_some();
@@ -233,7 +238,7 @@ impl Trial<'_> {
 }
 
 impl Artifact for CommitQuery {
-    /// A quiet commit leaves no id in a transcript, which then has a record from the same hour.
+    /// A quiet commit leaves no id in the transcript, so also look for timestamps from the hour of the commit.
     fn needles(&self, session: &Session) -> Vec<String> {
         let times = self.commits().iter().map(|commit| commit.committed_at);
         let times = times.filter(|&time| session.last_active >= Some(time) || session.status.is_running());

@@ -1,6 +1,7 @@
-//! Which sessions edited a file, and which files several running sessions have edited.
+//! Finds which sessions edited a file, and which files several running sessions have edited.
 //!
-//! This is sight, not a lock. It rests on what transcripts record, so an edit made through a shell is not seen.
+//! This only reports, and locks nothing. It relies on what transcripts record, so an edit made through a shell is not
+//! seen.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -18,7 +19,8 @@ use crate::reading::places::{Place, Worktrees};
 
 pub use crate::reading::places::FileKey;
 
-/// Finding a session's subagents can mean listing every transcript, so it gets one part in this many of the time.
+/// After searching for a session's subagents, wait this many times as long as the search took before searching again.
+/// The search can mean listing every transcript.
 const SUBAGENT_SEARCH_SHARE: u32 = 1000;
 const MAX_SUBAGENT_PAUSE: Duration = Duration::from_secs(10);
 const MAX_EARLIER_IDS: usize = 8;
@@ -31,9 +33,9 @@ pub struct Editor {
     /// The session's id.
     pub session: String,
     pub edits: usize,
-    /// Absent if the transcript has no times.
+    /// When the session last edited the file. `None` if the transcript has no times.
     pub last_edit: Option<Millis>,
-    /// The copy that it edited last.
+    /// The copy of the file that the session edited last. Each worktree has its own copy.
     pub path: PathBuf,
 }
 
@@ -41,13 +43,13 @@ pub struct Editor {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Overlap {
     pub file: FileKey,
-    /// The latest first.
+    /// The sessions that edited the file, the latest first.
     pub editors: Vec<Editor>,
-    /// Whether two of them edited the very same copy, and not each that of its own worktree.
+    /// Whether two of the editors changed the very same copy, and not each the copy in its own worktree.
     pub same_checkout: bool,
 }
 
-/// Follows the edits of running sessions. Keep one, and call [`Overlaps::update`] as often as needed.
+/// Follows the edits of running sessions. Keep one `Overlaps`, and call [`Overlaps::update`] as often as needed.
 #[derive(Debug, Default)]
 pub struct Overlaps {
     since: Option<Millis>,
@@ -57,15 +59,15 @@ pub struct Overlaps {
 }
 
 impl Overlaps {
-    /// Counts only the edits from that time on.
+    /// An `Overlaps` that counts only the edits from `since` on.
     pub fn since(since: Option<Millis>) -> Overlaps {
         Overlaps { since, ..Overlaps::default() }
     }
 
-    /// The overlaps among those of the described `sessions` that are running: those in one checkout first, then the
-    /// latest. It warns of nothing. A subagent's edit may show 15 s late.
+    /// The overlaps among the running ones of `sessions`, which `Finder::describe` must have filled in. Overlaps within
+    /// one checkout come first, then the latest. This gives no warnings, and a subagent's edit may show 15 s late.
     ///
-    /// Of a transcript that only grows, it reads what is new. Any other is read again when it has changed.
+    /// Of an append-only transcript, only the new part is read. Any other transcript is read again when it changes.
     pub fn update(&mut self, context: &Context, sessions: &[&Session]) -> Vec<Overlap> {
         let running: Vec<&Session> = sessions.iter().copied().filter(|session| session.status.is_running()).collect();
         self.sessions.retain(|id, _| running.iter().any(|session| session.id == *id));
@@ -99,14 +101,14 @@ impl Overlaps {
     }
 }
 
-/// The transcripts of the ids that `session` had before `/clear`. What it edited then is still in its checkout.
+/// The transcripts of the ids that `session` had before `/clear`. Edits made under those ids are still in its checkout.
 fn before_clear(context: &Context, session: &Session) -> Vec<Source> {
     let ids = || context.mailbox().ok()??.for_session(&session.id.parse().ok()?).forwards().predecessors().ok();
     let transcript = |id: Endpoint| context.finder.session(Some(session.agent), id.as_str())?.copies.into_iter().next();
     ids().into_iter().flatten().take(MAX_EARLIER_IDS).filter_map(transcript).collect()
 }
 
-/// Those of `sessions` that edited `file` from `since` on, in any worktree of its repository, the latest first.
+/// The `sessions` that edited `file` from `since` on, in any worktree of the file's repository, the latest first.
 pub fn editors_of(context: &Context, sessions: &[Session], file: &Path, since: Option<Millis>) -> Result<Vec<Editor>> {
     let file = std::path::absolute(file).map_err(Failure::at(file))?;
     if file.is_dir() {
@@ -130,13 +132,14 @@ pub fn editors_of(context: &Context, sessions: &[Session], file: &Path, since: O
     Ok(editors(&wanted.key, candidates.collect(), since).0)
 }
 
-/// Raw text of which a transcript that names the file holds some: its name, or that of a symlink to it in its folder.
+/// Strings of which a transcript must contain at least one if it names the file: from the file's name, and from the
+/// name of each symlink to the file in the same folder.
 fn needles(given: &Path, resolved: &Path) -> Option<Vec<String>> {
     let siblings = std::fs::read_dir(resolved.parent()?).into_iter().flatten().flatten();
     let links = siblings.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())).map(|link| link.path());
     let aliases = links.filter(|link| link.canonicalize().is_ok_and(|target| target == resolved));
     let needle = |path: PathBuf| {
-        // A JSON writer may escape any other character.
+        // Use the name's longest run of plain characters, because a JSON writer may escape any other character.
         let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._- ".contains(letter);
         let longest = path.file_name()?.to_str()?.split(|letter| !is_plain(letter)).max_by_key(|run| run.len())?;
         Some(longest.to_owned())
@@ -144,13 +147,13 @@ fn needles(given: &Path, resolved: &Path) -> Option<Vec<String>> {
     aliases.chain([given.to_owned(), resolved.to_owned()]).map(needle).collect()
 }
 
-/// The editors of one file, the latest first, and whether two of them edited one copy.
+/// The editors of one file, the latest first, and whether two of them edited the same copy.
 fn editors(
     key: &FileKey,
     mut candidates: Vec<(&Session, &SessionEdits)>,
     since: Option<Millis>,
 ) -> (Vec<Editor>, bool) {
-    // A fork's transcript repeats its parent's edits. Each belongs to the oldest session that has it.
+    // A fork's transcript repeats its parent's edits. Each edit belongs to the oldest session that has it.
     candidates.sort_by_key(|(session, known)| (known.created_at, &session.id));
     let (mut counted, mut editors) = (HashSet::new(), Vec::new());
     let (mut copies, mut same_checkout) = (HashSet::new(), false);
@@ -171,7 +174,7 @@ fn editors(
 
 #[derive(Debug)]
 struct PlacedEdit {
-    /// How many edits came before it in its transcript.
+    /// How many edits came before this edit in its transcript.
     number: usize,
     path: PathBuf,
     time: Option<Millis>,
@@ -188,9 +191,9 @@ struct TranscriptEdits {
 /// The edits in all of one session's transcripts.
 #[derive(Debug, Default)]
 struct SessionEdits {
-    /// By path and id, since one database holds many.
+    /// Each transcript's edits, by path and session id. The path is not enough, since a database holds many sessions.
     transcripts: BTreeMap<(PathBuf, String), TranscriptEdits>,
-    /// Those of its subagents and of its earlier ids.
+    /// The transcripts of the session's subagents, and of the ids that the session had before `/clear`.
     others: Vec<Source>,
     next_subagent_search: Option<Instant>,
     places: HashMap<PathBuf, Place>,
@@ -198,7 +201,8 @@ struct SessionEdits {
 }
 
 impl SessionEdits {
-    /// Catches up with each transcript that `is_wanted` accepts, and returns what could not be read.
+    /// Reads the new edits in each transcript that `is_wanted` accepts, and returns the errors from any unreadable
+    /// ones.
     fn update(
         &mut self,
         session: &Session,
@@ -221,7 +225,13 @@ impl SessionEdits {
             let name = (source.path.clone(), source.id.clone());
             let mut known = earlier.remove(&name).unwrap_or_default();
             let read = is_wanted(source).and_then(|is_wanted| is_wanted.then(|| known.reader.read(source)).transpose());
-            let new = read.map_err(|error| errors.push(error)).ok().flatten().unwrap_or_default();
+            let new = match read {
+                Ok(new) => new.unwrap_or_default(),
+                Err(error) => {
+                    errors.push(error);
+                    Default::default()
+                }
+            };
             if new.replace_earlier {
                 known.files.clear();
             }

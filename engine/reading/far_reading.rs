@@ -1,4 +1,4 @@
-//! Reading a session on another host.
+//! Reads a session on another host, by asking that host over its link.
 
 use mailbox_core::internal::Host;
 

@@ -1,10 +1,10 @@
-//! The `git` commands in a tool call, and which of them can make a commit.
+//! Parses the `git` commands in a tool call, and tells which of them can make a commit.
 
 use std::path::{Path, PathBuf};
 
 use crate::shell::syntax::{self, Output, SimpleCommand};
 
-/// The flags with which a command that otherwise commits does not.
+/// The flags that stop a command such as `git merge` from making a commit.
 const IDLE_FLAGS: [&str; 8] =
     ["--dry-run", "--no-commit", "--abort", "--quit", "--ff-only", "--squash", "--rebase", "--help"];
 
@@ -12,9 +12,9 @@ const IDLE_FLAGS: [&str; 8] =
 pub(super) struct GitCommand {
     pub verb: String,
     pub arguments: Vec<String>,
-    /// Absent if only the shell knew it.
+    /// The directory in which the command runs. `None` if only the shell knew it, as after `cd $DIR`.
     pub directory: Option<PathBuf>,
-    /// Whether nothing ran before it but `git`, `cd` and commands that write to a file.
+    /// Whether every earlier command in the call was `git`, `cd`, or a command whose output went to a file.
     pub has_plain_lead: bool,
     pub is_last: bool,
     is_expanded: bool,
@@ -22,14 +22,14 @@ pub(super) struct GitCommand {
 
 pub(super) struct GitCalls {
     pub commands: Vec<GitCommand>,
-    /// Whether all that the call printed was git's.
+    /// Whether all of the call's output came from git.
     pub is_only_git: bool,
-    /// The first line of each word and here-document.
+    /// The first paragraph of each word and here-document in the call, on one line. Any may be a commit's subject.
     pub first_lines: Vec<String>,
 }
 
 impl GitCalls {
-    /// `directory` is where the script starts.
+    /// Finds the git commands in `script`, which starts running in `directory`.
     pub fn parse(script: &str, mut directory: Option<PathBuf>, home: &Path) -> GitCalls {
         let all = syntax::commands_run_by(script);
         let (mut commands, mut is_only_git) = (Vec::new(), true);
@@ -47,12 +47,10 @@ impl GitCalls {
                 [git, words @ ..] if git.rsplit('/').next() == Some("git") => {
                     let parsed = GitCommand::parse(words, directory.clone(), home);
                     let is_last = at + 1 == all.len();
-                    commands.extend(parsed.map(|one| GitCommand {
-                        has_plain_lead: is_only_git,
-                        is_last,
-                        is_expanded: command.is_expanded,
-                        ..one
-                    }));
+                    if let Some(one) = parsed {
+                        let is_expanded = command.is_expanded;
+                        commands.push(GitCommand { has_plain_lead: is_only_git, is_last, is_expanded, ..one });
+                    }
                 }
                 _ => is_only_git &= command.output == Output::Captured,
             }
@@ -65,13 +63,15 @@ impl GitCalls {
         self.commands.iter().filter(|command| command.can_commit())
     }
 
-    /// How many of its commands end in "nothing to commit" or the like, with no commit having failed.
+    /// How many of the commands are a long-format `git status`, which can print "nothing to commit" though no commit
+    /// has failed.
     pub fn long_statuses(&self) -> usize {
         let is_short = |flag: &String| flag.starts_with("-s") || flag == "--short" || flag.starts_with("--porcelain");
         self.commands.iter().filter(|one| one.verb == "status" && !one.arguments.iter().any(is_short)).count()
     }
 
-    /// Whether the first commit that the call prints is the one that it has just made.
+    /// Whether the first commit id that the call prints is the commit that the call has just made, as in
+    /// `git commit -q && git log -1`.
     pub fn prints_new_head(&self) -> bool {
         let mut printing = self.commands.iter().filter(|command| !["add", "rm", "mv"].contains(&&*command.verb));
         let (Some(commit), Some(next)) = (printing.next(), printing.next()) else { return false };
@@ -128,22 +128,25 @@ impl GitCommand {
         }
     }
 
-    /// The letters of a word such as `-qam`, up to the one that takes the rest as its value.
+    /// Splits a word such as `-qamFix` into the flags before `m` (`qa`), and the message after `m` (`Fix`).
     fn short_flags(word: &str) -> Option<(&str, Option<&str>)> {
         let letters = word.strip_prefix('-').filter(|letters| !letters.starts_with('-'))?;
         let (flags, message) = letters.split_once('m').map_or((letters, None), |(flags, rest)| (flags, Some(rest)));
         flags.bytes().all(|letter| b"aeinqsv".contains(&letter)).then_some((flags, message))
     }
 
-    /// Whether git prints a line such as `[main 3f9a2c1] Fix the cart` for it.
+    /// Whether git prints a line such as `[main 3f9a2c1] Fix the cart` for this command.
     pub fn prints_summary(&self) -> bool {
         let is_quiet = |word: &String| GitCommand::short_flags(word).is_some_and(|(flags, _)| flags.contains('q'));
         !self.has("--quiet") && !self.arguments.iter().any(is_quiet)
     }
 
-    /// The subject that it gives its commit, if its words spell that out.
+    /// The subject of the commit that this command makes, if the command's arguments spell the subject out.
     pub fn subject(&self) -> Option<String> {
-        let mut words = self.arguments.iter().filter(|_| self.verb == "commit" || self.verb == "merge");
+        if self.verb != "commit" && self.verb != "merge" {
+            return None;
+        }
+        let mut words = self.arguments.iter();
         let message = loop {
             let word = words.next()?;
             let attached = word.strip_prefix("--message=").or_else(|| GitCommand::short_flags(word)?.1);
@@ -157,7 +160,7 @@ impl GitCommand {
     }
 }
 
-/// A message's first paragraph, on one line. Models often pass one as `$(cat <<'EOF' …)`.
+/// A commit message's first paragraph, on one line. Models often pass the message as `$(cat <<'EOF' …)`.
 fn subject_of(message: &str) -> String {
     let lines = message.lines().skip(usize::from(message.starts_with("$(cat <<")));
     let mut lines: Vec<&str> = lines.skip_while(|line| line.trim().is_empty()).collect();

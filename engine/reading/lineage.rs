@@ -1,4 +1,4 @@
-//! What git knows of how a commit came about, and of the commits that it was rebased or amended from.
+//! Asks git how a commit was made, and which earlier commits it was rebased or amended from.
 
 use std::path::{Path, PathBuf};
 
@@ -8,18 +8,18 @@ use crate::failure::Result;
 use crate::repositories::git;
 use crate::repositories::repository::Repository;
 
-/// A commit is followed back through this many rewritings.
+/// A commit is followed back through at most this many rewrites.
 const MAX_REWRITINGS: usize = 100;
-/// The rebase that made a commit is among the first few that ended after it.
+/// How many rebases are examined. The rebase that made a commit is among the first few that ended after the commit.
 const MAX_REBASES: usize = 20;
 const FIELDS: &str = "%H%x00%ae%x00%at%x00%ct%x00%s";
 
 #[derive(Clone, Debug)]
 pub struct Commit {
-    /// Empty for one that git no longer has, and knows of only by a rebased copy.
+    /// The commit's id. Empty for an original commit that git no longer has, and that is known only by a rebased copy.
     pub id: String,
     pub subject: String,
-    /// In whole seconds, as git's times are.
+    /// The committer's time. git records only whole seconds.
     pub committed_at: Millis,
     author: String,
     authored_at: Millis,
@@ -39,7 +39,7 @@ impl Commit {
         Ok(git::list(FIELDS, arguments)?.iter().filter_map(|line| Commit::parse(line)).collect())
     }
 
-    /// Those that lead to `tip`, and not to `other`.
+    /// The commits that are reachable from `tip`, but not from `other`.
     fn only_in(tip: &str, other: &str) -> Vec<Commit> {
         Commit::list(&["--topo-order", tip, &format!("^{other}")]).unwrap_or_default()
     }
@@ -48,7 +48,7 @@ impl Commit {
         Commit::list(&["--no-walk", id]).ok()?.pop()
     }
 
-    /// A rebase keeps all of these.
+    /// Whether the two commits have the same author, author's time and subject, all of which a rebase keeps.
     fn is_twin_of(&self, other: &Commit) -> bool {
         (&self.author, self.authored_at, &self.subject) == (&other.author, other.authored_at, &other.subject)
     }
@@ -58,7 +58,7 @@ impl Commit {
 #[derive(Clone, Debug)]
 pub struct Move {
     pub entry: reflog::Entry,
-    /// The worktree whose `HEAD` moved. A branch's reflog outlasts a worktree, and names none.
+    /// The worktree whose `HEAD` moved. `None` for a move in a branch's reflog, which outlasts a worktree.
     pub worktree: Option<PathBuf>,
 }
 
@@ -76,7 +76,7 @@ impl Move {
         self.is_step(&["pick", "reword", "edit", "squash", "fixup", "continue"])
     }
 
-    /// Whether it led to a new commit, and not to one that was there before.
+    /// Whether this move made a new commit, and did not just go to an existing commit.
     fn creates(&self) -> bool {
         match self.operation().split(' ').next() {
             _ if self.entry.action.ends_with(": fast-forward") => false,
@@ -86,22 +86,22 @@ impl Move {
     }
 }
 
-/// A commit, and then those that it was rewritten from.
+/// A commit, followed by the commits that it was rewritten from.
 pub struct Lineage {
     pub commits: Vec<Commit>,
-    /// Those of the worktrees come first.
+    /// The moves in all the repository's reflogs: first those of the worktrees' `HEAD`s, then those of the branches.
     moves: Vec<Move>,
 }
 
 impl Lineage {
-    /// `id` is the full id of a commit in `repository`, which the current directory is in.
+    /// The lineage of the commit whose full id is `id`. The current directory must be inside `repository`.
     pub fn of(repository: &Repository, id: &str) -> Lineage {
         let mut lineage = Lineage { commits: Vec::new(), moves: moves(repository) };
         lineage.commits = lineage.versions_of(id);
         lineage
     }
 
-    /// Any commit of the repository, and then those that it was rewritten from.
+    /// The commit `id`, which can be any in the repository, followed by the commits that it was rewritten from.
     pub fn versions_of(&self, id: &str) -> Vec<Commit> {
         let mut versions = Vec::from_iter(Commit::load(id));
         for at in 0..MAX_REWRITINGS {
@@ -115,7 +115,7 @@ impl Lineage {
         versions
     }
 
-    /// Every commit that a reflog has, which includes the tips of deleted branches.
+    /// Every commit whose creation a reflog shows, which includes the tips of deleted branches.
     pub fn logged_commits(&self) -> impl Iterator<Item = &str> {
         self.creations().map(|one| one.entry.new.as_str())
     }
@@ -138,14 +138,14 @@ impl Lineage {
             }
             Some(made) if !made.is_rebasing() => None,
             _ => self.rebased_from(commit).or_else(|| {
-                // It was rebased elsewhere, as on a server. Its author's time is when the original was made.
+                // The commit was rebased elsewhere, as on a server. Its author's time is when the original was made.
                 let original = Commit { id: String::new(), committed_at: commit.authored_at, ..commit.clone() };
                 (commit.authored_at < commit.committed_at).then_some(original)
             }),
         }
     }
 
-    /// The rebases that ended after `commit` was made. Each has a branch's tip from before, and from after.
+    /// The rebases that ended after `commit` was made. Each entry has a branch's tip from before and after the rebase.
     fn rebases_after(&self, commit: &Commit) -> impl Iterator<Item = &reflog::Entry> {
         let is_later_rebase =
             |one: &&Move| one.worktree.is_none() && one.is_step(&["finish"]) && one.entry.time >= commit.committed_at;
@@ -154,7 +154,7 @@ impl Lineage {
         rebases.into_iter().take(MAX_REBASES).map(|rebase| &rebase.entry)
     }
 
-    /// The later commits that a rebase has folded into `commit`, as far as their subjects show that.
+    /// The later commits that a rebase has squashed into `commit`, as far as their subjects show.
     fn squashed_into(&self, commit: &Commit) -> Vec<Commit> {
         if !self.creation(commit).is_some_and(|made| made.is_step(&["squash", "fixup"])) {
             return Vec::new();

@@ -1,4 +1,4 @@
-//! What `ccread` asks of transcripts, beyond one session's turns.
+//! The queries behind `ccread`: searches, bookmarks, and which session made a commit, a pull request or an edit.
 
 pub mod bookmark;
 pub mod commits;

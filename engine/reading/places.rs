@@ -1,4 +1,4 @@
-//! When two paths are one file: the same path once symlinks are followed, or the same place in two worktrees.
+//! Decides when two paths are the same file: equal once symlinks are resolved, or at the same place in two worktrees.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -8,27 +8,28 @@ use crate::context::Context;
 use crate::repositories::repository::Repository;
 use crate::repositories::worktrees;
 
-/// A deleted folder directly inside one of these is taken to have been a worktree, though git has forgotten it.
+/// A deleted folder directly inside a folder with one of these names is taken to have been a worktree, even if git has
+/// forgotten the worktree.
 const WORKTREE_FOLDERS: [&str; 2] = ["worktrees", ".worktrees"];
 
-/// A file, whichever worktree it is in.
+/// Identifies a file, whichever worktree it is in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FileKey {
-    /// The git directory that its repository's worktrees share.
+    /// The git directory that all worktrees of the file's repository share.
     pub repository: Option<PathBuf>,
-    /// From the top of the worktree. Outside any repository, it is absolute.
+    /// The file's path from the top of its worktree. Outside any repository, the path is absolute.
     pub path: PathBuf,
 }
 
-/// One copy of a file.
+/// One worktree's copy of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Place {
     pub key: FileKey,
-    /// Absolute, with no symlink in it.
+    /// The copy's absolute path, with symlinks resolved.
     pub path: PathBuf,
 }
 
-/// The worktrees that are known, so that a path in a deleted one can still be placed.
+/// The known worktrees, so that a path in a deleted worktree can still be traced to its repository.
 #[derive(Debug, Default)]
 pub(super) struct Worktrees {
     repositories: Vec<Repository>,
@@ -36,7 +37,7 @@ pub(super) struct Worktrees {
 }
 
 impl Worktrees {
-    /// Those of the repositories around `directories`, and those that are remembered.
+    /// The worktrees of the repositories that contain `directories`, and the worktrees that ccmail remembers.
     pub fn around<'a>(context: &Context, directories: impl IntoIterator<Item = &'a Path>) -> Worktrees {
         let mut known = Worktrees::default();
         for repository in directories.into_iter().filter_map(|directory| Repository::around(&resolve(directory))) {
@@ -55,7 +56,7 @@ impl Worktrees {
         self.trees.extend(trees.into_iter().map(|tree| (resolve(tree), repository.clone())));
     }
 
-    /// `path` is absolute, and need not exist.
+    /// Finds the repository and worktree of `path`, which must be absolute but need not exist.
     pub fn place(&self, path: &Path) -> Place {
         let path = resolve(path);
         let in_worktree = path.ancestors().skip(1).find_map(|folder| {
@@ -65,7 +66,7 @@ impl Worktrees {
         Place { key: in_worktree.unwrap_or_else(|| FileKey { repository: None, path: path.clone() }), path }
     }
 
-    /// The repository of which `folder` is, or was, the top of a worktree.
+    /// The repository that has, or had, a worktree whose top is `folder`.
     fn repository_at(&self, folder: &Path) -> Option<Repository> {
         if Checkout::is_top(folder) {
             return Repository::around(folder);
@@ -81,7 +82,7 @@ impl Worktrees {
     }
 }
 
-/// Follows the symlinks in as much of an absolute path as exists, and takes the rest as it is spelled.
+/// Resolves the symlinks in the part of an absolute path that exists, and keeps the rest as it is spelled.
 pub(super) fn resolve(path: &Path) -> PathBuf {
     let existing = |start: &Path| Some((start.canonicalize().ok()?, path.strip_prefix(start).ok()?));
     let (mut resolved, rest) = path.ancestors().find_map(existing).unwrap_or((PathBuf::new(), path));

@@ -1,4 +1,4 @@
-//! The session that made something, told apart from those that only mention it.
+//! Finds the session that made a commit or a pull request, and tells it from sessions that only mention the same thing.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
@@ -15,22 +15,22 @@ use crate::reading::unshown::{MASK, UnshownMail};
 
 /// A commit or a pull request, as transcripts would show it.
 pub trait Artifact: Sync {
-    /// Raw text without any of which the session's transcripts need not be parsed.
+    /// Strings to search the session's raw transcripts for. A transcript that has none of them need not be parsed.
     fn needles(&self, session: &Session) -> Vec<String>;
 
     fn mention(&self) -> &Regex;
 
-    /// Whether a match of [`Artifact::mention`] stands for this artifact, and not for one like it.
+    /// Whether a match of [`Artifact::mention`] refers to this artifact, and not to a similar one.
     fn is_meant_by(&self, _mention: &str, _session: &Session) -> bool {
         true
     }
 
-    /// Whether it is the pull request to which a client has linked its session.
+    /// Whether this artifact is the pull request to which a client has linked `session`.
     fn is_linked_by(&self, _number: u64, _address: &str, _session: &Session) -> bool {
         false
     }
 
-    /// Whether a call is worth keeping until its result comes.
+    /// Whether a tool call could make the artifact, and so is worth keeping until its result comes.
     fn may_make(&self, tool: &str, input: &str) -> bool;
 
     fn claims(&self, call: &FinishedCall<'_>) -> Vec<Claim>;
@@ -46,27 +46,27 @@ pub struct FinishedCall<'a> {
     pub ended_at: Option<Millis>,
 }
 
-/// The case that a call made the artifact.
+/// The evidence that a tool call made the artifact.
 pub struct Claim {
-    /// Which version it made: 0 for the artifact itself, and more for one that it was rewritten from.
+    /// Which version the call made: 0 for the artifact itself, and higher for a version that it was rewritten from.
     pub version: usize,
     pub proof: Proof,
-    /// What shows it, in words.
+    /// The evidence, in words for the user.
     pub sign: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Proof {
-    /// The tool said that it had made this very thing.
+    /// The tool's output says that the call made this very artifact.
     Printed,
-    /// All that is known fits, which counts only if it fits no other session as well.
+    /// All that is known fits the call. This counts only if no other session's call fits equally well.
     Inferred,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Relation {
     Made,
-    /// The agent recorded a link to it, and the transcript does not show it being made.
+    /// The agent recorded a link to the artifact, but the transcript does not show the artifact being made.
     Linked,
     Mentioned,
 }
@@ -77,15 +77,15 @@ pub struct Related<'a> {
     pub evidence: String,
 }
 
-/// A claim that a transcript supports.
+/// A claim, with the tool call that supports it.
 struct Case {
     claim: Claim,
-    /// The same in every copy of the call's record, as in a fork.
+    /// A hash of the call that is the same in every copy of the call's record, such as a fork's copy.
     call: u64,
     command: String,
 }
 
-/// What one session's transcripts hold.
+/// The evidence about the artifact in one session's transcripts.
 #[derive(Default)]
 struct Findings {
     cases: Vec<Case>,
@@ -146,7 +146,7 @@ impl Examination<'_> {
         }
     }
 
-    /// Whether `text` has the session's first mention.
+    /// Whether `text` mentions the artifact, and no earlier mention was found in the session.
     fn mentions(&self, text: &str) -> bool {
         let is_meant = |found: &[u8]| self.artifact.is_meant_by(&String::from_utf8_lossy(found), self.session);
         self.findings.mention.is_none()
@@ -171,7 +171,7 @@ impl Examination<'_> {
     }
 }
 
-/// The sessions that have to do with `artifact`, the closest first.
+/// The sessions related to `artifact`: first those that made it, then those linked to it, then those that mention it.
 pub fn find_related<'a>(context: &Context, sessions: &'a [Session], artifact: &dyn Artifact) -> Vec<Related<'a>> {
     let unshown = UnshownMail::of_caller(context);
     let examine = |session: &Session| {
@@ -188,7 +188,7 @@ pub fn find_related<'a>(context: &Context, sessions: &'a [Session], artifact: &d
     let mut all: Vec<(&Session, Findings)> = sessions.iter().zip(parallel::map(sessions, examine)).collect();
     drop_copied_cases(&mut all);
 
-    // For each version of the artifact, the best proof that any session has, and how many sessions have it.
+    // For each version of the artifact, the best proof that any session has, and the sessions that have that proof.
     let mut best: HashMap<usize, (Proof, HashSet<&str>)> = HashMap::new();
     for (session, findings) in &all {
         for Case { claim, .. } in &findings.cases {
@@ -221,7 +221,8 @@ pub fn find_related<'a>(context: &Context, sessions: &'a [Session], artifact: &d
     found
 }
 
-/// Finding the subagents inside a session's own file takes a reading of all of it.
+/// The transcripts of a session's subagents. Finding subagents inside the session's own file means parsing the whole
+/// file, so that is done only if the file has one of `needles`.
 fn subagents_of(session: &Source, needles: &[String]) -> Vec<Source> {
     let format = session.format;
     let mut subagents = format.subagents(session);
@@ -231,7 +232,7 @@ fn subagents_of(session: &Source, needles: &[String]) -> Vec<Source> {
     subagents.into_iter().map(|(source, _)| source).collect()
 }
 
-/// A fork's transcript repeats its parent's calls. Each belongs to the oldest session that has it.
+/// Drops the cases that a fork copied from its parent. Each call belongs to the oldest session that has it.
 fn drop_copied_cases(all: &mut [(&Session, Findings)]) {
     let mut claimants: Vec<_> = all.iter_mut().filter(|(_, findings)| !findings.cases.is_empty()).collect();
     claimants.sort_by_cached_key(|(session, _)| (session.created_at(), session.id.clone()));

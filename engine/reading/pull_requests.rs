@@ -1,4 +1,4 @@
-//! The evidence that a tool call opened a pull request or a merge request.
+//! Decides whether a tool call opened a given pull request or merge request.
 
 use regex::bytes::Regex;
 use session_core::Session;
@@ -11,13 +11,13 @@ use crate::repositories::git;
 use crate::repositories::here::Here;
 use crate::shell::syntax::{self, Output, SimpleCommand};
 
-/// What stands between a project's address and a request's number, on the forges.
+/// The text between the project and the number in a pull request's URL, on the various forges.
 const MARKERS: [&str; 5] = ["/-/merge_requests/", "/merge_requests/", "/pull/", "/pulls/", "/pull-requests/"];
 
-/// A request's address, taken apart.
+/// The project and number in a pull request's URL.
 #[derive(Debug, PartialEq, Eq)]
 struct Address {
-    /// In lower case, as `github.com/acme/shop`. What a user types may lack the host.
+    /// The project in lower case, such as `github.com/acme/shop`. A project that a user types may lack the host.
     project: String,
     number: u64,
 }
@@ -40,15 +40,16 @@ fn project_of(address: &str) -> String {
 
 pub struct PullRequestQuery {
     pub number: u64,
-    /// The projects that it can be in. With none, it can be in any.
+    /// The projects that the pull request can be in. If the list is empty, any project matches.
     projects: Vec<String>,
-    /// For a bare number in a repository that has remotes. A fork's sessions open their requests in its origin.
+    /// The current repository, if the query is a bare number and the repository has remotes. A session in a fork opens
+    /// its pull requests upstream, so for sessions here, any project with the same name matches.
     here: Option<Here>,
     mention: Regex,
 }
 
 impl PullRequestQuery {
-    /// `text` is a request's address, or its number in the current repository's project.
+    /// `text` is a pull request's URL, or its number in the current repository's project.
     pub fn new(context: &Context, text: &str) -> Result<PullRequestQuery> {
         let (number, projects, here) = match Address::parse(text.trim()) {
             Some(Address { project, number }) => (number, vec![project], None),
@@ -68,7 +69,7 @@ impl PullRequestQuery {
         Ok(PullRequestQuery { number, projects, here, mention })
     }
 
-    /// Whether a bare number stands for a request of the current repository only.
+    /// Whether the query is a bare number that matches only pull requests of the current repository.
     pub fn is_of_this_repository(&self) -> bool {
         self.here.is_some()
     }
@@ -84,13 +85,13 @@ impl PullRequestQuery {
     }
 }
 
-/// What a command of `gh` or `glab` does with a request's address.
+/// Why a `gh` or `glab` command may print a pull request's URL.
 #[derive(PartialEq)]
 enum ForgeCommand {
     Creates {
         is_captured: bool,
     },
-    /// It may print that of a request which was open already.
+    /// The command may print the URL of a pull request that was already open.
     Shows,
 }
 
@@ -109,7 +110,7 @@ impl ForgeCommand {
     }
 }
 
-/// The addresses that a call printed for the requests that it opened.
+/// The URLs that a call printed for the pull requests that it opened.
 fn opened<'a>(call: &FinishedCall<'a>) -> Vec<&'a str> {
     let words = call.output.split(|character: char| character.is_whitespace() || character == '"');
     let mut anywhere =
@@ -121,7 +122,7 @@ fn opened<'a>(call: &FinishedCall<'a>) -> Vec<&'a str> {
     let mut own_lines: Vec<&str> = call.output.lines().map(str::trim).filter(|line| is_address(line)).collect();
     match &commands[..] {
         [ForgeCommand::Creates { is_captured: true }] => Vec::from_iter(anywhere.next_back()),
-        // Only one of the two has run, or succeeded.
+        // With `||`, as in `gh pr view || gh pr create`, either command may have printed the URL.
         all if all.contains(&ForgeCommand::Shows) && call.input.contains("||") => Vec::new(),
         [ForgeCommand::Shows, .., ForgeCommand::Creates { .. }] => Vec::from_iter(own_lines.pop()),
         all => {
@@ -162,7 +163,10 @@ impl Artifact for PullRequestQuery {
     fn claims(&self, call: &FinishedCall<'_>) -> Vec<Claim> {
         let is_it = |text: &&str| Address::parse(text).is_some_and(|address| self.is_it(&address, call.session));
         let was_open = call.output.lines().any(|line| line.contains(" request") && line.contains("already exists"));
-        let own = opened(call).into_iter().filter(is_it).filter(|_| !was_open);
+        if was_open {
+            return Vec::new();
+        }
+        let own = opened(call).into_iter().filter(is_it);
         own.map(|address| Claim { version: 0, proof: Proof::Printed, sign: address.to_owned() }).collect()
     }
 }

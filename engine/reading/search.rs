@@ -1,4 +1,4 @@
-//! Choosing sessions, and searching their prose.
+//! Chooses the sessions that a listing or a search covers, and searches their prose.
 
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
@@ -16,10 +16,10 @@ use crate::repositories::here::Here;
 
 /// Sessions are searched in groups of about this many transcript bytes, which bounds the matches held in memory.
 const GROUP_BYTES: u64 = 256 << 20;
-/// A search for the newest matches drops the older ones each time that it has gained this many.
+/// A search for the newest matches drops the older ones each time that it has gathered this many extra hits.
 const MAX_SPARE_HITS: usize = 10_000;
 
-/// A pattern that ignores case.
+/// Compiles `pattern` as a regular expression that ignores case.
 pub fn compile(pattern: &str) -> Result<Regex> {
     let built = RegexBuilder::new(pattern).case_insensitive(true).multi_line(true).build();
     built.map_err(|error| Failure::usage(error).hint("to search for plain text, add --fixed"))
@@ -29,11 +29,11 @@ pub fn compile(pattern: &str) -> Result<Regex> {
 #[derive(Clone, Copy, Debug)]
 pub struct SessionFilter {
     pub since: Option<Millis>,
-    /// Only those in the current repository, or else under the current directory.
+    /// Whether to cover only the sessions in the current repository, or else under the current directory.
     pub here: bool,
 }
 
-/// The sessions that `filter` leaves, most recently active first.
+/// The sessions that `filter` accepts, most recently active first.
 pub fn sessions(context: &Context, filter: SessionFilter) -> Vec<Session> {
     let here = filter.here.then(|| Here::current(context).map(Here::remembering));
     let is_covered =
@@ -43,7 +43,7 @@ pub fn sessions(context: &Context, filter: SessionFilter) -> Vec<Session> {
     sessions
 }
 
-/// The current copy has every turn, unless the copies have diverged.
+/// The copies of a transcript to search. The current copy has every turn, unless the copies have diverged.
 fn searched_copies(session: &Session) -> impl Iterator<Item = &Source> {
     session.copies.iter().take(if session.diverged { usize::MAX } else { 1 })
 }
@@ -62,20 +62,20 @@ pub fn with_neighbours(is_match: &[bool], around: usize) -> Vec<bool> {
 
 pub struct Query<'a> {
     pub pattern: &'a Regex,
-    /// A turn with no time is within any.
+    /// The times within which a turn can match. A turn with no time is within any range.
     pub times: RangeInclusive<Millis>,
     pub tools: ToolCalls,
     /// How many turns to give on each side of a match.
     pub around: usize,
-    /// Only so many of the newest matches.
+    /// If set, return only this many of the newest matches.
     pub newest: Option<usize>,
 }
 
-/// A turn that a search gives.
+/// A turn that a search returns.
 #[derive(PartialEq)]
 pub struct Hit {
     pub turn: Turn,
-    /// If not, it is beside one.
+    /// Whether the turn itself matches. Otherwise the turn is context next to a match.
     pub is_match: bool,
 }
 
@@ -101,7 +101,9 @@ impl Query<'_> {
         };
         let hits = turns.into_iter().map(|turn| Hit { is_match: matches(&turn), turn });
         let mut hits = self.beside_matches(hits.collect());
-        hits.iter_mut().filter(|hit| !hit.is_match).for_each(|hit| unshown.mask(std::slice::from_mut(&mut hit.turn)));
+        for hit in hits.iter_mut().filter(|hit| !hit.is_match) {
+            unshown.mask(std::slice::from_mut(&mut hit.turn));
+        }
         Ok(hits)
     }
 
@@ -110,7 +112,7 @@ impl Query<'_> {
         hits.into_iter().zip(is_shown).filter_map(|(hit, is_shown)| is_shown.then_some(hit)).collect()
     }
 
-    /// Leaves only the newest `count` matches in `found`, which has the session that spoke last first.
+    /// Keeps only the newest `count` matches in `found`. In `found`, the session that spoke last must come first.
     fn keep_newest(&self, count: usize, found: &mut Vec<(&Session, Vec<Hit>)>) {
         let mut matches = Vec::new();
         for (session, hits) in found.iter_mut() {
@@ -118,7 +120,9 @@ impl Query<'_> {
             matches.extend(own.map(|hit| (Reverse(hit.turn.time.or(session.last_active)), hit)));
         }
         matches.sort_by_key(|(time, _)| *time);
-        matches.into_iter().skip(count).for_each(|(_, hit)| hit.is_match = false);
+        for (_, hit) in matches.into_iter().skip(count) {
+            hit.is_match = false;
+        }
         for (_, hits) in found.iter_mut() {
             *hits = self.beside_matches(std::mem::take(hits));
         }
@@ -126,7 +130,7 @@ impl Query<'_> {
     }
 }
 
-/// The sessions that `filter` leaves, and which of their transcripts may hold a match of `pattern`.
+/// The sessions that `filter` accepts, and which of their transcripts may hold a match of `pattern`.
 pub fn sifted_sessions(context: &Context, filter: SessionFilter, pattern: &Regex) -> (Vec<Session>, Sifting) {
     let sift = || context.cache().sift(&Needs::of_pattern(pattern.as_str()));
     let (sessions, mut sifting) = parallel::join(|| sessions(context, filter), sift);
@@ -134,9 +138,9 @@ pub fn sifted_sessions(context: &Context, filter: SessionFilter, pattern: &Regex
     (sessions, sifting)
 }
 
-/// Hands `visit` each session that has a match, with its hits.
+/// Calls `visit` with each session that has a match, and that session's hits.
 ///
-/// The session that spoke last within the query's times comes first, so that a repeat gives the same order.
+/// The session that spoke last within the query's times comes first, so that repeating a query gives the same order.
 pub fn search<'a>(
     context: &Context,
     sessions: &'a [Session],
@@ -179,7 +183,8 @@ fn search_each<'a>(
         };
         (Reverse(if session.last_said <= until { session.last_said } else { earlier() }), &session.id)
     });
-    // Threads that share a regex contend for its scratch space, and a new copy has to build its automaton again.
+    // Keep a pool of copies of the regex. Threads that share a regex contend for its scratch space, and each new copy
+    // has to build its automaton again.
     let spare = Mutex::new(Vec::new());
     let search = |session: &&Session| {
         let pattern = spare.lock().ok().and_then(|mut spare| spare.pop()).unwrap_or_else(|| query.pattern.clone());
@@ -189,13 +194,19 @@ fn search_each<'a>(
             found.retain(|hit| !hits.contains(hit));
             hits.extend(found);
         }
-        let _ = spare.lock().map(|mut spare| spare.push(pattern));
+        if let Ok(mut spare) = spare.lock() {
+            spare.push(pattern);
+        }
         Ok::<_, session_core::ReadError>(hits)
     };
     let mut bytes = 0;
     let groups = sessions.chunk_by(|_, next| {
         bytes += next.transcript().map_or(0, |source| source.stamp.bytes);
-        bytes < GROUP_BYTES || std::mem::take(&mut bytes) == 0
+        let fits = bytes < GROUP_BYTES;
+        if !fits {
+            bytes = 0;
+        }
+        fits
     });
     for group in groups {
         for (session, hits) in group.iter().zip(parallel::map(group, search)) {
@@ -209,7 +220,7 @@ fn search_each<'a>(
     Ok(())
 }
 
-/// One line of `text` around the first match.
+/// One line of `text` around the first match of `pattern`.
 pub fn excerpt(text: &str, pattern: &Regex, width: usize) -> String {
     if width == 0 {
         return one_line(text, usize::MAX);

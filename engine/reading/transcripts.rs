@@ -1,4 +1,4 @@
-//! Which file holds a session's conversation now.
+//! Finds the transcript that holds a session's conversation now, following `/clear` and other changes of id.
 
 use mailbox_core::internal::Endpoint;
 use mailbox_core::text::one_line;
@@ -11,7 +11,7 @@ use crate::context::{Context, PEERS};
 use crate::failure::{Failure, Result};
 use crate::next_step::NextStep;
 
-/// The transcript in which the conversation of `session` goes on, or that of one of its subagents.
+/// The transcript in which the conversation of `session` continues, or the transcript of its `subagent`.
 pub fn latest(context: &Context, session: Option<Session>, subagent: Option<&str>) -> Result<Option<Source>> {
     let next = session.as_ref().and_then(|session| forwarding::continuation(context, session));
     transcript(next.map_or(session, |next| current(context, &next.id)), subagent)
@@ -24,7 +24,7 @@ pub fn heading(context: &Context, session: &Session) -> String {
     address::row(context, roster.sessions.first().unwrap_or(session), &Branches::default())
 }
 
-/// The id under which the conversation goes on, as its transcript says, or as a hook has recorded after `/clear`.
+/// The id under which the conversation continues, as the transcript says, or as a hook recorded after `/clear`.
 pub fn later_id(context: &Context, session: &Session) -> Option<String> {
     let after_clear = || {
         let next = context.mailbox().ok()??.forward_of(&session.id.parse().ok()?).ok()??;
@@ -33,7 +33,8 @@ pub fn later_id(context: &Context, session: &Session) -> Option<String> {
     session.successor().or_else(after_clear).filter(|next| *next != session.id)
 }
 
-/// The id that the conversation had before `/clear`, unless its transcript has gone on in this one.
+/// The id that the session `id` had before `/clear`. `None` if the earlier id has no transcript, or if that transcript
+/// names a successor, which means that the conversation was continued and not cleared.
 pub fn earlier_id(context: &Context, id: &Endpoint) -> Option<Endpoint> {
     let earlier = context.mailbox().ok()??.for_session(id).forwards().predecessors().ok()?.into_iter().next()?;
     let session = context.finder.session(None, earlier.as_str())?;
@@ -42,13 +43,14 @@ pub fn earlier_id(context: &Context, id: &Endpoint) -> Option<Endpoint> {
 
 /// What has become of a client that had a session open.
 pub enum ClientMove {
-    /// `/clear` has given its conversation this id.
+    /// `/clear` has given the client's conversation this new id.
     Cleared(String),
-    /// It has opened this other session.
+    /// The client has opened this other session.
     Left(String),
 }
 
-/// How `client` has moved on since `time`, going by its registry, which shows a `/clear` even where no hook runs.
+/// Whether and how `client` has changed session since `time`. This reads the registry, which shows a `/clear` even
+/// where no hook runs.
 pub fn client_move(context: &Context, client: &Client, time: Millis) -> Option<ClientMove> {
     let reader = context.finder.reader(client.agent)?;
     let now = reader.registry_entry(client.home.as_ref()?, client.pid?).ok()??;
@@ -62,9 +64,12 @@ pub fn client_move(context: &Context, client: &Client, time: Millis) -> Option<C
     })
 }
 
-/// What each subagent that is still at work for `session` was started for. `activity` is the session's own.
+/// The task of each subagent that is still running for `session`. `activity` is the parent session's.
 pub fn running_subagents(session: &Session, activity: &Activity) -> Vec<String> {
-    let Some(source) = session.transcript().filter(|_| session.status != Status::Stopped) else { return Vec::new() };
+    let Some(source) = session.transcript() else { return Vec::new() };
+    if session.status == Status::Stopped {
+        return Vec::new();
+    }
     let started_at = session.clients.iter().filter_map(|client| client.started_at).min();
     let subagents = source.format.subagents(source);
     if subagents.is_empty() {
@@ -86,14 +91,14 @@ pub fn check_shape(source: &Source, conversation: &Conversation) -> Result<()> {
     Ok(())
 }
 
-/// The session, with its current copy first. Only a choice between copies needs them read.
+/// The session `id`, with the current copy of its transcript first. The copies are read only if there are several.
 pub fn current(context: &Context, id: &str) -> Option<Session> {
     let session = context.finder.session(None, id)?;
     let session = if session.copies.len() > 1 { address::described(context, id)? } else { session };
     Some(before_move(context, &session).unwrap_or(session))
 }
 
-/// What `session` was before it moved to its id, while its own transcript is yet to be written.
+/// If `session` has just moved to a new id and has no turns there yet, the session under its earlier id.
 fn before_move(context: &Context, session: &Session) -> Option<Session> {
     let old = context.finder.reader(session.agent)?.moved_from(session.clients.first()?)?;
     let is_blank = |source| {
@@ -102,7 +107,7 @@ fn before_move(context: &Context, session: &Session) -> Option<Session> {
     session.transcript().is_none_or(is_blank).then(|| context.finder.session(Some(session.agent), &old))?
 }
 
-/// The session's transcript, or that of one of its subagents.
+/// The session's transcript, or the transcript of the subagent whose id starts with `subagent`.
 pub fn transcript(session: Option<Session>, subagent: Option<&str>) -> Result<Option<Source>> {
     let Some(session) = session else { return Ok(None) };
     let Some(prefix) = subagent.filter(|prefix| !prefix.is_empty()) else {

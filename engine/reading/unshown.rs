@@ -1,6 +1,7 @@
-//! A sender's transcript has the text of its mail. A recipient must not read there what it has not been shown.
+//! Hides a caller's unshown mail when the caller reads the sender's transcript, which has the mail's text.
 //!
-//! Its policy may withhold that mail, and its sender may yet withdraw it, and be told that nobody saw it.
+//! The recipient's policy may withhold the mail. The sender may also still withdraw the mail, and would be told that
+//! nobody saw it.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -14,20 +15,21 @@ use crate::context::{Context, PEERS};
 use crate::failure::Result;
 
 pub const MASK: &str = "[left out: it may be mail that you have not been shown. See: ccmail inbox]";
-/// A call can wait for consent before it sends anything, and run on afterwards.
+/// How far a tool call's time can be from the time of the mail that it sent. A call can wait for consent before
+/// sending, and run on afterwards.
 const CALL_NEAR_SEND_MS: Millis = 3_600_000;
 
-/// The caller's mail that it has not been shown. The mailbox is read only once some text needs judging.
+/// The mail to the caller that the caller has not been shown. The mailbox is read only once some text needs checking.
 pub struct UnshownMail<'a> {
     context: &'a Context,
-    /// `None` if the mailbox cannot be read, and so any mail may be among it.
+    /// The unshown mail. Holds `None` if the mailbox cannot be read, and then all mail counts as unshown.
     found: OnceLock<Option<Found>>,
 }
 
 #[derive(Default)]
 struct Found {
     ids: HashSet<String>,
-    /// For each message, the times that the call which sent it can have.
+    /// For each unshown message, the range of times that the tool call which sent it can have.
     call_times: Vec<RangeInclusive<Millis>>,
 }
 
@@ -40,7 +42,7 @@ impl<'a> UnshownMail<'a> {
         self.found.get_or_init(|| find(self.context).ok()).as_ref().is_none_or(is_among)
     }
 
-    /// Whether a tool call from `time` may have sent some of it.
+    /// Whether the tool call `command`, made at `time`, may have sent any of the unshown mail.
     pub fn may_be_in_command(&self, command: &str, time: Option<Millis>) -> bool {
         let is_then = |times: &RangeInclusive<Millis>| time.is_none_or(|time| times.contains(&time));
         command.contains(PEERS.program) && self.holds(|found| found.call_times.iter().any(is_then))
@@ -48,7 +50,7 @@ impl<'a> UnshownMail<'a> {
 
     pub fn is_in(&self, turn: &Turn) -> bool {
         let is_listed = |ids: &[String]| self.holds(|found| ids.iter().any(|id| found.ids.contains(id)));
-        // A `sent` turn can be a whole command too, with other sends in it.
+        // A `sent` turn's text can also be a whole shell command, which may include other sends.
         turn.recipients.as_ref().is_some_and(|recipients| is_listed(&recipients.messages))
             || (matches!(turn.role, Role::Tool | Role::Sent) && self.may_be_in_command(&turn.text, turn.time))
     }

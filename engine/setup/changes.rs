@@ -1,4 +1,4 @@
-//! Working out what set-up has to change.
+//! Works out the file changes that install or remove ccmail's set-up.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -17,9 +17,9 @@ use crate::setup::record::{Change, Content, SetupRecord, read_settings};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Keeps two set-ups from each saving a record that lacks the other's changes.
+/// Takes the lock that keeps two set-ups from each saving a record that lacks the other's changes.
 ///
-/// The lock is on the home folder, since a lock file would be one more thing that `--remove` has to leave behind.
+/// The lock is on the home folder itself, because `--remove` would have to leave a lock file behind.
 pub fn lock(context: &Context) -> Result<Option<FolderLock>> {
     let home = &context.machine().home;
     std::fs::create_dir_all(home).map_err(Failure::at(home))?;
@@ -28,12 +28,13 @@ pub fn lock(context: &Context) -> Result<Option<FolderLock>> {
         Ok(None) => {
             Err(Failure::no("another ccmail setup is running").hint("answer or end that one, then run this again"))
         }
-        // Some network file systems have no locks at all. Set-up is still possible there.
+        // Some network file systems have no locks at all, so carry on without the lock.
         Err(_) => Ok(None),
     }
 }
 
-/// The changes that set these agents up. `taken` are the flags of the offers just accepted; an earlier yes still counts.
+/// The changes that set up the agents of `installers`. `taken` has the flags of the offers that the user has just
+/// accepted. Offers that were accepted earlier stay in force.
 pub fn to_install(
     context: &Context,
     setup_record: &SetupRecord,
@@ -82,7 +83,8 @@ pub fn to_install(
     wanted.iter().map(|(path, content, users)| setup_record.install(path, content, users, &is_retired)).collect()
 }
 
-/// Deletes the copies of transcripts' text, and returns the folders that stay because they hold the user's own data.
+/// Deletes the cache, which has copies of transcripts' text. Returns the folders that stay because they hold the user's
+/// own data.
 pub fn clear_cache(context: &Context) -> Result<Vec<(PathBuf, &'static str)>> {
     let (machine, cache) = (context.machine(), context.machine().cache_dir());
     match std::fs::remove_dir_all(&cache) {
@@ -97,9 +99,11 @@ pub fn clear_cache(context: &Context) -> Result<Vec<(PathBuf, &'static str)>> {
     Ok(kept.into_iter().filter(|(folder, _)| folder.exists()).collect())
 }
 
-/// The changes that undo the set-up of these agents.
+/// The changes that undo the set-up of the agents of `installers`.
 pub fn to_remove(context: &Context, setup_record: &SetupRecord, installers: &[&dyn Installer]) -> Result<Vec<Change>> {
-    if let Some(mut site) = Site::of(context).ok().filter(|_| setup_record.files.is_empty()) {
+    if let Ok(mut site) = Site::of(context)
+        && setup_record.files.is_empty()
+    {
         let mut files = installers.iter().flat_map(|installer| site.files_of(*installer, &[]));
         if let Some((path, _)) = files.find(|(path, content)| matches!(content, Content::Whole(_)) && path.exists()) {
             let (path, record) = (path.display(), SetupRecord::path(context));

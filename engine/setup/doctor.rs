@@ -1,4 +1,4 @@
-//! What is wrong, and the fix for each fault.
+//! `ccmail doctor`: finds what is wrong with the installation, and gives the fix for each fault.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
@@ -68,8 +68,11 @@ fn version_of(program: &Path) -> Option<String> {
         .ok()?;
     let ended = has_exited(&mut child, Duration::from_secs(15));
     let _ = child.kill().and_then(|()| child.wait());
+    if !ended {
+        return None;
+    }
     let mut text = [0; 500];
-    let length = child.stdout.take().filter(|_| ended)?.read(&mut text).ok()?;
+    let length = child.stdout.take()?.read(&mut text).ok()?;
     let version = String::from_utf8_lossy(&text[..length])
         .split_whitespace()
         .find(|word| word.starts_with(|c: char| c.is_ascii_digit()))?
@@ -147,13 +150,13 @@ fn integration(
     Ok(())
 }
 
-/// What the agent's own settings do to mail, in each of its homes.
+/// Checks how the agent's own settings affect mail, in each of the agent's homes.
 pub fn check_homes(context: &Context, installer: &dyn Installer, files: FileState) -> Vec<Finding> {
     let mut findings = Findings::default();
     for home in homes_to_set_up(context.machine(), installer) {
         findings.check(|findings| installer.check(context.machine(), &home, files, findings));
     }
-    // A project's or the system's setting counts for every home.
+    // A project's or the system's setting is found once for every home, so drop the repeats.
     let mut said = HashSet::new();
     findings.0.retain(|finding| said.insert(finding.what.clone()));
     findings.0

@@ -1,4 +1,4 @@
-//! Channels whose mail has stopped getting receipts, as after a client changes its formats.
+//! Finds channels whose mail has stopped getting receipts, as happens after a client changes its formats.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -19,9 +19,9 @@ const RECENT: Duration = Duration::from_secs(7 * 86_400);
 
 #[derive(Default)]
 pub(super) struct Drift {
-    /// Under each agent's title, its sessions.
+    /// Each agent's sessions, by the agent's title.
     sessions: BTreeMap<&'static str, Vec<Endpoint>>,
-    /// The agents that have unconfirmed mail. Only their history is read.
+    /// The agents that have unconfirmed mail. Only these agents' mail history is read.
     suspects: BTreeSet<&'static str>,
 }
 
@@ -60,10 +60,10 @@ impl Drift {
     }
 }
 
-/// The channel that a recent message went over, if it has ended in a way that says something of that channel.
+/// The channel over which a recent message was pushed, if the message's outcome shows whether that channel works.
 fn channel_of(message: &Message) -> Option<String> {
     let status = &message.status;
-    // Mail is also given up on when its deadline passes, and when its sender says so.
+    // Mail also ends unconfirmed when its deadline passes or its sender abandons it. Neither is the channel's fault.
     let has_failed = status.state == State::Unconfirmed && !status.abandoned && !message.is_overdue();
     if !(has_failed || matches!(status.state, State::Seen | State::Answered))
         || distance(message.envelope.sent_at) > RECENT

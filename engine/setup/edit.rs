@@ -1,6 +1,6 @@
-//! Adding entries to a settings file that belongs to someone else, and taking them out again.
+//! Adds entries to a settings file that belongs to the user, and takes them out again.
 //!
-//! Both formats are edited as syntax trees, so that comments and formatting stay.
+//! JSON and TOML are both edited as syntax trees, so that comments and formatting stay.
 
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
@@ -11,16 +11,16 @@ use toml_edit::{DocumentMut, Item};
 /// The outcome of reading or editing a file, or what is wrong with that file.
 type Edited<T> = std::result::Result<T, String>;
 
-/// Ends each hook's command. Agents show a hook's failure, or take it for a refusal, so a program that is missing or
-/// broken must look like one that has read its input and has nothing to say.
+/// The suffix of each hook's command. Agents show a hook's failure, or treat it as a refusal, so a missing or broken
+/// program must look as if it read its input and printed nothing.
 pub const HARMLESSLY: &str = " 2>/dev/null || cat >/dev/null";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
-    /// Keys from the top of the file, joined by dots. A dot inside a key is stored as a NUL.
+    /// The path of keys from the top of the file, joined by dots. A dot inside a key is stored as a NUL.
     pub key: String,
     pub value: Value,
-    /// Whether the key holds a list that `value` joins, at its end.
+    /// Whether `key` holds a list to which `value` is appended. Otherwise `key` is set to `value`.
     pub in_list: bool,
 }
 
@@ -33,12 +33,12 @@ impl Entry {
         Entry { in_list: false, ..Entry::add(key, value) }
     }
 
-    /// As [`Entry::set`], under keys that may hold dots.
+    /// As [`Entry::set`], for a path of keys that may themselves contain dots.
     pub fn set_under(keys: &[&str], value: impl Into<Value>) -> Entry {
         Entry::set(&keys.iter().map(|key| key.replace('.', "\0")).collect::<Vec<_>>().join("."), value)
     }
 
-    /// Its key, for the user to read.
+    /// The entry's key, formatted for the user to read.
     pub fn name(&self) -> String {
         let quoted = |key: &String| if key.contains(['.', '/']) { format!("{key:?}") } else { key.clone() };
         self.keys().iter().map(quoted).collect::<Vec<_>>().join(".")
@@ -50,7 +50,7 @@ impl Entry {
         Entry::add(&format!("hooks.{event}"), json!({"hooks": [{"type": "command", "command": command}]}))
     }
 
-    /// The same hook, for only the tools that `matcher` names.
+    /// Limits this hook to the tools that `matcher` names.
     #[must_use]
     pub fn for_tools(mut self, matcher: &str) -> Entry {
         self.value["matcher"] = matcher.into();
@@ -70,18 +70,19 @@ impl Entry {
         }
     }
 
-    /// A hook is known by its command, whatever timeout or matcher the user has given it.
+    /// Whether the list item `element` is this entry. Hooks are compared by command alone, since the user may have
+    /// changed a timeout or a matcher.
     pub fn is(&self, element: &Value) -> bool {
         *element == self.value || command(element).is_some_and(|theirs| command(&self.value) == Some(theirs))
     }
 
-    /// Whether `hook` runs what this one does, from any folder.
+    /// Whether `hook` runs the same command as this entry, ignoring the folder that the program is in.
     pub fn runs_same_as(&self, hook: &Value) -> bool {
         let call = |hook| Some(command(hook)?.trim_end_matches(HARMLESSLY).rsplit('/').next()?.replace('\'', ""));
         call(hook).is_some() && call(hook) == call(&self.value)
     }
 
-    /// The hooks in `settings` that run what this one does, from any folder.
+    /// The hooks in `settings` that run the same command as this entry, ignoring the folder that the program is in.
     pub fn copies_in(&self, settings: &Value) -> Vec<Entry> {
         let list = lookup(settings, &self.keys()).as_array().into_iter().flatten();
         list.filter(|hook| self.runs_same_as(hook))
@@ -90,7 +91,7 @@ impl Entry {
     }
 }
 
-/// The command of a hook group, if all its hooks run the same one.
+/// The command of a hook group, if all the group's hooks run the same command.
 fn command(group: &Value) -> Option<&str> {
     let (first, others) = group["hooks"].as_array()?.split_first()?;
     first["command"].as_str().filter(|command| others.iter().all(|hook| hook["command"] == *command))
@@ -177,7 +178,7 @@ impl Document {
                 for key in parents {
                     let mut blank = toml_edit::Table::new();
                     blank.set_implicit(true);
-                    // A table on one line can hold only another such.
+                    // An inline table can hold only inline tables.
                     let blank =
                         if item.is_inline_table() { toml_edit::value(blank.into_inline_table()) } else { blank.into() };
                     item = item.as_table_like_mut().ok_or_else(unfit)?.entry(key).or_insert(blank);
@@ -201,7 +202,7 @@ impl Document {
         Ok(())
     }
 
-    /// Puts the hook `new` where `old` is, since an agent may know its user's hooks by their places in the list.
+    /// Puts the hook `new` at the position of `old`, since an agent may identify the user's hooks by their positions.
     pub fn replace_hook(&mut self, old: &Entry, new: &Entry) -> Option<()> {
         let (Tree::Json(root), keys) = (&self.tree, old.keys()) else { return None };
         let (last, parents) = keys.split_last()?;
@@ -212,7 +213,7 @@ impl Document {
         node.as_object()?.replace_with(input(&new.value)).map(drop)
     }
 
-    /// Takes `entry` out, with any container that it leaves empty and that `before` did not have.
+    /// Removes `entry`, and any container that is left empty and that the original settings `before` did not have.
     pub fn remove(&mut self, entry: &Entry, before: &Value) -> Edited<()> {
         let keys = entry.keys();
         if !entry.is_in(&self.value()) {
@@ -235,7 +236,7 @@ impl Document {
         Ok(())
     }
 
-    /// Deletes a key, or one `element` of the list under it.
+    /// Deletes a key, or only `element` from the list under that key.
     fn delete(&mut self, keys: &[String], element: Option<&Entry>) -> Option<()> {
         let (last, parents) = keys.split_last()?;
         match &mut self.tree {
@@ -265,7 +266,7 @@ impl Document {
                     Some(element) => {
                         table.get_mut(last)?.as_array_mut()?.retain(|value| value.as_str() != element.value.as_str())
                     }
-                    // The comment above a table would go with it.
+                    // Keep a table that has a comment above it, because deleting the table would delete the comment.
                     None if has_comment(table.get(last)?) => {}
                     None => {
                         let above = table
@@ -274,7 +275,8 @@ impl Document {
                             .unwrap_or("")
                             .to_owned();
                         table.remove(last);
-                        // So would the one above a key, which at the top of a file is about the whole file.
+                        // Deleting a key deletes the comment above it, which may be about the whole file. Keep that
+                        // comment, at the top of the file.
                         if above.contains('#') {
                             let top = document.decor().prefix().and_then(|top| top.as_str()).unwrap_or("").to_owned();
                             document.decor_mut().set_prefix(top + &above);
@@ -291,7 +293,7 @@ fn has_comment(item: &Item) -> bool {
     item.as_table().and_then(|table| table.decor().prefix()?.as_str()).is_some_and(|above| above.contains('#'))
 }
 
-/// Of two properties with one name, the last is the one that counts.
+/// The property `key` of `object`. If the key appears twice, the last property counts.
 fn property(object: &CstObject, key: &str) -> Option<CstObjectProp> {
     object
         .properties()
@@ -312,7 +314,8 @@ fn input(value: &Value) -> CstInputValue {
     }
 }
 
-/// Tables, strings, whole numbers, booleans, and lists of strings or tables. Any other value only has to be known to exist.
+/// Converts TOML to JSON: tables, strings, whole numbers, booleans, and lists of strings or tables. Any other value
+/// becomes `true`, since only its existence matters.
 fn toml_value(item: &Item) -> Value {
     if let Some(table) = item.as_table_like() {
         table.iter().map(|(key, item)| (key.to_owned(), toml_value(item))).collect()

@@ -1,4 +1,4 @@
-//! What an agent's folder implements so that `ccmail setup` installs it and `ccmail doctor` checks it.
+//! The trait that each agent implements so that `ccmail setup` installs its integration and `ccmail doctor` checks it.
 
 use std::path::{Path, PathBuf};
 
@@ -20,18 +20,18 @@ const SKILLS: [(&str, &str); 2] = [
 ];
 
 pub trait Installer: AgentPart {
-    /// The files that it needs. `accepted` are the entries for its own settings, of the offers that the user took.
+    /// The files that the agent needs. `accepted` has the entries that accepted offers add to the agent's settings.
     fn files(&self, site: &Site<'_>, accepted: Vec<Entry>) -> Vec<(PathBuf, Content)>;
 
-    /// The home that this shell names, and then each that was set up before.
+    /// The agent's home that this shell's variables name, and then each home that was set up before.
     fn homes(&self, machine: &Machine) -> Vec<PathBuf> {
         self.agent().homes(machine)
     }
 
-    /// What the user should know before agreeing.
+    /// What the user should know before agreeing to set this agent up.
     fn note(&self) -> &'static str;
 
-    /// The version that the live tests run. A test holds this to what they install.
+    /// The agent's version that the live tests run. A test checks this against the version that the live tests install.
     fn tested_version(&self) -> Option<&'static str> {
         None
     }
@@ -40,22 +40,22 @@ pub trait Installer: AgentPart {
         vec![Offer::accept_in_bypass()]
     }
 
-    /// What keeps set-up's usual way of delivering from working here, and the command that gives it another.
+    /// If the channel that set-up normally installs cannot work here: the reason, and the command that sets up another.
     fn detour(&self, _context: &Context, _version: &dyn Fn() -> Option<String>) -> Option<(String, String)> {
         None
     }
 
-    /// Whether `value` in the list `key` is a rule that an earlier release's set-up wrote, and this one does not.
+    /// Whether `value` in the list `key` is a rule that an earlier release's set-up wrote, and this release's does not.
     fn is_retired(&self, _key: &str, _value: &str) -> bool {
         false
     }
 
-    /// Whether `home` shows that the agent is used here, though it may not be on PATH.
+    /// Whether `home` shows that the agent is used on this machine, even if the agent is not on PATH.
     fn is_in_use(&self, home: &Path) -> bool {
         home.is_dir()
     }
 
-    /// Looks for what keeps mail from it even when its files are in place.
+    /// Looks for settings that keep mail from the agent even when ccmail's files are in place.
     fn check(&self, _machine: &Machine, _home: &Path, _files: FileState, _findings: &mut Findings) -> Result<()> {
         Ok(())
     }
@@ -66,7 +66,7 @@ pub fn is_installed(context: &Context, installer: &dyn Installer) -> bool {
         || installer.homes(context.machine()).iter().any(|home| installer.is_in_use(home))
 }
 
-/// The homes to set up and to check. A default home that was never used is left out, if there is another.
+/// The homes to set up and to check. A default home that was never used is left out if the agent has another home.
 pub fn homes_to_set_up(machine: &Machine, installer: &dyn Installer) -> Vec<PathBuf> {
     let mut homes = installer.homes(machine);
     let is_default = installer.agent().facts().home_variable.is_some_and(|(name, _)| variable(name).is_none());
@@ -83,20 +83,21 @@ pub enum FileState {
     Outdated,
 }
 
-/// A setting that set-up offers, and never makes unasked.
+/// An optional setting, which set-up makes only if the user agrees.
 pub struct Offer {
-    /// The flag of `ccmail setup` that takes it.
+    /// The flag of `ccmail setup` that accepts the offer.
     pub flag: &'static str,
     pub explanation: &'static str,
-    /// The file that it goes in, under the agent's home. With none, it is one of ccmail's own choices for the agent.
+    /// The settings file that gets `entries`, relative to the agent's home. With `None`, the entries go in ccmail's own
+    /// file of choices for the agent.
     pub file: Option<&'static str>,
     pub entries: Vec<Entry>,
-    /// Whether set-up brings it up, and does not only obey its flag.
+    /// Whether set-up suggests the offer by itself. Otherwise the user has to pass `flag`.
     pub is_proposed: bool,
 }
 
 impl Offer {
-    /// For an agent that has no inbound setting of its own.
+    /// The offer to accept mail in sessions that never prompt, for an agent with no inbound setting of its own.
     pub fn accept_in_bypass() -> Offer {
         Offer {
             flag: "--accept-in-bypass",
@@ -113,7 +114,7 @@ impl Offer {
         read_settings(&path).unwrap_or_default()
     }
 
-    /// Whether the user's settings already say something on the matter.
+    /// Whether the user's settings already give each of the offer's keys some value.
     pub fn is_decided(&self, machine: &Machine, agent: Agent) -> bool {
         let settings = self.settings(machine, agent);
         self.entries.iter().all(|entry| settings.pointer(&format!("/{}", entry.key.replace('.', "/"))).is_some())
@@ -125,7 +126,7 @@ impl Offer {
     }
 }
 
-/// Where things are on this machine, as an agent's files have to name them.
+/// The paths on this machine that set-up writes into an agent's files.
 pub struct Site<'a> {
     pub machine: &'a Machine,
     /// The agent's home that is being set up.
@@ -133,7 +134,7 @@ pub struct Site<'a> {
     pub mailbox: &'a str,
     pub ccarm: String,
     pub ccmail: String,
-    /// The flags of the agent's offers that are taken now, or were before.
+    /// The flags of the agent's offers that the user has accepted, now or earlier.
     pub taken: Vec<&'static str>,
 }
 
@@ -144,7 +145,7 @@ impl<'a> Site<'a> {
         Ok(Site { machine: context.machine(), home: PathBuf::new(), mailbox, ccarm, ccmail, taken: Vec::new() })
     }
 
-    /// The files that `installer` needs in all its homes.
+    /// The files that `installer` needs, across all of its agent's homes.
     pub fn files_of(&mut self, installer: &dyn Installer, accepted: &[Entry]) -> Vec<(PathBuf, Content)> {
         let mut files = Vec::new();
         for home in homes_to_set_up(self.machine, installer) {
@@ -154,7 +155,8 @@ impl<'a> Site<'a> {
         files
     }
 
-    /// A file of ccmail's own. Each placeholder in `template` stands inside a JSON or JavaScript string.
+    /// Fills in `template`, for a file that is wholly ccmail's. Each placeholder must be inside a JSON or JavaScript
+    /// string.
     pub fn fill(&self, template: &str) -> Content {
         let fields = [
             ("@CCARM@", quote(&self.ccarm)),
@@ -170,7 +172,7 @@ impl<'a> Site<'a> {
         }))
     }
 
-    /// `files`, and the skills in the folder that several agents read.
+    /// `files`, plus ccmail's skills in `~/.agents/skills`, which several agents read.
     pub fn with_shared_skills(&self, files: impl IntoIterator<Item = (PathBuf, Content)>) -> Vec<(PathBuf, Content)> {
         files.into_iter().chain(skills_in(&self.machine.home.join(".agents/skills"))).collect()
     }
@@ -185,8 +187,8 @@ fn utf8(path: &Path) -> Result<&str> {
         .ok_or_else(|| Failure::no(format!("{} is not UTF-8, so no settings file can hold it", path.display())))
 }
 
-/// Where one of our binaries is. Hooks may run with another PATH, so they get the whole path. The name on PATH is
-/// preferred, because a package manager keeps that one across upgrades.
+/// The absolute path of one of ccmail's binaries, since hooks may run with a different PATH. The path found on PATH is
+/// preferred, because a package manager keeps that path the same across upgrades.
 fn binary(name: &str) -> Result<String> {
     let beside = std::env::current_exe()?.with_file_name(name);
     let real = beside.canonicalize().map_err(Failure::at(&beside))?;

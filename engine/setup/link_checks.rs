@@ -1,4 +1,4 @@
-//! `doctor`'s checks of the links.
+//! `doctor`'s checks of the links to other hosts.
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -7,7 +7,7 @@ use crate::hosts::settings::{Level, raise_command};
 use crate::hosts::status::{LinkStatus, hub_fault, survey};
 use crate::wording::count;
 
-/// `doctor`'s check of each link, and of mail to a host that is one no longer.
+/// Checks each link, and looks for mail that waits for a host which is no longer linked.
 pub fn check(context: &Context, findings: &mut Findings) -> Result<()> {
     if let Some(failure) = hub_fault(context) {
         findings.fault(failure.message.clone(), context.advice(&failure).into_iter().next().unwrap_or_default());
@@ -20,7 +20,7 @@ pub fn check(context: &Context, findings: &mut Findings) -> Result<()> {
             Some(error) => {
                 let what = format!("{state}, with {} waiting: {}", count(*waiting, "message"), error.message);
                 let fix = context.advice(error).into_iter().next().unwrap_or_else(|| "ccmail link run".to_owned());
-                // A host that this one does not dial may well be asleep.
+                // A host that this machine does not dial may just be asleep, so that is a fault only if mail waits.
                 if *is_dialled || *waiting > 0 { findings.fault(what, fix) } else { findings.note(what, fix) }
             }
         }

@@ -18,7 +18,7 @@ use crate::setup::drift::Drift;
 use crate::wording::count;
 
 pub(super) fn mailbox(findings: &mut Findings, context: &Context) -> Result<()> {
-    // This comes first: the full disk that tears an entry also ends the mailbox's checks.
+    // Check the registry first: a full disk, which leaves an entry half written, also aborts the mailbox's checks.
     let roster = context.finder.starting_with("");
     for TornEntry { agent, path } in &roster.torn_entries {
         let (path, agent) = (path.display(), agent.title());
@@ -89,7 +89,7 @@ fn session(
         Presence::Dead if run == KnownStatus::Running => findings.fault(stale, &rearm),
         Presence::Absent | Presence::Lingering(_) if run == KnownStatus::Running && reach == Reach::None => {
             let deaf = format!("{} is running, and nothing listens for its mail", id.short());
-            // One that has never been armed may have been started before set-up, or not be meant to take mail.
+            // A session that was never armed may predate set-up, or not be meant to take mail, so it gets only a note.
             if session_mailbox.is_known() { findings.fault(deaf, &rearm) } else { findings.note(deaf, &rearm) }
         }
         Presence::Dead => findings.note(stale, format!("none is needed if it has stopped. Otherwise {rearm}")),
@@ -101,7 +101,9 @@ fn session(
             format!("@human has {}", count(pending.len(), "unread message")),
             "in a terminal of your own: ccmail inbox",
         );
-    } else if let Some(first) = pending.first().filter(|_| is_shells_address(id)) {
+    } else if let Some(first) = pending.first()
+        && is_shells_address(id)
+    {
         findings.note(
             format!("{} came after a shell's --ask had ended", count(pending.len(), "message")),
             format!("read with: ccmail inbox --as {id}, or drop with: ccmail cancel {} --force", first.id()),

@@ -1,4 +1,4 @@
-//! Installing each agent's integration, taking it out again, and checking it.
+//! `ccmail setup` and `ccmail doctor`: installs, removes and checks each agent's integration.
 
 pub mod changes;
 pub mod doctor;

@@ -1,4 +1,4 @@
-//! What set-up has done to each file, so that it can be brought up to date or undone exactly.
+//! Records what set-up has done to each file, so that the change can be updated or undone exactly.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -18,9 +18,9 @@ use crate::setup::edit::{Document, Entry};
 /// What a file should hold.
 #[derive(Clone, Debug)]
 pub enum Content {
-    /// The file is ccmail's.
+    /// The whole file belongs to ccmail, and should have this text.
     Whole(String),
-    /// The file is the user's, and should have these in it.
+    /// The file belongs to the user, and should include these entries.
     Entries(Vec<Entry>),
 }
 
@@ -28,7 +28,7 @@ pub enum Content {
 pub struct FileRecord {
     /// The names of the agents that need the file.
     pub agents: BTreeSet<String>,
-    /// The file without ccmail's part. `None` if it did not exist.
+    /// The file's text without ccmail's part. `None` if the file did not exist before set-up.
     before: Option<String>,
     written: String,
     /// The entries that set-up added. A file that is wholly ccmail's has none.
@@ -42,14 +42,14 @@ pub struct SetupRecord {
     folders: BTreeSet<PathBuf>,
 }
 
-/// One file's way from what it holds to what it should.
+/// A planned change to one file, from its `old` text to its `new` text.
 pub struct Change {
     pub path: PathBuf,
     pub old: Option<String>,
     pub new: Option<String>,
-    /// The entries that come and go, for the user to read.
+    /// The entries that are added and removed, for the user to read.
     pub details: Vec<String>,
-    /// Whether the file is the user's, so that `details` are all of the change.
+    /// Whether the file belongs to the user, so that only the entries in `details` change.
     is_partial: bool,
     record: Option<FileRecord>,
 }
@@ -59,7 +59,7 @@ impl Change {
         self.old != self.new
     }
 
-    /// Whether it is needed and cannot be made, as in a file that a package manager owns.
+    /// Whether the change is needed but cannot be written, as in a file that a package manager owns.
     pub fn is_blocked(&self) -> bool {
         let target = target_of(&self.path);
         let is_closed = |path: &Path| {
@@ -69,7 +69,7 @@ impl Change {
         self.is_needed() && ((target.exists() && is_closed(&target)) || folder.is_some_and(is_closed))
     }
 
-    /// What the user has to do in its place.
+    /// Instructions for the user to make the change by hand.
     pub fn by_hand(&self) -> String {
         let path = self.path.display();
         match &self.new {
@@ -106,13 +106,13 @@ pub fn read_settings(path: &Path) -> Result<serde_json::Value> {
 }
 
 impl FileRecord {
-    /// What to say before a file that is wholly ccmail's is replaced or deleted.
+    /// The warning to give before replacing or deleting a file that is wholly ccmail's, if the file was edited since.
     fn warning(&self, current: Option<&str>) -> Option<String> {
         let edited = self.added.is_empty() && current.is_some_and(|current| current != self.written);
         edited.then(|| "it was edited after set-up, and those edits are discarded".to_owned())
     }
 
-    /// `current` without the given entries of ours.
+    /// The settings text `current`, with ccmail's `entries` removed.
     fn without(&self, path: &Path, current: &str, entries: &[Entry]) -> std::result::Result<Document, String> {
         let (mut document, before) =
             (Document::parse(path, current)?, Document::parse(path, self.before.as_deref().unwrap_or(""))?.value());
@@ -120,7 +120,8 @@ impl FileRecord {
         Ok(document)
     }
 
-    /// `current` with `wanted` in place of `obsolete`, and those of `wanted` that this has added.
+    /// The settings text `current`, with `wanted` in place of `obsolete`. Also returns the entries that had to be
+    /// added.
     fn updated(
         &self,
         path: &Path,
@@ -131,9 +132,12 @@ impl FileRecord {
         let (mut document, mut added, mut dropped) = (Document::parse(path, current)?, Vec::new(), Vec::new());
         for old in obsolete {
             let is_heir = |new: &&Entry| new.key == old.key && new.runs_same_as(&old.value) && !added.contains(*new);
-            match wanted.iter().find(is_heir).filter(|new| document.replace_hook(old, new).is_some()) {
-                Some(new) => added.push(new.clone()),
-                None => dropped.push(old.clone()),
+            if let Some(new) = wanted.iter().find(is_heir)
+                && document.replace_hook(old, new).is_some()
+            {
+                added.push(new.clone());
+            } else {
+                dropped.push(old.clone());
             }
         }
         let mut document = self.without(path, &document.text(), &dropped)?;
@@ -145,7 +149,8 @@ impl FileRecord {
         Ok((document, added))
     }
 
-    /// `current` as it would be had set-up never run. If nobody has touched it since, that is known to the byte.
+    /// The text `current` as it would be if set-up had never run. If nobody has edited the file since set-up, the
+    /// result is the original, byte for byte.
     fn undone(&self, path: &Path, current: Option<&str>) -> Result<Option<String>> {
         match current {
             Some(current) if current != self.written && !self.added.is_empty() => {
@@ -164,7 +169,7 @@ impl SetupRecord {
 
     pub fn load(context: &Context) -> Result<SetupRecord> {
         let path = SetupRecord::path(context);
-        // It holds two copies of each settings file, so the limit on one of those does not apply.
+        // The record holds two copies of each settings file, so the size limit of `read_small` does not suit it.
         match open_regular(&path) {
             Err(error) if is_absent(&error) => Ok(SetupRecord::default()),
             opened => serde_json::from_reader(BufReader::new(opened.map_err(Failure::at(&path))?))
@@ -172,7 +177,8 @@ impl SetupRecord {
         }
     }
 
-    /// `is_retired` tells the rules that only an earlier release's set-up wrote.
+    /// Plans the change that gives `path` its `content`. `is_retired` recognises the rules that only an earlier
+    /// release's set-up wrote.
     pub fn install(
         &self,
         path: &Path,
@@ -194,16 +200,19 @@ impl SetupRecord {
                         ))
                         .hint("nothing was changed. Move it away, and run this again"));
                     }
-                    // The user may have copied a skill by hand, and edited it. Any other file would go on running ccmail.
-                    record.before = Some(other.clone()).filter(|_| path.ends_with("SKILL.md"));
+                    // Keep an old skill for `--remove` to restore, since the user may have copied and edited it. Any
+                    // other file is not kept, because once restored it would go on running ccmail.
+                    record.before = if path.ends_with("SKILL.md") { Some(other.clone()) } else { None };
                     details.push("it is from another set-up".to_owned());
                 }
-                details.extend(known.and_then(|known| known.warning(old.as_deref())));
+                if let Some(warning) = known.and_then(|known| known.warning(old.as_deref())) {
+                    details.push(warning);
+                }
                 record.written.clone_from(text);
             }
             Content::Entries(wanted) => {
                 let mut before = if known.is_some() { record.undone(path, old.as_deref())? } else { old.clone() };
-                // ccmail's hooks can be here with no record, as when settings were copied from another machine.
+                // The file can have ccmail's hooks with no record of them, as after a copy from another machine.
                 let found = Document::parse(path, before.as_deref().unwrap_or("")).map_err(unparseable(path))?.value();
                 let mut strays: Vec<Entry> = wanted.iter().flat_map(|entry| entry.copies_in(&found)).collect();
                 if !strays.is_empty() {
@@ -212,7 +221,9 @@ impl SetupRecord {
                             .filter(|rule| rule.value.as_str().is_some_and(|value| is_retired(&rule.key, value))),
                     );
                 }
-                if let Some(text) = before.as_mut().filter(|_| !strays.is_empty()) {
+                if let Some(text) = &mut before
+                    && !strays.is_empty()
+                {
                     *text = record.without(path, text, &strays).map_err(unparseable(path))?.text();
                     record.added.extend(strays.clone());
                 }
@@ -249,7 +260,7 @@ impl SetupRecord {
         })
     }
 
-    /// Undoes a file, unless an agent other than `agents` still needs it.
+    /// Plans how to undo set-up's changes to `path`, unless an agent other than `agents` still needs the file.
     pub fn uninstall(path: &Path, record: &FileRecord, agents: &BTreeSet<String>) -> Result<Change> {
         let (old, others, is_partial) = (read(path)?, &record.agents - agents, !record.added.is_empty());
         let (new, record, details) = if others.is_empty() {
@@ -264,8 +275,8 @@ impl SetupRecord {
         Ok(Change { path: path.to_owned(), old, new, details, is_partial, record })
     }
 
-    /// Makes the changes. A file's record is saved before it is written and dropped after it is undone, so a crash
-    /// leaves nothing that a second run cannot finish.
+    /// Makes the changes. A file's record is saved before the file is written, and dropped after the file is restored,
+    /// so a second run can finish whatever a crash leaves.
     pub fn apply(&mut self, context: &Context, changes: Vec<Change>) -> Result<()> {
         for change in changes {
             if change.is_needed() && read(&change.path)? != change.old {
@@ -299,9 +310,9 @@ impl SetupRecord {
     }
 }
 
-/// Whether a file in one of set-up's places is from a set-up that left no record here, as on another machine.
+/// Whether the file at `path` was written by a set-up that left no record here, such as one on another machine.
 fn is_from_setup(path: &Path, text: &str) -> bool {
-    // A skill's name may be that of one of the user's own, and so may an extension's, if they wrote one for ccmail.
+    // The name alone proves nothing: the user may have a skill of the same name, or their own extension for ccmail.
     let is_in_own_folder = path.ancestors().skip(1).any(|folder| folder.ends_with("skills/ccmail"));
     let marks =
         ["Written by `ccmail setup`", " hook copilot start", "unnecessary with `ccmail setup`", "`ccmail whoami`"];
@@ -326,11 +337,11 @@ fn describe(entries: &[Entry], sign: char) -> impl Iterator<Item = String> {
     })
 }
 
-/// Writes a file in place, as one with other hard links needs. A full disk leaves its old text.
+/// Writes a file in place, which keeps its other hard links. If the disk is full, the file keeps its old text.
 fn overwrite(path: &Path, content: &str) -> std::io::Result<()> {
     let (old, file) = (fs::read(path)?, fs::File::options().write(true).open(path)?);
     let put = |bytes: &[u8]| file.write_all_at(bytes, 0).and_then(|()| file.set_len(bytes.len() as u64));
-    // The room is taken first, with blank lines, which every format here allows at its end.
+    // Reserve the space first by appending blank lines, which are valid at the end of every format that set-up writes.
     let padding = vec![b'\n'; content.len().saturating_sub(old.len())];
     file.write_all_at(&padding, old.len() as u64)
         .and_then(|()| sync_data(&file))
@@ -339,13 +350,13 @@ fn overwrite(path: &Path, content: &str) -> std::io::Result<()> {
         .inspect_err(|_| drop(put(&old)))
 }
 
-/// Where `path` leads, even if nothing is there yet.
+/// The path that `path` leads to through symlinks, even if no file is there yet.
 fn target_of(path: &Path) -> PathBuf {
     let follow = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
     std::iter::successors(Some(path.to_owned()), follow).take(40).last().unwrap_or_default()
 }
 
-/// Replaces or deletes the file that `path` leads to. A symlink stays one, and the file keeps its mode.
+/// Replaces or deletes the file that `path` leads to. A symlink stays a symlink, and the file keeps its mode.
 fn write(path: &Path, content: Option<&str>) -> std::io::Result<()> {
     let target = target_of(path);
     let Some(content) = content else { return fs::remove_file(target) };

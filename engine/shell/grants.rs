@@ -1,30 +1,30 @@
-//! The commands that a session may run with no prompt. Each agent's set-up and hook work from this one table.
+//! The table of commands that a session may run with no prompt. Every agent's set-up and hook use this one table.
 
-/// One command, and how much of it goes unasked.
+/// One row of the table: a command, and which of its forms run with no prompt.
 #[derive(Debug)]
 pub struct Grant {
     /// The program, with its subcommand.
     pub command: &'static str,
-    /// A flag without which this row does not apply.
+    /// A flag that the command must have for this row to apply.
     pub marker: Option<&'static str>,
-    /// The flags that it may have, apart from `--json`. One that takes a value ends in `=`.
+    /// The flags that the command may have, apart from `--json`. A flag that takes a value ends in `=`.
     pub flags: &'static str,
     pub operands: Operands,
-    /// Its arguments in the forms that are harmless as they stand, and so need no guard.
+    /// The exact argument lists that are always harmless, and so need no check by the guard.
     pub fixed_forms: &'static [&'static str],
 }
 
-/// What a command's other words may be.
+/// What a command's operands, the arguments that are not flags, may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operands {
     None,
     Any,
-    /// A recipient and a text. Its files are judged one by one.
+    /// A recipient and a text. The guard checks each file that is sent.
     Letter,
-    /// Messages that the session has sent or was sent.
+    /// The ids of messages that the calling session has sent or received.
     OwnMail,
     SentMail,
-    /// Sessions of its own repository, since their whole last answer is printed.
+    /// Only sessions in the caller's own repository, because the command prints their whole last answer.
     SessionsHere,
 }
 
@@ -56,25 +56,26 @@ pub const GRANTS: [Grant; 12] = [
     },
 ];
 
-/// The whole commands that an agent's own rules may allow, since no guard has to look at them.
+/// The exact command lines that an agent's own rules may allow, since the guard need not check them.
 pub fn fixed_commands() -> impl Iterator<Item = String> {
     let spell = |grant: &Grant, form: &str| format!("{} {form}", grant.command).trim_end().to_owned();
     GRANTS.iter().flat_map(move |grant| grant.fixed_forms.iter().map(move |form| spell(grant, form)))
 }
 
-/// Whether a rule of the user's is for one of these commands with a flag that goes beyond mail, and so means to allow that.
+/// Whether the user's `rule` names a command of the table together with `--as`, `--file` or `--attach`. Such a rule
+/// shows that the user means to allow that flag.
 pub fn names_a_guarded_flag(rule: &str) -> bool {
     GRANTS.iter().any(|grant| rule.starts_with(grant.command))
         && ["--as", "--file", "--attach"].iter().any(|flag| rule.contains(flag))
 }
 
-/// A command's arguments, taken apart as its program will.
+/// A command's arguments, parsed as the program itself will parse them.
 #[derive(Debug, Default)]
 pub struct Arguments<'a> {
-    /// Each flag, with its value or the empty one.
+    /// Each flag, with its value, or an empty string if the flag has no value.
     pub flags: Vec<(&'a str, &'a str)>,
     pub operands: Vec<&'a str>,
-    /// Whether it has a flag that the grant does not list.
+    /// Whether the command has a flag that the grant does not list.
     pub has_other_flag: bool,
 }
 
@@ -89,7 +90,7 @@ impl<'a> Arguments<'a> {
 }
 
 impl Grant {
-    /// The row for a command that starts with its program, and that command's arguments.
+    /// The table's row for the command `words`, and the command's parsed arguments. `words[0]` must be the program.
     pub fn of(words: &[String]) -> Option<(&'static Grant, Arguments<'_>)> {
         let program = words.first()?.rsplit('/').next()?;
         GRANTS.iter().find_map(|grant| {
@@ -110,7 +111,7 @@ impl Grant {
             let listed =
                 self.flags.split_whitespace().chain(["--json"]).find(|flag| flag.trim_end_matches('=') == name);
             let takes_value = name == "--as" || listed.is_some_and(|flag| flag.ends_with('='));
-            // To `ccsend`, an argument with a space in it is text, unless it is a flag with its value.
+            // `ccsend` treats an argument that has a space as text, unless the argument is a flag with its value.
             let is_text = word.contains(|character: char| character.is_ascii_whitespace()) && !takes_value;
             if word == "--" {
                 arguments.operands.extend(words.by_ref());

@@ -1,4 +1,4 @@
-//! What a shell command line does, as far as ccmail's commands are concerned.
+//! Parses shell command lines, to find which ccmail commands they run and what mail they sent.
 
 pub mod grants;
 pub mod sent;

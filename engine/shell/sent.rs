@@ -1,6 +1,7 @@
-//! The mail that a session sent, as its transcript shows it: a `ccsend` command, and the verdicts that it printed.
+//! Recovers the mail that a session sent from its transcript: a `ccsend` command, and the verdicts that it printed.
 //!
-//! The mailbox has the exact bytes, but it is pruned, and a search of it would cost more than one of all transcripts.
+//! The mailbox has the exact bytes, but old mail is pruned, and searching the mailbox would cost more than searching
+//! all transcripts.
 
 use mailbox_core::MessageId;
 use session_core::json::Raw;
@@ -15,13 +16,14 @@ struct Stored {
     recipient: String,
 }
 
-/// One `ccsend` command, as far as its words are certain.
+/// The recipient and text of one `ccsend` command. Each is `None` if the command line does not make it certain.
 struct Send {
     to: Option<String>,
     text: Option<String>,
 }
 
-/// A command that printed no verdict may never have run, so it has sent nothing that can be shown.
+/// The mail that `script` sent, going by its `output`. A command that printed no verdict may never have run, so it
+/// counts as having sent nothing.
 pub fn mail_sent_by(script: &str, output: &str) -> Vec<SentMail> {
     let mut stored: Vec<Stored> = output.lines().filter_map(verdict).collect();
     stored.dedup_by(|one, other| one.id == other.id);
@@ -32,7 +34,7 @@ pub fn mail_sent_by(script: &str, output: &str) -> Vec<SentMail> {
     let mail = |send: Send, stored: &[Stored]| {
         let named = || stored.iter().map(|one| one.recipient.as_str()).collect::<Vec<_>>().join(", ");
         let (to, messages) = (send.to.unwrap_or_else(named), stored.iter().map(|one| one.id.clone()).collect());
-        // Where the shell or a file supplied the text, the command says most about it.
+        // If the shell or a file supplied the text, show the script, which is the best record of that text.
         SentMail { text: send.text.unwrap_or_else(|| script.to_owned()), recipients: Recipients { to, messages } }
     };
     let has_one_recipient = |send: &Send| send.to.as_deref().is_some_and(|to| !["@all", "@repo"].contains(&to));
@@ -49,14 +51,20 @@ fn verdict(line: &str) -> Option<Stored> {
     if line.starts_with('{') {
         let fields = Raw(line).object();
         let is_new = fields.get("state").is_string() && !fields.get("repeated").is_true();
-        let id = fields.word("id").parse::<MessageId>().ok().filter(|_| is_new)?;
+        if !is_new {
+            return None;
+        }
+        let id = fields.word("id").parse::<MessageId>().ok()?;
         return Some(Stored { id: id.to_string(), recipient: fields.string("to") });
     }
     let rest = ["✓ accepted for ", "⏸ queued for "].iter().find_map(|start| line.trim_start().strip_prefix(start))?;
-    // A title can hold the word too, but a recipient's label ends in its id.
+    // A title can contain " as " too, so accept only a recipient that is one word, or ends with its id in parentheses.
     rest.match_indices(" as ").find_map(|(at, word)| {
         let (recipient, id) = (&rest[..at], rest[at + word.len()..].split_once([',', ':'])?.0);
-        let id = id.parse::<MessageId>().ok().filter(|_| recipient.ends_with(')') || !recipient.contains(' '))?;
+        let id = id.parse::<MessageId>().ok()?;
+        if recipient.contains(' ') && !recipient.ends_with(')') {
+            return None;
+        }
         Some(Stored { id: id.to_string(), recipient: recipient.to_owned() })
     })
 }
@@ -75,13 +83,13 @@ fn send(command: &SimpleCommand) -> Option<Send> {
         (Some(_), _) | (None, [] | ["-"]) => None,
         (None, words) => Some(words.join(" ")),
     };
-    // If its own verdict went elsewhere, the one that was printed is another command's.
+    // If this command's output was redirected, any verdict in the call's output is another command's.
     if command.output == Output::Captured {
         return Some(Send { to: None, text: None });
     }
     let attachments: String = arguments.values("--attach").map(|path| format!("\n[attachment: {path}]")).collect();
     Some(Send {
         to: to.filter(|to| !to.contains('$') && !arguments.has("--also")).map(str::to_owned),
-        text: text.filter(|_| !command.is_expanded).map(|text| text + &attachments),
+        text: if command.is_expanded { None } else { text.map(|text| text + &attachments) },
     })
 }

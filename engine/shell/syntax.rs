@@ -1,31 +1,31 @@
-//! Just enough of the shell's grammar to tell which programs a tool call runs, and on what.
+//! Parses just enough shell grammar to tell which programs a tool call runs, and with what arguments and input.
 
 use std::iter::Peekable;
 use std::str::Chars;
 
 #[derive(Debug)]
 pub struct Script {
-    /// Its commands, without its comments and the text of its here-documents.
+    /// The script's commands. Comments and the text of here-documents do not count as commands.
     pub commands: Vec<SimpleCommand>,
-    /// Whether it is only literal commands, pipes and sequences, which every shell reads alike.
+    /// Whether the script has only literal commands, pipes and sequences, which every shell reads alike.
     ///
-    /// This is what lets a script run unasked, so anything that is not known to be harmless makes it false.
+    /// Only a literal script can run with no prompt, so anything that is not known to be harmless makes this false.
     pub is_literal: bool,
 }
 
 /// One simple command.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct SimpleCommand {
-    /// Its words, unquoted, without leading assignments.
+    /// The command's words, unquoted, without leading assignments.
     pub words: Vec<String>,
     pub input: Input,
-    /// The text of its here-document or here-string.
+    /// The text of the command's here-document or here-string.
     pub text: String,
     pub output: Output,
     pub slip: Option<Slip>,
-    /// Whether the shell puts a variable's value or a command's output into its words or its text.
+    /// Whether the shell substitutes a variable's value or a command's output into `words` or `text`.
     pub is_expanded: bool,
-    /// Which pair of outermost parentheses it is in, counted from 1.
+    /// Which pair of outermost parentheses the command is in, counted from 1.
     pub subshell: Option<usize>,
 }
 
@@ -34,7 +34,7 @@ pub struct SimpleCommand {
 pub enum Input {
     #[default]
     Inherited,
-    /// From the command before it.
+    /// A pipe from the previous command.
     Piped,
     /// A here-document or a here-string.
     Text,
@@ -46,29 +46,29 @@ pub enum Input {
 pub enum Output {
     #[default]
     Shown,
-    /// To the next command.
+    /// A pipe to the next command.
     Piped,
-    /// To a file, or into a substitution.
+    /// A file, or a command substitution.
     Captured,
 }
 
-/// Text that was meant literally, and that the shell is going to change.
+/// A quoting mistake: text that was meant literally, and that the shell is going to change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Slip {
     Backtick,
-    /// `$NAME` in a sentence, where the script does not set that name.
+    /// `$NAME` inside a sentence, where the script does not set `NAME`.
     Variable(String),
     /// An apostrophe that ends the single quotes around it.
     Apostrophe,
 }
 
 impl SimpleCommand {
-    /// The name of what it runs, without its folder.
+    /// The name of the program that the command runs, without its folder.
     pub fn program(&self) -> &str {
         self.words.first().and_then(|path| path.rsplit('/').next()).unwrap_or("")
     }
 
-    /// Its words from the program on, behind any keyword, and any wrapper such as `timeout 5`.
+    /// The command's words from the real program on, skipping keywords such as `then` and wrappers such as `timeout 5`.
     pub fn unwrapped(&self) -> &[String] {
         const WRAPPERS: &str =
             "! { if then elif else while until do time command exec env timeout nice nohup stdbuf sudo xargs";
@@ -82,9 +82,9 @@ impl SimpleCommand {
     }
 }
 
-/// What the next word is, if it is no argument.
+/// What the next word is, when it belongs to a redirection and is not an argument.
 enum Operand {
-    /// Where output goes.
+    /// The target of an output redirection.
     Target,
     HereString,
     InputFile,
@@ -95,7 +95,7 @@ enum Operand {
 struct Word {
     text: String,
     is_quoted: bool,
-    /// The first `$NAME` that is expanded in it.
+    /// The first `$NAME` in the word that the script does not set.
     variable: Option<String>,
 }
 
@@ -103,7 +103,7 @@ struct Word {
 struct Document {
     delimiter: String,
     is_quoted: bool,
-    /// The place of its command.
+    /// The index in `commands` of the command that reads the here-document.
     command: usize,
 }
 
@@ -115,11 +115,12 @@ struct Scanner<'a> {
     word: Option<Word>,
     expects: Option<Operand>,
     documents: Vec<Document>,
-    /// For each open parenthesis, whether it began a substitution.
+    /// For each open parenthesis, whether it began a command substitution.
     parentheses: Vec<bool>,
     subshells: usize,
     is_literal: bool,
-    /// Quotes start afresh in a substitution inside double quotes, which is not followed. No slip is certain then.
+    /// Whether the script has `$(…)` inside double quotes. Quoting starts afresh there, which the scanner does not
+    /// follow, so no quoting mistake can be reported with certainty.
     has_nested_quotes: bool,
 }
 
@@ -150,7 +151,7 @@ pub fn scan(source: &str) -> Script {
     Script { commands, is_literal: is_literal && documents.is_empty() }
 }
 
-/// The commands that a tool call runs, with those of a shell that it starts with `-c`.
+/// The commands that a tool call runs, including those in the script of `sh -c`, `bash -c` or `zsh -c`.
 pub fn commands_run_by(source: &str) -> Vec<SimpleCommand> {
     let is_shell = |word: &str| ["sh", "bash", "zsh"].contains(&word.rsplit('/').next().unwrap_or(word));
     let takes_script = |flag: &str| flag.starts_with('-') && !flag.starts_with("--") && flag.ends_with('c');
@@ -158,7 +159,8 @@ pub fn commands_run_by(source: &str) -> Vec<SimpleCommand> {
         [shell, flag, script] if is_shell(shell) && takes_script(flag) => scan(script).commands,
         _ => vec![command],
     };
-    // A tool that takes a list of words has had them joined, so there the script has no quotes around it.
+    // Some tools take a list of words, which the transcript parser joins with spaces. The script after `-c` then has no
+    // quotes around it.
     let source = match source.splitn(3, ' ').collect::<Vec<_>>()[..] {
         [shell, flag, script] if is_shell(shell) && takes_script(flag) && !script.starts_with(['\'', '"']) => script,
         _ => source,
@@ -170,13 +172,13 @@ fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_'
 }
 
-/// The name that `text` starts with, behind a `$`.
+/// The variable name at the start of `text`, which is what follows a `$`.
 fn leading_name(text: impl Iterator<Item = char>) -> String {
     text.take_while(|&character| is_name_character(character)).collect()
 }
 
 impl Scanner<'_> {
-    /// Takes in one character outside quotes.
+    /// Scans one character that is outside quotes.
     fn take(&mut self, character: char) {
         match character {
             '\'' => self.single_quotes(),
@@ -196,7 +198,9 @@ impl Scanner<'_> {
             }
             '\n' => {
                 self.end_command(Output::Shown);
-                std::mem::take(&mut self.documents).into_iter().for_each(|document| self.skip_document(&document));
+                for document in std::mem::take(&mut self.documents) {
+                    self.skip_document(&document);
+                }
             }
             '<' => self.redirect_input(),
             '>' => self.redirect_output(),
@@ -244,7 +248,8 @@ impl Scanner<'_> {
             text.push(character);
         }
         self.is_literal &= self.rest.next().is_some();
-        // A sentence's quotes touch no letter outside them, and `''` between letters is SQL's apostrophe.
+        // Detect an apostrophe that was taken for a quote. Intended quotes around a sentence touch no letter outside
+        // them, unlike in `'it's late'`. The SQL-style `'it''s'` is the same mistake.
         let is_letter = |character: Option<char>| character.is_some_and(char::is_alphanumeric);
         let mut after = self.rest.clone();
         let next = after.next();
@@ -272,7 +277,7 @@ impl Scanner<'_> {
                     self.expansion(character);
                 }
                 _ => {
-                    // An interactive shell takes `!word` from its history.
+                    // An interactive shell expands `!word` from its history.
                     self.is_literal &= character != '!';
                     self.add(character);
                 }
@@ -293,7 +298,7 @@ impl Scanner<'_> {
         }
     }
 
-    /// Whether `name` is a variable's, and the script neither assigns it, loops over it nor reads it.
+    /// Whether `name` is not empty, and the script never sets that variable by an assignment, `for` or `read`.
     fn is_unset(&self, name: &str) -> bool {
         let settings = [format!("{name}="), format!("for {name} "), format!("read {name}"), format!("read -r {name}")];
         !name.is_empty() && !settings.iter().any(|setting| self.source.contains(setting))
@@ -301,7 +306,9 @@ impl Scanner<'_> {
 
     fn end_word(&mut self) {
         let Some(Word { text, is_quoted, variable }) = self.word.take() else { return };
-        if let Some(name) = variable.filter(|_| text.contains(' ')) {
+        if let Some(name) = variable
+            && text.contains(' ')
+        {
             self.current.slip.get_or_insert(Slip::Variable(name));
         }
         let is_assignment = self.current.words.is_empty() && text.contains('=');
@@ -314,7 +321,7 @@ impl Scanner<'_> {
             Some(Operand::Target) => {}
             Some(Operand::HereString) => self.current.text = text,
             None if is_assignment => self.is_literal = false,
-            // A bare `$` is what is left of `$(`.
+            // A bare `$` is left over from `$(`, and is not an argument.
             None if text == "$" && !is_quoted => {}
             None => self.current.words.push(text),
         }
@@ -330,11 +337,11 @@ impl Scanner<'_> {
             command.output = if is_substituted { Output::Captured } else { output };
         }
         if command.words.is_empty() {
-            // zsh runs a command of its own for a redirection that has none.
+            // For a redirection with no command, zsh runs a default command.
             self.is_literal &= command.input == Input::Inherited;
             return;
         }
-        // zsh reads a pipe and a redirection one after the other.
+        // Given both a pipe and an input redirection, zsh reads one after the other, so such a script is not literal.
         if self.commands.last().is_some_and(|last| last.output == Output::Piped) {
             self.is_literal &= command.input == Input::Inherited;
             if command.input == Input::Inherited {
@@ -345,7 +352,7 @@ impl Scanner<'_> {
     }
 
     fn redirect_input(&mut self) {
-        // A word that touches the sign may be a descriptor's number.
+        // Digits directly before `<`, as in `3<file`, are a file descriptor's number.
         let is_numbered = self.word.as_ref().is_some_and(|word| word.text.bytes().all(|byte| byte.is_ascii_digit()));
         self.end_word();
         self.is_literal &= !is_numbered && self.expects.is_none() && self.current.input == Input::Inherited;
@@ -380,7 +387,8 @@ impl Scanner<'_> {
                 break;
             }
             let line: String = self.rest.by_ref().take_while(|&next| next != '\n').collect();
-            // A client that puts the command inside its own brackets could end the text at a line that only starts so.
+            // If a client wraps the command in parentheses, the shell could end the here-document at a line that only
+            // starts with the delimiter, such as `EOF)`.
             self.is_literal &= line == document.delimiter || !line.trim_start().starts_with(&document.delimiter);
             if line.trim_start_matches('\t') == document.delimiter {
                 break;
@@ -397,7 +405,7 @@ impl Scanner<'_> {
         }
     }
 
-    /// The slip in one line of a here-document that is expanded.
+    /// The quoting mistake, if any, in one line of an unquoted here-document.
     fn slip_in(&self, line: &str) -> Option<Slip> {
         let unescaped = line.replace("\\\\", "").replace("\\`", "").replace("\\$", "");
         if unescaped.contains('`') {

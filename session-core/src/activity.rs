@@ -1,11 +1,11 @@
-//! What a session is doing, from the end of its transcript.
+//! Works out what a session is doing from the end of its transcript.
 
 use crate::conversation::{Peers, split_app_context};
 use crate::error::Result;
 use crate::event::{Detail, Event, Millis, Role};
 use crate::transcript::Source;
 
-/// The search for a session's last words gives up this far from the end.
+/// The search for a session's last words gives up this many bytes from the end of the transcript.
 const MAX_LOOKBACK_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub struct Call {
     id: String,
     pub name: String,
     pub input: String,
-    /// Whether it puts a question to the human.
+    /// Whether the tool call puts a question to the human.
     pub asks: bool,
 }
 
@@ -26,35 +26,37 @@ impl std::fmt::Display for Call {
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
     pub last_words: Option<String>,
-    /// What its human last asked of it, or else a peer.
+    /// The latest prompt from the human, or else the latest from a peer.
     last_prompt: Option<(Role, String)>,
     /// Tool calls that have no result yet.
     pub open_calls: Vec<Call>,
     /// Whether the model owes a reply or a tool is running.
     pub in_turn: bool,
-    /// When the prompt came, while no turn has ended since.
+    /// When the latest prompt came. `None` once a turn has ended after that prompt.
     pub prompted_at: Option<Millis>,
     pub turn_ended_at: Option<Millis>,
     /// The API error in which the last turn ended.
     pub error: Option<String>,
     /// When the latest prompt, reply or API error came.
     pub moved_at: Option<Millis>,
-    /// When anything last happened that cannot happen while a dialog is open, or while the client is idle.
+    /// The time of the latest event that cannot happen while a dialog is open or the client is idle. A hook's report
+    /// from before this time is out of date.
     pub(crate) changed_at: Option<Millis>,
     /// Whether the human cancelled the last turn.
     pub was_cancelled: bool,
     /// Whether the model has been given something since its last reply.
     pub owes_reply: bool,
-    /// The last call of the last turn, whatever became of it.
+    /// The last tool call of the last turn, whether or not the call finished.
     pub last_call: Option<Call>,
     /// The ids of the open dialogs.
     dialogs: Vec<String>,
-    /// When the client last said that a turn had begun. One that it starts by itself has no prompt.
+    /// When the client last recorded the start of a turn. A turn that the client starts by itself has no prompt.
     pub turn_started_at: Option<Millis>,
     has_moved_in_turn: bool,
     has_ended_since_words: bool,
     are_words_of_earlier_turn: bool,
-    /// Whether a prompt or a reply was read. A turn's end alone does not show whether it failed, or when it last moved.
+    /// Whether a prompt or a reply has been read. A turn end alone does not show whether the turn failed, or when the
+    /// model was last prompted or replied.
     informed: bool,
 }
 
@@ -87,13 +89,14 @@ impl Activity {
         Ok(activity)
     }
 
-    /// Whether the last turn was left by a client from before `started_at`, and so is not running.
+    /// Whether the last turn's latest activity is older than a client that started at `started_at`. Such a turn was
+    /// left by an earlier client, and so is not running.
     pub fn predates(&self, started_at: Option<Millis>) -> bool {
         let latest = self.moved_at.max(self.turn_started_at);
         latest.is_some() && latest < started_at
     }
 
-    /// What it was last asked. Mail is given under its header.
+    /// The text of the session's latest prompt. A prompt that is mail is returned with its header.
     pub fn prompt(&self, peers: Peers) -> Option<String> {
         let (role, text) = self.last_prompt.as_ref()?;
         Some(match role {
@@ -102,7 +105,7 @@ impl Activity {
         })
     }
 
-    /// What an open call asks the human.
+    /// The question that an unfinished tool call puts to the human.
     pub fn question(&self) -> Option<&str> {
         self.open_calls.iter().find(|call| call.asks).map(|call| call.input.as_str())
     }
@@ -111,23 +114,25 @@ impl Activity {
         !self.dialogs.is_empty() || self.question().is_some()
     }
 
-    /// Its last words, unless another turn has begun since.
+    /// The model's last words, unless another turn has begun since it said them.
     pub fn words_of_last_turn(&self) -> Option<&str> {
-        self.last_words.as_deref().filter(|_| !self.are_words_of_earlier_turn)
+        if self.are_words_of_earlier_turn { None } else { self.last_words.as_deref() }
     }
 
     fn enter_turn(&mut self, time: Option<Millis>) {
         if !self.in_turn {
-            (self.last_call, self.has_moved_in_turn) = (None, false);
+            self.last_call = None;
+            self.has_moved_in_turn = false;
         }
         self.in_turn = true;
         self.changed_at = self.changed_at.max(time);
     }
 
-    /// The conversation moves: the model is prompted, or replies.
+    /// Notes that the model was prompted, or replied, at `time`.
     fn work(&mut self, time: Option<Millis>) {
         self.enter_turn(time);
-        (self.has_moved_in_turn, self.was_cancelled) = (true, false);
+        self.has_moved_in_turn = true;
+        self.was_cancelled = false;
         self.are_words_of_earlier_turn |= self.has_ended_since_words;
         self.moved_at = time;
     }
@@ -137,10 +142,14 @@ impl Activity {
             self.error = None;
         }
         match event {
-            Event::Failed(error, time) => (self.error, self.moved_at) = (Some(error.clone()), time.or(self.moved_at)),
+            Event::Failed(error, time) => {
+                self.error = Some(error.clone());
+                self.moved_at = time.or(self.moved_at);
+            }
             Event::Said { role: Role::Assistant, text, .. } => {
                 self.last_words = Some(text.clone());
-                (self.has_ended_since_words, self.are_words_of_earlier_turn) = (false, false);
+                self.has_ended_since_words = false;
+                self.are_words_of_earlier_turn = false;
             }
             Event::LocalCommand { time, .. } => self.prompted_at = *time,
             Event::Said { role: role @ (Role::Human | Role::Peer), text, time, .. } => {
@@ -148,9 +157,11 @@ impl Activity {
                     self.last_prompt = Some((*role, text.clone()));
                 }
                 self.work(*time);
-                (self.informed, self.owes_reply, self.prompted_at) = (true, true, *time);
+                self.informed = true;
+                self.owes_reply = true;
+                self.prompted_at = *time;
             }
-            // A notice that opens a turn, such as a schedule's, stands in the place of a prompt.
+            // A notice that opens a turn, such as one from a scheduled task, counts as the turn's prompt.
             Event::Said { role: Role::Notice, .. } if self.in_turn && !self.has_moved_in_turn => self.owes_reply = true,
             Event::TurnStart(time) => {
                 self.enter_turn(*time);
@@ -158,7 +169,8 @@ impl Activity {
             }
             Event::Reply(time) => {
                 self.work(*time);
-                (self.informed, self.owes_reply) = (true, false);
+                self.informed = true;
+                self.owes_reply = false;
             }
             Event::Call { id, name, input, asks, .. } => {
                 self.open_calls.push(Call { id: id.clone(), name: name.clone(), input: input.clone(), asks: *asks });
@@ -180,9 +192,13 @@ impl Activity {
                 self.was_cancelled = true;
             }
             Event::TurnEnd(time) => {
-                (self.in_turn, self.turn_ended_at) = (false, time.or(self.turn_ended_at));
-                (self.open_calls, self.dialogs, self.prompted_at) = (Vec::new(), Vec::new(), None);
-                (self.has_ended_since_words, self.owes_reply) = (true, false);
+                self.in_turn = false;
+                self.turn_ended_at = time.or(self.turn_ended_at);
+                self.open_calls = Vec::new();
+                self.dialogs = Vec::new();
+                self.prompted_at = None;
+                self.has_ended_since_words = true;
+                self.owes_reply = false;
                 self.changed_at = self.changed_at.max(*time);
             }
             _ => {}

@@ -1,4 +1,4 @@
-//! An agent: a handle on the plain facts about one kind of coding agent.
+//! The kinds of coding agent: a table of facts for each kind, and how to recognise its processes.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -8,11 +8,11 @@ use serde::{Serialize, Serializer};
 use crate::machine::Machine;
 use crate::process::{self, Process};
 
-/// A kind of coding agent. Two are the same if their stored names are.
+/// A kind of coding agent. Two `Agent` values are equal if their [`AgentFacts::name`] is.
 #[derive(Clone, Copy, Debug)]
 pub struct Agent(pub &'static AgentFacts);
 
-/// Something that is written for one agent. Each trait that an agent's folder implements builds on this one.
+/// Code that is written for one agent. Each trait that a folder in `agents/` implements extends `AgentPart`.
 pub trait AgentPart: Sync + fmt::Debug {
     fn agent(&self) -> Agent;
 }
@@ -20,40 +20,42 @@ pub trait AgentPart: Sync + fmt::Debug {
 /// The plain facts about an agent.
 #[derive(Debug)]
 pub struct AgentFacts {
-    /// Its name on the command line and in stored files. It never changes.
+    /// The agent's name on the command line and in stored files. The name must never change.
     pub name: &'static str,
     pub title: &'static str,
     pub command: &'static str,
-    /// Part of the path of its script, when an interpreter runs it.
+    /// Part of the path of the agent's script, which identifies the agent when an interpreter such as `node` runs it.
     pub package: &'static str,
-    /// The folder that holds its settings.
+    /// The folder that holds the agent's settings.
     pub home: fn(&Machine) -> PathBuf,
-    /// The variable that moves that folder, and the name of the folder below the one that it names, if any.
+    /// The environment variable that moves the agent's home, and the home's name inside the folder that the variable
+    /// names. The name is empty if the variable names the home itself.
     pub home_variable: Option<(&'static str, &'static str)>,
-    /// A file that set-up writes in each home, by which its record shows the homes.
+    /// A file that set-up writes in each of the agent's homes. Its paths in set-up's record show where the homes are.
     pub set_up_file: Option<&'static str>,
-    /// The variable that holds the session's id in its shell tool.
+    /// The environment variable that holds the session's id in commands that the agent's shell tool runs.
     pub id_variable: &'static str,
     pub pid_variable: Option<&'static str>,
-    /// A variable that shows that the agent is an ancestor, even with no id.
+    /// An environment variable that shows that a command runs under the agent, even if no session id is set.
     pub marker_variable: Option<&'static str>,
-    /// What else it gives its children, which a new session must not inherit.
+    /// The other environment variables that the agent gives its children. A new session must not inherit them.
     pub inherited_variables: &'static [&'static str],
-    /// Whether some of its commands run without the id being set afresh.
+    /// Whether the agent runs some commands without setting `id_variable`, so that they may see an outer session's id.
     pub may_inherit_id: bool,
     /// Whether one process holds several sessions.
     pub shares_process: bool,
-    /// Whether all its sessions are in one database, and not in a file each.
+    /// Whether the agent keeps all its sessions in one database, and not in a file each.
     pub shares_file: bool,
-    /// Whether each of its clients keeps a file that says which session it has open. That file can lag behind a hook.
+    /// Whether each client of the agent keeps a file that says which session the client has open. The file can be
+    /// updated later than a hook runs.
     pub has_registry: bool,
     /// Whether ccmail records a session's owner when its client starts, and not only at the first prompt.
     pub owner_recorded_at_start: bool,
-    /// Whether [`Machine::root`] names a folder of its transcripts.
+    /// Whether the folder in [`Machine::root`] is read as a folder of this agent's transcripts.
     pub reads_root: bool,
-    /// Whether a record, once written, is not revised by later ones.
+    /// Whether the transcript is append-only: no later record revises an earlier one.
     pub appends: bool,
-    /// Whether its transcript shows what the model was given, and when.
+    /// Whether the agent's transcript shows what the model was given, and when. Receipts need both.
     pub confirms: bool,
     /// Which output of a background command starts a turn in an idle session.
     pub woken_by: WokenBy,
@@ -61,23 +63,25 @@ pub struct AgentFacts {
     pub title_needle: Option<&'static str>,
     /// The tools that put a question to the human.
     pub question_tools: &'static [&'static str],
-    /// The tools that put a plan or a question to the human, and whose open call does not show that the session waits.
+    /// The tools that put a plan or a question to the human, but whose unfinished call does not prove that the session
+    /// is waiting for an answer.
     pub proposal_tools: &'static [&'static str],
     /// The tools whose result can be a subagent's report.
     pub report_tools: &'static [&'static str],
-    /// The report in such a result. One that only says that a subagent has started has none.
+    /// Extracts the subagent's report from a result of one of `report_tools`. Returns `None` for a result that only
+    /// says that a subagent has started.
     pub report_in: fn(&str) -> Option<&str>,
-    /// Whether its subagents' records are in their session's own file.
+    /// Whether the agent writes a subagent's records into the parent session's own transcript file.
     pub holds_subagents: bool,
     /// Whether each record names the git branch, and not only the first.
     pub records_each_branch: bool,
-    /// The tools that a model calls on its way to its mail, which are no sign of other work.
+    /// The tools that a model calls in order to reach its mail. Calling them is no sign of other work.
     pub mail_tools: &'static [&'static str],
-    /// The tools that run a subagent whose hooks and commands pass for the session's own.
+    /// The tools that run a subagent whose hooks and commands look as if they came from the parent session.
     pub subagent_tools: &'static [&'static str],
-    /// The program that it runs each sandboxed command under.
+    /// The program under which the agent runs each sandboxed command.
     pub sandbox_helper: Option<&'static str>,
-    /// The setting that lets its sandbox write a folder.
+    /// The agent's setting that lets its sandbox write to a folder.
     pub sandbox_setting: Option<&'static str>,
 }
 
@@ -86,12 +90,13 @@ pub struct AgentFacts {
 pub enum WokenBy {
     Nothing,
     Exit,
-    /// It has to exit, or to print a line under the agent's monitoring tool. The shell tool's output goes to a file.
+    /// The command has to exit, or to print a line while it runs under the agent's monitoring tool. Printing under the
+    /// shell tool wakes nothing, because that output goes to a file.
     ExitOrMonitor,
 }
 
 impl AgentFacts {
-    /// The values that most agents have. The names and the home are to be filled in.
+    /// The values that most agents have. Each agent fills in its own names and home.
     pub const USUAL: AgentFacts = AgentFacts {
         name: "",
         title: "",
@@ -136,32 +141,32 @@ impl Agent {
         self.0.name
     }
 
-    /// Its name in prose.
+    /// The agent's name as it is written in prose, such as `Claude Code`.
     pub fn title(self) -> &'static str {
         self.0.title
     }
 
-    /// The program that starts it.
+    /// The program that starts the agent.
     pub fn command(self) -> &'static str {
         self.0.command
     }
 
-    /// Whether its transcripts can serve as receipts.
+    /// Whether the agent's transcripts can serve as receipts.
     pub fn confirms(self) -> bool {
         self.0.confirms
     }
 
-    /// The folder that holds its settings.
+    /// The folder that holds the agent's settings.
     pub fn home(self, machine: &Machine) -> PathBuf {
         (self.0.home)(machine)
     }
 
-    /// The variables by which a process would take itself to be inside this agent.
+    /// The environment variables from which a process would conclude that it runs inside this agent.
     pub fn variables(self) -> impl Iterator<Item = &'static str> {
         [Some(self.0.id_variable), self.0.pid_variable, self.0.marker_variable].into_iter().flatten()
     }
 
-    /// The one of `agents` that `process` runs, going by its name or its script.
+    /// Which of `agents` is running as `process`, going by the process's name or its script's path.
     pub fn of_process(agents: &[Agent], process: &Process) -> Option<Agent> {
         let first = |is_it: &dyn Fn(&AgentFacts) -> bool| agents.iter().copied().find(|agent| is_it(agent.0));
         let by_name =
@@ -169,7 +174,7 @@ impl Agent {
         if let Some(agent) = by_name(&process.name) {
             return Some(agent);
         }
-        // Reading every command line would slow each send.
+        // Reading every process's command line would slow each send, so first rule processes out by name.
         let is_helper = first(&|agent| agent.sandbox_helper.is_some() && process.name.starts_with(agent.command));
         if !is_host(process) && is_helper.is_none() {
             return None;
@@ -187,7 +192,7 @@ impl Agent {
         agents.iter().any(|agent| names_helper(&arguments, agent.0))
     }
 
-    /// Whether `process` may run any agent, because only its arguments would tell and they cannot be read.
+    /// Whether `process` could be any agent: it is a program such as `node`, and its arguments cannot be read.
     pub fn may_hide_in(process: &Process) -> bool {
         is_host(process) && process::arguments(process.pid).is_none()
     }
@@ -197,7 +202,7 @@ fn names_helper(arguments: &[String], agent: &AgentFacts) -> bool {
     arguments.iter().any(|word| word.rsplit('/').next() == agent.sandbox_helper)
 }
 
-/// Whether it is one of the programs that can hide an agent behind another name.
+/// Whether `process` is a program, such as `node`, that can run an agent under the program's own name.
 fn is_host(process: &Process) -> bool {
     ["node", "bun", "deno", "MainThread", "bwrap"].iter().any(|host| process.name.starts_with(host))
 }

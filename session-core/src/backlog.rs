@@ -1,4 +1,5 @@
-//! What the human typed while the model was busy, for a client that records only its queue's operations.
+//! Tracks what the human typed while the model was busy, for a client whose transcript records only the operations on
+//! its input queue.
 
 use std::collections::VecDeque;
 
@@ -6,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::Millis;
 
-/// No client queues more than this.
+/// The most inputs that are tracked. No client queues more.
 const MAX_WAITING: usize = 200;
 
-/// A client's queue of input, replayed. It is saved with the cursor.
+/// A client's input queue, rebuilt from the operations in its transcript. The backlog is saved with the cursor.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backlog {
     waiting: VecDeque<String>,
-    /// What has left the queue for the running turn, and has no record of its own so far.
+    /// Input that has left the queue to join the running turn, and has no transcript record of its own so far.
     absorbed: Vec<(String, Option<Millis>)>,
     /// Whether the next prompt comes off the queue.
     has_dequeued: bool,
@@ -30,52 +31,56 @@ impl Backlog {
         }
     }
 
-    /// The oldest input leaves the queue, and is returned. It starts a turn, unless a hook of the user's blocks it.
+    /// Takes the oldest input off the queue, and returns it. That input starts a turn, unless a user's hook blocks it.
     pub fn dequeue(&mut self) -> Option<String> {
         self.has_dequeued |= !self.waiting.is_empty();
         self.waiting.pop_front()
     }
 
-    /// The oldest input that `is_it` accepts joins the running turn. False if none is known.
+    /// Moves the oldest input that `is_it` accepts from the queue into the running turn. False if no input matches.
     pub fn absorb(&mut self, is_it: impl Fn(&str) -> bool, time: Option<Millis>) -> bool {
         let text = self.waiting.iter().position(|text| is_it(text)).and_then(|at| self.waiting.remove(at));
-        text.map(|text| self.absorbed.push((text, time))).is_some()
+        let Some(text) = text else { return false };
+        self.absorbed.push((text, time));
+        true
     }
 
-    /// Keeps input that may yet get a better record, in place of any that was kept before.
+    /// Holds `text` back, since a better record of the same input may follow. Replaces any input that was held before.
     pub fn hold(&mut self, text: String, time: Option<Millis>) {
         self.absorbed = vec![(text, time)];
     }
 
-    /// Queued input has a record of its own after all. That can come before it leaves the queue, or after.
+    /// Notes that the queued input `text` has a transcript record of its own after all. The record can come before or
+    /// after the input leaves the queue.
     pub fn note_record(&mut self, text: &str) {
         if !self.absorbed.is_empty() {
-            // A client that records one such input records them all.
+            // A client that writes a record for one queued input writes one for each.
             self.absorbed.clear();
         } else if let Some(waiting) = self.waiting.iter_mut().find(|waiting| *waiting == text) {
             waiting.clear();
         }
     }
 
-    /// A prompt starts a turn. One that was not queued shows that nothing is, whatever a killed client left.
+    /// Notes that a prompt starts a turn. If the prompt did not come off the queue, the queue is empty, so any input
+    /// that a killed client left there is dropped.
     pub fn note_prompt(&mut self) {
         if !std::mem::take(&mut self.has_dequeued) {
             self.waiting.clear();
         }
     }
 
-    /// This input has left the queue, and the client records what became of it.
+    /// Drops `text` from the queue, because the client writes its own record of what became of that input.
     pub fn forget(&mut self, text: &str) {
         let place = self.waiting.iter().position(|waiting| waiting == text || waiting.is_empty());
         self.waiting.remove(place.unwrap_or(0));
     }
 
-    /// The human has taken everything back.
+    /// Empties the queue, because the human has taken all queued input back.
     pub fn clear(&mut self) {
         self.waiting.clear();
     }
 
-    /// What the model has been given with no record, now that it has replied.
+    /// Takes the input that joined the turn and got no transcript record. Call this once the model has replied.
     pub fn take_absorbed(&mut self) -> Vec<(String, Option<Millis>)> {
         std::mem::take(&mut self.absorbed)
     }

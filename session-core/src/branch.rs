@@ -13,23 +13,25 @@ use crate::session::Session;
 #[derive(Default)]
 pub struct Branches(Mutex<HashMap<PathBuf, Option<Arc<Head>>>>);
 
-/// What a checkout's `HEAD` is, and has been.
+/// The branch that a checkout's `HEAD` is on, and its earlier branches.
 struct Head {
     branch: Option<String>,
-    /// When its reflog begins.
+    /// The time of the first entry in `HEAD`'s reflog.
     known_since: Millis,
-    /// Each switch, with what it left.
+    /// The time of each branch switch, with the branch that was left.
     switches: Vec<(Millis, String)>,
 }
 
 impl Branches {
-    /// Absent outside a repository, on a detached `HEAD`, and where neither the transcript nor git still shows it.
+    /// The session's branch. `None` outside a repository, on a detached `HEAD`, and when neither the transcript nor git
+    /// still shows the branch.
     pub fn of(&self, session: &Session) -> Option<String> {
         let recorded = session.recorded_branch.clone();
         let branch = if recorded.is_some() && session.agent.facts().records_each_branch {
             recorded
         } else {
-            let time = session.last_active.filter(|_| !session.status.is_running()).unwrap_or(Millis::MAX);
+            let time =
+                if session.status.is_running() { Millis::MAX } else { session.last_active.unwrap_or(Millis::MAX) };
             let head = session.cwd.as_deref().and_then(|cwd| self.head(cwd));
             match head.filter(|head| head.known_since <= time) {
                 Some(head) if recorded.is_none() || !head.switches.is_empty() => head.branch_at(time),
@@ -48,7 +50,7 @@ impl Branches {
 
 impl Head {
     fn read(directory: &Path) -> Option<Head> {
-        // The checkout around a deleted worktree is another one.
+        // For a deleted worktree, a search upwards would find some other checkout.
         let own = directory.is_dir().then(|| Checkout::around(directory))??.own;
         let head = String::from_utf8(crate::machine::read_small(&own.join("HEAD")).ok()?).ok()?;
         let entries = reflog::read(&own.join("logs/HEAD"));
@@ -56,7 +58,7 @@ impl Head {
             let (left, _) = entry.action.strip_prefix("checkout: moving from ")?.split_once(' ')?;
             Some((entry.time, left.to_owned()))
         };
-        // No branch's name starts with a dot. A repository that keeps its refs in tables has `.invalid` here.
+        // No branch's name starts with a dot. A repository in the reftable format has the placeholder `.invalid` here.
         let branch = head.trim().strip_prefix("ref: refs/heads/").filter(|name| !name.starts_with('.'));
         Some(Head {
             branch: branch.map(str::to_owned),

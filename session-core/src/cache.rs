@@ -1,8 +1,8 @@
-//! Titles and prose, kept per transcript so that a list or a search reads 2% of the bytes.
+//! A cache of each transcript's titles and prose, so that a list or a search reads 2% of the bytes.
 //!
-//! An entry is one file, replaced whole: a line of JSON, then the turns. Any doubt about it means reading the
-//! transcript again, and a cache that cannot be written only costs time. Two packs spare opening most entries: one has
-//! their first lines, and the other their sieves.
+//! An entry is one file, replaced whole: a line of JSON, then the turns. If an entry is in doubt, the transcript is
+//! read again, and a cache that cannot be written only costs time. Two pack files save opening most entries: one has
+//! every entry's first line, and the other every entry's sieve.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader, Read};
@@ -24,7 +24,7 @@ use crate::prose::Prose;
 use crate::sieve::Needs;
 use crate::transcript::{Cursor, Source, Stamp};
 
-/// Raise this when a parser's output or the layout changes.
+/// The version of the cache's format. Raise it when a parser's output or the layout of an entry changes.
 const FORMAT: u32 = 9;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,23 +40,24 @@ pub(crate) struct Summary {
     pub last_said: Option<Millis>,
     prose_hash: u64,
     fingerprint: Fingerprint,
-    /// Whether the transcript has grown since all of it was last compared with the fingerprint.
+    /// Whether the transcript has grown since the whole file was last compared with `fingerprint`.
     is_unchecked: bool,
 }
 
 pub(crate) type PackedSummaries = Vec<(Label, Summary)>;
 
-/// One search's way to the prose of many transcripts. Dropping it saves the sieves that it has made.
+/// Gives one search the prose of many transcripts, and rules transcripts out by their sieves. Dropping the `Sifting`
+/// saves the sieves that were made during the search.
 pub struct Sifting {
     cache: Cache,
     /// Whether each transcript that has a sieve may hold a match.
     verdicts: HashMap<Label, bool>,
-    /// `None` while so few sieves are missing that none is made.
+    /// The sieves made during this search. `None` if too few sieves are missing for making them to be worthwhile.
     new_sieves: Option<Mutex<Vec<Record>>>,
 }
 
 impl Sifting {
-    /// Has sieves made on the way, if enough of `sources` lack one.
+    /// Turns on making sieves during the search, if enough of `sources` lack a sieve.
     pub fn prepare_for<'a>(&mut self, sources: impl Iterator<Item = &'a Source>) {
         let has_sieve: Vec<bool> = sources.map(|source| self.verdicts.contains_key(&label(source))).collect();
         let is_worth_it = is_worth_writing(has_sieve.iter().filter(|has| !**has).count(), has_sieve.len());
@@ -69,9 +70,13 @@ impl Sifting {
 
     pub fn prose(&self, source: &Source) -> Result<Prose> {
         let (prose, label) = (self.cache.prose(source)?, label(source));
-        if let Some(new_sieves) = self.new_sieves.as_ref().filter(|_| !self.verdicts.contains_key(&label)) {
+        if let Some(new_sieves) = &self.new_sieves
+            && !self.verdicts.contains_key(&label)
+        {
             let sieve = prose.sieve();
-            let _ = new_sieves.lock().map(|mut new_sieves| new_sieves.push((label, sieve)));
+            if let Ok(mut new_sieves) = new_sieves.lock() {
+                new_sieves.push((label, sieve));
+            }
         }
         Ok(prose)
     }
@@ -118,14 +123,18 @@ impl Cache {
         Pack(self.folder.with_file_name("sieves"))
     }
 
-    /// All that the pack of first lines holds, however out of date.
+    /// Every summary in the pack of entries' first lines, including those that are out of date.
     pub(crate) fn packed_summaries(&self) -> PackedSummaries {
         let mut packed = Vec::new();
-        self.heads().scan(|label, head| packed.extend(serde_json::from_slice(head).map(|summary| (label, summary))));
+        self.heads().scan(|label, head| {
+            if let Ok(summary) = serde_json::from_slice(head) {
+                packed.push((label, summary));
+            }
+        });
         packed
     }
 
-    /// The summary of each of `sources` as it is now. `progress` gets the bytes read and to be read.
+    /// The up-to-date summary of each of `sources`. `progress` gets the bytes read so far, and the total to read.
     pub(crate) fn summaries(
         &self,
         sources: &[&Source],
@@ -145,7 +154,9 @@ impl Cache {
             |summaries: &[Option<_>]| Vec::from_iter((0..sources.len()).filter(|&at| summaries[at].is_none()));
         let unpacked = lacking(&summaries);
         let peek = |&at: &usize| self.peek(sources[at]).filter(|summary| sources[at].is_read(&summary.cursor));
-        unpacked.iter().zip(parallel::map(&unpacked, peek)).for_each(|(&at, summary)| summaries[at] = summary.map(Ok));
+        for (&at, summary) in unpacked.iter().zip(parallel::map(&unpacked, peek)) {
+            summaries[at] = summary.map(Ok);
+        }
 
         let stale = lacking(&summaries);
         let (total, done) = (stale.iter().map(|&at| sources[at].stamp.bytes).sum(), AtomicU64::new(0));
@@ -154,7 +165,9 @@ impl Cache {
             progress(done.fetch_add(bytes, Ordering::Relaxed) + bytes, total);
             summary
         };
-        stale.iter().zip(parallel::map(&stale, catch_up)).for_each(|(&at, summary)| summaries[at] = Some(summary));
+        for (&at, summary) in stale.iter().zip(parallel::map(&stale, catch_up)) {
+            summaries[at] = Some(summary);
+        }
 
         let packable = |&at: &usize| Some((sources[at], summaries[at].as_ref()?.as_ref().ok()?));
         if is_worth_writing(unpacked.iter().filter_map(packable).count(), sources.len()) {
@@ -171,7 +184,7 @@ impl Cache {
         Sifting { cache: self.clone(), verdicts, new_sieves: None }
     }
 
-    /// The entry's first line, however out of date it is.
+    /// The summary in the cache entry for `source`, even if the entry is out of date.
     pub(crate) fn peek(&self, source: &Source) -> Option<Summary> {
         open(&self.path_of(source)).map(|(summary, _)| summary)
     }
@@ -183,12 +196,13 @@ impl Cache {
         (hash(&prose) == summary.prose_hash).then_some((summary, Prose(prose)))
     }
 
-    /// The entry for `source` as it is now. Only the transcript's start is checked for edits, which suits a list.
+    /// The up-to-date entry for `source`. Only the transcript's start is checked for edits, which is enough for a list.
     pub(crate) fn entry(&self, source: &Source) -> Result<(Summary, Prose)> {
         self.checked_entry(source, Extent::Start)
     }
 
-    /// Parses only what the transcript has gained, unless `extent` of its earlier bytes shows an edit.
+    /// Brings the entry for `source` up to date by parsing only the transcript's new bytes. If `extent` of the old
+    /// bytes no longer matches the fingerprint, the whole transcript is parsed again.
     fn checked_entry(&self, source: &Source, extent: Extent) -> Result<(Summary, Prose)> {
         let (mut conversation, mut fingerprint) =
             (Conversation::new(self.peers, ToolCalls::Omitted), Fingerprint::default());
@@ -198,11 +212,12 @@ impl Cache {
                 return Ok((summary, prose));
             }
             if source.continues(&summary.cursor) && summary.fingerprint.matches(source, extent) {
-                (fingerprint, is_unchecked) = (summary.fingerprint, extent == Extent::Start);
+                fingerprint = summary.fingerprint;
+                is_unchecked = extent == Extent::Start;
                 conversation = Conversation::resume(self.peers, prose.turns(|_| true), summary.cursor, summary.facts);
             }
         }
-        // This comes first, so that an edit which races with the parse shows as a mismatch later.
+        // Fingerprint before parsing, so that an edit which races with the parse shows as a mismatch later.
         fingerprint.extend(source);
         conversation.update(source)?;
         let Conversation { turns, cursor, facts, .. } = conversation;
@@ -228,12 +243,12 @@ impl Cache {
         Ok((summary, prose))
     }
 
-    /// The turns that the transcript holds now, whatever was edited in it.
+    /// The turns that the transcript holds now. The whole file is checked for edits.
     pub fn prose(&self, source: &Source) -> Result<Prose> {
         self.checked_entry(source, Extent::Whole).map(|(_, prose)| prose)
     }
 
-    /// Drops all text that the transcripts no longer hold. `current` is all that was just found.
+    /// Drops all cached text that the transcripts no longer hold. `current` is every transcript that was just found.
     pub fn purge(&self, current: &[&Source]) {
         self.sweep(current);
         let is_suspect = |source: &Source| {
@@ -242,14 +257,15 @@ impl Cache {
         };
         let suspects: Vec<&Source> = current.iter().copied().filter(|source| is_suspect(source)).collect();
         parallel::map(&suspects, |source| drop(self.prose(source)));
-        // An entry that was built again since has left its old title and words in these.
-        [self.heads(), self.sieves()].iter().for_each(Pack::delete);
+        // The packs can still hold the old title and words of an entry that has been rebuilt.
+        self.heads().delete();
+        self.sieves().delete();
     }
 
-    /// Drops the entries whose transcripts are gone. `current` is all that was just found.
+    /// Drops the entries whose transcripts are gone. `current` is every transcript that was just found.
     pub(crate) fn sweep(&self, current: &[&Source]) {
         let keys: HashSet<u64> = current.iter().map(|source| key(source)).collect();
-        // A database outlives the sessions that are deleted from it.
+        // A database file remains when a session is deleted from it, so the file's existence proves nothing.
         let databases: HashSet<&Path> =
             current.iter().filter(|s| s.agent.facts().shares_file).map(|s| s.path.as_path()).collect();
         for entry in std::fs::read_dir(&self.folder).into_iter().flatten().flatten() {
@@ -267,8 +283,9 @@ impl Cache {
                     && open(&entry.path()).is_none_or(lost)
             };
             if gone {
-                // They hold its title and its words too.
-                [self.heads(), self.sieves()].iter().for_each(Pack::delete);
+                // The packs hold this entry's title and words too.
+                self.heads().delete();
+                self.sieves().delete();
                 let _ = std::fs::remove_file(entry.path());
             }
         }

@@ -1,24 +1,25 @@
-//! Which git repository a folder is in. Starting `git` once per session would cost more than all the rest.
+//! Finds the git repository that a folder is in, without running `git`. Starting `git` once per session would cost more
+//! than all the rest of a command.
 
 use std::path::{Path, PathBuf};
 
-/// The top of a worktree, or a bare repository.
+/// A git worktree, or a bare repository.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkout {
-    /// It has no symlink in it. A bare repository has none.
+    /// The worktree's top folder, with symlinks resolved. `None` for a bare repository.
     pub top: Option<PathBuf>,
-    /// Its own git directory, which has its `HEAD`.
+    /// The checkout's own git directory, which holds its `HEAD`.
     pub own: PathBuf,
     /// The git directory that all of the repository's worktrees share.
     pub common: PathBuf,
 }
 
 impl Checkout {
-    /// The one that `directory` is in, or was in if it has been deleted.
+    /// The checkout that contains `directory`. If `directory` has been deleted, its nearest existing parent is used.
     pub fn around(directory: &Path) -> Option<Checkout> {
         let existing =
             std::path::absolute(directory).ok()?.ancestors().find_map(|folder| folder.canonicalize().ok())?;
-        // The library finds nothing for a process whose own directory has been deleted, as a watcher's may be.
+        // `gix_discover` finds nothing if this process's working directory has been deleted, as a watcher's may be.
         if std::env::current_dir().is_err() {
             std::env::set_current_dir("/").ok()?;
         }
@@ -27,7 +28,7 @@ impl Checkout {
         Some(Checkout { top, common: own.join(shared.unwrap_or_default()).canonicalize().ok()?, own })
     }
 
-    /// Whether `folder` is the top of a worktree. A `.git` that holds no repository does not make it one.
+    /// Whether `folder` is the top of a worktree. A `.git` entry that holds no repository does not count.
     pub fn is_top(folder: &Path) -> bool {
         let top = || Checkout::around(folder)?.top;
         folder.join(".git").exists() && top().is_some_and(|top| folder.canonicalize().is_ok_and(|real| real == top))

@@ -1,4 +1,4 @@
-//! Live evidence: the agent processes that have a session open.
+//! Clients: the agent processes that have a session open, and whether each is still alive.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use crate::process::{Inspection, Process};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
-    /// Blocked on its human.
+    /// The session is blocked until its human answers.
     Waiting,
     Busy,
     Idle,
@@ -38,7 +38,7 @@ impl fmt::Display for Status {
 pub enum Liveness {
     Alive,
     Dead,
-    /// It was recorded in another pid namespace, or its process cannot be inspected.
+    /// The client was recorded in another pid namespace, or its process cannot be inspected.
     CannotTell,
 }
 
@@ -47,29 +47,30 @@ pub struct Client {
     pub agent: Agent,
     pub session: String,
     pub liveness: Liveness,
-    /// Names this run of the agent: its pid and start time, where they are recorded.
+    /// Identifies this run of the agent: the pid and start time, where those are recorded.
     pub key: String,
-    /// The recorded pid, which may mean nothing here.
+    /// The recorded pid. A pid from another pid namespace means nothing to this process.
     pub pid: Option<u32>,
-    /// The process, if it is alive and visible from here.
+    /// The client's process, if that is alive and visible to this process.
     pub process: Option<Process>,
-    /// What the agent says that it is doing. Without its word, the transcript decides.
+    /// The status that the client itself states. If the client states none, the transcript decides.
     pub status: Option<Status>,
-    /// Whether its process runs with no conversation open: it has yet to be given one, or has passed its own on.
+    /// Whether the client runs with no conversation open: it has not been given one yet, or has passed its conversation
+    /// to another process.
     pub dormant: bool,
-    /// Whether it says that a background command or a monitor is running.
+    /// Whether the client says that a background command or a monitor is running.
     pub background: bool,
     pub status_at: Option<Millis>,
     pub waiting_for: Option<String>,
     pub started_at: Option<Millis>,
     pub cwd: Option<PathBuf>,
-    /// Its title, and whether a human set it.
+    /// The session's title, and whether a human set it.
     pub title: Option<(String, bool)>,
-    /// The agent's home folder that holds this evidence.
+    /// The agent's home folder in which this client was found.
     pub home: Option<PathBuf>,
-    /// Where its hook or extension has said that its transcript is.
+    /// The transcript's path, as the client's hook or extension reported it.
     pub transcript: Option<PathBuf>,
-    /// Whether ccmail's hooks run in it.
+    /// Whether ccmail's hooks run in the client.
     pub hooked: bool,
 }
 
@@ -96,14 +97,16 @@ impl Client {
         }
     }
 
-    /// Judges a recorded process. `same` tells it from a later one with its pid, and `unsure` is whether a
-    /// mismatch proves nothing, as for a pid from another namespace.
+    /// Sets `liveness` and `process` by inspecting the recorded `pid`. `same` tells the recorded process from a later
+    /// one that reuses the pid. `unsure` says whether a mismatch proves nothing, as for a pid from another namespace.
     pub fn judge(&mut self, pid: u32, same: impl Fn(&Process) -> bool, unsure: impl Fn() -> bool) {
         self.pid = Some(pid);
-        (self.liveness, self.process) = match Process::inspect(pid) {
+        let (liveness, process) = match Process::inspect(pid) {
             Inspection::Running(process) if same(&process) => (Liveness::Alive, Some(process)),
             Inspection::Running(_) | Inspection::Gone if !unsure() => (Liveness::Dead, None),
             Inspection::Running(_) | Inspection::Gone | Inspection::Hidden => (Liveness::CannotTell, None),
         };
+        self.liveness = liveness;
+        self.process = process;
     }
 }

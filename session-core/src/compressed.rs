@@ -1,4 +1,4 @@
-//! A zstd file as one stream. It is a row of frames, some of which hold no content (RFC 8878, 3.1).
+//! Reads a zstd file as one stream. The file is a sequence of frames, some of which hold no content (RFC 8878, 3.1).
 
 use std::io::{self, BufRead, Read};
 

@@ -1,4 +1,4 @@
-//! From events to the turns of a conversation.
+//! Builds the turns of a conversation from a transcript's events.
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,22 +17,22 @@ pub struct Turn {
     pub role: Role,
     pub text: String,
     pub time: Option<Millis>,
-    /// Whether it is on a branch that was rewound.
+    /// Whether the turn is on a branch of the conversation that was rewound.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub abandoned: bool,
-    /// Only mail that the session sent has these.
+    /// Who received the mail. Set only on a turn that is mail sent by the session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recipients: Option<Box<Recipients>>,
     #[serde(skip)]
     pub(crate) anchor: Option<u64>,
 }
 
-/// Where one send went.
+/// The recipients of one `ccsend` command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recipients {
-    /// As the sender named them.
+    /// The recipients as the sender named them.
     pub to: String,
-    /// The id of each one's message.
+    /// The id of each recipient's message.
     pub messages: Vec<String>,
 }
 
@@ -42,34 +42,35 @@ pub struct SentMail {
 }
 
 impl Turn {
-    /// Names the turn by its content, so that it is known again after its file is rewritten or moved.
+    /// A hash of the turn's content, by which the turn is recognised after its transcript is rewritten or moved.
     pub fn fingerprint(&self) -> u64 {
         xxhash_rust::xxh64::xxh64(self.text.as_bytes(), self.time.unwrap_or(0) * 8 + self.role as u64)
     }
 }
 
-/// How to recognise other sessions' words inside injected text and tool results. This crate knows no mail format.
+/// How to recognise other sessions' words inside injected text and tool results. The caller supplies this, because this
+/// crate knows no mail format.
 #[derive(Clone, Copy, Debug)]
 pub struct Peers {
-    /// Text that every such passage contains, and that JSON does not escape.
+    /// Text that every passage from another session contains, and that JSON does not escape.
     pub marker: &'static str,
-    /// How an automatic notice starts. Some agents record one as if the human had typed it.
+    /// The text with which an automatic notice starts. Some agents record a notice as if the human had typed it.
     pub notice: &'static str,
     pub extract: fn(&str) -> Vec<String>,
     /// The name of the program that sends mail.
     pub program: &'static str,
-    /// The mail that a command has sent, going by the command and by what it printed.
+    /// Finds the mail that a shell command sent, given the command and its output.
     pub sent: fn(&str, &str) -> Vec<SentMail>,
 }
 
-/// What a transcript says about itself.
+/// What a transcript says about its session, apart from the turns.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Facts {
-    /// Each title and whether a human set it, in the order of their last use.
+    /// Each title and whether a human set it, with the most recently used last.
     pub titles: Vec<(String, bool)>,
-    /// In the order of their last use.
+    /// The session's working directories, with the most recently used last.
     pub cwds: Vec<String>,
-    /// The latest worktree that its client has put it in.
+    /// The latest worktree that the client has moved the session into.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     worktree: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -84,7 +85,7 @@ pub(crate) struct Facts {
 }
 
 impl Facts {
-    /// That worktree, if the session has not worked elsewhere since.
+    /// The worktree that the client moved the session into, unless the session has worked outside it since.
     pub fn current_worktree(&self) -> Option<&str> {
         let last = std::path::Path::new(self.cwds.last()?);
         self.worktree.as_deref().filter(|worktree| last.starts_with(worktree))
@@ -104,15 +105,18 @@ pub struct Conversation {
     pub(crate) facts: Facts,
     peers: Peers,
     tools: ToolCalls,
-    /// The turn that holds each anchor.
+    /// For each anchor, the index of the turn that has it. An anchor is the id by which a rewind names a turn.
     anchors: HashMap<u64, usize>,
-    /// The anchor for the next turn, if that brings none of its own.
+    /// The anchor to give the next turn, if that turn has no anchor of its own.
     mark: Option<u64>,
-    /// Kept only when reading a window: the records in it, and whether a rewind reaches back beyond it.
+    /// The ids of the records read so far, which show whether a rewind points to before where reading began. `None`
+    /// unless only the end of the transcript is being read.
     nodes: Option<HashSet<u64>>,
-    /// The number of turns before the latest record that refers to something before the window.
+    /// When only the end of the transcript is read: how many turns came before the latest record that refers to the
+    /// unread part. Those turns may have been rewound.
     unresolved: usize,
-    /// A rewind that waits for the next event, since a prompt that is only a replay rewinds nothing.
+    /// The anchor of a rewind that is put off until the next event. If that event only replays an old prompt, nothing
+    /// is rewound.
     rewind: Option<u64>,
     /// The latest time of any turn.
     latest: Option<Millis>,
@@ -142,7 +146,7 @@ impl Conversation {
         Conversation { turns, cursor, facts, anchors, latest, ..Conversation::new(peers, ToolCalls::Omitted) }
     }
 
-    /// Catches up with `source`, starting over if its earlier part has changed.
+    /// Reads what is new in `source`, or starts over if the part that was already read has changed.
     pub fn update(&mut self, source: &Source) -> Result<()> {
         if !source.continues(&self.cursor) {
             *self = Conversation::new(self.peers, self.tools);
@@ -166,7 +170,7 @@ impl Conversation {
         Ok(())
     }
 
-    /// Reads only as much of the end of `source` as gives `count` turns that `wanted` accepts.
+    /// Reads only as much of the end of `source` as is needed to get `count` turns that `wanted` accepts.
     pub fn tail(
         source: &Source,
         peers: Peers,
@@ -182,7 +186,7 @@ impl Conversation {
                 ..Conversation::new(peers, tools)
             };
             conversation.read(source)?;
-            // The window's first turn is left out: what a parser carries from line to line is not known there.
+            // Do not count the window's first turn: the state that a parser carries between lines is unknown there.
             let sure = conversation.turns.get(conversation.unresolved + 1..).unwrap_or_default();
             if sure.iter().filter(|turn| wanted(turn)).count() >= count {
                 break;
@@ -278,7 +282,9 @@ impl Conversation {
     }
 
     fn abandon(&mut self, from: usize) {
-        self.turns.iter_mut().skip(from).for_each(|turn| turn.abandoned = true);
+        for turn in self.turns.iter_mut().skip(from) {
+            turn.abandoned = true;
+        }
     }
 
     fn keep_branch(&mut self, anchors: &HashSet<u64>) {
@@ -292,7 +298,9 @@ impl Conversation {
     fn add_peers(&mut self, text: &str, time: Option<Millis>) -> bool {
         let passages = if text.contains(self.peers.marker) { (self.peers.extract)(text) } else { Vec::new() };
         let any = !passages.is_empty();
-        passages.into_iter().for_each(|passage| self.push(Role::Peer, passage, time, None));
+        for passage in passages {
+            self.push(Role::Peer, passage, time, None);
+        }
         any
     }
 
@@ -302,7 +310,7 @@ impl Conversation {
 
     fn push_turn(&mut self, new: Turn) {
         let Turn { role, time, anchor, .. } = new;
-        // After a compaction, a client can write old records again, under their old times.
+        // After a compaction, a client can write old records again, with their old times.
         if time.is_some() && time < self.latest {
             if self.turns.iter().any(|turn| turn.time == time && turn.role == role && turn.text == new.text) {
                 self.rewind = None;
@@ -314,14 +322,16 @@ impl Conversation {
         self.apply_rewind();
         self.latest = self.latest.max(time);
         let anchor = anchor.or(self.mark.take());
-        self.anchors.extend(anchor.map(|anchor| (anchor, self.turns.len())));
+        if let Some(anchor) = anchor {
+            self.anchors.insert(anchor, self.turns.len());
+        }
         self.turns.push(Turn { anchor, ..new });
     }
 }
 
-/// Parts a prompt into the blocks that an editor or another app has put before it, and what the person typed.
+/// Splits a prompt into the tagged blocks that an editor or another app put at its start, and what the person typed.
 ///
-/// People use tags too, so only the names that apps use count.
+/// People type tags too, so only the tag names that apps are known to use count.
 pub(crate) fn split_app_context(prompt: &str) -> (&str, &str) {
     const APP_TAGS: [&str; 11] = [
         "additional_data",

@@ -1,4 +1,4 @@
-//! A search for sessions: which are wanted, and what has been found.
+//! The input and the output of a search for sessions: which ids are wanted, and what has been found.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -27,16 +27,16 @@ impl Wanted<'_> {
 /// What discovery has found so far.
 #[derive(Default)]
 pub struct Found {
-    /// Every agent that is known, for telling whose process a pid is.
+    /// Every known agent, for working out which agent a process belongs to.
     pub agents: Vec<Agent>,
-    /// Each transcript, with the status that its session has if no client turns up.
+    /// Each transcript, with the status that its session has if no client is found.
     pub sources: Vec<(Source, Status)>,
     pub clients: Vec<Client>,
     pub skipped: Vec<ReadError>,
     pub torn_entries: Vec<TornEntry>,
 }
 
-/// A registry entry that its running client has not finished rewriting. That client may have any session open.
+/// A registry entry that its running client is halfway through rewriting. The client could have any session open.
 #[derive(Clone, Debug)]
 pub struct TornEntry {
     pub agent: Agent,
@@ -44,7 +44,7 @@ pub struct TornEntry {
 }
 
 impl Found {
-    /// Each wanted session of `agent` whose hook or extension has reported a transcript, with that path.
+    /// The id and transcript path of each wanted session of `agent` whose hook or extension has reported that path.
     pub fn reported(&self, agent: Agent) -> Vec<(String, PathBuf)> {
         let clients = self.clients.iter().filter(|client| client.agent == agent);
         clients.filter_map(|client| Some((client.session.clone(), client.transcript.clone()?))).collect()
@@ -56,18 +56,20 @@ impl Found {
         }
     }
 
-    /// The names and paths in a folder. One that does not exist is empty.
+    /// The name and path of each entry in `folder`. A folder that does not exist counts as empty.
     pub fn list(&mut self, folder: &Path) -> Vec<(String, PathBuf)> {
-        let listing = std::fs::read_dir(folder).map_err(|error| self.skip(folder, error));
-        listing
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
-            .collect()
+        let listing = match std::fs::read_dir(folder) {
+            Ok(listing) => listing,
+            Err(error) => {
+                self.skip(folder, error);
+                return Vec::new();
+            }
+        };
+        listing.flatten().filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path()))).collect()
     }
 
-    /// Adds a transcript, if it exists. `without_client` is `Stopped` only where a client could not have been missed.
+    /// Adds the transcript at `path`, if the file exists. `without_client` is the session's status if no client is
+    /// found. Pass `Stopped` only if the search cannot miss a running client.
     pub fn add(&mut self, format: &'static dyn TranscriptFormat, id: &str, path: PathBuf, without_client: Status) {
         match path.metadata() {
             Ok(meta) if meta.is_file() => {

@@ -1,4 +1,4 @@
-//! The files that a transcript shows being changed by the agent's own editing tools.
+//! Finds the files that a transcript shows being changed by the agent's own editing tools.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -8,20 +8,22 @@ use crate::event::{Detail, Event, Millis};
 use crate::id::hash;
 use crate::transcript::{Cursor, Source};
 
-/// A call that is interrupted never gets an outcome, so those that wait are forgotten once there are this many.
+/// The most edit calls that can await an outcome. An interrupted call never gets one, so at this limit all the waiting
+/// calls are forgotten.
 const MAX_PROPOSED: usize = 1000;
-/// Beyond this many edits, a record that is written again may count twice.
+/// The most edits that are remembered. Beyond this many, an edit whose record is written again may count twice.
 const MAX_SEEN: usize = 100_000;
 
-/// One change to one file, which its tool reported as made.
+/// One change to one file, which the editing tool reported as successful.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Edit {
-    /// As the model spelled it, so it may be relative or start with `~`.
+    /// The file's path as the model spelled it, so the path may be relative or start with `~`.
     pub path: PathBuf,
-    /// The directory that the transcript had last named.
+    /// The last working directory that the transcript named before the edit.
     pub cwd: Option<PathBuf>,
     pub time: Option<Millis>,
-    /// The same in every copy of the edit's record, as in a fork. It is absent if the record has no id or no time.
+    /// A hash that is the same in every copy of the edit's record, such as a fork's copy. `None` if the record has no
+    /// id or no time.
     pub fingerprint: Option<u64>,
 }
 
@@ -30,22 +32,22 @@ pub struct Edit {
 pub struct EditReader {
     cursor: Cursor,
     cwd: Option<PathBuf>,
-    /// The files of each call that has no outcome yet.
+    /// The files that each unfinished call would change, by call id.
     proposed: HashMap<String, Vec<String>>,
-    /// After a compaction, a client can write old records again.
+    /// The fingerprints of the edits so far. After a compaction, a client can write old records again.
     seen: HashSet<u64>,
 }
 
-/// What one reading found.
+/// The edits that one call of [`EditReader::read`] found.
 #[derive(Debug, Default)]
 pub struct NewEdits {
-    /// Whether the transcript was rewritten, so that these take the place of all earlier ones.
+    /// Whether the transcript was rewritten, so that `edits` replaces all the edits that were returned before.
     pub replace_earlier: bool,
     pub edits: Vec<Edit>,
 }
 
 impl EditReader {
-    /// Reads what `source` has gained. After an error, the next reading starts over.
+    /// Reads the edits that are new in `source`. After an error, the next call starts from the beginning.
     pub fn read(&mut self, source: &Source) -> Result<NewEdits> {
         if source.is_read(&self.cursor) {
             return Ok(NewEdits::default());
@@ -70,14 +72,16 @@ impl EditReader {
                 self.proposed.insert(call, paths);
             }
             Event::Outcome { call, succeeded, time } => {
-                let mut paths = self.proposed.remove(&call).filter(|_| succeeded).unwrap_or_default();
+                let proposed = self.proposed.remove(&call).unwrap_or_default();
+                let mut paths = if succeeded { proposed } else { Vec::new() };
                 if self.seen.len() >= MAX_SEEN {
                     self.seen.clear();
                 }
                 paths.sort();
                 paths.dedup();
                 for path in paths {
-                    let fingerprint = time.filter(|_| !call.is_empty()).map(|at| hash(format!("{call} {at} {path}")));
+                    let fingerprint =
+                        if call.is_empty() { None } else { time.map(|at| hash(format!("{call} {at} {path}"))) };
                     if fingerprint.is_none_or(|fingerprint| self.seen.insert(fingerprint)) {
                         edits.push(Edit { path: path.into(), cwd: self.cwd.clone(), time, fingerprint });
                     }
@@ -89,7 +93,7 @@ impl EditReader {
 }
 
 impl Edit {
-    /// The file's absolute path. `directory` is the session's, for a transcript that names none.
+    /// The edited file's absolute path. `directory` is the session's directory, used if the transcript names none.
     pub fn absolute(&self, directory: Option<&Path>, home: &Path) -> Option<PathBuf> {
         if let Ok(inside) = self.path.strip_prefix("~") {
             return Some(home.join(inside));

@@ -1,4 +1,4 @@
-//! The one thing that can go wrong here.
+//! This crate's only error: a file could not be read.
 
 /// A file that could not be read.
 #[derive(Debug, thiserror::Error)]
@@ -9,7 +9,7 @@ pub struct ReadError {
 }
 
 impl ReadError {
-    /// Whether the file was read and cannot be parsed, as happens while it is rewritten in place.
+    /// Whether the file was read but could not be parsed, as happens while a client rewrites the file in place.
     pub fn is_torn(&self) -> bool {
         matches!(self.source.kind(), std::io::ErrorKind::UnexpectedEof | std::io::ErrorKind::InvalidData)
     }

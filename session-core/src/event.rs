@@ -1,4 +1,4 @@
-//! What a transcript says, in one vocabulary for every agent.
+//! The events that a transcript is parsed into, which are the same for every agent.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -42,7 +42,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Joins each count with the same count of `other`.
+    /// Applies `join` to each token count and the matching count of `other`.
     #[must_use]
     pub fn combine(self, other: Usage, join: fn(u64, u64) -> u64) -> Usage {
         Usage {
@@ -56,52 +56,52 @@ impl Usage {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// Text in the conversation. `anchor` is the place that a rewind to just before it would name.
+    /// Text in the conversation. `anchor` is the id that an [`Event::Rewind`] to just before this text would name.
     Said {
         role: Role,
         text: String,
         time: Option<Millis>,
         anchor: Option<u64>,
     },
-    /// Text in the conversation that came in tool traffic. Only a reader of turns is given it.
+    /// Conversation text that came inside a tool call or its result. Emitted only when turns are being built.
     Quoted {
         role: Role,
         text: String,
         time: Option<Millis>,
     },
-    /// A command that may have sent mail, and what it printed. Only a reader of turns is given it.
+    /// A shell command that may have sent mail, and its output. Emitted only when turns are being built.
     MailCommand {
         command: String,
         output: String,
         time: Option<Millis>,
     },
-    /// A command that the human typed for the client or its shell. It asks nothing of the model.
+    /// A command that the human typed for the client or its shell. The command asks nothing of the model.
     LocalCommand {
         text: String,
         time: Option<Millis>,
     },
-    /// A tool call, with its main argument. `asks` is whether it puts a question to the human.
+    /// A tool call, with its main argument as `input`. `asks` is whether the call puts a question to the human.
     Call {
         id: String,
         name: String,
         input: String,
         asks: bool,
-        /// Where it runs, if its arguments say.
+        /// The directory in which the call runs, if its arguments name one.
         directory: Option<String>,
         time: Option<Millis>,
     },
-    /// A tool's result, as far as the model is shown it.
+    /// A tool's result, cut to the part that the model is shown.
     Output {
         call: String,
         text: String,
         time: Option<Millis>,
     },
-    /// A call that changes these files if it succeeds. Only [`Detail::Edits`] has it.
+    /// A tool call that changes `paths` if it succeeds. Emitted only at [`Detail::Edits`].
     EditProposed {
         call: String,
         paths: Vec<String>,
     },
-    /// How a call ended. One that was refused has not succeeded. Only [`Detail::Edits`] has it.
+    /// How a tool call ended. A refused call has not succeeded. Emitted only at [`Detail::Edits`].
     Outcome {
         call: String,
         succeeded: bool,
@@ -113,12 +113,12 @@ pub enum Event {
     Unqueued(String),
     /// The model answered a request, so it saw all that came before.
     Reply(Option<Millis>),
-    /// The client is at work, with no prompt of a person's or a peer's. It may never ask the model.
+    /// The client has started a turn with no prompt from a person or a peer. The turn may never reach the model.
     TurnStart(Option<Millis>),
     TurnEnd(Option<Millis>),
-    /// The turn's end was its human's doing, and not the model's.
+    /// The human ended the turn, not the model.
     Cancelled(Option<Millis>),
-    /// A dialog asks the human for consent.
+    /// The dialog with this id has opened, and asks the human for consent.
     DialogOpened(String),
     /// The dialog with this id has been answered.
     DialogClosed(String),
@@ -126,12 +126,12 @@ pub enum Event {
     Team(String),
     /// A request to the model failed, with this error. Some clients record a failure that they go on to retry.
     Failed(String, Option<Millis>),
-    /// A summary has replaced the conversation, so a later reply says nothing about what came before.
+    /// A summary has replaced the conversation, so a later reply does not prove that the model saw earlier text.
     Compacted,
-    /// A summary has replaced only what came before this [`Event::Node`].
+    /// A summary has replaced only the part of the conversation before the [`Event::Node`] with this id.
     CompactedBefore(u64),
-    /// The anchors on the branch that the conversation is on now. Each other turn is abandoned, and these no longer are.
-    /// A turn with no anchor goes with the one before it.
+    /// The anchors of the turns on the conversation's current branch. Turns with these anchors are restored, and turns
+    /// with other anchors are abandoned. A turn with no anchor is treated like the turn before it.
     Branch(HashSet<u64>),
     Title {
         text: String,
@@ -140,31 +140,31 @@ pub enum Event {
     Cwd(String),
     /// The session has entered this worktree, which its client made for it.
     Worktree(String),
-    /// The client has filed the session under this directory. It also does so when it exits from a worktree.
+    /// The client has filed the session under this directory. A client also does that when leaving a worktree.
     Relocated(String),
     GitBranch(String),
-    /// The conversation goes on under this id, unless more of it follows here.
+    /// The conversation continues under this session id, unless a later reply follows in the same transcript.
     ContinuedIn(String),
     PermissionMode {
         mode: String,
         time: Option<Millis>,
     },
-    /// A record that a later one can name as its anchor.
+    /// The id of a record, which a later record can name as its anchor.
     Node(u64),
     /// Gives this anchor to whichever turn comes next.
     Mark(u64),
     /// A record refers to something from before the place where reading began.
     Dangling,
-    /// Abandons the turn with this anchor and all after it.
+    /// Abandons the turn with this anchor, and every later turn.
     Rewind(u64),
-    /// Abandons this many of the latest prompts and all after them.
+    /// Abandons this many of the latest prompts, and every turn after them.
     RewindPrompts(usize),
     /// The agent's own note that the session opened or took up a pull request.
     PullRequest {
         number: u64,
         url: String,
     },
-    /// The tokens of one request. Several records can repeat it under one id.
+    /// The tokens of one request. Several records can repeat the same usage under the same `request` id.
     Usage {
         request: String,
         usage: Usage,
@@ -172,13 +172,13 @@ pub enum Event {
 }
 
 impl Event {
-    /// Whether the conversation has gone on since any earlier [`Event::Failed`].
+    /// Whether this event shows that the conversation has carried on after any earlier [`Event::Failed`].
     pub(crate) fn clears_error(&self) -> bool {
         matches!(self, Event::Reply(_) | Event::Said { role: Role::Human | Role::Peer, .. })
     }
 }
 
-/// How much to decode. Tool traffic is 98% of the bytes, and most readers need none of it.
+/// How much of a transcript to decode. Tool calls and results are 98% of the bytes, and most readers need none of them.
 #[derive(Clone, Copy, Debug)]
 pub enum Detail {
     /// What was said, and only those tool results that contain `marker`.

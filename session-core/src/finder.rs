@@ -1,4 +1,4 @@
-//! The one way to this machine's sessions, across every agent that it is given.
+//! `Finder`, the entry point for listing and looking up this machine's sessions, across all agents.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -19,7 +19,7 @@ use crate::roster::Roster;
 use crate::session::Session;
 use crate::status::Leases;
 
-/// This many look-ups cost less than one search for all sessions.
+/// Up to this many single look-ups cost less than one search for all sessions.
 const FEW_LOOKUPS: usize = 8;
 
 #[derive(Clone, Debug)]
@@ -33,7 +33,8 @@ pub struct Finder {
     lookups: Option<Arc<Mutex<Lookups>>>,
 }
 
-/// Looking up one session lists every agent's folders, so a command that looks up many searches for all of them once.
+/// The state that one command's look-ups share. Looking up one session lists every agent's folders, so after
+/// `FEW_LOOKUPS` look-ups, all sessions are found once and kept.
 #[derive(Debug, Default)]
 struct Lookups {
     made: usize,
@@ -66,13 +67,13 @@ impl Finder {
         self.readers.iter().copied().find(|reader| reader.agent() == agent)
     }
 
-    /// The same finder, whose look-ups may all be answered from one search, until [`Finder::forget_lookups`].
+    /// A copy of this finder that may answer all look-ups from one search, until [`Finder::forget_lookups`] is called.
     #[must_use]
     pub fn for_many_lookups(&self) -> Finder {
         Finder { lookups: Some(Arc::default()), ..self.clone() }
     }
 
-    /// The roster that `make` gives. A finder for many look-ups keeps it for the later ones.
+    /// The roster that `make` returns. A finder from [`Finder::for_many_lookups`] keeps the roster for later calls.
     pub fn kept_roster(&self, make: impl FnOnce() -> Roster) -> Arc<Roster> {
         let lookups = || self.lookups.as_ref().map(|lookups| lookups.lock().unwrap_or_else(PoisonError::into_inner));
         let kept = lookups().and_then(|lookups| lookups.described.clone());
@@ -83,14 +84,14 @@ impl Finder {
         roster
     }
 
-    /// Makes the next look-ups current, here and in every clone.
+    /// Drops the kept search results, in this finder and all its clones, so that the next look-up is current.
     pub fn forget_lookups(&self) {
         if let Some(lookups) = &self.lookups {
             *lookups.lock().unwrap_or_else(PoisonError::into_inner) = Lookups::default();
         }
     }
 
-    /// Counts a look-up, and returns the census once that is worth having.
+    /// Counts a look-up. After `FEW_LOOKUPS` of them, returns the kept result of one search for all sessions.
     fn census(&self) -> Option<Arc<Census>> {
         let mut lookups = self.lookups.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
         lookups.made += 1;
@@ -108,7 +109,8 @@ impl Finder {
         lookups.census.clone()
     }
 
-    /// Every session, described. `progress` gets the bytes read and to be read, if the cache has to catch up.
+    /// Every session, with its title, directory and times filled in. If the cache has to catch up, `progress` gets the
+    /// bytes read so far, and the total to read.
     pub fn roster(&self, cache: &Cache, progress: &(dyn Fn(u64, u64) + Sync)) -> Roster {
         let (mut roster, packed) = parallel::join(|| self.starting_with(""), || cache.packed_summaries());
         cache.sweep(&roster.sessions.iter().flat_map(|session| &session.copies).collect::<Vec<_>>());
@@ -116,34 +118,39 @@ impl Finder {
         roster
     }
 
-    /// Fills in titles, directories and times, and picks each session's current copy.
+    /// Fills in each session's title, directory and times, and picks the current copy of its transcript.
     pub fn describe(&self, roster: &mut Roster, cache: &Cache) {
-        // The pack is longer to read than a few entries are.
+        // For a few sessions, opening their cache entries is faster than reading the whole pack.
         let count = roster.sessions.len();
         let packed = if is_worth_writing(count, count) { cache.packed_summaries() } else { Vec::new() };
         roster.describe(&self.machine, &self.readers, cache, packed, &|_, _| {});
     }
 
-    /// The sessions whose ids start with `prefix`, not yet described.
+    /// The sessions whose ids start with `prefix`, without the fields that [`Finder::describe`] fills in.
     pub fn starting_with(&self, prefix: &str) -> Roster {
-        if let Some(census) = (!prefix.is_empty()).then(|| self.census()).flatten() {
+        if !prefix.is_empty()
+            && let Some(census) = self.census()
+        {
             let matches = census.sessions.range(prefix.to_owned()..).take_while(|(id, _)| id.starts_with(prefix));
             return Roster { sessions: matches.map(|(_, session)| session.clone()).collect(), ..Roster::default() };
         }
         self.search(None, Wanted { prefix, exact: false })
     }
 
-    /// One session, not yet described. Knowing its agent saves looking in the others' folders.
+    /// The session `id`, without the fields that [`Finder::describe`] fills in. Giving `agent` saves looking in the
+    /// other agents' folders.
     pub fn session(&self, agent: Option<Agent>, id: &str) -> Option<Session> {
         self.look_up(agent, id).0
     }
 
-    /// As [`Finder::session`], with what may have hidden its client from that same search.
+    /// As [`Finder::session`], but also returns any half-written registry entry that the same search met, since that
+    /// entry may hide the session's client.
     pub fn look_up(&self, agent: Option<Agent>, id: &str) -> (Option<Session>, Option<TornEntry>) {
         match self.census() {
             Some(census) => (census.sessions.get(id).cloned(), census.torn_entry.clone()),
             None if is_valid_id(id) => {
-                // A reader may make a path from the id, and find the transcript of one that differs from it by case.
+                // A reader may build a path from the id. On a file system that ignores case, that path can lead to the
+                // transcript of another id that differs only by case.
                 let is_anothers = |session: &Session| {
                     session.clients.is_empty() && session.transcript().is_some_and(|source| is_misspelled(&source.path))
                 };
@@ -160,7 +167,7 @@ impl Finder {
         Roster::find(&self.machine, &self.agents, &readers, wanted, &self.leases.survey(wanted))
     }
 
-    /// The recorded owners of one session.
+    /// The processes that are recorded as having had `session` open.
     pub fn owners_of(&self, session: &str) -> Vec<Client> {
         if let Some(census) = self.census() {
             return census.owners.get(session).cloned().unwrap_or_default();
@@ -170,14 +177,14 @@ impl Finder {
         owners
     }
 
-    /// The session that a running process is recorded to have open.
+    /// The owner record of the running process `pid`, which says what session the process has open.
     pub fn owned_by(&self, pid: u32) -> Option<Client> {
         let files = owners::entries(&self.machine).ok()?;
         let mut clients = files.iter().filter(|file| file.pid == pid).filter_map(|file| file.read(&self.agents).ok());
         clients.find(|client| client.liveness == Liveness::Alive)
     }
 
-    /// Records `ownership`, and returns the session that its process had open before, if that was another.
+    /// Records `ownership`. If the session replaces another that the same process had open, returns the other's id.
     pub fn record_owner(&self, ownership: &Ownership<'_>) -> io::Result<Option<String>> {
         let &Ownership { agent, session, .. } = ownership;
         let is_replaced = |old: &str| {

@@ -1,4 +1,4 @@
-//! A hash of a transcript's bytes that grows with the transcript, and shows an edit that kept the length.
+//! A hash of a transcript that can be extended as the file grows. The hash detects even an edit that keeps the length.
 
 use std::io;
 use std::ops::Range;
@@ -10,10 +10,10 @@ use xxhash_rust::xxh64::xxh64;
 use crate::machine::open_regular;
 use crate::transcript::Source;
 
-/// The bytes behind the last whole block are within a cursor's seal.
+/// Only whole blocks are hashed. The bytes after the last whole block are covered by the cursor's `seal`.
 const BLOCK_BYTES: u64 = 4096;
 const BLOCKS_A_READ: u64 = 64;
-/// The first prompt, which a list shows, is within this many blocks.
+/// How many blocks count as the transcript's start. The first prompt, which a list shows, is within them.
 const START_BLOCKS: u64 = 64;
 
 /// How much of a transcript to check.
@@ -23,7 +23,7 @@ pub(crate) enum Extent {
     Whole,
 }
 
-/// Sums of the blocks' hashes. Unlike one running hash, a sum can be stored and added to.
+/// Sums of the hashes of a transcript's blocks. Unlike a running hash, a sum can be stored and added to later.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Fingerprint {
     blocks: u64,
@@ -32,9 +32,9 @@ pub(crate) struct Fingerprint {
 }
 
 impl Fingerprint {
-    /// Takes in the blocks that `source` has gained. If they cannot be read, a later call does.
+    /// Adds the blocks that are new in `source`. If the blocks cannot be read now, a later call adds them.
     pub fn extend(&mut self, source: &Source) {
-        // Any other transcript is parsed afresh each time that it changes.
+        // A transcript that is not seekable needs no fingerprint: it is parsed afresh each time that it changes.
         if source.is_seekable()
             && let Ok(longer) = self.with(source, self.blocks..source.stamp.bytes / BLOCK_BYTES)
         {

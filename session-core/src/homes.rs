@@ -1,4 +1,5 @@
-//! The homes that `ccmail setup` has been run for. Only its record knows of those that another shell's variable named.
+//! Lists an agent's home folders, including each that `ccmail setup` has been run for. A home that was named by another
+//! shell's variable is known only from set-up's record.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use crate::agent::Agent;
 use crate::machine::{Machine, open_regular};
 use crate::transcript::Stamp;
 
-/// As much of set-up's record as says which files were written for which agents.
+/// The part of set-up's record that says which files were written for which agents.
 #[derive(Default, Deserialize)]
 struct Record {
     files: BTreeMap<PathBuf, Users>,
@@ -23,7 +24,8 @@ struct Users {
 }
 
 impl Agent {
-    /// The home that this process's variables name, and then each other one that was set up and still exists.
+    /// The agent's homes: first the one that this process's variables name, then each other home that was set up and
+    /// still exists.
     pub fn homes(self, machine: &Machine) -> Vec<PathBuf> {
         let mut homes = vec![self.home(machine)];
         let Some(own_file) = self.facts().set_up_file.map(Path::new) else { return homes };
@@ -31,14 +33,17 @@ impl Agent {
             let own = record.files.iter().filter(|(_, users)| users.agents.iter().any(|name| name == self.name()));
             for (path, _) in own.filter(|(path, _)| path.ends_with(own_file)) {
                 let home = path.ancestors().nth(own_file.components().count());
-                homes.extend(home.filter(|home| *home != homes[0] && home.is_dir()).map(Path::to_owned));
+                if let Some(home) = home.filter(|home| *home != homes[0] && home.is_dir()) {
+                    homes.push(home.to_owned());
+                }
             }
         });
         homes
     }
 }
 
-/// The record holds a copy of each file, so it is parsed again only when it has changed.
+/// Calls `visit` with set-up's record. The record holds a copy of each file that set-up wrote and so is large, and is
+/// parsed again only when it has changed.
 fn with_record(path: &Path, visit: impl FnOnce(&Record)) {
     static LAST: Mutex<Option<(Stamp, Record)>> = Mutex::new(None);
     let Ok(stamp) = path.metadata().map(|meta| Stamp::of(&meta)) else { return };

@@ -1,6 +1,6 @@
-//! Ids, as they stand in paths and as they are compared in bulk.
+//! Checks that a session id is safe to use in a path, and hashes ids for fast comparison.
 
-/// Whether `id` may name a session, and so be part of a path.
+/// Whether `id` is a valid session id, and so is safe as part of a path.
 pub fn is_valid_id(id: &str) -> bool {
     id.len() <= 128
         && id.starts_with(|c: char| c.is_ascii_alphanumeric())

@@ -1,7 +1,8 @@
-//! Who is calling.
+//! Works out which session is running the current command.
 //!
-//! An environment variable names an ancestor, not the caller: an agent started from inside another inherits the outer
-//! one's. So the ancestors are walked, nearest first, until one is known to own a session.
+//! An agent's environment variable may name an outer session and not the caller, because an agent started from inside
+//! another inherits the outer agent's variables. So the ancestor processes are walked, nearest first, until one is
+//! known to own a session.
 
 use std::path::PathBuf;
 
@@ -22,9 +23,9 @@ pub struct Caller {
     pub id: String,
     pub agent: Agent,
     pub evidence: String,
-    /// The agent's own record of the session, if there is one.
+    /// The calling session's client, as its registry entry or owner record describes it, if there is such a record.
     pub client: Option<Client>,
-    /// That record, if it cannot be read just now.
+    /// The client's registry entry, if the entry is half written and cannot be read just now.
     pub torn_entry: Option<TornEntry>,
 }
 
@@ -39,7 +40,7 @@ pub enum Identity {
     },
 }
 
-/// What the environment says about one agent.
+/// What the environment variables say about one agent: the session id and the client's pid.
 pub(crate) struct Claim {
     pub agent: Agent,
     pub id: Option<String>,
@@ -70,7 +71,7 @@ impl Claim {
     }
 }
 
-/// One folder in which an agent's clients describe themselves.
+/// One home folder in which each of an agent's clients keeps a file about itself.
 struct Registry {
     reader: &'static dyn Reader,
     home: PathBuf,
@@ -86,10 +87,11 @@ impl Registry {
     }
 }
 
-/// What one ancestor is.
+/// What one ancestor process means for identifying the caller.
 enum Ancestor {
     Owner(Box<Caller>),
-    /// An agent's process that left no trace in the environment. It hides any owner above it.
+    /// An agent's process whose session is unknown. The caller may belong to that session, so an owner further up
+    /// cannot be taken for the caller.
     Stranger(Agent),
     Other,
 }
@@ -112,7 +114,7 @@ fn decide(finder: &Finder, claims: &[Claim], candidates: &mut Vec<Caller>) -> Re
     for &reader in finder.readers() {
         registries.extend(reader.registries(&finder.machine).into_iter().map(|home| Registry { reader, home }));
     }
-    // With no claim and no record, no ancestor can turn out to be an owner.
+    // With no agent's variables, no owner record and no registry, no ancestor can turn out to own a session.
     if claims.is_empty() && records.is_empty() && registries.is_empty() {
         return Ok(None);
     }
@@ -133,14 +135,15 @@ fn decide(finder: &Finder, claims: &[Claim], candidates: &mut Vec<Caller>) -> Re
         }
     }
     let mut claims: Vec<&Claim> = claims.iter().collect();
-    // Under an agent that is not known, a leaked variable must not make the caller pass for a person.
+    // Ignore leaked variables, except under an agent process whose session is unknown. Ignoring them there would make
+    // that agent's command look like a person's.
     claims.retain(|claim| stranger.is_some() || !is_leaked(finder, claim));
     candidates.retain(|candidate| claims.iter().any(|claim| claim.agent == candidate.agent));
     match claims[..] {
         [] => Ok(None),
         [only] => {
             let mut caller = only.caller("the only claim")?;
-            // Inside a sandbox the client's process is out of sight, and its registry entry is not.
+            // Inside a sandbox the client's process is hidden, but its registry entry can still be read.
             for registry in &registries {
                 match only.pid.map_or(Ok(None), |pid| registry.entry(pid)) {
                     Ok(Some(client)) if client.session == caller.id && client.liveness != Liveness::Dead => {
@@ -179,10 +182,13 @@ fn examine(
     for registry in registries {
         match registry.entry(pid) {
             Ok(Some(client)) if client.liveness == Liveness::Alive => return Ok(owner(client, "the registry entry")),
-            // The variable names this pid, and the registry shows that it meant an earlier process.
+            // The registry entry for this pid is stale, so a variable that names the pid meant an earlier process.
             Ok(Some(stale)) => named = named.filter(|claim| claim.agent != stale.agent),
             Ok(None) => {}
-            Err(error) => (unreadable, torn_entry) = (Some(error.to_string()), registry.torn_entry(&error)),
+            Err(error) => {
+                unreadable = Some(error.to_string());
+                torn_entry = registry.torn_entry(&error);
+            }
         }
     }
     for record in records.iter().filter(|record| record.pid == pid) {
@@ -212,7 +218,8 @@ fn examine(
             }
         }
     };
-    // An agent started by another of its kind has the outer session's id in its own environment.
+    // An agent started by another of the same kind has the outer session's id in its own environment, so that id does
+    // not identify the inner session.
     let facts = claim.agent.facts();
     if facts.may_inherit_id && claim.id.is_some() && process::variable(pid, facts.id_variable) == claim.id {
         return Err(format!("{} was inherited by the nearest {} process", facts.id_variable, claim.agent.title()));

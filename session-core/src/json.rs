@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use crate::event::Millis;
 use crate::id::hash;
 
-/// An undecoded value. The default stands for one that is absent.
+/// An undecoded JSON value. `Raw::default()` stands for an absent value.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Raw<'a>(pub &'a str);
 
@@ -35,17 +35,18 @@ impl<'a> Raw<'a> {
         self.0.starts_with('"')
     }
 
-    /// Whether the undecoded JSON holds `text`. Inside a string, a quote is escaped and so matches none.
+    /// Whether the undecoded JSON contains `text`. A quote inside a JSON string is escaped, so a quoted key or value in
+    /// `text` never matches inside a string.
     pub fn contains(self, text: &str) -> bool {
         memchr::memmem::find(self.0.as_bytes(), text.as_bytes()).is_some()
     }
 
-    /// This value, or `other` if it is absent.
+    /// This value, or `other` if this value is absent or null.
     pub fn or(self, other: Raw<'a>) -> Raw<'a> {
         if self.is_present() { self } else { other }
     }
 
-    /// A string that is known to need no decoding, such as a type or an id.
+    /// The content of a string that is known to need no unescaping, such as a type or an id.
     pub fn word(self) -> &'a str {
         self.0.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or("")
     }
@@ -82,7 +83,7 @@ impl<'a> Raw<'a> {
 
     pub fn objects(self) -> impl Iterator<Item = Object<'a>> {
         let mut rest = self.0.strip_prefix('[').unwrap_or("");
-        // One is decoded at a time, since a line can hold millions.
+        // Decode one object at a time, since a line can hold millions.
         std::iter::from_fn(move || {
             rest = rest.trim_start_matches([',', ' ', '\n', '\r', '\t']);
             if rest.starts_with('{') { take_value(&mut rest) } else { take_value(&mut rest).map(Raw::object) }
@@ -98,19 +99,19 @@ impl<'a> Raw<'a> {
         blocks.collect::<Vec<_>>().join("\n")
     }
 
-    /// What `read` makes of a tool call's arguments, which may be an object, or one encoded in a string.
+    /// Calls `read` on a tool call's arguments, which may be a JSON object, or a string that holds one.
     pub fn with_arguments<T>(self, read: impl FnOnce(&Object<'_>) -> T) -> T {
         if self.is_string() { read(&Raw(&self.string()).object()) } else { read(&self.object()) }
     }
 
-    /// The directory in which a tool call's arguments ask for it to run.
+    /// The working directory that a tool call's arguments ask for.
     pub fn directory_argument(self) -> Option<String> {
         const KEYS: [&str; 3] = ["workdir", "dir_path", "directory"];
         let named = |arguments: &Object<'_>| KEYS.iter().map(|key| arguments.string(key)).find(|path| !path.is_empty());
         self.contains("dir").then(|| self.with_arguments(named))?
     }
 
-    /// The argument that says most about a tool call. The arguments may be an object, or one encoded in a string.
+    /// The argument that says most about a tool call. The arguments may be a JSON object, or a string that holds one.
     pub fn main_argument(self) -> String {
         if self.is_string() {
             let text = self.string();
@@ -141,7 +142,7 @@ impl<'a> Raw<'a> {
     }
 }
 
-/// Decodes the value that `json` starts with, and moves past it.
+/// Decodes the first value in `json`, and advances `json` past that value.
 fn take_value<'a, T: Deserialize<'a>>(json: &mut &'a str) -> Option<T> {
     let mut values = serde_json::Deserializer::from_str(json).into_iter();
     let value = values.next()?.ok()?;
@@ -195,7 +196,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
     }
 }
 
-/// Decodes a string through bytes, which is the one way that serde_json accepts a lone surrogate.
+/// Decodes a JSON string as bytes, which is the only way that serde_json accepts a lone surrogate.
 struct Lossy;
 
 impl Visitor<'_> for Lossy {

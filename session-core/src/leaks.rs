@@ -1,4 +1,5 @@
-//! Variables that have outlived their session, as they do in a tmux server or an editor that the session started.
+//! Detects an agent's environment variables that have leaked out of their session, as into a tmux server or an editor
+//! that the session started.
 
 use std::os::unix::fs::OpenOptionsExt;
 
@@ -10,11 +11,13 @@ use crate::finder::Finder;
 use crate::identity::Claim;
 use crate::process::{self, Inspection, Process};
 
-/// Whether `claim`, whose session's process is no ancestor of this one, is known to say nothing of the caller.
+/// Whether the variables in `claim` are known to be leaked, and so say nothing about the caller. Call this only when
+/// the claimed session's process is not an ancestor of this process.
 ///
-/// An id alone is no such knowledge: a script may set it on purpose.
+/// A session id with no other evidence does not count as leaked, because a script may set the id on purpose.
 pub(crate) fn is_leaked(finder: &Finder, claim: &Claim) -> bool {
-    // A sandbox hides the session's process, and lasts no longer than the command that the session has put in it.
+    // In a sandbox the variables are not leaked. The sandbox only hides the session's process, and lasts no longer than
+    // the command that the session runs in it.
     if process::is_sandboxed(finder.agents()) {
         return false;
     }
@@ -29,11 +32,12 @@ fn has_client(finder: &Finder, claim: &Claim, id: &str) -> bool {
 fn has_ended(finder: &Finder, claim: &Claim) -> bool {
     let Some(id) = &claim.id else { return claim.pid.is_some_and(|pid| Process::inspect(pid) == Inspection::Gone) };
     let mut owners = finder.owners_of(id);
-    // A session that was resumed has had several processes, and the variables are those of one.
+    // A resumed session has had several processes. Keep only the process that the variables came from.
     owners.retain(|owner| claim.pid.is_none_or(|pid| owner.pid.is_none_or(|recorded| recorded == pid)));
     let have_owners_ended = !owners.is_empty() && owners.iter().all(|owner| owner.liveness == Liveness::Dead);
     match claim.pid.map(Process::inspect) {
-        // A container that was given the variables sees the client's record, and not its process.
+        // A container that was given the variables sees the client's record but not its process, so a missing process
+        // is not enough.
         Some(Inspection::Gone) => finder
             .session(Some(claim.agent), id)
             .is_none_or(|session| session.clients.iter().all(|client| client.pid != claim.pid)),
@@ -44,11 +48,16 @@ fn has_ended(finder: &Finder, claim: &Claim) -> bool {
     }
 }
 
-/// Whether this process has a terminal whose first process has the claim's variables, and does not run under its agent.
+/// Whether this process's terminal has inherited the variables in `claim`: the terminal's first process has them, and
+/// does not run under an agent.
 fn terminal_has_inherited(finder: &Finder, claim: &Claim) -> bool {
     let terminal = std::fs::File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open("/dev/tty");
-    let Some(leader) = process::session_leader().filter(|_| terminal.is_ok()) else { return false };
-    // Some agents give each command a terminal, in which a job that the command has left behind goes on.
+    let Some(leader) = process::session_leader() else { return false };
+    if terminal.is_err() {
+        return false;
+    }
+    // Some agents give each command a terminal of its own. A job that such a command leaves running still belongs to
+    // the session.
     let is_agents =
         |process: Process| Some(process.pid) == claim.pid || Agent::of_process(finder.agents(), &process).is_some();
     if process::lineage(leader).any(is_agents) {

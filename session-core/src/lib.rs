@@ -1,4 +1,5 @@
-//! Coding-agent sessions: who is calling, which sessions exist, and what they said. It knows no mail and no agent.
+//! Finds and reads coding-agent sessions: who is calling, which sessions exist, and what they said. This crate knows
+//! nothing about mail, or about any particular agent.
 //!
 //! This crate is internal to ccmail's binaries and offers no public Rust API.
 #![doc(hidden)]

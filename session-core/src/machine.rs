@@ -1,4 +1,4 @@
-//! The user's folders, from the environment.
+//! Finds the user's folders from the environment, and reads and writes small files safely.
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Write};
@@ -40,7 +40,7 @@ impl Machine {
     }
 }
 
-/// A variable that is set and not empty.
+/// The value of the environment variable `name`, if it is set and not empty.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into_owned())
 }
@@ -49,7 +49,7 @@ pub fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).and_then(|value| std::path::absolute(value).ok())
 }
 
-/// Opens a regular file. A FIFO in its place is an error, not a hang.
+/// Opens a regular file. If `path` is a FIFO, this fails instead of hanging.
 pub fn open_regular(path: &Path) -> io::Result<File> {
     let file = OpenOptions::new().read(true).custom_flags(nix::fcntl::OFlag::O_NONBLOCK.bits()).open(path)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
@@ -57,7 +57,8 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 
 pub const MAX_SMALL_BYTES: usize = 16 << 20;
 
-/// Reads a settings or status file. One over 16 MiB is an error, since its start could pass for all of it.
+/// Reads a settings or status file. A file over 16 MiB is an error, since a truncated read could be mistaken for the
+/// whole file.
 pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(2048);
     open_regular(path)?.take(MAX_SMALL_BYTES as u64 + 1).read_to_end(&mut bytes)?;
@@ -68,16 +69,16 @@ pub fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
-/// Whether the file at `path` has a name that differs from the one in `path` by case, which its file system ignores.
+/// Whether the file's real name differs in case from the name in `path`, on a file system that ignores case.
 pub(crate) fn is_misspelled(path: &Path) -> bool {
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return false };
-    // Listing the folder is slow, so one look-up first rules out the usual file system.
+    // Listing the folder is slow, so one look-up first rules out a case-sensitive file system.
     let ignores_case = folder.join(name.to_ascii_uppercase()).exists();
     ignores_case
         && std::fs::read_dir(folder).is_ok_and(|entries| entries.flatten().all(|entry| entry.file_name() != name))
 }
 
-/// Replaces a file that only this user may read. Readers see the old content or the new, never a mix.
+/// Atomically replaces the file at `path` with `parts`, readable only by this user.
 pub fn write_private(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;

@@ -1,4 +1,4 @@
-//! Which process owns which session, as ccmail's hooks record it for agents that keep no registry of their own.
+//! Owner records: which process has which session open. ccmail's hooks write them for agents that keep no registry.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -31,7 +31,7 @@ struct OwnerRecord {
     left: bool,
 }
 
-/// A record's file, named `<pid>.<session>`.
+/// The file of one owner record, named `<pid>.<session>`.
 pub(crate) struct OwnerFile {
     pub pid: u32,
     session: String,
@@ -88,7 +88,7 @@ pub(crate) fn clients(machine: &Machine, agents: &[Agent], prefix: &str) -> Vec<
         .collect()
 }
 
-/// What is recorded now of process `pid` and `session`.
+/// Reads the owner record for process `pid` and `session`.
 pub(crate) fn client(machine: &Machine, agents: &[Agent], pid: u32, session: &str) -> Option<Client> {
     OwnerFile { pid, session: session.to_owned(), path: record_path(machine, pid, session) }.read(agents).ok()
 }
@@ -97,7 +97,7 @@ fn record_path(machine: &Machine, pid: u32, session: &str) -> PathBuf {
     machine.state_path(StateEntry::Owners).join(format!("{pid}.{session}"))
 }
 
-/// Marks the records of `owner`, which has ended. A sandbox cannot find that out for itself.
+/// Marks the records of `owner` as ended, because a command in a sandbox cannot see that the process has gone.
 pub(crate) fn record_end(machine: &Machine, owner: &Process) -> io::Result<()> {
     for entry in entries(machine)?.iter().filter(|entry| entry.pid == owner.pid) {
         if let Some(record) = entry.record().ok().filter(|record| record.start == owner.start) {
@@ -107,18 +107,19 @@ pub(crate) fn record_end(machine: &Machine, owner: &Process) -> io::Result<()> {
     Ok(())
 }
 
-/// That a process has a session open.
+/// The fact that the process `owner` has `session` open.
 pub struct Ownership<'a> {
     pub agent: Agent,
     pub session: &'a str,
     pub owner: &'a Process,
-    /// Where the agent says that the session's transcript is. A setting or a flag can put it anywhere.
+    /// The transcript's path, as the agent reports it. A setting or a flag can put the transcript anywhere.
     pub transcript: Option<&'a Path>,
-    /// Whether ccmail's hooks announce mail in it.
+    /// Whether ccmail's hooks announce mail in the session.
     pub hooked: bool,
 }
 
-/// Records `ownership`, and returns the session that its process had open before, if that `is_replaced`.
+/// Records `ownership`. If the same process had another session open, and `is_replaced` accepts that session, marks it
+/// as left and returns its id.
 pub(crate) fn record(
     machine: &Machine,
     agents: &[Agent],

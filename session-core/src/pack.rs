@@ -1,4 +1,5 @@
-//! One file with a small record for each transcript, since opening a file for each is most of a list or a search.
+//! A pack: one file with a small record for each transcript. Without packs, a list or a search spends most of its time
+//! opening a cache entry for each transcript.
 //!
 //! A pack only repeats what the cache's entries say. So a record that is missing, stale or damaged costs only time.
 
@@ -11,10 +12,10 @@ use xxhash_rust::xxh64::xxh64;
 use crate::machine::{open_regular, write_private};
 
 const MAX_RECORD_BYTES: u64 = 1 << 20;
-/// So few entries can be opened one by one.
+/// Up to this many cache entries are cheap enough to open one by one.
 const FEW: usize = 16;
 
-/// Which transcript a record is for, and in which state.
+/// Which transcript a record is for (`key`), and which state of that transcript (`version`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Label {
     pub key: u64,
@@ -25,7 +26,8 @@ pub(crate) type Record = (Label, Vec<u8>);
 
 pub(crate) struct Pack(pub PathBuf);
 
-/// Whether a pack that lacks `missing` of `wanted` records should be written again. Running sessions always lack one.
+/// Whether a pack that lacks `missing` of the `wanted` records is worth rewriting. A few are always missing, because a
+/// running session's transcript keeps changing.
 pub(crate) fn is_worth_writing(missing: usize, wanted: usize) -> bool {
     missing > FEW.max(wanted / 20)
 }
@@ -39,7 +41,7 @@ fn head(label: Label, content: &[u8]) -> [[u8; 8]; 4] {
 }
 
 impl Pack {
-    /// Visits each record, up to the first that is damaged.
+    /// Visits each record in the pack, and stops at the first damaged record.
     pub fn scan(&self, mut visit: impl FnMut(Label, &[u8])) {
         let Ok(file) = open_regular(&self.0) else { return };
         let (mut reader, mut head, mut content) = (BufReader::with_capacity(32 << 10, file), [[0; 8]; 4], Vec::new());
@@ -54,7 +56,7 @@ impl Pack {
         }
     }
 
-    /// Adds `records`, each in place of any earlier one for its transcript.
+    /// Adds `records` to the pack. Each replaces any earlier record for the same transcript.
     pub fn add(&self, records: &[Record]) {
         let (replaced, mut kept) = (HashSet::<u64>::from_iter(records.iter().map(|(label, _)| label.key)), Vec::new());
         self.scan(|label, content| {
@@ -63,7 +65,7 @@ impl Pack {
                 kept.extend(content);
             }
         });
-        // The new records are not copied, since after a first search they are most of its memory.
+        // Borrow the new records instead of copying them: after a first search, they are most of the memory in use.
         let fitting = records.iter().filter(|(_, content)| content.len() as u64 <= MAX_RECORD_BYTES);
         let added: Vec<_> = fitting.map(|(label, content)| (head(*label, content), content)).collect();
         let parts = added.iter().flat_map(|(head, content)| [head.as_flattened(), content]);

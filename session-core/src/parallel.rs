@@ -1,11 +1,11 @@
-//! Spreading a list of files over the machine's cores.
+//! Runs work on several threads, such as reading a list of files.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// Each thread may hold one very long line, so more of them would cost memory for little speed.
+/// Each thread may hold one very long line, so more threads would cost memory for little speed.
 const MAX_THREADS: usize = 4;
 
-/// The results of both, which run side by side where a thread can be had.
+/// Runs `first` and `second` in parallel, or one after the other if no thread can be started. Returns both results.
 pub fn join<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
     std::thread::scope(|scope| {
         let helper = std::thread::Builder::new().spawn_scoped(scope, &second);
@@ -15,7 +15,7 @@ pub fn join<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync
     })
 }
 
-/// `items` mapped through `work`, in their order.
+/// Applies `work` to each of `items` in parallel, and returns the results in the items' order.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     if items.len() < 4 {
         return items.iter().map(work).collect();

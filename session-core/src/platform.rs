@@ -1,27 +1,27 @@
-//! The calls to the system that neither std nor `nix` wraps. All of ccmail's `unsafe` is here.
+//! The system calls that neither std nor `nix` wraps. All of ccmail's `unsafe` code is in this file.
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::libc::{self, c_int};
 
-/// A queue whose length an `ioctl` gives.
+/// A file descriptor's input or output queue, whose length an `ioctl` gives.
 #[derive(Clone, Copy, Debug)]
 pub enum Queue {
     Incoming,
     Outgoing,
 }
 
-/// How many bytes the system counts in one of `file`'s queues. `None` if it will not say.
+/// How many bytes are waiting in one of `file`'s queues. `None` if the system does not say.
 pub fn queued_bytes(file: BorrowedFd<'_>, queue: Queue) -> Option<usize> {
     let request = match queue {
         Queue::Incoming => libc::FIONREAD,
         Queue::Outgoing => libc::TIOCOUTQ,
     };
     let mut count: c_int = -1;
-    // SAFETY: the descriptor is borrowed, so it is open, and both requests write one `c_int` through a pointer to one.
+    // SAFETY: the descriptor is borrowed, so it is open. Both requests write one `c_int`, and `count` is a `c_int`.
     let status = unsafe { libc::ioctl(file.as_raw_fd(), request, &raw mut count) };
-    usize::try_from(count).ok().filter(|_| status == 0)
+    if status == 0 { usize::try_from(count).ok() } else { None }
 }
 
 /// The value of the kernel's variable `name`.
@@ -44,8 +44,8 @@ pub(crate) fn sysctl(name: &mut [c_int]) -> nix::Result<Vec<u8>> {
     Ok(value)
 }
 
-/// Keeps a static glibc to the ways of finding a host that it has built in. It would otherwise load this system's
-/// plug-ins, which may be for another version of it.
+/// Limits a statically linked glibc to its built-in ways of resolving host names. glibc would otherwise load this
+/// system's NSS plug-ins, which may be built for another glibc version.
 pub fn use_built_in_resolver() {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     {

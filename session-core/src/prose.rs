@@ -1,4 +1,4 @@
-//! A transcript's turns, as the cache keeps them.
+//! The binary format in which the cache keeps a transcript's turns.
 
 use crate::conversation::Turn;
 use crate::event::Role;
@@ -6,11 +6,13 @@ use crate::sieve;
 
 const ROLES: [Role; 6] = [Role::Human, Role::Assistant, Role::Peer, Role::Tool, Role::Notice, Role::Sent];
 
-/// The turns, undecoded. Each is four words, then its text, and then its recipients in JSON if it has any.
+/// A transcript's turns, still encoded. Each turn is four 64-bit words (flags, time, anchor and text length), then its
+/// text, and then its recipients in JSON if it has any.
 pub struct Prose(pub(crate) Vec<u8>);
 
 struct EncodedTurn<'a> {
-    /// The length of the recipients, above a byte for the role and for whether it is abandoned.
+    /// The low byte is twice the role, plus 1 if the turn is abandoned. The higher bytes are the length of
+    /// `recipients`.
     flags: u64,
     time: u64,
     anchor: u64,
@@ -57,7 +59,7 @@ impl Prose {
         })
     }
 
-    /// The turns whose UTF-8 text `wanted` accepts. The others are never copied.
+    /// Decodes the turns whose UTF-8 text `wanted` accepts. The other turns are never copied.
     pub fn turns(&self, wanted: impl Fn(&[u8]) -> bool) -> Vec<Turn> {
         self.encoded_turns().filter(|turn| wanted(turn.text)).map_while(EncodedTurn::decode).collect()
     }

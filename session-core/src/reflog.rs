@@ -1,4 +1,4 @@
-//! git's record of how a ref has moved.
+//! Reads a reflog, which is git's record of how a ref has moved.
 
 use std::path::Path;
 
@@ -7,16 +7,16 @@ use crate::machine::read_small;
 
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// The commit that the ref named before, and the one that it names after.
+    /// The commit that the ref named before the move. `new` is the commit that the ref named afterwards.
     pub old: String,
     pub new: String,
-    /// It is in whole seconds.
+    /// When the ref moved. git records only whole seconds.
     pub time: Millis,
-    /// Such as `commit (amend): Fix the cart`.
+    /// The entry's message, such as `commit (amend): Fix the cart`.
     pub action: String,
 }
 
-/// The entries of the reflog at `path`, the oldest first. One that is missing or cannot be read has none.
+/// The entries of the reflog at `path`, the oldest first. A missing or unreadable reflog has no entries.
 pub fn read(path: &Path) -> Vec<Entry> {
     let bytes = read_small(path).unwrap_or_default();
     let entry = |line: gix_ref::file::log::LineRef<'_>| Entry {

@@ -1,6 +1,7 @@
-//! What a client has told ccmail's hook, and leaves out of its transcript: that it shows a dialog, or has gone idle.
+//! Status reports that a client gives ccmail's hook but leaves out of its transcript: a dialog is open, or the client
+//! has gone idle.
 //!
-//! A report counts until the transcript moves on, so one that nothing withdraws does no harm.
+//! A report counts only until the transcript shows later activity, so a report that is never withdrawn does no harm.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -16,7 +17,8 @@ use crate::{StateEntry, hash, process};
 pub struct Report {
     pub sign: Sign,
     pub at: Millis,
-    /// The transcript of the subagent that it is about. The session's own may move on meanwhile.
+    /// The transcript of the subagent that the report is about, if any. Activity in the parent session's transcript
+    /// does not outdate such a report.
     pub subagent: Option<PathBuf>,
 }
 
@@ -24,21 +26,21 @@ pub struct Report {
 #[serde(rename_all = "snake_case")]
 pub enum Sign {
     Dialog {
-        /// What it asks about. It is empty if the client does not say.
+        /// What the dialog asks about. Empty if the client does not say.
         subject: String,
-        /// For a client that runs no hook when its user consents.
+        /// The command whose start shows that the dialog has closed, for a client that runs no hook on consent.
         command: Option<AwaitedCommand>,
     },
     Idle,
 }
 
-/// How to know the process that a client starts once its user has consented.
+/// How to recognise the process that a client starts once its user has consented.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AwaitedCommand {
     pub client_pid: u32,
-    /// When the hook's process started, as [`process::Process::start`] gives that.
+    /// When the hook's process started, in the units of [`process::Process::start`].
     pub asked_at: u64,
-    /// A variable that the session's commands have and its hooks do not, with its value.
+    /// The name and value of an environment variable that the session's commands have and its hooks do not.
     pub variable: (String, String),
 }
 
@@ -50,7 +52,8 @@ impl AwaitedCommand {
     }
 }
 
-/// A session's subagents can each be at a dialog, so its folder has a file for each, and one for the session itself.
+/// The folder of a session's reports. Several subagents can each show a dialog at once, so the folder has a file for
+/// each subagent, and one for the session itself.
 fn folder(machine: &Machine, session: &str) -> Option<PathBuf> {
     is_valid_id(session).then(|| machine.state_path(StateEntry::Reports).join(session))
 }
@@ -63,7 +66,7 @@ fn files(machine: &Machine, session: &str) -> impl Iterator<Item = PathBuf> {
 impl Report {
     /// The last report of the session and of each of its subagents, the latest first.
     ///
-    /// One of a dialog whose command has started is withdrawn.
+    /// A report of a dialog is withdrawn, and left out, once the command that the dialog asked about has started.
     pub fn read_all(machine: &Machine, session: &str) -> Vec<Report> {
         let mut reports = Vec::new();
         for report in files(machine, session).filter_map(|path| Report::read(&path)) {
@@ -91,7 +94,7 @@ impl Report {
         write_private(&path, &[&serde_json::to_vec(self)?])
     }
 
-    /// Removes this report, unless a later one has replaced it.
+    /// Deletes this report's file, unless a later report has replaced it.
     pub fn withdraw(&self, machine: &Machine, session: &str) {
         if let Some(path) = self.path(machine, session).filter(|path| Report::read(path).as_ref() == Some(self)) {
             let _ = std::fs::remove_file(path);
@@ -102,10 +105,12 @@ impl Report {
         for path in files(machine, session) {
             let _ = std::fs::remove_file(path);
         }
-        let _ = folder(machine, session).map(std::fs::remove_dir);
+        if let Some(folder) = folder(machine, session) {
+            let _ = std::fs::remove_dir(folder);
+        }
     }
 
-    /// What its dialog asks about, if the client has said.
+    /// What the reported dialog asks about, if the client has said.
     pub fn subject(&self) -> Option<&str> {
         match &self.sign {
             Sign::Dialog { subject, .. } if !subject.is_empty() => Some(subject),

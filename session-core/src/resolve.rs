@@ -1,4 +1,4 @@
-//! From what a person calls a session to the sessions that it could be.
+//! Finds the sessions that a person could mean by a title, a directory or a branch.
 
 use std::path::Path;
 
@@ -33,7 +33,7 @@ pub fn by_words<'a>(query: &str, sessions: &[&'a Session]) -> Vec<&'a Session> {
     sessions.iter().copied().filter(is_named).collect()
 }
 
-/// The sessions on the branch that `query` names: all of its name, or else whole words of it.
+/// The sessions whose branch is exactly `query`, or else those whose branch has `query` as whole words.
 pub fn by_branch<'a>(query: &str, sessions: &[&'a Session], branches: &Branches) -> Vec<&'a Session> {
     let query = query.trim().to_lowercase();
     let on_branch = |is_named: &dyn Fn(String) -> bool| {
@@ -43,7 +43,8 @@ pub fn by_branch<'a>(query: &str, sessions: &[&'a Session], branches: &Branches)
     if whole.is_empty() { on_branch(&|branch| has_words(&branch, &query)) } else { whole }
 }
 
-/// The sessions that `query` is any part of a name of. Only a reader may act on these.
+/// The sessions whose id starts with `query`, or whose titles, directory or branch contain `query` anywhere. The match
+/// is loose, so only a command that just reads may use it.
 pub fn by_fragment<'a>(query: &str, sessions: &[&'a Session], branches: &Branches) -> Vec<&'a Session> {
     let query = query.trim().to_lowercase();
     let named = |session: &Session| {
@@ -61,9 +62,9 @@ fn other_names(session: &Session) -> impl Iterator<Item = String> {
     session.former_titles.iter().cloned().chain(session.cwd.iter().map(|cwd| cwd.to_string_lossy().into_owned()))
 }
 
-/// Whether `query` is words of the directory's own name or of its repository's, or is the end of its path.
+/// Whether `query` is whole words of the name of `directory` or of its repository, or is the end of its path.
 ///
-/// The other folders on the way, such as `home` and `.claude/worktrees`, say nothing of one session.
+/// The other folders in the path, such as `home` and `.claude/worktrees`, do not tell one session from another.
 fn names_directory(query: &str, directory: &Path) -> bool {
     let is_named = |folder: &Path| folder.file_name().is_some_and(|name| has_words(&name.to_string_lossy(), query));
     is_named(directory)

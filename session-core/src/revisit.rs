@@ -1,4 +1,4 @@
-//! Looking again at a running session, at a cost that does not grow with the number of sessions.
+//! Refreshes what is known of one running session, at a cost that does not grow with the number of sessions.
 
 use crate::client::{Client, Liveness, Status};
 use crate::finder::Finder;
@@ -9,9 +9,9 @@ use crate::session::Session;
 use crate::status::{self, Lease};
 
 impl Finder {
-    /// `earlier` as it is now, from only the files that it was found by. `None` if it has to be searched for again.
+    /// Refreshes the session `earlier` from only the files that it was found in. `None` if a full search is needed.
     ///
-    /// A further client or transcript goes unnoticed, so a caller still searches now and then.
+    /// This misses a new client or a new copy of the transcript, so the caller must still search now and then.
     pub fn revisit(&self, earlier: &Session) -> Option<Session> {
         let (reader, facts) = (self.reader(earlier.agent)?, earlier.agent.facts());
         if earlier.clients.is_empty() || facts.shares_file {
@@ -20,7 +20,7 @@ impl Finder {
         let mut session = earlier.clone();
         for copy in &mut session.copies {
             let stamp = copy.stamp_from(&copy.path.metadata().ok()?);
-            // Where no registry says otherwise, any change may be the one that goes on in another file.
+            // With no registry to say otherwise, any change may mean that the conversation has moved to another file.
             if stamp.inode != copy.stamp.inode || (stamp != copy.stamp && !facts.has_registry) {
                 return None;
             }
@@ -44,7 +44,7 @@ impl Finder {
             *client = now;
         }
         status::settle_by_clients(&mut session, &|_| Lease::Free);
-        // If none of these clients is at work, a further one may be writing the transcript.
+        // If the transcript grew while no known client is busy, an unknown client may be writing to it.
         let has_grown = session.copies.iter().zip(&earlier.copies).any(|(now, then)| now.stamp != then.stamp);
         (!has_grown || session.status == Status::Busy).then_some(session)
     }

@@ -1,4 +1,4 @@
-//! The sessions on this machine, put together from transcripts and live evidence.
+//! The list of this machine's sessions, put together from transcripts and running clients.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -19,13 +19,14 @@ use crate::transcript::Source;
 #[derive(Debug, Default)]
 pub struct Roster {
     pub sessions: Vec<Session>,
-    /// What could not be read, and so may hide a session.
+    /// The files and folders that could not be read, and so may hide a session.
     pub skipped: Vec<ReadError>,
     pub torn_entries: Vec<TornEntry>,
 }
 
 impl Roster {
-    /// The wanted sessions of the agents that `readers` read, not yet described. `agents` are all that are known.
+    /// Finds the wanted sessions of the agents in `readers`, without the fields that `describe` fills in. `agents` is
+    /// every known agent.
     pub(crate) fn find(
         machine: &Machine,
         agents: &[Agent],
@@ -43,7 +44,7 @@ impl Roster {
             reader.discover(machine, wanted, &mut found);
         }
 
-        // Touching new memory is a third of a list's time, so a session takes no more than it needs.
+        // Touching new memory takes a third of a list's time, so allocate no more for a session than it needs.
         found.sources.sort_by_cached_key(|(source, _)| source.id.clone());
         let mut sessions: Vec<Session> = Vec::with_capacity(found.sources.len());
         for (source, without_client) in found.sources {
@@ -74,7 +75,8 @@ impl Roster {
             }
         }
         for session in &mut sessions {
-            // Until the copies are read, the best guess: a stub is small, and of two real copies the newer is in use.
+            // Guess which copy is current, until the copies are read: a small file is a stub, and of two real copies
+            // the newer is in use.
             session.copies.sort_by_key(|copy| std::cmp::Reverse((copy.stamp.bytes > 4096, copy.stamp.modified_ns)));
             if session.clients.iter().any(|client| client.status.is_none()) {
                 session.reports = Report::read_all(machine, &session.id);
@@ -84,7 +86,7 @@ impl Roster {
         Roster { sessions, skipped: found.skipped, torn_entries: found.torn_entries }
     }
 
-    /// Fills in titles, directories and times, and picks each session's current copy.
+    /// Fills in each session's title, directory and times, and picks the current copy of its transcript.
     pub(crate) fn describe(
         &mut self,
         machine: &Machine,
@@ -123,7 +125,8 @@ fn directory(source: &Source, Summary { facts, .. }: &Summary) -> Option<PathBuf
 
 fn describe(session: &mut Session, mut copies: Vec<(Source, Summary)>, cache: &Cache) {
     let is_usable = |source: &Source, summary: &Summary| directory(source, summary).is_some_and(|cwd| cwd.is_dir());
-    // The fuller copy wins, and of two equal ones that whose directory exists. Where they diverge, the one that was used last does.
+    // The copy with more turns is current. Between equal copies, prefer the one whose directory exists. If the copies
+    // have diverged, the one that was used last is current.
     copies.sort_by_key(|(source, summary)| {
         std::cmp::Reverse((
             summary.turns,
@@ -146,12 +149,13 @@ fn describe(session: &mut Session, mut copies: Vec<(Source, Summary)>, cache: &C
         }
     }
 
-    // Other copies' titles count as older, unless one is new to the current copy and was written after it.
+    // Titles from another copy count as older than the current copy's, unless that other copy was written later.
     let mut titles: Vec<(String, bool)> = Vec::new();
     if let Some(((current, summary), others)) = copies.split_first() {
         titles.clone_from(&summary.facts.titles);
         for (source, other) in others {
-            // A copy that has the current title, and another after it, went back to that one.
+            // If the other copy has the current title too, keep all its titles, even known ones: a known title that
+            // follows the current title means that the session went back to the known title.
             let later = other.facts.titles.iter().any(|(title, _)| Some(title) == best_title(&titles).as_ref());
             let unknown: Vec<_> =
                 other.facts.titles.iter().filter(|title| later || !titles.contains(title)).cloned().collect();
@@ -166,8 +170,9 @@ fn describe(session: &mut Session, mut copies: Vec<(Source, Summary)>, cache: &C
         session.last_active = summary.cursor.last_active;
         session.team.clone_from(&summary.facts.team);
         session.continues_in.clone_from(&summary.facts.continues_in);
-        // A turn that a notice started shows in the transcript only with its first reply.
-        session.error = summary.facts.error.clone().filter(|_| session.status != Status::Busy);
+        // A busy session has no error, though its transcript may still end in one: a turn that a notice started shows
+        // there only with its first reply.
+        session.error = if session.status == Status::Busy { None } else { summary.facts.error.clone() };
         session.skipped = summary.cursor.skipped.total();
         session.unknown_shape = summary.cursor.is_unknown_shape();
         if !session.agent.facts().confirms && summary.turns > 0 {

@@ -12,40 +12,40 @@ use crate::transcript::Source;
 pub struct Session {
     pub id: String,
     pub agent: Agent,
-    /// Its transcripts, the current one first. A session that was never prompted has none.
+    /// The copies of the session's transcript, the current copy first. A session that was never prompted has none.
     pub copies: Vec<Source>,
-    /// The clients that have it open, or may have.
+    /// The clients that have the session open, or may have.
     pub clients: Vec<Client>,
     pub status: Status,
-    /// What its client has told a hook, the latest first.
+    /// The status reports that the session's client has given a hook, the latest first.
     pub reports: Vec<Report>,
-    /// The latest of those reports that no transcript has outdated.
+    /// The latest of `reports` that no later activity in a transcript has outdated.
     pub report: Option<Report>,
-    /// Whether it has no known client, and a lease or a fresh transcript suggests that one runs.
+    /// Whether the session has no known client, but its lease or a fresh transcript suggests that a client is running.
     pub may_run_unseen: bool,
-    /// The fields from here on are empty until it has been described.
+    /// The current title. This field and all those below are empty until [`crate::Finder::describe`] fills them in.
     pub title: Option<String>,
-    /// Its other titles, the oldest first.
+    /// The session's other titles, the oldest first.
     pub former_titles: Vec<String>,
     pub opening: Option<String>,
-    /// The team of agents in which it is a teammate.
+    /// The team of agents in which the session is a teammate.
     pub team: Option<String>,
     pub cwd: Option<PathBuf>,
-    /// Every directory that its records name, the latest last.
+    /// Every working directory that the transcript names, the latest last.
     pub directories: Vec<PathBuf>,
-    /// The git branch that its transcript names last. [`crate::Branches`] also asks git.
+    /// The last git branch that the transcript names. [`crate::Branches`] also asks git.
     pub recorded_branch: Option<String>,
     pub last_active: Option<Millis>,
-    /// The time of its latest turn that is no tool call.
+    /// The time of the session's latest turn, not counting tool calls.
     pub last_said: Option<Millis>,
-    /// Whether another copy holds turns that the current one lacks.
+    /// Whether another copy of the transcript holds turns that the current copy lacks.
     pub diverged: bool,
-    /// The id under which its conversation goes on, if its transcript ends by naming one.
+    /// The session id under which the conversation continues, if the transcript ends by naming one.
     pub continues_in: Option<String>,
-    /// The API error in which its last turn ended. A busy session has none.
+    /// The API error in which the session's last turn ended. `None` while the session is busy.
     pub error: Option<String>,
     pub unknown_shape: bool,
-    /// How many lines and records of its transcript were left out, and are not known to be noise.
+    /// How many of the transcript's lines and records were left out because they are damaged or of an unknown kind.
     pub skipped: u64,
 }
 
@@ -81,17 +81,18 @@ impl Session {
         self.copies.first()
     }
 
-    /// When its first transcript was made, which tells a fork from the session whose records it has copied.
+    /// When the session's first transcript was created. A fork copies its parent's records, so only this time tells
+    /// which of the two came first.
     pub fn created_at(&self) -> Option<Millis> {
         self.copies.iter().filter_map(|source| source.format.created_at(source)).min()
     }
 
-    /// When `client` last stated its status, in its own record or to a hook. Its transcript may be behind that.
+    /// When `client` last stated its status, in its registry entry or to a hook. The transcript may lag behind.
     pub fn stated_at(&self, client: &Client) -> Option<Millis> {
         client.status_at.or(self.report.as_ref().map(|report| report.at))
     }
 
-    /// As [`Session::continues_in`], for a session that has not been described. Only the transcript's end is read.
+    /// As [`Session::continues_in`], but works without [`crate::Finder::describe`]. Reads only the transcript's end.
     pub fn successor(&self) -> Option<String> {
         let (transcript, mut next) = (self.transcript().filter(|source| source.is_seekable())?, None);
         let mut note = |event| match event {
@@ -103,7 +104,7 @@ impl Session {
         next
     }
 
-    /// `titles` is oldest first, each with whether a human set it.
+    /// Sets `title` and `former_titles`. `titles` is oldest first, each with whether a human set it.
     pub fn set_titles(&mut self, titles: Vec<(String, bool)>) {
         self.title = best_title(&titles);
         self.former_titles.clear();
@@ -115,7 +116,7 @@ impl Session {
     }
 }
 
-/// The last title that a human set, or else the last one. `titles` is oldest first.
+/// The last title that a human set, or else the last title. `titles` is oldest first.
 pub(crate) fn best_title(titles: &[(String, bool)]) -> Option<String> {
     titles.iter().rev().find(|(_, human)| *human).or(titles.last()).map(|(title, _)| title.clone())
 }

@@ -1,25 +1,27 @@
-//! Ruling a transcript out of a search without reading its prose.
+//! Sieves: small bit sets that rule a transcript out of a search without reading its prose.
 //!
-//! A sieve has one bit set for each run of four characters in the prose, ignoring case. Runs share bits, so a sieve
-//! can say only that a run is absent, or that it may be there.
+//! A sieve has one bit set for each run of four characters in the prose, ignoring case. As in a Bloom filter, runs
+//! share bits, so a sieve can say only that a run is absent, or that the run may be present.
 
 use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 const RUN: usize = 4;
-/// Long prose has most of the runs of four that its language has, and costs most to read. So it gets these too.
+/// The sieve of long prose also records runs of this length. Long prose contains most of its language's four-character
+/// runs, so those rule out little, and long prose costs the most to read.
 const LONG_RUN: usize = 5;
 const LONG_PROSE_BYTES: usize = 64 << 10;
 const MIN_BYTES: usize = 8;
 const MAX_BYTES: usize = 256 << 10;
-/// No letter has more cases than this.
+/// No letter has more case variants than this.
 const MAX_CASES: usize = 4;
 
-/// Maps the cases of a letter to one character. Where it fails to, a search only needs fewer runs.
+/// Maps all cases of a letter to one character. If some letter's cases map to different characters, a search stays
+/// correct, and only requires fewer runs.
 fn fold(character: char) -> char {
     match character {
         _ if character.is_ascii() => character.to_ascii_lowercase(),
-        // It is a case of `s`, and its own lower case.
+        // The long s matches `s` when case is ignored, but `to_lowercase` leaves it unchanged.
         'ſ' => 's',
         _ => character.to_lowercase().next().unwrap_or(character),
     }
@@ -35,7 +37,7 @@ fn runs(folded: impl Iterator<Item = char>, length: usize) -> impl Iterator<Item
     folded.scan(0, roll).skip(length - 1)
 }
 
-/// The sieve of `texts`, which have `length` bytes in all. Its first byte is the length of its longest runs.
+/// Builds the sieve of `texts`, which have `length` bytes in all. The sieve's first byte is the longest run length.
 pub(crate) fn of<'a>(texts: impl Iterator<Item = &'a str>, length: usize) -> Vec<u8> {
     let longest = if length > LONG_PROSE_BYTES { LONG_RUN } else { RUN };
     let mut bits = vec![0_u8; (length / 2).next_power_of_two().clamp(MIN_BYTES, MAX_BYTES)];
@@ -47,7 +49,8 @@ pub(crate) fn of<'a>(texts: impl Iterator<Item = &'a str>, length: usize) -> Vec
             runs(text.chars().map(fold), LONG_RUN).for_each(set);
         }
     }
-    // Prose repeats itself. The halves are merged for as long as at most a third of the bits would be set.
+    // Prose repeats itself, so the bits are often sparse. Halve the sieve, by merging its two halves, for as long as at
+    // most a third of the bits would be set.
     loop {
         let (first, second) = bits.split_at(bits.len() / 2);
         let merged: Vec<u8> = first.iter().zip(second).map(|(a, b)| a | b).collect();
@@ -60,7 +63,7 @@ pub(crate) fn of<'a>(texts: impl Iterator<Item = &'a str>, length: usize) -> Vec
     }
 }
 
-/// What any text has in which a pattern matches.
+/// The runs of characters that a text must contain for a pattern to match it.
 #[derive(Debug)]
 pub enum Needs {
     Run { hash: usize, length: usize },
@@ -69,7 +72,7 @@ pub enum Needs {
 }
 
 impl Needs {
-    /// For a regular expression that ignores case.
+    /// The runs that the regular expression `pattern` requires, ignoring case.
     pub fn of_pattern(pattern: &str) -> Needs {
         let parsed = ParserBuilder::new().case_insensitive(true).utf8(false).build().parse(pattern);
         parsed.map_or(Needs::All(Vec::new()), |hir| Needs::of(&hir))
@@ -104,7 +107,7 @@ impl Needs {
         [RUN, LONG_RUN].into_iter().flat_map(of_length)
     }
 
-    /// Whether the prose that has `sieve` may hold a match.
+    /// Whether the prose from which `sieve` was built may hold a match.
     pub(crate) fn may_be_met_by(&self, sieve: &[u8]) -> bool {
         match self {
             Needs::Run { hash, length } => match sieve {
@@ -119,14 +122,17 @@ impl Needs {
     }
 }
 
-/// The folded text that `hir` matches, if there is only one.
+/// The case-folded text that `hir` matches, if `hir` can match only one such text.
 fn certain_text(hir: &Hir) -> Option<String> {
     match hir.kind() {
         HirKind::Literal(literal) => Some(std::str::from_utf8(&literal.0).ok()?.chars().map(fold).collect()),
         HirKind::Class(Class::Unicode(class)) => {
             let members = class.iter().flat_map(|range| range.start()..=range.end());
             let folded: Vec<char> = members.take(MAX_CASES + 1).map(fold).collect();
-            let first = folded.first().filter(|_| folded.len() <= MAX_CASES)?;
+            if folded.len() > MAX_CASES {
+                return None;
+            }
+            let first = folded.first()?;
             folded.iter().all(|other| other == first).then(|| first.to_string())
         }
         _ => None,

@@ -1,4 +1,4 @@
-//! How an agent's parser reports what it finds.
+//! `Sink`, through which an agent's transcript parser emits events.
 
 use crate::backlog::Backlog;
 use crate::event::{Detail, Event, Millis, Role};
@@ -7,16 +7,16 @@ use crate::skipped::Skipped;
 use crate::tool_words::AwaitedCall;
 use crate::transcript::Source;
 
-/// An error can be a proxy's whole page.
+/// Errors are cut to this length, because an error can be a proxy's whole web page.
 const MAX_ERROR_CHARACTERS: usize = 1000;
 
-/// Where a parser puts what it finds.
+/// Receives a parser's events, and holds the state that the parser keeps from line to line.
 pub struct Sink<'a> {
     /// The transcript that is being read.
     pub source: &'a Source,
     pub detail: Detail,
     pub emit: &'a mut dyn FnMut(Event),
-    /// One word that a parser may carry from line to line. It is saved with the cursor.
+    /// 64 bits of state that a parser may carry from line to line. The value is saved with the cursor.
     pub carry: u64,
     pub last_active: Option<Millis>,
     /// Whether any record had a shape that the parser knows.
@@ -25,7 +25,7 @@ pub struct Sink<'a> {
     pub(crate) skipped: Skipped,
     pub cwd: String,
     branch: String,
-    /// For a reader of turns, the name of the program that sends mail.
+    /// The name of the program that sends mail. Set only when turns are being built.
     pub(crate) mail_program: Option<&'static str>,
     pub(crate) awaited: Vec<AwaitedCall>,
 }
@@ -66,12 +66,12 @@ impl<'a> Sink<'a> {
         (self.emit)(event);
     }
 
-    /// Counts a record, or a part of one, that is left out though it is not known to be noise.
+    /// Counts a record, or part of one, that the parser leaves out because it does not know the `kind`.
     pub fn skip_unknown(&mut self, kind: &str) {
         self.skipped.note_unknown(kind);
     }
 
-    /// Counts what a cursor of the parser's own has left out, in another file of the same conversation.
+    /// Adds what the parser skipped while it read another file of the same conversation with a separate cursor.
     pub fn skip_also(&mut self, skipped: Skipped) {
         self.skipped.add(skipped);
     }
@@ -91,7 +91,8 @@ impl<'a> Sink<'a> {
         }
     }
 
-    /// A prompt in a tree of records. An earlier prompt with the same parent was rewound.
+    /// Emits a prompt from a transcript whose records form a tree. Any earlier prompt with the same `parent` is
+    /// rewound.
     pub fn prompt(&mut self, text: String, time: Option<Millis>, parent: Option<u64>) {
         if let Some(parent) = parent {
             self.push(Event::Rewind(parent));
@@ -118,20 +119,21 @@ impl<'a> Sink<'a> {
         self.push(Event::Reply(time));
     }
 
-    /// The human has ended the turn.
+    /// Emits the end of a turn that the human cancelled.
     pub fn cancelled(&mut self, time: Option<Millis>) {
         self.push(Event::Cancelled(time));
         self.push(Event::TurnEnd(time));
     }
 
-    /// Counts a message whose `content` is neither a string nor a list, so that its words must be somewhere else.
+    /// Counts a message as skipped if `content` is neither a string nor a list, since the message's words must then be
+    /// in a field that the parser does not know.
     pub fn expect_content(&mut self, speaker: &str, content: Raw<'_>) {
         if !content.0.starts_with(['"', '[']) {
             self.skip_unknown(&format!("{speaker} with no content"));
         }
     }
 
-    /// A request to the model has failed. The error is also a notice in the conversation.
+    /// Emits a failed request to the model. The error also becomes a notice in the conversation.
     pub fn failed(&mut self, error: &str, time: Option<Millis>) {
         let error = Some(error.trim()).filter(|error| !error.is_empty()).unwrap_or("the request to the model failed");
         self.say(Role::Notice, error.to_owned(), time);
@@ -148,7 +150,7 @@ impl<'a> Sink<'a> {
         self.find_words_in_call(id, name, input, time);
     }
 
-    /// A tool result. `raw` is its undecoded JSON, and `text` is called only if someone wants it.
+    /// Emits a tool result. `raw` is the result's undecoded JSON, and `text` is called only if the text is needed.
     pub fn output(&mut self, call: &str, raw: &str, text: impl Fn() -> String, time: Option<Millis>) {
         self.active(time);
         self.find_words_in_result(call, &text, time);
@@ -162,7 +164,7 @@ impl<'a> Sink<'a> {
         }
     }
 
-    /// A tool call, with the files that it would change. `paths` is called only if someone wants them.
+    /// Emits the files that a tool call would change. `paths` is called only at [`Detail::Edits`].
     pub fn propose_edit(&mut self, call: &str, paths: impl FnOnce() -> Vec<String>) {
         let mut paths = if self.wants_edits() { paths() } else { return };
         paths.retain(|path| !path.is_empty());
@@ -171,19 +173,19 @@ impl<'a> Sink<'a> {
         }
     }
 
-    /// The end of any tool call, which decides whether the edit that it proposed was made.
+    /// Emits the outcome of any tool call, which decides whether an edit that the call proposed was made.
     pub fn outcome(&mut self, call: &str, succeeded: impl FnOnce() -> bool, time: Option<Millis>) {
         if self.wants_edits() {
             self.push(Event::Outcome { call: call.to_owned(), succeeded: succeeded(), time });
         }
     }
 
-    /// A title that the agent made up.
+    /// Emits a title that the agent made up.
     pub fn title(&mut self, text: String) {
         self.push_title(&text, TitleAuthor::Agent);
     }
 
-    /// A title that the human set, which outranks the agent's.
+    /// Emits a title that the human set, which outranks the agent's titles.
     pub fn human_title(&mut self, text: String) {
         self.push_title(&text, TitleAuthor::Human);
     }

@@ -1,10 +1,10 @@
-//! What a reader has left out of a transcript without knowing it to be noise.
+//! Counts the parts of a transcript that were left out because they are damaged or of an unknown kind.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-/// The most kinds that are named.
+/// The most unknown record kinds that are kept by name.
 const MAX_KINDS: usize = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,7 +13,7 @@ pub struct Skipped {
     pub damaged: u64,
     /// The records, and parts of records, of a kind that the parser does not know.
     pub unknown: u64,
-    /// The first of those kinds.
+    /// The names of the first few unknown kinds.
     pub kinds: BTreeSet<String>,
 }
 

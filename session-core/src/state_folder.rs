@@ -1,13 +1,15 @@
-//! The state folder, `~/.local/state/ccmail`: what it holds, and when each file can go. A sandbox cannot write there.
+//! The state folder, `~/.local/state/ccmail`: what it holds, and when each file can be deleted.
 //!
-//! Every path in the folder comes from here, except those of the proofs, which `mailbox-core` keeps and prunes.
+//! A sandbox cannot write to the folder. Every path in the folder is built in this file, except the paths of proofs,
+//! which `mailbox-core` keeps and prunes.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::machine::Machine;
 
-/// A session that seems gone may only be in a folder that the caller's variables do not lead to.
+/// How long a file is kept when its session is not known to exist. A session that seems gone may only be in a home that
+/// the caller's environment variables do not name.
 const KEEP_IN_DOUBT: Duration = Duration::from_secs(365 * 86_400);
 
 /// A file or a folder in the state folder.
@@ -17,7 +19,7 @@ pub enum StateEntry {
     SetupRecord,
     MachineId,
     Trace,
-    /// Its time says when a link's process was last started.
+    /// A file whose modification time says when a link's process was last started.
     LinkStarted,
     /// `PID.SESSION`: which process has which session open.
     Owners,
@@ -33,7 +35,7 @@ pub enum StateEntry {
     Starts,
     /// `SESSION/…`: what a hook has reported of the session's status.
     Reports,
-    /// `SESSION`: the watcher after whose end the model was asked to start another.
+    /// `SESSION`: the last watcher that ended, or else the client, for which the model was asked to start a watcher.
     AskedToArm,
     /// `READER/SESSION`: what `ccread --new` has printed.
     Bookmarks,
@@ -41,12 +43,13 @@ pub enum StateEntry {
     AgentNotes(&'static str),
 }
 
-/// When [`Machine::sweep_state`] deletes a file. The other entries are needed for good, or their writers delete them.
+/// When [`Machine::sweep_state`] deletes a file. Entries that are not swept are needed for good, or are deleted by the
+/// code that writes them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Retention {
-    /// After a year, unless the file's name is a session that still exists.
+    /// Delete the file after a year, unless it is named after a session that still exists.
     Cautious,
-    /// As `Cautious`, and also as soon as old mail goes if the file is about a session that is gone.
+    /// As `Cautious`. If the file's session is gone, also delete the file once it is older than mail is kept.
     WithSession,
 }
 
@@ -71,12 +74,12 @@ impl StateEntry {
     }
 }
 
-/// What a sweep is told of one name in a path.
+/// Whether the session that a file or folder is named after still exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Existence {
     Exists,
     Gone,
-    /// The name is no agent's session, or may be a session that cannot be seen from here.
+    /// The name is not an agent's session id, or may be the id of a session that this process cannot see.
     CannotTell,
 }
 
@@ -108,7 +111,7 @@ struct Sweep<'a> {
 }
 
 impl Sweep<'_> {
-    /// A file that cannot be deleted is left for the next sweep.
+    /// Deletes the stale files under `folder`. A file that cannot be deleted is left for the next sweep.
     fn folder(&self, folder: &Path, is_of_gone_session: bool) {
         for entry in folder.read_dir().into_iter().flatten().flatten() {
             let Ok(meta) = entry.metadata() else { continue };

@@ -15,35 +15,36 @@ use crate::report::{Report, Sign};
 use crate::session::Session;
 use crate::transcript::Source;
 
-/// A tool call whose transcript was written this recently may be running, in a client of which there is no record.
+/// If a transcript ends in an unfinished tool call and was written within this time, the call may still be running in a
+/// client of which there is no record.
 const LONGEST_CALL: Duration = Duration::from_secs(15 * 60);
 
-/// What a session's lease shows of its client. The lease's lock shows through a sandbox, where a process does not.
+/// What a session's lease shows about its client. A sandbox hides the client's process, but not the lease's lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lease {
-    /// Nothing holds it, or only a program that is no agent's.
+    /// Nothing holds the lease, or only a program that does not belong to an agent.
     Free,
-    /// A watcher holds it that could have outlived the client.
+    /// The lease is held by a watcher that could have outlived the client.
     Held,
-    /// A watcher holds it that ends when the client does.
+    /// The lease is held by a watcher that ends when the client does, so the client is running.
     HeldForClient,
 }
 
 pub type LeaseOf = Box<dyn Fn(&str) -> Lease>;
 
-/// The way to the leases, which are in the mailbox. This crate knows no mail.
+/// Access to the leases. The caller implements this, because leases are in the mailbox and this crate knows no mail.
 pub trait Leases: Debug + Send + Sync {
-    /// Prepares to look at the leases of the wanted sessions.
+    /// Returns a function that gives the lease of any wanted session, by id.
     fn survey(&self, wanted: Wanted<'_>) -> LeaseOf;
 }
 
-/// What one search knows of its sessions, beside their running clients and their transcripts.
+/// The evidence on status that one search has, apart from running clients and transcripts.
 pub(crate) struct Evidence<'a> {
     agents: &'a [Agent],
     lease: &'a dyn Fn(&str) -> Lease,
-    /// For each session, when the latest of its recorded processes started that has ended or left it.
+    /// For each session, the start time of the newest recorded process that has ended or has left the session.
     ended: HashMap<String, u64>,
-    /// The start and the command line of each running process of an agent that holds several sessions.
+    /// The start time and command line of each running process of an agent whose process holds several sessions.
     command_lines: OnceCell<Vec<(u64, Vec<String>)>>,
 }
 
@@ -58,7 +59,8 @@ impl<'a> Evidence<'a> {
         *latest = start.max(*latest);
     }
 
-    /// Whether a later process names the session on its command line. Such a client is recorded at its first prompt.
+    /// Whether a process that is newer than the session's ended clients names the session on its command line. Such a
+    /// process may have resumed the session, and gets an owner record only at its first prompt.
     fn may_be_resumed(&self, session: &Session) -> bool {
         let read = || {
             let holds_several = |process: &Process| {
@@ -75,7 +77,7 @@ impl<'a> Evidence<'a> {
     }
 }
 
-/// Sets the status of `session`, which so far is the one that its transcript was found with.
+/// Sets the final status of `session`. On entry, `session.status` is the status to use if no client was found.
 pub(crate) fn settle(session: &mut Session, evidence: &Evidence<'_>) {
     let lease = evidence.lease;
     if !session.clients.is_empty() {
@@ -85,7 +87,7 @@ pub(crate) fn settle(session: &mut Session, evidence: &Evidence<'_>) {
     } else if evidence.ended.contains_key(&session.id) {
         session.status = Status::Stopped;
     } else if session.status == Status::Stopped && session.agent.facts().has_registry {
-        // Some clients keep no entry, so a missing one shows only what nothing else speaks against.
+        // Some clients keep no registry entry, so a missing entry means "stopped" only if nothing suggests otherwise.
         session.may_run_unseen = lease(&session.id) != Lease::Free || is_in_recent_call(session);
         if session.may_run_unseen {
             session.status = Status::Unknown;
@@ -96,7 +98,8 @@ pub(crate) fn settle(session: &mut Session, evidence: &Evidence<'_>) {
 /// Sets the status of a session that has clients.
 pub(crate) fn settle_by_clients(session: &mut Session, lease: &dyn Fn(&str) -> Lease) {
     let own = session.copies.first();
-    // This is `None` if the transcript cannot be read. A client that states its status spares the reading.
+    // `activity` is `None` if the transcript cannot be read. It is lazy, because the transcript is not needed for a
+    // client that states its own status.
     let activity = LazyCell::new(|| own.map_or(Some(Activity::default()), |own| Activity::briefly(own).ok()));
     let is_current = |report: &&Report| {
         let has_not_moved = |activity: &Activity| Some(report.at) >= activity.changed_at;
@@ -130,7 +133,8 @@ fn subagents_activity(path: &Path, parent: &Source) -> Option<Activity> {
     Activity::briefly(&source).ok()
 }
 
-/// The status of a running client that does not state it: the later of its transcript and its hook's report.
+/// The status of a running client that does not state one: from its hook's report if that is current, and otherwise
+/// from its transcript.
 fn from_records(activity: Option<&Activity>, report: Option<&Report>, client: &Client) -> Status {
     let Some(activity) = activity else { return Status::Unknown };
     let report = report.filter(|report| Some(report.at) >= client.started_at);

@@ -1,4 +1,4 @@
-//! Finding the caller's own transcript and title, without a search and without reading all of it.
+//! Finds the caller's own transcript and title, without a search for sessions and without reading the whole transcript.
 
 use crate::cache::Cache;
 use crate::event::{Detail, Event};
@@ -9,13 +9,13 @@ use crate::sink::Sink;
 use crate::transcript::Source;
 
 impl Caller {
-    /// Its transcript, found without a search where the agent's own record says where it is.
+    /// The caller's transcript. No search is needed if the client's record says where the transcript is.
     pub fn transcript(&self, finder: &Finder) -> Option<Source> {
         let direct = self.client.as_ref().and_then(|client| finder.reader(self.agent)?.transcript_of(client));
         direct.or_else(|| finder.session(Some(self.agent), &self.id)?.copies.into_iter().next())
     }
 
-    /// Its title, at a cost that does not grow with its transcript.
+    /// The caller's title, at a cost that does not grow with the size of the transcript.
     pub fn title(&self, finder: &Finder, cache: &Cache, transcript: Option<&Source>) -> Option<String> {
         let mut titles: Vec<(String, bool)> = self.client.iter().filter_map(|client| client.title.clone()).collect();
         if let Some((source, reader)) = transcript.zip(finder.reader(self.agent)) {
@@ -26,7 +26,7 @@ impl Caller {
     }
 }
 
-/// The titles that the cache knows, and those in the parts of the file that are cheap to search.
+/// The titles that the cache has for `source`, and those in the parts of the file that are cheap to search.
 fn recent_titles(source: &Source, cache: &Cache) -> Vec<(String, bool)> {
     const NEAR_BYTES: u64 = 28 << 10;
     const FAR_BYTES: u64 = 256 << 10;
@@ -57,7 +57,7 @@ fn recent_titles(source: &Source, cache: &Cache) -> Vec<(String, bool)> {
         titles
     };
     let bytes = source.stamp.bytes;
-    // A client repeats a human's title near the end of the file, so this is the usual way out.
+    // A client repeats a human's title near the end of the file, so this first search is usually enough.
     let near = search(bytes.saturating_sub(NEAR_BYTES), bytes);
     if bytes <= NEAR_BYTES || near.iter().any(|(_, human)| *human) {
         return near;
@@ -66,7 +66,7 @@ fn recent_titles(source: &Source, cache: &Cache) -> Vec<(String, bool)> {
         Some(summary) => (summary.facts.titles, summary.cursor.offset()),
         None => (search(0, NEAR_BYTES), 0),
     };
-    // Catching the cache up is a cost paid once, so it is worth it for a gap of moderate size.
+    // Updating the cache is paid for only once, so do it if the unread part of the file is of moderate size.
     if (FAR_BYTES..CATCH_UP_BYTES).contains(&bytes.saturating_sub(read))
         && let Ok((summary, _)) = cache.entry(source)
     {

@@ -1,4 +1,5 @@
-//! The words of a conversation that only its tool traffic holds: plans, questions, subagents' reports and sent mail.
+//! Extracts the conversation text that only tool calls and results hold: plans, questions, subagents' reports and sent
+//! mail.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,36 +7,38 @@ use crate::event::{Event, Millis, Role};
 use crate::json::{Object, Raw};
 use crate::sink::Sink;
 
-/// A call that is interrupted never gets a result, so only this many are waited for.
+/// The most calls that can await a result. An interrupted call never gets one, so the list needs a bound.
 const MAX_AWAITED: usize = 64;
 
-/// A call whose result may be part of the conversation. It is saved with the cursor.
+/// A tool call whose result may be part of the conversation. Awaited calls are saved with the cursor.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct AwaitedCall {
     id: String,
-    /// The command, if it may send mail. Any other call runs a subagent.
+    /// The shell command, for a call that may send mail. `None` for a call that runs a subagent.
     command: Option<String>,
 }
 
 impl Sink<'_> {
-    /// Whether the undecoded `calls` may hold words of the conversation.
+    /// Whether the undecoded tool `calls` may hold conversation text, such as a question or sent mail.
     pub fn may_hold_tool_words(&self, calls: Raw<'_>) -> bool {
         let facts = self.source.agent.facts();
         let mut tools = facts.question_tools.iter().chain(facts.proposal_tools).chain(facts.report_tools);
         self.mail_program.is_some_and(|program| calls.contains(program) || tools.any(|tool| calls.contains(tool)))
     }
 
-    /// Whether any result may hold such words.
+    /// Whether some call still awaits a result that may hold conversation text.
     pub fn awaits_results(&self) -> bool {
         !self.awaited.is_empty()
     }
 
-    /// A call has failed, so its result is no subagent's report. A command can fail and still have sent mail.
+    /// Notes that `call` has failed, so its result is not a subagent's report. A shell command stays awaited, because a
+    /// command can fail and still have sent mail.
     pub fn expect_no_report(&mut self, call: &str) {
         self.awaited.retain(|awaited| awaited.id != call || awaited.command.is_some());
     }
 
-    /// Words that only a reader of turns is given, since they say nothing of the session's status or its receipts.
+    /// Emits conversation text from a tool call or result, but only when turns are being built. Such text says nothing
+    /// about the session's status or its receipts.
     pub fn quote(&mut self, role: Role, text: &str, time: Option<Millis>) {
         if self.mail_program.is_some() && !text.trim().is_empty() {
             self.active(time);
@@ -43,7 +46,8 @@ impl Sink<'_> {
         }
     }
 
-    /// The client's notice that a subagent has finished. As a turn, it is that subagent's `report`.
+    /// Emits the client's `notice` that a subagent has finished. When turns are being built, emits the subagent's
+    /// `report` instead.
     pub fn report(&mut self, notice: String, report: &str, time: Option<Millis>) {
         match self.mail_program {
             Some(_) => self.quote(Role::Peer, report, time),
@@ -81,7 +85,7 @@ impl Sink<'_> {
     }
 }
 
-/// The plan or the questions in a call's arguments. The agents spell these much alike.
+/// The plan or the questions in a call's arguments. All the agents use much the same keys for these.
 fn proposal(arguments: &Object<'_>) -> String {
     let questions: Vec<String> = arguments.get("questions").objects().map(|one| question(&one)).collect();
     if questions.is_empty() { question(arguments) } else { questions.join("\n") }

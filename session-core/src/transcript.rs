@@ -1,4 +1,4 @@
-//! Reading a transcript file: from the start, from where the last read ended, or from near its end.
+//! Reads a transcript file: from the start, from where the last read ended, or from near the end.
 //!
 //! Clients truncate and rewrite the tails of these files, so they are read, never mapped, and a cursor is checked
 //! before it is trusted.
@@ -22,18 +22,18 @@ use crate::sink::Sink;
 use crate::skipped::Skipped;
 use crate::tool_words::AwaitedCall;
 
-/// A longer line is skipped as damaged.
+/// A transcript line that is longer than this is skipped as damaged.
 const MAX_LINE_BYTES: u64 = 64 << 20;
 const FIRST_WINDOW_BYTES: u64 = 32 << 10;
 
-/// What changes when a transcript does.
+/// The file metadata that changes whenever a transcript changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub device: u64,
     pub inode: u64,
     pub bytes: u64,
     pub modified_ns: i64,
-    /// Unlike the modification time, this cannot be set back after a rewrite.
+    /// The inode's change time. Unlike the modification time, the change time cannot be set back after a rewrite.
     pub changed_ns: i64,
 }
 
@@ -48,33 +48,34 @@ impl Stamp {
 
 /// How one agent's transcripts become events.
 ///
-/// Receipts rest on two rules: emit `Reply` only once the model has answered, and give a tool's output only as far as
-/// the model was shown it.
+/// Receipts rest on two rules: emit `Reply` only once the model has answered, and emit only the part of a tool's output
+/// that the model was shown.
 pub trait TranscriptFormat: AgentPart {
     /// Parses one record of a transcript that is a file of JSON lines.
     fn parse(&self, _record: &Object<'_>, _sink: &mut Sink<'_>) {}
 
-    /// Reads what starts between `cursor` and `end`. Only a transcript of another kind needs its own.
+    /// Parses the records that start between `cursor` and `end`. Override this only if the transcript is not JSON
+    /// lines.
     fn read(&self, source: &Source, cursor: &mut Cursor, end: u64, sink: &mut Sink<'_>) -> io::Result<()> {
         source.records(cursor, end, &mut |record| self.parse(record, sink))
     }
 
-    /// The session's directory, given those that its records name.
+    /// The session's directory, given the directories that the transcript's records name.
     fn directory(&self, _source: &Source, recorded: &[String]) -> Option<PathBuf> {
         recorded.last().map(PathBuf::from)
     }
 
-    /// The other files that hold the earlier parts of the conversation. Reading from the start reads them too.
+    /// The other files that hold earlier parts of the conversation. A read from the start includes those files.
     fn earlier_files(&self, _source: &Source) -> Vec<Source> {
         Vec::new()
     }
 
-    /// A file beside the transcript at `path` that [`TranscriptFormat::read`] takes events from too.
+    /// A second file, beside the transcript at `path`, from which [`TranscriptFormat::read`] also takes events.
     fn side_file(&self, _path: &Path) -> Option<PathBuf> {
         None
     }
 
-    /// When the transcript was made, which tells a fork from the session whose records it has copied.
+    /// When the transcript was created. A fork copies its parent's records, so only this time tells which came first.
     fn created_at(&self, source: &Source) -> Option<Millis> {
         let age = source.path.metadata().ok()?.created().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
         age.as_millis().try_into().ok()
@@ -85,7 +86,8 @@ pub trait TranscriptFormat: AgentPart {
         Vec::new()
     }
 
-    /// The same for those that only a reading of whole files finds, such as the ones in the session's own file.
+    /// As [`TranscriptFormat::subagents`], for the subagents that can be found only by reading whole files, such as
+    /// those whose records are in the session's own file.
     fn inline_subagents(&self, _session: &Source) -> Vec<(Source, String)> {
         Vec::new()
     }
@@ -99,15 +101,15 @@ pub struct Source {
     pub id: String,
     pub path: PathBuf,
     pub stamp: Stamp,
-    /// Whether it is a subagent's own, where side-chain records are the conversation.
+    /// Whether this is a subagent's transcript, in which the side-chain records are the conversation.
     pub subagent: bool,
 }
 
-/// How far a transcript has been read, and what was learned of its health.
+/// How far a transcript has been read, the parser's state at that point, and what had to be skipped.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     offset: u64,
-    /// A hash of the file's first bytes and of those just before `offset`.
+    /// A hash of the file's first bytes and of the bytes just before `offset`, which detects a rewrite.
     seal: u64,
     carry: u64,
     #[serde(default, skip_serializing_if = "Backlog::is_empty")]
@@ -130,19 +132,19 @@ impl Cursor {
         self.offset
     }
 
-    /// Whether there was content, and none of it in a shape that this agent is known to write.
+    /// Whether the transcript had content, but no record in a shape that its agent is known to write.
     pub fn is_unknown_shape(&self) -> bool {
         self.records + self.skipped.damaged > 0 && !self.recognised
     }
 }
 
 impl Source {
-    /// A transcript that has not been looked at yet, and so has no stamp.
+    /// A transcript whose file has not been examined yet, and so has an empty stamp.
     pub fn new(format: &'static dyn TranscriptFormat, id: &str, path: PathBuf) -> Source {
         Source { agent: format.agent(), format, id: id.to_owned(), path, stamp: Stamp::default(), subagent: false }
     }
 
-    /// Its stamp, given its file's `meta`. A change in its side file counts as a change in it.
+    /// The transcript's stamp, given its file's `meta`. A change to the side file also changes the stamp.
     pub(crate) fn stamp_from(&self, meta: &Metadata) -> Stamp {
         let mut stamp = Stamp::of(meta);
         if let Some(side_file) = self.side_file() {
@@ -151,7 +153,7 @@ impl Source {
         stamp
     }
 
-    /// Its side file, if it has one now.
+    /// The transcript's side file (see [`TranscriptFormat::side_file`]), if one exists now.
     pub fn side_file(&self) -> Option<Source> {
         let path = self.format.side_file(&self.path)?;
         Some(Source { stamp: Stamp::of(&path.metadata().ok()?), path, ..self.clone() })
@@ -169,17 +171,17 @@ impl Source {
         self.path.extension().is_some_and(|extension| extension == "zst")
     }
 
-    /// Whether reading can start in the middle.
+    /// Whether reading can start in the middle of the file.
     pub(crate) fn is_seekable(&self) -> bool {
         !self.is_compressed() && self.agent.facts().appends
     }
 
-    /// Whether nothing has changed since `cursor` was last moved.
+    /// Whether the transcript is unchanged since `cursor` last read it.
     pub fn is_read(&self, cursor: &Cursor) -> bool {
         cursor.stamp == self.stamp
     }
 
-    /// Whether what `cursor` has read is still there, so that reading can go on from it.
+    /// Whether the part that `cursor` has read is unchanged, so that reading can continue from `cursor`.
     pub fn continues(&self, cursor: &Cursor) -> bool {
         let grew = self.stamp.bytes > cursor.stamp.bytes && self.stamp.inode == cursor.stamp.inode;
         let only_side_file_grew =
@@ -189,7 +191,7 @@ impl Source {
         self.is_read(cursor) || ((grew || only_side_file_grew()) && self.is_seekable() && sealed())
     }
 
-    /// Reads from `cursor` to the end, and moves it there.
+    /// Reads from `cursor` to the end of the transcript, and moves `cursor` to the end.
     pub fn read(&self, cursor: &mut Cursor, detail: Detail, emit: &mut dyn FnMut(Event)) -> Result<()> {
         self.read_until(cursor, u64::MAX, Sink::new(self, detail, emit))
     }
@@ -197,10 +199,14 @@ impl Source {
     pub(crate) fn read_until(&self, cursor: &mut Cursor, end: u64, mut sink: Sink<'_>) -> Result<()> {
         let Cursor { carry, last_active, recognised, .. } = *cursor;
         sink.awaited.clone_from(&cursor.awaited);
-        (sink.carry, sink.last_active, sink.recognised) = (carry, last_active, recognised);
+        sink.carry = carry;
+        sink.last_active = last_active;
+        sink.recognised = recognised;
         sink.backlog.clone_from(&cursor.backlog);
         self.format.read(self, cursor, end, &mut sink).map_err(|source| self.error(source))?;
-        (cursor.carry, cursor.last_active, cursor.recognised) = (sink.carry, sink.last_active, sink.recognised);
+        cursor.carry = sink.carry;
+        cursor.last_active = sink.last_active;
+        cursor.recognised = sink.recognised;
         cursor.backlog = sink.backlog;
         cursor.awaited = sink.awaited;
         cursor.skipped.add(sink.skipped);
@@ -208,13 +214,13 @@ impl Source {
         Ok(())
     }
 
-    /// Hands each record that starts between `cursor` and `end` to `parse`.
+    /// Calls `parse` on each record that starts between `cursor` and `end`.
     pub fn records(&self, cursor: &mut Cursor, end: u64, parse: &mut dyn FnMut(&Object<'_>)) -> io::Result<()> {
         let mut file = open_regular(&self.path)?;
         if self.is_compressed() {
             return lines(BufReader::new(Frames::new(BufReader::new(file))), cursor, end, parse);
         }
-        // A cursor that was placed rather than moved may point into a line.
+        // A cursor that was set to an offset, and did not get there by reading, may point into the middle of a line.
         let placed = cursor.offset > 0 && cursor.seal == 0;
         cursor.offset -= u64::from(placed);
         file.seek(SeekFrom::Start(cursor.offset))?;
@@ -228,7 +234,7 @@ impl Source {
         Ok(())
     }
 
-    /// Cursors ever further from the end. The last is the start of the file.
+    /// Cursors that start ever further back from the end of the file. The last cursor is at the start of the file.
     pub fn windows(&self) -> impl Iterator<Item = Cursor> {
         let bytes = if self.is_seekable() { self.stamp.bytes } else { 0 };
         let sizes = std::iter::successors(Some(FIRST_WINDOW_BYTES), |size| size.checked_mul(4));
@@ -239,7 +245,7 @@ impl Source {
     pub fn cursor_before(&self, time: Millis) -> Result<Cursor> {
         for window in self.windows().filter(|window| window.offset > 0) {
             let (mut probe, mut earlier) = (window.clone(), false);
-            // Only a reply's time is trusted: other records are stamped when they are queued, not when they are written.
+            // Trust only a reply's time: other records are stamped when they are queued, not when they are written.
             let mut note = |event| earlier |= matches!(event, Event::Reply(Some(at)) if at < time);
             let sink = Sink::new(self, Detail::Prose { marker: "\0" }, &mut note);
             self.read_until(&mut probe, window.offset + 8 * FIRST_WINDOW_BYTES, sink)?;
@@ -250,7 +256,7 @@ impl Source {
         Ok(Cursor::default())
     }
 
-    /// Whether the conversation's raw files hold any of `needles`. It may say yes when unsure.
+    /// Whether the conversation's raw files contain any of `needles`. True for a file that cannot be searched as text.
     pub fn may_contain(&self, needles: &[String]) -> Result<bool> {
         for file in self.format.earlier_files(self).iter().chain([self]) {
             if file.file_may_contain(needles)? {
@@ -273,7 +279,7 @@ impl Source {
         Ok(found)
     }
 
-    /// Hands the bytes from `start` to `end` to `visit` until it returns true, in chunks that overlap by 4 KiB.
+    /// Calls `visit` on the bytes from `start` to `end`, in chunks that overlap by 4 KiB, until `visit` returns true.
     pub(crate) fn chunks(&self, mut start: u64, end: u64, visit: &mut dyn FnMut(&[u8]) -> bool) -> io::Result<()> {
         let (file, mut chunk) = (open_regular(&self.path)?, [0; FIRST_WINDOW_BYTES as usize]);
         loop {
@@ -317,7 +323,7 @@ fn lines(
         } else if long.ends_with(b"\n") || is_whole(&long) {
             cursor.skipped.damaged += u64::from(!line(&long, &mut cursor.records, parse));
         } else {
-            // The writer is still at it, unless this is no record at all.
+            // The client is still writing the last line. That is damage only if the file does not start with a record.
             cursor.skipped.damaged += u64::from(cursor.offset == 0 && !long.is_empty() && !long.starts_with(b"{"));
             break;
         }
@@ -334,7 +340,7 @@ fn is_whole(line: &[u8]) -> bool {
     values.peek().is_some() && values.all(|value| value.is_ok())
 }
 
-/// Parses one line, and says whether all of it made sense.
+/// Parses the records on one line. Returns false if any part of the line was damaged.
 fn line(bytes: &[u8], records: &mut u64, parse: &mut dyn FnMut(&Object<'_>)) -> bool {
     let text = std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
     let mut take = |record: Object<'_>| {
@@ -353,12 +359,10 @@ fn line(bytes: &[u8], records: &mut u64, parse: &mut dyn FnMut(&Object<'_>)) -> 
             let Ok(record) = next else {
                 intact = false;
                 let rest = &piece[stream.byte_offset()..];
-                let starts = rest.match_indices("{\"").map(|(at, _)| at).filter(|&at| at > 0).take(200);
-                starts
-                    .into_iter()
-                    .find_map(|at| serde_json::from_str(&rest[at..]).ok())
-                    .into_iter()
-                    .for_each(&mut take);
+                let mut starts = rest.match_indices("{\"").map(|(at, _)| at).filter(|&at| at > 0).take(200);
+                if let Some(record) = starts.find_map(|at| serde_json::from_str(&rest[at..]).ok()) {
+                    take(record);
+                }
                 break;
             };
             take(record);

@@ -1,4 +1,4 @@
-//! `ccmail doctor --self-test`: the promises, tried with the real binaries on the mailbox's own file system.
+//! `ccmail doctor --self-test`: tests ccmail's guarantees with the real binaries, on the mailbox's own file system.
 
 mod rig;
 mod trials;
@@ -19,7 +19,7 @@ use crate::findings::{Finding, Findings};
 use crate::platform::file_system_name;
 use crate::setup::doctor::VERSION;
 
-/// No session's id starts with a dot, so a mailbox takes no notice of such a folder.
+/// The prefix of a scratch folder's name. No session id starts with a dot, so the mailbox ignores such a folder.
 const SCRATCH: &str = ".self-test.";
 const ABANDONED_AFTER: Duration = Duration::from_secs(300);
 const NEEDED_BYTES: usize = 2 << 20;
@@ -29,7 +29,7 @@ pub fn run(context: &Context) -> Vec<Finding> {
     findings.check(|findings| {
         let place = context.mailbox_path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
         findings.ok(describe_system(place)?);
-        // The trials have mailboxes of their own, and would not notice that the real one is refused.
+        // The trials use mailboxes of their own, so check separately that the real mailbox can be opened.
         findings.check(|_| context.mailbox().map(drop));
         let scratch = make_scratch(place)
             .map_err(|error| Failure::at(place)(error).hint("make that folder writable, with room"))?;
@@ -53,7 +53,7 @@ pub fn run(context: &Context) -> Vec<Finding> {
     findings.0
 }
 
-/// Makes the scratch folder, and deletes any that an interrupted run has left.
+/// Makes the scratch folder, and deletes any scratch folder that an interrupted run has left.
 fn make_scratch(place: &Path) -> std::io::Result<TempDir> {
     for entry in std::fs::read_dir(place)?.flatten() {
         let is_old = || modified_at(&entry.path()).is_some_and(|at| since(at) > ABANDONED_AFTER);
@@ -62,11 +62,11 @@ fn make_scratch(place: &Path) -> std::io::Result<TempDir> {
         }
     }
     let scratch = tempfile::Builder::new().prefix(SCRATCH).tempdir_in(place)?;
-    // On a full disk, a trial could not even keep the error that says so.
+    // Check for free space now, because on a full disk a trial could not even save its error message.
     tempfile::tempfile_in(&scratch)?.write_all(&vec![0; NEEDED_BYTES]).map(|()| scratch)
 }
 
-/// What a bug report needs.
+/// The line that a bug report needs: ccmail's version, the operating system and the file system.
 fn describe_system(place: &Path) -> Result<String> {
     let system = nix::sys::utsname::uname().map_err(Failure::no)?;
     let [name, release, machine] =

@@ -1,4 +1,4 @@
-//! A scratch home with a mailbox, and the binaries running in it.
+//! The self-test's rig: a scratch home with a mailbox, in which ccmail's binaries are run.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -17,18 +17,19 @@ use serde_json::Value;
 use crate::failure::{Failure, Result};
 use crate::waiting::{has_exited, poll};
 
-/// Each step takes milliseconds, or waits for one heartbeat.
+/// The timeout for one step of a trial. A step normally takes milliseconds, or waits for one heartbeat.
 const PATIENCE: Duration = Duration::from_secs(8);
-/// How their names start. Any other variable might lead to the user's own sessions or settings.
+/// The prefixes of the environment variables that the binaries inherit. Any other variable might lead to the user's own
+/// sessions or settings.
 const KEPT_VARIABLES: [&str; 4] = ["PATH", "CCMAIL_", "LD_", "DYLD_"];
-/// The address that is watched.
+/// The address that the trials' watcher listens on.
 pub const BOT: &str = "bot";
 
 pub struct Rig {
     home: PathBuf,
 }
 
-/// What a watcher writes to. Agents use both.
+/// What a watcher's standard output is connected to. Agents use both kinds.
 #[derive(Clone, Copy)]
 pub enum Outlet {
     Pipe,
@@ -36,13 +37,13 @@ pub enum Outlet {
 }
 
 impl Outlet {
-    /// Its reading end, and its writing end.
+    /// Opens the pipe or socket, and returns its reading end and its writing end.
     fn open(self) -> std::io::Result<(OwnedFd, OwnedFd)> {
         match self {
             Outlet::Pipe => std::io::pipe().map(|(reader, writer)| (reader.into(), writer.into())),
             Outlet::Socket => {
                 let (reader, writer) = UnixStream::pair()?;
-                // Some runtimes do this to each child, and macOS reports it as a hang-up.
+                // Some runtimes half-close each child's socket like this, and macOS reports that as a hang-up.
                 reader.shutdown(std::net::Shutdown::Write)?;
                 Ok((reader.into(), writer.into()))
             }
@@ -50,7 +51,7 @@ impl Outlet {
     }
 }
 
-/// A process that is killed when this is dropped.
+/// A child process that is killed on drop.
 pub struct Running {
     pub child: Child,
     errors: PathBuf,
@@ -62,7 +63,7 @@ pub struct Watcher {
     unparsed: Vec<u8>,
 }
 
-/// Waits for `probe`, and else fails with `complaint`.
+/// Waits until `probe` returns true. Fails with `complaint` on a timeout.
 pub fn expect(complaint: &str, probe: impl FnMut() -> Result<bool>) -> Result<()> {
     ensure(poll(PATIENCE, probe)?, complaint)
 }
@@ -81,7 +82,7 @@ impl Rig {
         self.home.join("mailbox")
     }
 
-    /// Starts a command, whose words are separated by spaces, and gives the reading end of its output.
+    /// Starts the command `line`, whose words are separated by spaces. Also returns the reading end of its output.
     pub fn start(&self, line: &str, outlet: Outlet) -> Result<(Running, File)> {
         // On macOS, a child that another thread starts could inherit a pipe that is still being made.
         static STARTING: Mutex<()> = Mutex::new(());
@@ -102,7 +103,8 @@ impl Rig {
         Ok((Running { child, errors: path }, reader.into()))
     }
 
-    /// Runs a command with `--json`, and returns its line. A check may say no, and nothing else may fail.
+    /// Runs a command with `--json`, and returns its JSON line. A negative answer, as from `ccsend --self`, is returned
+    /// too. A hang, a missing line or an undelivered message is a failure.
     pub fn ask(&self, line: &str) -> Result<Value> {
         let (mut process, output) = self.start(&format!("{line} --json"), Outlet::Pipe)?;
         ensure(has_exited(&mut process.child, PATIENCE), &format!("{line} hangs"))?;
@@ -142,7 +144,7 @@ impl Rig {
 }
 
 impl Running {
-    /// `what`, with the process's own first words on it.
+    /// A failure that says `what`, followed by the first line of the process's standard error.
     pub fn failure(&self, what: &str) -> Failure {
         let said = std::fs::read_to_string(&self.errors).unwrap_or_default();
         Failure::no(said.lines().next().map_or(what.to_owned(), |line| format!("{what}. {}", one_line(line, 400))))
@@ -171,7 +173,8 @@ impl Watcher {
             _ if self.unparsed.contains(&b'\n') => Ok(true),
             _ => self.process.check_alive().map(|()| false),
         })?;
-        let Some(end) = self.unparsed.iter().position(|&byte| byte == b'\n').filter(|_| has_line) else {
+        let end = if has_line { self.unparsed.iter().position(|&byte| byte == b'\n') } else { None };
+        let Some(end) = end else {
             return Err(self.process.failure("the watcher printed no message"));
         };
         serde_json::from_slice(self.unparsed.drain(..=end).as_slice()).map_err(Failure::no)

@@ -1,4 +1,4 @@
-//! Each promise that depends on the system, as a short story.
+//! The self-test's trials: one short scenario for each guarantee that depends on the operating system.
 
 use std::os::fd::AsFd;
 
@@ -38,7 +38,7 @@ fn wake_up(rig: &Rig) -> Result<()> {
     ensure(process.has_ended(), "the watcher outlives its reader")
 }
 
-/// Waits until the watcher has written something, and reads none of it.
+/// Waits until the watcher has written something, without reading the output.
 fn await_output(watcher: &mut Watcher) -> Result<()> {
     expect("the watcher printed no message", || {
         let mut output = [PollFd::new(watcher.output.as_fd(), PollFlags::POLLIN)];
@@ -103,7 +103,7 @@ fn full_pipe(rig: &Rig) -> Result<()> {
 
 fn case(rig: &Rig) -> Result<()> {
     let mut watcher = rig.watch(Outlet::Pipe)?;
-    // Where case is ignored, both are refused.
+    // On a file system that ignores case, both the watcher and the send for the upper-case id are refused.
     let other = BOT.to_uppercase();
     let (mut other_watcher, _output) = rig.start(&format!("ccarm {other} --once --timeout 0"), Outlet::Pipe)?;
     ensure(other_watcher.has_ended(), "a watcher outlives its timeout")?;

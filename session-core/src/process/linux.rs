@@ -1,4 +1,4 @@
-//! The process table, from `/proc`.
+//! Reads the process table on Linux, from `/proc`.
 
 use std::io::Read;
 use std::os::unix::fs::FileTypeExt;
@@ -44,12 +44,12 @@ pub fn environment(pid: u32) -> Option<Vec<String>> {
     strings(pid, "environ")
 }
 
-/// Whether its standard input is known to be a pipe, a socket or a file.
+/// Whether the standard input of process `pid` is known to be a pipe, a socket or a file.
 pub fn has_piped_input(pid: u32) -> bool {
     std::fs::metadata(format!("/proc/{pid}/fd/0")).is_ok_and(|input| !input.file_type().is_char_device())
 }
 
-/// The file that its standard output goes to, if that can be told.
+/// The file that the standard output of process `pid` goes to, if that can be found out.
 pub fn output_path(pid: u32) -> Option<std::path::PathBuf> {
     std::fs::read_link(format!("/proc/{pid}/fd/1")).ok()
 }
@@ -61,7 +61,7 @@ pub fn epoch_seconds(start: u64) -> Option<u64> {
     booted_at.checked_add(start.checked_div(ticks_per_second)?)
 }
 
-/// This process's pid namespace. A pid from another one proves nothing here.
+/// This process's pid namespace. A pid that was recorded in another namespace means nothing in this namespace.
 pub fn namespace() -> Option<String> {
     Some(std::fs::read_link("/proc/self/ns/pid").ok()?.to_string_lossy().into_owned())
 }

@@ -1,6 +1,7 @@
-//! The process table, from `sysctl`.
+//! Reads the process table on macOS, with `sysctl`.
 //!
-//! `proc_pidinfo` has a friendlier record, but Claude Code's sandbox denies it, and it withholds other users' start times.
+//! `proc_pidinfo` has a friendlier record, but Claude Code's sandbox denies that call, and the call withholds other
+//! users' start times.
 
 use nix::libc::{CTL_KERN, KERN_PROC, KERN_PROC_ALL, KERN_PROC_PID, KERN_PROCARGS2};
 
@@ -27,7 +28,8 @@ pub fn all() -> Vec<Process> {
     table.chunks_exact(KINFO_PROC_BYTES).filter_map(running).collect()
 }
 
-/// The kernel's name for a process may be that of a symlink's target, which for an agent can be a version number.
+/// Names `process` after the path by which it was started. The kernel's own name for a process may be that of a
+/// symlink's target, which for an agent can be a version number.
 fn named_as_started(process: Process) -> Process {
     let name = invocation(process.pid).and_then(|started| Some(started.program.rsplit('/').next()?.to_owned()));
     Process { name: name.unwrap_or(process.name), ..process }
@@ -45,7 +47,8 @@ pub fn environment(pid: u32) -> Option<Vec<String>> {
     Some(invocation(pid)?.environment)
 }
 
-/// Whether its standard input is known to be a pipe, a socket or a file. No `sysctl` says, so the system's `lsof` is asked.
+/// Whether the standard input of process `pid` is known to be a pipe, a socket or a file. No `sysctl` says, so this
+/// runs the system's `lsof`.
 pub fn has_piped_input(pid: u32) -> bool {
     let listed =
         std::process::Command::new("/usr/sbin/lsof").args(["-a", "-p", &pid.to_string(), "-d", "0", "-Ft"]).output();
@@ -53,7 +56,7 @@ pub fn has_piped_input(pid: u32) -> bool {
     listed.is_ok_and(|listed| String::from_utf8_lossy(&listed.stdout).lines().any(is_piped))
 }
 
-/// `sysctl` does not tell a process's open files.
+/// Always `None`, because `sysctl` does not report a process's open files.
 pub fn output_path(_pid: u32) -> Option<std::path::PathBuf> {
     None
 }

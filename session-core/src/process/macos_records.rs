@@ -1,4 +1,5 @@
-//! The bytes in which macOS describes a process. They are read by offset, which needs no `unsafe` and no Mac to test.
+//! Parses the records in which macOS describes a process. Reading fields by offset needs no `unsafe`, and no Mac to
+//! test.
 
 use super::{Inspection, Process};
 
@@ -20,7 +21,7 @@ pub struct Invocation {
     pub environment: Vec<String>,
 }
 
-/// `None` for a record of any other size, such as the empty one for a pid that is not in use.
+/// Parses a `struct kinfo_proc`. `None` for a record of the wrong size, such as the empty record of an unused pid.
 pub fn parse_kinfo_proc(record: &[u8]) -> Option<Inspection> {
     if record.len() != KINFO_PROC_BYTES {
         return None;
