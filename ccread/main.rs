@@ -39,12 +39,10 @@ fn run(args: &ReadArgs) -> Result<Exit> {
     let filter = SessionFilter { since, here: args.here };
     match (args, search::pattern(args)?) {
         (ReadArgs { session: Some(query), doing: true, .. }, None) => doing::one(&context, args, query),
-        (ReadArgs { session: Some(query), doing: false, .. }, _) => {
-            match far_sessions::split(&context, query) {
-                Some((host, there)) if !args.here => far::run(&context, args, &host, there, since),
-                _ => read::run(&context, args, query, since),
-            }
-        }
+        (ReadArgs { session: Some(query), doing: false, .. }, _) => match far_sessions::split(&context, query) {
+            Some((host, there)) if !args.here => far::run(&context, args, &host, there, since),
+            _ => read::run(&context, args, query, since),
+        },
         (ReadArgs { commit: Some(revision), .. }, _) => origin::commit(&context, args, revision, filter),
         (ReadArgs { pr: Some(number), .. }, _) => origin::pull_request(&context, args, number, filter),
         (ReadArgs { file: Some(file), .. }, _) => edits::file(&context, args, file, filter),
