@@ -75,16 +75,18 @@ pub enum Admission {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Ruling {
+pub(crate) enum AdmissionStep {
     Settled(Admission),
     /// The caller has to record this event, and then call `rule` on the message again.
     Record(RecordEvent),
 }
 
-pub(crate) fn rule(message: &Message, now: Millis, gate: Gate, role: ReaderRole) -> Ruling {
+pub(crate) fn rule(message: &Message, now: Millis, gate: Gate, role: ReaderRole) -> AdmissionStep {
     use Admission::{Elsewhere, Granted, Withdrawn, Withheld};
     let (status, is_overdue) = (&message.status, message.is_overdue_at(now));
-    let record_or = |event, otherwise| if role.decides() { Ruling::Record(event) } else { Ruling::Settled(otherwise) };
+    let record_or = |event, otherwise| {
+        if role.decides() { AdmissionStep::Record(event) } else { AdmissionStep::Settled(otherwise) }
+    };
     // A session that fetches mail only because a notice said to do so does not count as having asked for the mail.
     let follows_notice = !role.is_watcher() && status.notices > 0 && status.exposures == 0;
     let hold = match gate {
@@ -94,11 +96,11 @@ pub(crate) fn rule(message: &Message, now: Millis, gate: Gate, role: ReaderRole)
         Gate::AskedOnly | Gate::Open | Gate::Unknown => None,
     };
     if role == ReaderRole::Unrestricted {
-        return Ruling::Settled(Granted);
+        return AdmissionStep::Settled(Granted);
     }
     if status.is_final() {
         let was_shown = status.state == State::Seen || (status.text_exposures > 0 && !status.abandoned);
-        return Ruling::Settled(match status.state {
+        return AdmissionStep::Settled(match status.state {
             _ if status.moved_to.is_some() || status.pruned => Elsewhere,
             State::Cancelled | State::Expired => Withdrawn,
             State::Refused => Withheld,
@@ -112,23 +114,23 @@ pub(crate) fn rule(message: &Message, now: Millis, gate: Gate, role: ReaderRole)
     }
     let is_spent_ping = message.envelope.kind == Kind::Ping && status.exposures > 0;
     match (status.state, hold) {
-        (State::Queued, _) if is_spent_ping && role.is_watcher() => Ruling::Record(RecordEvent::Dropped),
+        (State::Queued, _) if is_spent_ping && role.is_watcher() => AdmissionStep::Record(RecordEvent::Dropped),
         // `refused` promises that the message was never shown. So mail that may have been shown is held instead.
         (State::Queued | State::Held, _) if gate == Gate::Refuse && status.is_withdrawable() => {
             record_or(RecordEvent::Refused { if_unshown: true }, Withheld)
         }
         (State::Queued, Some(reason)) => record_or(RecordEvent::Held { reason }, Withheld),
-        (_, Some(_)) => Ruling::Settled(Withheld),
-        (State::Held, None) if gate == Gate::Unknown => Ruling::Settled(Withheld),
+        (_, Some(_)) => AdmissionStep::Settled(Withheld),
+        (State::Held, None) if gate == Gate::Unknown => AdmissionStep::Settled(Withheld),
         (State::Held, None) if gate == Gate::AskedOnly && status.hold_reason == HoldReason::Unasked => {
-            Ruling::Settled(Withheld)
+            AdmissionStep::Settled(Withheld)
         }
         (State::Held, None) => {
             record_or(RecordEvent::Released, if role == ReaderRole::Inspector { Granted } else { Withheld })
         }
-        (State::Queued, None) if is_overdue && role.is_watcher() => Ruling::Record(RecordEvent::Unconfirmed),
-        (State::Queued, None) => Ruling::Settled(Granted),
-        (_, None) => Ruling::Settled(if role.is_watcher() { Elsewhere } else { Granted }),
+        (State::Queued, None) if is_overdue && role.is_watcher() => AdmissionStep::Record(RecordEvent::Unconfirmed),
+        (State::Queued, None) => AdmissionStep::Settled(Granted),
+        (_, None) => AdmissionStep::Settled(if role.is_watcher() { Elsewhere } else { Granted }),
     }
 }
 
@@ -149,7 +151,7 @@ mod tests {
     #[test]
     fn the_policy_binds_every_reader_that_may_be_the_recipient() {
         use Admission::*;
-        use Ruling::*;
+        use AdmissionStep::*;
         let pushed = RecordEvent::Pushed(Push::new(Manner::Watcher));
         let closed = RecordEvent::Held { reason: HoldReason::Closed };
         let unasked = RecordEvent::Held { reason: HoldReason::Unasked };

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use crate::admission::{Ruling, rule};
+use crate::admission::{AdmissionStep, rule};
 use crate::bodies::Body;
 use crate::frame::{self, Frame, Trim};
 use crate::state::MAX_ATTEMPTS;
@@ -24,7 +24,7 @@ use crate::{
 /// so that the record stays small.
 const MAX_RECORDED_SHOWINGS: u32 = 100;
 /// The most events that admitting one message may need to record, with a margin for races with other processes.
-const MAX_RULINGS: usize = 8;
+const MAX_ADMISSION_STEPS: usize = 8;
 /// How long a reader waits for a name that is changing hands.
 /// After the timeout, mail to the name is left for the reader's next pass.
 const MOVE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -148,13 +148,13 @@ impl MailReader {
             self.session_mailbox.moves().pass_to_holder(message)?;
         }
         let gate = self.gate_for(message, body);
-        for _ in 0..MAX_RULINGS {
+        for _ in 0..MAX_ADMISSION_STEPS {
             match rule(message, self.session_mailbox.clock().now(), gate, self.role) {
-                Ruling::Settled(admission) => return Ok(admission),
-                Ruling::Record(event @ RecordEvent::Refused { .. }) => {
+                AdmissionStep::Settled(admission) => return Ok(admission),
+                AdmissionStep::Record(event @ RecordEvent::Refused { .. }) => {
                     _ = self.session_mailbox.records().append_durably(message, event)?
                 }
-                Ruling::Record(event) => _ = self.session_mailbox.records().append(message, event)?,
+                AdmissionStep::Record(event) => _ = self.session_mailbox.records().append(message, event)?,
             }
         }
         Ok(Admission::Elsewhere)
@@ -264,7 +264,7 @@ impl MailReader {
     /// Records the push of a wrapped message, and returns the text.
     /// The claim fails if another reader or `cancel` won the race.
     pub fn claim(&self, message: &mut Message, mut sealed: Sealed) -> Result<Claimed> {
-        for _ in 0..MAX_RULINGS {
+        for _ in 0..MAX_ADMISSION_STEPS {
             match self.admit_with(message, Some(&sealed.parcel.body))? {
                 Admission::Granted => {}
                 refusal => return Ok(Claimed::No(refusal)),
