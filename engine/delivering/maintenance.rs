@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use mailbox_core::Mailbox;
 use mailbox_core::internal::{Endpoint, Lease, LeaseState, Proofs, Pruning, ReaderId, SessionMailbox};
-use mailbox_core::time::Millis;
+use mailbox_core::time::{Millis, period};
 
 use crate::addressing::inheritance;
 use crate::context::Context;
@@ -56,7 +56,7 @@ impl Maintenance {
         let predecessors = own.forwards().predecessors()?;
         if predecessors != self.predecessors {
             self.predecessors = predecessors;
-            self.inherit_until = Some(Instant::now() + INHERIT_FOR);
+            self.inherit_until = Some(Instant::now() + period(INHERIT_FOR));
         }
         let is_recent = self.inherit_until.is_some_and(|until| Instant::now() < until);
         let has_new_line = |old| own.mailbox().for_session(old).inbox().has_unclaimed_mail();

@@ -63,7 +63,7 @@ pub fn take_turn(context: &Context, mailbox: &Mailbox) -> Result<()> {
     // Keep the other watchers from checking too. If this process is suspended, they take over after one heartbeat.
     let _ = bell.turn.set_modified(SystemTime::now() + heartbeat());
     let rung = bell.ring_for_mail().and_then(|()| bell.ring_for_turn_ends(&settings));
-    let pause = (started.elapsed() * REST_PER_WORK).clamp(heartbeat() / 2, MINUTE / 2);
+    let pause = time::period(started.elapsed() * REST_PER_WORK).clamp(heartbeat() / 2, MINUTE / 2);
     let _ = bell.turn.set_modified(SystemTime::now() + pause);
     rung
 }

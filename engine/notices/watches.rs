@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use mailbox_core::MessageId;
 use mailbox_core::internal::{Endpoint, SessionMailbox, random_token};
-use mailbox_core::time::now;
+use mailbox_core::time::{now, period};
 use session_core::Status;
 
 use crate::activity::rest::Rested;
@@ -153,7 +153,7 @@ impl Watches {
         let before = stored.clone();
         if stored.unsent.is_none() {
             self.look(context, own, &mut stored)?;
-            self.not_before = Some(started + (started.elapsed() * REST_PER_WORK).min(MAX_REST));
+            self.not_before = Some(started + period((started.elapsed() * REST_PER_WORK).min(MAX_REST)));
         }
         if stored != before {
             stored.write(&file)?;

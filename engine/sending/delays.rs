@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use mailbox_core::internal::{Endpoint, Message, SessionMailbox};
 use mailbox_core::{Mailbox, MessageId};
 use session_core::Status;
+use mailbox_core::time::period;
 
 use crate::activity::rest::RestProbe;
 use crate::addressing::{forwarding, reach};
@@ -58,7 +59,7 @@ impl DelayFinder {
 
     pub fn is_futile(&self) -> bool {
         match &self.found {
-            Some((Delay::Stopped | Delay::EndedTurn { may_wake: false }, since)) => since.elapsed() >= LASTING,
+            Some((Delay::Stopped | Delay::EndedTurn { may_wake: false }, since)) => since.elapsed() >= period(LASTING),
             Some((Delay::AsksBack(_), since)) => since.elapsed() >= BLOCKING,
             _ => false,
         }

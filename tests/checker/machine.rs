@@ -92,7 +92,7 @@ impl Machine {
         let mut command = Command::new(self.binaries.join(words.next().unwrap()));
         command.args(words).env_clear().current_dir(&self.home);
         command.env("HOME", &self.home).env("PATH", &self.binaries).env("USER", "dev").env("TZ", "UTC");
-        command.env("CCMAIL_FAULT_CLOCK", self.path("clock"));
+        command.env("CCMAIL_FAULT_CLOCK", self.path("clock")).env("CCMAIL_FAULT_HASTE", "5");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -89,7 +89,8 @@ fn all_names_a_watcher_that_is_already_known_to_be_stuck() {
     let home = Home::new();
     let (_fine, stuck) = (home.watch("fine"), home.watch("stuck"));
     stuck.signal(Signal::SIGSTOP);
-    until("a stale lease", || home.run("ccsend --self --as stuck").code != 0);
+    until("the stop", || stuck.is_stopped());
+    home.age("stuck.armed", std::time::Duration::from_secs(11));
     let ran = home.run("ccsend @all hello").says("stuck").says("wedged");
     assert_ne!(ran.code, 0);
 }
@@ -213,7 +214,7 @@ fn wait_and_notify_idle_need_the_mail_shown_and_the_turn_over() {
     lane.set_status("busy");
     lane.wake(&watcher.shows("| work")).reply("working");
     home.run(&wait).exits(4).says("busy");
-    home.heartbeats("boss");
+    home.outlast("boss", unhurried::NEXT_TURN);
     assert_eq!(own.out(), "");
     // With the plugin's monitor running, the registry calls an idle session `shell`.
     lane.set_status("shell");

@@ -82,7 +82,7 @@ fn a_lasting_dialog_or_failure_rings_once() {
     rings(&home, 1);
     failing.human("go").fail("API Error: 529");
     rings(&home, 2);
-    home.heartbeats(&calm.id);
+    home.outlast(&calm.id, unhurried::NEXT_TURN);
     let events = rings(&home, 2);
     assert_eq!(column(&events, "event"), ["blocked", "failed"]);
     assert!(events[0]["detail"].as_str().unwrap().contains("Which one?") && events[1]["detail"] == "API Error: 529");

@@ -130,7 +130,7 @@ fn a_client_that_rewrites_its_registry_entry_is_not_judged_as_an_absent_one() {
 
     home.write(&session.entry(), "");
     let id = home.send(&format!("{} --force hi", session.id));
-    home.heartbeats(&session.id);
+    home.outlast(&session.id, unhurried::REWRITE);
     let while_half_written = home.state(&id);
     session.set_status("idle");
     let afterwards = until_some("the watcher's verdict", || Some(home.state(&id)).filter(|state| state != "queued"));
@@ -172,11 +172,14 @@ fn no_command_guesses_the_policy_of_a_client_whose_registry_entry_is_half_writte
     // This is not the session's project, so its refusal must not be taken for the session's.
     home.write(".claude/settings.local.json", r#"{"crossSessionInbound": "refuse"}"#);
 
-    session.run("ccmail inbox").exits(3).says(&entry);
-    session.run(&format!("ccmail show {id}")).exits(3).says(&entry);
-    assert!(!session.run("ccmail log").ok().out.contains("unwanted"));
-    home.run(&format!("ccmail inbox --as {}", session.id)).exits(3).says(&entry);
-    home.run(&format!("ccarm {} --once", session.id)).exits(3).says(&entry);
+    let commands = [
+        session.cmd("ccmail inbox"),
+        session.cmd(&format!("ccmail show {id}")),
+        home.cmd(&format!("ccmail inbox --as {}", session.id)),
+        home.cmd(&format!("ccarm {} --once", session.id)),
+    ];
+    at_once(commands, |mut command| command.run().exits(3).says(&entry));
+    assert!(!session.run("ccmail log").ok().says(&id).out.contains("unwanted"));
     home.heartbeats(&session.id);
     assert_eq!((home.state(&id).as_str(), outsider.out().as_str()), ("held", ""));
 }

@@ -72,7 +72,7 @@ fn nobody_waits_for_quiet_mail_or_is_told_that_it_is_unseen() {
     assert_eq!(home.run(&format!("ccmail wait {} --timeout 0", lane.id)).ok().out, "idle\n");
     let waking = lead.run(&format!("ccsend {} --json task", other.id)).ok().field("id");
     own.shows(&waking);
-    home.heartbeats(&lead.id);
+    home.outlast(&lead.id, unhurried::EVENT_GAP);
     assert!(!own.out().contains(&quiet), "{}", own.out());
 }
 

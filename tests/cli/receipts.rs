@@ -43,7 +43,7 @@ fn mail_absorbed_mid_turn_is_seen_and_released() {
     let session = Claude::running(&home, 1);
     let watcher = session.watch();
     let (_, event) = deliver(&session, &watcher, "hello");
-    home.heartbeats(&session.id);
+    home.outlast(&session.id, unhurried::LATE_WRITE);
     assert_eq!(home.inflight(), 1);
     session.record(
         json!({"attachment": {"type": "queued_command", "prompt": notification(&event)}, "type": "attachment"}),

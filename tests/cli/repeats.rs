@@ -10,7 +10,7 @@ const LABEL: &str = "[redelivered";
 #[cfg(debug_assertions)]
 fn race_inbox_against(rival: &str) {
     for has_receipts in [true, false] {
-        at_each_point(|point| {
+        let copies_at = |point| {
             let home = Home::new();
             let session = Claude::running(&home, 1);
             let id = home.send(&format!("{} --force hello", session.id));
@@ -26,8 +26,12 @@ fn race_inbox_against(rival: &str) {
             let labels = column(&[first.json(), second.json()].concat(), "redelivered");
             let unlabelled = labels.iter().filter(|label| *label == "false").count();
             assert!(!labels.is_empty() && unlabelled <= 1, "at point {point}, receipts {has_receipts}: {labels:?}");
-            Some(())
-        });
+            Some(labels.len())
+        };
+        // At many points, `inbox` waits two seconds for a receipt.
+        let batches = (0..).map(|batch| at_once(1..=8, |point| copies_at(batch * 8 + point)));
+        let copies: Vec<usize> = batches.flatten().map_while(|copies| copies).collect();
+        assert!(copies.contains(&2), "no point gave a second copy, with receipts {has_receipts}: {copies:?}");
     }
 }
 

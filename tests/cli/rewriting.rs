@@ -107,7 +107,7 @@ fn a_registry_entry_is_read_before_the_tail_of_its_longer_predecessor_is_cut_off
 #[test]
 fn a_registry_entry_that_is_being_rewritten_repeats_nothing() {
     // A session that was never prompted has only its entry, so it then drops out of sight altogether.
-    for (was_prompted, half_written) in [(true, ""), (false, ""), (false, r#"{"status":"busy"e"}"#)] {
+    at_once([(true, ""), (false, ""), (false, r#"{"status":"busy"e"}"#)], |(was_prompted, half_written)| {
         let home = Home::new();
         home.settings("redeliver_after = '1h'");
         let session = Claude::running(&home, 1);
@@ -117,9 +117,9 @@ fn a_registry_entry_that_is_being_rewritten_repeats_nothing() {
         let watcher = session.watch();
         home.reaches(&home.send(&format!("{} once", session.id)), "handed");
         home.write(&session.entry(), half_written);
-        home.heartbeats(&session.id);
+        home.outlast(&session.id, unhurried::REWRITE);
         session.set_status("idle");
         home.send(&format!("{} last", session.id));
         assert_eq!(watcher.shows("| last").matches("| once").count(), 1, "{was_prompted} {half_written}");
-    }
+    });
 }

@@ -219,7 +219,8 @@ fn a_codex_watcher_outlasts_the_reloading_of_its_thread() {
     let trace = || std::fs::read_to_string(home.path(crate::trace::TRACE)).unwrap_or_default();
     until("the watcher's look at the lock", || trace().contains("the thread is unloaded"));
     lock.lock().unwrap();
-    home.heartbeats(&thread);
+    // A thread that stays unloaded ends its watcher after this long.
+    home.outlast(&thread, std::time::Duration::from_secs(2));
     drop(lock);
     assert_eq!(watcher.wait(), 0);
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use base64::Engine;
 pub use nix::sys::signal::Signal;
@@ -13,6 +13,25 @@ use serde_json::Value;
 
 /// A command that runs for this long is killed, so that a hang fails its test and not the whole run.
 const HANG: Duration = Duration::from_secs(180);
+
+/// How many times shorter the heartbeat and its like are. See `mailbox_core::fault`.
+pub const HASTE: &str = "5";
+
+/// Periods of the product that [`HASTE`] leaves as they are, for [`Home::outlast`].
+pub mod unhurried {
+    use std::time::Duration;
+
+    /// A session has to be idle for this long to have halted.
+    pub const NEXT_TURN: Duration = Duration::from_millis(500);
+    /// A claimed inbox is kept for this long, in case a script still writes to it.
+    pub const LATE_WRITE: Duration = Duration::from_secs(1);
+    /// The longest pause between two events of a watcher that prints text.
+    pub const EVENT_GAP: Duration = Duration::from_millis(1400);
+    /// How long a client that says idle has to record the end of its turn.
+    pub const TRANSCRIPT_LAG: Duration = Duration::from_secs(2);
+    /// How long a half-written registry entry is waited for.
+    pub const REWRITE: Duration = Duration::from_secs(2);
+}
 
 pub fn bin_dir() -> &'static Path {
     assert_cmd::cargo::cargo_bin!("ccsend").parent().unwrap()
@@ -34,6 +53,14 @@ pub fn until_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn until(what: &str, mut probe: impl FnMut() -> bool) {
     until_some(what, || probe().then_some(()));
+}
+
+/// Does `work` on all of `items` at once, for cases that spend their time waiting.
+pub fn at_once<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
 }
 
 pub fn json_lines(text: &str) -> Vec<Value> {
@@ -221,6 +248,7 @@ impl Home {
             .env("PATH", path)
             .env("USER", "dev")
             .env("TZ", "UTC")
+            .env("CCMAIL_FAULT_HASTE", HASTE)
             .current_dir(&self.root);
         command
     }
@@ -319,6 +347,19 @@ impl Home {
             let last = beat();
             until("a heartbeat", || beat() > last);
         }
+    }
+
+    /// Waits until the watcher on `id` has done a whole round of its work more than `period` from now.
+    pub fn outlast(&self, id: &str, period: Duration) {
+        let (lease, end) = (self.mailbox(&format!("{id}.armed")), SystemTime::now() + period);
+        let beat = || lease.metadata().unwrap().modified().unwrap();
+        let first = until_some("a heartbeat after the period", || Some(beat()).filter(|&at| at > end));
+        until("the next heartbeat", || beat() > first);
+    }
+
+    /// Makes a file of the mailbox look as if it was last written `age` ago.
+    pub fn age(&self, name: &str, age: Duration) {
+        File::open(self.mailbox(name)).unwrap().set_modified(SystemTime::now() - age).unwrap();
     }
 
     /// Whether this machine lets a test make its own namespaces. CI has to.

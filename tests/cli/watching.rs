@@ -33,7 +33,7 @@ fn a_watch_tells_of_each_halt_once() {
     lead.shows("API Error: 529");
     lane.client.take();
     lead.shows("stopped");
-    home.heartbeats("lead");
+    home.outlast("lead", unhurried::NEXT_TURN);
     let told = notices(&lead);
     assert_eq!(told[0], "done: @api (a0000001). Its last words: tests are green\n");
     let kinds: Vec<&str> = told.iter().map(|notice| notice.split(':').next().unwrap()).collect();
@@ -42,8 +42,7 @@ fn a_watch_tells_of_each_halt_once() {
     home.run("ccmail watch @api --stop --as lead").ok().says("nothing is watched");
     lane.start();
     finish(lane.human("go"), "unwatched");
-    home.heartbeats("lead");
-    home.heartbeats("lead");
+    home.outlast("lead", unhurried::NEXT_TURN);
     assert_eq!(notices(&lead), told);
 }
 
@@ -155,7 +154,7 @@ fn a_lane_with_watches_of_its_own_is_told_of_unless_it_only_read_a_notice() {
     finish(&db, "migrated");
     api.wake(&watcher.shows("[end of message")).reply("noted");
     home.run("ccmail wait @api").ok();
-    (0..2).for_each(|_| home.heartbeats("lead"));
+    home.outlast("lead", unhurried::NEXT_TURN);
     assert_eq!(notices(&lead).len(), 1);
 }
 

@@ -209,24 +209,29 @@ fn a_machine_with_no_link_starts_no_process() {
 #[test]
 #[cfg(debug_assertions)]
 fn a_far_disk_that_fills_up_loses_nothing() {
-    let (laptop, devbox) = (Site::new(), Site::new());
-    let far = format!("HOME={}", devbox.path("").display());
-    laptop.executable("bin/dial", &format!(r#"exec env {far} $(cat "$HOME/fault") "$@""#));
-    let api = devbox.watch("api --json");
-    let mut bodies = Vec::new();
-    laptop.write("fault", "");
-    laptop.run("ccmail link add devbox --as laptop -- dial").ok();
-    for point in (1..40).step_by(3) {
+    // At most points, the send waits for a host that cannot answer.
+    let were_held_up = at_once((1..40).step_by(3), |point| {
+        let (laptop, devbox) = (Site::new(), Site::new());
+        let far = format!("HOME={}", devbox.path("").display());
+        let dial =
+            format!(r#"fault=$(cat "$HOME/fault"); echo "$fault" >>"$HOME/dialled"; exec env {far} $fault "$@""#);
+        laptop.executable("bin/dial", &dial);
+        let api = devbox.watch("api --json");
+        laptop.write("fault", "");
+        laptop.run("ccmail link add devbox --as laptop -- dial").ok();
+        until("a first message", || laptop.run("ccsend api@devbox --as lead --wait lead-0").code == 0);
         laptop.write("fault", format!("CCMAIL_FAULT=full:{point}"));
         devbox.kill_link("laptop");
-        bodies.push(format!("lead-{point}"));
-        let id = until_some("the send", || {
-            laptop.run(&format!("ccsend api@devbox --as lead --force --json lead-{point}")).json().pop()
-        });
+        until("a far process with the fault", || laptop.read("dialled").contains("full"));
+        let send = || laptop.run("ccsend api@devbox --as lead --force --json --wait --timeout 2 lead-1").json().pop();
+        let sent = until_some("the send", send);
         laptop.write("fault", "");
         laptop.kill_link("");
         laptop.sees_up("devbox");
-        laptop.reaches(id["id"].as_str().unwrap(), "handed");
-    }
-    assert_nothing_lost(&api.json(), &bodies);
+        laptop.reaches(sent["id"].as_str().unwrap(), "handed");
+        assert_nothing_lost(&api.json(), &["lead-0", "lead-1"].map(str::to_owned));
+        sent["state"] == "queued"
+    });
+    eprintln!("{were_held_up:?}");
+    assert!(were_held_up[0], "a disk that was full from the start took the message");
 }

@@ -18,7 +18,7 @@ fn sshd(Pair { laptop, devbox }: &Pair, passphrase: &str, options: &str) -> Runn
         "sshd_config",
         format!(
             "ListenAddress 127.0.0.1:{port}\nHostKey {far}/host_key\nAuthorizedKeysFile {far}/authorized\nPidFile none
-            UsePAM no\nStrictModes no\nPermitUserRC no\nSetEnv HOME={far} PATH={binaries}:/usr/bin:/bin\n"
+            UsePAM no\nStrictModes no\nPermitUserRC no\nSetEnv CCMAIL_FAULT_HASTE={HASTE} HOME={far} PATH={binaries}:/usr/bin:/bin\n"
         ),
     );
     laptop.write("known", format!("devbox {}", devbox.read("host_key.pub")));
@@ -159,8 +159,8 @@ fn a_watch_does_not_hurry_logins_that_are_refused() {
     devbox.kill_link("laptop");
     let refusals = || server.err().matches("by authenticating user").count();
     until("a refusal", || refusals() > 0);
-    // Each beat is a round in which the watcher asks after the far session.
-    (0..3).for_each(|_| laptop.heartbeats(&lead.id));
+    // Each beat is a round in which the watcher asks after the far session. Other needs bring a login after 10 s.
+    laptop.outlast(&lead.id, std::time::Duration::from_secs(11));
     assert!(refusals() <= 2, "{}", server.err());
 }
 

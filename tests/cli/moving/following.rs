@@ -97,7 +97,7 @@ fn a_lane_that_finishes_is_told_of_though_it_then_clears_or_gives_up_its_name() 
         }
         lead.signal(Signal::SIGCONT);
         lead.shows("done: ");
-        home.heartbeats("lead");
+        home.outlast("lead", unhurried::NEXT_TURN);
         let told = column(&lead.json(), "body");
         assert!(told.len() == 2 && told.iter().all(|text| text.contains("tests are green")), "{upset}: {told:?}");
         assert!(told[0].contains("is idle"), "{told:?}");
@@ -126,7 +126,7 @@ fn a_halt_is_not_told_again_when_its_name_is_taken_again() {
     lead.shows("tests are green");
     for line in ["name api --release", "name api", "whoami"] {
         lane.run(&format!("ccmail {line}")).ok();
-        home.heartbeats("lead");
+        home.outlast("lead", unhurried::NEXT_TURN);
     }
     assert_eq!(lead.json().len(), 1);
 }
@@ -140,8 +140,7 @@ fn a_turn_in_a_second_window_is_not_taken_for_finished() {
     let second = Claude::running(&home, 1);
     second.human("go").set_status("busy");
     second.call("Bash", serde_json::json!({"command": "make"}));
-    home.heartbeats("lead");
-    home.heartbeats("lead");
+    home.outlast("lead", unhurried::TRANSCRIPT_LAG);
     assert_eq!(lead.out(), "");
 }
 
@@ -202,6 +201,7 @@ fn mail_that_reaches_the_old_id_long_after_clear_still_moves() {
     let obstacle = home.mailbox(&format!("{}.armed", old.id));
     std::fs::create_dir(&obstacle).unwrap();
     let watcher = new.watch();
+    // These 18 beats are more than the 15 for which it looks at an old id anyway, at any haste.
     (0..9).for_each(|_| home.heartbeats(&new.id));
     assert_eq!(watcher.out(), "");
     std::fs::remove_dir(&obstacle).unwrap();

@@ -28,13 +28,16 @@ fn what_was_printed_to_nobody_comes_by_the_watcher() {
     }
 }
 
+#[cfg(debug_assertions)]
 #[test]
 fn what_a_one_shot_watcher_printed_comes_again_if_its_end_woke_nobody() {
     let home = impatient_home();
     let lane = Claude::running(&home, 1);
     home.send(&format!("{} --force hello", lane.id));
     lane.run("ccarm --once").ok().says("| hello");
-    lane.watch().shows("| hello");
+    // Its client has then been idle for longer than the end of a command takes to wake it.
+    let clock = home.write("clock", "31000");
+    home.spawn(lane.cmd("ccarm").env("CCMAIL_FAULT_CLOCK", clock)).shows("| hello");
 }
 
 #[test]
@@ -53,8 +56,11 @@ fn an_ask_that_is_stopped_holds_up_no_mail() {
     let (watcher, ask) = (asker.watch(), home.spawn(&mut asker.cmd("ccsend oracle --ask why")));
     let question = until_some("the question", || column(&oracle.json(), "id").pop());
     ask.signal(Signal::SIGSTOP);
+    until("the stop", || ask.is_stopped());
     home.send(&format!("--as oracle --re {question} because"));
     home.send(&format!("{} --as oracle later", asker.id));
+    // Its claim on the answer lapses after 15 s.
+    home.age(&format!("msgs/{}/{question}.asking", asker.id), std::time::Duration::from_secs(15));
     assert!(watcher.shows("| later").contains("| because"));
 }
 

@@ -39,7 +39,7 @@ fn mail_that_an_idle_client_leaves_in_its_queue_comes_again() {
     let id = home.send(&format!("{} hello", lane.id));
     lane.enqueue(&watcher.shows(&format!("[end of message {id}]")));
     home.write("clock", "60000");
-    home.heartbeats(&lane.id);
+    home.outlast(&lane.id, unhurried::EVENT_GAP);
     assert!(!watcher.out().contains("[redelivered"), "a dialog keeps the queue waiting");
     lane.set_status("idle");
     watcher.shows("[redelivered");
@@ -111,7 +111,7 @@ fn a_sender_hears_of_a_cancellation_unless_it_is_its_own() {
     lead.run(&format!("ccmail cancel {own}")).ok();
     home.run(&format!("ccmail cancel {by_another}")).ok();
     watcher.shows(&format!("Your message {by_another} to a0000002 is cancelled"));
-    home.heartbeats(&lead.id);
+    home.outlast(&lead.id, unhurried::EVENT_GAP);
     assert!(!watcher.out().contains(&own));
 }
 
@@ -128,7 +128,7 @@ fn a_sender_that_was_away_during_pruning_hears_only_of_the_mail_that_did_not_arr
     home.run(&format!("ccmail status {arrived}")).exits(1);
     let watcher = lead.watch();
     watcher.shows(&format!("Your message {lost} to a0000003 is expired"));
-    home.heartbeats(&lead.id);
+    home.outlast(&lead.id, unhurried::EVENT_GAP);
     assert!(!watcher.out().contains(&arrived));
 }
 

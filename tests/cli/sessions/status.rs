@@ -171,8 +171,7 @@ fn a_subagents_dialog_lasts_while_its_parent_moves_on() {
     let lead = home.watch("lead --json");
     home.run("ccmail watch a0000001 --as lead").ok();
     parent.turn("ask again", "still delegated");
-    home.heartbeats("lead");
-    home.heartbeats("lead");
+    home.outlast("lead", unhurried::NEXT_TURN);
     child.event("turn_aborted");
     assert_eq!(status(&home), "idle");
     assert!(!lead.shows("still delegated").contains("blocked"), "the dialog was told of as a new one");
@@ -212,8 +211,7 @@ fn a_sandbox_trusts_the_lease_and_else_says_unknown() {
     assert_eq!(seen(), "unknown");
 
     sandboxed(&home, "ccmail watch a0000001 --as lead").ok();
-    home.heartbeats("lead");
-    home.heartbeats("lead");
+    home.outlast("lead", unhurried::NEXT_TURN);
     lane.human("today's task").reply("done today");
     assert_eq!(lead.shows("done today").lines().count(), 1);
 
