@@ -55,7 +55,7 @@ impl<'a> Claude<'a> {
     }
 
     pub fn set_status(&self, status: &str) {
-        let (start, now) = (session_core::process::Process::find(self.pid()).unwrap().start, mailbox_core::time::now());
+        let (start, now) = (session_core::process::Process::find(self.pid()).unwrap().start, self.home.now());
         let entry = json!({"pid": self.pid(), "sessionId": self.id, "cwd": self.cwd, "procStart": start.to_string(), "startedAt": now, "status": status, "statusUpdatedAt": now});
         std::fs::rename(self.home.write(".claude/entry", entry.to_string()), self.home.path(&self.entry())).unwrap();
     }
@@ -89,7 +89,7 @@ impl<'a> Claude<'a> {
     /// Appends a conversation record, with the fields that all of them have.
     pub fn record(&self, mut record: Value) {
         let number = self.records.replace(self.records.get() + 1);
-        let time = engine::wording::rfc3339(mailbox_core::time::now());
+        let time = engine::wording::rfc3339(self.home.now());
         for (key, value) in [
             ("parentUuid", json!(format!("u{number}"))),
             ("uuid", json!(format!("u{}", number + 1))),

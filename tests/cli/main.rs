@@ -64,7 +64,7 @@ mod surprises;
 mod top;
 mod trace;
 mod transcripts;
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", debug_assertions))]
 mod upgrade;
 mod upkeep;
 mod util;

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -202,12 +203,14 @@ pub struct Home {
     _dir: tempfile::TempDir,
     root: PathBuf,
     logs: AtomicUsize,
+    /// The file that says how far its clock is from the real one, if it differs.
+    clock: OnceLock<PathBuf>,
 }
 
 impl Home {
     pub fn new() -> Home {
         let dir = tempfile::tempdir().unwrap();
-        Home { root: dir.path().canonicalize().unwrap(), _dir: dir, logs: AtomicUsize::new(0) }
+        Home { root: dir.path().canonicalize().unwrap(), _dir: dir, logs: AtomicUsize::new(0), clock: OnceLock::new() }
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -233,6 +236,19 @@ impl Home {
         self.write(".config/ccmail/config.toml", toml);
     }
 
+    /// Has the clock of every later command go on from `time`, in milliseconds since the epoch.
+    #[cfg(all(target_os = "linux", debug_assertions))]
+    pub fn set_clock(&self, time: u64) {
+        let step = time as i64 - mailbox_core::time::now() as i64;
+        self.clock.set(self.write("logs/clock", step.to_string())).unwrap();
+    }
+
+    /// The time by its own clock, in milliseconds since the epoch.
+    pub fn now(&self) -> u64 {
+        let step = self.clock.get().map_or(0, |file| fs::read_to_string(file).unwrap().parse().unwrap());
+        mailbox_core::time::now().saturating_add_signed(step)
+    }
+
     pub fn copy(&self, from: &Path, to: &str) {
         fs::create_dir_all(self.path(to)).unwrap();
         self.program("cp").arg("-R").arg(from.join(".")).arg(self.path(to)).run().ok();
@@ -249,6 +265,7 @@ impl Home {
             .env("USER", "dev")
             .env("TZ", "UTC")
             .env("CCMAIL_FAULT_HASTE", HASTE)
+            .envs(self.clock.get().map(|file| ("CCMAIL_FAULT_CLOCK", file)))
             .current_dir(&self.root);
         command
     }
