@@ -164,6 +164,18 @@ pub struct Step {
     pub hearing: Hearing,
 }
 
+impl Step {
+    /// The kinds of fault that it asks for, as [`History::faults`](super::history::History::faults) names them.
+    pub fn faults(&self) -> impl Iterator<Item = &str> {
+        self.fault.as_deref().map(action_of).into_iter().chain(UPSETS.contains(&self.kind).then_some(self.kind))
+    }
+}
+
+/// The `kill` of `kill:3`.
+pub fn action_of(fault: &str) -> &str {
+    fault.split_once(':').unwrap().0
+}
+
 /// A kind of operation: its name, its weight, and how to make one.
 type Kind = (&'static str, usize, fn(&mut Dice) -> Operation);
 
@@ -264,6 +276,8 @@ const LOCAL_KINDS: [&str; 9] = [
 ];
 
 const FAULTS: [&str; 5] = ["kill", "tear", "full", "readonly", "stop"];
+/// The kinds of operation that are faults themselves, and that miss if there is nothing to strike.
+const UPSETS: [&str; 5] = ["kill-watchers", "stop-watchers", "cut-link", "half-open-link", "kill-link"];
 
 /// `without` names kinds of operation, and faults, that are left out.
 pub fn generate(seed: u64, count: usize, link: Option<Carrier>, without: &[String]) -> Vec<Step> {

@@ -333,6 +333,8 @@ pub struct History {
     /// With the clock's new offset in milliseconds.
     pub clock_steps: Vec<(Span, i64)>,
     pub processes: Vec<Process>,
+    /// The kind of each fault that was seen to strike. One that is planned for a point that never comes does not.
+    pub faults: Vec<String>,
 }
 
 /// All that was observed of one message, in the order in which it was read.

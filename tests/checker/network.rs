@@ -30,6 +30,11 @@ impl Group {
     fn start(command: &mut Command, stderr: impl Into<Stdio>) -> Group {
         Group(command.stderr(stderr).process_group(0).spawn().unwrap())
     }
+
+    /// Kills it, and says whether it was still running.
+    fn end(mut self) -> bool {
+        self.0.try_wait().unwrap().is_none()
+    }
 }
 
 impl Drop for Group {
@@ -45,6 +50,13 @@ struct Connection {
     is_half_open: Arc<AtomicBool>,
     /// The `ccmail link serve` that it leads to.
     serve: Option<Group>,
+}
+
+impl Connection {
+    fn is_open(&self) -> bool {
+        // Writing nothing fails once a socket has been shut down.
+        (&self.sockets[0]).write(&[]).is_ok()
+    }
 }
 
 pub struct Network<'a> {
@@ -149,7 +161,7 @@ impl<'a> Network<'a> {
             let add = format!("ccmail link add {} --as {} --allow send -- /bin/bash -c", HOSTS[1], HOSTS[0]);
             succeed(self.machines[0].command(&add).arg(dial));
         }
-        (0..HOSTS.len()).for_each(|site| self.restart_link(site, None));
+        (0..HOSTS.len()).for_each(|site| _ = self.restart_link(site, None));
     }
 
     /// Kills the hub, deletes its store, and starts it again.
@@ -173,34 +185,45 @@ impl<'a> Network<'a> {
         assert!(is_ready, "the hub did not start:\n{}", std::fs::read_to_string(log).unwrap());
     }
 
-    /// Kills a machine's link process. The next one has `fault`.
-    pub fn restart_link(&self, site: usize, fault: Option<&str>) {
+    /// Kills a machine's link process. The next one has `fault`. Returns whether one was running.
+    pub fn restart_link(&self, site: usize, fault: Option<&str>) -> bool {
         if self.carrier == Carrier::Command && site == 1 {
             *self.serve_fault.lock().unwrap() = fault.map(str::to_owned);
-            self.connections.lock().unwrap().iter_mut().for_each(|connection| connection.serve = None);
-            return;
+            let mut connections = self.connections.lock().unwrap();
+            let served = connections.iter_mut().filter_map(|connection| connection.serve.take());
+            return served.map(Group::end).filter(|&was_running| was_running).count() > 0;
         }
         let (mut dialler, mut command) =
             (self.diallers[site].lock().unwrap(), self.machines[site].command("ccmail link run"));
-        *dialler = None;
+        let was_running = dialler.take().is_some_and(Group::end);
         *dialler = Some(Group::start(command.envs(fault.map(|fault| ("CCMAIL_FAULT", fault))), Stdio::null()));
+        was_running
     }
 
-    /// Ends every connection, and refuses new ones until [`Network::mend`].
-    pub fn cut(&self) {
+    /// Ends every connection, and refuses new ones until [`Network::mend`]. Returns whether any was open.
+    pub fn cut(&self) -> bool {
         self.is_cut.store(true, Ordering::SeqCst);
+        let mut was_open = false;
         for connection in self.connections.lock().unwrap().drain(..) {
+            was_open |= connection.is_open();
             connection.sockets.iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
         }
+        was_open
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.connections.lock().unwrap().iter().any(Connection::is_open)
     }
 
     pub fn mend(&self) {
         self.is_cut.store(false, Ordering::SeqCst);
     }
 
-    /// From now on, the present connections carry nothing, and neither end is told.
-    pub fn half_open(&self) {
-        self.connections.lock().unwrap().iter().for_each(|one| one.is_half_open.store(true, Ordering::SeqCst));
+    /// From now on, the present connections carry nothing, and neither end is told. Returns whether any was open.
+    pub fn half_open(&self) -> bool {
+        let connections = self.connections.lock().unwrap();
+        connections.iter().for_each(|one| one.is_half_open.store(true, Ordering::SeqCst));
+        connections.iter().any(Connection::is_open)
     }
 
     pub fn close(&self) {

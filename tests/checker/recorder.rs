@@ -48,6 +48,11 @@ impl Recorder {
         self.history.lock().unwrap()
     }
 
+    /// Notes that a fault of this kind has struck, if it `has`.
+    pub fn struck(&self, kind: &str, has: bool) {
+        self.history().faults.extend(has.then(|| kind.to_owned()));
+    }
+
     pub fn identify(&self, id: &str, token: Token) {
         let mut ids = self.ids.lock().unwrap();
         if ids.tokens.insert(id.to_owned(), token).is_none() {

@@ -20,6 +20,8 @@ pub struct Summary {
     operations: BTreeMap<&'static str, usize>,
     /// What the operations came to, which shows whether the checks had anything to check.
     observed: BTreeMap<String, usize>,
+    /// How often each kind of fault that the steps asked for has struck.
+    faults: BTreeMap<String, usize>,
     violations: BTreeMap<&'static str, Found>,
 }
 
@@ -35,6 +37,8 @@ impl Summary {
     pub fn add(&mut self, seed: u64, steps: &[Step], history: &History, found: &[Violation], kept: Vec<PathBuf>) {
         (self.seeds, self.has_link) = (self.seeds + 1, history.has_link);
         steps.iter().for_each(|step| *self.operations.entry(step.kind).or_default() += 1);
+        steps.iter().flat_map(Step::faults).for_each(|kind| _ = self.faults.entry(kind.to_owned()).or_default());
+        history.faults.iter().for_each(|kind| *self.faults.entry(kind.clone()).or_default() += 1);
         let sends = history.sendings.iter().map(|sending| format!("send {:?}", sending.outcome));
         let showings = history.showings.iter().map(|showing| format!("shown by {:?}", showing.via));
         let repeats =
@@ -56,11 +60,13 @@ impl Summary {
         }
     }
 
-    /// Whether every promise was kept. A run in which mail did not flow has proved nothing.
+    /// Whether every promise holds. A run in which mail did not flow, or a kind of fault never struck, has not shown that.
     pub fn is_clean(&self) -> bool {
         let essential = ["shown by Watcher", "shown by Inbox", "reported seen"];
         let mut essential = essential.into_iter().chain(self.has_link.then_some(CROSSED));
-        self.violations.is_empty() && essential.all(|what| self.observed.contains_key(what))
+        self.violations.is_empty()
+            && self.faults.values().all(|&count| count > 0)
+            && essential.all(|what| self.observed.contains_key(what))
     }
 }
 
@@ -71,6 +77,8 @@ impl fmt::Display for Summary {
         self.operations.iter().try_for_each(|(kind, count)| writeln!(f, "{count:9}  {kind}"))?;
         writeln!(f, "observed")?;
         self.observed.iter().try_for_each(|(what, count)| writeln!(f, "{count:9}  {what}"))?;
+        writeln!(f, "faults that struck, each of which has to")?;
+        self.faults.iter().try_for_each(|(kind, count)| writeln!(f, "{count:9}  {kind}"))?;
         writeln!(f, "violations")?;
         for (kind, _) in CHECKS {
             match self.violations.get(kind) {

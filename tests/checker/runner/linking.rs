@@ -10,6 +10,8 @@ use super::super::network::Network;
 use super::{Actor, Fault, Runner};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// Another step may kill a link's process before it has dialled.
+const DIAL_WITHIN: Duration = Duration::from_secs(1);
 
 /// The network takes connections for as long as this lives.
 pub(super) struct Linked<'n, 'a>(&'n Network<'a>);
@@ -35,16 +37,40 @@ impl<'a> Runner<'a> {
     }
 
     /// Kills some of the link's processes. `restarted` is a machine whose next one has the given fault, if any.
-    pub(super) fn upset_link(&self, restarted: Option<(usize, Fault<'_>)>, upset: impl FnOnce(&Network<'a>)) {
+    pub(super) fn upset_link<T>(
+        &self,
+        restarted: Option<(usize, Fault<'_>)>,
+        upset: impl FnOnce(&Network<'a>) -> T,
+    ) -> T {
         let (mut faulty, start) = (self.faulty_links.lock().unwrap(), self.recorder.tick());
-        upset(self.network());
+        let outcome = upset(self.network());
         let (span, upsets) = (self.recorder.since(start), &mut self.recorder.history().link_upsets);
         upsets.push(span);
-        let Some((site, fault)) = restarted else { return };
+        let Some((site, fault)) = restarted else { return outcome };
         if let Some(earlier) = std::mem::replace(&mut faulty[site], fault.map(|_| upsets.len())) {
             upsets[earlier].end = span.end;
         }
         upsets.extend(fault.map(|_| Span { end: Tick::MAX, ..span }));
+        outcome
+    }
+
+    /// Calls `strike` until it says that it has met a connection. The link is down for much of a run.
+    pub(super) fn strike_connection(&self, kind: &str, strike: impl Fn() -> bool) {
+        let started = Instant::now();
+        let has_struck = loop {
+            if strike() {
+                break true;
+            } else if started.elapsed() > PATIENCE {
+                break false;
+            }
+            self.network().mend();
+            self.upset_link(Some((0, None)), |network| network.restart_link(0, None));
+            let restarted = Instant::now();
+            while !self.network().is_connected() && restarted.elapsed() < DIAL_WITHIN {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        };
+        self.recorder.struck(kind, has_struck);
     }
 
     /// Leaves one sound link.

@@ -17,7 +17,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::client::Client;
-use super::generator::{AGENTS, Hearing, NAMES, Operation, PARTIES, Step};
+use super::generator::{AGENTS, Hearing, NAMES, Operation, PARTIES, Step, action_of};
 use super::history::{Ending, HUMAN, History, Party, Policy, Process, Session, Span};
 use super::in_parallel;
 use super::machine::{Appetite, Machine, PATIENCE, Pipes, ending_of};
@@ -144,7 +144,10 @@ impl<'a> Runner<'a> {
             Operation::Status(message) => self.status(message, fault),
             Operation::AwaitAnswer(question) => self.await_answer(question, hearing, fault),
             Operation::ReleaseName => self.release_name(fault),
-            Operation::StopWatchers(party, pause_ms) => watchers.stop_for(party, Duration::from_millis(pause_ms)),
+            Operation::StopWatchers(party, pause_ms) => {
+                self.recorder.struck(step.kind, watchers.provide(party));
+                watchers.stop_for(party, Duration::from_millis(pause_ms));
+            }
             Operation::TakeName { party, name, force } => self.take_name(party, name, force, fault),
             Operation::Clear(agent) => self.clear(agent, watchers),
             Operation::Resume(agent, session) => {
@@ -155,15 +158,18 @@ impl<'a> Runner<'a> {
             Operation::SetMood(agent, mood) => self.client(agent).set_mood(mood),
             Operation::Prune => self.prune(fault),
             Operation::PruneLater => self.prune_later(fault),
-            Operation::KillWatchers(party) => watchers.kill(party),
+            Operation::KillWatchers(party) => {
+                self.recorder.struck(step.kind, watchers.provide(party));
+                watchers.kill(party);
+            }
             Operation::KillClient(agent) => self.kill_client(agent, watchers),
             Operation::StepClock { offset_ms } => self.step_clock(offset_ms),
-            Operation::CutLink => self.upset_link(None, |network| network.cut()),
+            Operation::CutLink => self.strike_connection(step.kind, || self.upset_link(None, Network::cut)),
             Operation::MendLink => self.network().mend(),
-            Operation::HalfOpenLink => self.network().half_open(),
-            Operation::KillLink(site) => {
-                self.upset_link(Some((site, lasting_fault)), |network| network.restart_link(site, lasting_fault))
-            }
+            Operation::HalfOpenLink => self.strike_connection(step.kind, || self.network().half_open()),
+            Operation::KillLink(site) => self.upset_link(Some((site, lasting_fault)), |network| {
+                self.recorder.struck(step.kind, network.restart_link(site, lasting_fault))
+            }),
             Operation::KillHub => self.upset_link(None, |network| network.restart_hub()),
         }
     }
@@ -249,6 +255,7 @@ impl<'a> Runner<'a> {
             if planned_fault(&command).is_some_and(is_stop) {
                 scope.spawn(move || {
                     while ended.recv_timeout(STOPPED_FOR) == Err(RecvTimeoutError::Timeout) {
+                        self.recorder.struck("stop", is_stopped(pid));
                         let _ = kill(pid, Signal::SIGCONT);
                     }
                 });
@@ -266,6 +273,9 @@ impl<'a> Runner<'a> {
         self.recorder.observe(span, site.unwrap(), &items);
         let (has_fault, stderr) =
             (planned_fault(&command).is_some_and(|fault| !is_stop(fault)), stderr.unwrap_or_default());
+        if let Some(action) = planned_fault(&command).map(action_of) {
+            self.recorder.struck(action, shows_fault(action, ending, &stderr));
+        }
         self.recorder.history().processes.push(Process { span, line, has_fault, ending, stderr });
         Ran { span, ending, items }
     }
@@ -278,6 +288,21 @@ fn planned_fault(command: &Command) -> Option<&str> {
 /// A process that is stopped and continued has no excuse for anything.
 fn is_stop(fault: &str) -> bool {
     fault.starts_with("stop")
+}
+
+fn is_stopped(pid: Pid) -> bool {
+    let state = Command::new("/bin/ps").args(["-o", "state=", "-p", &pid.to_string()]).env_clear().output().unwrap();
+    state.stdout.trim_ascii().starts_with(b"T")
+}
+
+/// Whether a command that nothing else has harmed ended as `action` makes it end.
+fn shows_fault(action: &str, ending: Ending, stderr: &str) -> bool {
+    match action {
+        "kill" | "tear" => matches!(ending, Ending::Killed),
+        "full" => stderr.contains("No space left"),
+        "readonly" => stderr.contains("Read-only"),
+        _ => false,
+    }
 }
 
 fn flag(name: &'static str, is_set: bool) -> &'static str {

@@ -82,6 +82,14 @@ impl<'scope, 'env, 'a> Watchers<'scope, 'env, 'a> {
         self.running.lock().unwrap().iter().any(|watcher| watcher.party == party && !watcher.reader.is_finished())
     }
 
+    /// Gives a fault a watcher of the party to strike, and says whether one runs.
+    pub fn provide(&self, party: Party) -> bool {
+        if !self.is_watching(party) {
+            self.start(party, matches!(party, Party::Script(_)), None);
+        }
+        self.is_watching(party)
+    }
+
     /// Whether the party has a watcher, and none with a fault planned.
     pub fn is_sound(&self, party: Party) -> bool {
         let running = self.running.lock().unwrap();
