@@ -5,7 +5,7 @@ use std::time::Duration;
 use mailbox_core::internal::{
     Attempts, Claimed, Form, Layout, MailReader, Message, ReaderRole, RecordEvent, SessionMailbox,
 };
-use mailbox_core::time::distance;
+use mailbox_core::time::{distance, period};
 use mailbox_core::{Error, MessageId, State, page};
 
 use crate::addressing::actor::Actor;
@@ -148,7 +148,7 @@ fn unseen(
             && !message.status.is_final()
             && distance(message.status.changed_at) < TRANSCRIPT_LAG
     };
-    poll(TRANSCRIPT_LAG, || {
+    poll(period(TRANSCRIPT_LAG), || {
         Ok(!messages.iter().any(is_recent) || recipient.record_receipts(session_mailbox, &mut messages).is_err())
     })?;
     Ok(messages)

@@ -196,8 +196,7 @@ fn a_caller_knows_its_own_entry_to_be_half_written_in_a_sandbox_and_beside_a_sec
         session.run(&sandboxed).exits(3).says(&entry);
     }
     let _second = Claude::running(&home, 1);
-    session.run("ccmail inbox").exits(3).says(&entry);
-    session.run("ccarm --once").exits(3).says(&entry);
+    at_once(["ccmail inbox", "ccarm --once"].map(|line| session.cmd(line)), |mut one| one.run().exits(3).says(&entry));
     assert_eq!(home.state(&id), "queued");
 }
 

@@ -55,7 +55,8 @@ fn the_cache_never_changes_a_result() {
         let patterns = [one.clone(), one.to_uppercase(), format!("{one}|{other}"), format!(r"\b{one}.*(ka)?lo")];
         let searches = patterns.map(|pattern| format!("ccread --json --all --grep {pattern}"));
         for line in searches.iter().map(String::as_str).chain(["ccread --json"]) {
-            let (cached, plain) = (home.run(line), home.cmd(line).env("XDG_CACHE_HOME", &nowhere).run());
+            let both = at_once([None, Some(("XDG_CACHE_HOME", &nowhere))], |cache| home.cmd(line).envs(cache).run());
+            let (cached, plain) = (&both[0], &both[1]);
             assert_eq!(
                 (cached.code, &cached.out, &cached.err),
                 (plain.code, &plain.out, &plain.err),

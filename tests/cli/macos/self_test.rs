@@ -24,8 +24,10 @@ fn it_passes_here_and_leaves_the_real_mailbox_alone() {
 }
 
 #[test]
-fn it_passes_with_every_answer_that_has_a_way_around_it() {
-    let home = Home::new();
+fn it_passes_with_every_answer_that_has_a_way_around_it_and_fails_where_nothing_says_what_was_read() {
+    // Each of the first two runs waits out the self-test's patience, so they run at once.
+    let (home, other) = (Home::new(), Home::new());
+    let mut untold = other.spawn(&mut foreign("zero-count", other.cmd(SELF_TEST)));
     let answers = "zero-count pipe-size small-pipe half-close nfs fold-case lost-race";
     // The report goes to a file, since it is longer than that pipe takes at once.
     let mut test = home.spawn(&mut foreign(answers, home.cmd(SELF_TEST)));
@@ -33,11 +35,8 @@ fn it_passes_with_every_answer_that_has_a_way_around_it() {
     let found = faults(&Ran { code: test.wait(), out: test.out(), err: test.err() });
     assert!(found.lines().count() == 1 && found.contains("mail in a socket"), "{found}");
     foreign("half-close", home.cmd(SELF_TEST)).env("CCMAIL_FAULT", "free-space").run().ok();
-}
 
-#[test]
-fn it_fails_where_the_system_will_not_say_what_was_read() {
-    let found = faults(&foreign("zero-count", Home::new().cmd(SELF_TEST)).run().exits(1));
+    let found = faults(&Ran { code: untold.wait(), out: untold.out(), err: untold.err() }.exits(1));
     assert_eq!(found.matches("until it is read: the system will not say what was read").count(), 2, "{found}");
 }
 

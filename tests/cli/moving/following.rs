@@ -179,13 +179,13 @@ fn notices_that_are_owed_follow_any_number_of_clears() {
 fn the_lease_stays_fresh_while_a_backlog_moves() {
     let home = Home::new();
     let mut old = Claude::running(&home, 1);
-    (0..20).for_each(|number| drop(home.send(&format!("{} --force old-{number}", old.id))));
+    let ids = Vec::from_iter((0..20).map(|number| home.send(&format!("{} --force old-{number}", old.id))));
     let new = cleared(&mut old);
     let moved = || home.sh(&format!("ls .claude/mailbox/msgs/{}/*.md", new.id)).out.lines().count();
     let watcher = crate::scenes::stopped_at(&home, &mut new.cmd("ccarm"), 150).unwrap();
     assert!((2..20).contains(&moved()), "{} have moved", moved());
     let modified = |name: String| home.mailbox(&name).metadata().unwrap().modified().unwrap();
-    let first = column(&home.run("ccmail log --json").json(), "id").remove(0);
+    let first = &ids[0];
     assert!(modified(format!("{}.armed", new.id)) >= modified(format!("msgs/{}/{first}.md", new.id)));
     watcher.signal(Signal::SIGCONT);
     watcher.shows("old-19");
@@ -200,7 +200,7 @@ fn mail_that_reaches_the_old_id_long_after_clear_still_moves() {
     // Every timer of the watcher that could excuse it has run out by the time that the obstacle is gone.
     let obstacle = home.mailbox(&format!("{}.armed", old.id));
     std::fs::create_dir(&obstacle).unwrap();
-    let watcher = new.watch();
+    let watcher = home.armed(&new.id, home.spawn(new.cmd("ccarm").env("CCMAIL_FAULT_HASTE", "20")));
     // These 18 beats are more than the 15 for which it looks at an old id anyway, at any haste.
     (0..9).for_each(|_| home.heartbeats(&new.id));
     assert_eq!(watcher.out(), "");
