@@ -91,8 +91,7 @@ fn all_names_a_watcher_that_is_already_known_to_be_stuck() {
     stuck.signal(Signal::SIGSTOP);
     until("the stop", || stuck.is_stopped());
     home.age("stuck.armed", std::time::Duration::from_secs(11));
-    let ran = home.run("ccsend @all hello").says("stuck").says("wedged");
-    assert_ne!(ran.code, 0);
+    home.run("ccsend @all hello").exits(4).says("stuck").says("wedged");
 }
 
 #[cfg(target_os = "linux")]

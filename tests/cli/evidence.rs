@@ -160,9 +160,9 @@ fn wait_does_not_call_a_pruned_message_queued() {
     until("the release", || home.inflight() == 0);
     home.run("ccmail gc --older-than 0").ok();
     waiter.signal(Signal::SIGCONT);
-    waiter.wait();
+    assert_eq!(waiter.wait(), 0, "{}", waiter.err());
     let said = waiter.out()[accepted.len()..].to_owned() + &waiter.err();
-    assert!(!said.contains("queued") && (said.contains("pruned") || said.contains("handed")), "{said}");
+    assert!(!said.contains("queued") && said.contains("handed"), "{said}");
 }
 
 #[cfg(target_os = "linux")]
@@ -214,7 +214,6 @@ fn help_that_cannot_be_written_fails() {
 #[test]
 fn a_send_whose_verdict_cannot_be_written_does_not_say_that_nothing_was_sent() {
     let (home, to) = (Home::new(), uuid(1));
-    let sent = home.sh(&format!("ccsend {to} --force hello >/dev/full"));
-    assert!([0, 4].contains(&sent.code), "{sent:#?}");
+    home.sh(&format!("ccsend {to} --force hello >/dev/full")).ok();
     assert_eq!(column(&drain(&home, &to), "body"), ["hello"]);
 }

@@ -1,5 +1,6 @@
 //! Every point at which a send or a drain changes something, with each fault of `mailbox_core::fault` at it.
 
+use crate::scenes::drain;
 use crate::util::*;
 
 /// Calls `attempt` with `ACTION:1`, `ACTION:2` and so on, until it says that the fault never came.
@@ -8,16 +9,13 @@ fn at_every_point(action: &str, mut attempt: impl FnMut(&str) -> bool) {
     assert!(points >= 5, "only {points} points for {action}");
 }
 
-fn drain(home: &Home, to: &str) -> Vec<serde_json::Value> {
-    home.run(&format!("ccarm {to} --json --once --timeout 0")).json()
-}
-
 #[test]
 fn a_send_is_all_or_nothing_at_every_point() {
     let to = uuid(1);
     for (action, body) in
         ["kill", "tear", "full"].into_iter().flat_map(|action| [(action, "x".to_owned()), (action, "x".repeat(20_000))])
     {
+        let mut were_stored = Vec::new();
         at_every_point(action, |fault| {
             let home = Home::new();
             let ran = home.cmd(&format!("ccsend {to} --force {body}")).env("CCMAIL_FAULT", fault).run();
@@ -28,8 +26,12 @@ fn a_send_is_all_or_nothing_at_every_point() {
                 1 => assert_eq!(printed, ["next"], "{fault}: {ran:?}"),
                 _ => assert!(printed == ["next"] || printed == [&body, "next"], "{fault}"),
             }
+            were_stored.push(printed.len() == 2);
             ran.code != 0
         });
+        // One point decides: a fault before it leaves nothing, and any after it the whole message.
+        were_stored.dedup();
+        assert_eq!(were_stored, [false, true], "{action}");
     }
 }
 

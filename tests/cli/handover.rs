@@ -74,6 +74,11 @@ mod unwritable {
                 let (shown, cancel) = (ran.out.contains("because"), home.run(&format!("ccmail cancel {answer}")));
                 assert!(!shown || cancel.code == 1, "{fault}: {ran:#?} and then {cancel:#?}");
                 assert!(shown || !is_final(&home, &answer) || cancel.code == 0, "{fault}: lost by {ran:#?}");
+                match point {
+                    1 => assert_eq!((shown, cancel.code), (false, 0), "{fault}: {ran:#?}"),
+                    1000 => assert_eq!((shown, ran.code), (true, 0), "{fault}: {ran:#?}"),
+                    _ => {}
+                }
             }
         }
     }
@@ -117,8 +122,8 @@ fn what_log_showed_its_recipient_cannot_be_cancelled() {
     let home = Home::new();
     let session = Claude::running(&home, 1);
     let id = home.send(&format!("{} --force hello", session.id));
-    let shown = session.run("ccmail log").ok().out.contains("hello");
-    home.run(&format!("ccmail cancel {id}")).exits(i32::from(shown));
+    session.run("ccmail log").ok().says("hello");
+    home.run(&format!("ccmail cancel {id}")).exits(1).says("too late");
 }
 
 #[test]
@@ -137,9 +142,8 @@ fn a_scripts_line_that_was_cancelled_is_not_delivered() {
     home.append("bob", plain_line("withdrawn") + &plain_line("kept"));
     let listed = home.run("ccmail log --json").ok().json();
     let id = listed.iter().find(|line| line["body"] == "withdrawn").unwrap()["id"].as_str().unwrap();
-    let cancelled = home.run(&format!("ccmail cancel {id}")).code == 0;
-    let expected: &[&str] = if cancelled { &["kept"] } else { &["withdrawn", "kept"] };
-    assert_eq!(column(&drain(&home, "bob"), "body"), expected);
+    home.run(&format!("ccmail cancel {id}")).ok();
+    assert_eq!(column(&drain(&home, "bob"), "body"), ["kept"]);
 }
 
 /// The session that goes on after `/clear`, with the forward that the client's hook leaves.
@@ -158,8 +162,8 @@ fn assert_withheld(id: &str, run: impl Fn(&str) -> Ran) {
     let lines = ["log", "log --json", "log --thread ID", "show ID", "show ID --raw", "show ID --json", "inbox"];
     let prints = |line: &&str| run(&format!("ccmail {}", line.replace("ID", id))).out.contains("secret");
     assert_eq!(lines.into_iter().filter(prints).collect::<Vec<_>>(), [""; 0]);
-    let listed = run("ccmail log --json").json();
-    assert!(listed.iter().all(|line| line["body"].is_null()), "{listed:#?}");
+    let listed = run("ccmail log --json").ok().json();
+    assert_eq!([column(&listed, "id"), column(&listed, "body")], [[id], ["null"]]);
 }
 
 #[test]
@@ -226,6 +230,7 @@ fn a_refused_answer_is_withheld_from_a_caller_that_may_be_the_asker() {
 #[cfg(debug_assertions)]
 #[test]
 fn a_refusal_that_races_a_showing_does_not_end_the_message() {
+    let mut outcomes = std::collections::BTreeSet::new();
     at_each_point(|point| {
         let home = Home::new();
         let session = Claude::running(&home, 1);
@@ -235,10 +240,12 @@ fn a_refusal_that_races_a_showing_does_not_end_the_message() {
         set_policy(&home, "accept");
         let was_shown = session.run("ccmail log").ok().out.contains("hello");
         refuser.signal(Signal::SIGCONT);
-        refuser.wait();
+        assert_eq!(refuser.wait(), 0, "at point {point}: {}", refuser.err());
         assert_eq!(is_final(&home, &id), !was_shown, "at point {point}");
+        outcomes.insert(was_shown);
         Some(())
     });
+    assert_eq!(outcomes, [false, true].into(), "each of the two has to win at some point");
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn a_lane_asks_and_the_person_answers_from_a_plain_shell() {
     assert_eq!((&question["body"], &question["from"]["names"]), (&json!("Postgres?"), &json!(["api"])));
     home.run(&format!("ccsend --re {} yes", question["id"].as_str().unwrap())).ok();
     assert_eq!((ask.wait(), &ask.json()[0]["answer"]), (0, &json!("yes")));
-    assert_eq!(home.run("ccmail inbox --json").json().len(), 0);
+    assert_eq!(home.run("ccmail inbox --json").ok().json().len(), 0);
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_session_does_not_take_the_persons_mail_and_a_broadcast_spares_it() {
     let lane = Claude::running(&home, 1);
     let _watchers = [lane.watch(), home.watch("bot")];
     home.run("ccsend @human private").ok().says("queued");
-    assert!(!lane.run("ccmail inbox").out.contains("private"));
+    assert!(!lane.run("ccmail inbox").ok().out.contains("private"));
     assert_eq!(home.run("ccsend @all --json news").ok().json().len(), 2);
     assert_eq!(column(&home.run("ccmail inbox --as human --json").ok().json(), "body"), ["private"]);
 }

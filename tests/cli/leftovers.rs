@@ -33,7 +33,7 @@ fn text_that_was_masked_is_not_found() {
     let masked = std::fs::read_to_string(&session.transcript).unwrap().replace("swordfish", "XXXXXXXXX");
     std::fs::write(&session.transcript, masked).unwrap();
     session.human("go on");
-    assert_eq!(home.run("ccread --all --grep swordfish").out, "");
+    assert_eq!(home.run("ccread --all --grep swordfish").exits(1).out, "");
     home.run("ccread --all --grep XXXXXXXXX").ok().says("the key is XXXXXXXXX");
 }
 

@@ -77,17 +77,16 @@ fn a_receiver_that_is_busy_stays_live_until_another_reader_takes_over() {
 
 #[test]
 fn held_and_refused_mail_is_never_received() {
-    for policy in ["hold", "refuse"] {
+    for (policy, state) in [("hold", State::Held), ("refuse", State::Refused)] {
         let home = Home::new();
         drop(receiver(&home, "odd-id"));
         // Nothing in this id tells the library that it is an agent's.
         set_policy(&home, policy);
         let id = send(&home, "odd-id", "secret").unwrap();
         home.cmd("ccmail inbox").env("CLAUDE_CODE_SESSION_ID", "odd-id").run().ok().says("withheld");
-        let before = open(&home).state(&id).unwrap();
-        assert!([State::Held, State::Refused].contains(&before));
+        assert_eq!(open(&home).state(&id).unwrap(), state);
         assert!(is_empty(&mut receiver(&home, "odd-id")));
-        assert_eq!(open(&home).state(&id).unwrap(), before);
+        assert_eq!(open(&home).state(&id).unwrap(), state);
     }
 }
 

@@ -47,7 +47,9 @@ fn so_do_those_of_recorded_messages_that_a_power_cut_took_from_the_spool() {
         return;
     }
     let bodies = backlog(&home);
-    for id in column(&home.run("ccmail log --json").json(), "id") {
+    let ids = column(&home.run("ccmail log --json").ok().json(), "id");
+    assert!(!ids.is_empty());
+    for id in ids {
         home.run(&format!("ccmail cancel {id} --force")).ok();
     }
     home.sh("rm .claude/mailbox/msgs/bot/*.md").ok();

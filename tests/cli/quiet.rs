@@ -97,7 +97,7 @@ fn cancelling_a_broadcast_names_the_copies_that_are_left() {
     let ids = column(&home.run("ccsend @all --no-wake --json wrong").ok().json(), "id");
     home.run(&format!("ccmail cancel {}", ids[0])).ok().says("2 other sessions").says("--all");
     home.run(&format!("ccmail cancel {} --all", ids[0])).ok();
-    assert!(ids.iter().all(|id| home.state(id) == "cancelled"));
+    assert_eq!(Vec::from_iter(ids.iter().map(|id| home.state(id))), ["cancelled"; 3]);
 }
 
 #[test]

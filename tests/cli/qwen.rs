@@ -260,7 +260,7 @@ fn the_system_outranks_the_user_and_a_workspace_only_tightens() {
         home.write("proj/.qwen/settings.json", workspace);
         let mut inbox = inside(&home, &id, "ccmail inbox");
         inbox.current_dir(home.path("proj")).env("QWEN_CODE_SYSTEM_SETTINGS_PATH", home.write("system.json", system));
-        assert_eq!(inbox.run().out.contains("secret"), is_shown, "{system} {user} {workspace}");
+        assert_eq!(inbox.run().ok().out.contains("secret"), is_shown, "{system} {user} {workspace}");
     }
 }
 

@@ -28,7 +28,7 @@ fn race_inbox_against(rival: &str) {
             assert!(!labels.is_empty() && unlabelled <= 1, "at point {point}, receipts {has_receipts}: {labels:?}");
             Some(labels.len())
         };
-        // At many points, `inbox` waits two seconds for a receipt.
+        // At many points, `inbox` waits for seconds.
         let batches = (0..).map(|batch| at_once(1..=8, |point| copies_at(batch * 8 + point)));
         let copies: Vec<usize> = batches.flatten().map_while(|copies| copies).collect();
         assert!(copies.contains(&2), "no point gave a second copy, with receipts {has_receipts}: {copies:?}");
@@ -79,10 +79,8 @@ fn a_watcher_labels_what_log_has_shown() {
     let home = Home::new();
     let session = Claude::running(&home, 1);
     home.send(&format!("{} --force hello", session.id));
-    let shown = session.run("ccmail log").ok().out.contains("hello");
-    let pushed = session.run("ccarm --once --timeout 0").out;
-    assert!(!shown || pushed.is_empty() || pushed.contains(LABEL), "{pushed}");
-    assert!(shown || pushed.contains("| hello"), "{pushed}");
+    session.run("ccmail log").ok().says("hello");
+    session.run("ccarm --once --timeout 0").ok().says("| hello").says(LABEL);
 }
 
 /// Has the session see a message, and then puts back a copy of the mailbox from before that. Returns its id.
@@ -103,19 +101,19 @@ fn a_watcher_does_not_pass_off_restored_mail_as_new() {
     seen_and_then_restored(&session);
     home.send(&format!("{} --force later", session.id));
     let pushed = session.watch().shows("| later");
-    assert_eq!(pushed.matches("| hello").count(), pushed.matches(LABEL).count(), "{pushed}");
+    assert_eq!([pushed.matches("| hello").count(), pushed.matches(LABEL).count()], [0, 0], "{pushed}");
 }
 
 #[test]
 fn no_command_passes_off_restored_mail_as_new() {
-    let is_unlabelled = |line: &&str| {
+    let outcome = |line: &str| {
         let home = Home::new();
         let session = Claude::running(&home, 1);
-        let printed = session.run(&line.replace("ID", &seen_and_then_restored(&session))).out;
-        printed.contains("hello") && !printed.contains(LABEL)
+        let ran = session.run(&line.replace("ID", &seen_and_then_restored(&session)));
+        (ran.code, ran.out.contains("hello"), ran.out.contains(LABEL))
     };
-    let lines = ["ccarm --once --timeout 0", "ccmail inbox", "ccmail show ID", "ccmail log"];
-    assert_eq!(lines.into_iter().filter(is_unlabelled).collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(["ccarm --once --timeout 0", "ccmail inbox"].map(outcome), [(1, false, false), (0, false, false)]);
+    assert_eq!(["ccmail show ID", "ccmail log"].map(outcome), [(0, true, true); 2]);
 }
 
 #[test]
@@ -142,5 +140,5 @@ fn a_second_waiter_that_comes_and_goes_does_not_double_the_answer() {
     home.heartbeats("asker");
     ask.signal(Signal::SIGCONT);
     assert_eq!((ask.wait(), ask.out()), (0, "because\n".to_owned()));
-    assert!(own.out().is_empty() || ask.err().contains(LABEL), "also pushed: {}", own.out());
+    assert_eq!((own.out().as_str(), ask.err().contains(LABEL)), ("", false));
 }

@@ -20,6 +20,7 @@ pub fn stopped_by_policy(session: &Claude<'_>, policy: &str) -> String {
 /// Asserts that no command of `lane` prints the body "secret" through the copy `other`.
 #[track_caller]
 pub fn assert_no_copy_is_printed(lane: &Claude<'_>, other: &str) {
+    lane.run("ccmail log --json").ok().says(other);
     for line in ["log", "log --json", "log --thread ID", "show ID", "show ID --raw"] {
         assert!(!lane.run(&format!("ccmail {}", line.replace("ID", other))).out.contains("secret"), "{line}");
     }
@@ -45,8 +46,12 @@ pub fn answered(asker: &Claude<'_>) -> (String, String) {
 }
 
 /// All the mail that waits for `id`, taken as a script takes it.
+#[track_caller]
 pub fn drain(home: &Home, id: &str) -> Vec<Value> {
-    home.run(&format!("ccarm {id} --json --once --timeout 0")).json()
+    let ran = home.run(&format!("ccarm {id} --json --once --timeout 0"));
+    // A watcher that fails prints no mail either.
+    assert!(!ran.out.is_empty() || (ran.code, ran.err.as_str()) == (1, ""), "{ran:#?}");
+    ran.json()
 }
 
 /// Runs `script` as an agent's sandbox would: with no network, no other process in sight, and only the mailbox to write.

@@ -97,8 +97,7 @@ fn the_first_word_of_a_reply_is_not_taken_for_a_strangers_title() {
     let stranger = Claude::running(&home, 1);
     let _watcher = stranger.title("Looks and feel").watch();
     let question = home.send("@web --as @api ready?");
-    let refused = home.run(&format!("ccsend --as @web --re {question} looks good to me"));
-    assert_ne!(refused.code, 0, "{refused:#?}");
+    home.run(&format!("ccsend --as @web --re {question} looks good to me")).exits(1);
     assert_eq!(home.run("ccmail log --json").ok().json().len(), 1);
 }
 

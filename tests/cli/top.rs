@@ -145,8 +145,8 @@ fn what_top_showed_its_recipient_cannot_be_cancelled() {
     let id = home.send(&format!("{} --force --from CI hello", session.id));
     let Some(terminal) = Terminal::start(&home, &top_in(&session)) else { return };
     let screens = terminal.shows("CI") + &terminal.keys(&["Tab", "Enter"]).shows("Thread");
-    let cancel = home.run(&format!("ccmail cancel {id}"));
-    assert!(!screens.contains("hello") || cancel.code == 1, "{screens}{cancel:#?}");
+    assert!(screens.contains("hello"), "{screens}");
+    home.run(&format!("ccmail cancel {id}")).exits(1).says("too late");
 }
 
 #[test]

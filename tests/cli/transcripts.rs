@@ -162,7 +162,9 @@ fn public_sessions_match_their_raw_records() {
     }
     assert_matches_raw_records(&home, 19);
     // One of the files starts in the middle of a turn.
-    for id in column(&home.run("ccread --json").json(), "id").into_iter().filter(|id| !id.starts_with("65b75cc1")) {
+    let ids = column(&home.run("ccread --json").ok().json(), "id");
+    assert!(ids.len() > 1, "{ids:?}");
+    for id in ids.into_iter().filter(|id| !id.starts_with("65b75cc1")) {
         assert!(!turns(&home, &id).iter().all(|(role, _)| role == "assistant"), "{id} has no prompt");
     }
     assert_eq!(said(&home, "019e5682", "human").iter().filter(|text| text.starts_with("! ")).count(), 2);
@@ -239,7 +241,8 @@ fn mutated_and_cut_files_never_panic() {
         .lines()
         .map(|path| (path.to_owned(), fs::read(home.path(path)).unwrap()))
         .collect();
-    let ids = column(&home.run("ccread --json").json(), "id");
+    let ids = column(&home.run("ccread --json").ok().json(), "id");
+    assert!(ids.len() >= 15 && files.len() >= 15, "{ids:?}");
     let splinters: [&[u8]; 10] =
         [b"\n", b"\0", b"\xff", b"\"", b"\\ud83d", b"null", b"[]", b"}", b"\xe4\xb8", b"99999999999999999999"];
     for round in 0..12 {

@@ -47,8 +47,8 @@ fn mail_is_not_pruned_before_its_host_can_be_told_its_end() {
     assert!(!is_kept(&told));
 }
 
-#[test]
-fn pruning_does_not_hide_from_cancel_that_it_worked() {
+/// Has a `cancel` stand still while its host confirms and the mailbox is pruned. Returns its exit code.
+fn cancel_across_a_pruning() -> i32 {
     let pair @ Pair { laptop, devbox } = &Pair::new("reply");
     drain(devbox, "api");
     let [id, later] = ["one", "two"].map(|body| laptop.send(&format!("api@devbox --force {body}")));
@@ -65,8 +65,13 @@ fn pruning_does_not_hide_from_cancel_that_it_worked() {
         !laptop.mailbox(&format!("msgs/link---devbox/{later}.md")).exists()
     });
     cancel.signal(Signal::SIGCONT);
-    // Its time may have run out since its last look, which is exit 3.
-    assert!(matches!(cancel.wait(), 0 | 3), "{}", cancel.err());
+    cancel.wait()
+}
+
+#[test]
+fn pruning_does_not_hide_from_cancel_that_it_worked() {
+    // A command that was stopped between a look and its check of the time never looks again, and exits with 3.
+    assert_eq!((0..3).map(|_| cancel_across_a_pruning()).find(|&code| code != 3), Some(0));
 }
 
 #[test]
@@ -232,6 +237,5 @@ fn a_far_disk_that_fills_up_loses_nothing() {
         assert_nothing_lost(&api.json(), &["lead-0", "lead-1"].map(str::to_owned));
         sent["state"] == "queued"
     });
-    eprintln!("{were_held_up:?}");
     assert!(were_held_up[0], "a disk that was full from the start took the message");
 }

@@ -52,7 +52,9 @@ fn a_host_that_may_send_learns_no_more_than_a_running_sessions_last_words() {
     let running = Claude::running(laptop, 3);
     running.human("go").reply(&answer);
     let _watcher = running.watch();
-    assert!(!devbox.run(&format!("ccmail wait {}@laptop --json", stopped.id)).out.contains("text"));
+    assert!(
+        !devbox.run(&format!("ccmail wait {}@laptop --json", stopped.id)).ok().says("stopped").out.contains("text")
+    );
     assert!(
         !devbox.run(&format!("ccmail wait {}@laptop --json", running.id)).ok().says("text").out.contains("THE-END")
     );
@@ -78,7 +80,7 @@ fn a_link_relays_for_no_third_host() {
     laptop.add(&third, "third --as laptop").ok();
     let api = third.watch("api --json");
     for query in ["api@third@laptop", "link---third---api@laptop", "link---third@laptop"] {
-        assert_ne!(devbox.run(&format!("ccsend {query} --force relayed")).code, 0, "{query}");
+        devbox.run(&format!("ccsend {query} --force relayed")).exits(1);
     }
     laptop.send("api@third --wait direct");
     assert_eq!(column(&api.json(), "body"), ["direct"]);

@@ -54,7 +54,7 @@ fn a_wait_for_a_hidden_client_ends_when_its_process_does() {
     until("its first pause", || wait.ended().is_some() || home.read(&stat).contains("(ccmail) S "));
     assert_eq!(wait.ended(), None, "{}{}", wait.out(), wait.err());
     session.client = None;
-    wait.wait();
+    assert_eq!(wait.wait(), 0, "{}", wait.err());
     assert!(wait.out().contains("stopped"), "{}{}", wait.out(), wait.err());
 }
 

@@ -26,7 +26,7 @@ fn a_sandboxs_mail_is_held_until_the_user_accepts_it() {
     let id = sandboxed(&home, &format!("ccsend {to} --json refused")).ok().says(ACCEPT).field("id");
     home.reaches(&id, "held");
     home.run("ccmail doctor").says(ACCEPT);
-    assert!(!home.run(&format!("ccmail inbox --as {to}")).out.contains("refused"));
+    assert!(!home.run(&format!("ccmail inbox --as {to}")).ok().out.contains("refused"));
 
     home.send(&format!("{to} script"));
     let _library = home.spawn(home.program(bin_dir().join("examples/echo").to_str().unwrap()).args(["echo", to]));

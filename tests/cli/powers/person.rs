@@ -29,7 +29,7 @@ fn a_session_takes_neither_the_persons_mail_nor_their_name() {
     {
         assert!(!lane.run(theft).exits(1).out.contains("first"), "{theft}");
     }
-    lane.run(&format!("ccmail show {first}"));
+    lane.run(&format!("ccmail show {first}")).ok();
     home.write(".claude/mailbox/names/human", &lane.id);
     home.send("@human --as bot second");
     assert_eq!(column(&home.run("ccmail inbox --json").ok().json(), "body"), ["first", "second"]);
