@@ -86,6 +86,13 @@ impl Machine {
         jiff::Timestamp::try_from(SystemTime::now()).unwrap() + offset
     }
 
+    /// Every message that the machine has. A listing that failed must not pass for one with nothing left in it.
+    pub fn log(&self) -> Vec<serde_json::Value> {
+        let output = self.command("ccmail log --json").output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        serde_json::Deserializer::from_slice(&output.stdout).into_iter().map(Result::unwrap).collect()
+    }
+
     /// A command of a plain shell. Its words are separated by spaces, and the first is one of the binaries or a path.
     pub fn command(&self, line: &str) -> Command {
         let mut words = line.split_whitespace();

@@ -122,13 +122,9 @@ impl<'a> Runner<'a> {
 
     /// `is_settled` is given each message to the other machine, and that machine's copy.
     fn await_logs(&self, what: &str, is_settled: impl Fn(&serde_json::Value, Option<&serde_json::Value>) -> bool) {
-        let log = |machine: &Machine| -> Vec<serde_json::Value> {
-            let output = machine.command("ccmail log --json").output().unwrap().stdout;
-            serde_json::Deserializer::from_slice(&output).into_iter().map(Result::unwrap).collect()
-        };
         let (started, start) = (Instant::now(), self.recorder.tick());
         while self.network.is_some() {
-            let logs: Vec<_> = self.machines.iter().map(log).collect();
+            let logs: Vec<_> = self.machines.iter().map(Machine::log).collect();
             let unsettled = [(0, 1), (1, 0)].into_iter().find_map(|(own, other)| {
                 let mut outgoing = logs[own].iter().filter(|state| state["host"] == HOSTS[other]);
                 outgoing.find(|state| !is_settled(state, logs[other].iter().find(|theirs| theirs["id"] == state["id"])))

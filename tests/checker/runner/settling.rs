@@ -77,14 +77,12 @@ impl<'a> Runner<'a> {
             Party::Agent(agent) => self.client(agent).own_ids(),
             Party::Script(id) => vec![id.to_owned()],
         };
-        let listing = self.machine_of(party).command("ccmail log --json").output().unwrap().stdout;
-        let lines = serde_json::Deserializer::from_slice(&listing).into_iter::<Value>().map(Result::unwrap);
         let is_waiting = |line: &Value| {
             ["queued", "handed", "held"].iter().any(|state| line["state"] == *state)
                 && (line["final"] == false && line["wake"] == true && line["host"].is_null())
                 && ids.iter().any(|id| line["to"] == *id)
         };
-        lines.filter(is_waiting).collect()
+        self.machine_of(party).log().into_iter().filter(is_waiting).collect()
     }
 
     /// Has each lane finish, and the first of them clear.
