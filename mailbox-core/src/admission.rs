@@ -41,7 +41,7 @@ pub enum ReaderRole {
 }
 
 impl ReaderRole {
-    /// The manner under which this role's pushes are recorded. `None` if the role records no pushes.
+    /// The kind of push that is recorded when this role is shown a message. `None` if the role records no pushes.
     pub(crate) fn manner(self) -> Option<Manner> {
         match self {
             ReaderRole::UnaskedChannel | ReaderRole::Channel => Some(Manner::Watcher),

@@ -46,7 +46,7 @@ impl Mailbox {
         self.root.make_child(LINKS)?.lock(&format!("{lease}.lock"), timeout)
     }
 
-    /// Takes the lock that the dialling process holds while connected to the hub.
+    /// Takes the lock that a station holds while connected to the hub. Getting the lock shows that none is connected.
     pub fn lock_hub(&self, timeout: Duration) -> Result<File> {
         self.root.make_child(LINKS)?.lock("hub.lock", timeout)
     }
@@ -56,8 +56,8 @@ impl Mailbox {
         self.host_dir(host).and_then(|dir| dir.list_ending(".open")).is_ok_and(|names| !names.is_empty())
     }
 
-    /// Whether `message` came from another host and has no `.ended` file yet. The message's own record is then the only
-    /// source of the final state that the sending host has to be told.
+    /// Whether `message` came from another host, and its final state is not yet noted in an `.ended` file. The
+    /// message's own record is then the only source of the final state that the sending host has to be told.
     pub(crate) fn is_open_arrival(&self, message: &Message) -> bool {
         let dir = message.envelope.from.host.as_ref().and_then(|host| self.host_dir(host).ok());
         dir.is_some_and(|dir| dir.stat(&format!("{}.open", message.id())).is_some())
@@ -126,8 +126,8 @@ impl LinkFolder {
                 return Err(error);
             }
         };
-        // Both steps may fail harmlessly: a second offer still finds the stored message,
-        // and a reader looks the name up again.
+        // Noting the message as stored and following its name may both fail harmlessly: a second offer still finds the
+        // stored message, and a reader looks the name up again.
         let _ = self.append(&id, STORED);
         let _ = self.mailbox.follow_name(&mut message);
         Ok(message)
@@ -167,8 +167,8 @@ impl LinkFolder {
         self.dir.replace(&format!("{question}.replies"), &vec![b'.'; self.replies_to(question) + 1]).map(drop)
     }
 
-    /// Deletes old `.ended` and `.replies` files.
-    /// A count of replies is kept for as long as the outbox has the question.
+    /// Deletes old notes of final states (`.ended`) and old counts of replies (`.replies`). A count is kept for as long
+    /// as the outbox has the question.
     pub fn prune(&self, outbox: &Endpoint) -> Result<()> {
         let outbox = self.mailbox.for_session(outbox);
         for name in self.dir.list_where(|name| name.ends_with(".ended") || name.ends_with(".replies"))? {

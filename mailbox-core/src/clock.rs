@@ -77,7 +77,8 @@ impl Clock {
         Duration::from_millis(self.now().abs_diff(time))
     }
 
-    /// Whether the machine has restarted since `time`. Records are not synced, so a restart may have erased a push.
+    /// Whether the machine has restarted since `time`. Records are not synced, so a restart may
+    /// have erased the record of a push.
     pub(crate) fn has_booted_since(&self, time: Millis) -> bool {
         time < self.now().saturating_sub((self.source().uptime().as_secs() + 1) * 1000)
     }

@@ -176,8 +176,8 @@ impl Dir {
 
     /// Whether `name` is, right now, the only name of the file that `file` has open.
     pub fn holds_alone(&self, name: &str, file: &File) -> bool {
-        // Read the link count first. `unshare` lowers the count and takes the name away in one rename, so checking in
-        // the other order could pass a file that has just been replaced.
+        // Read the link count first. One rename in `unshare` both lowers the count and gives `name` to a copy, so
+        // checking in the other order could return true for a file that has just been replaced.
         matches!(self.is_shared(name, file), Ok(false)) && self.holds(name, file)
     }
 

@@ -137,7 +137,8 @@ impl Drain {
     }
 
     fn adopt(&mut self) -> Result<()> {
-        // A drain of a surveyed mailbox only tidies up, so a file that the survey missed can wait for the next pruning.
+        // Use the cached listing of the mailbox (`survey`), if there is one. A drain that has such a listing only
+        // tidies up, so a file that the listing missed can wait for the next pruning.
         let names = match &self.session_mailbox.mailbox.survey {
             Some(survey) => survey.listed(&self.session_mailbox),
             None => self.session_mailbox.inbox().inflight_names()?,

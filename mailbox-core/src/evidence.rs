@@ -11,9 +11,9 @@ use crate::{Envelope, preview, text};
 /// Part or all of one message, as a transcript shows that the model was given it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sighting {
-    /// A frame, with the [`hash`] of the frame's guttered lines.
+    /// A frame's kind, and the [`hash`] of the message's lines in the frame, with their leading `|` or `+`.
     Frame(Ending, u64),
-    /// The [`hash`] of one field of a JSON object that names the message.
+    /// The [`hash`] of one field of a JSON object that holds the message's id. The field may be the message's text.
     Field(u64),
     /// The output of a tool call that printed lines of the message's file.
     FileLines(Arc<str>),

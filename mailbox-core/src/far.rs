@@ -109,7 +109,8 @@ impl Report {
 /// The extra status of a message in an outbox: what the receiving host has said, and what the sender has asked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FarStatus {
-    /// The revision that the receiving host last reported. `None` while that host is not known to have the message.
+    /// The revision (a count of the message's changes) in the receiving host's last report. `None` while that host is
+    /// not known to have the message.
     pub stored: Option<u32>,
     /// Whether the receiving host has ever reported on the message.
     pub was_stored: bool,
@@ -118,14 +119,15 @@ pub struct FarStatus {
     /// Whether the receiving host has said that the message's text cannot be read.
     pub(crate) has_lost_text: bool,
     pub recall: Option<Recall>,
-    /// The receiving host's name for this machine, if the receiving host has barred the message.
+    /// The receiving host's name for this machine. Set if the host turned the message away because
+    /// this machine's level there is too low.
     pub called: Option<Host>,
     with: Option<Endpoint>,
 }
 
 impl FarStatus {
-    /// Whether `report` is final, or newer than the last report that was applied.
-    /// A carrier may repeat and reorder reports.
+    /// Whether `report` is final, or newer than the last report that was applied. A link may repeat
+    /// and reorder reports.
     pub fn is_news(&self, report: &Report) -> bool {
         report.is_final || (self.stored, self.is_exposed) < (Some(report.revision), report.is_exposed)
     }

@@ -13,8 +13,8 @@ use crate::{Adoption, Awaited, Drain, Endpoint, Mailbox, MessageId, Presence, Re
 
 /// How long a file that belongs to no message is kept, since the process that wrote the file may still be running.
 const LITTER_AGE: Duration = Duration::from_secs(3600);
-/// How long three things are kept: a message whose sending host has not learned the final state, the `.addressed` note
-/// of a withdrawn copy, and an unused bookmark.
+/// How long three things are kept: a message whose sending host has not learned the final state, the note that a
+/// session was a recipient of a withdrawn message (`.addressed`), and an unused bookmark of `ccread --new`.
 const LONG_AGE: Duration = Duration::from_secs(90 * 86_400);
 const PRUNE_EVERY: Duration = Duration::from_secs(24 * 3600);
 
@@ -31,8 +31,8 @@ pub type MayReturn = Box<dyn Fn(&Endpoint) -> bool>;
 
 /// One pruning of the whole mailbox, done one session at a time.
 ///
-/// Pruning visits each session twice: first to release finished inbox lines, and then to delete. Releasing renames
-/// files, so all releasing is done before the survey that deleting relies on is taken.
+/// Pruning visits each session twice: first to delete the inflight files whose messages are all final, and then to
+/// delete messages. The first visit renames files, so the listing that the second relies on is taken in between.
 pub struct Pruning {
     mailbox: Mailbox,
     keep: Duration,
@@ -41,8 +41,8 @@ pub struct Pruning {
     to_release: Vec<Endpoint>,
     to_prune: Vec<Endpoint>,
     has_name_keys_left: bool,
-    /// For each message, how many sessions' spools have the body.
-    /// Counted only when a key is first found in a folder that lacks the key's message.
+    /// For each message, how many sessions' spools have the body. This shows whether an idempotency key is still
+    /// needed. Counted only when a key is first found in a folder that lacks the key's message.
     spooled: Option<HashMap<MessageId, u32>>,
     pub total: Pruned,
 }
@@ -220,8 +220,8 @@ impl Pruning {
         Ok(spooled.get(&id).is_none_or(|&count| count == 0))
     }
 
-    /// Says whether a message that has no inbox line can be deleted. If so, also removes the sender's subscription to
-    /// the message and, if the message arrived, the `.addressed` note.
+    /// Says whether a message that has no inbox line can be deleted. If so, also removes the sender's request for a
+    /// notice about the message and, if the message arrived, the note that this session was a recipient (`.addressed`).
     fn release_if_unneeded(&self, session_mailbox: &SessionMailbox, spool: &Dir, id: &MessageId) -> Result<bool> {
         let Some(message) = session_mailbox.records().read(id)? else { return Ok(true) };
         let is_unreported = self.mailbox.is_open_arrival(&message) && !older(spool, &format!("{id}.log"), LONG_AGE);
@@ -257,7 +257,7 @@ impl Pruning {
         Ok(true)
     }
 
-    /// Whether the session may run again and has a forward, a watch or a subscription that would then be missed.
+    /// Whether the session may run again, and would then need its forward, or a watch or subscription that it set up.
     fn has_belongings(&self, session_mailbox: &SessionMailbox) -> Result<bool> {
         let has_any = session_mailbox.forwards().forwarded_at().is_some()
             || session_mailbox.forwards().own_ids().len() > 1

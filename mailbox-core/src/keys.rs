@@ -181,7 +181,8 @@ impl Keys<'_> {
                 if message.envelope.name.as_ref() != Some(name) {
                     continue;
                 }
-                // Format 1 stores a key only in the spool of the name's holder, so bind the key under the name too.
+                // Earlier releases store a key only in the spool of the name's holder, so bind the
+                // key under the name too.
                 let file = file_for_name(name, file);
                 if folder.stat(&file).is_none() {
                     bind(&folder, &file, message.id())?;

@@ -74,8 +74,8 @@ pub struct Holder {
     pub channel: ChannelName,
     /// Whether a transcript can confirm the mail that this watcher pushes.
     pub receipts: bool,
-    /// Whether senders can skip writing proofs, because the watcher serves a program,
-    /// or a client whose permission prompts cannot be turned off.
+    /// Whether senders can skip writing proofs. Only an agent that may act with no permission prompt needs proofs, and
+    /// this watcher serves a program, or a client whose prompts cannot be turned off.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_no_proof: bool,
     /// Whether the watcher was started from inside an agent's session.

@@ -14,8 +14,8 @@ pub(crate) const UNCLAIMED: u64 = 0;
 
 /// The name of an inflight file: `<session>.inflight.<watcher>.<n>`.
 ///
-/// `n` is the time of the claim in microseconds, and does not change when another watcher adopts the file. So `n`
-/// orders the files, and goes into the ids of scripts' plain lines.
+/// `n` is the time of the claim in microseconds, and does not change when another watcher takes the file over. So `n`
+/// orders the files, and is used to derive an id for each line that a script appended with no envelope.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct InflightName {
     pub n: u64,

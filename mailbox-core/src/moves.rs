@@ -72,7 +72,7 @@ impl Moves<'_> {
         // Writing a duplicate line is harmless, and cheaper than searching for the first line.
         let has_arrived = |there: Message| match (there.envelope.moves, message.envelope.moves) {
             _ if there.status.moved_to.is_none() => there.status.is_final(),
-            // Format 1 does not count moves, so compare the times instead.
+            // Earlier releases do not count moves, so compare the times instead.
             (0, 0) => there.status.changed_at >= message.status.changed_at,
             (theirs, ours) => theirs > ours,
         };

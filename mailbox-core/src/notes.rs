@@ -1,4 +1,5 @@
-//! A session's watches and bookmarks. The mailbox only stores these files, and the engine defines their content.
+//! A session's watches (standing requests for notices) and bookmarks (how far it has read other sessions). The mailbox
+//! only stores these files, and the `engine` crate defines their content.
 
 use std::fs::File;
 use std::time::Duration;

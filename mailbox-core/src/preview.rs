@@ -4,7 +4,8 @@ use crate::Envelope;
 use crate::frame::{gutter, take_lines};
 use crate::text::units;
 
-/// The line between a preview's start and end. The line has no gutter, so no body can imitate it.
+/// The line between a preview's start and end. Every line of a body is shown behind a gutter (`|` or `+`) and this line
+/// is not, so no body can imitate it.
 pub(crate) const GAP: &str = "[…]";
 /// The room for each half of a preview, in UTF-16 units.
 /// A message with attachments gets less, to leave room for listing the attachments.

@@ -60,7 +60,8 @@ impl Fact {
         Fact::new("", &[b"outside a sandbox"])
     }
 
-    /// The fact that everything from before proofs existed has been given a proof. See [`Proofs::have_begun`].
+    /// The fact that whatever was left by a release that wrote no proofs has since been given
+    /// proofs. See [`Proofs::have_begun`].
     pub fn begun() -> Fact {
         Fact::new("", &[b"begun"])
     }
@@ -127,7 +128,7 @@ impl Proofs {
         Ok(None)
     }
 
-    /// As [`Proofs::write`], for mail to a session with this `presence`.
+    /// As [`Proofs::write`], for mail to a session whose watcher is in the state `presence`.
     ///
     /// If no watcher is live, the mail may wait for a long time, so the proof is synced. Otherwise the sync is skipped:
     /// if power loss erases the proof, the mail is held, and is not lost.
@@ -197,7 +198,7 @@ impl Mailbox {
 }
 
 impl Presence {
-    /// Whether a sender should write a proof for `envelope`, given that the recipient has this presence.
+    /// Whether a sender should write a proof for `envelope`, given that `self` is the state of the recipient's watcher.
     pub fn calls_for_proof(&self, envelope: &Envelope) -> bool {
         // Quiet mail always gets a proof, because quiet mail may still be waiting when another watcher takes over.
         let is_taken_as_it_is = matches!(self, Presence::Live(holder) if holder.needs_no_proof) && !envelope.quiet;

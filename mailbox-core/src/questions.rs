@@ -106,8 +106,8 @@ impl Questions<'_> {
         let _ = self.own.mailbox.catch_up(&mut question);
         let kind = self.own.mailbox.judge_reply(&answer.from, &answer.to, &question);
         let is_from_asked = matches!(kind, ReplyKind::Answer | ReplyKind::FromRecipientsHost);
-        // Only the first answer counts, unless that answer was withdrawn. Otherwise one question would let the asked
-        // session send the asker unproven mail for ever.
+        // Only the first answer counts, unless that answer was withdrawn. An answer needs no proof, so otherwise one
+        // question would let the asked session send the asker mail from a sandbox for ever.
         let stands = |earlier: &MessageId| {
             let found = self.own.mailbox.find(earlier).ok().flatten();
             found.is_none_or(|one| !one.is_withdrawn())

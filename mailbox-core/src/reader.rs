@@ -23,7 +23,8 @@ use crate::{
 /// After this many pushes of one message, a push that does not deliver the message is not recorded,
 /// so that the record stays small.
 const MAX_RECORDED_SHOWINGS: u32 = 100;
-/// The most events that admitting one message may need to record, with a margin for races with other processes.
+/// How many times `admit` applies the rules to one message, recording a hold, release, refusal or expiry each time. The
+/// limit has slack, since another reader may record an event in between. At the limit, the message is skipped.
 const MAX_ADMISSION_STEPS: usize = 8;
 /// How long a reader waits for a name that is changing hands.
 /// After the timeout, mail to the name is left for the reader's next pass.
@@ -254,8 +255,8 @@ impl MailReader {
         let parcel = Parcel { envelope, text: String::new(), path, repeat: false, ticket: Ticket::default(), body };
         let mut sealed =
             Sealed { parcel, layout, now: self.session_mailbox.clock().now(), form: Form::Whole, part: None };
-        // Whether a part is a repeat depends on `sealed.part`, which only `lay_out` sets.
-        // So `claim` decides for a part.
+        // Whether one part of a long message is a repeat depends on `sealed.part`, which `lay_out` has yet to set. So
+        // that case is left to `claim`.
         let is_whole_repeat = !matches!(layout, Layout::Part(_)) && self.is_repeat(&sealed, &message.status);
         sealed.lay_out(is_whole_repeat)?;
         Ok(sealed)

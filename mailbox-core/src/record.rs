@@ -269,8 +269,8 @@ impl Records<'_> {
         Ok(())
     }
 
-    /// Queues a message again if a watcher other than `own` only mentioned the message in a digest,
-    /// on a channel that gives no receipts.
+    /// Queues a message again if a watcher other than `own` only counted the message in a digest (a summary of a
+    /// backlog), on a channel that gives no receipts. Nothing shows that the recipient went on to read the message.
     pub fn requeue_unread_digest(&self, message: &mut Message, own: Option<&ReaderId>) -> Result<()> {
         let MessageStatus { state, push, taken_pushes, .. } = &message.status;
         // On a channel with no receipts, only a digest leaves a message `handed` but not final.

@@ -52,7 +52,7 @@ impl Inbox<'_> {
         }
         let mut found = None;
         self.visit_lines(|other| other == id, |message| found = Some(message))?;
-        // The message may have been delivered, and its line released, since the record was first looked for.
+        // The message may have been delivered, and its line deleted, since the record was first looked for.
         found.map_or_else(|| self.own.records().read(id), |message| Ok(Some(message)))
     }
 

@@ -211,7 +211,7 @@ impl Intake<'_> {
             .map_err(|source| spool.error(&name, source))
     }
 
-    /// The hop count and time of the latest mail to this session.
+    /// The loop-detection count ([`Envelope::hops`]) of the latest mail to this session, and that mail's time.
     pub fn latest_hops(&self) -> Option<(u32, time::Millis)> {
         let tally = self.tally()?;
         Some((u32::try_from(tally.hops).ok()?, tally.hops_at)).filter(|&(hops, _)| hops > 0)

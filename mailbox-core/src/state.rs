@@ -11,7 +11,7 @@ use crate::{Endpoint, Envelope, FarStatus, Host, MessageId, ReaderId, Recall, Re
 /// How many times one message, or a notice of the message, may go out with no receipt.
 pub const MAX_ATTEMPTS: u32 = 3;
 
-/// A way of trying to show a message. Each way has its own count.
+/// A kind of attempt to show a message. Each kind is counted separately against `MAX_ATTEMPTS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Attempts {
     /// Pushes that may have reached a consumer.
@@ -29,7 +29,7 @@ pub enum Attempts {
 pub enum Form {
     Whole,
     Preview,
-    /// A mention in the digest with this id.
+    /// No text: the message was only counted in a digest, which is a summary of a backlog. This is the digest's id.
     Digest(MessageId),
 }
 
@@ -106,7 +106,7 @@ pub enum HoldReason {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum RecordEvent {
-    /// Keeps the envelope, which is still needed after the inbox line is released.
+    /// Keeps the envelope, which is still needed after the inbox line is deleted.
     Sent {
         envelope: Box<Envelope>,
     },
@@ -144,8 +144,8 @@ pub enum RecordEvent {
     },
     Released,
     Refused {
-        /// Whether the refusal is ignored if the message was pushed first. Format 1 has no such field: there the
-        /// refusal counts even after a push, and the inbox line is released.
+        /// Whether the refusal is ignored if the message was pushed first. Earlier releases write no such field: their
+        /// refusal counts even after a push, and the inbox line may then be deleted.
         #[serde(default)]
         if_unshown: bool,
     },
@@ -225,7 +225,7 @@ pub struct MessageStatus {
 }
 
 impl MessageStatus {
-    /// Whether this session has nothing more to do for the message, so that the inbox line may be released.
+    /// Whether this session has nothing more to do for the message, so that the inbox line may be deleted.
     pub fn is_final(&self) -> bool {
         self.moved_to.is_some()
             || self.abandoned
@@ -376,8 +376,8 @@ impl MessageStatus {
             }
             RecordEvent::Fetched(push) if showable => {
                 self.fetches += u32::from(push.part.is_none());
-                // A format 1 fetch has no manner, so reads as `Watcher`.
-                // Such a fetch may have no `Pushed` event before it.
+                // A fetch that an earlier release recorded has no `manner`, which then defaults to `Watcher`. Such a
+                // fetch may have no `Pushed` event before it, so count the push here.
                 if push.manner == Manner::Watcher {
                     self.expose(push);
                 }

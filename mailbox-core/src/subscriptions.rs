@@ -7,7 +7,7 @@ use crate::error::optional;
 use crate::time::Millis;
 use crate::{Endpoint, MessageId, Result, SessionMailbox};
 
-/// The spool's subfolder for subscriptions. The folder keeps its name from format 1.
+/// The spool's subfolder for subscriptions, under the name that earlier releases gave it.
 pub(crate) const SUBSCRIPTIONS: &str = "errands";
 
 /// Something that a session wants one notice about. There is no daemon, so the session's own watcher does the checking.

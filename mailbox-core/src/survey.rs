@@ -39,8 +39,9 @@ impl Survey {
                 sessions.entry(session.to_owned()).or_default().inbox = root.stat(name).map(stamp);
             }
         }
-        // List the inflight files after reading the inboxes' versions, so that no claim falls between the two. Use the
-        // first listing too: a file that is renamed during the second listing may appear there under neither name.
+        // List the inflight files after reading the inboxes' versions, so that an inbox that is claimed meanwhile is
+        // either listed or seen to have changed. Use the `first` listing too: a file that is renamed during this second
+        // listing may appear here under neither name.
         for name in first.into_iter().chain(root.list("")?) {
             if let Some((session, _)) = name.split_once(".inflight.") {
                 sessions.entry(session.to_owned()).or_default().inflight.insert(InflightName::parse(name));

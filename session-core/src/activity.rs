@@ -55,8 +55,8 @@ pub struct Activity {
     has_moved_in_turn: bool,
     has_ended_since_words: bool,
     are_words_of_earlier_turn: bool,
-    /// Whether a prompt or a reply has been read. A turn end alone does not show whether the turn failed, or when the
-    /// model was last prompted or replied.
+    /// Whether reading has gone back far enough to meet a prompt or a reply. A turn end alone does not show whether the
+    /// turn failed, or when the model was last prompted or replied.
     informed: bool,
 }
 

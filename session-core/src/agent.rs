@@ -31,7 +31,8 @@ pub struct AgentFacts {
     /// The environment variable that moves the agent's home, and the home's name inside the folder that the variable
     /// names. The name is empty if the variable names the home itself.
     pub home_variable: Option<(&'static str, &'static str)>,
-    /// A file that set-up writes in each of the agent's homes. Its paths in set-up's record show where the homes are.
+    /// A file that `ccmail setup` writes in each of the agent's homes. The command keeps a list of the files that it
+    /// wrote, so this file's paths in that list show where the homes are.
     pub set_up_file: Option<&'static str>,
     /// The environment variable that holds the session's id in commands that the agent's shell tool runs.
     pub id_variable: &'static str,
@@ -46,10 +47,11 @@ pub struct AgentFacts {
     pub shares_process: bool,
     /// Whether the agent keeps all its sessions in one database, and not in a file each.
     pub shares_file: bool,
-    /// Whether each client of the agent keeps a file that says which session the client has open. The file can be
-    /// updated later than a hook runs.
+    /// Whether each client of the agent keeps a file that says which session the client has open. When a hook runs, the
+    /// file may not be up to date yet.
     pub has_registry: bool,
-    /// Whether ccmail records a session's owner when its client starts, and not only at the first prompt.
+    /// Whether ccmail records which process has a session open when the client starts, and not only
+    /// at the first prompt.
     pub owner_recorded_at_start: bool,
     /// Whether the folder in [`Machine::root`] is read as a folder of this agent's transcripts.
     pub reads_root: bool,

@@ -10,7 +10,7 @@ use crate::event::Millis;
 /// The most inputs that are tracked. No client queues more.
 const MAX_WAITING: usize = 200;
 
-/// A client's input queue, rebuilt from the operations in its transcript. The backlog is saved with the cursor.
+/// A client's input queue, rebuilt from the operations in its transcript. It is saved with the reading position.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backlog {
     waiting: VecDeque<String>,
@@ -45,7 +45,8 @@ impl Backlog {
         true
     }
 
-    /// Holds `text` back, since a better record of the same input may follow. Replaces any input that was held before.
+    /// Keeps the input `text` without making a turn of it yet, since the transcript may go on to record the same input
+    /// in a better form. Replaces any input that was kept before.
     pub fn hold(&mut self, text: String, time: Option<Millis>) {
         self.absorbed = vec![(text, time)];
     }

@@ -46,8 +46,8 @@ pub(crate) struct Summary {
 
 pub(crate) type PackedSummaries = Vec<(Label, Summary)>;
 
-/// Gives one search the prose of many transcripts, and rules transcripts out by their sieves. Dropping the `Sifting`
-/// saves the sieves that were made during the search.
+/// One search's access to the cache: says which transcripts cannot hold a match, and reads the text of the rest.
+/// Dropping the `Sifting` saves the sieves that were made during the search.
 pub struct Sifting {
     cache: Cache,
     /// Whether each transcript that has a sieve may hold a match.
@@ -123,7 +123,7 @@ impl Cache {
         Pack(self.folder.with_file_name("sieves"))
     }
 
-    /// Every summary in the pack of entries' first lines, including those that are out of date.
+    /// Every summary in the one file that gathers all the entries' first lines, including those that are out of date.
     pub(crate) fn packed_summaries(&self) -> PackedSummaries {
         let mut packed = Vec::new();
         self.heads().scan(|label, head| {
@@ -257,7 +257,7 @@ impl Cache {
         };
         let suspects: Vec<&Source> = current.iter().copied().filter(|source| is_suspect(source)).collect();
         parallel::map(&suspects, |source| drop(self.prose(source)));
-        // The packs can still hold the old title and words of an entry that has been rebuilt.
+        // The two files that gather all summaries and all sieves can still hold a rebuilt entry's old title and words.
         self.heads().delete();
         self.sieves().delete();
     }
@@ -283,7 +283,7 @@ impl Cache {
                     && open(&entry.path()).is_none_or(lost)
             };
             if gone {
-                // The packs hold this entry's title and words too.
+                // The two files that gather all summaries and all sieves hold this entry's title and words too.
                 self.heads().delete();
                 self.sieves().delete();
                 let _ = std::fs::remove_file(entry.path());

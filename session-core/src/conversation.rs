@@ -9,7 +9,8 @@ use crate::event::{Detail, Event, Millis, Role};
 use crate::sink::Sink;
 use crate::transcript::{Cursor, Source};
 
-/// The most titles and directories that are remembered for one transcript.
+/// The most titles, and the most directories, that are remembered for one transcript. At the limit,
+/// the oldest but one is dropped.
 const MAX_REMEMBERED: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -149,9 +149,9 @@ pub enum Event {
         mode: String,
         time: Option<Millis>,
     },
-    /// The id of a record, which a later record can name as its anchor.
+    /// The id of a record, so that a later [`Event::Rewind`] can name this point in the conversation.
     Node(u64),
-    /// Gives this anchor to whichever turn comes next.
+    /// Gives whichever turn comes next this anchor, which is the id by which an [`Event::Rewind`] names the turn.
     Mark(u64),
     /// A record refers to something from before the place where reading began.
     Dangling,

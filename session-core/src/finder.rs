@@ -73,7 +73,7 @@ impl Finder {
         Finder { lookups: Some(Arc::default()), ..self.clone() }
     }
 
-    /// The roster that `make` returns. A finder from [`Finder::for_many_lookups`] keeps the roster for later calls.
+    /// The list of sessions that `make` returns. A finder from [`Finder::for_many_lookups`] keeps it for later calls.
     pub fn kept_roster(&self, make: impl FnOnce() -> Roster) -> Arc<Roster> {
         let lookups = || self.lookups.as_ref().map(|lookups| lookups.lock().unwrap_or_else(PoisonError::into_inner));
         let kept = lookups().and_then(|lookups| lookups.described.clone());
@@ -120,7 +120,7 @@ impl Finder {
 
     /// Fills in each session's title, directory and times, and picks the current copy of its transcript.
     pub fn describe(&self, roster: &mut Roster, cache: &Cache) {
-        // For a few sessions, opening their cache entries is faster than reading the whole pack.
+        // For a few sessions, opening their cache entries is faster than reading the file that has every summary.
         let count = roster.sessions.len();
         let packed = if is_worth_writing(count, count) { cache.packed_summaries() } else { Vec::new() };
         roster.describe(&self.machine, &self.readers, cache, packed, &|_, _| {});
@@ -143,8 +143,8 @@ impl Finder {
         self.look_up(agent, id).0
     }
 
-    /// As [`Finder::session`], but also returns any half-written registry entry that the same search met, since that
-    /// entry may hide the session's client.
+    /// As [`Finder::session`], but also returns any registry entry (a client's file about itself) that the search found
+    /// half written, since that entry may hide the session's client.
     pub fn look_up(&self, agent: Option<Agent>, id: &str) -> (Option<Session>, Option<TornEntry>) {
         match self.census() {
             Some(census) => (census.sessions.get(id).cloned(), census.torn_entry.clone()),

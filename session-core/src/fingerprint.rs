@@ -10,7 +10,7 @@ use xxhash_rust::xxh64::xxh64;
 use crate::machine::open_regular;
 use crate::transcript::Source;
 
-/// Only whole blocks are hashed. The bytes after the last whole block are covered by the cursor's `seal`.
+/// Only whole blocks are hashed. An edit after the last whole block is caught by another hash, `Cursor::seal`.
 const BLOCK_BYTES: u64 = 4096;
 const BLOCKS_A_READ: u64 = 64;
 /// How many blocks count as the transcript's start. The first prompt, which a list shows, is within them.

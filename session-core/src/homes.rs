@@ -1,5 +1,5 @@
-//! Lists an agent's home folders, including each that `ccmail setup` has been run for. A home that was named by another
-//! shell's variable is known only from set-up's record.
+//! Lists an agent's home folders, including each that `ccmail setup` has been run for. A home that another shell's
+//! variable named is known only from set-up's record, the list of files that `ccmail setup` wrote.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -135,8 +135,8 @@ fn decide(finder: &Finder, claims: &[Claim], candidates: &mut Vec<Caller>) -> Re
         }
     }
     let mut claims: Vec<&Claim> = claims.iter().collect();
-    // Ignore leaked variables, except under an agent process whose session is unknown. Ignoring them there would make
-    // that agent's command look like a person's.
+    // Ignore variables that have leaked out of their session, as into a tmux server. Keep them under an agent process
+    // whose session is unknown, or that agent's command would look like a person's.
     claims.retain(|claim| stranger.is_some() || !is_leaked(finder, claim));
     candidates.retain(|candidate| claims.iter().any(|claim| claim.agent == candidate.agent));
     match claims[..] {

@@ -36,8 +36,8 @@ fn has_ended(finder: &Finder, claim: &Claim) -> bool {
     owners.retain(|owner| claim.pid.is_none_or(|pid| owner.pid.is_none_or(|recorded| recorded == pid)));
     let have_owners_ended = !owners.is_empty() && owners.iter().all(|owner| owner.liveness == Liveness::Dead);
     match claim.pid.map(Process::inspect) {
-        // A container that was given the variables sees the client's record but not its process, so a missing process
-        // is not enough.
+        // In a container that was given the variables, the client's record is visible but its process is not. So a
+        // missing process shows a leak only if the session lists no client with that pid.
         Some(Inspection::Gone) => finder
             .session(Some(claim.agent), id)
             .is_none_or(|session| session.clients.iter().all(|client| client.pid != claim.pid)),

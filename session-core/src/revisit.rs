@@ -20,7 +20,8 @@ impl Finder {
         let mut session = earlier.clone();
         for copy in &mut session.copies {
             let stamp = copy.stamp_from(&copy.path.metadata().ok()?);
-            // With no registry to say otherwise, any change may mean that the conversation has moved to another file.
+            // Unless the agent's clients record which session they have open, any change to the file may mean that the
+            // conversation has moved to another file.
             if stamp.inode != copy.stamp.inode || (stamp != copy.stamp && !facts.has_registry) {
                 return None;
             }

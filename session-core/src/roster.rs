@@ -44,7 +44,7 @@ impl Roster {
             reader.discover(machine, wanted, &mut found);
         }
 
-        // Touching new memory takes a third of a list's time, so allocate no more for a session than it needs.
+        // Page faults on new memory take a third of the time to list sessions, so allocate no more than each needs.
         found.sources.sort_by_cached_key(|(source, _)| source.id.clone());
         let mut sessions: Vec<Session> = Vec::with_capacity(found.sources.len());
         for (source, without_client) in found.sources {
@@ -154,8 +154,8 @@ fn describe(session: &mut Session, mut copies: Vec<(Source, Summary)>, cache: &C
     if let Some(((current, summary), others)) = copies.split_first() {
         titles.clone_from(&summary.facts.titles);
         for (source, other) in others {
-            // If the other copy has the current title too, keep all its titles, even known ones: a known title that
-            // follows the current title means that the session went back to the known title.
+            // If the other copy has the current title too, add all its titles, even those already in `titles`: one that
+            // follows the current title there means that the session was renamed back to it.
             let later = other.facts.titles.iter().any(|(title, _)| Some(title) == best_title(&titles).as_ref());
             let unknown: Vec<_> =
                 other.facts.titles.iter().filter(|title| later || !titles.contains(title)).cloned().collect();
@@ -170,8 +170,8 @@ fn describe(session: &mut Session, mut copies: Vec<(Source, Summary)>, cache: &C
         session.last_active = summary.cursor.last_active;
         session.team.clone_from(&summary.facts.team);
         session.continues_in.clone_from(&summary.facts.continues_in);
-        // A busy session has no error, though its transcript may still end in one: a turn that a notice started shows
-        // there only with its first reply.
+        // A busy session has no error, though its transcript may still end in one: a turn that a notice started appears
+        // in the transcript only once the model has replied.
         session.error = if session.status == Status::Busy { None } else { summary.facts.error.clone() };
         session.skipped = summary.cursor.skipped.total();
         session.unknown_shape = summary.cursor.is_unknown_shape();

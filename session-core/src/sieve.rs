@@ -17,7 +17,7 @@ const MAX_BYTES: usize = 256 << 10;
 const MAX_CASES: usize = 4;
 
 /// Maps all cases of a letter to one character. If some letter's cases map to different characters, a search stays
-/// correct, and only requires fewer runs.
+/// correct, and only rules out fewer transcripts.
 fn fold(character: char) -> char {
     match character {
         _ if character.is_ascii() => character.to_ascii_lowercase(),

@@ -25,21 +25,22 @@ pub enum StateEntry {
     Owners,
     /// The locks that keep a hook from starting a second watcher.
     WatcherLocks,
-    /// The events for which `notify_command` has rung.
+    /// The events for which the user's `notify_command` has already been run.
     Bell,
     /// The worktrees that ccmail has seen.
     Worktrees,
-    /// The links that `converge` has made.
+    /// The hard links that the `converge` command has made in each repository.
     Converged,
     /// `SESSION`: the flags with which the session's client was started.
     Starts,
     /// `SESSION/…`: what a hook has reported of the session's status.
     Reports,
-    /// `SESSION`: the last watcher that ended, or else the client, for which the model was asked to start a watcher.
+    /// `SESSION`: the ended watcher that the model was last asked to replace, or else the client in which the model was
+    /// asked to start one. Keeps a model that declines from being asked again.
     AskedToArm,
     /// `READER/SESSION`: what `ccread --new` has printed.
     Bookmarks,
-    /// A folder of notes that one agent keeps about its clients.
+    /// A folder, with this name, of notes that ccmail keeps about one agent's clients.
     AgentNotes(&'static str),
 }
 

@@ -38,7 +38,7 @@ pub trait Leases: Debug + Send + Sync {
     fn survey(&self, wanted: Wanted<'_>) -> LeaseOf;
 }
 
-/// The evidence on status that one search has, apart from running clients and transcripts.
+/// What one search for sessions knows about whether they run, apart from their running clients and transcripts.
 pub(crate) struct Evidence<'a> {
     agents: &'a [Agent],
     lease: &'a dyn Fn(&str) -> Lease,

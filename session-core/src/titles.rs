@@ -66,7 +66,7 @@ fn recent_titles(source: &Source, cache: &Cache) -> Vec<(String, bool)> {
         Some(summary) => (summary.facts.titles, summary.cursor.offset()),
         None => (search(0, NEAR_BYTES), 0),
     };
-    // Updating the cache is paid for only once, so do it if the unread part of the file is of moderate size.
+    // Updating the cache entry makes later calls cheap, so do it if the unread part of the file is of moderate size.
     if (FAR_BYTES..CATCH_UP_BYTES).contains(&bytes.saturating_sub(read))
         && let Ok((summary, _)) = cache.entry(source)
     {

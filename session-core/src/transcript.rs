@@ -101,7 +101,8 @@ pub struct Source {
     pub id: String,
     pub path: PathBuf,
     pub stamp: Stamp,
-    /// Whether this is a subagent's transcript, in which the side-chain records are the conversation.
+    /// Whether this is a subagent's transcript. If so, the records that are marked as a subagent's
+    /// (a "side chain") are the conversation.
     pub subagent: bool,
 }
 

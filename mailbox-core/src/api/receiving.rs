@@ -240,7 +240,8 @@ impl Receiver {
             session_mailbox.records().refresh(message)?;
             session_mailbox.records().requeue_unread_digest(message, None)?;
         }
-        // Discard the reports. Each damaged line is kept in the spool, where `ccmail doctor` finds it.
+        // Discard the warnings about damaged lines. Each such line is kept in the spool, where
+        // `ccmail doctor` finds it.
         self.drain.reports();
         self.drain.release()
     }

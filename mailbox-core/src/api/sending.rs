@@ -143,8 +143,9 @@ impl Mailbox {
         let Sent { message: mut sent, repeated } =
             self.for_session(&envelope.to).intake().send(Draft { key: letter.key, ..Draft::new(envelope, &body) })?;
 
-        // The message is committed, so the next two steps must not fail the send. If either step fails, nothing is
-        // lost: a reader looks the name up again, and an asker searches its own inbox for the answer.
+        // The message is committed, so neither following the name nor marking a question as
+        // answered may fail the send. Nothing is lost if one fails: a reader looks the name up
+        // again, and an asker searches its inbox for the answer.
         let _ = self.follow_name(&mut sent);
         if let Some(mut question) = letter.re
             && self.judge_reply(&sent.envelope.from, &sent.envelope.to, &question) == ReplyKind::Answer
@@ -173,8 +174,8 @@ impl Mailbox {
         }
     }
 
-    /// Writes the message's proof, if one is needed. A program is not an agent's session, so the message is marked as
-    /// confined only if the program runs in a sandbox.
+    /// Writes the message's proof, if one is needed. The caller is a program and not an agent's session, so the
+    /// envelope is marked `confined` (unable to write a proof) only if the program itself runs in a sandbox.
     fn prove(&self, envelope: &mut Envelope, body: &[u8]) -> Result<()> {
         let (proofs, presence) = (Proofs::of(self), self.for_session(&envelope.to).lease_file().presence()?);
         let is_default = std::env::home_dir().is_some_and(|home| Mailbox::path_under(&home) == self.path());
