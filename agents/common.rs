@@ -99,7 +99,8 @@ pub(crate) fn rules_for<'a>(list: &'a Value, tools: &'a [&str]) -> impl Iterator
     })
 }
 
-/// Whether an allow rule for `tools` names a flag that the hook would ask about. If so, the user's rules decide.
+/// Whether an allow rule for `tools` names a ccmail command with `--as`, `--file` or `--attach`. ccmail's hook normally
+/// asks about those flags, but then leaves the decision to the user's rules.
 pub(crate) fn allows_a_flag(permissions: &Value, tools: &[&str]) -> bool {
     rules_for(&permissions["allow"], tools).flatten().any(names_a_guarded_flag)
 }

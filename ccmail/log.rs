@@ -78,7 +78,8 @@ pub fn run(context: &Context, args: &LogArgs, format: Format) -> Result<Exit> {
                 };
                 let body =
                     traffic::list(viewer.get_or_insert_with(|| Viewer::new(context, &mailbox)), &mut message, layout);
-                // Keep the state from the scan. With `--follow`, the next update reports any change since then.
+                // Print the state that the scan found, even if reading the body has refreshed it. With `--follow`, the
+                // next update reports any change since the scan.
                 if args.follow || (state == State::Seen && !message.status.is_final()) {
                     message.status.state = state;
                 }

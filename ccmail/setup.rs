@@ -101,7 +101,8 @@ pub fn run(context: &Context, args: &Setup, format: Format) -> Result<Exit> {
         for (what, fix) in installers.iter().filter_map(|one| one.detour(context, &|| installed_version(*one))) {
             say(&format!("{what}. Run: {fix}"));
         }
-        // Pass `Outdated` to skip the trust checks, because no agent has had a chance to ask about the new files.
+        // Pass `Outdated` to skip checking that the agents trust the hooks. No agent has had a chance to ask the user
+        // about the new files.
         for finding in installers.iter().flat_map(|one| check_homes(context, *one, FileState::Outdated)) {
             if let (Level::Fault, Some(fix)) = (finding.level, &finding.fix) {
                 say(&format!("{}. Fix: {}", finding.what, hint_text(fix)));
@@ -121,7 +122,8 @@ pub fn run(context: &Context, args: &Setup, format: Format) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// The offers that the user accepts, by a flag or at a prompt. Each offer that is not accepted adds a line to `notes`.
+/// The optional settings that the user accepts, by a flag or at a prompt. Each one that is not accepted adds a line to
+/// `notes`.
 fn choose_offers(
     context: &Context,
     args: &Setup,
@@ -129,7 +131,7 @@ fn choose_offers(
     notes: &mut Vec<String>,
 ) -> Result<Vec<(Agent, &'static str)>> {
     let may_ask = !args.yes && !args.dry_run && ask::is_possible();
-    // If several agents make the same offer, the user is asked only once.
+    // If several agents offer the same optional setting, the user is asked only once.
     let (mut taken, mut open) = (Vec::new(), Vec::<(Offer, Vec<Agent>)>::new());
     for installer in installers {
         let agent = installer.agent();

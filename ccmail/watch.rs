@@ -39,7 +39,8 @@ pub fn wait(context: &Context, args: &Wait, format: Format) -> Result<Exit> {
             Some(turn_end) if !is_single => watches::describe(id, turn_end, &names, DETAIL_CHARS),
             _ => status.to_string(),
         };
-        // For one session, standard output is its status and nothing else.
+        // For one session, standard output holds only its status, so a failed or interrupted turn is described on
+        // standard error.
         let is_trouble = |turn_end: &&TurnEnd| turn_end.mark.kind == TurnEndKind::Failed || turn_end.interrupted;
         if let Some(turn_end) = turn_end.as_ref().filter(is_trouble)
             && is_single

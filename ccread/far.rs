@@ -61,7 +61,7 @@ pub fn run(context: &Context, args: &ReadArgs, host: &Host, query: String, since
             reading.id = next;
             reading.later_id = None;
         }
-        // After an outage, any number of turns may be new.
+        // After an outage, ask for all turns, because any number of them may be new.
         request.last = (!is_down).then_some(FOLLOWED_TURNS);
         match far_reading::read(context, host, &request) {
             Ok(later) => {

@@ -24,7 +24,8 @@ pub struct Follower<'a> {
 impl<'a> Follower<'a> {
     pub fn new(context: &'a Context, args: &'a ReadArgs, id: &Endpoint, session: Option<&Session>) -> Follower<'a> {
         let client = session.and_then(|session| session.clients.first().cloned());
-        // Start a little in the past, because a registry still names the old id for a moment after `/clear`.
+        // Date the start a little in the past, to catch a `/clear` that has just happened. An agent's list of running
+        // clients still names the old id for a moment afterwards.
         let lag = engine::addressing::forwarding::CHANGEOVER.as_millis() as Millis;
         Follower { id: id.clone(), context, args, client, started_at: mailbox_core::time::now().saturating_sub(lag) }
     }

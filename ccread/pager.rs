@@ -48,8 +48,8 @@ pub struct Pager {
     is_paged: bool,
     /// The command for the next page, without its cursor.
     command: String,
-    /// The cut-off time of the listing, which all pages share so that they fit together. `None` with `--new`, whose
-    /// bookmark replaces the cursor.
+    /// The time after which entries are left out. All pages share it, so that new entries do not shift the pages.
+    /// `None` with `--new`, which continues from its bookmark instead.
     as_of: Option<Millis>,
     /// How many parts the earlier pages showed. An entry that fits on a page is one part.
     to_skip: usize,

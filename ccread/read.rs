@@ -83,7 +83,8 @@ pub fn run(context: &Context, args: &ReadArgs, query: &str, since: Option<Millis
         if follower.id != id {
             selection.move_to(&follower.id);
         }
-        // If the file was rewritten, the whole file is read again. Turns before the first turn read so far are not new.
+        // A rewritten file is read again from its start. Remember the first turn read so far, so that the turns before
+        // it are not printed as new.
         let horizon = match conversation.turns.first().map(Turn::fingerprint) {
             Some(first) if !source.continues(&conversation.cursor) => Some(first),
             _ => None,

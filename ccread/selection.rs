@@ -68,7 +68,8 @@ impl<'a> Selection<'a> {
         self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(turn.text.as_bytes()))
     }
 
-    /// Whether `turn` counts towards `--last`. Turns newer than the first page do not, so all pages count back alike.
+    /// Whether `turn` counts towards `--last`. Turns that came after the first page was printed do not, so that
+    /// `--last` selects the same turns on every page.
     pub fn counts(&self, turn: &Turn) -> bool {
         self.matches(turn) && self.args.after.is_none_or(|cursor| turn.time <= Some(cursor.as_of))
     }

@@ -103,7 +103,8 @@ fn refuse_stray_duration(matches: &ArgMatches, unescaped: usize, args: &SendArgs
     let values: Vec<&OsStr> = args.session.iter().map(OsStr::new).chain(args.words.iter().map(AsRef::as_ref)).collect();
     let placed = places(matches, "session").into_iter().chain(places(matches, "words")).zip(&values);
     let next = placed.take(unescaped).find(|(at, _)| *at == flag_at + 1).and_then(|(_, value)| value.to_str());
-    // With `--re`, SESSION is optional, so the second of two values may be the whole message.
+    // Refuse only a duration that the command could do without. With `--re`, SESSION is optional, so the second of two
+    // values may be the whole message.
     let is_spare =
         values.len() > needed && !(args.re.is_some() && values.len() == 2 && next.map(OsStr::new) == Some(values[1]));
     match next.filter(|next| is_spare && duration(next).is_ok()) {
@@ -162,7 +163,8 @@ fn refuse_second_file(matches: &ArgMatches, args: &SendArgs) -> Result<()> {
     .hint("if it is part of the message, put it before --attach"))
 }
 
-/// The second of two words, if the first is quoted text with spaces. The second word is then unlikely to be more text.
+/// The last word of a message such as `"some text" word`. After quoted text with spaces, one more word is unlikely to
+/// be part of the text.
 fn afterthought(args: &SendArgs) -> Option<&str> {
     let [text, last] = &args.words[..] else { return None };
     if text.as_bytes().contains(&b' ') { last.to_str() } else { None }

@@ -13,7 +13,7 @@ use engine::sending::send::{SendEvent, SendRequest};
 use mailbox_core::Mailbox;
 use mailbox_core::internal::{Form, Presence};
 
-/// Prints verdicts. A failure to print changes nothing about what was sent, so it is ignored.
+/// Prints what happened to a send. A failure to print changes nothing about what was sent, so it is ignored.
 pub struct Report<'a> {
     pub args: &'a SendArgs,
     pub request: &'a SendRequest<'a>,

@@ -155,7 +155,7 @@ impl CallingHost<'_> {
     }
 
     /// Whether the calling host may see any text of session `id`, such as the title. Below the level `read`, the
-    /// calling host may do so only for reachable sessions.
+    /// calling host may do so only for sessions that mail can reach.
     fn may_know(&self, id: &Endpoint) -> bool {
         let reach = || reach::reach(self.context, &self.mailbox.for_session(id), Instant::now());
         self.level >= Level::Read || reach().is_ok_and(|(reach, _)| reach != Reach::None)
@@ -164,7 +164,7 @@ impl CallingHost<'_> {
     fn resolve(&self, query: &str, purpose: Purpose<'_>) -> Result<Target> {
         let is_visible = |session: &Session| session.id.parse().is_ok_and(|id| self.may_know(&id));
         let found = address::resolve_among(self.context, query, purpose, &is_visible);
-        // Below `read`, drop the hints, because a hint shows the first prompt of a session that has no title.
+        // Below `read`, drop the error's hints, because a hint shows the first prompt of a session that has no title.
         found.map_err(|failure| {
             if self.level >= Level::Read {
                 failure

@@ -13,7 +13,8 @@ use mailbox_core::internal::Rank;
 
 use crate::station::{Role, Station, event_queue};
 
-/// How long a process that was started on demand keeps running after it was last needed, as by a watcher.
+/// How long a process that was started on demand keeps running once nothing needs it: no mail under way, no live
+/// watcher and no `notify_command`.
 const LINGER: Duration = Duration::from_secs(600);
 
 const LOOK_FOR_WATCHERS_EVERY: Duration = Duration::from_secs(30);

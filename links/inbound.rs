@@ -57,7 +57,7 @@ pub struct Inbound {
     assembly: Option<Assembly>,
     /// When the quota's hour began, and how many messages and bytes have been counted since.
     spent: (Instant, u64, u64),
-    /// Whether this machine has barred an offer since the far host's level last changed.
+    /// Whether this machine has refused an offer as beyond the far host's level, since that level last changed.
     pub has_barred: bool,
 }
 
@@ -77,8 +77,8 @@ impl Inbound {
         };
         let mut indexes: HashMap<Endpoint, Index> = HashMap::new();
         for id in inbound.folder.open_arrivals()? {
-            // An arrival that is not stored, or whose message is not found, is dealt with when the far host next
-            // mentions the message.
+            // Follow only the messages that were stored and can be found. The others are dealt with when the far host
+            // next mentions them.
             if let Ok(Some(Arrival::Stored(to))) = inbound.folder.arrival(&id)
                 && let Ok(Some(message)) =
                     mailbox.for_session(&to).inbox().find_indexed(indexes.entry(to).or_default(), &id)
@@ -179,8 +179,8 @@ impl Inbound {
         let places = match &arrival {
             Some(Arrival::Ended(report)) => return Ok(Some(report.clone())),
             Some(Arrival::Begun(with) | Arrival::Stored(with)) => vec![with.clone()],
-            // Look in the recipient's inbox anyway, because power loss can erase the note of an arrival and spare the
-            // message.
+            // With no note that the message arrived, look in the recipient's inbox anyway. Power loss can erase the
+            // note and spare the message.
             None => vec![to.clone(), self.mailbox.destination(to)?],
         };
         let is_worth_a_look = |place: &&Endpoint| {
@@ -294,8 +294,8 @@ impl Inbound {
             return Ok(Some(Record::Report { id, report }));
         }
         let is_behind = offer.after.as_ref().map_or(Ok(false), |earlier| self.is_missing(earlier))?;
-        // An overdue message expires only after its predecessor has arrived. If B expired before A arrived, C, whose
-        // offer names B, would overtake A.
+        // An overdue message expires only after the same sender's previous message has arrived. Of messages A, B and C,
+        // each waits only for the one before it, so if B expired before A arrived, C would overtake A.
         if is_overdue && is_behind {
             return Ok(Some(Record::Deferred { id, why: None }));
         }
@@ -324,8 +324,8 @@ impl Inbound {
         Ok(match self.folder.arrival(earlier)? {
             None | Some(Arrival::Begun(_)) => true,
             Some(Arrival::Stored(_)) => false,
-            // Revision 0 means that the message was never stored. Only an expiry waits its turn: a recall may have
-            // ended the message while its predecessor was still missing.
+            // Revision 0 means that `earlier` ended without being stored. If it expired, the message before it had
+            // arrived. If it ended otherwise, as by a recall, the message before it may still be missing.
             Some(Arrival::Ended(report)) => report.revision == 0 && report.state != State::Expired,
         })
     }
@@ -361,8 +361,8 @@ impl Inbound {
         Ok(Record::Report { id, report })
     }
 
-    /// Writes the proof that the offer came from the far host. If the far host has the level `send`, also writes the
-    /// proof that lets the message drive the recipient.
+    /// Writes the proof that the offer came from the far host. If the far host has the level `send` and the sender may
+    /// use it, also writes the proof that lets the message reach a session that acts with no prompt.
     fn prove(&self, offer: &Offer, level: Level, envelope: &mut Envelope, body: &[u8]) -> Result<()> {
         let (proofs, presence) =
             (Proofs::of(&self.mailbox), self.mailbox.for_session(&envelope.to).lease_file().presence()?);

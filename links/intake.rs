@@ -15,7 +15,7 @@ use xxhash_rust::xxh64::xxh64;
 use crate::records::Offer;
 
 /// How many replies to one message a far host at the level `reply` may send. With no limit, one message would let the
-/// far host drive the message's sender for ever.
+/// far host keep starting turns in the sending session for ever.
 pub const MAX_REPLIES: usize = 8;
 const MAX_NAMES: usize = 8;
 

@@ -50,7 +50,7 @@ pub struct Line {
     was_refused: bool,
 }
 
-/// Why a line that is down is wanted.
+/// Who needs a line that is down, which decides how soon the line is dialled again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
     /// A command is waiting.

@@ -25,7 +25,8 @@ pub fn maybe_shown(message: &Message) -> bool {
     message.status.far.was_stored || (message.may_have_left() && since(message.envelope.sent_at) > REMEMBERED_FOR)
 }
 
-/// Claims `message`, so that this machine can no longer cancel or expire the message alone, and returns the offer.
+/// Returns the offer for `message`, and claims the message. From then on, this machine cannot cancel or expire the
+/// message without the far host.
 pub fn prepare(outbox: &SessionMailbox, message: &mut Message, clearance: &Clearance) -> Result<Prepared> {
     let reader = |gate, role| {
         let consumer = Consumer { receipts: true, collects: false, ..Consumer::of_command() };
@@ -140,7 +141,7 @@ fn give_up(outbox: &SessionMailbox, message: &mut Message) -> Result<Prepared> {
     if message.is_held_here() {
         outbox.records().append(message, RecordEvent::Released)?;
     }
-    // A report counts only for a message that was pushed, so record a push first.
+    // A message's record ignores a report that comes before any push, so record a push first.
     if !message.status.may_have_gone_out() {
         outbox.records().append(message, RecordEvent::Pushed(Push::new(Manner::Glimpse)))?;
     }

@@ -15,7 +15,7 @@ struct OpenCall {
     request: Request,
     limit: Option<Level>,
     made_at: Instant,
-    /// The ping round in which the call was last sent. `None` if the call is due to be sent.
+    /// The number of the ping that follows the call's latest sending. `None` if the call is due to be sent.
     round: Option<u64>,
     answer: Vec<u8>,
 }

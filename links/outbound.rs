@@ -54,7 +54,7 @@ struct Transfer {
     content: Vec<u8>,
     sent: usize,
     got: usize,
-    /// The round in which the latest piece went out.
+    /// The number of the ping that follows the latest piece.
     round: u64,
 }
 
@@ -107,8 +107,8 @@ impl Outbound {
         Ok(())
     }
 
-    /// Runs at each heartbeat: expires overdue mail, deletes finished outbox files, and collects mail whose signal was
-    /// lost.
+    /// Runs at each heartbeat: expires overdue mail, deletes finished outbox files, and picks up new mail whose sender
+    /// failed to wake this process.
     pub fn tidy(&mut self) -> Result<()> {
         let (outbox, messages) = self.drain.messages();
         for message in messages {
@@ -294,8 +294,9 @@ impl Outbound {
                 self.offers.insert(id.clone(), OfferState { stage: Stage::Out(budget.round), tries });
                 unanswered += 1;
             }
-            // The far host stores no barred message, so later mail must not name one as its predecessor. The sender's
-            // replies, which the far host does allow, would otherwise wait for ever.
+            // The far host does not store a message that it has barred for too low a level, so later mail must not name
+            // that message as its predecessor. The sender's replies, which the far host does allow, would otherwise
+            // wait for ever.
             *has_barred |= stage == Stage::Barred;
             if message.status.far.stored.is_none() && stage != Stage::Barred {
                 let is_stuck = stage == Stage::Behind || (!is_due && matches!(stage, Stage::Resting(_)));

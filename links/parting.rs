@@ -12,7 +12,8 @@ use engine::waiting::poll;
 use mailbox_core::State;
 use mailbox_core::internal::{Host, Message};
 
-/// How long to wait for the far hosts that answered the farewell to store the mail that is on its way to them.
+/// How long to wait for the far hosts to store the mail that is on its way to them. Only the hosts that answered this
+/// machine's `Farewell` call are waited for.
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Waits for this machine's reports and mail to reach `hosts`. Returns how many messages to `hosts` still have no final
@@ -26,7 +27,8 @@ pub fn wind_up(context: &Context, hosts: &[Host]) -> Result<usize> {
     };
     let mut involved = Vec::new();
     for host in hosts {
-        // An arrival is closed before its report is sent, so any far host that is up may still be owed a report.
+        // A received message is marked as finished before its last report is sent, so any far host that is up may still
+        // be owed a report.
         if mailbox.has_open_arrivals(host) || LinkNote::read(&mailbox, host).is_up || !pending(host)?.is_empty() {
             involved.push(host.clone());
         }

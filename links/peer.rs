@@ -25,7 +25,8 @@ const MAX_PING_PAUSE: Duration = Duration::from_secs(300);
 /// The pause between pings while a command waits on a call. The call fails unless the far host is heard within
 /// [`DOWN_AFTER`].
 const CALL_PING_PAUSE: Duration = Duration::from_millis(500);
-/// The pause between pings while the far host bars this machine's mail. Each pong tells whether the level has risen.
+/// The pause between pings while the far host refuses mail because this machine's level there is too low. Each pong
+/// tells whether the level has risen.
 const BARRED_PING_PAUSE: Duration = Duration::from_secs(30);
 const MAX_OPEN_PINGS: usize = 64;
 const ROOM_PAUSE: Duration = Duration::from_millis(2);
@@ -62,7 +63,7 @@ pub struct Peer {
     /// Whether some outgoing message may have become due for an offer, a query or a recall.
     has_work: bool,
     standing: LinkNote,
-    /// Whether the note on disk matches `standing`.
+    /// Whether `standing`, the link's status, has been written to disk since it last changed.
     is_noted: bool,
     /// The packets that wait to be sent to the far host.
     pub out: Vec<Packet>,

@@ -39,7 +39,8 @@ pub enum Record {
         called: Host,
         machine: MachineId,
     },
-    /// A hub's carrier is ready. The carrier sends this record again whenever the hub's list of hosts changes.
+    /// The carrier (`ccmail-nats`, which relays records to and from a hub) is ready. The carrier sends this record
+    /// again whenever the hub's list of hosts changes.
     Joined(HubHosts),
     Rejected {
         why: String,
@@ -143,8 +144,8 @@ pub struct Offer {
     pub from: Sender,
     /// The same sender's previous message, which the receiving host has to take first.
     pub after: Option<MessageId>,
-    /// Whether the message overtakes barred mail from the same sender. Overtaking is allowed only while the offering
-    /// host's level still bars that mail.
+    /// Whether the message goes ahead of earlier mail from the same sender that was answered with `Barred`. This is
+    /// allowed only while the offering host's level is still too low for that mail.
     pub overtakes: bool,
     pub size: usize,
     pub attachments: Vec<Attachment>,

@@ -25,8 +25,8 @@ pub struct Terms {
 }
 
 pub fn serve(context: &Context, terms: &Terms) -> Result<()> {
-    // Read through a `File`, which has no buffer. With `Stdin`, an upgrade in place could lose a buffered part of a
-    // record.
+    // Read through a `File`, which has no buffer. After an upgrade this process execs the new program, which would lose
+    // any part of a record that was in `Stdin`'s buffer.
     let input = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let (events, output) = (event_queue(), File::from(std::io::stdout().as_fd().try_clone_to_owned()?));
     let wire = Wire::over(input, output, events.0.clone());
@@ -78,8 +78,8 @@ fn admit(context: &Context, terms: &Terms, name: Host, machine: MachineId, aim: 
     }
     context.create_mailbox()?.probe()?;
     let was_removed = settings.own(&host)?.is_some_and(|link| link.carrier == Carrier::Removed);
-    // A `link add` from a removed host undoes the removal, unless the command is forced. A host that can run any
-    // command on this machine could undo the removal anyway.
+    // A `link add` from a removed host undoes the removal, unless SSH forces this command with a fixed name or level. A
+    // host that can run any command on this machine could undo the removal anyway.
     if was_removed && (aim == Aim::Mail || terms.peer.is_some() || terms.allow.is_some()) {
         return Err(Failure::no(format!("it has removed its link to {host}"))
             .hint(format!("to undo that, run there: ccmail link allow {host} LEVEL")));

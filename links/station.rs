@@ -54,7 +54,8 @@ pub struct Station {
     settings_read_at: Option<SystemTime>,
     board: Switchboard,
     events: (SyncSender<Event>, Receiver<Event>),
-    /// `None` where file events are not available. The loop then polls for signals.
+    /// Wakes the loop when a command leaves a signal file. `None` where file events are not available, and the loop
+    /// then polls for those files.
     watcher: Option<RecommendedWatcher>,
     answer_pool: AnswerPool,
     links: HashMap<Host, (LineKey, Levels)>,

@@ -50,7 +50,8 @@ impl CallHook for Claude {
         finished_caller(payload)
     }
 
-    /// The client gathers a monitor's lines for 200 ms before queueing them, and a busy client takes longer.
+    /// Allows two seconds for the client to queue a watcher's output. The client gathers a monitor's lines for 200 ms
+    /// before queueing them, and a busy client takes longer.
     fn uptake(&self) -> Option<Duration> {
         Some(Duration::from_secs(2))
     }

@@ -77,7 +77,9 @@ impl Integration for ViaSocket {
             opening,
         )?;
         if let Some(old) = client.and_then(|client| Claude.moved_from(&client)) {
-            // The old client may still be exiting. If the wait runs out, the next send to the old id follows the move.
+            // The session had the id `old` before it moved to the background. Forward that id once its transcript names
+            // the new one, which may take a moment while the old client exits. If the wait runs out, the next send to
+            // the old id starts the forward.
             let (mailbox, old) = (context.create_mailbox()?, address_of(&old)?);
             poll(MONITOR_HEAD_START, || follow_transcript(context, &mailbox, &old))?;
         }

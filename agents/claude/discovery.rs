@@ -50,7 +50,8 @@ impl Reader for Claude {
                 }
             }
         }
-        // A client with no registry entry may have open any session that was written to after the client started.
+        // A client with no registry entry does not say which session it has open. So the status is unknown for every
+        // session that was written to after such a client started.
         for (source, without_client) in &mut found.sources[first..] {
             if unregistered_since.is_some_and(|since| source.stamp.modified_ns.unsigned_abs() / 1_000_000 >= since) {
                 *without_client = Status::Unknown;
@@ -111,8 +112,8 @@ impl TranscriptFormat for Claude {
         transcript::parse(record, sink);
     }
 
-    /// A record's `cwd` follows the shell into subfolders. The session's own directory is the recorded one whose slug
-    /// is the name of the transcript's folder.
+    /// Picks the session's directory from the `recorded` values of `cwd`, which follow the shell into subfolders. The
+    /// right one is the directory that the transcript's folder is named after.
     fn directory(&self, source: &Source, recorded: &[String]) -> Option<PathBuf> {
         let folder = source.path.parent()?.file_name()?.to_str()?;
         let own =

@@ -112,7 +112,8 @@ impl Addressee for Claude {
         Policy::read(machine, session.clients.first()).autonomy(session)
     }
 
-    /// A client can switch to `bypassPermissions` only if it was started with that mode allowed.
+    /// A client that cannot bypass permissions now never will: it can switch to `bypassPermissions` only if it was
+    /// started with that mode allowed.
     fn stays_confined(&self) -> bool {
         true
     }

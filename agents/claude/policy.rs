@@ -183,8 +183,8 @@ impl Policy {
     }
 
     pub fn autonomy(&self, session: &Session) -> Autonomy {
-        // The command line is unknown in two cases. Either this process is in a sandbox, or the client has stopped and
-        // will be judged again when it runs.
+        // Assume that the client prompts if its command line is unknown. Either this process is in a sandbox, which
+        // hides the command line, or the client has stopped and will be judged again when it runs.
         let Some(arguments) = &self.arguments else { return Autonomy::Confined };
         if self.bypass_risk(session.clients.first(), session.transcript()).is_none() {
             return Autonomy::Confined;
@@ -260,7 +260,7 @@ impl Policy {
         Some(format!("{cause}, so it can be in {BYPASS} mode with no record of that"))
     }
 
-    /// What stops mail that the session has not asked for, in words.
+    /// What keeps unrequested mail from the session, with the reason and the remedy. `None` if nothing does.
     pub fn obstacle(&self, client: Option<&Client>, transcript: Option<&Source>) -> Option<Obstacle> {
         let Some(layer) = self.deciding_layer() else {
             let why = self.bypass_risk(client, transcript)?;

@@ -134,8 +134,8 @@ pub(super) struct Survey {
     pub unregistered_since: Option<Millis>,
 }
 
-/// Adds the clients to `found`. A teammate in its own pane has no registry entry, so the teammate is found by its key
-/// file and its owner record.
+/// Adds the clients to `found`. A member of an agent team that runs in its own pane has no registry entry. Such a
+/// client is found by its key file in `sessions/`, and by ccmail's record of which process has the session open.
 pub(super) fn discover(machine: &Machine, wanted: Wanted<'_>, found: &mut Found) -> Survey {
     let owners: Vec<Client> = found.clients.extract_if(.., |owner| owner.agent == AGENT).collect();
     let (mut homes, mut registered, mut keys) = (registries(machine), HashSet::new(), HashMap::new());

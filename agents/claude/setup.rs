@@ -31,7 +31,7 @@ impl Installer for Claude {
             Entry::hook("PreToolUse", &format!("{} hook claude call", quote(&site.ccmail)))
                 .for_tools("Bash|Monitor|Read"),
         );
-        // The monitor starts only if the skill's name has the plugin's name, `ccmail:`, before it.
+        // `on-skill-invoke` starts the monitor only if the skill is named with its plugin's prefix, `ccmail:`.
         let when = if site.taken.contains(&MONITOR_FLAG) { "always" } else { "on-skill-invoke:ccmail:arm-inbox" };
         let monitors = include_str!("files/monitors.json").replace("@WHEN@", when);
         entries.push(Entry::add("sandbox.filesystem.allowWrite", site.mailbox));

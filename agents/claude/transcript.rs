@@ -15,7 +15,7 @@ use crate::common::subagent_report;
 /// The bit of `sink.carry` that says that the file's records name their parents. The other bits hold a hash of the last
 /// request's id.
 const LINKED: u64 = 1;
-/// The parent of a conversation's first prompt.
+/// The id that stands in for the parent of a conversation's first prompt, which has none.
 const ROOT: u64 = 1;
 /// The tags around the output of a command that the human ran.
 const OUTPUTS: [&str; 4] = ["local-command-stdout", "local-command-stderr", "bash-stdout", "bash-stderr"];
@@ -181,7 +181,8 @@ fn conversation(kind: &str, record: &Object<'_>, sink: &mut Sink<'_>) {
     sink.set_cwd(&record.get("cwd").string());
     sink.set_branch(&record.get("gitBranch").string());
     let time = record.get("timestamp").time();
-    // Most of a transcript's bytes are tool results. Searching such a record is far quicker than parsing it.
+    // Skip tool results that hold nothing of interest. Most of a transcript's bytes are tool results, and searching
+    // such a record is far quicker than parsing it.
     if let (Detail::Prose { marker }, "user") = (sink.detail, kind)
         && !sink.awaits_results()
         && message.contains("\"tool_result\"")
@@ -247,8 +248,8 @@ fn assistant(record: &Object<'_>, message: &Object<'_>, time: Option<Millis>, si
         return sink.push(Event::TurnEnd(time));
     }
     sink.expect_content("assistant", content);
-    // A tool can finish while its request is still streaming. A later tool call of the same request has not seen that
-    // result, so the call does not count as a new reply.
+    // A reply shows that the model has seen the input before it. But a tool can finish while its request is still
+    // streaming, and a later tool call of that request has not seen the result. So that call is not a new reply.
     let request = message.get("id").id_hash().unwrap_or(0) & !LINKED;
     if request == 0 || request != sink.carry & !LINKED || !content.0.contains("\"tool_use\"") {
         sink.reply(time);
@@ -332,7 +333,7 @@ fn user(record: &Object<'_>, content: Raw<'_>, time: Option<Millis>, sink: &mut 
     if origin != Origin::Hidden && !content.contains("\"tool_result\"") {
         sink.backlog.note_prompt();
     }
-    // After a rewind, the next turn may be started by mail, and not by a prompt.
+    // Mail or the client's own text can start the first turn after a rewind, so check its parent as for a prompt.
     let is_input = matches!(origin, Origin::Peer | Origin::Harness) && content.is_string();
     let has_earlier_root = sink.carry & LINKED != 0 && !sink.source.subagent;
     if let Some(parent) = parent.filter(|&parent| is_input && (parent != ROOT || has_earlier_root)) {

@@ -1,4 +1,5 @@
-//! An index of all the rollouts in a Codex home. A thread's earlier pages and its subagents can be in any day's folder.
+//! An index of all the transcript files ("rollouts") in a Codex home. A thread's earlier files and its subagents' files
+//! can be in any day's folder.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -10,7 +11,8 @@ use session_core::{Cursor, Found, Source, Status};
 use super::Codex;
 use super::pages::{self, Page};
 
-/// A catalogue is reused for this many times as long as it took to build, so that a pass over all threads stays linear.
+/// A catalogue is reused for this many times as long as it took to build. Rebuilding it for each thread would make a
+/// pass over all threads quadratic.
 const LIFETIME_PER_EFFORT: u32 = 200;
 /// The longest that a catalogue is reused, and so the longest that a new subagent can go unlisted.
 const MAX_LIFETIME: Duration = Duration::from_secs(5);

@@ -1,5 +1,5 @@
 //! The channel to a Codex thread. Through Codex's daemon, mail arrives as tool output. Without a daemon, the channel is
-//! `codex queue`, which speaks as the user and so carries only the notice.
+//! `codex queue`, which speaks as the user and so carries only the "you have mail" notice.
 
 use std::cell::RefCell;
 use std::os::unix::net::UnixStream;
@@ -59,8 +59,8 @@ impl CodexChannel {
         }
     }
 
-    /// Withdraws the reports of permission dialogs that have closed. Only the daemon can tell: an approval runs no
-    /// hook, and an approved call that is not a shell command starts no process.
+    /// Withdraws ccmail's notes that a permission dialog is open, for dialogs that have closed. Only the daemon can
+    /// tell: an approval runs no hook, and an approved call that is not a shell command starts no process.
     fn withdraw_closed_dialogs(&self) {
         for report in Report::read_all(&self.machine, &self.thread) {
             if since(report.at) > DIALOG_DELAY && self.has_closed(&report) == Some(true) {
@@ -113,7 +113,7 @@ impl Channel for CodexChannel {
             });
             self.hosted = self.daemon.is_some();
         }
-        // In a daemon with no front end, a turn would run with nobody watching.
+        // Push nothing if no front end, such as a terminal, is connected: a turn would run with nobody watching.
         if self.has_ended() || (deserted && self.hosted) {
             self.daemon = None;
             return Style::Paused;
@@ -147,7 +147,8 @@ impl Channel for CodexChannel {
             debug!("the thread is unloaded, and may be loaded again");
             note_unloading(machine, thread, seen_at);
             if !poll(RELOAD_GAP, || Ok(is_loaded(machine, thread))).unwrap_or(true) {
-                // The next watcher waits for the restart without a lease, so senders correctly see no listener.
+                // Leave a new watcher to wait in case the daemon restarts and reloads the thread. That watcher holds no
+                // lease meanwhile, so senders correctly see no listener.
                 let _ = run.map(|run| spawn_watcher(thread, &Cause::Restart(run), None));
                 return true;
             }

@@ -25,7 +25,8 @@ impl Reader for Codex {
             && AGENT.homes(machine).iter().all(|home| lock_holder(&lock_path(home, session)).is_none())
     }
 
-    /// A rewind loads the thread again, under a new lock.
+    /// Whether the thread is still under the lock that `client` was found with. A rewind loads the thread again under a
+    /// new lock, and so counts as a new client.
     fn is_still_open(&self, client: &Client) -> bool {
         client.home.as_ref().and_then(|home| lock_holder(&lock_path(home, &client.session))).as_ref()
             == Some(&client.key)

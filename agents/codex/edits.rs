@@ -27,7 +27,8 @@ pub(super) fn reported(change: &Object<'_>, time: Option<Millis>, sink: &mut Sin
     sink.outcome(call, || change.word("status") == "completed" || change.get("success").is_true(), time);
 }
 
-/// Proposes the edits in a call of any tool. `input` is a patch, or JSON arguments that may be encoded in a string.
+/// Reports the files that a call of any tool would change if it succeeds. `input` is a patch, or JSON arguments that
+/// may be encoded in a string.
 pub(super) fn called(call: &str, input: Raw<'_>, sink: &mut Sink<'_>) {
     sink.propose_edit(call, || {
         if !input.contains("*** Begin Patch") {

@@ -102,7 +102,7 @@ fn start_watcher(context: &Context, payload: &Payload) -> Result<()> {
 
 /// Starts a detached watcher. `program` is Codex's executable, or `None` to pass on this process's own setting.
 pub(super) fn spawn_watcher(thread: &str, cause: &Cause, program: Option<&String>) -> Result<()> {
-    // Name `ccarm` afresh, because after an upgrade this process's own executable has been deleted.
+    // Run the `ccarm` beside this executable's path, because an upgrade deletes this process's own executable.
     let mut watcher = Command::new(std::env::current_exe()?.with_file_name("ccarm"));
     watcher.envs(program.map(|program| (PROGRAM_VARIABLE, program)));
     watcher.env(CAUSE_VARIABLE, serde_json::to_string(cause).map_err(Failure::no)?);

@@ -1,4 +1,4 @@
-//! Support for Codex: its threads, rollouts, channel, hooks and set-up.
+//! Support for Codex: its sessions ("threads"), transcript files ("rollouts"), channel, hooks and set-up.
 
 mod catalogue;
 mod channel;
@@ -50,7 +50,8 @@ impl AgentPart for Codex {
 }
 
 impl Addressee for Codex {
-    /// The rollout records each change of permissions at once, and `resume` restores the recorded permissions.
+    /// Goes by the last permissions in the rollout. They are current, because the rollout records each change at once,
+    /// and `resume` restores the recorded permissions.
     fn autonomy(&self, _machine: &Machine, session: &Session, _at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
         let Some(source) = session.transcript() else { return Autonomy::Unknown };
         let before_rewind = || pages::parts_before(source).0.iter().rev().find_map(|part| last_mode(&part.source));

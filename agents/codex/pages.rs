@@ -106,7 +106,7 @@ pub(super) fn parts_before(latest: &Source) -> (Vec<Part>, Option<Missing>) {
         kept.extend(earlier);
     }
     let (mut ours, inherited): (Vec<_>, Vec<_>) = kept.into_iter().rev().partition(|(_, part)| part.is_own);
-    // The thread's remaining earlier pages were rewound entirely.
+    // Add the thread's earlier pages that `latest` does not continue. A rewind has dropped all of their records.
     let rewound =
         catalogue.pages_of(&own.thread).filter(|page| !visited.contains(&page.id) && page.order() < own.order());
     ours.extend(rewound.filter_map(|page| part(page, 0)));

@@ -23,9 +23,10 @@ use super::discovery::is_loaded;
 
 /// The longest time between `/clear` unloading one thread and creating the next.
 const CLEAR_MS: Millis = 1000;
-/// The longest that a watcher takes to write its note after the thread is unloaded.
+/// The longest that a watcher takes to call [`note_unloading`] after its thread is unloaded.
 const NOTED_MS: Millis = 3000;
-/// How long notes are kept, which limits how late the first prompt after `/clear` may come.
+/// How long the notes of unloaded threads are kept. If the first prompt after `/clear` comes later than this, the new
+/// thread does not get the old thread's names and mail.
 const KEEP_NOTES_FOR: Duration = Duration::from_secs(30 * 86_400);
 /// How long to wait for the daemon to exit. A stopping daemon unloads its threads at once, but has been seen to run for
 /// 5 s more.
@@ -46,7 +47,7 @@ fn notes(machine: &Machine) -> PathBuf {
 /// Records that `thread` was loaded at `seen_at` and is unloaded now.
 pub fn note_unloading(machine: &Machine, thread: &str, seen_at: Millis) {
     let note = serde_json::to_vec(&Unloading { after: seen_at, before: now() }).unwrap_or_default();
-    // A failure is ignored. A name then stays with the cleared thread, and a send to that name is refused.
+    // A failure is ignored. After `/clear`, a name then stays with the old thread, and a send to that name is refused.
     let _ = write_private(&notes(machine).join(thread), &[&note]);
     for entry in notes(machine).read_dir().into_iter().flatten().flatten() {
         if modified_at(&entry.path()).is_some_and(|at| distance(at) > KEEP_NOTES_FOR) {

@@ -103,7 +103,7 @@ impl TranscriptFormat for Codex {
     }
 }
 
-/// Leaves a record out, and counts it unless it is known to be noise.
+/// Leaves a record out, and counts it as unrecognised unless its kind is known to hold no words of the conversation.
 fn skip(kind: &str, sink: &mut Sink<'_>) {
     let is_tool_traffic = kind.ends_with("_begin") || kind.ends_with("_end") || kind.starts_with("tool_search_");
     if !is_tool_traffic && !BOOKKEEPING.contains(&kind) {

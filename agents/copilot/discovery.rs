@@ -60,8 +60,8 @@ impl Reader for Copilot {
         folder.join("workspace.yaml").exists() && !is_locked(&folder)
     }
 
-    /// Compares when `new` was opened and `old` was closed. The hook cannot tell: it says "new" after both `/new` and
-    /// `/clear`, and runs only at the first prompt.
+    /// Whether `/clear` replaced `old` with `new`, judged by when `new` was opened and `old` was closed. The hook
+    /// cannot tell: it says "new" after both `/new` and `/clear`, and runs only at the first prompt.
     fn replaces(&self, machine: &Machine, new: &str, old: &str) -> bool {
         let (new, old) = (session_folder(machine, new), session_folder(machine, old));
         let (Some(opened_at), Some(closed_at)) = (created_at(&new), modified_at(&old.join("events.jsonl"))) else {

@@ -18,7 +18,8 @@ impl Hooks for Copilot {
         has_prompt_flag(arguments)
     }
 
-    /// The user starts Copilot's loader, so the loader holds the standard input that the user gave.
+    /// The pid of Copilot's loader, the process that the user starts and that in turn starts the client. The loader
+    /// holds the standard input that the user gave.
     fn input_holder(&self, _client: u32) -> Option<u32> {
         variable(AGENT.facts().pid_variable?)?.parse().ok()
     }

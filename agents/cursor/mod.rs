@@ -33,8 +33,8 @@ impl AgentPart for CursorAgent {
 }
 
 impl Addressee for CursorAgent {
-    /// Cursor has no known record of its mode. A session counts as confined, and gets mail only from a watcher that its
-    /// own model has started.
+    /// Cursor has no known record of its permission mode, so a session is assumed to prompt. The session gets mail only
+    /// from a watcher that its own model has started.
     fn autonomy(&self, _machine: &Machine, _session: &Session, _at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
         Autonomy::Confined
     }

@@ -1,4 +1,5 @@
-//! Gemini CLI's BeforeTool hook, which narrows the rules of `policy.rs`. The hook is not told the approval mode.
+//! Gemini CLI's BeforeTool hook, which stops or asks about some calls that the rules of `policy.rs` would allow. The
+//! hook is not told the approval mode.
 
 use engine::autonomy::{ACCEPT_KEY, Autonomy, has_chosen};
 use engine::context::Context;
@@ -73,8 +74,9 @@ fn ask(why: &str) -> Value {
     json!({"decision": "ask", "systemMessage": format!("ccmail: {why}")})
 }
 
-/// Appends [`CONFINED_MARK`] to a command that would show a confined session's mail, so that Gemini's policy asks first
-/// in YOLO mode. A client that started with prompts may be in YOLO mode now, and only the policy can tell.
+/// Appends [`CONFINED_MARK`] to a command that would show mail from a sandboxed or prompting session, so that Gemini's
+/// policy asks first in YOLO mode, where that mail could lead to actions with no prompt. A client that started with
+/// prompts may be in YOLO mode now, and only the policy can tell.
 fn mark_fetch(context: &Context, call: &ToolCall, prompts: &dyn Fn() -> bool) -> Option<Value> {
     let Action::Shell(script) = &call.action else { return None };
     let commands = syntax::scan(script).commands;

@@ -24,8 +24,8 @@ const ADMIN_POLICIES: &str = "/Library/Application Support/GeminiCli/policies";
 #[cfg(not(target_os = "macos"))]
 const ADMIN_POLICIES: &str = "/etc/gemini-cli/policies";
 
-/// The suffix that the hook adds to a command that would show mail from a confined session. The suffix does not change
-/// what the command does, but a policy rule matches it.
+/// The suffix that the hook adds to a command that would show mail from a sandboxed or prompting session. The suffix
+/// does not change what the command does, but a policy rule matches it and asks the user in YOLO mode.
 pub(super) const CONFINED_MARK: &str = " --";
 
 /// Unquoted words in which the shell expands nothing. A pattern is matched against the command as a JSON string.
@@ -130,7 +130,7 @@ pub(super) fn file_rules(context: &Context, call: &ToolCall) -> FileRules {
 fn add_rule(rules: &mut FileRules, rule: &Value) {
     let reads = |tool: &Value| tool == "read_file" || (tool == "*" && rule["mcpName"].is_null());
     let tools = &rule["toolName"];
-    // Even a `deny` rule only makes the client ask, because the rule may be for another mode or be outranked.
+    // Treat a `deny` rule like an `ask` rule, because the rule may be for another mode or be outranked.
     if rule["decision"] == "allow" || !(reads(tools) || tools.as_array().is_some_and(|tools| tools.iter().any(reads))) {
         return;
     }

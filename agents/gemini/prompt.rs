@@ -92,8 +92,8 @@ fn attribute(text: &str) -> Vec<Words> {
     }
 }
 
-/// Splits a steering update by author. One update joins what the human typed during a call with the output of the
-/// background commands that have ended.
+/// Splits by author a message that the client inserts during a turn. One such message joins what the human typed during
+/// a call with the output of the background commands that have ended.
 fn steering(mut hints: &str) -> Vec<Words> {
     const END: &str = "</output>";
     let mut words = Vec::new();

@@ -31,7 +31,7 @@ pub(super) struct Step {
     pub standing: Standing,
     /// Whether the message was the latest one when the conversation went back to an earlier point.
     pub ends_branch: bool,
-    /// The indices of the steps that first held this message: the step's own index, unless the message is a copy.
+    /// The indices in `steps` at which this message first appeared: its own index, unless the message is a copy.
     originals: Vec<usize>,
 }
 

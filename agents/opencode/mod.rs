@@ -14,7 +14,7 @@ const AGENT: Agent = Agent(&AgentFacts {
     // opencode exports no session id, so ccmail's plugin exports this variable.
     id_variable: "CCMAIL_OPENCODE_SESSION",
     pid_variable: Some("OPENCODE_PID"),
-    // `OPENCODE` cannot be the marker, because opencode's forks set that variable too.
+    // `OPENCODE` does not show that a command runs under opencode, because opencode's forks set that variable too.
     marker_variable: Some("OPENCODE_PID"),
     ..opencode_family::FACTS
 });

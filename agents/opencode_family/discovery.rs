@@ -56,8 +56,8 @@ fn databases(agent: Agent, machine: &Machine, found: &mut Found) -> BTreeSet<Pat
     listed.chain(named).chain(reported).collect::<BTreeSet<_>>().into_iter().filter(|path| path.is_file()).collect()
 }
 
-/// The source for one session. The stamp is built from the session's own rows, because the database file changes
-/// whenever any session does.
+/// The source for one session. Its stamp, which shows whether the session has changed, is built from the session's own
+/// rows, because the database file changes whenever any session does.
 fn source(format: &'static dyn TranscriptFormat, path: &Path, row: &SessionRow) -> Source {
     let stamp = Stamp {
         device: hash([row.title.as_str(), &row.revert].concat()),

@@ -22,7 +22,7 @@ use crate::common::arming_by_setup;
 pub(crate) struct Member {
     pub agent: Agent,
     pub tested_version: &'static str,
-    /// The static that holds this member. Each transcript keeps a reference to its format.
+    /// Returns the static that holds this member. Each `Source` needs a `'static` reference to its format.
     pub itself: fn() -> &'static Member,
 }
 

@@ -61,7 +61,7 @@ fn answer(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Option
     if let Some(error) = api_error(message) {
         sink.failed(&error, time);
     }
-    // `finish` alone does not end the step: the client stores `finish` early, and with no time.
+    // A reply with `finish` set may still be running: the client stores that field early, and with no time.
     if failed || message.child("time").get("completed").is_present() || !started() {
         end_step(message, parts.iter().map(|part| part.data.child("state")), time, sink);
     }
@@ -72,7 +72,8 @@ fn contents(message: &Object<'_>, parts: &[Part<'_>], undo: Undo<'_>, time: Opti
         undo.reach(id, sink);
         match part.word("type") {
             "text" if part.get("synthetic").is_true() || part.get("ignored").is_true() => {
-                // Report such text only if it is the whole message. Otherwise the text just annotates the other parts.
+                // Report synthetic or ignored text only if it is the whole message. Otherwise it just annotates the
+                // other parts.
                 if parts.len() == 1 && message.word("role") == "user" {
                     lone_text(part, time, sink);
                 }

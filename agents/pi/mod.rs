@@ -37,7 +37,7 @@ pub(crate) static EXTENSION: Extension = Extension { agent: AGENT, must_wait: No
 const POWER_FLAGS: &[PowerFlag] = &[
     PowerFlag::new(&["--no-tools", "-nt", "--no-builtin-tools", "-nbt"], Values::None, FlagEffect::Limit),
     PowerFlag::new(&["--no-extensions", "-ne", "--no-mcp", "--no-approve", "-na"], Values::None, FlagEffect::Limit),
-    // `--extension` counts as a limit, because pi gets permission prompts only from an extension.
+    // `--extension` counts as restricting the session, because pi gets permission prompts only from an extension.
     PowerFlag::new(&["--tools", "-t", "--exclude-tools", "-xt", "--extension", "-e"], Values::One, FlagEffect::Limit),
 ];
 

@@ -1,4 +1,4 @@
-//! Parsing pi's transcript entries into events. Each turn's anchor is the id of its entry.
+//! Parsing pi's transcript entries into events. A rewind names a turn by the id of the turn's entry.
 
 use std::io;
 
@@ -15,7 +15,8 @@ const SILENT_ROLES: [&str; 3] = ["system", "branchSummary", "compactionSummary"]
 const BLOCKS: [&str; 4] = ["text", "image", "thinking", "toolCall"];
 
 impl TranscriptFormat for Pi {
-    /// `sink.carry` holds the previous entry's id. An entry with a different parent follows a move in the tree.
+    /// Reads the entries, which form a tree. `sink.carry` holds the previous entry's id. An entry with any other parent
+    /// shows that the conversation has moved to another point in the tree.
     fn read(&self, source: &Source, cursor: &mut Cursor, end: u64, sink: &mut Sink<'_>) -> io::Result<()> {
         let mut has_moved = false;
         source.records(cursor, end, &mut |entry| {

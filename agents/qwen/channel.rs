@@ -1,9 +1,10 @@
 //! The channel through Qwen Code's documented socket for messages between sessions. The client rewrites `<` in such a
-//! message, so the channel carries only the notice.
+//! message, so the channel carries only the "you have mail" notice.
 //!
-//! The child token that a hook inherits would get a message past the client's review in every mode. So the notice is
-//! posted with the registry's token instead, as if from a session that prompts, and the client holds the notice unless
-//! the client prompts too. This also covers Shift+Tab, which changes the mode with no hook and no record.
+//! The socket takes two tokens. The one that a hook inherits would get a message past the client's review in every
+//! mode. So the notice is posted with the token in the client's registry entry, as if from a session that prompts for
+//! permission, and the client holds the notice unless the client prompts too. The client's check holds even after
+//! Shift+Tab, which changes the mode with no hook and no record.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};

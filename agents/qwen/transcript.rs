@@ -8,7 +8,7 @@ use session_core::{Cursor, Event, Millis, Role, Sink, Source, hash};
 use super::failures::{self, Failures};
 use crate::common::subagent_report;
 
-/// The parent of a conversation's first prompt.
+/// The id that stands in for the parent of a conversation's first prompt, which has none.
 const ROOT: u64 = 1;
 /// The line that separates a prompt from the contents of the files that the prompt names with `@`.
 const ATTACHED_FILES: &str = "\n--- Content from referenced files ---";
@@ -201,7 +201,7 @@ fn assistant(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
             _ => Vec::new(),
         });
     }
-    // During a goal, a reply with no calls does not end the work. The `goal_state` record does.
+    // While a `/goal` is active, a reply with no calls does not end the work. The `goal_state` record does.
     if calls.is_empty() && !record.get("goalContext").is_present() {
         sink.push(Event::TurnEnd(time));
     }
@@ -268,7 +268,8 @@ fn system(record: &Object<'_>, time: Option<Millis>, sink: &mut Sink<'_>) {
                 fail(&error, time, sink);
             }
         }
-        // A goal's first request can go out before the record of its first turn is written.
+        // Start the turn as soon as a `/goal` is active, because its first request can go out before the record of its
+        // first turn is written.
         "goal_state" => match payload.child("snapshot").child("goal").word("status") {
             "active" => sink.push(Event::TurnStart(time)),
             _ => sink.push(Event::TurnEnd(time)),
@@ -304,7 +305,8 @@ fn slash_command(invocation: &Object<'_>, time: Option<Millis>, sink: &mut Sink<
     } else if invocation.word("rawCommand").starts_with("/goal ") {
         sink.local_command(invocation.string("rawCommand"), time);
     } else if !invocation.get("hiddenInvocation").is_true() {
-        // Report a notice, because a human turn with no reply would leave the session looking busy.
+        // Report the command as the client's text, because a human turn with no reply would leave the session looking
+        // busy.
         sink.say(Role::Notice, invocation.string("rawCommand"), time);
     }
 }

@@ -224,7 +224,7 @@ impl Gatherer {
                 let viewer = viewer.get_or_insert_with(|| Viewer::new(context, mailbox));
                 traffic::list(viewer, message, Layout::Excerpt(WORDS_CHARS))
             });
-            // Do not cache withheld text, because the policy may change.
+            // Do not cache a refusal to show the text, because the recipient's inbound policy may change.
             if !matches!(listed, Listed::Withheld) {
                 self.texts.insert(message.id().clone(), listed.clone());
             }

@@ -1,4 +1,5 @@
-//! The paths and records of Claude Code's files, as the care commands need them. This module writes nothing.
+//! The paths and records of Claude Code's files, for commands such as `adopt` and `recover`. This module writes
+//! nothing.
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};

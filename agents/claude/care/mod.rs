@@ -1,4 +1,5 @@
-//! The care commands that only Claude Code supports: `adopt`, `converge`, `open`, `recover` and `rename`.
+//! The commands for looking after sessions that only Claude Code supports: `adopt`, `converge`, `open`, `recover` and
+//! `rename`.
 //!
 //! None of these commands rewrites, truncates, moves or deletes a transcript.
 
