@@ -7,9 +7,10 @@ use session_core::{Client, Machine, Reader, Session, Source};
 
 use crate::autonomy::{ACCEPT_KEY, Autonomy, PowerFlag, has_chosen};
 
-/// What sending or showing mail has to know about an agent. Every binary links this trait, so keep other things out.
+/// What sending or showing mail has to know about an agent. Every binary includes this trait's implementations, so put
+/// anything else in another trait.
 pub trait Addressee: Reader {
-    /// The user's inbound policy for a session.
+    /// The user's inbound policy for a session: which mail is let through to it, and which is held or refused.
     fn gate(&self, _machine: &Machine, _client: Option<&Client>, _bypass: BypassCheck<'_>) -> Gate {
         Gate::Open
     }
@@ -25,17 +26,19 @@ pub trait Addressee: Reader {
         &[]
     }
 
-    /// How far `session` can act without its user. `at_start` gives what ccmail's hook found, if the hook has run.
+    /// How far `session` can act without its user. `at_start` gives the answer that was recorded when the session's
+    /// client started, if there is one.
     fn autonomy(&self, _machine: &Machine, _session: &Session, at_start: &dyn Fn() -> Option<Autonomy>) -> Autonomy {
         at_start().unwrap_or(Autonomy::Unknown)
     }
 
-    /// Whether a confined client of this agent stays confined for as long as the client runs.
+    /// Whether a client of this agent that prompts for permission, or is sandboxed, stays so for as long as it runs.
     fn stays_confined(&self) -> bool {
         false
     }
 
-    /// Whether the user lets `session` take mail from confined sessions, even if `session` acts with no prompt.
+    /// Whether the user lets `session` take mail from sessions that prompt for permission or are sandboxed, even if
+    /// `session` itself acts with no prompt.
     fn accepts_confined(&self, machine: &Machine, _session: &Session) -> bool {
         has_chosen(machine, self.agent(), ACCEPT_KEY)
     }
@@ -67,7 +70,8 @@ pub trait Addressee: Reader {
         &[]
     }
 
-    /// If `query` is one of this agent's ids that no transcript carries, a phrase that says what kind of id `query` is.
+    /// If `query` is an id that the agent uses but that appears in no transcript, a phrase that says what kind of id it
+    /// is, such as "one of Claude Desktop's own ids".
     fn foreign_id(&self, _query: &str) -> Option<&'static str> {
         None
     }

@@ -20,7 +20,8 @@ use crate::settings::Settings;
 /// Up to this many messages are faster to find one by one than in one pass over the whole mailbox.
 const FEW_MESSAGES: usize = 8;
 
-/// How to recognise mail in a transcript. A conversation shows each message under its header, without the gutter.
+/// How to recognise mail in a transcript. Each message is extracted as its header and its original text, without the
+/// prefix that a frame puts on each line.
 pub const PEERS: Peers = Peers {
     marker: "[end of ",
     notice: frame::NOTICE_START,

@@ -55,8 +55,8 @@ impl TurnEnd {
     pub fn of(session: &Session, activity: &Activity, pending: &[Message]) -> Option<TurnEnd> {
         let client = session.clients.iter().find(|client| client.status.is_none_or(|status| status == session.status));
         let reported_at = match &session.report {
-            // While a subagent's dialog is open, the parent's transcript can move on. Use the report's time alone, so
-            // that the dialog does not look new each time.
+            // While a subagent's dialog is open, the parent's transcript can move on. Use only the time at which a hook
+            // reported the dialog, so that the dialog does not look new each time.
             Some(report) if report.subagent.is_some() && activity.question().is_none() => Some(report.at),
             report => report.as_ref().map(|report| report.at).max(activity.moved_at),
         };

@@ -84,8 +84,8 @@ pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Stored {
     #[serde(flatten)]
     pub list: Watchlist,
-    /// A notice that `marks` already counts as reported, but that may not have been sent yet.
-    /// The notice's key prevents a second copy.
+    /// The idempotency key and the text of a notice that `marks` already counts as reported, but that may not have been
+    /// sent yet. The key prevents a second copy.
     pub unsent: Option<(String, String)>,
     #[serde(default)]
     pub told_at: Millis,

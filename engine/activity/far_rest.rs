@@ -132,7 +132,8 @@ impl FarProbe {
         Ok(())
     }
 
-    /// Whether the outbox has mail for the session that the host has not stored yet, and so cannot count as unshown.
+    /// Whether the outbox has mail that would wake the session, and that the host has not stored yet. The host's answer
+    /// about the session cannot take such mail into account.
     pub fn has_mail_on_its_way(&self, mailbox: &Mailbox) -> Result<bool> {
         let is_on_its_way = |message: &Message| {
             let route = message.envelope.far.as_ref();

@@ -165,8 +165,8 @@ pub fn target(context: &Context, mailbox: &Mailbox, query: &str) -> Result<Targe
     }
 }
 
-/// The target for `query` if `query` is an address that the mailbox knows. A script's address has no session, but for
-/// its status "cannot tell" is a truer answer than "not found".
+/// The target for `query` if `query` is an address that the mailbox knows. A script's address has no session, so the
+/// usual look-up would say "not found". With this target, the status is reported as "cannot tell", which is truer.
 pub fn address_of_script(mailbox: &Mailbox, query: &str) -> Option<Target> {
     query.parse().ok().filter(|id: &Endpoint| !id.is_link() && mailbox.for_session(id).is_known()).map(Target::of)
 }

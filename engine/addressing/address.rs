@@ -27,14 +27,15 @@ const SHARED_BRANCHES: [&str; 2] = ["main", "master"];
 /// What the session is wanted for, which decides how loose a match may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose<'a> {
-    /// Any fragment of text may match, but only sessions with a transcript or a client are found.
+    /// To read the session. Any fragment of text may match, but only sessions with a transcript or a client are found.
     Read,
-    /// The sender is never matched by its title or directory.
+    /// To send mail to the session. The sender's own session is never matched by its title or directory.
     Send {
         sender: Option<&'a Endpoint>,
     },
     Change,
-    /// As `Change`, but several matches are always an error, even if only one of them is running.
+    /// To act as the session, or to adopt it. As `Change`, but several matches are always an error, even if only one of
+    /// them is running.
     TakeOver,
 }
 

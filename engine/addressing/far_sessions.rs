@@ -110,7 +110,8 @@ fn ask(context: &Context, host: &Host, query: &str, re: Option<&MessageId>) -> R
 
 /// The sessions that `query` names among a host's `rows`, under their ids on that host.
 ///
-/// This is used by a sender whose target host is down, and to answer a host that may see only the reachable sessions.
+/// A sender uses this on its stored list of a host's sessions while that host is down. This machine also uses it to
+/// answer a host that may see only the reachable sessions here.
 pub fn in_roster(rows: &[RosterRow], query: &str) -> Result<Vec<Target>> {
     if Group::typed(query) == Some(Group::All) {
         return Ok(rows

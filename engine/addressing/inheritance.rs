@@ -1,7 +1,7 @@
 //! After `/clear`, a session takes over the mail, subscriptions and watches that are stored under its earlier ids.
 //!
-//! Names and keys need no move here, because the forward has already moved them. A command's claim on an answer stays
-//! in place, and is looked up under every id.
+//! Names and idempotency keys need no move here, because the forward has already moved them. The claim by which a
+//! waiting command reserves its question's answer stays in place, and is looked up under every id.
 
 use mailbox_core::Error;
 use mailbox_core::internal::{Adoption, Drain, MoveTarget, Presence, ReaderId, SessionMailbox};

@@ -58,8 +58,8 @@ impl Row {
         Some(Row { id: host.stand_in(&theirs.id).ok()?, ..Row::of_roster(theirs) })
     }
 
-    /// Whether `@all` includes the session.
-    /// A running session with no watcher is included, so that the result of the send names it.
+    /// Whether `@all` includes the session. A running session with no watcher is included, so that the sender is told
+    /// that the session could not be reached.
     pub fn is_in_all(&self) -> bool {
         !self.id.is_person() && (self.reach != Reach::None || self.stuck || self.status().is_running())
     }

@@ -34,7 +34,8 @@ pub trait Launcher: AgentPart {
         Ok(())
     }
 
-    /// The flags for the last permission mode in the transcript, if they should replace the mode flags in `start`.
+    /// The flags for the last permission mode in the transcript, if a resumed session should get them in place of the
+    /// mode flags that its client was started with (`start`).
     fn last_mode_flags(&self, _source: &Source, _start: Option<&Start>) -> Vec<String> {
         Vec::new()
     }

@@ -32,7 +32,7 @@ pub struct Snapshot {
     pub title: Option<String>,
     pub commit: String,
     pub taken_at: Millis,
-    /// The commit of the earlier snapshot that this snapshot continues. `None` if this snapshot continues none.
+    /// The commit that has the session's earlier checkpoint, which this one continues. `None` if there is none.
     pub base: Option<String>,
     /// How many of `turns` the base snapshot already had.
     pub base_turns: usize,

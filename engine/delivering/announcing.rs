@@ -1,4 +1,4 @@
-//! When to tell a session that it has mail, on a channel that can carry only the fixed notice.
+//! When to tell a session that it has mail, on a channel that can carry only a fixed "you have mail" notice.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! Packing queued messages into the next event, and recording which of them the consumer has taken.
+//! Packing queued messages into the next event (one piece of a watcher's output), and recording which of them the
+//! consumer (whatever reads that output) has taken.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -17,15 +18,16 @@ use crate::showing::json::message_line;
 use crate::showing::progress::Progress;
 use crate::wording::count;
 
-/// The most command output that an agent shows uncut, minus room for a digest.
+/// The most command output that an agent shows uncut, minus room for a digest, which is one summary of a backlog.
 const COLLECTED_BYTES: usize = 23_000;
 const JSON_BYTES: usize = 48 << 10;
 /// A larger body always goes out as a preview, so the body need not be read to estimate the size of a backlog.
 const SURELY_PREVIEW_BYTES: u64 = 16 << 10;
-/// Room for the label that marks a repeat. A claim adds the label if another reader got to the message first.
+/// Room for the label that marks a message as a repeat. The label is added late, when the message is claimed for a
+/// push, if another reader got to the message first.
 const LABEL_ROOM: usize = 50;
 const HEADLINE_ROOM: usize = 100;
-/// A headline is made from this many bytes at the start of a body.
+/// A headline, the first line of an event that a client shows its user, quotes from this many bytes of a body's start.
 const HEADLINE_SOURCE_BYTES: usize = 1000;
 
 /// One event on its way to the consumer.

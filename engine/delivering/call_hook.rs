@@ -1,5 +1,5 @@
-//! The hook that runs at each tool call. Before a call, the hook asks the guard for a verdict. After a call, the hook
-//! lets quiet mail join the turn.
+//! The hook that runs at each tool call. Before a call, the hook asks the guard (`guarding/`) whether the call may run
+//! with no prompt. After a call, the hook lets quiet mail join the turn.
 
 use std::path::PathBuf;
 use std::time::Duration;

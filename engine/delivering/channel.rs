@@ -7,7 +7,7 @@ use crate::showing::progress::Progress;
 /// What a channel can carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
-    /// Framed messages, in events of at most `units`.
+    /// Framed messages, in events of at most `units` UTF-16 code units. An event is one piece of a watcher's output.
     Frames {
         units: usize,
         paced: bool,
@@ -36,7 +36,7 @@ pub trait Channel {
         self.push(text, so_far)
     }
 
-    /// Whether the consumer may merge two pushes that come close together into one event.
+    /// Whether the consumer, which reads the channel, may merge two pushes that come close together into one event.
     fn joins_events(&self) -> bool {
         false
     }

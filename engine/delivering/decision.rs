@@ -17,11 +17,12 @@ pub struct Situation {
     pub has_packed: bool,
     /// Whether any mail is queued, other than mail that this round has found to be withheld.
     pub has_queued: bool,
-    /// The earliest time for the next event, after the pacer, a head start and any back-off.
+    /// The earliest time for the next event. It allows for the rate limit, for the initial wait that lets a better
+    /// channel take over, and for any pause after the channel failed.
     pub ready_at: Instant,
     /// When to read the transcript again, if any message waits for a receipt.
     pub review_at: Option<Instant>,
-    /// The age of the newest claimed file that a sender may still append to.
+    /// The age of the newest inflight file to which a sender may still append.
     pub unsealed_for: Option<Duration>,
     pub lifespan: Lifespan,
 }
@@ -65,7 +66,7 @@ pub enum Action {
     Write,
     /// Release the claims on the event's messages, without writing the event.
     Withdraw,
-    /// Count the event against the pacer, and look for the event's receipts soon.
+    /// Count the event towards the rate limit, and look for the event's receipts soon.
     Complete,
     /// As `Complete`, without knowing that the event was read. The event's mail is kept.
     CompleteInDoubt,

@@ -28,7 +28,8 @@ use crate::receipts::recipient::Recipient;
 use crate::settings::Settings;
 use crate::showing::progress::Progress;
 
-/// With more open messages than this, the messages' records are re-read less often.
+/// The records of unfinished messages are re-read at each heartbeat, skipping one heartbeat for every this many
+/// messages.
 const MANY_OPEN: usize = 200;
 
 /// Why the watcher is awake.
@@ -149,8 +150,8 @@ impl Delivery {
             .is_some_and(|since| since.elapsed() >= self.settings.unread_after)
     }
 
-    /// Whether an upgraded program could take over now: no event is being delivered, and the pacer has no state to
-    /// lose.
+    /// Whether an upgraded program could take over now. No event may be under way, and the rate limit must allow a full
+    /// burst, because the new program would not know of recent events.
     pub fn is_between_events(&self, plan: &Plan) -> bool {
         self.batch.is_none() && self.pacer.is_rested(Instant::now()) && !(plan.once && self.delivered)
     }
@@ -444,8 +445,8 @@ impl Delivery {
         }
         let Ok(followed) = plan.read_client() else { return Ok(None) };
         let client = followed.or_else(|| if plan.inside { self.recipient.clients().first().cloned() } else { None });
-        // Push nothing if the client has died or cannot be seen. Without the client, the inbound policy that is found
-        // might not be the user's.
+        // Push nothing if the client has died or cannot be seen. The user's inbound policy depends partly on the
+        // client, so without the client, mail that the user wants held could get through.
         if client.is_none() && (plan.is_orphaned() || self.recipient.hidden_by().is_some()) {
             return Ok(None);
         }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-/// A backlog that would take longer than this to deliver at the paced rate goes out as a digest.
+/// A backlog that would take longer than this to deliver at the paced rate goes out as one summary, a digest.
 pub const MAX_BACKLOG: Duration = Duration::from_secs(30);
 
 /// The strictest limiter, that of an agent's Monitor tool, allows about ten events at once and then one per 2 s. The

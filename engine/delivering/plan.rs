@@ -69,7 +69,7 @@ pub struct Plan {
     pub receipts: bool,
     pub once: bool,
     pub deadline: Option<Instant>,
-    /// Whether the session's own agent consumes the channel.
+    /// Whether the watcher's output goes to the session's own agent, and not to a person or a script.
     pub inside: bool,
     /// Whether the watcher ends when the reader of standard output goes away.
     pub hang_up: bool,
@@ -105,9 +105,9 @@ struct Departure {
     is_clear: bool,
 }
 
-/// Where a client says which session it has open.
+/// Where the watcher finds out which session its client has open, so that it can follow the client through `/clear`.
 pub enum FollowedClient {
-    /// In the client's entry in the registry under `home`.
+    /// In the client's entry in the registry, the agent's own list of running clients, under `home`.
     Registry { reader: &'static dyn Reader, home: PathBuf, pid: u32 },
     /// In the record that ccmail's hooks keep of the client's process.
     Owner { finder: Finder, pid: u32 },
@@ -129,7 +129,8 @@ pub enum Following {
 }
 
 impl Plan {
-    /// The usual plan of an integration: the watcher serves the session that it runs in, and gets receipts.
+    /// The usual plan of a watcher that an agent starts by itself: it serves the session that it runs in, and gets
+    /// receipts.
     pub fn new(session: Endpoint, agent: Option<Agent>, rank: Rank, request: &WatchRequest) -> Plan {
         Plan {
             session,

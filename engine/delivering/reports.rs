@@ -15,7 +15,8 @@ const MAX_SUBJECT_CHARACTERS: usize = 1000;
 
 /// A change in the client's status that a hook's payload shows.
 pub enum StatusNews {
-    /// A dialog has opened. `command_variable` is for a client that runs no hook when its user consents. See
+    /// A dialog has opened. Some clients run no hook when the user consents, so consent shows only when the approved
+    /// command starts. `command_variable` is an environment variable that identifies that command. See
     /// [`AwaitedCommand`].
     DialogOpened {
         subject: String,

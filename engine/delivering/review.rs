@@ -17,7 +17,8 @@ const WAKING_TIMEOUT: Duration = Duration::from_secs(30);
 /// What is known about the client that a message was pushed to.
 #[derive(Clone, Copy, Debug)]
 struct ClientFacts {
-    /// Whether the client is known to be gone. If the push names no client, whether another watcher made the push.
+    /// Whether the client is known to be gone. If the record of the push names no client, true if the push came from a
+    /// watcher other than this one.
     gone: bool,
     queued: bool,
     status: Status,
@@ -39,7 +40,8 @@ fn is_lost(facts: ClientFacts, timeout: Duration) -> bool {
     facts.gone || (!queued && at_rest && (!facts.collects || facts.turn_ended_since || is_long_idle))
 }
 
-/// The id under which a transcript shows the message's last push.
+/// The id under which a transcript shows the message's last push: the digest's id if the message was only summarised in
+/// a digest, and otherwise the message's own.
 pub fn marker(message: &Message) -> &MessageId {
     match message.status.push.as_ref().map(|push| &push.form) {
         Some(Form::Digest(digest)) => digest,
@@ -90,7 +92,7 @@ pub fn review(
             turn_ended_since: recipient.turn_ended_since(changed_at),
         };
         match message.status.state {
-            // The live client has the message, but the watcher died before it could record `handed`.
+            // The live client has the message, but the watcher that pushed it died before recording that it was taken.
             State::Queued if !facts.gone && recipient.tracker.was_taken(&marker) && !message.status.was_taken() => {
                 session_mailbox.records().append(message, RecordEvent::Handed { by: push.by })?;
             }

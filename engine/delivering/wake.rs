@@ -173,7 +173,7 @@ impl Wake {
         }
     }
 
-    /// Notes what had woken the watcher when it found new mail.
+    /// Counts how many times in a row new mail was found with no file event. At `MAX_MISSES`, the watcher polls.
     pub fn note_mail(&mut self, woken: Woken) {
         if self.trusted {
             self.misses = if woken == Woken::ByFileEvent { 0 } else { self.misses + 1 };

@@ -12,8 +12,8 @@ use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::platform::path_of;
 
-/// Fails if this process's output is known to wake no model. If that is only in doubt, fails if this process would
-/// displace a live watcher.
+/// Fails if this process's output goes to an agent's shell tool, where it would wake no model. If the output only may
+/// go there, fails only if the session has a live watcher, which this process would displace.
 pub fn require_reader(context: &Context, addressee: &dyn Addressee, session: &Endpoint) -> Result<()> {
     let (agent, stdout, stderr) = (addressee.agent(), std::io::stdout(), std::io::stderr());
     let outputs = [stdout.as_fd(), stderr.as_fd()];

@@ -53,7 +53,8 @@ struct Watcher<'a> {
 
 pub fn run(context: &Context, plan: Plan, channel: Box<dyn Channel>) -> Result<WatchEnd> {
     let (serves_agent, owner) = (plan.agent.is_some(), plan.owner.clone());
-    // An extension's watcher ends a moment before its client does.
+    // A watcher that an agent's extension runs ends a moment before its client, so wait in order to record the client's
+    // end.
     let patience = if plan.rank == Rank::Integration { CLIENT_EXIT } else { Duration::ZERO };
     let end = watch(context, plan, channel);
     if serves_agent {
@@ -250,8 +251,8 @@ impl Watcher<'_> {
                 }
                 if delivery.is_stalled() { lease.mark_unread() } else { lease.beat() }?;
                 self.forward_if_cleared();
-                // Reading the reports withdraws a dialog's report once the approved command has started. The watcher
-                // does this because a sandboxed reader cannot see that command.
+                // Called for its side effect: a hook's report of an open dialog is withdrawn once the command that the
+                // user approved has started. The watcher does this because a sandboxed process cannot see that command.
                 Report::read_all(self.context.machine(), self.plan.session.as_str());
                 if maintenance.has_mailbox_changed(session_mailbox.mailbox()) {
                     adoption = Adoption::Always;

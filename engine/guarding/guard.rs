@@ -21,7 +21,8 @@ pub enum Verdict {
     Grant,
     /// Part of the call has nothing to do with ccmail, or is not understood. The agent's own rules decide.
     Pass,
-    /// The call runs a command from the table of grants, in a form that is not granted. The agent's own rules decide.
+    /// The call runs a command from the table in `shell/grants.rs`, but in a form that the table does not allow. The
+    /// agent's own rules decide.
     Decline,
     /// The call does more than send mail. A session that uses prompts must ask, even if a rule there allows `ccsend`.
     Ask(String),
@@ -94,8 +95,8 @@ impl Guard<'_> {
             let words = command.unwrapped();
             let feeds_ccsend = pipeline.get(at + 1).is_some_and(|next| next.program() == "ccsend");
             let is_own_mail = |path: &&str| self.is_own_released_mail(&directory.join(path));
-            // Only `ccsend`'s input file is checked, so no other command is granted one. A shell can even open a
-            // network connection for a path in `/dev/tcp`.
+            // The file in `< FILE` is checked only for `ccsend`, so leave any other command that has one to the agent's
+            // rules. Such a redirection is not harmless: for a path in `/dev/tcp`, a shell opens a network connection.
             if matches!(command.input, Input::File(_)) && command.program() != "ccsend" {
                 verdict = verdict.max(Verdict::Pass);
             }

@@ -42,8 +42,8 @@ impl Eq for SortKey {}
 pub enum Reread {
     /// The message, and the state that the message had when it was added to [`Latest`].
     Found(Box<Message>, State),
-    /// The message's files cannot be read, or the message is a plain line from a script, whose id changed when the
-    /// inbox was claimed.
+    /// The message's files cannot be read, or its id no longer finds it. A plain line that a script appended to an
+    /// inbox gets a new id when the inbox is claimed.
     Missing,
 }
 

@@ -50,7 +50,8 @@ pub fn end(mailbox: &Mailbox, address: &Endpoint) -> Result<()> {
 }
 
 fn start(context: &Context) -> Result<()> {
-    // A sandbox cannot write the stamp file, so a sandboxed command fails here and starts no process.
+    // The stamp file records the last start. A sandbox cannot write it, so a sandboxed command fails here, and does not
+    // start a process that would have no network.
     let stamp = context.machine().state_path(StateEntry::LinkStarted);
     if modified_at(&stamp).is_some_and(|at| distance(at) < STARTING) {
         return Ok(());

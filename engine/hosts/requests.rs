@@ -38,8 +38,8 @@ pub struct ReadRequest {
     /// The id of the subagent to read. An empty string asks for the list of subagents.
     pub subagent: Option<String>,
     pub tools: bool,
-    /// Whether to include the mail that the session sent.
-    /// A reader that does not ask may be too old to know the role that such turns have.
+    /// Whether to include the mail that the session sent, as turns with the role `sent`. This is off by default,
+    /// because an older release on the asking host may not know that role.
     #[serde(default)]
     pub sent: bool,
     pub last: Option<usize>,
@@ -104,7 +104,8 @@ pub struct Rest {
     pub unshown: usize,
     #[serde(rename = "halt")]
     pub turn_end: Option<TurnEnd>,
-    /// Whether the session has done nothing but read a notice from its own watches since the request's `told`.
+    /// Whether the session has done nothing but read a notice from its own watches since the turn end `told` in the
+    /// request. Reporting such a turn would let two sessions that watch each other wake each other for ever.
     pub is_echo: bool,
 }
 

@@ -68,7 +68,8 @@ pub fn take_turn(context: &Context, mailbox: &Mailbox) -> Result<()> {
     rung
 }
 
-/// Rings at once for mail to `@human`. A sandboxed sender cannot ring, and leaves the ringing to the sender's watcher.
+/// Rings at once for mail to `@human`. A sandboxed sender cannot write the claim file, so it leaves the ringing to its
+/// watcher.
 pub fn ring_for_sender(context: &Context, mailbox: &Mailbox) {
     let has_watcher = |id: &Endpoint| matches!(mailbox.for_session(id).lease_file().presence(), Ok(Presence::Live(_)));
     let is_left_to_watcher =
@@ -78,7 +79,8 @@ pub fn ring_for_sender(context: &Context, mailbox: &Mailbox) {
     }
 }
 
-/// A watcher's last check before it exits, for mail to `@human` that a sandboxed session sent just before ending.
+/// Rings for mail to `@human` as a watcher exits. A sandboxed session cannot ring and relies on its watcher, so mail
+/// that it sent just before ending might otherwise never ring.
 pub fn ring_on_leaving(context: &Context) {
     // A watcher that is itself in a sandbox cannot ring.
     if is_set(context)
@@ -207,8 +209,8 @@ impl<'a> Bell<'a> {
                 continue;
             };
             let (TurnEndMark { kind, since }, after) = (turn_end.mark, settings.notify_after);
-            // Time a failure from the session's last activity. `since` may be when the failing mail was sent, long
-            // before the turn.
+            // Measure how long a failure has lasted from the session's last activity. `since` may be much earlier: it
+            // can be when the mail that started the failed turn was sent.
             let began = if kind == TurnEndKind::Failed { probe.moved_at().unwrap_or(since) } else { since };
             let is_lasting = time::since(began) >= after && time::since(since) < MAX_EVENT_AGE + after;
             if !is_lasting || !matches!(kind, TurnEndKind::Blocked | TurnEndKind::Failed) {

@@ -1,5 +1,5 @@
-//! A session's standing watches. The watches are a file in the session's spool, which the session's own watcher acts
-//! on.
+//! A session's standing watches, which send it a notice at each turn end of the sessions that it watches. The watches
+//! are a file in the session's spool, which the session's own watcher acts on.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ use crate::wording::count;
 const MAX_SUBJECTS: usize = 200;
 /// How many characters one notice quotes from all its sessions together, so that the notice fits in one event.
 const NOTICE_CHARS: usize = 2000;
-/// The next check starts this many times a check's duration later, which bounds the share of a watcher's time that
+/// After a check, the watcher pauses this many times as long as the check took. This bounds the share of its time that
 /// checking takes.
 const REST_PER_WORK: u32 = 20;
 /// The longest pause between checks. One slow check, such as the first, must not put off the next check for long.
@@ -171,8 +171,8 @@ impl Watches {
     fn look(&mut self, context: &Context, own: &SessionMailbox, stored: &mut Stored) -> Result<()> {
         let mailbox = own.mailbox();
         let of_once = |list: &Watchlist| Vec::from_iter(list.subjects.iter().filter_map(proven_once_as));
-        // Only watches on far sessions decide the context, because only a call to a far host says whether a sandbox is
-        // asking.
+        // The check acts for a sandbox if any watch on a far session lacks a proof. Local watches do not count here,
+        // because the difference matters only to calls to other hosts.
         let far_once = self.once.values().flat_map(|(list, _)| &list.subjects).filter(|subject| subject.is_far());
         let far = stored.list.subjects.iter().filter(|subject| subject.is_far()).map(proven_as);
         let asking =

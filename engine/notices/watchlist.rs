@@ -44,8 +44,8 @@ impl Subject {
         }
     }
 
-    /// The sessions that the subject stands for now. `known` has the sessions that were watched before, which may have
-    /// stopped since.
+    /// The sessions that this watched name, session or repository stands for now. `known` has the sessions that were
+    /// watched before, which may have stopped since.
     fn members(&self, context: &Context, mailbox: &Mailbox, known: &Marks) -> Result<Vec<Endpoint>> {
         let id = match self {
             // Keep a far name unresolved, because the far host resolves the name at each check.
@@ -98,8 +98,7 @@ impl Watchlist {
                 None => probe.look(&mailbox),
             };
             match rested? {
-                // The turn end is unknown, as from inside a sandbox. The watcher marks the session at the watcher's
-                // first check.
+                // The turn end is unknown, as from inside a sandbox. The watcher records it at its first check instead.
                 Some(Rested { turn_end: None, .. }) => {}
                 rested => {
                     self.marks.entry(id).or_insert(rested.and_then(|rested| Some(rested.turn_end?.mark)));
@@ -161,7 +160,7 @@ impl NewsFinder {
         own: Option<&Endpoint>,
     ) -> Result<BTreeSet<Endpoint>> {
         self.members = list.members(status_watcher.context(), mailbox, own)?;
-        // Drop the held news of a session that has no mark, because that session is no longer watched.
+        // `marks` has the last known turn end of each watched session. Drop the held news of any other session.
         self.held.retain(|id, _| list.marks.contains_key(id));
         self.former = list.marks.keys().filter(|id| !self.members.contains(id) && Some(*id) != own).cloned().collect();
         for id in self.members.iter().filter(|id| !list.marks.contains_key(id) && !id.is_link()) {

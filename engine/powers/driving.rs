@@ -1,5 +1,6 @@
-//! Which sessions may drive which. A session that acts with no permission prompt could otherwise do, on a confined
-//! session's request, what the confined session may not do.
+//! Which sessions may drive which, by sending mail. A confined session prompts for permission or is sandboxed, and an
+//! unattended one does neither. Without these rules, a confined session could have an unattended one do what it may not
+//! do itself.
 
 use mailbox_core::internal::{Consumer, Endpoint, Gate, MailReader, ReaderRole};
 use session_core::{Agent, Detail, Event, Identity, Session, Source};
@@ -16,7 +17,8 @@ pub fn autonomy(context: &Context, session: &Session) -> Autonomy {
     addressee.map_or(Autonomy::Confined, |addressee| addressee.autonomy(context.machine(), session, &at_start))
 }
 
-/// Whether `session` is shown only proven mail, and the answers to its own questions.
+/// Whether `session` is shown only the answers to its own questions, and mail with a proof that its sender was not
+/// confined.
 pub fn needs_proof(context: &Context, session: &Session) -> bool {
     let accepts = context.addressee(session.agent).is_some_and(|one| one.accepts_confined(context.machine(), session));
     !accepts && autonomy(context, session) != Autonomy::Confined

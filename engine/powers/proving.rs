@@ -11,8 +11,8 @@ use crate::powers::driving::is_caller_free;
 use crate::powers::person::not_the_person;
 use crate::watch_file;
 
-/// Once for each mailbox, proves the mail and watches that a release without proofs left behind. From then on, anything
-/// with no proof counts as confined.
+/// Once for each mailbox, writes proofs for the mail and watches that date from a release that wrote none. From then
+/// on, anything with no proof is taken to come from a session that prompts for permission or is sandboxed.
 ///
 /// Call this before relying on any proof.
 pub fn begin(mailbox: &Mailbox) -> Result<Proofs> {
@@ -87,8 +87,8 @@ pub fn prove_sending(
     if !presence.calls_for_proof(envelope) {
         return Ok(());
     }
-    // Any caller may prove mail to a far host, since only a sandbox limits such mail. A session may also prove mail to
-    // itself, but not by name, because the name may pass to another session.
+    // Mail to a far host is restricted only if it comes from a sandbox, so any caller that can write a proof may prove
+    // it. A session may also prove mail to itself, but not by name, because the name may pass to another session.
     let is_far = envelope.far.is_some();
     let is_to_itself = || context.caller().ok().flatten().is_some_and(|caller| caller.id == envelope.to.as_str());
     let mut content: Vec<&[u8]> = vec![body];

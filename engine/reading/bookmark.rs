@@ -35,7 +35,8 @@ impl BookmarkPlace {
         let reader = match &caller {
             Ok(Some(id)) => id.to_string(),
             Ok(None) => "shell".to_owned(),
-            // An unidentified caller counts as the same reader whenever it has the same candidate sessions.
+            // The caller could be any of several sessions. Callers with the same set of possible sessions share a
+            // bookmark.
             Err(_) => format!(
                 "unknown-{}",
                 session_core::hash(context.candidates().iter().map(Endpoint::as_str).collect::<String>())

@@ -110,7 +110,8 @@ impl CommitQuery {
             let is_named = |subject: String| {
                 commit.map_or(call.call.output.contains(&subject), |commit| commit.subject == subject)
             };
-            // With `;` instead of `&&`, the next command prints the old head even if a hook has refused the commit.
+            // In `git commit; git log -1`, unlike with `&&`, the old head is printed even if a hook refused the commit.
+            // So without `&&`, the subject has to match too.
             let is_chained = !call.call.input.contains([';', '\n']) && !call.is_conditional();
             call.has_run(command) && (is_chained || command.subject().is_some_and(is_named))
         };
@@ -197,7 +198,8 @@ impl Trial<'_> {
     fn summary_of(&self, id: &str, is_timely: Option<bool>) -> Option<&str> {
         let &(line, [_, subject]) = self.summaries.iter().find(|(_, [printed, _])| is_same(printed, id))?;
         let expected = self.git.committing().filter(|command| command.prints_summary()).count();
-        // Another program in the same call may have printed a summary line from some log.
+        // Another program in the same call may have printed such a line from a log, so check that git printed it just
+        // now.
         let is_own = || {
             let is_named = self.git.first_lines.iter().any(|line| line == subject.trim());
             let spells_subjects = self.git.committing().all(|command| command.subject().is_some());

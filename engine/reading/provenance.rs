@@ -13,7 +13,7 @@ use crate::observer::Warning;
 use crate::reading::search::excerpt;
 use crate::reading::unshown::{MASK, UnshownMail};
 
-/// A commit or a pull request, as transcripts would show it.
+/// The commit or pull request that is sought, as transcripts would show it.
 pub trait Artifact: Sync {
     /// Strings to search the session's raw transcripts for. A transcript that has none of them need not be parsed.
     fn needles(&self, session: &Session) -> Vec<String>;
@@ -46,7 +46,7 @@ pub struct FinishedCall<'a> {
     pub ended_at: Option<Millis>,
 }
 
-/// The evidence that a tool call made the artifact.
+/// The evidence that a tool call made the commit or pull request that is sought.
 pub struct Claim {
     /// Which version the call made: 0 for the artifact itself, and higher for a version that it was rewritten from.
     pub version: usize,
@@ -57,16 +57,17 @@ pub struct Claim {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Proof {
-    /// The tool's output says that the call made this very artifact.
+    /// The tool's output says that the call made the commit or pull request that is sought.
     Printed,
-    /// All that is known fits the call. This counts only if no other session's call fits equally well.
+    /// The output does not say what the call made, but all that is known, such as a commit's time and worktree, fits
+    /// the call. This counts only if no other session's call fits equally well.
     Inferred,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Relation {
     Made,
-    /// The agent recorded a link to the artifact, but the transcript does not show the artifact being made.
+    /// The agent recorded a link to the pull request that is sought, but the transcript does not show it being opened.
     Linked,
     Mentioned,
 }
@@ -77,7 +78,7 @@ pub struct Related<'a> {
     pub evidence: String,
 }
 
-/// A claim, with the tool call that supports it.
+/// The evidence that a tool call made what is sought, together with that call.
 struct Case {
     claim: Claim,
     /// A hash of the call that is the same in every copy of the call's record, such as a fork's copy.
@@ -85,7 +86,7 @@ struct Case {
     command: String,
 }
 
-/// The evidence about the artifact in one session's transcripts.
+/// The evidence in one session's transcripts about the commit or pull request that is sought.
 #[derive(Default)]
 struct Findings {
     cases: Vec<Case>,

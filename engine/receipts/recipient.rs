@@ -91,8 +91,8 @@ impl Recipient {
         self.search_at = Instant::now();
     }
 
-    /// The half-written registry entry that may be hiding the session's client, and so a part of the user's inbound
-    /// policy.
+    /// The entry in an agent's registry of running clients that is half written, and may be this session's client's.
+    /// While there is one, the user's inbound policy is not fully known, because it depends partly on the client.
     pub fn hidden_by(&self) -> Option<&TornEntry> {
         // Before a session's first prompt, only the registry entry shows which agent the session belongs to. So if the
         // agent is unknown, any id that is a UUID may be the entry's.
@@ -284,7 +284,7 @@ impl Recipient {
         for message in messages.iter_mut().filter(|message| open(message)) {
             let id = message.id().clone();
             let lacks_push = |message: &Message| !message.status.may_have_gone_out();
-            // Read the record again first, because the push may only be newer than this copy of the record.
+            // The record seems to lack a push that the transcript shows. Reread it first, since this copy may be stale.
             if lacks_push(message)
                 && self.tracker.was_taken(&id)
                 && session_mailbox.records().refresh(message).is_ok()

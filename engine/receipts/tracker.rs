@@ -1,8 +1,8 @@
 //! Collecting what a transcript shows that the model was given. The tracker is a pure fold over the transcript's
 //! events.
 //!
-//! A message's marker alone proves nothing, since any text can quote a marker. A receipt needs the message's text
-//! itself, in a record that the model is shown, followed by a reply from the model.
+//! A message's id alone proves nothing, since any text can quote an id. A receipt needs the message's text itself, in a
+//! record that the model is shown, followed by a reply from the model.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,16 +14,16 @@ use session_core::{Activity, Event, Millis, Role};
 
 use crate::receipts::file_reads::FileRead;
 
-/// A tool result counts for an unlabelled answer only this soon after the answer was printed. A later result may have
-/// the same text from another answer.
+/// A tool result that does not name its message counts as showing an `--ask`'s answer only this soon after the answer
+/// was printed. A later result may have the same text from another answer.
 const PRINT_TO_RESULT_MS: Millis = 5000;
 
-/// Which message a sighting may belong to.
+/// Which message a sighting may belong to. A sighting is part or all of a message's text, found in the transcript.
 #[derive(Debug)]
 enum Shown {
     Message(MessageId),
-    /// An answer with no label, because the label went to a discarded standard error. The time is when the command's
-    /// result came.
+    /// An `--ask`'s answer whose message id is unknown, because the label with the id went to a discarded standard
+    /// error. The time is when the command's result came.
     BareAnswer(Millis),
 }
 

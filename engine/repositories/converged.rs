@@ -1,4 +1,5 @@
-//! The record of the hard links that `converge` made in each repository. Other commands use it to find the originals.
+//! The record of the hard links to transcripts that `ccmail converge` made, so that a repository's sessions can be
+//! resumed from its main checkout. Other commands use the record to find the originals.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;

@@ -1,4 +1,5 @@
-//! Waits for sent mail to be seen or answered. It polls, because closing an inotify instance outlasts most waits.
+//! Waits for sent mail to be seen or answered. It polls, because merely closing an inotify instance takes longer than
+//! most waits do.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -36,8 +37,8 @@ pub struct Followed {
     has_read_transcript: bool,
     pub claim: Option<AnswerClaim>,
     pub pin: Option<Pin>,
-    /// This process's role towards the sender.
-    /// Only the sender itself (`Show`) may take the answer or end the subscription to notices.
+    /// Whether this process acts for the message's sender, in which case the role is `Show`. Only then may it take the
+    /// answer, or end the sender's subscription to notices about the message.
     pub role: ReaderRole,
     delays: DelayFinder,
 }
@@ -258,7 +259,8 @@ pub(super) fn follower(context: &Context) -> impl FnMut(&Mailbox, Message) -> Re
     let mut viewer = None;
     move |mailbox, message| {
         let mut one = Followed::new(context, mailbox, message);
-        // Only an agent's mail is checked. Shells cannot be told apart, so any shell may act for a script.
+        // Check that the caller is the sender only if an agent sent the message. Shells cannot be told apart, so any
+        // shell may act for a script.
         let from = &one.message.envelope.from;
         if let Some(sender) = &from.id
             && from.agent.is_some()

@@ -11,7 +11,7 @@ use crate::activity::work::has_worked;
 /// If no transcript can show whether the session has worked, a pause this long is taken to break the chain.
 const BLIND_PAUSE: Duration = Duration::from_secs(600);
 
-/// The hop count of the next message from the session that owns `own`.
+/// The position in its chain of the next message from the session that owns `own`. 1 starts a new chain.
 pub fn next_hop(own: &SessionMailbox, transcript: Option<&Source>) -> u32 {
     let Some((hops, at)) = own.intake().latest_hops() else { return 1 };
     // If `at` is in the future, the clock has stepped back, and the transcript's times cannot be compared with `at`.

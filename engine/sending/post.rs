@@ -1,4 +1,5 @@
-//! Sends a letter to one recipient at a time: checks reachability, stores the message, and updates related records.
+//! Sends a letter (the content and options of one send) to one recipient at a time: checks reachability, stores the
+//! message, and updates related records.
 
 use std::time::{Duration, Instant};
 
@@ -105,8 +106,8 @@ impl<'a> Post<'a> {
     pub fn prepare_for_many(&mut self, targets: &[Target]) -> Result<()> {
         allow_many_open_files();
         self.mailbox = self.mailbox.surveyed()?;
-        // With a key, the shared id is derived and not random. A retry that reaches the recipients that the first try
-        // missed is then part of the same send.
+        // With an idempotency key, the shared id is derived and not random. A retry that reaches the recipients that
+        // the first try missed is then part of the same send.
         let of_key = |key| {
             // Do not change this format: a retry must derive the same id as an earlier release did.
             let sender = self
@@ -169,7 +170,7 @@ impl<'a> Post<'a> {
         }
     }
 
-    /// Whether the letter's key has been used for `target` before.
+    /// Whether the letter's idempotency key has been used for `target` before.
     fn is_retry(&self, target: &Target, far: Option<&Found>) -> bool {
         let earlier = |key| match far_route(target, far) {
             Some((host, route)) => self.mailbox.sent_far_under(&host, &route, key),
@@ -221,7 +222,8 @@ impl<'a> Post<'a> {
         if let Some(own) = &own
             && claim.is_some()
         {
-            // If the note cannot be written, the only loss is the warning for a reply that lacks `--re`.
+            // Ignore an error. This note of an open question serves only to warn a replier who leaves out `--re`, and
+            // to detect two sessions that each wait for the other.
             let _ = own.questions().note(&target.id, &id);
         }
         let mut sent = session_mailbox
@@ -299,14 +301,14 @@ impl<'a> Post<'a> {
         Reply { to_asker, is_answer, question }
     }
 
-    /// Records `answer` on the question. `answered` is a final state, which would stop delivery, so a question with
-    /// unread text only gets a note of the reply.
+    /// Records `answer` on the question. `answered` is a final state, which would stop delivery, so if the recipient
+    /// has yet to read some of the question, the record only notes that a reply came.
     fn mark_answered(&mut self, answer: &Message) {
         let Some(question) = &mut self.letter.re else { return };
         let (session_mailbox, by) = (self.mailbox.for_session(&question.envelope.to), answer.id().clone());
-        // Whether reading the question would have left a record. A person may read a script's mail from a plain shell,
-        // which leaves no record. An agent's reading is recorded. So is the person's reading of mail to `@human`, which
-        // a script may be answering on the person's behalf.
+        // Whether the record can be trusted to show that the question is unread. It can if an agent replies, or if the
+        // question went to `@human`, even if a script replies for the person. It cannot for a script's mail, which a
+        // person may read from a plain shell without leaving a record.
         let is_recorded = self.author.session().is_some() || question.envelope.to.is_person();
         let is_unread = |status: &MessageStatus| status.has_unread_text() || (is_recorded && status.is_withdrawable());
         if is_unread(&question.status) {

@@ -21,7 +21,7 @@ pub struct Posted {
     pub message: Message,
     pub reach: Reach,
     pub presence: Presence,
-    /// Whether an earlier send had the same key, in which case this send stored nothing.
+    /// Whether an earlier send had the same idempotency key, in which case this send stored nothing.
     pub repeated: bool,
     /// The question that the message answers, if the question was sent with `--ask`.
     pub question: Option<Question>,

@@ -117,7 +117,7 @@ pub fn send(
     let &SendRequest { files, quiet, key, ttl, awaited, if_unreachable, .. } = request;
     let letter = Letter { from: author.sender.clone(), body, files, quiet, re, key, ttl, awaited };
     let mut post = Post::new(context, &author, letter, if_unreachable)?;
-    // Clone the mailbox before `prepare_for_many` surveys it, because the survey would be stale by the end of a wait.
+    // Clone the mailbox before `prepare_for_many` caches a listing of it, which would be stale by the end of a wait.
     let mailbox = post.mailbox.clone();
     if is_to_several {
         post.prepare_for_many(&targets)?;

@@ -33,8 +33,8 @@ pub fn lock(context: &Context) -> Result<Option<FolderLock>> {
     }
 }
 
-/// The changes that set up the agents of `installers`. `taken` has the flags of the offers that the user has just
-/// accepted. Offers that were accepted earlier stay in force.
+/// The changes that set up the agents of `installers`. `taken` has the flags of the optional settings that the user has
+/// just accepted. Those that were accepted earlier stay in force.
 pub fn to_install(
     context: &Context,
     setup_record: &SetupRecord,

@@ -20,7 +20,7 @@ const SKILLS: [(&str, &str); 2] = [
 ];
 
 pub trait Installer: AgentPart {
-    /// The files that the agent needs. `accepted` has the entries that accepted offers add to the agent's settings.
+    /// The files that the agent needs. `accepted` has the entries of the optional settings that the user has agreed to.
     fn files(&self, site: &Site<'_>, accepted: Vec<Entry>) -> Vec<(PathBuf, Content)>;
 
     /// The agent's home that this shell's variables name, and then each home that was set up before.

@@ -18,7 +18,8 @@ use crate::setup::drift::Drift;
 use crate::wording::count;
 
 pub(super) fn mailbox(findings: &mut Findings, context: &Context) -> Result<()> {
-    // Check the registry first: a full disk, which leaves an entry half written, also aborts the mailbox's checks.
+    // Check the agents' registries of running clients first. A full disk leaves an entry there half written, and also
+    // makes the mailbox's checks fail, which would hide this finding.
     let roster = context.finder.starting_with("");
     for TornEntry { agent, path } in &roster.torn_entries {
         let (path, agent) = (path.display(), agent.title());

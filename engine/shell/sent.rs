@@ -1,4 +1,5 @@
-//! Recovers the mail that a session sent from its transcript: a `ccsend` command, and the verdicts that it printed.
+//! Recovers the mail that a session sent from its transcript: a `ccsend` command, and the verdicts that it printed. A
+//! verdict is a line such as `✓ accepted for …`, which says that a message was stored.
 //!
 //! The mailbox has the exact bytes, but old mail is pruned, and searching the mailbox would cost more than searching
 //! all transcripts.
@@ -58,7 +59,8 @@ fn verdict(line: &str) -> Option<Stored> {
         return Some(Stored { id: id.to_string(), recipient: fields.string("to") });
     }
     let rest = ["✓ accepted for ", "⏸ queued for "].iter().find_map(|start| line.trim_start().strip_prefix(start))?;
-    // A title can contain " as " too, so accept only a recipient that is one word, or ends with its id in parentheses.
+    // The line goes on `RECIPIENT as ID`. A session's title can contain " as " too, so accept only a recipient that is
+    // one word, or ends with its id in parentheses.
     rest.match_indices(" as ").find_map(|(at, word)| {
         let (recipient, id) = (&rest[..at], rest[at + word.len()..].split_once([',', ':'])?.0);
         let id = id.parse::<MessageId>().ok()?;

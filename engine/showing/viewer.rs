@@ -71,8 +71,8 @@ impl Viewer {
 
     /// Whether the caller's own inbound policy stops all mail, or may do so.
     ///
-    /// Such a caller is also limited in reading other sessions' mail. If no hook recorded a `/clear`, any other session
-    /// may be the caller under an earlier id.
+    /// Such a caller is also limited in reading other sessions' mail, because that mail may be its own: after a
+    /// `/clear` that no hook recorded, the caller's earlier id looks like another session.
     fn is_closed(&self) -> bool {
         let is_closed = |(id, caller): &(Endpoint, Caller)| {
             let mut recipient = Recipient::new(&self.context, id, Some(caller.agent));
@@ -94,7 +94,7 @@ impl Viewer {
             Some(_) if self.is_unclear => ReaderRole::MaybeRecipient,
             Some(_) => own,
             None if !(self.is_unclear || self.is_closed()) || !is_agents() => ReaderRole::Unrestricted,
-            // With no candidate at all, any agent may be calling.
+            // The caller is unknown and no session is a candidate, so the caller could be the recipient.
             None if self.callers.is_empty() => ReaderRole::MaybeRecipient,
             None => ReaderRole::Inspector,
         })
@@ -197,7 +197,8 @@ fn copies_in(ids: &[SessionMailbox]) -> Result<HashMap<SendId, Message>> {
         own.inbox().visit_history(
             |_| true,
             |message| {
-                // A key can be reused once its message has expired, so a send can have a second copy. Keep the latest.
+                // An idempotency key can be reused once its message has expired, so a send can have two copies. Keep
+                // the latest.
                 let is_latest = |shared: &&SendId| {
                     copies.get(*shared).is_none_or(|known| known.envelope.seq < message.envelope.seq)
                 };
