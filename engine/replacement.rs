@@ -12,8 +12,10 @@ use std::time::Duration;
 use log::debug;
 use mailbox_core::internal::{Endpoint, Lease, ReaderId};
 use serde::{Deserialize, Serialize};
+use session_core::process::Process;
 
-use crate::failure::Failure;
+use crate::context::Context;
+use crate::failure::{Failure, Result};
 use crate::platform::on_path;
 use crate::waiting::has_exited;
 
@@ -31,13 +33,39 @@ pub struct Resumption {
     pub token: ReaderId,
     /// What is left of `--timeout`.
     pub timeout: Option<Duration>,
+    /// Set by a watcher only.
+    pub origin: Option<Origin>,
     /// The descriptor that keeps the old lease locked until the new lease is in place.
     lease: Option<RawFd>,
 }
 
+/// What a watcher learned at its start about the client that started it. The new program cannot learn this again: after
+/// `/clear`, the environment still names the old session.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Origin {
+    /// Whether the watcher's output goes to the session's own agent.
+    pub inside: bool,
+    /// The agent's process. The watcher ends when that process ends.
+    pub owner: Option<Process>,
+    pub followed: Option<FollowedClient>,
+}
+
+/// Where a watcher finds out which session its client has open, so that it can follow the client through `/clear`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FollowedClient {
+    /// In the client's entry in the registry, the agent's own list of running clients, under `home`.
+    Registry { home: PathBuf, pid: u32 },
+    /// In the record that ccmail's hooks keep of the client's process.
+    Owner { pid: u32 },
+    /// Nowhere, because the client has several sessions open. The watcher stays with one session, and ends when that
+    /// session is closed.
+    Shared,
+}
+
 impl Resumption {
-    pub fn new(endpoint: Endpoint, token: ReaderId, timeout: Option<Duration>) -> Resumption {
-        Resumption { pid: std::process::id(), endpoint, token, timeout, lease: None }
+    pub fn new(endpoint: Endpoint, token: ReaderId, timeout: Option<Duration>, origin: Option<Origin>) -> Resumption {
+        Resumption { pid: std::process::id(), endpoint, token, timeout, origin, lease: None }
     }
 
     /// The state that the old program passed on, if this process is the result of an upgrade in place.
@@ -86,29 +114,47 @@ impl Program {
         Program { path, rejected: running, last_seen: running, is_replaced: false }
     }
 
-    /// Checks whether the program's file has been replaced. A process calls this at each heartbeat. A new file counts
-    /// only once two checks in a row have found the same version.
-    pub fn look(&mut self) {
-        let now = version_of(&self.path);
-        self.is_replaced = now.is_some() && now != self.rejected && now == self.last_seen;
-        self.last_seen = now;
+    /// Checks whether the program's file has been replaced by a program that starts. A process calls this at each
+    /// heartbeat. A new file counts only once two checks in a row have found the same version.
+    pub fn look(&mut self, context: &Context) -> Result<()> {
+        let (now, was_replaced) = (version_of(&self.path), std::mem::take(&mut self.is_replaced));
+        let earlier = std::mem::replace(&mut self.last_seen, now);
+        if now.is_none() || now == self.rejected || now != earlier {
+            return Ok(());
+        }
+        // The old program can ride out broken settings or a full disk, but a new program could not start up with them.
+        if context.settings().is_err() || context.create_mailbox()?.probe().is_err() {
+            return Ok(());
+        }
+        if !was_replaced {
+            self.try_out().map_err(|error| self.reject(&error))?;
+        }
+        self.is_replaced = true;
+        Ok(())
     }
 
     pub fn is_replaced(&self) -> bool {
         self.is_replaced
     }
 
-    /// Replaces this process with the new program. Returns only on failure, and the old program then keeps running.
-    pub fn start_replacement(&mut self, resumption: Resumption, lease: Option<&Lease>) -> Failure {
-        self.rejected = self.last_seen;
+    /// Replaces this process with the new program. Returns only if the old program has to keep running: the file has
+    /// changed again since the last check, or the new program does not start.
+    pub fn start_replacement(&mut self, resumption: Resumption, lease: Option<&Lease>) -> Result<()> {
         self.is_replaced = false;
+        if version_of(&self.path) != self.last_seen {
+            return Ok(());
+        }
         let Err(error) = self.exec(resumption, lease);
+        Err(self.reject(&error))
+    }
+
+    fn reject(&mut self, error: &std::io::Error) -> Failure {
+        self.rejected = self.last_seen;
         Failure::no(format!("{} was replaced, and the new program does not start: {error}", self.path.display()))
             .hint("the old program goes on. Install ccmail again")
     }
 
     fn exec(&self, resumption: Resumption, lease: Option<&Lease>) -> std::io::Result<std::convert::Infallible> {
-        self.try_out()?;
         // The lease's own descriptor is closed on `exec`. A duplicate stays open, and keeps the lock.
         let lease = lease.map(nix::unistd::dup).transpose()?;
         let resumption = Resumption { lease: lease.as_ref().map(AsRawFd::as_raw_fd), ..resumption };

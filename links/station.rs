@@ -222,8 +222,8 @@ impl Station {
                 paused => paused,
             },
         };
-        let resumption = Resumption::new(self.address.clone(), self.token.clone(), None);
-        Err(self.program.start_replacement(resumption, Some(&self.lease)))
+        let resumption = Resumption::new(self.address.clone(), self.token.clone(), None, None);
+        self.program.start_replacement(resumption, Some(&self.lease))
     }
 
     fn read_settings(&mut self) -> Result<()> {
@@ -298,7 +298,7 @@ impl Station {
     }
 
     fn beat(&mut self) -> Result<()> {
-        self.program.look();
+        self.log_and_continue(|station| station.program.look(&station.context));
         self.lease.beat()?;
         if !self.board.in_place() {
             self.board = self.mailbox.switchboard()?;

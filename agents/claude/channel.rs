@@ -6,11 +6,12 @@ use engine::addressing::forwarding::{OpenReason, follow_transcript, note_opened}
 use engine::autonomy::has_chosen;
 use engine::context::{Context, address_of};
 use engine::delivering::payload::Payload;
-use engine::delivering::plan::{FollowedClient, Integration, MONITOR, OnlyOne, Plan, Planned, WatchRequest};
+use engine::delivering::plan::{Integration, MONITOR, OnlyOne, Plan, Planned, WatchRequest};
 use engine::delivering::stdout_channel::StdoutChannel;
 use engine::failure::Result;
 use engine::observer::Warning;
 use engine::powers::start::Start;
+use engine::replacement::FollowedClient;
 use engine::waiting::poll;
 use mailbox_core::internal::{Endpoint, Rank};
 use session_core::{Client, Ownership, Reader};
@@ -111,8 +112,8 @@ fn following_client(
     rank: Rank,
 ) -> (Plan, Option<Client>) {
     let (owner, home) = (context.finder.nearest_process(AGENT), AGENT.home(context.machine()));
-    let followed = owner.as_ref().map(|owner| FollowedClient::Registry { reader: &Claude, home, pid: owner.pid });
-    let plan = Plan { owner, followed, ..Plan::new(session, Some(AGENT), rank, request) };
+    let followed = owner.as_ref().map(|owner| FollowedClient::Registry { home, pid: owner.pid });
+    let plan = Plan { owner, followed, ..Plan::new(context, session, Some(AGENT), rank, request) };
     // At start-up the client may not have written its registry entry yet.
     let (mut own, unregistered) =
         (None, plan.owner.clone().map(|owner| policy::unregistered(plan.session.as_str(), Some(owner), None)));

@@ -85,7 +85,7 @@ impl Integration for ViaHook {
         }
         let Some(only_one) = OnlyOne::take(context, &format!("codex-{thread}"))? else { return Ok(None) };
         let channel = Box::new(CodexChannel::new(context.machine(), thread.as_str()));
-        let plan = Plan::new(thread, Some(AGENT), Rank::Integration, request);
+        let plan = Plan::new(context, thread, Some(AGENT), Rank::Integration, request);
         Ok(Some((Plan { hang_up: false, only_one: Some(only_one), ..plan }, channel)))
     }
 }

@@ -10,10 +10,11 @@ use engine::addressing::forwarding::{OpenReason, note_opened};
 use engine::autonomy::Autonomy;
 use engine::context::Context;
 use engine::delivering::payload::Payload;
-use engine::delivering::plan::{FollowedClient, Integration, OnlyOne, Plan, Planned, WatchRequest};
+use engine::delivering::plan::{Integration, OnlyOne, Plan, Planned, WatchRequest};
 use engine::failure::{Failure, Result};
 use engine::observer::Warning;
 use engine::powers::start::Start;
+use engine::replacement::FollowedClient;
 use mailbox_core::internal::{Endpoint, Rank};
 use serde::Deserialize;
 use session_core::process::{self, Process};
@@ -91,9 +92,9 @@ fn plan_watcher(context: &Context, request: &WatchRequest, session: &Endpoint) -
     let plan = Plan {
         hang_up: false,
         owner: Some(owner),
-        followed: Some(FollowedClient::Owner { finder: context.finder.clone(), pid }),
+        followed: Some(FollowedClient::Owner { pid }),
         only_one: Some(only_one),
-        ..Plan::new(session.clone(), Some(AGENT), Rank::Integration, request)
+        ..Plan::new(context, session.clone(), Some(AGENT), Rank::Integration, request)
     };
     Ok(Some((plan, channel)))
 }

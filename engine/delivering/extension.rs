@@ -76,7 +76,7 @@ impl Integration for Extension {
             let id = session.clone();
             channel.pause_while(move || must_wait(&path, id.as_str()));
         }
-        let plan = Plan { owner, ..Plan::new(session, Some(self.agent), Rank::Integration, request) };
+        let plan = Plan { owner, ..Plan::new(context, session, Some(self.agent), Rank::Integration, request) };
         Ok(Some((plan, Box::new(channel))))
     }
 }

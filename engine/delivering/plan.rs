@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use mailbox_core::filesystem::retry_creation;
 use mailbox_core::frame::MAX_EVENT_UNITS;
-use mailbox_core::internal::{Endpoint, Rank};
+use mailbox_core::internal::{Endpoint, Rank, ReaderId};
 use mailbox_core::time::{Millis, now};
 use session_core::process::Process;
-use session_core::{Agent, Client, Finder, Liveness, Machine, Reader, StateEntry};
+use session_core::{Agent, Client, Finder, Liveness, Reader, StateEntry};
 
 use crate::addressing::actor::{Actor, Claim};
 use crate::addressing::forwarding;
@@ -19,7 +19,7 @@ use crate::delivering::stdout_channel::StdoutChannel;
 use crate::delivering::waking;
 use crate::failure::{Failure, Result};
 use crate::receipts::recipient::{REWRITE_TIMEOUT, Recipient, Vantage, unknown_policy};
-use crate::replacement::Resumption;
+use crate::replacement::{FollowedClient, Origin, Resumption};
 use crate::waiting::poll;
 
 /// Paced frames that fit a Monitor tool, which has the tightest limits of any stream that an agent reads.
@@ -85,6 +85,7 @@ pub struct Plan {
     /// A lock against duplicate watchers, held for as long as this watcher runs.
     pub only_one: Option<OnlyOne>,
     pub resumed: Option<Resumption>,
+    pub finder: Finder,
 }
 
 /// The sessions that the followed client has recently left.
@@ -105,17 +106,6 @@ struct Departure {
     is_clear: bool,
 }
 
-/// Where the watcher finds out which session its client has open, so that it can follow the client through `/clear`.
-pub enum FollowedClient {
-    /// In the client's entry in the registry, the agent's own list of running clients, under `home`.
-    Registry { reader: &'static dyn Reader, home: PathBuf, pid: u32 },
-    /// In the record that ccmail's hooks keep of the client's process.
-    Owner { finder: Finder, pid: u32 },
-    /// Nowhere, because the client has several sessions open. The watcher stays with one session, and ends when that
-    /// session is closed.
-    Shared { reader: &'static dyn Reader, machine: Machine },
-}
-
 /// The followed client is rewriting its registry entry.
 pub(super) struct MidWrite;
 
@@ -131,7 +121,7 @@ pub enum Following {
 impl Plan {
     /// The usual plan of a watcher that an agent starts by itself: it serves the session that it runs in, and gets
     /// receipts.
-    pub fn new(session: Endpoint, agent: Option<Agent>, rank: Rank, request: &WatchRequest) -> Plan {
+    pub fn new(context: &Context, session: Endpoint, agent: Option<Agent>, rank: Rank, request: &WatchRequest) -> Plan {
         Plan {
             session,
             agent,
@@ -148,13 +138,34 @@ impl Plan {
             trail: Trail { seen_at: now(), departures: Vec::new() },
             only_one: None,
             resumed: request.resumed.clone(),
+            finder: context.finder.clone(),
         }
+    }
+
+    /// What the new program needs to know after an upgrade in place.
+    pub fn resumption(&self, token: ReaderId) -> Resumption {
+        let timeout = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let origin = Origin { inside: self.inside, owner: self.owner.clone(), followed: self.followed.clone() };
+        Resumption::new(self.session.clone(), token, timeout, Some(origin))
+    }
+
+    /// After an upgrade in place, the plan with the client that the old program served. Otherwise, the plan unchanged.
+    #[must_use]
+    pub fn with_earlier_client(self) -> Plan {
+        match self.resumed.as_ref().and_then(|resumed| resumed.origin.clone()) {
+            Some(Origin { inside, owner, followed }) => Plan { inside, owner, followed, ..self },
+            None => self,
+        }
+    }
+
+    fn reader(&self) -> Option<&'static dyn Reader> {
+        self.finder.reader(self.agent?)
     }
 
     pub fn registry_entry(&self) -> Option<PathBuf> {
         match self.followed.as_ref()? {
-            FollowedClient::Registry { reader, home, pid } => reader.registry_path(home, *pid),
-            FollowedClient::Owner { .. } | FollowedClient::Shared { .. } => None,
+            FollowedClient::Registry { home, pid } => self.reader()?.registry_path(home, *pid),
+            FollowedClient::Owner { .. } | FollowedClient::Shared => None,
         }
     }
 
@@ -166,13 +177,13 @@ impl Plan {
     /// As [`Plan::client`], but tells two cases apart: `Ok(None)` if the client is absent, and `Err` if the client's
     /// entry, and so its policy, cannot be read just now.
     pub(super) fn read_client(&self) -> std::result::Result<Option<Client>, MidWrite> {
-        match &self.followed {
-            Some(FollowedClient::Registry { reader, home, pid }) => match reader.registry_entry(home, *pid) {
+        match self.followed.as_ref().zip(self.reader()) {
+            Some((FollowedClient::Registry { home, pid }, reader)) => match reader.registry_entry(home, *pid) {
                 Err(error) if error.is_torn() => Err(MidWrite),
                 entry => Ok(entry.ok().flatten().filter(|client| client.liveness != Liveness::Dead)),
             },
-            Some(FollowedClient::Owner { finder, pid }) => Ok(finder.owned_by(*pid)),
-            Some(FollowedClient::Shared { .. }) | None => Ok(None),
+            Some((FollowedClient::Owner { pid }, _)) => Ok(self.finder.owned_by(*pid)),
+            Some((FollowedClient::Shared, _)) | None => Ok(None),
         }
     }
 
@@ -235,10 +246,8 @@ impl Plan {
     }
 
     pub fn is_orphaned(&self) -> bool {
-        let is_closed = match &self.followed {
-            Some(FollowedClient::Shared { reader, machine }) => reader.has_closed(machine, self.session.as_str()),
-            _ => false,
-        };
+        let is_closed = matches!(self.followed, Some(FollowedClient::Shared))
+            && self.reader().is_some_and(|reader| reader.has_closed(&self.finder.machine, self.session.as_str()));
         is_closed || self.owner.as_ref().is_some_and(Process::has_ended)
     }
 }
@@ -249,7 +258,10 @@ pub fn by_hand(context: &Context, request: &WatchRequest) -> Result<Planned> {
     let agent = actor.session.as_ref().map(|caller| caller.agent);
     let mut recipient = Recipient::new(context, &actor.id, agent);
     // If the environment fits several sessions and the claimed session is one of them, believe the claim.
-    let inside = actor.is_caller || context.candidates().contains(&actor.id);
+    let inside = match request.resumed.as_ref().and_then(|resumed| resumed.origin.as_ref()) {
+        Some(origin) => origin.inside,
+        None => actor.is_caller || context.candidates().contains(&actor.id),
+    };
     let may_take_mail = inside || request.force;
     if agent.is_some() && may_take_mail {
         recipient.reload();
@@ -282,15 +294,13 @@ pub fn by_hand(context: &Context, request: &WatchRequest) -> Result<Planned> {
     };
     let client = if inside { actor.session.and_then(|caller| caller.client) } else { None };
     let followed = |client: &Client| {
-        let (pid, reader) = (client.pid?, context.finder.reader(client.agent)?);
+        let pid = client.pid?;
         match &client.home {
             Some(home) if client.agent.facts().has_registry => {
-                Some(FollowedClient::Registry { reader, home: home.clone(), pid })
+                Some(FollowedClient::Registry { home: home.clone(), pid })
             }
-            _ if client.agent.facts().shares_process => {
-                Some(FollowedClient::Shared { reader, machine: context.machine().clone() })
-            }
-            _ => client.hooked.then(|| FollowedClient::Owner { finder: context.finder.clone(), pid }),
+            _ if client.agent.facts().shares_process => Some(FollowedClient::Shared),
+            _ => client.hooked.then_some(FollowedClient::Owner { pid }),
         }
     };
     let plan = Plan {
@@ -299,7 +309,7 @@ pub fn by_hand(context: &Context, request: &WatchRequest) -> Result<Planned> {
         has_headline: inside && style == MONITOR,
         followed: client.as_ref().and_then(followed),
         owner: client.and_then(|client| client.process),
-        ..Plan::new(actor.id, agent, Rank::Manual, request)
+        ..Plan::new(context, actor.id, agent, Rank::Manual, request)
     };
     Ok((plan, Box::new(StdoutChannel::new(name, style)?)))
 }

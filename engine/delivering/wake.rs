@@ -186,12 +186,13 @@ impl Wake {
     /// Sleeps for all of `pause`, unless the watcher has to end.
     pub fn sleep(&mut self, pause: Duration) -> Option<WatchEnd> {
         let deadline = Instant::now() + pause;
-        while Instant::now() < deadline {
-            if let Woken::ToEnd(end) = self.wait(deadline, Interest::NothingElse) {
-                return Some(end);
+        loop {
+            match self.wait(deadline, Interest::NothingElse) {
+                Woken::ToEnd(end) => return Some(end),
+                _ if Instant::now() >= deadline => return None,
+                _ => {}
             }
         }
-        None
     }
 
     /// Sleeps until `deadline` at most.

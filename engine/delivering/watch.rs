@@ -22,7 +22,7 @@ use crate::observer::Warning;
 use crate::platform::reader_gone;
 use crate::powers::proving;
 use crate::receipts::recipient::Recipient;
-use crate::replacement::{Program, Resumption};
+use crate::replacement::Program;
 use crate::settings::Settings;
 use crate::waiting::poll;
 
@@ -52,6 +52,7 @@ struct Watcher<'a> {
 }
 
 pub fn run(context: &Context, plan: Plan, channel: Box<dyn Channel>) -> Result<WatchEnd> {
+    let plan = plan.with_earlier_client();
     let (serves_agent, owner) = (plan.agent.is_some(), plan.owner.clone());
     // A watcher that an agent's extension runs ends a moment before its client, so wait in order to record the client's
     // end.
@@ -70,10 +71,11 @@ pub fn run(context: &Context, plan: Plan, channel: Box<dyn Channel>) -> Result<W
 }
 
 fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result<WatchEnd> {
-    // Nothing restarts an integration's watcher, so such a watcher uses the defaults if the settings have a mistake.
-    let settings = context
-        .settings()
-        .or_else(|failure| if plan.rank == Rank::Manual { Err(failure) } else { Ok(Settings::default()) })?;
+    // Only someone who has just started a watcher by hand can act on a mistake in the settings. Any other watcher uses
+    // the defaults, since nothing would restart it.
+    let is_attended = plan.rank == Rank::Manual && plan.resumed.is_none();
+    let settings =
+        context.settings().or_else(|failure| if is_attended { Err(failure) } else { Ok(Settings::default()) })?;
     let mut recipient = Recipient::new(context, &plan.session, plan.agent);
     if plan.agent.is_some() {
         recipient.reload();
@@ -101,7 +103,9 @@ fn watch(context: &Context, plan: Plan, mut channel: Box<dyn Channel>) -> Result
     let by_hand = watcher.plan.rank == Rank::Manual;
     loop {
         let end = watcher.arm_and_serve(channel.as_mut());
-        watcher.release_old_lease();
+        if end.is_ok() {
+            watcher.release_old_lease();
+        }
         match end {
             Ok(End::Exit(exit)) => return Ok(exit),
             Ok(End::Rearm) => continue,
@@ -155,11 +159,19 @@ impl Watcher<'_> {
         self.plan.forward_if_cleared(self.context).unwrap_or_else(|failure| self.warn_once(failure));
     }
 
-    fn start_replacement(&mut self, lease: Option<&Lease>) {
-        let timeout = self.plan.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let resumption = Resumption::new(self.plan.session.clone(), self.holder.token.clone(), timeout);
-        let failure = self.program.start_replacement(resumption, lease);
-        self.warn_once(failure);
+    fn look_for_upgrade(&mut self) {
+        self.program.look(self.context).unwrap_or_else(|failure| self.warn_once(failure));
+    }
+
+    /// Starts the upgraded program, unless the watcher has to end. `exec` would lose a signal that has been caught but
+    /// not yet acted on, so the check for signals comes last.
+    fn start_replacement(&mut self, lease: Option<&Lease>, channel: &dyn Channel) -> Option<WatchEnd> {
+        if let Some(end) = self.finished(channel).or_else(|| self.wake.sleep(Duration::ZERO)) {
+            return Some(end);
+        }
+        let resumption = self.plan.resumption(self.holder.token.clone());
+        self.program.start_replacement(resumption, lease).unwrap_or_else(|failure| self.warn_once(failure));
+        None
     }
 
     fn release_old_lease(&mut self) {
@@ -169,9 +181,11 @@ impl Watcher<'_> {
     }
 
     fn stand_by(&mut self, channel: &dyn Channel) -> Option<WatchEnd> {
-        self.program.look();
-        if self.program.is_replaced() {
-            self.start_replacement(None);
+        self.look_for_upgrade();
+        if self.program.is_replaced()
+            && let Some(end) = self.start_replacement(None, channel)
+        {
+            return Some(end);
         }
         self.wake.take_role(WatcherRole::Successor);
         self.watch_client();
@@ -278,7 +292,7 @@ impl Watcher<'_> {
             };
             if wake_reason == WakeReason::Heartbeat {
                 delivery.release()?;
-                self.program.look();
+                self.look_for_upgrade();
                 let rung = bell::take_turn(self.context, session_mailbox.mailbox());
                 maintenance
                     .prune(self.context, session_mailbox)
@@ -289,7 +303,11 @@ impl Watcher<'_> {
             if self.program.is_replaced() && delivery.is_between_events(&self.plan) && !self.plan.has_pending_forward()
             {
                 maintenance.finish(self.context, session_mailbox).unwrap_or_else(|failure| self.warn_once(failure));
-                self.start_replacement(Some(lease));
+                if let Some(end) = self.start_replacement(Some(lease), channel) {
+                    return Ok(End::Exit(end));
+                }
+                // Checking for signals has also taken the file events, so look at the lease and the client again.
+                continue;
             }
             let may_end = !delivery.owes_output(&self.plan);
             let deadline = if may_end { self.plan.deadline } else { None };

@@ -70,6 +70,8 @@ impl BookmarkPlace {
             Err(error) if is_absent(&error) => Vec::new(),
             other => other.map_err(Failure::at(&path))?,
         };
+        // `gc` goes by the file's age, and a reader that finds nothing new saves nothing.
+        let _ = std::fs::File::open(&path).and_then(|file| file.set_modified(std::time::SystemTime::now()));
         let inside = || mailbox?.for_session(self.caller.as_ref()?).notes().bookmark(&session.parse().ok()?).ok()?;
         let mut bookmark = Bookmark::decode(&outside);
         for (mark, count) in Bookmark::decode(&inside().unwrap_or_default()).read {

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use mailbox_core::internal::{Endpoint, Message, SessionMailbox};
+use mailbox_core::time::period;
 use mailbox_core::{Mailbox, MessageId};
 use session_core::Status;
-use mailbox_core::time::period;
 
 use crate::activity::rest::RestProbe;
 use crate::addressing::{forwarding, reach};

@@ -109,13 +109,7 @@ impl<'a> Post<'a> {
         // With an idempotency key, the shared id is derived and not random. A retry that reaches the recipients that
         // the first try missed is then part of the same send.
         let of_key = |key| {
-            // Do not change this format: a retry must derive the same id as an earlier release did.
-            let sender = self
-                .letter
-                .from
-                .id
-                .as_ref()
-                .map_or("None".to_owned(), |id| format!("Some(SessionId({:?}))", id.as_str()));
+            let sender = self.letter.from.id.as_ref().map_or("", Endpoint::as_str);
             let body = hash(&text::decode(self.letter.body));
             SendId::derived(&format!("{key} {body} {sender} {:?}", recipients::as_addressed(targets)))
         };

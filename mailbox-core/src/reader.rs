@@ -23,8 +23,8 @@ use crate::{
 /// After this many pushes of one message, a push that does not deliver the message is not recorded,
 /// so that the record stays small.
 const MAX_RECORDED_SHOWINGS: u32 = 100;
-/// How many times `admit` applies the rules to one message, recording a hold, release, refusal or expiry each time. The
-/// limit has slack, since another reader may record an event in between. At the limit, the message is skipped.
+/// Bounds the loop in `admit`, which records one change to a message (a hold, release, refusal or expiry) and then
+/// checks the message again. A message that is still changing after this many rounds is left for the next drain.
 const MAX_ADMISSION_STEPS: usize = 8;
 /// How long a reader waits for a name that is changing hands.
 /// After the timeout, mail to the name is left for the reader's next pass.

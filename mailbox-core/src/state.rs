@@ -214,8 +214,6 @@ pub struct MessageStatus {
     pub(crate) copied: bool,
     /// Whether the message was given up, which makes it final although `state` alone would not be final.
     pub abandoned: bool,
-    /// Whether someone on this machine has asked to abandon the message.
-    pub called_off: bool,
     /// Whether the message became final and was deleted since this status was read. `state` is then out of date.
     pub pruned: bool,
     /// How many events have changed the message's status.
@@ -448,7 +446,6 @@ impl MessageStatus {
             }
             _ => return false,
         }
-        self.called_off |= matches!(event, RecordEvent::Abandoned) || self.far.recall == Some(Recall::OrAbandon);
         self.revision = self.revision.saturating_add(1);
         if self.answer.is_some() && (self.state == Seen || self.is_handed_for_good()) {
             self.state = Answered;

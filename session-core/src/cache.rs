@@ -46,8 +46,8 @@ pub(crate) struct Summary {
 
 pub(crate) type PackedSummaries = Vec<(Label, Summary)>;
 
-/// One search's access to the cache: says which transcripts cannot hold a match, and reads the text of the rest.
-/// Dropping the `Sifting` saves the sieves that were made during the search.
+/// Lets one search skip transcripts. A sieve is a cached summary of a transcript's text, and can prove that the
+/// transcript has no match. Sieves that are made during the search are saved when this value is dropped.
 pub struct Sifting {
     cache: Cache,
     /// Whether each transcript that has a sieve may hold a match.

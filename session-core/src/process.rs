@@ -13,11 +13,13 @@ use linux as system;
 use macos as system;
 use nix::errno::Errno;
 use nix::unistd::Pid;
-pub use system::{all, arguments, has_piped_input, namespace, output_path};
+use serde::{Deserialize, Serialize};
 
 use crate::agent::Agent;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+pub use system::{all, arguments, has_piped_input, namespace, output_path};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     pub pid: u32,
     pub parent: u32,

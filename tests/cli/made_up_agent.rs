@@ -115,8 +115,8 @@ impl Integration for Queue {
         "quill"
     }
 
-    fn plan(&self, _context: &Context, request: &WatchRequest) -> Result<Option<Planned>> {
-        let plan = Plan::new(request.id.clone().unwrap(), Some(AGENT), Rank::Integration, request);
+    fn plan(&self, context: &Context, request: &WatchRequest) -> Result<Option<Planned>> {
+        let plan = Plan::new(context, request.id.clone().unwrap(), Some(AGENT), Rank::Integration, request);
         Ok(Some((Plan { hang_up: false, ..plan }, Box::new(self.clone()))))
     }
 }

@@ -20,7 +20,6 @@ mod evidence;
 #[cfg(debug_assertions)]
 mod faults;
 mod gemini;
-mod handover;
 mod history;
 mod human;
 mod identity;
@@ -56,6 +55,7 @@ mod scenes;
 mod searching;
 mod sessions;
 mod setup;
+mod showing;
 mod slips;
 mod snapshots;
 mod state_folder;

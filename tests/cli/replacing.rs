@@ -10,6 +10,7 @@ use mailbox_core::internal::Presence;
 
 use crate::claude::Claude;
 use crate::links::Site;
+use crate::moving::following::{CLEAR, switched};
 use crate::util::*;
 
 /// Passes its input on. While the file `hold` exists it stops after 200 KB, and creates the file `held`.
@@ -120,6 +121,50 @@ fn a_replacement_that_does_not_start_leaves_the_old_program_running() {
         until("the new program", || runs_installed(&home, watcher.child.id(), "ccarm"));
     });
     assert_eq!(column(&watcher.json(), "body"), ["kept"]);
+}
+
+#[test]
+fn a_watcher_still_follows_its_client_and_ends_with_it_after_clear_and_an_upgrade() {
+    let home = Home::new();
+    install(&home, "ccarm");
+    let mut first = Claude::running(&home, 1);
+    let mut watcher = first.watch();
+    let mut second = switched(&mut first, 2, CLEAR);
+    until("the forward", || home.mailbox(&format!("{}.forward", first.id)).exists());
+    install(&home, "ccarm");
+    until("the new program", || runs_installed(&home, watcher.child.id(), "ccarm"));
+    home.heartbeats(&second.id);
+    let mut third = switched(&mut second, 3, CLEAR);
+    until("the next forward", || home.mailbox(&format!("{}.forward", second.id)).exists());
+    third.client.take();
+    until("the watcher's end", || watcher.ended().is_some());
+    assert_eq!((watcher.ended(), watcher.err()), (Some(0), String::new()));
+}
+
+#[test]
+fn an_upgrade_waits_while_the_settings_have_a_mistake() {
+    let home = Home::new();
+    install(&home, "ccarm");
+    let watcher = home.watch("bob --json");
+    with_lease_unbroken(&home, "bob", || {
+        let settings = home.write(".config/ccmail/config.toml", "keep_for =\n");
+        install(&home, "ccarm");
+        (0..3).for_each(|_| home.heartbeats("bob"));
+        assert!(!runs_installed(&home, watcher.child.id(), "ccarm"));
+        std::fs::remove_file(settings).unwrap();
+        until("the new program", || runs_installed(&home, watcher.child.id(), "ccarm"));
+    });
+}
+
+#[test]
+fn a_signal_during_the_new_programs_trial_ends_the_watcher() {
+    let home = Home::new();
+    install(&home, "ccarm");
+    let mut watcher = home.watch("bob --json");
+    home.write("bin/new", "#!/bin/sh\n[ \"$1\" = --version ] && kill $PPID && exit\nexit 9\n");
+    home.sh("chmod +x bin/new && mv bin/new bin/ccarm").ok();
+    until("the watcher's end", || watcher.ended().is_some());
+    assert_eq!(watcher.ended(), Some(143));
 }
 
 #[test]

@@ -33,3 +33,17 @@ fn gc_forgets_what_was_kept_for_sessions_that_are_gone() {
     home.sh("find .local/state -type f -exec touch -t 202001010000 {} + && ccmail gc").ok();
     assert_eq!(left(), "asked/kept machine-id read/reader/kept");
 }
+
+#[test]
+fn gc_keeps_a_bookmark_that_is_still_polled() {
+    let home = Home::new();
+    let [reader, quiet] = [1, 2].map(|number| Claude::stopped(&home, number));
+    quiet.human("hello");
+    let poll = || reader.run(&format!("ccread {} --new", quiet.id)).out;
+    assert!(poll().contains("hello"));
+    std::fs::remove_file(&reader.transcript).unwrap();
+    home.sh("find .local/state -type f -exec touch -t 202001010000 {} +").ok();
+    assert_eq!(poll(), "");
+    home.run("ccmail gc").ok();
+    assert_eq!(poll(), "");
+}

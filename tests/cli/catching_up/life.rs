@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::*;
-use crate::handover::cleared;
 use crate::sessions::rollout::Rollout;
+use crate::showing::cleared;
 
 fn on_branch(session: &Claude<'_>, branch: &str) {
     session.record(json!({"type": "user", "gitBranch": branch, "message": {"content": "go"}}));

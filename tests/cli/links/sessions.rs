@@ -78,7 +78,7 @@ fn a_far_lane_is_told_of_by_its_last_turn_though_it_has_cleared_since() {
     let (mut api, lead) = (busy_api(devbox), laptop.watch("lead --json"));
     laptop.run("ccmail watch @api@devbox --as lead").ok();
     api.fail("API Error: 529");
-    let _cleared = crate::handover::cleared(&mut api);
+    let _cleared = crate::showing::cleared(&mut api);
     assert!(lead.shows("@devbox").contains("API Error: 529"), "{}", lead.out());
 }
 

@@ -63,7 +63,7 @@ fn a_key_follows_a_far_session_through_a_clear() {
     let mut old = Claude::running(devbox, 1);
     old.human("go");
     laptop.send(&format!("{}@devbox --force --key before hi", old.id));
-    let new = crate::handover::cleared(&mut old);
+    let new = crate::showing::cleared(&mut old);
     laptop.send(&format!("{}@devbox --force --key after hi", &old.id[..8]));
     let retry = |id: &str, key: &str| {
         laptop.run(&format!("ccsend {id}@devbox --force --key {key} hi")).ok().says("nothing was sent");

@@ -1,20 +1,20 @@
 //! All that belongs to a session follows it.
 
 use crate::claude::Claude;
-use crate::handover::cleared;
+use crate::showing::cleared;
 use crate::util::*;
 
 const AGE: &str = "find .claude/mailbox -type f -exec touch -t 202001010000 {} +";
 
 /// The same client under a new id, with no hook run. Its transcript begins with `first`.
-fn switched<'a>(old: &mut Claude<'a>, number: u32, first: &str) -> Claude<'a> {
+pub fn switched<'a>(old: &mut Claude<'a>, number: u32, first: &str) -> Claude<'a> {
     let mut new = Claude::stopped(old.home, number);
     new.client = old.client.take();
     new.human(first).set_status("idle");
     new
 }
 
-const CLEAR: &str = "<command-name>/clear</command-name>";
+pub const CLEAR: &str = "<command-name>/clear</command-name>";
 
 #[test]
 fn a_hand_started_watcher_forwards_after_clear_and_not_after_resume() {

@@ -49,7 +49,7 @@ fn a_send_that_clear_and_its_own_retry_overtake_is_stored_once() {
     let line = format!("ccsend {} --force --key k --json deploy", old.id);
     home.send(&format!("{} --force earlier", old.id));
     let mut slow = stopped_at(&home, &mut home.cmd(&line), 1).unwrap();
-    let _new = crate::handover::cleared(&mut old);
+    let _new = crate::showing::cleared(&mut old);
     let retry = home.run(&line).ok().field("id");
     slow.signal(Signal::SIGCONT);
     assert_eq!((slow.wait(), column(&slow.json(), "id")), (0, vec![retry]));

@@ -3,7 +3,7 @@
 mod broadcasts;
 #[cfg(target_os = "linux")]
 mod cost;
-mod following;
+pub mod following;
 mod keys;
 mod printing;
 mod silence;

@@ -122,7 +122,7 @@ fn a_sender_that_was_away_during_pruning_hears_only_of_the_mail_that_did_not_arr
     let arrived = lead.run("ccsend bot --json hello").ok().field("id");
     let lost = lead.run(&format!("ccsend {} --force --json --ttl 0.01 task", uuid(3))).ok().field("id");
     home.reaches(&lost, "expired");
-    let lead = crate::handover::cleared(&mut lead);
+    let lead = crate::showing::cleared(&mut lead);
     until("the pruning", || home.run("ccmail gc --older-than 0").ok().out.contains("deleted") && home.inflight() == 0);
     home.run("ccmail gc --older-than 0").ok();
     home.run(&format!("ccmail status {arrived}")).exits(1);
