@@ -79,8 +79,8 @@ pub fn ring_for_sender(context: &Context, mailbox: &Mailbox) {
     }
 }
 
-/// Rings for mail to `@human` as a watcher exits. A sandboxed session cannot ring and relies on its watcher, so mail
-/// that it sent just before ending might otherwise never ring.
+/// Runs the user's `notify_command` for new mail to `@human`, as a watcher exits. A sandboxed session leaves that job to
+/// its watcher, so the user would otherwise not be told of mail that the session sent just before ending.
 pub fn ring_on_leaving(context: &Context) {
     // A watcher that is itself in a sandbox cannot ring.
     if is_set(context)

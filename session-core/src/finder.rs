@@ -91,7 +91,7 @@ impl Finder {
         }
     }
 
-    /// Counts a look-up. After `FEW_LOOKUPS` of them, returns the kept result of one search for all sessions.
+    /// A cached list of every session, once more than `FEW_LOOKUPS` sessions have been looked up one by one.
     fn census(&self) -> Option<Arc<Census>> {
         let mut lookups = self.lookups.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
         lookups.made += 1;
