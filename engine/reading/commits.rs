@@ -198,8 +198,8 @@ impl Trial<'_> {
     fn summary_of(&self, id: &str, is_timely: Option<bool>) -> Option<&str> {
         let &(line, [_, subject]) = self.summaries.iter().find(|(_, [printed, _])| is_same(printed, id))?;
         let expected = self.git.committing().filter(|command| command.prints_summary()).count();
-        // Another program in the same call may have printed such a line from a log, so check that git printed it just
-        // now.
+        // Another program in the same tool call may have printed a commit's summary line from an old log.
+        // So check that this call's `git commit` printed the line.
         let is_own = || {
             let is_named = self.git.first_lines.iter().any(|line| line == subject.trim());
             let spells_subjects = self.git.committing().all(|command| command.subject().is_some());
