@@ -1,4 +1,4 @@
-//! Deciding what a watcher does next with its mail. The decision is a pure function: `delivery.rs` gathers the facts
+//! Deciding what a watcher does next with its mail. The decision is a pure function: `delivery/` gathers the facts
 //! and acts.
 
 use std::time::{Duration, Instant};

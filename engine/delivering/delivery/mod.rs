@@ -1,36 +1,31 @@
 //! Delivering one session's claimed mail. `decision.rs` chooses the next action, and this file carries the action out.
 
+mod open_mail;
+mod selection;
+
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use log::debug;
-use mailbox_core::frame::NOTICE;
 use mailbox_core::internal::{
-    Adoption, Attempts, Consumer, Drain, Lease, LeaseState, MailReader, Message, Rank, ReaderId, ReaderRole,
-    RecordEvent, SessionMailbox, Trim, heartbeat,
+    Adoption, Attempts, Drain, Lease, LeaseState, Message, ReaderId, RecordEvent, SessionMailbox, heartbeat,
 };
-use mailbox_core::time::distance;
 use mailbox_core::{MessageId, State};
-use session_core::Status;
 
+use self::open_mail::is_out;
 use crate::context::Context;
-use crate::delivering::announcing::{self, LastNotice};
-use crate::delivering::batch::{Batch, Packer};
+use crate::delivering::batch::Batch;
 use crate::delivering::channel::{Channel, Style};
 use crate::delivering::decision::{Action, EventState, Lifespan, Situation, decide};
-use crate::delivering::pace::{MAX_BACKLOG, Pacer};
+use crate::delivering::pace::Pacer;
 use crate::delivering::plan::Plan;
-use crate::delivering::review::{Reviewed, marker, review};
+use crate::delivering::review::marker;
 use crate::delivering::ride;
 use crate::failure::{Failure, Result};
 use crate::observer::Warning;
 use crate::receipts::recipient::Recipient;
 use crate::settings::Settings;
 use crate::showing::progress::Progress;
-
-/// The records of unfinished messages are re-read at each heartbeat, skipping one heartbeat for every this many
-/// messages.
-const MANY_OPEN: usize = 200;
 
 /// Why the watcher is awake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -378,145 +373,4 @@ impl Delivery {
             self.pacer.next(self.not_before)
         }
     }
-
-    /// Reads what other processes have recorded about the open messages, and expires overdue mail.
-    fn refresh(&mut self) -> Result<()> {
-        let (session_mailbox, messages) = self.drain.messages();
-        self.beats += 1;
-        if self.beats.is_multiple_of(1 + messages.len() / MANY_OPEN) {
-            for message in messages.iter_mut() {
-                session_mailbox.records().refresh(message)?;
-            }
-        }
-        for message in messages {
-            session_mailbox.records().expire(message);
-            session_mailbox.records().requeue_unread_digest(message, Some(&self.watcher))?;
-        }
-        Ok(())
-    }
-
-    /// Looks for receipts, and requeues lost messages. Returns whether the watcher's output evidently reaches no model.
-    fn review(&mut self, wake_reason: WakeReason) -> Result<bool> {
-        let (session_mailbox, messages) = self.drain.messages();
-        let Some(freshest) =
-            messages.iter().filter(|message| is_out(message)).map(|message| distance(message.status.changed_at)).min()
-        else {
-            self.recipient.forget_transcript();
-            return Ok(false);
-        };
-        if wake_reason == WakeReason::News && Instant::now() < self.next_review {
-            return Ok(false);
-        }
-        self.next_review = Instant::now() + (freshest / 4).clamp(Duration::from_millis(50), heartbeat());
-        if let Err(failure) = self.recipient.record_receipts(session_mailbox, messages) {
-            // With the transcript unreadable, nothing is known to be lost.
-            self.context.warn(Warning::Recovered(Failure::no(failure.message)));
-            self.next_review = Instant::now() + heartbeat();
-            return Ok(false);
-        }
-        let in_batch = self.batch.as_ref().map(Batch::ids).unwrap_or_default();
-        let mut out: Vec<&mut Message> =
-            messages.iter_mut().filter(|message| is_out(message) && !in_batch.contains(message.id())).collect();
-        let timeout = self.settings.redeliver_after;
-        let reviewed = review(session_mailbox, &mut out, &mut self.recipient, &self.watcher, timeout)?;
-        if reviewed == Reviewed::Again {
-            self.next_review = Instant::now();
-        }
-        Ok(reviewed == Reviewed::Nowhere)
-    }
-
-    fn next_batch(&mut self, plan: &Plan, channel: &mut dyn Channel, wake_reason: WakeReason) -> Result<Option<Batch>> {
-        let (session_mailbox, messages) = self.drain.messages();
-        let beat = wake_reason == WakeReason::Heartbeat;
-        let waiting = |message: &Message| {
-            (message.status.is_queued()
-                && !self.in_doubt.contains(message.id())
-                && (beat || !message.status.was_announced()))
-                || (beat && message.status.state == State::Held)
-        };
-        // Quiet mail does not ride on a `--once` watcher. The model would have to start the watcher again, which costs
-        // a model request.
-        let may_ride = self.is_ride_offered && !plan.once;
-        if !messages.iter().any(|message| waiting(message) && (may_ride || !message.envelope.quiet)) {
-            return Ok(None);
-        }
-        if plan.agent.is_some() {
-            self.recipient.reload();
-        }
-        let Ok(followed) = plan.read_client() else { return Ok(None) };
-        let client = followed.or_else(|| if plan.inside { self.recipient.clients().first().cloned() } else { None });
-        // Push nothing if the client has died or cannot be seen. The user's inbound policy depends partly on the
-        // client, so without the client, mail that the user wants held could get through.
-        if client.is_none() && (plan.is_orphaned() || self.recipient.hidden_by().is_some()) {
-            return Ok(None);
-        }
-        let role = if plan.rank == Rank::Manual { ReaderRole::Channel } else { ReaderRole::UnaskedChannel };
-        let gate = if role == ReaderRole::UnaskedChannel
-            || messages.iter().any(|message| message.status.state == State::Held)
-        {
-            self.recipient.gate(client.as_ref())
-        } else {
-            self.recipient.cautious_gate(client.as_ref())
-        };
-        let needs_proof = self.recipient.needs_proof(client.as_ref());
-        let client = client.map(|client| client.key);
-        let (by, name) = (self.watcher.clone(), Some(channel.name().to_string()));
-        let consumer =
-            Consumer { by, receipts: plan.receipts, client, channel: name, collects: plan.once, needs_proof };
-        let reader = MailReader::new(session_mailbox.clone(), gate, role, consumer);
-        let (mut queued, withheld) = reader.admit_all(messages)?;
-        queued.retain(|message| !self.in_doubt.contains(message.id()));
-        if withheld != std::mem::replace(&mut self.withheld, withheld) {
-            debug!("the policy {gate:?} withholds {withheld} from {role:?}");
-        }
-        self.is_batch_quiet = queued.iter().all(|message| message.envelope.quiet);
-        if queued.is_empty() || (self.is_batch_quiet && !may_ride) {
-            return Ok(None);
-        }
-
-        let style = channel.style();
-        self.paced = matches!(style, Style::Frames { paced: true, .. });
-        if style == Style::Notice || self.has_announced {
-            for message in &mut queued {
-                session_mailbox.records().refresh(message)?;
-            }
-            let at_rest = matches!(self.recipient.status(), Status::Idle | Status::Unknown);
-            let repeat_after = at_rest.then_some(self.settings.redeliver_after);
-            // Push nothing while a notice is open, even if the channel has changed its style since. Mail that is pushed
-            // while the model fetches the same mail would be shown twice.
-            self.has_announced = style == Style::Notice || LastNotice::of(&queued, repeat_after) == LastNotice::Open;
-            if self.has_announced {
-                let owed = announcing::announce(session_mailbox, &mut queued, repeat_after)?;
-                return Ok(owed.then(|| Batch::of(format!("{NOTICE}\n"))));
-            }
-        }
-        let inbox_command =
-            if plan.inside { "ccmail inbox".to_owned() } else { format!("ccmail inbox --as {}", plan.session) };
-        // Quiet mail never becomes a digest. A digest sends the model to its inbox, which costs a model request.
-        let capacity = if self.is_batch_quiet { usize::MAX } else { self.pacer.capacity(Instant::now(), MAX_BACKLOG) };
-        let packer = Packer {
-            context: &self.context,
-            reader: &reader,
-            inbox_command: &inbox_command,
-            // Trim nothing for a watcher that was started by hand, because a program may be reading the output.
-            trim: if plan.rank == Rank::Manual { Trim::Nothing } else { Trim::ForModel },
-            has_headline: plan.has_headline,
-        };
-        let mut batch = packer.pack(&mut queued, style, capacity)?;
-        self.is_batch_quiet = ride::is_only_quiet(session_mailbox, &mut queued)?;
-        if self.is_batch_quiet && !may_ride {
-            batch.advance(Progress { failed: true, ..batch.progress }, session_mailbox, messages)?;
-            return Ok(None);
-        }
-        if batch.text.is_empty() {
-            return Ok(None);
-        }
-        self.last_event = batch.ids();
-        Ok(Some(batch))
-    }
-}
-
-/// Whether `message` is still open and has been pushed or announced, so that the transcript may show a receipt.
-fn is_out(message: &Message) -> bool {
-    !message.status.is_final() && message.status.may_have_prompted()
 }
