@@ -2,9 +2,10 @@
 //!
 //! The process keeps its id, its standard streams and the lock on its lease. `docs/protocol.md` has the steps.
 
+use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -89,6 +90,10 @@ fn version_of(path: &Path) -> Option<FileVersion> {
     path.metadata().ok().map(|meta| (meta.dev(), meta.ino(), meta.len(), meta.mtime(), meta.mtime_nsec()))
 }
 
+fn c_strings(words: impl Iterator<Item = OsString>) -> std::io::Result<Vec<CString>> {
+    words.map(|word| Ok(CString::new(word.into_vec())?)).collect()
+}
+
 /// The file from which this process was started.
 pub struct Program {
     path: PathBuf,
@@ -159,8 +164,13 @@ impl Program {
         let lease = lease.map(nix::unistd::dup).transpose()?;
         let resumption = Resumption { lease: lease.as_ref().map(AsRawFd::as_raw_fd), ..resumption };
         debug!("starting the new {}", self.path.display());
-        let mut command = Command::new(&self.path);
-        Err(command.args(std::env::args_os().skip(1)).env(VARIABLE, serde_json::to_string(&resumption)?).exec())
+        let inherited = std::env::vars_os().filter(|(name, _)| name != VARIABLE);
+        let variables = inherited.chain([(VARIABLE.into(), serde_json::to_string(&resumption)?.into())]);
+        let environment = c_strings(variables.map(|(name, value)| [name, value].join(OsStr::new("="))))?;
+        let arguments = c_strings([self.path.clone().into()].into_iter().chain(std::env::args_os().skip(1)))?;
+        // `Command::exec` would first stop ignoring SIGPIPE. Another thread that is writing to a closed pipe just then
+        // would end the process.
+        Ok(nix::unistd::execve(&arguments[0], &arguments, &environment)?)
     }
 
     /// Runs the new program with `--version` first, because a truncated file can pass `exec` and then crash.

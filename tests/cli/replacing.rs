@@ -168,6 +168,17 @@ fn a_signal_during_the_new_programs_trial_ends_the_watcher() {
 }
 
 #[test]
+fn a_write_to_a_closed_pipe_cannot_end_a_process_that_starts_its_replacement() {
+    let home = Home::new();
+    install(&home, "ccarm");
+    let mut watcher = home.watch("bob --json");
+    home.write("bin/new", "#!/bin/sh\n[ \"$1\" = --version ] && exit\nkill -PIPE $$\nexit 9\n");
+    home.sh("chmod +x bin/new && mv bin/new bin/ccarm").ok();
+    until("the watcher's end", || watcher.ended().is_some());
+    assert_eq!(watcher.ended(), Some(9), "SIGPIPE was not ignored across the exec");
+}
+
+#[test]
 fn either_end_of_a_link_in_mid_transfer_goes_on_in_the_new_program() {
     let (laptop, devbox) = (Site::new(), Site::new());
     install(&laptop, "ccmail");
