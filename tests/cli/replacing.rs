@@ -156,26 +156,26 @@ fn an_upgrade_waits_while_the_settings_have_a_mistake() {
     });
 }
 
-#[test]
-fn a_signal_during_the_new_programs_trial_ends_the_watcher() {
+/// Replaces a watcher's program with a shell script, and returns how the watcher ends.
+fn end_of_watcher_replaced_by(script: &str) -> Option<i32> {
     let home = Home::new();
     install(&home, "ccarm");
     let mut watcher = home.watch("bob --json");
-    home.write("bin/new", "#!/bin/sh\n[ \"$1\" = --version ] && kill $PPID && exit\nexit 9\n");
+    home.write("bin/new", format!("#!/bin/sh\n{script}\n"));
     home.sh("chmod +x bin/new && mv bin/new bin/ccarm").ok();
     until("the watcher's end", || watcher.ended().is_some());
-    assert_eq!(watcher.ended(), Some(143));
+    watcher.ended()
+}
+
+#[test]
+fn a_signal_during_the_new_programs_trial_ends_the_watcher() {
+    assert_eq!(end_of_watcher_replaced_by("[ \"$1\" = --version ] && kill $PPID && exit\nexit 9"), Some(143));
 }
 
 #[test]
 fn a_write_to_a_closed_pipe_cannot_end_a_process_that_starts_its_replacement() {
-    let home = Home::new();
-    install(&home, "ccarm");
-    let mut watcher = home.watch("bob --json");
-    home.write("bin/new", "#!/bin/sh\n[ \"$1\" = --version ] && exit\nkill -PIPE $$\nexit 9\n");
-    home.sh("chmod +x bin/new && mv bin/new bin/ccarm").ok();
-    until("the watcher's end", || watcher.ended().is_some());
-    assert_eq!(watcher.ended(), Some(9), "SIGPIPE was not ignored across the exec");
+    let end = end_of_watcher_replaced_by("[ \"$1\" = --version ] && exit\nkill -PIPE $$\nexit 9");
+    assert_eq!(end, Some(9), "SIGPIPE was not ignored across the exec");
 }
 
 #[test]
